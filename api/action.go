@@ -1,0 +1,130 @@
+// Package api holds the wire types and stable codes of Twokey's REST API.
+package api
+
+import (
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Status is where an action stands in its life.
+type Status string
+
+// The statuses of an action. Of those that are done, only StatusUnknown can still change.
+const (
+	StatusSubmitted Status = "submitted"
+	StatusPending   Status = "pending"
+	StatusApproved  Status = "approved"
+	StatusRunning   Status = "running"
+	StatusSucceeded Status = "succeeded"
+	StatusFailed    Status = "failed"
+	StatusUnknown   Status = "unknown"
+	StatusDenied    Status = "denied"
+	StatusRejected  Status = "rejected"
+	StatusExpired   Status = "expired"
+	StatusCancelled Status = "cancelled"
+	StatusStale     Status = "stale"
+)
+
+// Statuses lists every status, the open ones first.
+func Statuses() []Status {
+	return []Status{
+		StatusSubmitted, StatusPending, StatusApproved, StatusRunning,
+		StatusSucceeded, StatusFailed, StatusUnknown, StatusDenied,
+		StatusRejected, StatusExpired, StatusCancelled, StatusStale,
+	}
+}
+
+// Done reports whether an agent should stop waiting for the action.
+func (s Status) Done() bool {
+	return !slices.Contains([]Status{StatusSubmitted, StatusPending, StatusApproved, StatusRunning}, s)
+}
+
+// Code says why an action has its status. A status with no code listed here is its own code.
+type Code string
+
+// Codes of a pending action.
+const (
+	CodeApprovalRequired Code = "approval_required"
+	CodeTargetChanged    Code = "target_changed"
+	CodePolicyChanged    Code = "policy_changed"
+	CodeLikelyDuplicate  Code = "likely_duplicate"
+)
+
+// Codes of a denied action.
+const (
+	CodeToolNotAllowed    Code = "tool_not_allowed"
+	CodeInvalidArguments  Code = "invalid_arguments"
+	CodeInvalidAmount     Code = "invalid_amount"
+	CodeTargetNotFound    Code = "target_not_found"
+	CodeRequirementFailed Code = "requirement_failed"
+	CodePolicyViolation   Code = "policy_violation"
+	CodePolicyError       Code = "policy_error"
+	CodeActionChanged     Code = "action_changed"
+)
+
+// Codes of a failed action.
+const (
+	CodeToolError         Code = "tool_error"
+	CodeToolUnreachable   Code = "tool_unreachable"
+	CodeTargetUnavailable Code = "target_unavailable"
+	CodeResolved          Code = "resolved"
+)
+
+// Codes of an expired action.
+const (
+	CodeReviewExpired    Code = "review_expired"
+	CodeRunWindowExpired Code = "run_window_expired"
+)
+
+// Amount is money in a currency's smallest unit.
+type Amount struct {
+	Minor    int64  `json:"minor"`
+	Currency string `json:"currency"`
+}
+
+// Approvals counts the people an action needs, and those it has.
+type Approvals struct {
+	Needed int `json:"needed"`
+	Given  int `json:"given"`
+}
+
+// Action is one proposed tool call and what has become of it.
+type Action struct {
+	ID     string `json:"id"`
+	Status Status `json:"status"`
+	Done   bool   `json:"done"`
+	Code   Code   `json:"code"`
+	// Message is written for the model: what happened, why, and whether to try again.
+	Message string `json:"message"`
+
+	Agent      string         `json:"agent"`
+	Run        string         `json:"run"`
+	OnBehalfOf string         `json:"on_behalf_of"`
+	Tool       string         `json:"tool"`
+	Arguments  jsontext.Value `json:"arguments"`
+	Reason     string         `json:"reason"`
+
+	Summary       string    `json:"summary"`
+	Amount        *Amount   `json:"amount"`
+	Rules         []string  `json:"rules"`
+	PolicyVersion string    `json:"policy_version"`
+	Approvals     Approvals `json:"approvals"`
+	Revision      int       `json:"revision"`
+	ActionDigest  string    `json:"action_digest"`
+	TargetDigest  string    `json:"target_digest"`
+	ReviewDigest  string    `json:"review_digest"`
+	// BlockedBy names the action that must finish with a shared target before this one may run.
+	BlockedBy string `json:"blocked_by,omitzero"`
+
+	CreatedAt time.Time `json:"created_at"`
+	// ExpiresAt is the deadline to decide while pending, and to run while approved.
+	ExpiresAt  *time.Time `json:"expires_at"`
+	FinishedAt *time.Time `json:"finished_at"`
+	ReviewURL  string     `json:"review_url"`
+
+	// Output is the tool's answer: as it came if it is JSON, and otherwise as a string.
+	Output          jsontext.Value `json:"output"`
+	OutputTruncated bool           `json:"output_truncated,omitzero"`
+}

@@ -1,0 +1,62 @@
+package api
+
+import (
+	"errors"
+	"fmt"
+)
+
+// ProblemCode is the stable name of a refused request's cause.
+type ProblemCode string
+
+// The causes for which a request is refused.
+const (
+	ProblemInvalidJSON         ProblemCode = "invalid_json"
+	ProblemInvalidParameter    ProblemCode = "invalid_parameter"
+	ProblemInvalidRequest      ProblemCode = "invalid_request"
+	ProblemInvalidArguments    ProblemCode = "invalid_arguments"
+	ProblemTooDeep             ProblemCode = "nesting_too_deep"
+	ProblemTooLarge            ProblemCode = "body_too_large"
+	ProblemUnauthenticated     ProblemCode = "unauthenticated"
+	ProblemForbidden           ProblemCode = "forbidden"
+	ProblemTokensNotAllowed    ProblemCode = "tokens_not_allowed"
+	ProblemNotEligible         ProblemCode = "not_eligible"
+	ProblemSelfApproval        ProblemCode = "self_approval"
+	ProblemNoOpenSeat          ProblemCode = "no_open_seat"
+	ProblemNotFound            ProblemCode = "not_found"
+	ProblemMethodNotAllowed    ProblemCode = "method_not_allowed"
+	ProblemAlreadyExists       ProblemCode = "already_exists"
+	ProblemIdempotencyConflict ProblemCode = "idempotency_conflict"
+	ProblemNotPending          ProblemCode = "not_pending"
+	ProblemDigestMismatch      ProblemCode = "digest_mismatch"
+	ProblemNotCancellable      ProblemCode = "not_cancellable"
+	ProblemNotUnknown          ProblemCode = "not_unknown"
+	ProblemCallUnderWay        ProblemCode = "call_under_way"
+	ProblemLinkExpired         ProblemCode = "link_expired"
+	ProblemThrottled           ProblemCode = "throttled"
+	ProblemUnavailable         ProblemCode = "unavailable"
+	ProblemInternal            ProblemCode = "internal"
+)
+
+// Problem is an RFC 9457 error. Its Detail is safe to show to the caller.
+type Problem struct {
+	Type   string      `json:"type"`
+	Title  string      `json:"title"`
+	Status int         `json:"status"`
+	Code   ProblemCode `json:"code"`
+	Detail string      `json:"detail"`
+}
+
+// Problemf returns a problem with a formatted detail.
+func Problemf(code ProblemCode, format string, args ...any) *Problem {
+	return &Problem{Code: code, Detail: fmt.Sprintf(format, args...)}
+}
+
+func (p *Problem) Error() string { return p.Detail }
+
+// ProblemCodeOf returns the code of the problem in err's chain, or "" if there is none.
+func ProblemCodeOf(err error) ProblemCode {
+	if problem, ok := errors.AsType[*Problem](err); ok {
+		return problem.Code
+	}
+	return ""
+}

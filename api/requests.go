@@ -1,0 +1,69 @@
+package api
+
+import (
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Submission proposes a tool call.
+type Submission struct {
+	Tool string `json:"tool"`
+	// Arguments is an object, or a string that holds one.
+	Arguments  jsontext.Value `json:"arguments,omitzero"`
+	Reason     string         `json:"reason,omitzero"`
+	Run        string         `json:"run,omitzero"`
+	OnBehalfOf string         `json:"on_behalf_of,omitzero"`
+}
+
+// Vote is a reviewer's decision.
+type Vote string
+
+// The two votes.
+const (
+	Approve Vote = "approve"
+	Reject  Vote = "reject"
+)
+
+// Ballot is a vote on the revision that ReviewDigest names.
+type Ballot struct {
+	Vote         Vote   `json:"vote"`
+	ReviewDigest string `json:"review_digest"`
+	Comment      string `json:"comment,omitzero"`
+}
+
+// Resolution settles an unknown outcome as StatusSucceeded or StatusFailed.
+type Resolution struct {
+	Outcome Status `json:"outcome"`
+	Comment string `json:"comment"`
+}
+
+// Page is one page of a list. NextCursor is nil on the last one.
+type Page[T any] struct {
+	Items      []T     `json:"items"`
+	NextCursor *string `json:"next_cursor"`
+}
+
+// Tool describes a tool that the caller may propose.
+type Tool struct {
+	Name         string         `json:"name"`
+	Description  string         `json:"description"`
+	Effects      []string       `json:"effects"`
+	Irreversible bool           `json:"irreversible"`
+	Schema       jsontext.Value `json:"schema"`
+}
+
+// Event is one entry of the audit log.
+type Event struct {
+	ID int64 `json:"id"`
+	// Position is the event's place in the sealed log, or nil until it is sealed.
+	Position *int64    `json:"position"`
+	At       time.Time `json:"at"`
+	Type     string    `json:"type"`
+	Actor    string    `json:"actor"`
+	Action   string    `json:"action,omitzero"`
+	// Details holds codes, rule names, amounts and digests, and never a user's text.
+	Details jsontext.Value `json:"details"`
+	// Payload holds the arguments, targets, comment or answer that the event is about.
+	Payload jsontext.Value `json:"payload,omitzero"`
+}

@@ -1,0 +1,90 @@
+// Package egress is the HTTP client for everything that Twokey sends out.
+// It follows no redirects, caps answers, and never repeats a request that has an effect.
+package egress
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"net"
+	"net/http"
+	"net/http/httptrace"
+	"net/url"
+	"sync/atomic"
+	"time"
+)
+
+// MaxAnswer is the most bytes of an answer that are kept.
+const MaxAnswer = 1 << 20
+
+// ErrNotSent marks a request of which no byte left this process.
+var ErrNotSent = errors.New("the request was not sent")
+
+// Answer is a response, read up to MaxAnswer.
+type Answer struct {
+	Status int
+	Header http.Header
+	Body   []byte
+	// Truncated is true if the body was too long, or broke off.
+	Truncated bool
+}
+
+// Client sends requests. The request's context bounds each one.
+type Client struct {
+	pooled, singleUse *http.Transport
+}
+
+// New returns a client that honours the usual proxy variables.
+func New() *Client {
+	pooled := &http.Transport{
+		Proxy:                  http.ProxyFromEnvironment,
+		DialContext:            (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
+		TLSHandshakeTimeout:    10 * time.Second,
+		IdleConnTimeout:        30 * time.Second,
+		MaxIdleConnsPerHost:    32,
+		MaxResponseHeaderBytes: 64 << 10,
+	}
+	// net/http silently re-sends a request that carries Idempotency-Key when a
+	// reused connection drops. On a fresh HTTP/1.1 connection it never does, and
+	// an idle connection that has gone stale cannot turn into an unknown outcome.
+	singleUse := pooled.Clone()
+	singleUse.DisableKeepAlives = true
+	singleUse.Protocols = new(http.Protocols)
+	singleUse.Protocols.SetHTTP1(true)
+	return &Client{pooled: pooled, singleUse: singleUse}
+}
+
+// Read sends a request that is harmless to repeat.
+func (c *Client) Read(request *http.Request) (Answer, error) { return send(c.pooled, request) }
+
+// SendOnce sends a request at most once. Unless the error is ErrNotSent, it may have arrived.
+func (c *Client) SendOnce(request *http.Request) (Answer, error) { return send(c.singleUse, request) }
+
+// Close drops idle connections.
+func (c *Client) Close() { c.pooled.CloseIdleConnections() }
+
+func send(transport *http.Transport, request *http.Request) (Answer, error) {
+	var connected atomic.Bool
+	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
+	response, err := transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
+	if err != nil {
+		// A url.Error quotes the URL, which may hold a secret.
+		if urlErr, ok := errors.AsType[*url.Error](err); ok {
+			err = urlErr.Err
+		}
+		if !connected.Load() {
+			err = fmt.Errorf("%w: %w", ErrNotSent, err)
+		}
+		return Answer{}, err
+	}
+	defer response.Body.Close()
+
+	// The status has arrived, so trouble with the body no longer changes the outcome.
+	body, readErr := io.ReadAll(io.LimitReader(response.Body, MaxAnswer+1))
+	return Answer{
+		Status:    response.StatusCode,
+		Header:    response.Header,
+		Body:      body[:min(len(body), MaxAnswer)],
+		Truncated: readErr != nil || len(body) > MaxAnswer,
+	}, nil
+}

@@ -1,0 +1,60 @@
+// Package keyring derives keys from the deployment's secret and seals values with them.
+// The secret is not in the database, so a row written straight into a table carries no valid seal.
+package keyring
+
+import (
+	"crypto/hkdf"
+	"crypto/hmac"
+	"crypto/sha256"
+	"encoding/hex"
+	"fmt"
+	"unicode/utf8"
+)
+
+// MinSecretLength is the fewest characters a secret may have.
+const MinSecretLength = 32
+
+// Purpose separates keys: a seal made for one purpose is worthless for another.
+type Purpose string
+
+// What keys are derived for.
+const (
+	Deployment Purpose = "deployment"
+	Vote       Purpose = "vote"
+	Policy     Purpose = "policy"
+	Call       Purpose = "call"
+	Event      Purpose = "event"
+	Checkpoint Purpose = "checkpoint"
+)
+
+// Keyring holds the key from which all others are derived.
+type Keyring struct{ root []byte }
+
+// New returns the keyring of a secret.
+func New(secret string) (*Keyring, error) {
+	if length := utf8.RuneCountInString(secret); length < MinSecretLength {
+		return nil, fmt.Errorf("the secret has %d characters and needs at least %d", length, MinSecretLength)
+	}
+	root, err := hkdf.Extract(sha256.New, []byte(secret), []byte("twokey"))
+	return &Keyring{root: root}, err
+}
+
+// Key returns the 32-byte key for a purpose.
+func (k *Keyring) Key(purpose Purpose) []byte { return MAC(k.root, []byte(purpose)) }
+
+// Seal returns a MAC of data.
+func (k *Keyring) Seal(purpose Purpose, data []byte) string {
+	return hex.EncodeToString(MAC(k.Key(purpose), data))
+}
+
+// Sealed reports, in constant time, whether seal is the seal of data.
+func (k *Keyring) Sealed(purpose Purpose, data []byte, seal string) bool {
+	return hmac.Equal([]byte(k.Seal(purpose, data)), []byte(seal))
+}
+
+// MAC returns the HMAC-SHA256 of data.
+func MAC(key, data []byte) []byte {
+	mac := hmac.New(sha256.New, key)
+	mac.Write(data)
+	return mac.Sum(nil)
+}

@@ -1,0 +1,145 @@
+package policy
+
+import (
+	"context"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+)
+
+// Proposal is a tool call as an agent made it.
+type Proposal struct {
+	Agent, Profile, Run, OnBehalfOf, Tool string
+	// Arguments is a canonical JSON object.
+	Arguments jsontext.Value
+}
+
+// Facts is all that a reviewer is shown, and all that is needed to run the action.
+type Facts struct {
+	Summary      string      `json:"summary"`
+	Consequence  string      `json:"consequence"`
+	Irreversible bool        `json:"irreversible"`
+	Amount       *api.Amount `json:"amount"`
+	Targets      []Target    `json:"targets"`
+	Call         Call        `json:"call"`
+}
+
+// Assessment is a proposal that has passed every check short of the rules' verdict, which Decide gives.
+type Assessment struct {
+	Facts Facts
+	// Buckets lists the running totals that the action counts towards.
+	Buckets []Bucket
+
+	review Review
+	// fallback is the decision where no rule matches.
+	fallback   Decision
+	candidates []candidate
+}
+
+// Assess checks the profile and the schema, reads the targets, runs the tool's
+// checks and builds the call. Its error is a *Refusal or an *UnavailableError.
+func (p *Policy) Assess(ctx context.Context, proposal Proposal, read ReadFunc) (*Assessment, error) {
+	t, err := p.admit(proposal)
+	if err != nil {
+		return nil, err
+	}
+	s, err := newScope(t, proposal)
+	if err != nil {
+		return nil, err
+	}
+	targets, err := s.readTargets(ctx, read)
+	if err != nil {
+		return nil, err
+	}
+	if err := s.runChecks(); err != nil {
+		return nil, err
+	}
+	a := &Assessment{review: p.Review, fallback: p.profiles[proposal.Profile].decide(t)}
+	if a.Facts, err = s.facts(targets); err != nil {
+		return nil, err
+	}
+	for _, r := range p.rules {
+		if r.covers(t.name, proposal.Profile) {
+			if err := a.consider(r, s); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return a, nil
+}
+
+func (p *Policy) admit(proposal Proposal) (*tool, error) {
+	t := p.tool(proposal.Tool)
+	switch {
+	case p.Version == "":
+		return nil, refuse(api.CodeToolNotAllowed,
+			"No policy is in force, so every action is denied. An operator can write one with `twokey init`.")
+	case !p.HasProfile(proposal.Profile):
+		return nil, refuse(api.CodeToolNotAllowed, "The policy has no profile named %q, so this agent has no tools.", proposal.Profile)
+	case t == nil || !p.profiles[proposal.Profile].admits(t):
+		// One answer for both, so that an agent cannot probe for other profiles' tools.
+		return nil, refuse(api.CodeToolNotAllowed, "This agent has no tool named %q.", proposal.Tool)
+	}
+	return t, t.validate(proposal.Arguments)
+}
+
+func (s *scope) runChecks() error {
+	// An invalid amount comes first. One that cannot be worked out waits, since a check may explain why.
+	if _, err := s.amount(); codeOf(err) == api.CodeInvalidAmount {
+		return err
+	}
+	for _, c := range s.tool.checks {
+		holds, err := s.holds(c.that)
+		if err != nil {
+			return err
+		}
+		if !holds {
+			reason, err := s.prose(c.refusal, "This must be true and is not: "+c.that.Source)
+			if err != nil {
+				return err
+			}
+			return &Refusal{Code: api.CodeRequirementFailed, Reason: reason}
+		}
+	}
+	for _, v := range s.tool.vars {
+		if err := s.settleVar(v.name); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (s *scope) facts(targets []Target) (facts Facts, err error) {
+	facts = Facts{Irreversible: s.tool.irreversible, Targets: targets}
+	if facts.Amount, err = s.amount(); err != nil {
+		return Facts{}, err
+	}
+	if facts.Summary, err = s.prose(s.tool.summary, s.tool.name); err != nil {
+		return Facts{}, err
+	}
+	if facts.Consequence, err = s.prose(s.tool.consequence, ""); err != nil {
+		return Facts{}, err
+	}
+	facts.Call, err = s.call(targets)
+	return facts, err
+}
+
+func (s *scope) call(targets []Target) (Call, error) {
+	spec := s.tool.http
+	request, err := s.request(spec.method, spec.url, spec.headers)
+	switch {
+	case err != nil:
+	case spec.body != nil:
+		request.Body, err = s.json(spec.body)
+	case spec.hasBody():
+		request.Body = s.arguments
+	}
+	call := Call{HTTP: request, TimeoutMillis: spec.timeout.Milliseconds(), Idempotent: spec.idempotent, ReadOnly: s.tool.readOnly()}
+	for _, target := range targets {
+		if target.Name == spec.ifMatch {
+			call.IfMatch = target.etag
+		}
+	}
+	return call, err
+}

@@ -1,0 +1,63 @@
+package policy
+
+import (
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+)
+
+// Call is a tool call, ready to send but for its secrets.
+type Call struct {
+	HTTP Request `json:"http"`
+	// IfMatch is the ETag of the target that the tool names under if_match.
+	IfMatch       string `json:"if_match,omitzero"`
+	TimeoutMillis int64  `json:"timeout_ms"`
+	// Idempotent is true if sending the call again with the same key is safe.
+	Idempotent bool `json:"idempotent"`
+	// ReadOnly is true if the call changes nothing.
+	ReadOnly bool `json:"read_only"`
+}
+
+// Timeout is how long the tool has to answer.
+func (c Call) Timeout() time.Duration { return time.Duration(c.TimeoutMillis) * time.Millisecond }
+
+// Request is an HTTP request with its values escaped and its secrets unresolved.
+type Request struct {
+	Method  string          `json:"method"`
+	URL     Text            `json:"url"`
+	Headers map[string]Text `json:"headers"`
+	// Body is canonical JSON, or empty.
+	Body jsontext.Value `json:"body,omitzero"`
+}
+
+// Text is a string with holes for secrets. The holes are kept apart from the
+// text, so no text that an agent supplies can become one.
+type Text []Part
+
+// Part is either literal text or the name of a secret.
+type Part struct {
+	Literal string `json:"text,omitzero"`
+	Secret  string `json:"secret,omitzero"`
+}
+
+// String writes each secret as ${NAME}. It is for display only.
+func (t Text) String() string {
+	var text strings.Builder
+	for _, part := range t {
+		text.WriteString(part.Literal)
+		if part.Secret != "" {
+			text.WriteString("${" + part.Secret + "}")
+		}
+	}
+	return text.String()
+}
+
+// with appends a part, joining neighbouring literals so that equal requests have equal digests.
+func (t Text) with(part Part) Text {
+	if last := len(t) - 1; last >= 0 && t[last].Secret == "" && part.Secret == "" {
+		t[last].Literal += part.Literal
+		return t
+	}
+	return append(t, part)
+}

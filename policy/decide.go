@@ -1,0 +1,105 @@
+package policy
+
+import (
+	"slices"
+	"time"
+
+	"github.com/twokey/twokey/dualcontrol"
+)
+
+// Verdict is what the rules say about an action.
+type Verdict struct {
+	Decision Decision
+	// Rules names every rule that matched, in the file's order.
+	Rules []string
+	// Reasons comes from the rules that gave the decision.
+	Reasons []Reason
+	// Requirement is what a review must meet. It is one reviewer where no `ask`
+	// rule matched, since even an allowed action can be sent to review.
+	Requirement dualcontrol.Requirement
+	// Expires is the time to decide, and RunWithin the time from approval to execution.
+	Expires, RunWithin time.Duration
+}
+
+// Reason is a matching rule's explanation.
+type Reason struct {
+	Rule    string `json:"rule"`
+	Message string `json:"message"`
+}
+
+// candidate is a rule whose `when` holds. With a limit, it matches only if that is exceeded.
+type candidate struct {
+	rule    *rule
+	message string
+	limit   *Limit
+}
+
+func (a *Assessment) consider(r *rule, s *scope) (err error) {
+	c := candidate{rule: r}
+	if r.over != nil {
+		// The action counts towards the total whatever `when` says.
+		bucket, err := s.bucket(r.over)
+		if err != nil {
+			return err
+		}
+		if !slices.Contains(a.Buckets, bucket) {
+			a.Buckets = append(a.Buckets, bucket)
+		}
+		c.limit = &Limit{Scope: r.scope(), Bucket: bucket}
+	}
+	if r.when != nil {
+		if holds, err := s.holds(r.when); !holds {
+			return err
+		}
+	}
+	if c.message, err = s.prose(r.message, ""); err != nil {
+		return err
+	}
+	a.candidates = append(a.candidates, c)
+	return nil
+}
+
+// Decide gives the verdict: every matching rule counts, and the strictest wins.
+// It fails only if earlier does, which totals the actions before this one.
+func (a *Assessment) Decide(earlier func(Limit) (Usage, error)) (Verdict, error) {
+	verdict := Verdict{Requirement: dualcontrol.OneReviewer(), Expires: a.review.Expires, RunWithin: a.review.RunWithin}
+	var matched []candidate
+	for _, c := range a.candidates {
+		if c.limit != nil {
+			usage, err := earlier(*c.limit)
+			if err != nil {
+				return Verdict{}, err
+			}
+			if !c.rule.over.exceeded(usage, a.Facts.Amount) {
+				continue
+			}
+		}
+		matched = append(matched, c)
+		verdict.Rules = append(verdict.Rules, c.rule.name)
+		verdict.Decision = max(verdict.Decision, c.rule.decision)
+	}
+	if len(matched) == 0 {
+		verdict.Decision = a.fallback
+		return verdict, nil
+	}
+
+	deciding := slices.DeleteFunc(matched, func(c candidate) bool { return c.rule.decision != verdict.Decision })
+	for _, c := range deciding {
+		verdict.Reasons = append(verdict.Reasons, Reason{Rule: c.rule.name, Message: c.message})
+	}
+	if verdict.Decision == Ask {
+		verdict.Requirement, verdict.Expires = requirementOf(deciding)
+	}
+	return verdict, nil
+}
+
+// requirementOf joins `ask` rules: all must be met, and the shortest expiry applies.
+func requirementOf(asks []candidate) (dualcontrol.Requirement, time.Duration) {
+	requirement, expires := dualcontrol.Requirement{SelfApproval: true}, longestWait
+	for _, c := range asks {
+		requirement.Rules = append(requirement.Rules, dualcontrol.Rule{Name: c.rule.name, Seats: c.rule.seats})
+		requirement.SelfApproval = requirement.SelfApproval && c.rule.selfApproval
+		expires = min(expires, c.rule.expires)
+	}
+	return requirement, expires
+}

@@ -1,0 +1,130 @@
+// Package expr is the policy file's expression language: CEL, with decimal
+// arithmetic so that money compares as people expect.
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+	"sync"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/ref"
+	"cel.dev/cel-go/ext"
+)
+
+// One evaluation may take about this many steps, and hold about this many elements.
+const (
+	costLimit   = 1_000_000
+	memoryLimit = 16 << 20
+)
+
+// The names that an expression can see.
+const (
+	Args       = "args"
+	Targets    = "targets"
+	Vars       = "vars"
+	Amount     = "amount"
+	Currency   = "currency"
+	Tool       = "tool"
+	Agent      = "agent"
+	Run        = "run"
+	OnBehalfOf = "on_behalf_of"
+	Item       = "item"
+	// Document is what the bare names of a watch entry are fields of.
+	Document = "@document"
+)
+
+// Value is the result of an expression.
+type Value = ref.Val
+
+// Bindings gives names their values.
+type Bindings map[string]Value
+
+// Options says where an expression stands.
+type Options struct {
+	// HasItem puts Item in scope.
+	HasItem bool
+	// Watch reads bare names as fields of Document, and absent fields as null.
+	Watch bool
+	// Condition demands true or false.
+	Condition bool
+}
+
+// Expr is a compiled expression. It is safe for concurrent use.
+type Expr struct {
+	Source string
+	// Uses lists what must be worked out before the expression can run.
+	Uses    []Use
+	program cel.Program
+}
+
+// Use is a reference to a target, a variable, the amount or the currency.
+type Use struct {
+	// Root is Targets, Vars, Amount or Currency.
+	Root string
+	// Name is the target's or the variable's name.
+	Name string
+}
+
+func (u Use) String() string { return strings.TrimSuffix(u.Root+"."+u.Name, ".") }
+
+var environment = sync.OnceValues(func() (*cel.Env, error) {
+	options := []cel.EnvOption{
+		cel.OptionalTypes(), ext.Strings(), ext.Lists(), ext.Math(), ext.Sets(), ext.TwoVarComprehensions(),
+	}
+	for _, name := range []string{Args, Targets, Vars, Amount, Item, Document} {
+		options = append(options, cel.Variable(name, cel.DynType))
+	}
+	for _, name := range []string{Currency, Tool, Agent, Run, OnBehalfOf} {
+		options = append(options, cel.Variable(name, cel.StringType))
+	}
+	return cel.NewEnv(append(options, functions()...)...)
+})
+
+// Compile checks an expression and readies it to run.
+func Compile(source string, options Options) (*Expr, error) {
+	env, err := environment()
+	if err != nil {
+		return nil, err
+	}
+	tree, issues := env.Parse(source)
+	if issues.Err() != nil {
+		return nil, firstIssue(issues)
+	}
+	uses, err := rewrite(tree.NativeRep(), options)
+	if err != nil {
+		return nil, err
+	}
+	if tree, issues = env.Check(tree); issues.Err() != nil {
+		return nil, firstIssue(issues)
+	}
+	if kind := tree.OutputType().Kind(); options.Condition && kind != types.BoolKind && kind != types.DynKind {
+		return nil, fmt.Errorf("it gives a %s, not true or false", tree.OutputType())
+	}
+	program, err := env.Program(tree, cel.CostLimit(costLimit), cel.MemoryLimit(memoryLimit))
+	if err != nil {
+		return nil, err
+	}
+	return &Expr{Source: strings.TrimSpace(source), Uses: uses, program: program}, nil
+}
+
+func firstIssue(issues *cel.Issues) error {
+	return errors.New(strings.TrimSuffix(issues.Errors()[0].Message, " (in container '')"))
+}
+
+// Eval runs the expression.
+func (e *Expr) Eval(bindings Bindings) (Value, error) {
+	value, _, err := e.program.Eval(activation(bindings))
+	return value, err
+}
+
+type activation Bindings
+
+func (a activation) ResolveName(name string) (any, bool) {
+	value, ok := a[name]
+	return value, ok
+}
+
+func (activation) Parent() cel.Activation { return nil }

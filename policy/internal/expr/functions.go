@@ -1,0 +1,140 @@
+package expr
+
+import (
+	"math/big"
+	"slices"
+
+	"cel.dev/cel-go/cel"
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/traits"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/money"
+)
+
+// Functions that only the rewriter can name.
+const (
+	fieldOrNull = "@field"
+	sortable    = "@sortable"
+)
+
+func functions() []cel.EnvOption {
+	options := []cel.EnvOption{
+		unary("sum", sum),
+		unary(sortable, unifyNumbers),
+		binary("zip", cel.DynType, zip),
+		binary("minor", cel.DynType, minor),
+		binary("major", cel.DynType, major),
+		binary(fieldOrNull, cel.DynType, field),
+	}
+	for operator := range arithmetic {
+		options = append(options, binary(decimalName(operator), cel.DynType,
+			func(a, b Value) Value { return calculate(operator, a, b) }))
+	}
+	for operator := range comparisons {
+		options = append(options, binary(decimalName(operator), cel.BoolType,
+			func(a, b Value) Value { return compare(operator, a, b) }))
+	}
+	// CEL rounds only doubles, but a price that happens to be whole arrives as an integer.
+	for _, name := range []string{"math.round", "math.floor", "math.ceil", "math.trunc"} {
+		options = append(options, cel.Function(name, cel.Overload(name+"_whole",
+			[]*cel.Type{cel.IntType}, cel.IntType, cel.UnaryBinding(func(whole Value) Value { return whole }))))
+	}
+	return options
+}
+
+func unary(name string, run func(Value) Value) cel.EnvOption {
+	return cel.Function(name, cel.Overload(name+"_dyn", []*cel.Type{cel.DynType}, cel.DynType, cel.UnaryBinding(run)))
+}
+
+func binary(name string, result *cel.Type, run func(a, b Value) Value) cel.EnvOption {
+	return cel.Function(name, cel.Overload(name+"_dyn", []*cel.Type{cel.DynType, cel.DynType}, result, cel.BinaryBinding(run)))
+}
+
+func sum(list Value) Value {
+	items, ok := Items(list)
+	if !ok {
+		return types.NewErr("sum needs a list, not %s", TypeName(list))
+	}
+	total := Value(types.IntZero)
+	for _, item := range items {
+		if total = calculate(operators.Add, total, item); types.IsError(total) {
+			break
+		}
+	}
+	return total
+}
+
+func zip(left, right Value) Value {
+	a, leftIsList := Items(left)
+	b, rightIsList := Items(right)
+	if !leftIsList || !rightIsList || len(a) != len(b) {
+		return types.NewErr("zip needs two lists of the same length")
+	}
+	pairs := make([]Value, len(a))
+	for i := range a {
+		pairs[i] = List([]Value{a[i], b[i]})
+	}
+	return List(pairs)
+}
+
+func minor(value, currency Value) Value {
+	number, isNumber := Decimal(value)
+	code, isText := currency.(types.String)
+	if !isNumber || !isText {
+		return types.NewErr("minor needs a number and a currency")
+	}
+	amount, err := money.FromMajor(number, string(code))
+	if err != nil {
+		return types.WrapErr(err)
+	}
+	return types.Int(amount.Minor)
+}
+
+func major(value, currency Value) Value {
+	number, isNumber := Decimal(value)
+	text, isText := currency.(types.String)
+	if !isNumber || !isText {
+		return types.NewErr("major needs a number and a currency")
+	}
+	code, err := money.Currency(string(text))
+	if err != nil {
+		return types.WrapErr(err)
+	}
+	return Number(new(big.Rat).Mul(number, money.Major(api.Amount{Minor: 1, Currency: code})))
+}
+
+func field(container, key Value) Value {
+	switch container := container.(type) {
+	case types.Null:
+	case traits.Mapper:
+		if value, found := container.Find(key); found {
+			return value
+		}
+	case traits.Lister:
+		if _, isNumber := exact(key); !isNumber {
+			return types.NewErr("a list has no field %v", key)
+		}
+		if value := container.Get(key); !types.IsError(value) {
+			return value
+		}
+	default:
+		return types.NewErr("%s has no field %v", TypeName(container), key)
+	}
+	return types.NullValue
+}
+
+// unifyNumbers turns a mix of whole and fractional numbers into doubles, since CEL sorts only one type.
+func unifyNumbers(list Value) Value {
+	items, _ := Items(list)
+	if !slices.ContainsFunc(items, func(item Value) bool { return item.Type() == types.DoubleType }) {
+		return list
+	}
+	for i, item := range items {
+		if whole, ok := item.(types.Int); ok {
+			items[i] = types.Double(whole)
+		}
+	}
+	return List(items)
+}

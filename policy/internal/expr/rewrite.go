@@ -1,0 +1,120 @@
+package expr
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+
+	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/types"
+)
+
+// rewriter points operators at their decimal versions, which CEL offers no other way to replace.
+type rewriter struct {
+	ast.ExprFactory
+	options Options
+	lastID  int64
+}
+
+// rewrite changes a parsed tree in place and returns what it uses.
+func rewrite(tree *ast.AST, options Options) ([]Use, error) {
+	r := &rewriter{ExprFactory: ast.NewExprFactory(), options: options, lastID: ast.MaxID(tree)}
+	var uses []Use
+	var fields []ast.Expr
+	for _, ident := range ast.MatchDescendants(ast.NavigateAST(tree), isFreeName) {
+		switch name := ident.AsIdent(); {
+		case name == Args, name == Item && options.HasItem:
+		case name == Targets, name == Vars:
+			member, ok := memberOf(ident)
+			if !ok {
+				return nil, fmt.Errorf("%s must be followed by a name, as in %s.NAME", name, name)
+			}
+			uses = append(uses, Use{Root: name, Name: member})
+		case options.Watch:
+			fields = append(fields, ident)
+		case name == Amount, name == Currency:
+			uses = append(uses, Use{Root: name})
+		case name == Item:
+			return nil, errors.New("item exists only in a target that has `each`")
+		}
+	}
+	for _, field := range fields {
+		field.SetKindCase(r.NewCall(0, fieldOrNull, r.NewIdent(r.id(), Document), r.text(field.AsIdent())))
+	}
+	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(r.visit))
+	return uses, nil
+}
+
+func (r *rewriter) visit(e ast.Expr) {
+	if r.options.Watch && e.Kind() == ast.SelectKind && !e.AsSelect().IsTestOnly() {
+		e.SetKindCase(r.NewCall(0, fieldOrNull, e.AsSelect().Operand(), r.text(e.AsSelect().FieldName())))
+		return
+	}
+	if e.Kind() != ast.CallKind {
+		return
+	}
+	call := e.AsCall()
+	name, args := call.FunctionName(), call.Args()
+	switch {
+	case r.options.Watch && name == operators.Index:
+		e.SetKindCase(r.NewCall(0, fieldOrNull, args...))
+	case name == operators.Add && args[0].Kind() == ast.IdentKind && args[0].AsIdent() == r.AccuIdentName():
+		// A macro is building its result, and CEL's own + does that in place.
+	case arithmetic[name] != nil || comparisons[name] != nil:
+		e.SetKindCase(r.NewCall(0, decimalName(name), args...))
+	case name == "sort" && call.IsMemberFunction():
+		e.SetKindCase(r.NewMemberCall(0, name, r.NewCall(r.id(), sortable, call.Target()), args...))
+	case name == "@sortByAssociatedKeys":
+		e.SetKindCase(r.NewMemberCall(0, name, call.Target(), r.NewCall(r.id(), sortable, args[0])))
+	}
+}
+
+func (r *rewriter) id() int64 {
+	r.lastID++
+	return r.lastID
+}
+
+func (r *rewriter) text(s string) ast.Expr { return r.NewLiteral(r.id(), types.String(s)) }
+
+// namespaces prefix the extensions' functions, as in math.abs(x).
+var namespaces = []string{"math", "strings", "lists", "sets", "optional"}
+
+// isFreeName reports whether e is a name that neither a macro nor a namespace accounts for.
+func isFreeName(e ast.NavigableExpr) bool {
+	if e.Kind() != ast.IdentKind {
+		return false
+	}
+	name := e.AsIdent()
+	if parent, ok := e.Parent(); ok && parent.Kind() == ast.CallKind && slices.Contains(namespaces, name) &&
+		parent.AsCall().IsMemberFunction() && parent.AsCall().Target().ID() == e.ID() {
+		return false
+	}
+	for child := e; ; {
+		parent, ok := child.Parent()
+		if !ok {
+			return true
+		}
+		if parent.Kind() == ast.ComprehensionKind {
+			loop := parent.AsComprehension()
+			inside := child.ID() != loop.IterRange().ID() && child.ID() != loop.AccuInit().ID()
+			if inside && slices.Contains([]string{loop.IterVar(), loop.IterVar2(), loop.AccuVar()}, name) {
+				return false
+			}
+		}
+		child = parent
+	}
+}
+
+// memberOf returns NAME where e is the left side of e.NAME or e["NAME"].
+func memberOf(e ast.NavigableExpr) (string, bool) {
+	parent, ok := e.Parent()
+	switch {
+	case ok && parent.Kind() == ast.SelectKind:
+		return parent.AsSelect().FieldName(), true
+	case ok && parent.Kind() == ast.CallKind && parent.AsCall().FunctionName() == operators.Index:
+		name, isText := parent.AsCall().Args()[1].AsLiteral().(types.String)
+		return string(name), isText
+	}
+	return "", false
+}

@@ -1,0 +1,164 @@
+package expr
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"math"
+	"math/big"
+	"slices"
+
+	"cel.dev/cel-go/common/types"
+	"cel.dev/cel-go/common/types/traits"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/internal/canon"
+)
+
+// String returns a string value.
+func String(text string) Value { return types.String(text) }
+
+// List returns a list value.
+func List(items []Value) Value { return types.NewRefValList(types.DefaultTypeAdapter, items) }
+
+// Object returns a map value. It iterates in key order, so that a summary or
+// body built from it, and with it the review digest, is the same every time.
+func Object(fields map[string]Value) Value {
+	entries := make(map[Value]Value, len(fields))
+	for name, value := range fields {
+		entries[types.String(name)] = value
+	}
+	return orderedMap{
+		Mapper: types.NewRefValMap(types.DefaultTypeAdapter, entries),
+		keys:   types.NewStringList(types.DefaultTypeAdapter, slices.Sorted(maps.Keys(fields))),
+	}
+}
+
+type orderedMap struct {
+	traits.Mapper
+	keys traits.Lister
+}
+
+func (m orderedMap) Iterator() traits.Iterator { return m.keys.Iterator() }
+
+// Items returns a list's elements.
+func Items(value Value) ([]Value, bool) {
+	list, ok := value.(traits.Lister)
+	if !ok {
+		return nil, false
+	}
+	var items []Value
+	for it := list.Iterator(); it.HasNext() == types.True; {
+		items = append(items, it.Next())
+	}
+	return items, true
+}
+
+// TypeName names a value's type for an error message.
+func TypeName(value Value) string {
+	if _, ok := exact(value); ok {
+		return "a number"
+	}
+	if value.Type() == types.NullType {
+		return "null"
+	}
+	return "a " + value.Type().TypeName()
+}
+
+// FromJSON converts JSON that canon has checked. Integers keep every digit.
+func FromJSON(text jsontext.Value) (Value, error) {
+	return decode(jsontext.NewDecoder(bytes.NewBuffer(text)))
+}
+
+func decode(decoder *jsontext.Decoder) (Value, error) {
+	token, err := decoder.ReadToken()
+	if err != nil {
+		return nil, err
+	}
+	switch token.Kind() {
+	case jsontext.KindBeginArray:
+		items, err := decodeUntil(decoder, jsontext.KindEndArray)
+		return List(items), err
+	case jsontext.KindBeginObject:
+		items, err := decodeUntil(decoder, jsontext.KindEndObject)
+		fields := make(map[string]Value, len(items)/2)
+		for i := 0; i+1 < len(items); i += 2 {
+			name, _ := items[i].(types.String)
+			fields[string(name)] = items[i+1]
+		}
+		return Object(fields), err
+	case jsontext.KindString:
+		return types.String(token.String()), nil
+	case jsontext.KindNumber:
+		number, ok := new(big.Rat).SetString(token.String())
+		if !ok {
+			return nil, fmt.Errorf("number out of range: %s", token)
+		}
+		return Number(number), nil
+	case jsontext.KindTrue, jsontext.KindFalse:
+		return types.Bool(token.Bool()), nil
+	default:
+		return types.NullValue, nil
+	}
+}
+
+func decodeUntil(decoder *jsontext.Decoder, end jsontext.Kind) ([]Value, error) {
+	var items []Value
+	for decoder.PeekKind() != end {
+		item, err := decode(decoder)
+		if err != nil {
+			return nil, err
+		}
+		items = append(items, item)
+	}
+	_, err := decoder.ReadToken()
+	return items, err
+}
+
+// ToJSON returns a value as canonical JSON.
+func ToJSON(value Value) (jsontext.Value, error) {
+	switch value := value.(type) {
+	case types.Null:
+		return jsontext.Value("null"), nil
+	case types.Double:
+		if math.IsNaN(float64(value)) || math.IsInf(float64(value), 0) {
+			return nil, fmt.Errorf("%v has no JSON form", value)
+		}
+		return canon.Marshal(float64(value)), nil
+	case types.Bool, types.Int, types.Uint, types.String, bigInt:
+		return canon.Marshal(value.Value()), nil
+	case traits.Lister:
+		return listToJSON(value)
+	case traits.Mapper:
+		return mapToJSON(value)
+	}
+	return nil, fmt.Errorf("%s has no JSON form", TypeName(value))
+}
+
+func listToJSON(list traits.Lister) (jsontext.Value, error) {
+	items, _ := Items(list)
+	array := make([]jsontext.Value, len(items))
+	for i, item := range items {
+		var err error
+		if array[i], err = ToJSON(item); err != nil {
+			return nil, err
+		}
+	}
+	return canon.Marshal(array), nil
+}
+
+func mapToJSON(fields traits.Mapper) (jsontext.Value, error) {
+	object := map[string]jsontext.Value{}
+	for it := fields.Iterator(); it.HasNext() == types.True; {
+		key := it.Next()
+		name, ok := key.(types.String)
+		if !ok {
+			return nil, fmt.Errorf("a JSON key must be a string, not %s", TypeName(key))
+		}
+		var err error
+		if object[string(name)], err = ToJSON(fields.Get(key)); err != nil {
+			return nil, err
+		}
+	}
+	return canon.Marshal(object), nil
+}

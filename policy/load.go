@@ -1,0 +1,212 @@
+package policy
+
+import (
+	"maps"
+	"path"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
+)
+
+const (
+	day              = 24 * time.Hour
+	longestWait      = 366 * day
+	defaultExpires   = day
+	defaultRunWithin = 15 * time.Minute
+	maxSeats         = 20
+	maxOverCount     = 1_000_000_000
+)
+
+const nameHint = "letters, digits, _, . and -"
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
+
+// Load compiles a policy file. Its error is always Problems.
+func Load(source []byte) (*Policy, error) {
+	tree, fault := yamltree.Parse(source)
+	if fault != nil {
+		return nil, Problems{{Line: fault.Line, Cause: fault.Cause}}
+	}
+	var problems Problems
+	file := field{node: tree, line: 1, problems: &problems}.only("version", "review", "tools", "profiles", "rules")
+	file.get("version").required().oneOf("1")
+
+	review := file.get("review").only("expires", "run_within", "allow_tokens")
+	p := &Policy{
+		Version: canon.DigestBytes(source),
+		Source:  source,
+		Review: Review{
+			Expires:     review.get("expires").duration(defaultExpires, longestWait),
+			RunWithin:   review.get("run_within").duration(defaultRunWithin, longestWait),
+			AllowTokens: review.get("allow_tokens").flag(false),
+		},
+		profiles: map[string]*profile{},
+	}
+	for _, name := range names(file.get("tools")) {
+		p.tools = append(p.tools, loadTool(name, file.get("tools").get(name)))
+	}
+	for _, name := range names(file.get("profiles")) {
+		p.profiles[name] = p.loadProfile(file.get("profiles").get(name))
+	}
+	for _, f := range file.get("rules").items() {
+		p.rules = append(p.rules, p.loadRule(f))
+	}
+	if len(problems) > 0 {
+		return nil, problems.sorted()
+	}
+	return p, nil
+}
+
+// names returns the keys of a mapping whose keys the author chooses.
+func names(f field) []string {
+	keys := f.keys()
+	for _, key := range keys {
+		if !namePattern.MatchString(key) {
+			f.get(key).fail("this name is not valid: use %s", nameHint)
+		}
+	}
+	return keys
+}
+
+func (f field) decision() Decision { return Decision(f.oneOf("allow", "ask", "deny") + 1) }
+
+func (p *Policy) loadProfile(f field) *profile {
+	f.only("tools", "deny_tools", "effects")
+	loaded := &profile{
+		tools:     p.loadPatterns(f.get("tools")),
+		denyTools: p.loadPatterns(f.get("deny_tools")),
+		effects:   map[effect]Decision{effectRead: Allow, effectWrite: Ask, effectNetwork: Ask, effectMutate: Ask},
+	}
+	effects := f.get("effects").only(effectNames...)
+	for _, name := range effects.keys() {
+		loaded.effects[effect(name)] = effects.get(name).decision()
+	}
+	return loaded
+}
+
+func (p *Policy) loadPatterns(f field) []string {
+	var patterns []string
+	for _, item := range f.items() {
+		if len(p.toolsMatching(item)) == 0 {
+			p.Warnings = append(p.Warnings, item.problem("no tool matches %q%s", item.text(), suggest(item.text(), p.toolNames())))
+		}
+		patterns = append(patterns, item.text())
+	}
+	return patterns
+}
+
+func (p *Policy) toolsMatching(f field) []string {
+	pattern := f.text()
+	if _, err := path.Match(pattern, ""); err != nil {
+		f.fail("%q is not a valid pattern", pattern)
+	}
+	return slices.DeleteFunc(p.toolNames(), func(name string) bool { return !matchesAny([]string{pattern}, name) })
+}
+
+func (p *Policy) toolNames() []string {
+	toolNames := make([]string, len(p.tools))
+	for i, t := range p.tools {
+		toolNames[i] = t.name
+	}
+	return toolNames
+}
+
+func (p *Policy) loadRule(f field) *rule {
+	if name := f.get("name"); name.present() && name.text() != "" {
+		f.place = "rules." + name.text()
+	}
+	f.only("name", "tools", "profiles", "when", "over", "decision", "message", "approvers", "self_approval", "expires")
+	r := &rule{
+		name:         f.get("name").required().matching(ruleNamePattern, "one line of at most 128 characters"),
+		when:         f.get("when").expression(expr.Options{Condition: true}),
+		over:         loadOver(f.get("over")),
+		decision:     f.get("decision").required().decision(),
+		message:      f.get("message").template(templateOptions{}),
+		seats:        loadSeats(f.get("approvers")),
+		selfApproval: f.get("self_approval").flag(false),
+		expires:      f.get("expires").duration(p.Review.Expires, longestWait),
+	}
+	if r.name != "" && slices.ContainsFunc(p.rules, func(other *rule) bool { return other.name == r.name }) {
+		f.get("name").fail("another rule has this name")
+	}
+	if r.selfApproval && len(r.seats) > 1 {
+		f.get("self_approval").fail("only a rule with one seat may allow self-approval")
+	}
+	for _, key := range []string{"approvers", "self_approval", "expires"} {
+		if f.get(key).present() && (r.decision == Allow || r.decision == Deny) {
+			f.get(key).fail("applies only with `decision: ask`")
+		}
+	}
+	p.loadRuleScope(r, f)
+	for _, name := range r.tools {
+		r.checkAgainst(p.tool(name), f)
+	}
+	return r
+}
+
+var ruleNamePattern = regexp.MustCompile(`^[^\p{C}]{1,128}$`)
+
+func (p *Policy) loadRuleScope(r *rule, f field) {
+	for _, item := range f.get("profiles").someItems() {
+		if !p.HasProfile(item.text()) {
+			item.fail("no profile is named %q%s", item.text(), suggest(item.text(), slices.Sorted(maps.Keys(p.profiles))))
+		}
+		r.profiles = append(r.profiles, item.text())
+	}
+	for _, item := range f.get("tools").someItems() {
+		matched := p.toolsMatching(item)
+		if len(matched) == 0 {
+			item.fail("no tool matches %q%s", item.text(), suggest(item.text(), p.toolNames()))
+		}
+		r.tools = append(r.tools, matched...)
+	}
+	if f.get("tools").present() {
+		return
+	}
+	if r.decision == Allow {
+		f.fail("an allow rule must list its tools")
+	}
+	for _, t := range p.tools {
+		if len(r.profiles) == 0 || slices.ContainsFunc(r.profiles, func(name string) bool { return p.profiles[name].admits(t) }) {
+			r.tools = append(r.tools, t.name)
+		}
+	}
+}
+
+func loadOver(f field) *over {
+	if !f.present() {
+		return nil
+	}
+	f.only("per", "window", "amount", "count")
+	if f.get("amount").present() == f.get("count").present() {
+		f.fail("needs either amount or count")
+	}
+	return &over{
+		per:    f.get("per").expression(expr.Options{}),
+		window: f.get("window").required().duration(0, longestWait),
+		amount: f.get("amount").decimal(),
+		count:  f.get("count").count(0, maxOverCount),
+	}
+}
+
+// loadSeats returns one group for each seat. No approvers means one seat for any reviewer.
+func loadSeats(f field) []string {
+	if !f.present() {
+		return []string{""}
+	}
+	var seats []string
+	for _, item := range f.someItems() {
+		item.only("group", "count")
+		group := strings.ToLower(item.get("group").matching(namePattern, nameHint))
+		seats = append(seats, slices.Repeat([]string{group}, item.get("count").count(1, maxSeats))...)
+	}
+	if len(seats) > maxSeats {
+		f.fail("a rule can have at most %d seats", maxSeats)
+	}
+	return seats
+}

@@ -1,0 +1,180 @@
+package policy
+
+import (
+	"net/http"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
+)
+
+const defaultTimeout = 30 * time.Second
+
+// MaxTimeout is the longest that a tool call may be given.
+const MaxTimeout = 15 * time.Minute
+
+const identifierHint = "letters, digits and _, starting with a letter"
+
+var (
+	effectNames = []string{string(effectRead), string(effectWrite), string(effectNetwork), string(effectMutate)}
+	methods     = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
+	// ownHeaders are those that Twokey or the HTTP client sets.
+	ownHeaders = []string{"Host", "Content-Length", "Transfer-Encoding", "Connection", "Accept-Encoding", "Idempotency-Key", "If-Match"}
+
+	identifierPattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	headerNamePattern = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
+	bareCodePattern   = regexp.MustCompile(`^[A-Za-z]{3}$`)
+)
+
+func loadTool(name string, f field) *tool {
+	f.only("description", "effects", "irreversible", "schema", "targets", "let",
+		"amount", "currency", "summary", "consequence", "require", "http")
+	t := &tool{
+		name:         name,
+		description:  strings.TrimSpace(f.get("description").text()),
+		irreversible: f.get("irreversible").flag(false),
+		vars:         loadVars(f.get("let")),
+		amount:       f.get("amount").expression(expr.Options{}),
+		currency:     loadCurrency(f.get("currency")),
+		summary:      f.get("summary").template(templateOptions{}),
+		consequence:  f.get("consequence").template(templateOptions{}),
+	}
+	t.schemaJSON, t.schema = loadSchema(f.get("schema"))
+	for _, item := range f.get("effects").required().someItems() {
+		if i := item.oneOf(effectNames...); i >= 0 {
+			t.effects = append(t.effects, effect(effectNames[i]))
+		}
+	}
+	if f.get("amount").present() != f.get("currency").present() {
+		f.at(max(f.get("amount").line, f.get("currency").line)).fail("amount and currency go together")
+	}
+	for _, item := range f.get("targets").items() {
+		t.targets = append(t.targets, t.loadTarget(item))
+	}
+	for _, item := range f.get("require").items() {
+		item.only("that", "else")
+		t.checks = append(t.checks, check{
+			that:    item.get("that").required().expression(expr.Options{Condition: true}),
+			refusal: item.get("else").template(templateOptions{}),
+		})
+	}
+	if f.get("http").required().present() {
+		t.http = t.loadHTTP(f.get("http"))
+	}
+	t.checkUses(f)
+	return t
+}
+
+// loadVars reads `let`, which is a mapping or a list of mappings.
+func loadVars(f field) []variable {
+	groups := []field{f}
+	if f.present() && f.node.Kind == yamltree.List {
+		groups = f.items()
+	}
+	var vars []variable
+	for _, group := range groups {
+		for _, name := range group.keys() {
+			switch {
+			case !identifierPattern.MatchString(name):
+				group.get(name).fail("this name is not valid: use %s", identifierHint)
+			case slices.ContainsFunc(vars, func(v variable) bool { return v.name == name }):
+				group.get(name).fail("another value has this name")
+			}
+			vars = append(vars, variable{name: name, value: group.get(name).expression(expr.Options{})})
+		}
+	}
+	return vars
+}
+
+func loadCurrency(f field) *expression {
+	if !f.present() || !bareCodePattern.MatchString(f.node.Text) {
+		return f.expression(expr.Options{})
+	}
+	code, err := money.Currency(f.text())
+	if err != nil {
+		f.fail("%v", err)
+	}
+	return f.compile(strconv.Quote(code), expr.Options{})
+}
+
+func (t *tool) loadTarget(f field) *target {
+	f.only("name", "each", "url", "headers", "key", "watch", "lock")
+	hasItem := f.get("each").present()
+	loaded := &target{
+		name:    f.get("name").required().matching(identifierPattern, identifierHint),
+		each:    f.get("each").expression(expr.Options{}),
+		url:     f.get("url").required().url(hasItem),
+		headers: loadHeaders(f.get("headers"), hasItem),
+		key:     f.get("key").template(templateOptions{hasItem: hasItem}),
+		lock:    f.get("lock").flag(true),
+	}
+	for _, item := range f.get("watch").someItems() {
+		loaded.watch = append(loaded.watch, item.expression(expr.Options{HasItem: hasItem, Watch: true}))
+	}
+	if t.targetIndex(loaded.name) >= 0 {
+		f.get("name").fail("another target has this name")
+	}
+	return loaded
+}
+
+func (t *tool) loadHTTP(f field) httpCall {
+	f.only("method", "url", "headers", "body", "timeout", "idempotent", "if_match")
+	call := httpCall{
+		url:        f.get("url").required().url(false),
+		headers:    loadHeaders(f.get("headers"), false),
+		body:       f.get("body").expression(expr.Options{}),
+		timeout:    f.get("timeout").duration(defaultTimeout, MaxTimeout),
+		idempotent: f.get("idempotent").flag(false),
+		ifMatch:    f.get("if_match").text(),
+	}
+	if i := f.get("method").required().oneOf(methods...); i >= 0 {
+		call.method = methods[i]
+	}
+	if f.get("body").present() && !call.hasBody() {
+		f.get("body").fail("a %s request has no body", call.method)
+	}
+	switch i := t.targetIndex(call.ifMatch); {
+	case !f.get("if_match").present():
+	case i < 0:
+		f.get("if_match").fail("the tool has no target named %q", call.ifMatch)
+	case t.targets[i].each != nil:
+		f.get("if_match").fail("the target %q reads several documents, so it has no one ETag", call.ifMatch)
+	}
+	return call
+}
+
+func (c httpCall) hasBody() bool { return c.method != http.MethodGet && c.method != http.MethodHead }
+
+func loadHeaders(f field, hasItem bool) []header {
+	var headers []header
+	for _, key := range f.keys() {
+		name := http.CanonicalHeaderKey(key)
+		switch {
+		case !headerNamePattern.MatchString(key):
+			f.get(key).fail("this is not a valid header name")
+		case slices.Contains(ownHeaders, name):
+			f.get(key).fail("Twokey sets this header itself")
+		case slices.ContainsFunc(headers, func(h header) bool { return h.name == name }):
+			f.get(key).fail("this header appears twice")
+		}
+		value := f.get(key).template(templateOptions{hasItem: hasItem, secrets: true})
+		if value != nil && slices.ContainsFunc(value.pieces, func(p piece) bool { return strings.ContainsAny(p.text, "\r\n\x00") }) {
+			f.get(key).fail("a header must be one line")
+		}
+		headers = append(headers, header{name: name, value: value})
+	}
+	return headers
+}
+
+func (t *tool) targetIndex(name string) int {
+	return slices.IndexFunc(t.targets, func(candidate *target) bool { return candidate.name == name })
+}
+
+func (t *tool) varIndex(name string) int {
+	return slices.IndexFunc(t.vars, func(v variable) bool { return v.name == name })
+}

@@ -1,0 +1,113 @@
+package policy
+
+import (
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/policy/internal/expr"
+)
+
+// Scope says which actions an `over` rule counts.
+type Scope struct {
+	// Per identifies the rule's `per` expression. It does not depend on the
+	// rule's name or limit, so totals survive changes to either.
+	Per   string
+	Tools []string
+	// Profiles is empty if the rule covers all of them.
+	Profiles []string
+	Window   time.Duration
+}
+
+// Bucket is one value of one `per` expression.
+type Bucket struct {
+	Per string
+	// Key is a digest of the expression and its value.
+	Key string
+}
+
+// Limit asks for the total of the earlier actions in one bucket.
+type Limit struct {
+	Scope
+	Bucket Bucket
+}
+
+// Usage is a total over actions of one currency.
+type Usage struct{ Count, Minor int64 }
+
+// Scopes returns the scope of every `over` rule.
+func (p *Policy) Scopes() []Scope {
+	var scopes []Scope
+	for _, r := range p.rules {
+		if r.over != nil {
+			scopes = append(scopes, r.scope())
+		}
+	}
+	return scopes
+}
+
+// BucketOf places an action that was authorized under an earlier policy, from the
+// targets as they were read then. It reports false if the expression fails on them.
+func (p *Policy) BucketOf(per string, proposal Proposal, targets []Target) (Bucket, bool) {
+	for _, r := range p.rules {
+		if r.over == nil || r.over.perID() != per || !r.covers(proposal.Tool, proposal.Profile) {
+			continue
+		}
+		s, err := newScope(p.tool(proposal.Tool), proposal)
+		if err != nil || s.restore(targets) != nil {
+			break
+		}
+		bucket, err := s.bucket(r.over)
+		return bucket, err == nil
+	}
+	return Bucket{}, false
+}
+
+// restore binds targets that were read earlier.
+func (s *scope) restore(targets []Target) error {
+	documents := map[string][]expr.Value{}
+	for _, target := range targets {
+		value, err := expr.FromJSON(target.Document)
+		if err != nil {
+			return err
+		}
+		documents[target.Name] = append(documents[target.Name], value)
+	}
+	for _, t := range s.tool.targets {
+		s.bind(t, documents[t.name])
+	}
+	return nil
+}
+
+func (r *rule) scope() Scope {
+	return Scope{Per: r.over.perID(), Tools: r.tools, Profiles: r.profiles, Window: r.over.window}
+}
+
+func (o *over) perID() string {
+	if o.per == nil {
+		return canon.Digest("per", "")
+	}
+	return canon.Digest("per", o.per.Source)
+}
+
+func (s *scope) bucket(o *over) (_ Bucket, err error) {
+	per, value := o.perID(), jsontext.Value("null")
+	if o.per != nil {
+		if value, err = s.json(o.per); err != nil {
+			return Bucket{}, err
+		}
+	}
+	return Bucket{Per: per, Key: canon.Digest("bucket", map[string]jsontext.Value{per: value})}, nil
+}
+
+// exceeded reports whether this action and the earlier ones pass the limit together.
+func (o *over) exceeded(earlier Usage, amount *api.Amount) bool {
+	if o.amount == nil {
+		return earlier.Count+1 > int64(o.count)
+	}
+	total := api.Amount{Minor: earlier.Minor + amount.Minor, Currency: amount.Currency}
+	return money.Major(total).Cmp(o.amount) > 0
+}

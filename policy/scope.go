@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"maps"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/policy/internal/expr"
+)
+
+// scope evaluates one proposal's expressions. Variables and the amount are
+// worked out on first use, so a target may use them and they may use a target.
+type scope struct {
+	tool      *tool
+	arguments jsontext.Value
+	names     expr.Bindings
+	targets   map[string]expr.Value
+	vars      map[string]expr.Value
+	// settled is filled in once, and shared by every copy of the scope.
+	settled *api.Amount
+}
+
+func newScope(t *tool, proposal Proposal) (*scope, error) {
+	args, err := expr.FromJSON(proposal.Arguments)
+	if err != nil {
+		return nil, refuse(api.CodeInvalidArguments, "The arguments cannot be read: %v.", err)
+	}
+	return &scope{
+		tool:      t,
+		arguments: proposal.Arguments,
+		names: expr.Bindings{
+			expr.Args:       args,
+			expr.Tool:       expr.String(t.name),
+			expr.Agent:      expr.String(proposal.Agent),
+			expr.Run:        expr.String(proposal.Run),
+			expr.OnBehalfOf: expr.String(proposal.OnBehalfOf),
+		},
+		targets: map[string]expr.Value{},
+		vars:    map[string]expr.Value{},
+		settled: &api.Amount{},
+	}, nil
+}
+
+// with returns a scope in which one more name is bound.
+func (s *scope) with(name string, value expr.Value) *scope {
+	inner := *s
+	inner.names = maps.Clone(s.names)
+	inner.names[name] = value
+	return &inner
+}
+
+// withDocument returns the scope of a target's key and watch list, where its name means one document.
+func (s *scope) withDocument(name string, document expr.Value) *scope {
+	inner := s.with(expr.Document, document)
+	inner.targets = maps.Clone(s.targets)
+	inner.targets[name] = document
+	return inner
+}
+
+func (s *scope) eval(e *expression) (expr.Value, error) {
+	bindings := maps.Clone(s.names)
+	for _, use := range e.Uses {
+		switch use.Root {
+		case expr.Targets:
+			bindings[expr.Targets] = expr.Object(s.targets)
+		case expr.Vars:
+			if err := s.settleVar(use.Name); err != nil {
+				return nil, err
+			}
+			bindings[expr.Vars] = expr.Object(s.vars)
+		default:
+			amount, err := s.amount()
+			if err != nil {
+				return nil, err
+			}
+			bindings[expr.Amount], bindings[expr.Currency] = expr.Number(money.Major(*amount)), expr.String(amount.Currency)
+		}
+	}
+	value, err := e.Eval(bindings)
+	if err != nil {
+		return nil, e.failure(err.Error())
+	}
+	return value, nil
+}
+
+func (s *scope) holds(e *expression) (bool, error) {
+	value, err := s.eval(e)
+	if err != nil {
+		return false, err
+	}
+	truth, ok := value.Value().(bool)
+	if !ok {
+		return false, e.failure("it gives " + expr.TypeName(value) + ", not true or false")
+	}
+	return truth, nil
+}
+
+func (s *scope) settleVar(name string) error {
+	if s.vars[name] != nil {
+		return nil
+	}
+	value, err := s.eval(s.tool.vars[s.tool.varIndex(name)].value)
+	if err == nil {
+		s.vars[name] = value
+	}
+	return err
+}
+
+// amount returns the action's amount, or nil if the tool has none.
+func (s *scope) amount() (*api.Amount, error) {
+	if s.tool.amount == nil {
+		return nil, nil
+	}
+	if s.settled.Currency != "" {
+		return s.settled, nil
+	}
+	value, err := s.eval(s.tool.amount)
+	if err != nil {
+		return nil, err
+	}
+	currency, err := s.eval(s.tool.currency)
+	if err != nil {
+		return nil, err
+	}
+	if *s.settled, err = toAmount(value, currency); err != nil {
+		return nil, err
+	}
+	return s.settled, nil
+}
+
+func toAmount(value, currency expr.Value) (api.Amount, error) {
+	number, isNumber := expr.Decimal(value)
+	code, isText := currency.Value().(string)
+	switch {
+	case !isNumber:
+		return api.Amount{}, refuse(api.CodeInvalidAmount, "The amount is %s, not a finite number.", expr.TypeName(value))
+	case !isText:
+		return api.Amount{}, refuse(api.CodeInvalidAmount, "The currency is %s, not a code.", expr.TypeName(currency))
+	case number.Sign() < 0:
+		return api.Amount{}, refuse(api.CodeInvalidAmount, "The amount is negative.")
+	}
+	amount, err := money.FromMajor(number, code)
+	if err != nil {
+		return api.Amount{}, refuse(api.CodeInvalidAmount, "The amount is not valid: %v.", err)
+	}
+	return amount, nil
+}
+
+func (e *expression) failure(cause string) error {
+	return refuse(api.CodePolicyError, "The policy could not be evaluated at %s (line %d): %s.", e.place, e.line, cause)
+}

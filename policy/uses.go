@@ -1,0 +1,132 @@
+package policy
+
+import (
+	"fmt"
+	"slices"
+
+	"github.com/twokey/twokey/policy/internal/expr"
+)
+
+// The checks here run at load. They guarantee that whatever an expression uses
+// exists, and can be worked out before it: evaluation relies on that.
+
+func (t *tool) checkUses(f field) {
+	report := func(expressions []*expression, fault func(expr.Use) string) {
+		for _, e := range expressions {
+			t.report(e, f, fault)
+		}
+	}
+	for i, v := range t.vars {
+		report([]*expression{v.value}, func(use expr.Use) string {
+			if use.Root == expr.Vars && t.varIndex(use.Name) >= i {
+				return "which is not defined before it"
+			}
+			return ""
+		})
+	}
+	report([]*expression{t.amount, t.currency}, func(use expr.Use) string {
+		if use.Root == expr.Amount || use.Root == expr.Currency {
+			return "which it is needed to work out"
+		}
+		return ""
+	})
+	for i, target := range t.targets {
+		unreadFrom := func(first int) func(expr.Use) string {
+			return func(use expr.Use) string {
+				if use.Root == expr.Targets && t.targetIndex(use.Name) >= first {
+					return "which has not been read yet"
+				}
+				return ""
+			}
+		}
+		report(slices.Concat([]*expression{target.each}, target.url.expressions(), headerExpressions(target.headers)), unreadFrom(i))
+		for _, e := range slices.Concat(target.key.expressions(), target.watch) {
+			// These see their own document, but only directly: a variable is worked out once for the whole action.
+			t.report(e, f, func(use expr.Use) string {
+				if slices.Contains(e.Uses, use) {
+					return unreadFrom(i + 1)(use)
+				}
+				return unreadFrom(i)(use)
+			})
+		}
+	}
+	last := slices.Concat([]*expression{t.http.body}, t.summary.expressions(), t.consequence.expressions(),
+		t.http.url.expressions(), headerExpressions(t.http.headers))
+	for _, c := range t.checks {
+		last = slices.Concat(last, []*expression{c.that}, c.refusal.expressions())
+	}
+	report(last, noFault)
+}
+
+func (r *rule) checkAgainst(t *tool, f field) {
+	expressions := append(r.message.expressions(), r.when)
+	if r.over != nil {
+		expressions = append(expressions, r.over.per)
+		if r.over.amount != nil && t.amount == nil {
+			f.get("over").fail("limits the amount, which the tool %s lacks", t.name)
+		}
+	}
+	for _, e := range expressions {
+		t.report(e, f, noFault)
+	}
+}
+
+func noFault(expr.Use) string { return "" }
+
+// report notes each thing that e uses and the tool lacks, and each, however indirect, that fault objects to.
+func (t *tool) report(e *expression, f field, fault func(expr.Use) string) {
+	if e == nil {
+		return
+	}
+	f.line, f.place = e.line, e.place
+	for _, use := range t.reach(e, nil) {
+		cause := fault(use)
+		if _, exists := t.definition(use); !exists && slices.Contains(e.Uses, use) {
+			cause = fmt.Sprintf("which the tool %s lacks", t.name)
+		}
+		if cause != "" {
+			f.fail("uses %s, %s", use, cause)
+		}
+	}
+}
+
+// reach adds to seen all that e uses, directly or through variables and the amount.
+func (t *tool) reach(e *expression, seen []expr.Use) []expr.Use {
+	if e == nil {
+		return seen
+	}
+	for _, use := range e.Uses {
+		if slices.Contains(seen, use) {
+			continue
+		}
+		seen = append(seen, use)
+		sources, _ := t.definition(use)
+		for _, source := range sources {
+			seen = t.reach(source, seen)
+		}
+	}
+	return seen
+}
+
+// definition returns the expressions that give a use its value, and whether the tool has it.
+func (t *tool) definition(use expr.Use) ([]*expression, bool) {
+	switch use.Root {
+	case expr.Targets:
+		return nil, t.targetIndex(use.Name) >= 0
+	case expr.Vars:
+		if i := t.varIndex(use.Name); i >= 0 {
+			return []*expression{t.vars[i].value}, true
+		}
+		return nil, false
+	default:
+		return []*expression{t.amount, t.currency}, t.amount != nil || t.currency != nil
+	}
+}
+
+func headerExpressions(headers []header) []*expression {
+	var expressions []*expression
+	for _, h := range headers {
+		expressions = append(expressions, h.value.expressions()...)
+	}
+	return expressions
+}
