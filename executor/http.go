@@ -1,0 +1,87 @@
+package executor
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"net/http"
+	"strings"
+	"syscall"
+
+	"github.com/twokey/twokey/internal/egress"
+	"github.com/twokey/twokey/policy"
+)
+
+// setupError is a request that could not be built. Its text holds no secret.
+type setupError string
+
+func (e setupError) Error() string { return string(e) }
+func (setupError) Unwrap() error   { return egress.ErrNotSent }
+
+// send resolves the request's secrets, sends it, and takes them out of the answer again.
+func (e *Executor) send(
+	ctx context.Context, via func(*http.Request) (egress.Answer, error), spec policy.Request, extra http.Header,
+) (egress.Answer, error) {
+	secrets := &secrets{lookup: e.secret, used: map[string]string{}}
+	request, err := build(ctx, spec, secrets)
+	if err != nil {
+		return egress.Answer{}, err
+	}
+	maps.Copy(request.Header, extra)
+	answer, err := via(request)
+	answer.Body = secrets.redact(answer.Body)
+	return answer, err
+}
+
+func build(ctx context.Context, spec policy.Request, secrets *secrets) (*http.Request, error) {
+	address, err := secrets.resolve(spec.URL, true)
+	if err != nil {
+		return nil, err
+	}
+	request, err := http.NewRequestWithContext(ctx, spec.Method, address, bytes.NewReader(spec.Body))
+	if err != nil || request.URL.Host == "" || (request.URL.Scheme != "http" && request.URL.Scheme != "https") {
+		return nil, setupError("the URL is not a valid http or https URL once its secrets are filled in")
+	}
+	request.Header.Set("User-Agent", "twokey")
+	request.Header.Set("Accept", "application/json, */*;q=0.5")
+	if len(spec.Body) > 0 {
+		request.Header.Set("Content-Type", "application/json")
+	}
+	for name, text := range spec.Headers {
+		value, err := secrets.resolve(text, false)
+		if err != nil {
+			return nil, err
+		}
+		if strings.ContainsAny(value, "\r\n\x00") {
+			return nil, setupError(fmt.Sprintf("a secret in the %s header holds a line break", name))
+		}
+		request.Header.Set(name, value)
+	}
+	return request, nil
+}
+
+// describe names a failure in our own words. The error's text can hold a secret host, or a piece of the answer.
+func describe(err error) string {
+	if setup, ok := errors.AsType[setupError](err); ok {
+		return string(setup)
+	}
+	_, isLookup := errors.AsType[*net.DNSError](err)
+	_, isCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	switch {
+	case isLookup:
+		return "the host name could not be resolved"
+	case isCertificate:
+		return "the server's TLS certificate is not trusted"
+	case errors.Is(err, syscall.ECONNREFUSED):
+		return "the connection was refused"
+	case errors.Is(err, egress.ErrNotSent):
+		return "no connection could be made"
+	case errors.Is(err, context.DeadlineExceeded):
+		return "no answer came in time"
+	}
+	return "the connection broke before an answer came"
+}

@@ -1,0 +1,136 @@
+// Package audit keeps the tamper-evident log: it appends events inside the
+// transactions that they describe, seals them into a Merkle tree, and verifies the result.
+package audit
+
+import (
+	"crypto/rand"
+	"encoding/hex"
+	"fmt"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// Log is a deployment's audit log.
+type Log struct {
+	db     *models.DB
+	keys   *keyring.Keyring
+	notary notary
+}
+
+// New returns the log of a deployment.
+func New(db *models.DB, keys *keyring.Keyring, deploymentID string) (*Log, error) {
+	notary, err := newNotary(keys, "twokey/"+deploymentID)
+	return &Log{db: db, keys: keys, notary: notary}, err
+}
+
+// Entry is an event to append.
+type Entry struct {
+	Type Type
+	// Actor is "person:EMAIL", "agent:NAME", Operator or System.
+	Actor    string
+	ActionID string
+	Details  Details
+	Payload  *Payload
+}
+
+// Actors that are not accounts.
+const (
+	// Operator is whoever runs a command with the deployment's secret.
+	Operator = "operator"
+	System   = "system"
+)
+
+// Details is what an event itself holds. It can never be erased, so it holds names and never values.
+type Details struct {
+	Status        api.Status  `json:"status,omitzero"`
+	Code          string      `json:"code,omitzero"`
+	Revision      int         `json:"revision,omitzero"`
+	Tool          string      `json:"tool,omitzero"`
+	ArgumentNames []string    `json:"argument_names,omitempty"`
+	Amount        *api.Amount `json:"amount,omitzero"`
+	Rules         []string    `json:"rules,omitempty"`
+	PolicyVersion string      `json:"policy_version,omitzero"`
+	ActionDigest  string      `json:"action_digest,omitzero"`
+	TargetDigest  string      `json:"target_digest,omitzero"`
+	ReviewDigest  string      `json:"review_digest,omitzero"`
+	Deadline      time.Time   `json:"deadline,omitzero"`
+	DuplicateOf   string      `json:"duplicate_of,omitzero"`
+	Attempt       int         `json:"attempt,omitzero"`
+	ToolStatus    int         `json:"tool_status,omitzero"`
+
+	VoteID string   `json:"vote_id,omitzero"`
+	Vote   api.Vote `json:"vote,omitzero"`
+	// Via is the kind of credential that a person used.
+	Via models.CredentialKind `json:"via,omitzero"`
+
+	// Subject is the person or agent that the event is about.
+	Subject string        `json:"subject,omitzero"`
+	Roles   []models.Role `json:"roles,omitempty"`
+	Groups  []string      `json:"groups,omitempty"`
+	Profile string        `json:"profile,omitzero"`
+	Owner   string        `json:"owner,omitzero"`
+}
+
+// Payload is the users' data that an event is about. It is stored apart, so that it can be erased.
+type Payload struct {
+	Submission *api.Submission `json:"submission,omitzero"`
+	Facts      *policy.Facts   `json:"facts,omitzero"`
+	// Text is a comment, a refusal or an error.
+	Text    string         `json:"text,omitzero"`
+	Output  jsontext.Value `json:"output,omitzero"`
+	Address string         `json:"address,omitzero"`
+}
+
+// body is the part of an event that is hashed into the tree.
+type body struct {
+	// Nonce makes every event unique, so that a copy of one can be refused.
+	Nonce    string         `json:"nonce"`
+	At       time.Time      `json:"at"`
+	Type     Type           `json:"type"`
+	Actor    string         `json:"actor"`
+	ActionID string         `json:"action,omitzero"`
+	Details  jsontext.Value `json:"details"`
+	Payload  string         `json:"payload,omitzero"`
+}
+
+// Append writes an event in the caller's transaction. If it fails, so must the change.
+func (l *Log) Append(tx *models.Tx, entry Entry) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	b := body{
+		Nonce: rand.Text(), At: now.Time(), Type: entry.Type, Actor: entry.Actor,
+		ActionID: entry.ActionID, Details: canon.Marshal(entry.Details),
+	}
+	var payload *models.Payload
+	if entry.Payload != nil {
+		payload = &models.Payload{Salt: rand.Text(), Body: canon.Marshal(entry.Payload)}
+		b.Payload = payloadDigest(payload)
+	}
+	event := models.Event{ActionID: entry.ActionID, Body: canon.Marshal(b)}
+	event.Seal = l.keys.Seal(keyring.Event, event.Body)
+	if err = tx.Create(&event).Error; err == nil && payload != nil {
+		payload.EventID = event.ID
+		err = tx.Create(payload).Error
+	}
+	if err != nil {
+		return fmt.Errorf("append audit event %s: %w", entry.Type, err)
+	}
+	return nil
+}
+
+func payloadDigest(payload *models.Payload) string {
+	return "hmac-sha256:" + hex.EncodeToString(keyring.MAC([]byte(payload.Salt), payload.Body))
+}
+
+func (l *Log) authentic(event models.Event) bool {
+	return l.keys.Sealed(keyring.Event, event.Body, event.Seal)
+}

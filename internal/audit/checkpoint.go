@@ -1,0 +1,59 @@
+package audit
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"golang.org/x/mod/sumdb/note"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/twokey/twokey/internal/keyring"
+)
+
+// notary signs and opens checkpoints: notes of three lines, with the log's origin, size and root hash.
+type notary struct {
+	publicKey string
+	signer    note.Signer
+	verifier  note.Verifier
+}
+
+// newNotary derives the Ed25519 key from the secret, so that every process signs alike.
+func newNotary(keys *keyring.Keyring, origin string) (n notary, err error) {
+	var privateKey string
+	if privateKey, n.publicKey, err = note.GenerateKey(bytes.NewReader(keys.Key(keyring.Checkpoint)), origin); err != nil {
+		return notary{}, err
+	}
+	if n.signer, err = note.NewSigner(privateKey); err != nil {
+		return notary{}, err
+	}
+	n.verifier, err = note.NewVerifier(n.publicKey)
+	return n, err
+}
+
+// PublicKey returns the key that checkpoints verify under.
+func (l *Log) PublicKey() string { return l.notary.publicKey }
+
+func (n notary) sign(tree tlog.Tree) (string, error) {
+	text := fmt.Sprintf("%s\n%d\n%s\n", n.signer.Name(), tree.N, tree.Hash)
+	signed, err := note.Sign(&note.Note{Text: text}, n.signer)
+	return string(signed), err
+}
+
+func (n notary) open(signed string) (tree tlog.Tree, err error) {
+	opened, err := note.Open([]byte(signed), note.VerifierList(n.verifier))
+	if err != nil {
+		return tlog.Tree{}, errors.New("it is not signed with this log's key")
+	}
+	lines := strings.Split(opened.Text, "\n")
+	if len(lines) != 4 || lines[0] != n.verifier.Name() {
+		return tlog.Tree{}, errors.New("it is not a checkpoint of this log")
+	}
+	if tree.N, err = strconv.ParseInt(lines[1], 10, 64); err != nil {
+		return tlog.Tree{}, err
+	}
+	tree.Hash, err = tlog.ParseHash(lines[2])
+	return tree, err
+}

@@ -1,0 +1,138 @@
+package audit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"golang.org/x/mod/sumdb/tlog"
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/models"
+)
+
+const batchSize = 500
+
+// Seal gives every unsealed event its position in the tree, and signs a checkpoint
+// after each batch. Any number of processes may call it.
+//
+// Events are not chained as they are written, because one head row would make every
+// transaction wait for every other. Ids can commit out of order, so each pass starts
+// from the oldest unsealed event.
+func (l *Log) Seal(ctx context.Context) error {
+	// Looking first keeps an idle deployment from taking the write lock.
+	if waiting, err := models.Find[models.Event](unsealed(l.db.Read(ctx), 0)); waiting == nil {
+		return err
+	}
+	for after := int64(0); ; {
+		var batch []models.Event
+		err := l.db.Write(ctx, func(tx *models.Tx) error {
+			if err := tx.Lock("audit sealer"); err != nil {
+				return err
+			}
+			if err := unsealed(tx.DB, after).Limit(batchSize).Find(&batch).Error; err != nil {
+				return err
+			}
+			return l.sealBatch(tx, batch)
+		})
+		if err != nil || len(batch) < batchSize {
+			return err
+		}
+		after = batch[len(batch)-1].ID
+	}
+}
+
+func unsealed(db *gorm.DB, after int64) *gorm.DB {
+	return db.Where("position IS NULL AND id > ?", after).Order("id")
+}
+
+func (l *Log) sealBatch(tx *models.Tx, batch []models.Event) error {
+	tree, err := l.restore(tx.DB)
+	if err != nil {
+		return fmt.Errorf("the audit log cannot be extended; run `twokey audit verify`: %w", err)
+	}
+	var positions []string
+	var hashes []models.TreeHash
+	for _, event := range batch {
+		// An event that Twokey did not write is never signed for. Verify reports it.
+		if !l.authentic(event) {
+			continue
+		}
+		positions = append(positions, fmt.Sprintf("(%d, %d)", event.ID, tree.size))
+		added, err := tree.add(event.Body)
+		if err != nil {
+			return err
+		}
+		for _, stored := range added {
+			hashes = append(hashes, models.TreeHash{StoredIndex: stored.index, Hash: stored.hash[:]})
+		}
+	}
+	if len(positions) == 0 {
+		return nil
+	}
+	err = tx.Exec("UPDATE events SET position = placed.column2 FROM (VALUES " + strings.Join(positions, ", ") +
+		") AS placed WHERE events.id = placed.column1").Error
+	if err != nil {
+		return err
+	}
+	if err := tx.Create(hashes).Error; err != nil {
+		return err
+	}
+	return l.checkpoint(tx, tree)
+}
+
+func (l *Log) checkpoint(tx *models.Tx, f *frontier) error {
+	tree, err := f.tree()
+	if err != nil {
+		return err
+	}
+	signed, err := l.notary.sign(tree)
+	if err != nil {
+		return err
+	}
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	return tx.Create(&models.Checkpoint{Size: tree.N, Note: signed, SignedAt: now}).Error
+}
+
+// restore loads the tree, and holds it against the last checkpoint. Without that
+// check, the next signature would vouch for a history that someone had rewritten.
+func (l *Log) restore(db *gorm.DB) (*frontier, error) {
+	last, err := models.Find[models.Checkpoint](db.Order("size DESC"))
+	if last == nil {
+		return newFrontier(0), err
+	}
+	signed, err := l.notary.open(last.Note)
+	if err != nil {
+		return nil, fmt.Errorf("the last checkpoint: %w", err)
+	}
+	f := newFrontier(signed.N)
+	hashes, err := storedHashes(db, f.needs())
+	if err != nil {
+		return nil, err
+	}
+	for index, hash := range hashes {
+		f.keep(storedHash{index: index, hash: hash})
+	}
+	if tree, err := f.tree(); err != nil || tree != signed {
+		return nil, errors.New("the stored tree does not match the last checkpoint")
+	}
+	return f, nil
+}
+
+func storedHashes(db *gorm.DB, indexes []int64) (map[int64]tlog.Hash, error) {
+	var rows []models.TreeHash
+	if err := db.Where("stored_index IN ?", indexes).Find(&rows).Error; err != nil {
+		return nil, err
+	}
+	hashes := make(map[int64]tlog.Hash, len(rows))
+	for _, row := range rows {
+		if len(row.Hash) == tlog.HashSize {
+			hashes[row.StoredIndex] = tlog.Hash(row.Hash)
+		}
+	}
+	return hashes, nil
+}

@@ -1,0 +1,34 @@
+package audit
+
+import "github.com/twokey/twokey/api"
+
+// Type says what happened.
+type Type string
+
+// Events of an action, other than its changes of status.
+const (
+	Reassessed       Type = "action.reassessed"
+	TargetUnread     Type = "action.target_unread"
+	AttemptUncertain Type = "action.attempt_uncertain"
+	Resent           Type = "action.resent"
+	LateAnswer       Type = "action.late_answer"
+	VoteCast         Type = "vote.cast"
+	VoteRefused      Type = "vote.refused"
+)
+
+// Events of people, agents and policy.
+const (
+	PolicyPublished Type = "policy.published"
+	PersonAdded     Type = "person.added"
+	PersonDisabled  Type = "person.disabled"
+	PersonInvited   Type = "person.invited"
+	PasswordSet     Type = "person.password_set"
+	TokenCreated    Type = "person.token_created"
+	SignedIn        Type = "person.signed_in"
+	SignInFailed    Type = "person.sign_in_failed"
+	SignedOut       Type = "person.signed_out"
+	AgentAdded      Type = "agent.added"
+)
+
+// Became returns the type of the event that records an action's new status.
+func Became(status api.Status) Type { return Type("action." + status) }

@@ -1,0 +1,156 @@
+package auth
+
+import (
+	"context"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+)
+
+// Looking at a link never uses it up, since mail scanners fetch links. Only redeeming it does.
+
+var errLinkExpired = api.Problemf(api.ProblemLinkExpired, "This link has expired or has already been used.")
+
+// Invite returns the secret of a link with which a person chooses a password. Earlier links stop working.
+func (d *Directory) Invite(ctx context.Context, by Caller, email string) (invitation string, err error) {
+	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		invitation, err = d.invite(tx, by, person)
+		return err
+	})
+	return invitation, err
+}
+
+func (d *Directory) invite(tx *models.Tx, by Caller, person *models.Person) (string, error) {
+	if err := requireActive(person); err != nil {
+		return "", err
+	}
+	if err := revoke(tx, person, models.CredentialInvitation); err != nil {
+		return "", err
+	}
+	if err := d.record(tx, audit.PersonInvited, by, person); err != nil {
+		return "", err
+	}
+	return issue(tx, models.CredentialInvitation, person.ID, InvitationLifetime)
+}
+
+// Invitee returns the person whom an invitation is for.
+func (d *Directory) Invitee(ctx context.Context, invitation string) (*models.Person, error) {
+	caller, err := d.holder(ctx, models.CredentialInvitation, invitation)
+	if api.ProblemCodeOf(err) == api.ProblemUnauthenticated {
+		err = errLinkExpired
+	}
+	return caller.Person, err
+}
+
+// AcceptInvitation sets the person's password, ends their other sessions, and returns a new one.
+func (d *Directory) AcceptInvitation(ctx context.Context, invitation, password, address string) (session string, err error) {
+	person, err := d.Invitee(ctx, invitation)
+	if err != nil {
+		return "", err
+	}
+	hash, err := hashPassword(password)
+	if err != nil {
+		return "", err
+	}
+	err = d.change(ctx, func(tx *models.Tx) error {
+		if err := redeem(tx, models.CredentialInvitation, invitation); err != nil {
+			return err
+		}
+		if err := d.setPassword(tx, person, hash); err != nil {
+			return err
+		}
+		session, err = d.startSession(tx, person, address)
+		return err
+	})
+	return session, err
+}
+
+func (d *Directory) setPassword(tx *models.Tx, person *models.Person, hash string) error {
+	if err := tx.Model(person).Update("password_hash", hash).Error; err != nil {
+		return err
+	}
+	if err := revoke(tx, person, models.CredentialSession, models.CredentialInvitation); err != nil {
+		return err
+	}
+	return d.record(tx, audit.PasswordSet, Caller{Person: person}, person)
+}
+
+// SetupLink returns the secret of a link that creates the first admin, or "" if there are people already.
+func (d *Directory) SetupLink(ctx context.Context) (link string, err error) {
+	err = d.change(ctx, func(tx *models.Tx) error {
+		if err := requireNoPeople(tx.DB); err != nil {
+			return err
+		}
+		link, err = issue(tx, models.CredentialSetup, "", SetupLifetime)
+		return err
+	})
+	if api.ProblemCodeOf(err) == api.ProblemLinkExpired {
+		return "", nil
+	}
+	return link, err
+}
+
+// CheckSetupLink reports whether a first-run link still works.
+func (d *Directory) CheckSetupLink(ctx context.Context, link string) error {
+	now, err := d.db.Now(ctx)
+	if err != nil {
+		return err
+	}
+	credential, err := models.Find[models.Credential](valid(d.db.Read(ctx), models.CredentialSetup, link, now))
+	switch {
+	case err != nil:
+		return err
+	case credential == nil:
+		return errLinkExpired
+	}
+	return requireNoPeople(d.db.Read(ctx))
+}
+
+// CompleteSetup creates the first admin, and returns their session.
+func (d *Directory) CompleteSetup(ctx context.Context, link, email, password, address string) (session string, err error) {
+	if err := d.CheckSetupLink(ctx, link); err != nil {
+		return "", err
+	}
+	person, err := NewPerson{Email: email, Roles: []models.Role{models.RoleAdmin}, Password: &password}.row()
+	if err != nil {
+		return "", err
+	}
+	err = d.change(ctx, func(tx *models.Tx) error {
+		if err := redeem(tx, models.CredentialSetup, link); err != nil {
+			return err
+		}
+		if err := requireNoPeople(tx.DB); err != nil {
+			return err
+		}
+		if err := d.insert(tx, audit.Operator, person); err != nil {
+			return err
+		}
+		session, err = d.startSession(tx, person, address)
+		return err
+	})
+	return session, err
+}
+
+func requireNoPeople(db *gorm.DB) error {
+	someone, err := models.Find[models.Person](db)
+	if someone != nil {
+		return errLinkExpired
+	}
+	return err
+}
+
+// redeem uses a link up. Of two concurrent callers, one succeeds.
+func redeem(tx *models.Tx, kind models.CredentialKind, link string) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	deleted := valid(tx.DB, kind, link, now).Delete(&models.Credential{})
+	if deleted.Error == nil && deleted.RowsAffected == 0 {
+		return errLinkExpired
+	}
+	return deleted.Error
+}

@@ -1,0 +1,74 @@
+package auth
+
+import (
+	"context"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+)
+
+var errWrongPassword = api.Problemf(api.ProblemUnauthenticated, "The e-mail address or the password is wrong.")
+
+// SignIn checks a password and returns a session's secret. It answers alike for a
+// wrong password, an unknown address and a disabled account.
+func (d *Directory) SignIn(ctx context.Context, email, password, address string) (session string, err error) {
+	attempt := newAttempt(email, address)
+	if err := d.db.Write(ctx, attempt.admit); err != nil {
+		return "", err
+	}
+	known, err := personByEmail(d.db.Read(ctx), email)
+	if err != nil {
+		return "", err
+	}
+	hash := decoyHash()
+	if known != nil && known.PasswordHash != "" {
+		hash = known.PasswordHash
+	}
+	matches := passwordMatches(hash, password)
+
+	err = d.change(ctx, func(tx *models.Tx) error {
+		// The account may have been disabled, or its password changed, while we hashed.
+		person, err := personByEmail(tx.DB, email)
+		if err != nil {
+			return err
+		}
+		if !matches || person == nil || person.PasswordHash != hash || person.DisabledAt != 0 {
+			failure := audit.Entry{Type: audit.SignInFailed, Actor: audit.System, Payload: &audit.Payload{Address: address}}
+			if person != nil {
+				failure.Details.Subject = person.Email
+			}
+			return d.audit.Append(tx, failure)
+		}
+		if err := attempt.forgive(tx); err != nil {
+			return err
+		}
+		session, err = d.startSession(tx, person, address)
+		return err
+	})
+	if err == nil && session == "" {
+		err = errWrongPassword
+	}
+	return session, err
+}
+
+func (d *Directory) startSession(tx *models.Tx, person *models.Person, address string) (string, error) {
+	err := d.audit.Append(tx, audit.Entry{
+		Type: audit.SignedIn, Actor: Caller{Person: person}.Actor(),
+		Details: audit.Details{Subject: person.Email}, Payload: &audit.Payload{Address: address},
+	})
+	if err != nil {
+		return "", err
+	}
+	return issue(tx, models.CredentialSession, person.ID, SessionLifetime)
+}
+
+// SignOut ends the caller's session.
+func (d *Directory) SignOut(ctx context.Context, caller Caller, session string) error {
+	return d.db.Write(ctx, func(tx *models.Tx) error {
+		if err := tx.Where("hash = ?", hashSecret(session)).Delete(&models.Credential{}).Error; err != nil {
+			return err
+		}
+		return d.record(tx, audit.SignedOut, caller, caller.Person)
+	})
+}

@@ -1,0 +1,61 @@
+package auth
+
+import (
+	"net/netip"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/models"
+)
+
+// ThrottleWindow is how long a failed sign-in counts.
+const ThrottleWindow = 15 * time.Minute
+
+// Failed sign-ins allowed in the window. The limit for one account from everywhere
+// is the looser one, so that a single stranger cannot lock a reviewer out.
+const (
+	maxFailuresPerPair    = 5
+	maxFailuresPerAccount = 50
+	maxFailuresPerAddress = 100
+)
+
+type attempt models.SignInAttempt
+
+func newAttempt(email, address string) attempt {
+	// One IPv6 host has a whole /64 to itself.
+	if ip, err := netip.ParseAddr(address); err == nil && ip.Unmap().Is6() {
+		address = netip.PrefixFrom(ip, 64).Masked().String()
+	}
+	return attempt{Account: canon.Digest("sign-in", NormalizeEmail(email)), Address: address}
+}
+
+// admit counts the attempt as a failure before the password is checked, so that
+// parallel guesses cannot pass the limit. The count is in the database, and so holds across servers.
+func (a attempt) admit(tx *models.Tx) (err error) {
+	if err := tx.Lock("sign-in attempts"); err != nil {
+		return err
+	}
+	if a.At, err = tx.Now(); err != nil {
+		return err
+	}
+	if err := tx.Where("at <= ?", a.At.Add(-ThrottleWindow)).Delete(&models.SignInAttempt{}).Error; err != nil {
+		return err
+	}
+	var failures struct{ Pair, Account, Address int }
+	err = tx.Raw(`SELECT COUNT(*) FILTER (WHERE account = @Account AND address = @Address) AS pair,
+			COUNT(*) FILTER (WHERE account = @Account) AS account,
+			COUNT(*) FILTER (WHERE address = @Address) AS address
+		FROM sign_in_attempts WHERE account = @Account OR address = @Address`, a).Scan(&failures).Error
+	if err != nil {
+		return err
+	}
+	if failures.Pair >= maxFailuresPerPair || failures.Account >= maxFailuresPerAccount || failures.Address >= maxFailuresPerAddress {
+		return api.Problemf(api.ProblemThrottled, "Too many failed sign-ins. Try again in %.0f minutes.", ThrottleWindow.Minutes())
+	}
+	return tx.Create(new(models.SignInAttempt(a))).Error
+}
+
+func (a attempt) forgive(tx *models.Tx) error {
+	return tx.Where("account = ? AND address = ?", a.Account, a.Address).Delete(&models.SignInAttempt{}).Error
+}

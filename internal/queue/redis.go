@@ -1,0 +1,157 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync"
+	"time"
+
+	"github.com/hibiken/asynq"
+	"github.com/redis/go-redis/v9"
+	"github.com/redis/go-redis/v9/logging"
+)
+
+const (
+	taskType = "action"
+	// asynq only polls, so this bounds the delay from approval to tool call. A shorter one costs idle CPU.
+	pollInterval = 20 * time.Millisecond
+	// handlerLimit must outlast any tool call: asynq abandons a handler after it.
+	handlerLimit = time.Hour
+	redisTimeout = 2 * time.Second
+	senders      = 4
+)
+
+// Failures are reported through Ping and the senders, once for each outage.
+var silenceRedis = sync.OnceFunc(logging.Disable)
+
+// distributed delivers jobs through asynq, and wake-ups through Redis pub/sub.
+type distributed struct {
+	hub
+	// name keeps deployments that share a Redis server apart.
+	name   string
+	redis  *redis.Client
+	tasks  *asynq.Client
+	outbox chan func(context.Context) error
+	log    *slog.Logger
+
+	closing      chan struct{}
+	subscription *redis.PubSub
+	background   sync.WaitGroup
+	outage       outage
+}
+
+// NewRedis returns the queue of the distributed deployment. Redis need not be up yet.
+func NewRedis(ctx context.Context, url, name string, log *slog.Logger) (Queue, error) {
+	options, err := redis.ParseURL(url)
+	if err != nil {
+		// The parser's message can quote the URL, password and all.
+		return nil, errors.New("the Redis URL is not valid; it should look like redis://:password@host:6379/0")
+	}
+	silenceRedis()
+	options.DialTimeout, options.DialerRetries, options.MaxRetries = redisTimeout, 1, 1
+	options.ContextTimeoutEnabled = true
+	client := redis.NewClient(options)
+	ctx = context.WithoutCancel(ctx)
+	q := &distributed{
+		name: name, redis: client, tasks: asynq.NewClientFromRedisClient(client), log: log,
+		outbox: make(chan func(context.Context) error, backlog), closing: make(chan struct{}),
+		subscription: client.Subscribe(ctx, name),
+	}
+	q.background.Go(func() {
+		for message := range q.subscription.Channel() {
+			q.wake(message.Payload)
+		}
+	})
+	for range senders {
+		q.background.Go(func() { q.send(ctx) })
+	}
+	return q, nil
+}
+
+func (q *distributed) Enqueue(actionID string) {
+	offer(q.outbox, func(ctx context.Context) error {
+		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, []byte(actionID)),
+			asynq.Queue(q.name), asynq.MaxRetry(0), asynq.Timeout(handlerLimit))
+		return err
+	})
+}
+
+func (q *distributed) Announce(actionID string) {
+	q.wake(actionID) // Watchers in this process do not depend on Redis.
+	offer(q.outbox, func(ctx context.Context) error { return q.redis.Publish(ctx, q.name, actionID).Err() })
+}
+
+// send keeps Redis off the path of requests, so that they are accepted while it is down.
+func (q *distributed) send(ctx context.Context) {
+	for {
+		select {
+		case deliver := <-q.outbox:
+			bounded, cancel := context.WithTimeout(ctx, redisTimeout)
+			q.outage.note(q.log, deliver(bounded))
+			cancel()
+		case <-q.closing:
+			return
+		}
+	}
+}
+
+func (q *distributed) Consume(ctx context.Context, handle func(actionID string)) error {
+	server := asynq.NewServerFromRedisClient(q.redis, asynq.Config{
+		Concurrency:       concurrency,
+		Queues:            map[string]int{q.name: 1},
+		TaskCheckInterval: pollInterval,
+		ShutdownTimeout:   handlerLimit,
+		LogLevel:          asynq.FatalLevel,
+		HealthCheckFunc:   func(err error) { q.outage.note(q.log, err) },
+	})
+	// asynq stops waiting for a handler whose Redis lease lapses, so we keep our own count.
+	var running sync.RWMutex
+	err := server.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
+		running.RLock()
+		defer running.RUnlock()
+		if ctx.Err() == nil {
+			handle(string(task.Payload()))
+		}
+		return nil // Retries are the sweeper's business.
+	}))
+	if err != nil {
+		return err
+	}
+	<-ctx.Done()
+	server.Shutdown()
+	running.Lock()
+	defer running.Unlock()
+	return nil
+}
+
+func (q *distributed) Ping(ctx context.Context) error { return q.redis.Ping(ctx).Err() }
+
+func (q *distributed) Close() error {
+	// Let the last changes be heard, but do not wait out an outage.
+	for deadline := time.Now().Add(redisTimeout); len(q.outbox) > 0 && time.Now().Before(deadline); {
+		time.Sleep(pollInterval)
+	}
+	close(q.closing)
+	err := q.subscription.Close()
+	q.background.Wait()
+	return errors.Join(err, q.redis.Close())
+}
+
+// outage logs when Redis goes away and when it is back, and not for every message in between.
+type outage struct {
+	mu   sync.Mutex
+	down bool
+}
+
+func (o *outage) note(log *slog.Logger, err error) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	switch {
+	case err != nil && !o.down:
+		log.Warn("Redis is unreachable; work waits in the database until it is back", "error", err)
+	case err == nil && o.down:
+		log.Info("Redis is reachable again")
+	}
+	o.down = err != nil
+}

@@ -1,0 +1,97 @@
+// Package testenv gives tests the real services that they need, and a few checks.
+package testenv
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/jackc/pgx/v5"
+
+	"github.com/twokey/twokey/internal/throwaway"
+)
+
+// The variables through which `make test` talks to the tests.
+const (
+	// PostgresVariable holds the URL of a server on which tests may create databases.
+	PostgresVariable = "TWOKEY_TEST_POSTGRES"
+	// SkipsVariable names a file that collects what could not be set up.
+	SkipsVariable = "TWOKEY_TEST_SKIPS"
+	// DataVariable names a folder of outside data, which is not part of the repository.
+	DataVariable = "TWOKEY_TEST_DATA"
+)
+
+// Missing skips the test for want of a program, and tells `make test` so.
+func Missing(t testing.TB, what string) {
+	t.Helper()
+	if path := os.Getenv(SkipsVariable); path != "" {
+		file, err := os.OpenFile(path, os.O_APPEND|os.O_WRONLY, 0)
+		Must(t, err)
+		_, err = fmt.Fprintln(file, what)
+		Must(t, errors.Join(err, file.Close()))
+	}
+	t.Skipf("needs %s, which `make test` sets up", what)
+}
+
+// PostgresURL returns the URL of an empty database that is dropped when the test ends.
+func PostgresURL(t testing.TB) string {
+	t.Helper()
+	server := os.Getenv(PostgresVariable)
+	if server == "" {
+		Missing(t, "PostgreSQL")
+	}
+	run := func(statement string) {
+		ctx := context.WithoutCancel(t.Context())
+		conn, err := pgx.Connect(ctx, server)
+		Must(t, err)
+		_, err = conn.Exec(ctx, statement)
+		Must(t, errors.Join(err, conn.Close(ctx)))
+	}
+	name := "test_" + strings.ToLower(rand.Text())
+	run("CREATE DATABASE " + name)
+	t.Cleanup(func() { run("DROP DATABASE " + name + " WITH (FORCE)") })
+
+	location, err := url.Parse(server)
+	Must(t, err)
+	location.Path = name
+	return location.String()
+}
+
+// Redis starts a Redis server for this test alone.
+func Redis(t testing.TB) *throwaway.Service {
+	t.Helper()
+	return service(t, "Redis", throwaway.Redis)
+}
+
+// OwnPostgres starts a PostgreSQL server for a test that needs to stop it.
+func OwnPostgres(t testing.TB) *throwaway.Service {
+	t.Helper()
+	return service(t, "PostgreSQL", throwaway.Postgres)
+}
+
+func service(t testing.TB, name string, start func(context.Context) (*throwaway.Service, error)) *throwaway.Service {
+	t.Helper()
+	started, err := start(t.Context())
+	if errors.Is(err, throwaway.ErrNotInstalled) {
+		Missing(t, name)
+	}
+	Must(t, err)
+	t.Cleanup(func() { Must(t, started.Close()) })
+	return started
+}
+
+// Data returns a folder of outside data, or skips the test.
+func Data(t testing.TB, name string) string {
+	t.Helper()
+	root := os.Getenv(DataVariable)
+	if root == "" {
+		t.Skipf("set %s to a folder that holds %s/ to run this test", DataVariable, name)
+	}
+	return filepath.Join(root, name)
+}

@@ -1,0 +1,167 @@
+package models
+
+import (
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/policy"
+)
+
+// ActionIDPrefix starts the id of every action.
+const ActionIDPrefix = "act"
+
+// Action is a proposed tool call. Its status and due time say what work it needs.
+type Action struct {
+	ID string
+
+	// What was submitted.
+	Agent          string `gorm:"<-:create"`
+	Profile        string `gorm:"<-:create"`
+	Owner          string `gorm:"<-:create"`
+	OnBehalfOf     string `gorm:"<-:create"`
+	Run            string `gorm:"<-:create"`
+	Tool           string `gorm:"<-:create"`
+	Arguments      []byte `gorm:"<-:create"`
+	Reason         string `gorm:"<-:create"`
+	IdempotencyKey string `gorm:"<-:create"`
+	// RequestDigest tells a retry from a different request under the same idempotency key.
+	RequestDigest string `gorm:"<-:create"`
+	ActionDigest  string `gorm:"<-:create"`
+	// Fingerprint is shared by actions with the same tool and arguments.
+	Fingerprint string  `gorm:"<-:create"`
+	CreatedAt   Instant `gorm:"<-:create;autoCreateTime:false"`
+
+	Status api.Status
+	Code   api.Code
+	// Detail is the cause of the status in words: a refusal, an error or a person's comment.
+	Detail     string
+	DecidedBy  string
+	FinishedAt Instant
+
+	// What policy made of it.
+	Revision int
+	// Changes counts how often it was found changed when it was about to run.
+	Changes       int
+	TargetDigest  string
+	ReviewDigest  string
+	Summary       string
+	AmountMinor   int64
+	Currency      string
+	PolicyVersion string
+	Terms         Terms `gorm:"serializer:canon"`
+	// AuthorizedAt is its place in the order that `over` rules count by.
+	AuthorizedAt Instant
+
+	// Its review. ParkedAt is set once it has ever been sent to one.
+	ParkedAt        Instant
+	ReviewBy        Instant
+	SelfApproval    bool
+	ApprovalsGiven  int
+	ApprovalsNeeded int
+	WaitingFor      []string `gorm:"serializer:canon"`
+	DuplicateOf     string
+	ApprovedAt      Instant
+	RunBy           Instant
+	BlockedBy       string
+
+	// DueAt is when the sweeper hands it to a worker, if no job has done the work by then.
+	DueAt Instant
+	// Lease names the worker's hold on it. No other worker starts on it before BusyUntil.
+	Lease        string
+	BusyUntil    Instant
+	ReadFailures int
+
+	// Its call, which is sealed because a worker may have to send it again.
+	StoredCall []byte
+	CallSeal   string
+	StartedAt  Instant
+	Attempts   int
+	// InFlightUntil is the last moment at which some attempt could still be under way.
+	InFlightUntil Instant
+	// RecordedLease is the lease whose answer was recorded last, so that none is recorded twice.
+	RecordedLease   string
+	LateAnswer      string
+	Output          []byte
+	OutputTruncated bool
+}
+
+// Terms is the verdict that an action stands under.
+type Terms struct {
+	Rules           []string                `json:"rules"`
+	Reasons         []policy.Reason         `json:"reasons"`
+	Requirement     dualcontrol.Requirement `json:"requirement"`
+	RunWithinMillis int64                   `json:"run_within_ms"`
+	// Claims lists the targets that the action must have to itself while it runs.
+	Claims []string `json:"claims"`
+}
+
+// Amount returns the action's amount, or nil if it has none.
+func (a *Action) Amount() *api.Amount {
+	if a.Currency == "" {
+		return nil
+	}
+	return &api.Amount{Minor: a.AmountMinor, Currency: a.Currency}
+}
+
+// Reviewed reports whether the action was ever sent to review.
+func (a *Action) Reviewed() bool { return a.ParkedAt != 0 }
+
+// Deadline returns the time on whichever of the two clocks is running, or zero.
+func (a *Action) Deadline() Instant {
+	switch a.Status {
+	case api.StatusPending:
+		return a.ReviewBy
+	case api.StatusApproved:
+		return a.RunBy
+	default:
+		return 0
+	}
+}
+
+// Revision is the facts of one revision of an action, as reviewers saw them.
+type Revision struct {
+	ActionID string       `gorm:"primaryKey"`
+	Number   int          `gorm:"primaryKey;autoIncrement:false"`
+	Facts    policy.Facts `gorm:"serializer:canon"`
+	ReadAt   Instant
+}
+
+// Vote is one person's decision on one revision.
+type Vote struct {
+	ID           string
+	ActionID     string
+	Revision     int
+	ReviewDigest string
+	PersonID     string
+	// Groups is what the voter belonged to at the time.
+	Groups  []string `gorm:"column:group_names;serializer:canon"`
+	Vote    api.Vote
+	Comment string
+	CastAt  Instant
+	Seal    string
+}
+
+// Viewer lets an audience see an action.
+type Viewer struct {
+	ActionID string `gorm:"primaryKey"`
+	Audience string `gorm:"primaryKey"`
+	// Wanted is true while an approval from the audience would fill a seat.
+	Wanted bool
+}
+
+// Tally counts an action towards one bucket of an `over` rule.
+type Tally struct {
+	ActionID     string `gorm:"primaryKey"`
+	Per          string `gorm:"primaryKey"`
+	Bucket       string
+	AuthorizedAt Instant
+}
+
+// Claim is an approved action's place in the queue for one target. At most one claim on a target is held.
+type Claim struct {
+	ActionID string `gorm:"primaryKey"`
+	Target   string `gorm:"primaryKey"`
+	Turn     Instant
+	Held     bool
+	// DuplicateOf names an unknown action that this one waited behind, and that had succeeded.
+	DuplicateOf string
+}

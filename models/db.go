@@ -1,0 +1,75 @@
+// Package models holds the database: its rows, connections and migrations.
+// Every difference between PostgreSQL and SQLite lives here.
+package models
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/logger"
+)
+
+// DB is a migrated database of either kind.
+type DB struct {
+	// SQLite has one writing connection and a pool of readers. In PostgreSQL the two are one pool.
+	writer, reader *gorm.DB
+	dialect        dialect
+}
+
+// dialect is what the two databases do differently.
+type dialect interface {
+	now(db *gorm.DB) (Instant, error)
+	lock(db *gorm.DB, shared bool, names []string) error
+	// lockingSuffix is appended to a SELECT whose rows must stay as they are until commit.
+	lockingSuffix(skipLocked bool) string
+	snapshotOptions() *sql.TxOptions
+}
+
+func gormConfig() *gorm.Config {
+	// gorm's logger would print queries together with their values.
+	return &gorm.Config{Logger: logger.Discard, SkipDefaultTransaction: true}
+}
+
+// Read returns a handle for queries that change nothing.
+func (db *DB) Read(ctx context.Context) *gorm.DB { return db.reader.WithContext(ctx) }
+
+// Write runs fn in a transaction, and commits if it returns nil.
+// Inside fn, use tx alone: waiting for a second connection can deadlock.
+func (db *DB) Write(ctx context.Context, fn func(tx *Tx) error) error {
+	return db.writer.WithContext(ctx).Transaction(func(inner *gorm.DB) error {
+		return fn(&Tx{DB: inner, dialect: db.dialect})
+	})
+}
+
+// Snapshot runs fn against one unchanging view of the database, and blocks no writer.
+func (db *DB) Snapshot(ctx context.Context, fn func(view *gorm.DB) error) error {
+	return db.reader.WithContext(ctx).Transaction(fn, db.dialect.snapshotOptions())
+}
+
+// Now reads the database's clock, the only one that deadlines and leases go by.
+func (db *DB) Now(ctx context.Context) (Instant, error) { return db.dialect.now(db.Read(ctx)) }
+
+// Ping reports whether the database answers.
+func (db *DB) Ping(ctx context.Context) error { return db.Read(ctx).Exec("SELECT 1").Error }
+
+// Close closes every connection.
+func (db *DB) Close() error { return errors.Join(closePool(db.reader), closePool(db.writer)) }
+
+func closePool(db *gorm.DB) error {
+	pool, err := db.DB()
+	if err != nil {
+		return err
+	}
+	return pool.Close()
+}
+
+// Find returns the first row of a query, or nil if there is none.
+func Find[Row any](query *gorm.DB) (*Row, error) {
+	var rows []Row
+	if err := query.Limit(1).Find(&rows).Error; err != nil || len(rows) == 0 {
+		return nil, err
+	}
+	return &rows[0], nil
+}

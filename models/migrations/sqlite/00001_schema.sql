@@ -1,0 +1,220 @@
+-- Times are microseconds since the Unix epoch, and 0 means "not set".
+-- Whatever is digested or sealed is stored as bytes, exactly as it was hashed.
+
+-- +goose Up
+
+CREATE TABLE deployment (
+    singleton    INTEGER PRIMARY KEY CHECK (singleton = 1),
+    id           TEXT NOT NULL,
+    secret_check TEXT NOT NULL
+);
+
+CREATE TABLE people (
+    id            TEXT PRIMARY KEY,
+    email         TEXT NOT NULL UNIQUE,
+    roles         TEXT NOT NULL,
+    group_names   TEXT NOT NULL,
+    password_hash TEXT NOT NULL,
+    created_at    BIGINT NOT NULL,
+    disabled_at   BIGINT NOT NULL
+);
+
+CREATE TABLE credentials (
+    hash       TEXT PRIMARY KEY,
+    kind       TEXT NOT NULL,
+    person_id  TEXT NOT NULL,
+    created_at BIGINT NOT NULL,
+    expires_at BIGINT NOT NULL
+);
+CREATE INDEX credentials_person ON credentials (person_id);
+
+CREATE TABLE sign_in_attempts (
+    account TEXT NOT NULL,
+    address TEXT NOT NULL,
+    at      BIGINT NOT NULL
+);
+CREATE INDEX sign_in_attempts_account ON sign_in_attempts (account);
+CREATE INDEX sign_in_attempts_address ON sign_in_attempts (address);
+CREATE INDEX sign_in_attempts_at ON sign_in_attempts (at);
+
+CREATE TABLE agents (
+    name       TEXT PRIMARY KEY,
+    profile    TEXT NOT NULL,
+    owner      TEXT NOT NULL,
+    key_hash   TEXT NOT NULL UNIQUE,
+    created_at BIGINT NOT NULL
+);
+
+CREATE TABLE policies (
+    version TEXT PRIMARY KEY,
+    source  BLOB NOT NULL
+);
+
+CREATE TABLE publications (
+    number       INTEGER PRIMARY KEY,
+    version      TEXT NOT NULL REFERENCES policies,
+    published_at BIGINT NOT NULL,
+    seal         TEXT NOT NULL
+);
+
+CREATE TABLE actions (
+    id               TEXT PRIMARY KEY,
+    agent            TEXT NOT NULL,
+    profile          TEXT NOT NULL,
+    owner            TEXT NOT NULL,
+    on_behalf_of     TEXT NOT NULL,
+    run              TEXT NOT NULL,
+    tool             TEXT NOT NULL,
+    arguments        BLOB NOT NULL,
+    reason           TEXT NOT NULL,
+    idempotency_key  TEXT NOT NULL,
+    request_digest   TEXT NOT NULL,
+    action_digest    TEXT NOT NULL,
+    fingerprint      TEXT NOT NULL,
+    created_at       BIGINT NOT NULL,
+
+    status           TEXT NOT NULL,
+    code             TEXT NOT NULL,
+    detail           TEXT NOT NULL,
+    decided_by       TEXT NOT NULL,
+    finished_at      BIGINT NOT NULL,
+
+    revision         INTEGER NOT NULL,
+    changes          INTEGER NOT NULL,
+    target_digest    TEXT NOT NULL,
+    review_digest    TEXT NOT NULL,
+    summary          TEXT NOT NULL,
+    amount_minor     BIGINT NOT NULL,
+    currency         TEXT NOT NULL,
+    policy_version   TEXT NOT NULL,
+    terms            TEXT NOT NULL,
+    authorized_at    BIGINT NOT NULL,
+
+    parked_at        BIGINT NOT NULL,
+    review_by        BIGINT NOT NULL,
+    self_approval    BOOLEAN NOT NULL,
+    approvals_given  INTEGER NOT NULL,
+    approvals_needed INTEGER NOT NULL,
+    waiting_for      TEXT NOT NULL,
+    duplicate_of     TEXT NOT NULL,
+    approved_at      BIGINT NOT NULL,
+    run_by           BIGINT NOT NULL,
+    blocked_by       TEXT NOT NULL,
+
+    due_at           BIGINT NOT NULL,
+    lease            TEXT NOT NULL,
+    busy_until       BIGINT NOT NULL,
+    read_failures    INTEGER NOT NULL,
+
+    stored_call      BLOB,
+    call_seal        TEXT NOT NULL,
+    started_at       BIGINT NOT NULL,
+    attempts         INTEGER NOT NULL,
+    in_flight_until  BIGINT NOT NULL,
+    recorded_lease   TEXT NOT NULL,
+    late_answer      TEXT NOT NULL,
+    output           BLOB,
+    output_truncated BOOLEAN NOT NULL
+);
+CREATE UNIQUE INDEX actions_idempotency ON actions (agent, idempotency_key) WHERE idempotency_key <> '';
+CREATE INDEX actions_agent ON actions (agent, id);
+CREATE INDEX actions_status ON actions (status, id);
+CREATE INDEX actions_fingerprint ON actions (fingerprint, id);
+CREATE INDEX actions_due ON actions (due_at) WHERE due_at > 0;
+CREATE INDEX actions_review_by ON actions (review_by, id) WHERE status = 'pending';
+CREATE INDEX actions_run_by ON actions (run_by) WHERE status = 'approved';
+
+CREATE TABLE revisions (
+    action_id TEXT NOT NULL REFERENCES actions,
+    number    INTEGER NOT NULL,
+    facts     TEXT NOT NULL,
+    read_at   BIGINT NOT NULL,
+    PRIMARY KEY (action_id, number)
+);
+
+CREATE TABLE votes (
+    id            TEXT PRIMARY KEY,
+    action_id     TEXT NOT NULL REFERENCES actions,
+    revision      INTEGER NOT NULL,
+    review_digest TEXT NOT NULL,
+    person_id     TEXT NOT NULL REFERENCES people,
+    group_names   TEXT NOT NULL,
+    vote          TEXT NOT NULL,
+    comment       TEXT NOT NULL,
+    cast_at       BIGINT NOT NULL,
+    seal          TEXT NOT NULL
+);
+CREATE INDEX votes_action ON votes (action_id, revision);
+CREATE INDEX votes_person ON votes (person_id);
+
+CREATE TABLE viewers (
+    action_id TEXT NOT NULL REFERENCES actions,
+    audience  TEXT NOT NULL,
+    wanted    BOOLEAN NOT NULL,
+    PRIMARY KEY (action_id, audience)
+);
+CREATE INDEX viewers_audience ON viewers (audience, action_id);
+
+CREATE TABLE tallies (
+    action_id     TEXT NOT NULL REFERENCES actions,
+    per           TEXT NOT NULL,
+    bucket        TEXT NOT NULL,
+    authorized_at BIGINT NOT NULL,
+    PRIMARY KEY (action_id, per)
+);
+CREATE INDEX tallies_bucket ON tallies (bucket, authorized_at);
+
+CREATE TABLE claims (
+    action_id    TEXT NOT NULL REFERENCES actions,
+    target       TEXT NOT NULL,
+    turn         BIGINT NOT NULL,
+    held         BOOLEAN NOT NULL,
+    duplicate_of TEXT NOT NULL,
+    PRIMARY KEY (action_id, target)
+);
+CREATE INDEX claims_queue ON claims (target, turn, action_id);
+CREATE UNIQUE INDEX claims_one_holder ON claims (target) WHERE held;
+
+CREATE TABLE events (
+    id        INTEGER PRIMARY KEY AUTOINCREMENT,
+    action_id TEXT NOT NULL,
+    body      BLOB NOT NULL,
+    seal      TEXT NOT NULL UNIQUE,
+    position  BIGINT
+);
+CREATE INDEX events_action ON events (action_id, id);
+CREATE UNIQUE INDEX events_position ON events (position) WHERE position IS NOT NULL;
+CREATE INDEX events_unsealed ON events (id) WHERE position IS NULL;
+
+CREATE TABLE payloads (
+    event_id INTEGER PRIMARY KEY,
+    salt     TEXT NOT NULL,
+    body     BLOB NOT NULL
+);
+
+CREATE TABLE tree_hashes (
+    stored_index INTEGER PRIMARY KEY,
+    hash         BLOB NOT NULL
+);
+
+CREATE TABLE checkpoints (
+    size      INTEGER PRIMARY KEY,
+    note      TEXT NOT NULL,
+    signed_at BIGINT NOT NULL
+);
+
+-- The one change that an event allows is to be given its position, once.
+-- +goose StatementBegin
+CREATE TRIGGER events_no_update BEFORE UPDATE ON events
+WHEN OLD.position IS NOT NULL OR (NEW.id, NEW.action_id, NEW.body, NEW.seal) <> (OLD.id, OLD.action_id, OLD.body, OLD.seal)
+BEGIN
+    SELECT RAISE(ABORT, 'audit events cannot be changed or deleted');
+END;
+-- +goose StatementEnd
+
+-- +goose StatementBegin
+CREATE TRIGGER events_no_delete BEFORE DELETE ON events
+BEGIN
+    SELECT RAISE(ABORT, 'audit events cannot be changed or deleted');
+END;
+-- +goose StatementEnd

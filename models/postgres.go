@@ -1,0 +1,91 @@
+package models
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
+	"github.com/pressly/goose/v3"
+	"gorm.io/driver/postgres"
+	"gorm.io/gorm"
+)
+
+const (
+	postgresPoolSize = 12
+	connectTimeout   = 3 * time.Second
+)
+
+// OpenPostgres connects to PostgreSQL and migrates it.
+func OpenPostgres(ctx context.Context, url string) (*DB, error) {
+	config, err := pgx.ParseConfig(url)
+	if err != nil {
+		// The parser's message can quote the URL, password and all.
+		return nil, errors.New("the database URL is not valid; it should look like postgres://user:password@host:5432/twokey")
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectTimeout
+	}
+	pool := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
+		// A process that freezes inside a transaction must not keep its locks.
+		_, err := conn.Exec(ctx, "SET idle_in_transaction_session_timeout = '10s'")
+		return err
+	}))
+	pool.SetMaxOpenConns(postgresPoolSize)
+	pool.SetMaxIdleConns(postgresPoolSize)
+
+	if err := migratePostgres(ctx, pool); err != nil {
+		return nil, errors.Join(err, pool.Close())
+	}
+	db, err := gorm.Open(postgres.New(postgres.Config{Conn: pool}), gormConfig())
+	if err != nil {
+		return nil, errors.Join(err, pool.Close())
+	}
+	return &DB{writer: db, reader: db, dialect: postgresDialect{}}, nil
+}
+
+// migratePostgres lets one process migrate while the others wait.
+func migratePostgres(ctx context.Context, pool *sql.DB) (err error) {
+	conn, err := pool.Conn(ctx)
+	if err != nil {
+		return fmt.Errorf("connect to PostgreSQL: %w", err)
+	}
+	defer func() { err = errors.Join(err, conn.Close()) }()
+	if _, err := conn.ExecContext(ctx, "SELECT pg_advisory_lock(hashtextextended('twokey migrations', 0))"); err != nil {
+		return err
+	}
+	err = migrate(ctx, pool, goose.DialectPostgres, "postgres")
+	_, unlockErr := conn.ExecContext(ctx, "SELECT pg_advisory_unlock_all()")
+	return errors.Join(err, unlockErr)
+}
+
+type postgresDialect struct{}
+
+func (postgresDialect) now(db *gorm.DB) (now Instant, err error) {
+	err = db.Raw("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint").Scan(&now).Error
+	return now, err
+}
+
+func (postgresDialect) lock(db *gorm.DB, shared bool, names []string) error {
+	function := "pg_advisory_xact_lock"
+	if shared {
+		function += "_shared"
+	}
+	return db.Exec("SELECT "+function+"(hashtextextended(name, 0)) FROM unnest(string_to_array(?, ',')) AS name",
+		strings.Join(names, ",")).Error
+}
+
+func (postgresDialect) lockingSuffix(skipLocked bool) string {
+	if skipLocked {
+		return " FOR NO KEY UPDATE SKIP LOCKED"
+	}
+	return " FOR NO KEY UPDATE"
+}
+
+func (postgresDialect) snapshotOptions() *sql.TxOptions {
+	return &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true}
+}

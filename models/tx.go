@@ -1,0 +1,51 @@
+package models
+
+import (
+	"slices"
+
+	"gorm.io/gorm"
+)
+
+// Tx is a write transaction.
+type Tx struct {
+	*gorm.DB
+	dialect dialect
+	now     Instant
+}
+
+// Now returns the transaction's one timestamp. The database's clock is read at
+// the first call, so take locks first: time spent waiting for them must count.
+func (tx *Tx) Now() (_ Instant, err error) {
+	if tx.now == 0 {
+		tx.now, err = tx.dialect.now(tx.DB)
+	}
+	return tx.now, err
+}
+
+// Lock takes named locks until the transaction ends, in sorted order so that two
+// calls cannot deadlock. A name must not hold a comma.
+func (tx *Tx) Lock(names ...string) error {
+	if len(names) == 0 {
+		return nil
+	}
+	return tx.dialect.lock(tx.DB, false, slices.Sorted(slices.Values(names)))
+}
+
+// LockShared takes a named lock that excludes Lock, but not other sharers.
+func (tx *Tx) LockShared(name string) error { return tx.dialect.lock(tx.DB, true, []string{name}) }
+
+// LockAction reads an action and keeps others from changing it until the transaction ends.
+// It returns nil if there is no such action.
+func (tx *Tx) LockAction(id string) (*Action, error) {
+	return Find[Action](tx.Raw("SELECT * FROM actions WHERE id = ?"+tx.dialect.lockingSuffix(false), id))
+}
+
+// Postpone returns up to limit actions that are due, and makes them due again at
+// the given time. Concurrent callers get different actions.
+func (tx *Tx) Postpone(now, until Instant, limit int) ([]string, error) {
+	var ids []string
+	err := tx.Raw(`UPDATE actions SET due_at = ? WHERE id IN (
+		SELECT id FROM actions WHERE due_at > 0 AND due_at <= ? ORDER BY due_at LIMIT ?`+tx.dialect.lockingSuffix(true)+`
+	) RETURNING id`, until, now, limit).Scan(&ids).Error
+	return ids, err
+}
