@@ -1,0 +1,38 @@
+package approvals
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+// Cancel withdraws an action, for its agent or an admin. If it returns nil, the tool is never called.
+func (s *Service) Cancel(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
+	return s.change(ctx, id, caller.Actor(), func(c *change) error {
+		if err := c.requireVisible(caller); err != nil {
+			return err
+		}
+		if !mayCancel(caller) {
+			return api.Problemf(api.ProblemForbidden, "Only its agent or an admin can cancel an action.")
+		}
+		switch a := c.action; {
+		case a.Status == api.StatusCancelled:
+			return nil
+		case !cancellable(a):
+			return api.Problemf(api.ProblemNotCancellable, "It is too late to cancel: the action is %s.", State(a))
+		}
+		return c.move(api.StatusCancelled, cause{by: caller.Name()})
+	})
+}
+
+// mayCancel is for a caller who sees the action, and an agent sees only its own.
+func mayCancel(caller auth.Caller) bool {
+	return caller.Agent != nil || caller.Person.Has(models.RoleAdmin)
+}
+
+func cancellable(a *models.Action) bool {
+	return slices.Contains(transitions[a.Status], api.StatusCancelled)
+}

@@ -1,0 +1,91 @@
+package approvals
+
+import (
+	"context"
+
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+)
+
+// change is one transaction on one action, whose row it holds locked.
+//
+// Locks are always taken in this order: the policy, `over` buckets, the action's row, its targets.
+type change struct {
+	*Service
+	tx     *models.Tx
+	now    models.Instant
+	actor  string
+	action *models.Action
+
+	// dirty is set by whatever alters the action, and announce by whatever a watcher would see.
+	dirty, announce bool
+	// jobs lists the actions to enqueue once the transaction has committed.
+	jobs []string
+}
+
+// change runs fn on an action and returns the action as it was committed.
+func (s *Service) change(ctx context.Context, id, actor string, fn func(*change) error) (*models.Action, error) {
+	return s.changeAfter(ctx, id, actor, func(*models.Tx) error { return nil }, fn)
+}
+
+// changeAfter is change for callers that need locks which come before the row's.
+func (s *Service) changeAfter(
+	ctx context.Context, id, actor string, lock func(*models.Tx) error, fn func(*change) error,
+) (*models.Action, error) {
+	if !wellFormed(id) {
+		return nil, errNotFound
+	}
+	c := &change{Service: s, actor: actor}
+	err := s.db.Write(ctx, func(tx *models.Tx) (err error) {
+		c.tx = tx
+		if err := lock(tx); err != nil {
+			return err
+		}
+		if c.action, err = tx.LockAction(id); err != nil {
+			return err
+		}
+		if c.action == nil {
+			return errNotFound
+		}
+		if c.now, err = tx.Now(); err != nil {
+			return err
+		}
+		if err := fn(c); err != nil || !c.dirty {
+			return err
+		}
+		return tx.Select("*").Updates(c.action).Error
+	})
+	if err != nil {
+		return nil, err
+	}
+	for _, job := range c.jobs {
+		s.queue.Enqueue(job)
+	}
+	if c.announce {
+		s.queue.Announce(id)
+	}
+	return c.action, nil
+}
+
+// record appends an event about the action, with its status, revision and digests as they now stand.
+func (c *change) record(event audit.Type, details audit.Details, payload *audit.Payload) error {
+	a := c.action
+	details.Status, details.Revision, details.PolicyVersion = a.Status, a.Revision, a.PolicyVersion
+	if details.ReviewDigest == "" {
+		details.ReviewDigest = a.ReviewDigest
+	}
+	c.dirty, c.announce = true, true
+	return c.audit.Append(c.tx, audit.Entry{Type: event, Actor: c.actor, ActionID: a.ID, Details: details, Payload: payload})
+}
+
+// handOver has a worker look at the action as soon as this change commits.
+func (c *change) handOver() {
+	c.action.DueAt, c.dirty = c.now.Add(redeliverAfter), true
+	c.jobs = append(c.jobs, c.action.ID)
+}
+
+// rest frees the action, and keeps workers off it until the given time.
+func (c *change) rest(until models.Instant) {
+	a := c.action
+	a.Lease, a.BusyUntil, a.DueAt, c.dirty = "", until, until, true
+}

@@ -1,0 +1,126 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// pendingReread is the pause before a pending action's targets are tried again.
+// It never fails for want of them, since they are read once more before it runs.
+const pendingReread = 30 * time.Second
+
+// errPolicyReplaced sends a worker back to assess the action under the new policy.
+var errPolicyReplaced = errors.New("another policy was published")
+
+var refusalChanged = &policy.Refusal{
+	Code: api.CodeActionChanged, Reason: "The stored action no longer matches the digest taken when it was submitted.",
+}
+
+// finding is what a worker learned about an action outside any transaction.
+type finding struct {
+	seen   *models.Action
+	policy *policy.Policy
+	// Exactly one of these is set.
+	assessment *policy.Assessment
+	refusal    *policy.Refusal
+	unread     *policy.UnavailableError
+}
+
+// examine reads the action's targets afresh, and evaluates the policy in force.
+func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding, err error) {
+	f.seen = action
+	if f.policy, err = w.Policy(ctx); err != nil {
+		return f, err
+	}
+	if !intact(action) {
+		f.refusal = refusalChanged
+		return f, nil
+	}
+	f.assessment, err = f.policy.Assess(ctx, proposalOf(action), w.executor.Read)
+	if errors.As(err, &f.refusal) || errors.As(err, &f.unread) {
+		err = ctx.Err() // A read that stopping cut short says nothing about the target.
+	}
+	return f, err
+}
+
+// conclude applies a finding in one transaction, and calls cleared if nothing
+// stands in the action's way. A finding that events have overtaken is dropped.
+func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) error) (*models.Action, error) {
+	lock := func(tx *models.Tx) error {
+		if err := tx.LockShared(policyLock); err != nil {
+			return err
+		}
+		inForce, err := w.policyInForce(tx.DB)
+		switch {
+		case err != nil:
+			return err
+		case inForce.Version != f.policy.Version:
+			return errPolicyReplaced
+		case f.assessment != nil:
+			return lockBuckets(tx, f.assessment.Buckets)
+		}
+		return nil
+	}
+	return w.changeAfter(ctx, f.seen.ID, audit.System, lock, func(c *change) error {
+		if err := c.expireIfLate(); err != nil || f.overtaken(c.action) {
+			return err
+		}
+		if !intact(c.action) || c.action.ActionDigest != f.seen.ActionDigest {
+			f = finding{policy: f.policy, refusal: refusalChanged}
+		}
+		switch {
+		case f.refusal != nil:
+			c.action.PolicyVersion = f.policy.Version
+			return c.move(api.StatusDenied, cause{code: f.refusal.Code, detail: f.refusal.Reason})
+		case f.unread != nil:
+			return c.rereadLater(f.unread, w.timing.Reread)
+		}
+		if clear, err := c.judge(f.policy.Version, f.assessment); err != nil || !clear {
+			return err
+		}
+		return cleared(c)
+	})
+}
+
+func (f finding) overtaken(now *models.Action) bool {
+	return now.Status != f.seen.Status || now.Revision != f.seen.Revision || now.Lease != f.seen.Lease ||
+		(f.unread != nil && now.ReadFailures != f.seen.ReadFailures) ||
+		(now.Status == api.StatusPending && now.DueAt == 0)
+}
+
+func (c *change) rereadLater(unread *policy.UnavailableError, pauses []time.Duration) error {
+	a := c.action
+	switch {
+	case a.Status == api.StatusPending:
+		c.rest(c.now.Add(pendingReread))
+		return nil
+	case a.ReadFailures >= len(pauses):
+		return c.move(api.StatusFailed, cause{code: api.CodeTargetUnavailable, detail: unread.Error()})
+	}
+	c.rest(c.now.Add(pauses[a.ReadFailures]))
+	a.ReadFailures++
+	return c.record(audit.TargetUnread, audit.Details{Attempt: a.ReadFailures}, &audit.Payload{Text: unread.Error()})
+}
+
+// authorize assesses a submitted action, or a pending one again. It reports whether the action is now approved.
+func (w *Worker) authorize(ctx context.Context, action *models.Action) (approved bool, err error) {
+	f, err := w.examine(ctx, action)
+	if err != nil {
+		return false, err
+	}
+	_, err = w.conclude(ctx, f, func(c *change) error {
+		if err := c.move(api.StatusApproved, cause{}); err != nil {
+			return err
+		}
+		// This job goes straight on; the due time covers its death.
+		c.action.DueAt, approved = c.now.Add(redeliverAfter), true
+		return nil
+	})
+	return approved, err
+}

@@ -1,0 +1,158 @@
+package approvals
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// resendWindow is how long after the first attempt a tool is trusted to remember its idempotency key.
+const resendWindow = time.Hour
+
+// attempt is one committed permission to send a call.
+type attempt struct {
+	actionID, lease  string
+	revision, number int
+	call             policy.Call
+	// asked is a monotonic reading from before the lease was last extended, so the lease outlasts asked + Timing.Lease.
+	asked time.Time
+	// earlierInFlight is until when the attempts before this one could be under way.
+	earlierInFlight models.Instant
+}
+
+// execute revalidates an approved action and, if all still holds, runs it.
+// It reports whether the action needs more work at once.
+func (w *Worker) execute(ctx context.Context, id string) (again bool, err error) {
+	leased, err := w.takeLease(ctx, id)
+	if leased == nil {
+		return false, err
+	}
+	defer w.keepLease(ctx, leased)()
+
+	first, err := w.revalidate(ctx, leased)
+	switch {
+	case err != nil:
+		// This also undoes a commit of `running` whose acknowledgement was lost.
+		return false, errors.Join(err, w.giveBack(ctx, leased))
+	case first == nil:
+		return false, nil
+	case w.lapsed(first):
+		return false, w.giveBack(ctx, leased)
+	}
+	return w.send(ctx, first)
+}
+
+// revalidate reads the targets afresh, checks everything in one transaction, and commits `running`.
+// It returns nil if the action is not to run now.
+func (w *Worker) revalidate(ctx context.Context, leased *models.Action) (first *attempt, err error) {
+	f, err := w.examine(ctx, leased)
+	if err != nil {
+		return nil, err
+	}
+	asked := time.Now()
+	_, err = w.conclude(ctx, f, func(c *change) error {
+		a, facts := c.action, f.assessment.Facts
+		if !slices.Equal(a.Terms.Claims, leased.Terms.Claims) {
+			return c.requeue()
+		}
+		a.StoredCall, a.StartedAt, a.Attempts = canon.Marshal(facts.Call), c.now, 0
+		a.CallSeal = c.keys.Seal(keyring.Call, sealedCall(a))
+		why := cause{details: audit.Details{ActionDigest: a.ActionDigest}, payload: audit.Payload{Facts: &facts}}
+		if err := c.move(api.StatusRunning, why); err != nil {
+			return err
+		}
+		first = c.beginAttempt(facts.Call, leased.Lease, w.timing.Lease, asked)
+		return nil
+	})
+	return first, err
+}
+
+// requeue is for an action whose targets are no longer the ones that it holds.
+func (c *change) requeue() error {
+	// Joining comes second and takes no lock, so the order of locks is kept.
+	if err := c.leaveQueues(false); err != nil {
+		return err
+	}
+	c.rest(0)
+	c.handOver()
+	return c.joinQueues()
+}
+
+func (c *change) beginAttempt(call policy.Call, token string, lease time.Duration, asked time.Time) *attempt {
+	a := c.action
+	a.Attempts++
+	next := &attempt{
+		actionID: a.ID, lease: token, revision: a.Revision, number: a.Attempts,
+		call: call, asked: asked, earlierInFlight: a.InFlightUntil,
+	}
+	c.lease(token, lease)
+	a.InFlightUntil = c.now.Add(lease + call.Timeout())
+	return next
+}
+
+// lapsed is the last check before a call: a worker that has stalled may have lost the action to another.
+func (w *Worker) lapsed(next *attempt) bool { return time.Since(next.asked) >= w.timing.Lease }
+
+// send calls the tool, outside any transaction, and records the result. Stopping interrupts neither.
+func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error) {
+	// The deadline keeps InFlightUntil true even for a process that freezes on the next line.
+	bounded, cancel := context.WithDeadline(context.WithoutCancel(ctx), next.asked.Add(w.timing.Lease+next.call.Timeout()))
+	defer cancel()
+	result := w.executor.Run(bounded, next.call, fmt.Sprintf("%s-%d", next.actionID, next.revision))
+	action, err := w.recordResult(ctx, next, result)
+	return err == nil && action.Status == api.StatusSubmitted, err
+}
+
+// recover takes up a running action that no worker holds: its worker died, or its next attempt is due.
+func (w *Worker) recover(ctx context.Context, id string) error {
+	var next *attempt
+	asked := time.Now()
+	action, err := w.change(ctx, id, audit.System, func(c *change) error {
+		a := c.action
+		if a.Status != api.StatusRunning || c.now < a.BusyUntil || (a.Lease != "" && w.recentOutage()) {
+			return nil
+		}
+		const lost = "the worker stopped before it recorded an answer"
+		var call policy.Call
+		switch {
+		case !c.keys.Sealed(keyring.Call, sealedCall(a), a.CallSeal) || json.Unmarshal(a.StoredCall, &call) != nil:
+			return c.giveUp("its stored call was not written by Twokey")
+		case call.ReadOnly:
+			return c.move(api.StatusFailed, cause{code: api.CodeToolUnreachable, detail: lost})
+		case !w.mayResend(c, call):
+			return c.giveUp(lost)
+		}
+		next = c.beginAttempt(call, rand.Text(), w.timing.Lease, asked)
+		return c.record(audit.Resent, audit.Details{Attempt: next.number}, nil)
+	})
+	if err != nil || next == nil {
+		return err
+	}
+	defer w.keepLease(ctx, action)()
+	if w.lapsed(next) {
+		return nil // The next worker finds the lease lapsed, and carries on from there.
+	}
+	_, err = w.send(ctx, next)
+	return err
+}
+
+func (w *Worker) mayResend(c *change, call policy.Call) bool {
+	return call.Idempotent && c.action.Attempts <= len(w.timing.Resend) && c.now < c.action.StartedAt.Add(resendWindow)
+}
+
+// sealedCall ties the stored call to its action, its idempotency key and the time that it was first sent.
+func sealedCall(a *models.Action) []byte {
+	return fmt.Appendf(nil, "%s %d %d %s", a.ID, a.Revision, a.StartedAt, a.StoredCall)
+}

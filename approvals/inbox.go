@@ -1,0 +1,126 @@
+package approvals
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+// InboxPageSize is how many rows one page of the inbox holds.
+const InboxPageSize = 50
+
+// Tab is one of a person's queues.
+type Tab string
+
+// The queues. The first two split the third.
+const (
+	TabNeedsMe Tab = "mine"
+	TabWaiting Tab = "waiting"
+	TabAll     Tab = "all"
+)
+
+// InboxQuery selects a page of a queue, nearest deadline first.
+type InboxQuery struct {
+	Tab    Tab
+	Cursor string
+}
+
+// Row is an action in a queue, without its arguments and output.
+type Row struct {
+	*models.Action
+	// NeedsMe is true if the caller's approval would fill a seat.
+	NeedsMe bool
+}
+
+// In reports whether the row still belongs on a tab.
+func (r Row) In(tab Tab) bool {
+	return r.Status == api.StatusPending && (tab == TabAll || r.NeedsMe == (tab == TabNeedsMe))
+}
+
+// Counts says how long each of a person's queues is.
+type Counts struct {
+	NeedsMe, Pending int
+}
+
+// ByTab returns the length of each tab.
+func (c Counts) ByTab() map[Tab]int {
+	return map[Tab]int{TabNeedsMe: c.NeedsMe, TabWaiting: c.Pending - c.NeedsMe, TabAll: c.Pending}
+}
+
+// needsMe is dualcontrol's CheckApproval as a condition, over what recount noted on the action.
+func needsMe(caller auth.Caller) clause.Expr {
+	person := caller.Person
+	if !person.Has(models.RoleReviewer) {
+		return gorm.Expr("(1 = 0)")
+	}
+	return gorm.Expr(`(status = 'pending'
+		AND (self_approval OR (on_behalf_of <> ? AND owner <> ?))
+		AND EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND wanted AND audience IN ?)
+		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ?))`,
+		person.Email, person.Email, audiencesOf(person), person.ID)
+}
+
+// Counts returns the lengths of the caller's queues.
+func (s *Service) Counts(ctx context.Context, caller auth.Caller) (counts Counts, err error) {
+	err = visible(s.db.Read(ctx), caller).Where("status = 'pending'").
+		Select("COUNT(*) AS pending, COUNT(*) FILTER (WHERE ?) AS needs_me", needsMe(caller)).Scan(&counts).Error
+	return counts, err
+}
+
+// Inbox returns a page of one of the caller's queues.
+func (s *Service) Inbox(ctx context.Context, caller auth.Caller, query InboxQuery) (api.Page[Row], error) {
+	actions := visible(s.db.Read(ctx), caller).Where("status = 'pending'")
+	switch query.Tab {
+	case TabNeedsMe:
+		actions = actions.Where("?", needsMe(caller))
+	case TabWaiting:
+		actions = actions.Where("NOT ?", needsMe(caller))
+	case TabAll:
+	default:
+		return api.Page[Row]{}, api.Problemf(api.ProblemInvalidParameter, "%q is not a tab of the inbox.", query.Tab)
+	}
+	if query.Cursor != "" {
+		var deadline models.Instant
+		var id string
+		if _, err := fmt.Sscanf(query.Cursor, "%d-%s", &deadline, &id); err != nil || !wellFormed(id) {
+			return api.Page[Row]{}, errBadCursor
+		}
+		actions = actions.Where("(review_by, id) > (?, ?)", deadline, id)
+	}
+	rows, err := s.rows(ctx, caller, actions.Order("review_by, id").Limit(InboxPageSize+1))
+	return pageOf(rows, InboxPageSize, func(r Row) string { return fmt.Sprintf("%d-%s", r.ReviewBy, r.ID) }), err
+}
+
+// Rows returns those of the named actions that the caller may see, whatever has become of them.
+func (s *Service) Rows(ctx context.Context, caller auth.Caller, ids []string) ([]Row, error) {
+	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !wellFormed(id) })
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	return s.rows(ctx, caller, visible(s.db.Read(ctx), caller).Where("id IN ?", ids).Order("id"))
+}
+
+func (s *Service) rows(ctx context.Context, caller auth.Caller, selection *gorm.DB) ([]Row, error) {
+	var actions []*models.Action
+	if err := brief(selection).Find(&actions).Error; err != nil || len(actions) == 0 {
+		return nil, err
+	}
+	ids := make([]string, len(actions))
+	for i, action := range actions {
+		ids[i] = action.ID
+	}
+	var mine []string
+	err := s.db.Read(ctx).Model(&models.Action{}).Where("id IN ? AND ?", ids, needsMe(caller)).Pluck("id", &mine).Error
+	rows := make([]Row, len(actions))
+	for i, action := range actions {
+		rows[i] = Row{Action: action, NeedsMe: slices.Contains(mine, action.ID)}
+	}
+	return rows, err
+}

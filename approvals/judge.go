@@ -1,0 +1,164 @@
+package approvals
+
+import (
+	"bytes"
+	"cmp"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// maxChanges is how often an action may be found changed at the last moment and still get another revision.
+const maxChanges = 3
+
+// judgement is a fresh verdict on an action, and how it differs from the last.
+type judgement struct {
+	policy.Verdict
+	facts policy.Facts
+	// newPolicy is true if the last verdict came from another version, and newTerms if it demanded other approvals.
+	newPolicy, newTerms bool
+	// duplicateOf is the unknown action that this one waited behind, if that turned out to have succeeded.
+	duplicateOf string
+}
+
+// judge holds the action against fresh facts and the policy in force. It is the one
+// decision behind authorizing, reassessing and the last check before a call. It
+// reports whether the action may go on, and otherwise has already moved it.
+func (c *change) judge(version string, assessment *policy.Assessment) (clear bool, err error) {
+	a := c.action
+	j := judgement{facts: assessment.Facts, newPolicy: a.PolicyVersion != version}
+	if j.Verdict, err = c.decide(assessment); err != nil {
+		return false, err
+	}
+	if a.Status == api.StatusApproved {
+		if j.duplicateOf, err = c.waitedBehind(); err != nil {
+			return false, err
+		}
+	}
+	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement))
+	a.PolicyVersion, a.DuplicateOf, c.dirty = version, cmp.Or(j.duplicateOf, a.DuplicateOf), true
+	a.Terms = models.Terms{
+		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
+		RunWithinMillis: j.RunWithin.Milliseconds(), Claims: claimsOf(a, j.facts),
+	}
+
+	switch {
+	case j.Decision != policy.Allow && j.Decision != policy.Ask:
+		return false, c.deny(j)
+	case !a.Reviewed() && j.Decision == policy.Allow && j.duplicateOf == "":
+		return true, c.adopt(j.facts)
+	case j.duplicateOf != "" && !a.Reviewed():
+		return false, c.park(j, api.CodeLikelyDuplicate)
+	case !a.Reviewed():
+		return false, c.park(j, api.CodeApprovalRequired)
+	case a.Status == api.StatusSubmitted:
+		// The tool itself refused the last revision, and that began this one.
+		return false, c.park(j, api.CodeTargetChanged)
+	case j.duplicateOf != "" || reviewDigest(a, j.facts) != a.ReviewDigest:
+		return false, c.reviewAgain(j)
+	}
+	return c.keepVotes(j)
+}
+
+func (c *change) deny(j judgement) error {
+	// What reviewers saw stays as they saw it. The event holds the facts that were denied.
+	if !c.action.Reviewed() {
+		if err := c.adopt(j.facts); err != nil {
+			return err
+		}
+	}
+	reasons := make([]string, len(j.Reasons))
+	for i, reason := range j.Reasons {
+		reasons[i] = cmp.Or(reason.Message, "The rule "+reason.Rule+" forbids it.")
+	}
+	return c.move(api.StatusDenied, cause{
+		code: api.CodePolicyViolation, detail: strings.Join(reasons, " "), payload: audit.Payload{Facts: &j.facts},
+	})
+}
+
+// adopt makes the facts those of the action's present revision.
+func (c *change) adopt(facts policy.Facts) error {
+	a, amount, digest := c.action, amountOf(facts), reviewDigest(c.action, facts)
+	if digest == a.ReviewDigest && !a.Reviewed() {
+		return nil
+	}
+	a.ReviewDigest, a.TargetDigest, a.Summary = digest, targetDigest(facts), models.Storable(facts.Summary)
+	a.AmountMinor, a.Currency = amount.Minor, amount.Currency
+	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Facts: facts, ReadAt: c.now}
+	return c.tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&revision).Error
+}
+
+// park sends the action to review with no votes and a new deadline.
+func (c *change) park(j judgement, code api.Code) error {
+	c.action.ParkedAt, c.action.ReviewBy = c.now, c.now.Add(j.Expires)
+	if err := c.adopt(j.facts); err != nil {
+		return err
+	}
+	if _, err := c.recount(); err != nil {
+		return err
+	}
+	return c.move(api.StatusPending, cause{code: code, payload: audit.Payload{Facts: &j.facts}})
+}
+
+// reviewAgain voids the votes, because what would run is not what was approved.
+func (c *change) reviewAgain(j judgement) error {
+	a, code := c.action, api.CodeTargetChanged
+	reviewed, err := revisionOf(c.tx.DB, a.ID, a.Revision)
+	switch {
+	case err != nil:
+		return err
+	case j.duplicateOf != "":
+		code = api.CodeLikelyDuplicate
+	case j.newPolicy && reviewed != nil && (targetDigest(j.facts) == a.TargetDigest || sameDocuments(reviewed.Facts, j.facts)):
+		code = api.CodePolicyChanged
+	}
+	if a.Status == api.StatusApproved {
+		if a.Changes++; a.Changes > maxChanges {
+			return c.move(api.StatusStale, cause{payload: audit.Payload{Facts: &j.facts}})
+		}
+	}
+	a.Revision++
+	return c.park(j, code)
+}
+
+// keepVotes counts the votes of an unchanged action against the requirement as it is now.
+func (c *change) keepVotes(j judgement) (met bool, err error) {
+	a, code := c.action, api.CodeApprovalRequired
+	if met, err = c.recount(); err != nil || met {
+		return met, err
+	}
+	if j.newPolicy && j.newTerms {
+		code = api.CodePolicyChanged
+	}
+	a.ReviewBy = min(a.ReviewBy, c.now.Add(j.Expires))
+	if a.Status != api.StatusPending {
+		return false, c.move(api.StatusPending, cause{code: code})
+	}
+	if code == api.CodePolicyChanged {
+		a.Code = code
+	}
+	c.rest(0)
+	return false, c.record(audit.Reassessed, audit.Details{Code: string(a.Code), Rules: j.Rules, Deadline: a.ReviewBy.Time()}, nil)
+}
+
+// sameDocuments reports whether every target that both sets of facts read is unchanged.
+func sameDocuments(before, after policy.Facts) bool {
+	return !slices.ContainsFunc(after.Targets, func(now policy.Target) bool {
+		return slices.ContainsFunc(before.Targets, func(then policy.Target) bool {
+			return then.Key == now.Key && !bytes.Equal(then.Document, now.Document)
+		})
+	})
+}
+
+// revisionOf returns the action's latest revision up to the given number, or nil.
+func revisionOf(db *gorm.DB, actionID string, upTo int) (*models.Revision, error) {
+	return models.Find[models.Revision](db.Where("action_id = ? AND number <= ?", actionID, upTo).Order("number DESC"))
+}

@@ -1,0 +1,110 @@
+package approvals
+
+import (
+	"context"
+	"crypto/rand"
+	"sync"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+)
+
+const (
+	// blockedRecheck covers a lost wake-up: normally the blocker enqueues the next in line as it leaves.
+	blockedRecheck = 5 * time.Second
+	// releaseTimeout bounds a courtesy. If it fails, the lease lapses by itself.
+	releaseTimeout = 2 * time.Second
+)
+
+// lease gives the action to this worker, or keeps it there, for the given time.
+func (c *change) lease(token string, length time.Duration) {
+	c.rest(c.now.Add(length))
+	c.action.Lease = token
+}
+
+// takeLease returns the approved action leased, with its targets held, or nil if it is not its turn.
+// Waiting occupies no worker.
+func (w *Worker) takeLease(ctx context.Context, id string) (*models.Action, error) {
+	token := rand.Text()
+	action, err := w.change(ctx, id, audit.System, func(c *change) error {
+		a := c.action
+		if err := c.expireIfLate(); err != nil || a.Status != api.StatusApproved || c.now < a.BusyUntil {
+			return err
+		}
+		blocker, err := c.holdClaims()
+		if err != nil {
+			return err
+		}
+		c.announce, a.BlockedBy = blocker != a.BlockedBy, blocker
+		if blocker != "" {
+			a.DueAt, c.dirty = c.now.Add(blockedRecheck), true
+			return nil
+		}
+		c.lease(token, w.timing.Lease)
+		return nil
+	})
+	if err != nil || action.Lease != token {
+		return nil, err
+	}
+	return action, nil
+}
+
+// keepLease renews the action's lease until stop is called. It outlives ctx, as a call under way does.
+func (w *Worker) keepLease(ctx context.Context, action *models.Action) (stop func()) {
+	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	id, token := action.ID, action.Lease
+	var renewer sync.WaitGroup
+	renewer.Go(func() {
+		for pause(ctx, w.timing.Lease/3) {
+			err := w.db.Write(ctx, func(tx *models.Tx) error {
+				now, err := tx.Now()
+				if err != nil {
+					return err
+				}
+				until := now.Add(w.timing.Lease)
+				return tx.Exec("UPDATE actions SET busy_until = ?, due_at = ? WHERE id = ? AND lease = ?", until, until, id, token).Error
+			})
+			if err != nil && ctx.Err() == nil {
+				w.log.Warn("cannot renew a lease", "action", id, "error", err)
+			}
+		}
+	})
+	return func() {
+		cancel()
+		renewer.Wait()
+	}
+}
+
+// giveBack ends a lease under which nothing was sent, so that the action need not wait for it to lapse.
+func (w *Worker) giveBack(ctx context.Context, leased *models.Action) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
+	defer cancel()
+	_, err := w.change(ctx, leased.ID, audit.System, func(c *change) error {
+		a := c.action
+		if a.Lease != leased.Lease {
+			return nil
+		}
+		if a.Status == api.StatusRunning {
+			a.Attempts, a.StartedAt, a.InFlightUntil, a.StoredCall, a.CallSeal = 0, 0, 0, nil, ""
+			if err := c.move(api.StatusApproved, cause{detail: "The worker stopped before it sent anything."}); err != nil {
+				return err
+			}
+		}
+		c.rest(0)
+		a.DueAt = c.now.Add(redeliverAfter)
+		return nil
+	})
+	return err
+}
+
+// pause waits, and reports false if ctx ended first.
+func pause(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}

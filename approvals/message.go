@@ -1,0 +1,177 @@
+package approvals
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/models"
+)
+
+// Describe returns the action as the API shows it.
+func Describe(a *models.Action, baseURL string) api.Action {
+	arguments := jsontext.Value(a.Arguments)
+	if canon.Check(arguments, canon.MaxDepth) != nil {
+		arguments = nil // Tampering must not make the action unreadable.
+	}
+	expires := a.Deadline()
+	if expires == 0 {
+		expires = a.ReviewBy
+		if a.Code == api.CodeRunWindowExpired {
+			expires = a.RunBy
+		}
+	}
+	described := api.Action{
+		ID: a.ID, Status: a.Status, Done: a.Status.Done(), Code: a.Code, Message: Message(a),
+		Agent: a.Agent, Run: a.Run, OnBehalfOf: a.OnBehalfOf, Tool: a.Tool, Arguments: arguments, Reason: a.Reason,
+		Summary: a.Summary, Amount: a.Amount(), Rules: a.Terms.Rules, PolicyVersion: a.PolicyVersion,
+		Approvals: api.Approvals{Needed: a.ApprovalsNeeded, Given: a.ApprovalsGiven}, Revision: a.Revision,
+		ActionDigest: a.ActionDigest, TargetDigest: a.TargetDigest, ReviewDigest: a.ReviewDigest, BlockedBy: a.BlockedBy,
+		CreatedAt: a.CreatedAt.Time(), ExpiresAt: expires.TimeOrNil(), FinishedAt: a.FinishedAt.TimeOrNil(),
+		ReviewURL: baseURL + "/actions/" + a.ID,
+	}
+	if a.Status.Done() {
+		described.Output, described.OutputTruncated = outputJSON(a.Output), a.OutputTruncated
+	}
+	return described
+}
+
+// Message tells the model what happened, why, and whether to try again.
+func Message(a *models.Action) string { return Explanation(a) + " " + advice(a) }
+
+// Explanation says what happened and why, in words that suit a person as well as a model.
+func Explanation(a *models.Action) string {
+	switch a.Status {
+	case api.StatusSubmitted:
+		return "Being checked against the policy."
+	case api.StatusPending:
+		return strings.TrimSpace(backForReview[a.Code] + " " + waitingFor(a))
+	case api.StatusApproved:
+		if a.BlockedBy != "" {
+			return "Approved, and waiting for " + a.BlockedBy + " to finish with the same target."
+		}
+		return "Approved, and about to run."
+	case api.StatusRunning:
+		return "The tool is running."
+	case api.StatusUnknown:
+		return "The outcome is unknown: " + sentence(a.Detail) + " The call may have taken effect."
+	case api.StatusSucceeded, api.StatusFailed:
+		return result(a)
+	case api.StatusDenied:
+		return "Denied. " + sentence(a.Detail)
+	case api.StatusRejected:
+		return withComment("Rejected by "+a.DecidedBy, a.Detail)
+	case api.StatusCancelled:
+		return "Cancelled by " + a.DecidedBy + "."
+	case api.StatusStale:
+		return "Its target kept changing, so it was given up."
+	case api.StatusExpired:
+		if a.Code == api.CodeRunWindowExpired {
+			return "It was approved, but could not be run in time."
+		}
+		return "It was not approved in time."
+	}
+	return string(a.Status)
+}
+
+var backForReview = map[api.Code]string{
+	api.CodeTargetChanged:   "Its target changed, so it needs review again.",
+	api.CodePolicyChanged:   "The policy changed while it waited.",
+	api.CodeLikelyDuplicate: "An earlier action on the same target turned out to have succeeded, so this one may be a duplicate.",
+}
+
+func result(a *models.Action) string {
+	switch {
+	case a.DecidedBy != "":
+		return withComment(fmt.Sprintf("Its outcome was unknown, and %s found that it had %s", a.DecidedBy, a.Status), a.Detail)
+	case a.Status == api.StatusSucceeded:
+		return "Executed successfully."
+	}
+	return "Failed: " + sentence(a.Detail)
+}
+
+func advice(a *models.Action) string {
+	switch {
+	case a.Status == api.StatusRunning:
+		return "Wait for the result; do not submit it again."
+	case !a.Status.Done():
+		return "Not executed yet; do not submit it again."
+	case a.Status == api.StatusSucceeded:
+		return "Do not submit it again."
+	case a.Status == api.StatusUnknown:
+		return "Do not submit it again; a person must find out what happened."
+	case a.Status == api.StatusExpired, a.Status == api.StatusStale, a.Status == api.StatusCancelled:
+		return "Nothing was executed. Submit it again only if it is still wanted."
+	case a.Code == api.CodeToolError:
+		return "It had no effect. Read the output before you try again."
+	case a.Status == api.StatusFailed:
+		return "It had no effect. You may try again later."
+	case slices.Contains([]api.Code{api.CodeInvalidArguments, api.CodeInvalidAmount, api.CodeTargetNotFound, api.CodeRequirementFailed}, a.Code):
+		return "Nothing was executed. Try again only with corrected arguments."
+	}
+	return "Nothing was executed. Do not try it again."
+}
+
+func waitingFor(a *models.Action) string {
+	missing := a.ApprovalsNeeded - a.ApprovalsGiven
+	text := fmt.Sprintf("Waiting for %d", missing)
+	if a.ApprovalsGiven > 0 {
+		text += " more"
+	}
+	if text += " approval"; missing != 1 {
+		text += "s"
+	}
+	switch {
+	case slices.Contains(a.WaitingFor, dualcontrol.AnyReviewer) && (missing == 1 || len(a.WaitingFor) == 1):
+		return text + ", from any reviewer."
+	case slices.Contains(a.WaitingFor, dualcontrol.AnyReviewer):
+		groups := slices.DeleteFunc(slices.Clone(a.WaitingFor), func(group string) bool { return group == dualcontrol.AnyReviewer })
+		if missing <= len(groups) {
+			return text + ", from " + listGroups(groups, "and") + "."
+		}
+		return text + ", from " + listGroups(append(groups, dualcontrol.AnyReviewer), "and") + "."
+	case missing < len(a.WaitingFor):
+		return text + ", from " + listGroups(a.WaitingFor, "or") + "."
+	}
+	return text + ", from " + listGroups(a.WaitingFor, "and") + "."
+}
+
+// State names the status, and who brought it about if a person or agent did.
+func State(a *models.Action) string {
+	if a.DecidedBy == "" || (a.Status != api.StatusRejected && a.Status != api.StatusCancelled) {
+		return string(a.Status)
+	}
+	return fmt.Sprintf("%s, by %s", a.Status, a.DecidedBy)
+}
+
+func listGroups(groups []string, conjunction string) string {
+	names := slices.Clone(groups)
+	if i := slices.Index(names, dualcontrol.AnyReviewer); i >= 0 {
+		if names[i] = "another reviewer"; conjunction == "or" {
+			return names[i]
+		}
+	}
+	if len(names) < 2 {
+		return strings.Join(names, "")
+	}
+	return strings.Join(names[:len(names)-1], ", ") + " " + conjunction + " " + names[len(names)-1]
+}
+
+func withComment(text, comment string) string {
+	if comment == "" {
+		return text + "."
+	}
+	return text + ": " + sentence(comment)
+}
+
+func sentence(text string) string {
+	if strings.HasSuffix(text, ".") || strings.HasSuffix(text, "!") || strings.HasSuffix(text, "?") {
+		return text
+	}
+	return text + "."
+}

@@ -1,0 +1,144 @@
+package approvals
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/executor"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/models"
+)
+
+const (
+	recordRetry = 250 * time.Millisecond
+	// recordGrace is how long a stopping worker waits for the database before it lets an answer go.
+	recordGrace = time.Minute
+)
+
+// recordResult stores what came of an attempt. A database outage only delays it.
+func (w *Worker) recordResult(ctx context.Context, done *attempt, result executor.Result) (*models.Action, error) {
+	patient, giveUp := context.WithCancel(context.WithoutCancel(ctx))
+	defer giveUp()
+	defer context.AfterFunc(ctx, func() {
+		pause(patient, recordGrace)
+		giveUp()
+	})()
+
+	for warned := false; ; warned = true {
+		action, err := w.change(patient, done.actionID, audit.System, func(c *change) error { return w.settle(c, done, result) })
+		if err == nil {
+			return action, nil
+		}
+		if !warned {
+			w.log.Warn("cannot record a result yet; still trying", "action", done.actionID, "result", result.Cause, "error", err)
+		}
+		if !pause(patient, recordRetry) {
+			w.log.Error("a result was never recorded", "action", done.actionID, "result", result.Cause)
+			return nil, err
+		}
+	}
+}
+
+func (w *Worker) settle(c *change, done *attempt, result executor.Result) error {
+	a := c.action
+	if a.RecordedLease == done.lease {
+		return nil // An earlier try committed, and only its acknowledgement was lost.
+	}
+	a.RecordedLease = done.lease
+	why := cause{
+		detail:  result.Cause,
+		details: audit.Details{Attempt: done.number, ToolStatus: result.Status},
+		payload: audit.Payload{Output: outputJSON(result.Output)},
+	}
+	if a.Lease != done.lease {
+		return c.settleLate(done, result, why)
+	}
+	if !result.TimedOut {
+		a.InFlightUntil = done.earlierInFlight
+	}
+	a.Output, a.OutputTruncated = result.Output, result.Truncated
+
+	// After one attempt that may have taken effect, a refusal of a later one proves nothing.
+	certain := done.number == 1 && result.Outcome != executor.Uncertain
+	switch {
+	case result.Outcome == executor.Succeeded:
+		return c.move(api.StatusSucceeded, why)
+	case certain && result.Outcome == executor.TargetChanged && !done.call.ReadOnly:
+		return c.startOver(why)
+	case certain || done.call.ReadOnly:
+		if why.code = api.CodeToolError; result.Status == 0 {
+			why.code = api.CodeToolUnreachable
+		}
+		return c.move(api.StatusFailed, why)
+	}
+	why.payload.Text = why.detail
+	if err := c.record(audit.AttemptUncertain, why.details, &why.payload); err != nil {
+		return err
+	}
+	if w.mayResend(c, done.call) {
+		c.rest(c.now.Add(w.timing.Resend[a.Attempts-1]))
+		return nil
+	}
+	return c.giveUp(result.Cause)
+}
+
+// settleLate is for an answer that comes after the worker lost the action. Only a success settles anything.
+func (c *change) settleLate(done *attempt, result executor.Result, why cause) error {
+	a := c.action
+	a.LateAnswer = fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause)
+	why.payload.Text = why.detail
+	if err := c.record(audit.LateAnswer, why.details, &why.payload); err != nil {
+		return err
+	}
+	open := a.Status == api.StatusRunning || a.Status == api.StatusUnknown
+	if result.Outcome != executor.Succeeded || !open || a.Revision != done.revision {
+		return nil
+	}
+	a.Output, a.OutputTruncated = result.Output, result.Truncated
+	return c.move(api.StatusSucceeded, why)
+}
+
+// startOver begins the next revision after the tool found the target changed.
+// That also changes the idempotency key, under which the tool may have stored its refusal.
+func (c *change) startOver(why cause) error {
+	a := c.action
+	a.Output, a.OutputTruncated, a.StoredCall, a.CallSeal, a.StartedAt, a.Attempts = nil, false, nil, "", 0, 0
+	if a.Changes++; a.Changes > maxChanges {
+		return c.move(api.StatusStale, why)
+	}
+	a.Revision++
+	a.ReviewDigest, a.ApprovalsGiven = "", 0
+	if err := c.move(api.StatusSubmitted, why); err != nil {
+		return err
+	}
+	a.DueAt = c.now.Add(redeliverAfter)
+	return nil
+}
+
+// giveUp says `unknown`. The action keeps its targets until someone resolves it.
+func (c *change) giveUp(detail string) error {
+	if !c.action.Reviewed() {
+		// It had no seats, so it is for any reviewer to look into.
+		if err := admit(c.tx, c.action.ID, groupAudience(dualcontrol.AnyReviewer)); err != nil {
+			return err
+		}
+	}
+	return c.move(api.StatusUnknown, cause{detail: detail})
+}
+
+// outputJSON returns a tool's answer as it is if it is sound JSON, and otherwise as a string.
+func outputJSON(output []byte) jsontext.Value {
+	switch {
+	case len(output) == 0:
+		return nil
+	case canon.Check(output, canon.MaxDepth) == nil:
+		return output
+	}
+	return canon.Marshal(string(output))
+}

@@ -1,0 +1,125 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// policyLock is shared by every transaction that applies the policy, and taken
+// alone to publish. So once Publish returns, nothing commits under an older one.
+const policyLock = "policy"
+
+// ErrPolicyTampered stops all authorizing and running, until a server publishes its file again.
+var ErrPolicyTampered = errors.New("the stored policy was not published by Twokey; reload the server to publish the file again")
+
+// Publish puts a policy in force and has every pending action assessed against it.
+// It reports false if that policy was in force already.
+func (s *Service) Publish(ctx context.Context, next *policy.Policy) (published bool, err error) {
+	err = s.db.Write(ctx, func(tx *models.Tx) error {
+		if err := tx.Lock(policyLock); err != nil {
+			return err
+		}
+		// Storing it even when nothing is new mends a row that was tampered with.
+		if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&models.Policy{Version: next.Version, Source: next.Source}).Error; err != nil {
+			return err
+		}
+		last, err := lastPublication(tx.DB)
+		if err != nil || (last.Version == next.Version && s.sealed(last)) {
+			return err
+		}
+		published = true
+		return s.publish(tx, next, last.Number+1)
+	})
+	return published, err
+}
+
+func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	publication := models.Publication{Number: number, Version: next.Version, PublishedAt: now}
+	publication.Seal = s.keys.Seal(keyring.Policy, sealedPublication(publication))
+	if err := tx.Create(&publication).Error; err != nil {
+		return err
+	}
+	if err := backfillTallies(tx, next, now); err != nil {
+		return err
+	}
+	if err := reassessPending(tx, tx.DB); err != nil {
+		return err
+	}
+	return s.audit.Append(tx, audit.Entry{Type: audit.PolicyPublished, Actor: audit.Operator, Details: audit.Details{PolicyVersion: next.Version}})
+}
+
+// reassessPending makes the pending actions among a selection due, for the sweeper to hand out.
+func reassessPending(tx *models.Tx, selection *gorm.DB) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	return selection.Model(&models.Action{}).Where("status = 'pending'").Update("due_at", now).Error
+}
+
+// Policy returns the policy in force. Before any is published, that is one which denies everything.
+func (s *Service) Policy(ctx context.Context) (*policy.Policy, error) {
+	return s.policyInForce(s.db.Read(ctx))
+}
+
+func (s *Service) policyInForce(db *gorm.DB) (*policy.Policy, error) {
+	publication, err := lastPublication(db)
+	switch {
+	case err != nil:
+		return nil, err
+	case publication == models.Publication{}:
+		return &policy.Policy{}, nil
+	case !s.sealed(publication):
+		return nil, ErrPolicyTampered
+	}
+	if cached := s.compiled.Load(); cached != nil && cached.Version == publication.Version {
+		return cached, nil
+	}
+	var stored models.Policy
+	if err := db.Take(&stored, "version = ?", publication.Version).Error; err != nil {
+		return nil, err
+	}
+	if canon.DigestBytes(stored.Source) != publication.Version {
+		return nil, ErrPolicyTampered
+	}
+	compiled, err := policy.Load(stored.Source)
+	if err != nil {
+		return nil, fmt.Errorf("this build cannot load the policy in force: %w", err)
+	}
+	s.compiled.Store(compiled)
+	return compiled, nil
+}
+
+// lastPublication returns the zero Publication if there is none.
+func lastPublication(db *gorm.DB) (last models.Publication, err error) {
+	err = db.Order("number DESC").Limit(1).Find(&last).Error
+	return last, err
+}
+
+func sealedPublication(p models.Publication) []byte {
+	return fmt.Appendf(nil, "%d %d %s", p.Number, p.PublishedAt, p.Version)
+}
+
+func (s *Service) sealed(p models.Publication) bool {
+	return s.keys.Sealed(keyring.Policy, sealedPublication(p), p.Seal)
+}
+
+func proposalOf(a *models.Action) policy.Proposal {
+	return policy.Proposal{
+		Agent: a.Agent, Profile: a.Profile, Run: a.Run, OnBehalfOf: a.OnBehalfOf, Tool: a.Tool, Arguments: a.Arguments,
+	}
+}

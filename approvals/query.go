@@ -1,0 +1,137 @@
+package approvals
+
+import (
+	"context"
+	"slices"
+	"strconv"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+// Recheck is how often a watcher looks for itself, in case a wake-up was lost.
+const Recheck = 2 * time.Second
+
+var errBadCursor = api.Problemf(api.ProblemInvalidParameter, "cursor must be the next_cursor of an earlier page.")
+
+// Get returns an action that the caller may see.
+func (s *Service) Get(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
+	return get(s.db.Read(ctx), caller, id)
+}
+
+func get(db *gorm.DB, caller auth.Caller, id string) (*models.Action, error) {
+	if !wellFormed(id) {
+		return nil, errNotFound
+	}
+	action, err := models.Find[models.Action](visible(db, caller).Where("id = ?", id))
+	if action == nil && err == nil {
+		err = errNotFound
+	}
+	return action, err
+}
+
+// Watch signals after any action changes. Signals can be lost, so also look every Recheck.
+func (s *Service) Watch() (changed <-chan struct{}, stop func()) { return s.queue.Watch("") }
+
+// Progress returns a number that grows whenever something happens. Ids can commit
+// out of order, so a watcher that relies on it should still look properly now and then.
+func (s *Service) Progress(ctx context.Context) (int64, error) { return s.audit.LastID(ctx) }
+
+// Wait returns the action once reached accepts its status, or as it stands when patience ends.
+func (s *Service) Wait(
+	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{},
+) (*models.Action, error) {
+	changed, stop := s.queue.Watch(id)
+	defer stop()
+	for last := false; ; {
+		action, err := s.Get(ctx, caller, id)
+		if err != nil || last || reached(action.Status) {
+			return action, err
+		}
+		select {
+		case <-changed:
+		case <-time.After(Recheck):
+		case <-patience:
+			last = true
+		}
+	}
+}
+
+// ListQuery selects a page of actions, newest first.
+type ListQuery struct {
+	// Statuses is empty for all.
+	Statuses []api.Status
+	Cursor   string
+	Limit    int
+	// Brief leaves out arguments and outputs, which can be large.
+	Brief bool
+}
+
+// List returns a page of the actions that the caller may see.
+func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery) (api.Page[*models.Action], error) {
+	actions := visible(s.db.Read(ctx), caller).Order("id DESC").Limit(query.Limit + 1)
+	for _, status := range query.Statuses {
+		if !slices.Contains(api.Statuses(), status) {
+			return api.Page[*models.Action]{}, api.Problemf(api.ProblemInvalidParameter, "%q is not a status.", status)
+		}
+	}
+	if len(query.Statuses) > 0 {
+		actions = actions.Where("status IN ?", query.Statuses)
+	}
+	if query.Cursor != "" {
+		if !wellFormed(query.Cursor) {
+			return api.Page[*models.Action]{}, errBadCursor
+		}
+		actions = actions.Where("id < ?", query.Cursor)
+	}
+	if query.Brief {
+		actions = brief(actions)
+	}
+	var rows []*models.Action
+	err := actions.Find(&rows).Error
+	return pageOf(rows, query.Limit, func(a *models.Action) string { return a.ID }), err
+}
+
+func brief(actions *gorm.DB) *gorm.DB {
+	return actions.Omit("arguments", "reason", "stored_call", "output")
+}
+
+// Events returns a page of the audit log, oldest first, for an auditor.
+func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, cursor string, limit int) (page api.Page[api.Event], err error) {
+	if err := caller.Require(models.RoleAuditor); err != nil {
+		return page, err
+	}
+	query := audit.Query{ActionID: models.Storable(actionID), Limit: limit + 1, Payloads: true}
+	if cursor != "" {
+		if query.AfterID, err = strconv.ParseInt(cursor, 10, 64); err != nil {
+			return page, errBadCursor
+		}
+	}
+	events, err := s.audit.Events(ctx, query)
+	return pageOf(events, limit, func(e api.Event) string { return strconv.FormatInt(e.ID, 10) }), err
+}
+
+// Tools returns what the calling agent may propose.
+func (s *Service) Tools(ctx context.Context, caller auth.Caller) ([]api.Tool, error) {
+	if caller.Agent == nil {
+		return nil, api.Problemf(api.ProblemForbidden, "Only an agent has tools.")
+	}
+	inForce, err := s.Policy(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return inForce.Tools(caller.Agent.Profile), nil
+}
+
+// pageOf cuts rows that were fetched with one to spare.
+func pageOf[Row any](rows []Row, limit int, cursor func(Row) string) api.Page[Row] {
+	if len(rows) <= limit {
+		return api.Page[Row]{Items: rows}
+	}
+	return api.Page[Row]{Items: rows[:limit], NextCursor: new(cursor(rows[limit-1]))}
+}

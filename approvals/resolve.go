@@ -1,0 +1,66 @@
+package approvals
+
+import (
+	"context"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+// Resolve records what a person found out about an unknown outcome, and frees the action's targets.
+func (s *Service) Resolve(ctx context.Context, caller auth.Caller, id string, resolution api.Resolution) (*models.Action, error) {
+	return s.change(ctx, id, caller.Actor(), func(c *change) error {
+		if err := c.requireVisible(caller); err != nil {
+			return err
+		}
+		if err := requireResolver(c.tx.DB, caller, id); err != nil {
+			return err
+		}
+		if err := checkResolution(resolution); err != nil {
+			return err
+		}
+		a, why := c.action, cause{detail: strings.TrimSpace(resolution.Comment), by: caller.Name()}
+		if a.Status != api.StatusUnknown {
+			return api.Problemf(api.ProblemNotUnknown, "There is nothing to resolve: the action is %s.", State(a))
+		}
+		if resolution.Outcome == api.StatusFailed {
+			// "Failed" invites a retry, which would pay twice if the first call then landed.
+			if c.now < a.InFlightUntil {
+				return api.Problemf(api.ProblemCallUnderWay, "The call could still be under way. Check again in %s.",
+					(a.InFlightUntil.Sub(c.now) + time.Second).Truncate(time.Second))
+			}
+			why.code = api.CodeResolved
+		}
+		a.Output, a.OutputTruncated = nil, false // It was the answer that proved nothing.
+		return c.move(resolution.Outcome, why)
+	})
+}
+
+func checkResolution(resolution api.Resolution) error {
+	switch {
+	case resolution.Outcome != api.StatusSucceeded && resolution.Outcome != api.StatusFailed:
+		return api.Problemf(api.ProblemInvalidRequest, `outcome must be "succeeded" or "failed".`)
+	case strings.TrimSpace(resolution.Comment) == "":
+		return api.Problemf(api.ProblemInvalidRequest, "A comment is required: say how you know what happened.")
+	}
+	return checkText("comment", resolution.Comment, maxComment)
+}
+
+// requireResolver admits an admin, and a reviewer who sees the action as a reviewer: being an auditor too adds nothing.
+func requireResolver(db *gorm.DB, caller auth.Caller, id string) error {
+	if caller.Person.Has(models.RoleAdmin) {
+		return nil
+	}
+	if caller.Person.Has(models.RoleReviewer) {
+		viewer, err := models.Find[models.Viewer](db.Where("action_id = ? AND audience IN ?", id, audiencesOf(caller.Person)))
+		if viewer != nil || err != nil {
+			return err
+		}
+	}
+	return api.Problemf(api.ProblemForbidden, "Only an admin or one of the action's reviewers can resolve it.")
+}

@@ -1,0 +1,40 @@
+// Package approvals is the life of an action: the state machine and its transactions.
+// No other code changes an action.
+//
+// Service is what people and agents can do, and Worker what happens in between.
+// Every operation takes its caller explicitly, and authorizes and audits below HTTP.
+package approvals
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/internal/queue"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// redeliverAfter is how long a job may go unhandled before the sweeper takes it for lost.
+const redeliverAfter = 3 * time.Second
+
+// Service submits, decides and shows actions.
+type Service struct {
+	db    *models.DB
+	audit *audit.Log
+	keys  *keyring.Keyring
+	queue queue.Queue
+
+	// compiled caches the policy that was last found in force.
+	compiled atomic.Pointer[policy.Policy]
+}
+
+// New returns the service of a deployment.
+func New(db *models.DB, log *audit.Log, keys *keyring.Keyring, jobs queue.Queue) *Service {
+	return &Service{db: db, audit: log, keys: keys, queue: jobs}
+}
+
+// errNotFound also answers for an action that the caller may not see.
+var errNotFound = api.Problemf(api.ProblemNotFound, "There is no such action, or it is not yours to see.")

@@ -1,0 +1,131 @@
+package approvals
+
+import (
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+)
+
+// CastVote is a vote whose seal is valid, with its voter as they are today.
+type CastVote struct {
+	models.Vote
+	Voter *models.Person
+}
+
+// standing is an action together with the votes on its present review digest.
+type standing struct {
+	action *models.Action
+	votes  []CastVote
+}
+
+// sealedVote is what a vote's seal covers. It leaves out the comment, which can be erased.
+func sealedVote(vote models.Vote) []byte {
+	return canon.Marshal(struct {
+		ID           string         `json:"id"`
+		ActionID     string         `json:"action"`
+		Revision     int            `json:"revision"`
+		ReviewDigest string         `json:"review_digest"`
+		PersonID     string         `json:"person"`
+		Groups       []string       `json:"groups"`
+		Vote         api.Vote       `json:"vote"`
+		CastAt       models.Instant `json:"cast_at"`
+	}{vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote, vote.CastAt})
+}
+
+// castVotes returns the action's votes in every revision, oldest first, less any that Twokey did not seal.
+func (s *Service) castVotes(db *gorm.DB, actionID string) ([]CastVote, error) {
+	var votes []models.Vote
+	if err := db.Where("action_id = ?", actionID).Order("id").Find(&votes).Error; err != nil || len(votes) == 0 {
+		return nil, err
+	}
+	var voters []*models.Person
+	if err := db.Where("id IN (SELECT person_id FROM votes WHERE action_id = ?)", actionID).Find(&voters).Error; err != nil {
+		return nil, err
+	}
+	var cast []CastVote
+	for _, vote := range votes {
+		i := slices.IndexFunc(voters, func(p *models.Person) bool { return p.ID == vote.PersonID })
+		if i >= 0 && s.keys.Sealed(keyring.Vote, sealedVote(vote), vote.Seal) {
+			cast = append(cast, CastVote{Vote: vote, Voter: voters[i]})
+		}
+	}
+	return cast, nil
+}
+
+func standingOf(a *models.Action, votes []CastVote) standing {
+	return standing{action: a, votes: slices.DeleteFunc(slices.Clone(votes), func(v CastVote) bool {
+		return v.ReviewDigest != a.ReviewDigest
+	})}
+}
+
+func (c *change) standing() (standing, error) {
+	votes, err := c.castVotes(c.tx.DB, c.action.ID)
+	return standingOf(c.action, votes), err
+}
+
+func (s standing) reviewer(person *models.Person) dualcontrol.Reviewer {
+	return dualcontrol.Reviewer{
+		ID: person.ID, Groups: person.Groups,
+		Requester: person.Email == s.action.OnBehalfOf || person.Email == s.action.Owner,
+	}
+}
+
+// approvers returns those who approved and are still active reviewers, in the groups that they have today.
+func (s standing) approvers() []dualcontrol.Reviewer {
+	var approvers []dualcontrol.Reviewer
+	for _, vote := range s.votes {
+		if vote.Vote.Vote == api.Approve && vote.Voter.Has(models.RoleReviewer) {
+			approvers = append(approvers, s.reviewer(vote.Voter))
+		}
+	}
+	return approvers
+}
+
+func (s standing) tally() dualcontrol.Tally { return s.action.Terms.Requirement.Tally(s.approvers()) }
+
+// tallyAsCast is for showing a decision afterwards: it goes by the groups that the voters had at the time.
+func (s standing) tallyAsCast() dualcontrol.Tally {
+	var approvers []dualcontrol.Reviewer
+	for _, vote := range s.votes {
+		if vote.Vote.Vote == api.Approve {
+			approvers = append(approvers, dualcontrol.Reviewer{ID: vote.PersonID, Groups: vote.Groups})
+		}
+	}
+	return s.action.Terms.Requirement.Tally(approvers)
+}
+
+func (s standing) hasCast(person *models.Person, vote api.Vote) bool {
+	return slices.ContainsFunc(s.votes, func(v CastVote) bool { return v.PersonID == person.ID && v.Vote.Vote == vote })
+}
+
+// recount tallies the votes, and notes on the action what is still wanted and from whom.
+func (c *change) recount() (met bool, err error) {
+	s, err := c.standing()
+	if err != nil {
+		return false, err
+	}
+	a, tally := c.action, s.tally()
+	a.ApprovalsGiven, a.ApprovalsNeeded, a.WaitingFor = tally.Given, tally.Given+tally.Missing, tally.Wanted
+	a.SelfApproval, c.dirty = a.Terms.Requirement.SelfApproval, true
+	if tally.Met {
+		return true, nil
+	}
+	if err := admit(c.tx, a.ID, groupAudiences(a.Terms.Requirement.Groups())...); err != nil {
+		return false, err
+	}
+	return false, c.tx.Exec("UPDATE viewers SET wanted = COALESCE(audience IN ?, FALSE) WHERE action_id = ?", groupAudiences(tally.Wanted), a.ID).Error
+}
+
+func groupAudiences(groups []string) []string {
+	audiences := make([]string, len(groups))
+	for i, group := range groups {
+		audiences[i] = groupAudience(group)
+	}
+	return audiences
+}

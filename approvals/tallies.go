@@ -1,0 +1,128 @@
+package approvals
+
+import (
+	"slices"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// Tallies are how `over` rules count. An action is totalled and tallied under its
+// buckets' locks, so concurrent actions cannot slip under a limit together.
+
+const backfillBatch = 200
+
+// counted lists the statuses in which an action has taken effect or still may.
+var counted = []api.Status{api.StatusPending, api.StatusApproved, api.StatusRunning, api.StatusSucceeded, api.StatusUnknown}
+
+func lockBuckets(tx *models.Tx, buckets []policy.Bucket) error {
+	keys := make([]string, len(buckets))
+	for i, bucket := range buckets {
+		keys[i] = bucket.Key
+	}
+	return tx.Lock(keys...)
+}
+
+// decide gives the action its place in the order of authorization, and the verdict that follows from it.
+func (c *change) decide(assessment *policy.Assessment) (policy.Verdict, error) {
+	if err := c.takePlace(assessment); err != nil {
+		return policy.Verdict{}, err
+	}
+	currency := amountOf(assessment.Facts).Currency
+	return assessment.Decide(func(limit policy.Limit) (usage policy.Usage, err error) {
+		place := c.action.AuthorizedAt
+		err = inScope(c.tx.DB, limit.Scope).Joins("JOIN tallies ON tallies.action_id = actions.id").
+			Where("bucket = ? AND tallies.authorized_at > ? AND tallies.authorized_at <= ?", limit.Bucket.Key, place.Add(-limit.Window), place).
+			Where("currency = ? AND id <> ?", currency, c.action.ID).
+			Select("COUNT(*) AS count, CAST(COALESCE(SUM(amount_minor), 0) AS BIGINT) AS minor").Scan(&usage).Error
+		return usage, err
+	})
+}
+
+// takePlace keeps the action's place, unless its amount or a bucket has changed.
+// Those behind it were counted against the old ones, so it then goes to the back.
+func (c *change) takePlace(assessment *policy.Assessment) error {
+	a := c.action
+	moved := a.Status == api.StatusSubmitted || amountOf(assessment.Facts) != api.Amount{Minor: a.AmountMinor, Currency: a.Currency}
+	var stored []models.Tally
+	if a.AuthorizedAt != 0 && (moved || len(assessment.Buckets) > 0) {
+		if err := c.tx.Where("action_id = ?", a.ID).Find(&stored).Error; err != nil {
+			return err
+		}
+	}
+	missing := slices.DeleteFunc(slices.Clone(assessment.Buckets), func(bucket policy.Bucket) bool {
+		return slices.ContainsFunc(stored, func(tally models.Tally) bool { return tally.Bucket == bucket.Key })
+	})
+	if !moved && len(missing) == 0 {
+		return nil
+	}
+	a.AuthorizedAt, c.dirty = c.now, true
+	if len(stored) > 0 {
+		if err := c.tx.Where("action_id = ?", a.ID).Delete(&models.Tally{}).Error; err != nil {
+			return err
+		}
+	}
+	return addTallies(c.tx, a, assessment.Buckets...)
+}
+
+func addTallies(tx *models.Tx, a *models.Action, buckets ...policy.Bucket) error {
+	if len(buckets) == 0 {
+		return nil
+	}
+	tallies := make([]models.Tally, len(buckets))
+	for i, bucket := range buckets {
+		tallies[i] = models.Tally{ActionID: a.ID, Per: bucket.Per, Bucket: bucket.Key, AuthorizedAt: a.AuthorizedAt}
+	}
+	return tx.Clauses(clause.OnConflict{DoNothing: true}).Create(tallies).Error
+}
+
+// backfillTallies makes a new `over` rule count the actions that are already inside its window.
+func backfillTallies(tx *models.Tx, next *policy.Policy, now models.Instant) error {
+	for _, scope := range next.Scopes() {
+		var batch []*models.Action
+		err := inScope(tx.DB, scope).Omit("output").Where("authorized_at > ?", now.Add(-scope.Window)).
+			Where("NOT EXISTS (SELECT 1 FROM tallies WHERE action_id = actions.id AND per = ?)", scope.Per).
+			FindInBatches(&batch, backfillBatch, func(*gorm.DB, int) error { return backfill(tx, next, scope.Per, batch) }).Error
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func backfill(tx *models.Tx, next *policy.Policy, per string, actions []*models.Action) error {
+	for _, a := range actions {
+		revision, err := revisionOf(tx.DB, a.ID, a.Revision)
+		if err != nil {
+			return err
+		}
+		if revision == nil {
+			continue
+		}
+		if bucket, ok := next.BucketOf(per, proposalOf(a), revision.Facts.Targets); ok {
+			if err := addTallies(tx, a, bucket); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+func inScope(db *gorm.DB, scope policy.Scope) *gorm.DB {
+	actions := db.Model(&models.Action{}).Where("status IN ? AND tool IN ?", counted, scope.Tools)
+	if len(scope.Profiles) > 0 {
+		actions = actions.Where("profile IN ?", scope.Profiles)
+	}
+	return actions
+}
+
+func amountOf(facts policy.Facts) api.Amount {
+	if facts.Amount == nil {
+		return api.Amount{}
+	}
+	return *facts.Amount
+}

@@ -1,0 +1,107 @@
+package approvals
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+)
+
+// transitions is the whole state machine. A status that is not a key is final.
+var transitions = map[api.Status][]api.Status{
+	api.StatusSubmitted: {api.StatusPending, api.StatusApproved, api.StatusDenied, api.StatusFailed, api.StatusCancelled},
+	api.StatusPending: {
+		api.StatusPending, // in a new revision
+		api.StatusApproved, api.StatusRejected, api.StatusDenied, api.StatusExpired, api.StatusCancelled,
+	},
+	api.StatusApproved: {
+		api.StatusRunning, api.StatusPending, api.StatusDenied, api.StatusFailed,
+		api.StatusExpired, api.StatusCancelled, api.StatusStale,
+	},
+	api.StatusRunning: {
+		api.StatusSucceeded, api.StatusFailed, api.StatusUnknown, api.StatusStale,
+		api.StatusSubmitted, // the tool refused the first attempt because the target had changed
+		api.StatusApproved,  // the worker stalled, and knows that it sent nothing
+	},
+	api.StatusUnknown: {api.StatusSucceeded, api.StatusFailed},
+}
+
+// claiming lists the statuses in which an action has a place in its targets' queues.
+var claiming = []api.Status{api.StatusApproved, api.StatusRunning, api.StatusUnknown}
+
+// cause says why an action moves.
+type cause struct {
+	// code defaults to the new status.
+	code api.Code
+	// detail is shown to the agent and to people.
+	detail string
+	// by names the person or agent who ended the action.
+	by      string
+	details audit.Details
+	payload audit.Payload
+}
+
+// move is the only function that changes an action's status. It ends the worker's
+// lease, keeps the clocks and the target queues in step, and writes the event.
+func (c *change) move(to api.Status, why cause) error {
+	a, from := c.action, c.action.Status
+	if !slices.Contains(transitions[from], to) {
+		return fmt.Errorf("action %s cannot go from %s to %s", a.ID, from, to)
+	}
+	a.Status, a.Code = to, cmp.Or(why.code, api.Code(to))
+	a.Detail, a.DecidedBy = models.Storable(why.detail), why.by
+	a.BlockedBy, a.ReadFailures = "", 0
+	c.rest(0)
+	if to.Done() {
+		a.FinishedAt = c.now
+	}
+
+	switch had, has := slices.Contains(claiming, from), slices.Contains(claiming, to); {
+	case has && !had:
+		a.ApprovedAt, a.RunBy = c.now, c.now.Add(time.Duration(a.Terms.RunWithinMillis)*time.Millisecond)
+		if err := c.joinQueues(); err != nil {
+			return err
+		}
+	case had && !has:
+		if err := c.leaveQueues(from == api.StatusUnknown && to == api.StatusSucceeded); err != nil {
+			return err
+		}
+	}
+	return c.recordMove(why)
+}
+
+func (c *change) recordMove(why cause) error {
+	a, details := c.action, why.details
+	details.Code, details.Amount, details.Rules = string(a.Code), a.Amount(), a.Terms.Rules
+	details.TargetDigest, details.DuplicateOf = a.TargetDigest, a.DuplicateOf
+	if deadline := a.Deadline(); deadline != 0 {
+		details.Deadline = deadline.Time()
+	}
+	why.payload.Text = why.detail
+	var payload *audit.Payload
+	if why.payload.Text != "" || why.payload.Facts != nil || why.payload.Output != nil {
+		payload = &why.payload
+	}
+	return c.record(audit.Became(a.Status), details, payload)
+}
+
+// expireIfLate ends the action if its clock has run out. Every change that could
+// let it advance calls this first, so deadlines hold with the sweeper stopped.
+func (c *change) expireIfLate() error {
+	deadline := c.action.Deadline()
+	if deadline == 0 || c.now < deadline {
+		return nil
+	}
+	code := api.CodeReviewExpired
+	if c.action.Status == api.StatusApproved {
+		code = api.CodeRunWindowExpired
+	}
+	actor := c.actor
+	defer func() { c.actor = actor }()
+	c.actor = audit.System // Whoever happened to notice did not do it.
+	return c.move(api.StatusExpired, cause{code: code})
+}

@@ -1,0 +1,179 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+	"strings"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+)
+
+var errAgentVote = api.Problemf(api.ProblemForbidden, "An agent can never vote.")
+
+// Vote casts a ballot. Votes are counted under the row's lock, so racing votes have one result.
+// Repeating a vote is harmless, and a refused vote is audited.
+func (s *Service) Vote(ctx context.Context, voter auth.Caller, id string, ballot api.Ballot) (*models.Action, error) {
+	var refusal *api.Problem
+	action, err := s.change(ctx, id, voter.Actor(), func(c *change) error {
+		err := c.vote(voter, ballot)
+		if refusal, _ = errors.AsType[*api.Problem](err); refusal == nil {
+			return err
+		}
+		details := audit.Details{Code: string(refusal.Code), Via: voter.Via}
+		if ballot.Vote == api.Approve || ballot.Vote == api.Reject {
+			details.Vote = ballot.Vote
+		}
+		return c.record(audit.VoteRefused, details, nil)
+	})
+	switch {
+	case errors.Is(err, errNotFound) && voter.Agent != nil:
+		return nil, errAgentVote
+	case err == nil && refusal != nil:
+		return nil, refusal
+	}
+	return action, err
+}
+
+// vote returns a problem only before it has counted anything, since the transaction commits even then.
+func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
+	if err := c.admitVoter(voter); err != nil {
+		return err
+	}
+	if err := checkBallot(ballot); err != nil {
+		return err
+	}
+	if err := c.expireIfLate(); err != nil {
+		return err
+	}
+	s, err := c.standing()
+	if err != nil {
+		return err
+	}
+	a := c.action
+	if ballot.ReviewDigest == a.ReviewDigest && s.hasCast(voter.Person, ballot.Vote) {
+		return nil
+	}
+	if err := requirePending(a); err != nil {
+		return err
+	}
+	if ballot.ReviewDigest != a.ReviewDigest {
+		return api.Problemf(api.ProblemDigestMismatch, "The action is not the one that you reviewed, or has changed since. Look at it again.")
+	}
+	if err := s.permits(voter.Person, ballot.Vote); err != nil {
+		return err
+	}
+
+	if err := c.cast(voter, ballot); err != nil {
+		return err
+	}
+	if ballot.Vote == api.Reject {
+		return c.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
+	}
+	return c.approveIfMet()
+}
+
+func (c *change) approveIfMet() error {
+	met, err := c.recount()
+	if err != nil || !met {
+		return err
+	}
+	if err := c.move(api.StatusApproved, cause{}); err != nil {
+		return err
+	}
+	c.handOver()
+	return nil
+}
+
+// admitVoter checks the caller, whatever their vote.
+func (c *change) admitVoter(voter auth.Caller) error {
+	if voter.Person == nil {
+		return errAgentVote
+	}
+	if err := c.requireVisible(voter); err != nil {
+		return err
+	}
+	if voter.Via == models.CredentialSession {
+		return nil
+	}
+	inForce, err := c.policyInForce(c.tx.DB)
+	if err == nil && !inForce.Review.AllowTokens {
+		err = api.Problemf(api.ProblemTokensNotAllowed, "The policy accepts votes only from the console; see review.allow_tokens.")
+	}
+	return err
+}
+
+func checkBallot(ballot api.Ballot) error {
+	switch {
+	case ballot.Vote != api.Approve && ballot.Vote != api.Reject:
+		return api.Problemf(api.ProblemInvalidRequest, `vote must be "approve" or "reject".`)
+	case ballot.ReviewDigest == "":
+		return api.Problemf(api.ProblemInvalidRequest, "review_digest is required: it names what you reviewed.")
+	}
+	return checkText("comment", ballot.Comment, maxComment)
+}
+
+func requirePending(a *models.Action) error {
+	if a.Status == api.StatusPending {
+		return nil
+	}
+	return api.Problemf(api.ProblemNotPending, "The action is not waiting for review: it is %s.", State(a))
+}
+
+// permits says why a person may not cast a vote, in words fit for a disabled button.
+func (s standing) permits(person *models.Person, vote api.Vote) error {
+	requirement, reviewer := s.action.Terms.Requirement, s.reviewer(person)
+	err := requirement.CheckApproval(s.approvers(), reviewer)
+	switch {
+	case vote == api.Approve && errors.Is(err, dualcontrol.ErrSelfApproval):
+		if person.Email == s.action.OnBehalfOf {
+			return api.Problemf(api.ProblemSelfApproval, "You asked for this, so someone else must approve it.")
+		}
+		return api.Problemf(api.ProblemSelfApproval, "You own this agent, so someone else must approve it.")
+	case !person.Has(models.RoleReviewer):
+		return api.Problemf(api.ProblemNotEligible, "Voting needs the reviewer role.")
+	case !requirement.Eligible(reviewer):
+		return api.Problemf(api.ProblemNotEligible, "Only %s can vote on this.", listGroups(requirement.Groups(), "or"))
+	case vote == api.Reject || err == nil:
+		return nil
+	case errors.Is(err, dualcontrol.ErrAlreadyApproved):
+		return api.Problemf(api.ProblemNoOpenSeat, "You have approved; %s is next.", listGroups(s.tally().Wanted, "or"))
+	}
+	return api.Problemf(api.ProblemNoOpenSeat, "Your seat is taken; %s is next.", listGroups(s.tally().Wanted, "or"))
+}
+
+func (c *change) cast(voter auth.Caller, ballot api.Ballot) error {
+	a := c.action
+	vote := models.Vote{
+		ID: models.NewID("vote", c.now), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
+		PersonID: voter.Person.ID, Groups: voter.Person.Groups,
+		Vote: ballot.Vote, Comment: strings.TrimSpace(ballot.Comment), CastAt: c.now,
+	}
+	vote.Seal = c.keys.Seal(keyring.Vote, sealedVote(vote))
+	if err := c.tx.Create(&vote).Error; err != nil {
+		return err
+	}
+	if err := admit(c.tx, a.ID, personAudience(voter.Person.Email)); err != nil {
+		return err
+	}
+	var payload *audit.Payload
+	if vote.Comment != "" {
+		payload = &audit.Payload{Text: vote.Comment}
+	}
+	return c.record(audit.VoteCast, audit.Details{VoteID: vote.ID, Vote: vote.Vote, Groups: vote.Groups, Via: voter.Via}, payload)
+}
+
+// Recount has workers tally again the pending actions that a person voted on. Call it
+// when their access has changed. It keeps inboxes true; safety does not depend on it.
+func (s *Service) Recount(ctx context.Context, person *models.Person) error {
+	return s.db.Write(ctx, func(tx *models.Tx) error {
+		if err := tx.Lock(policyLock); err != nil { // Publishing updates the same rows, in another order.
+			return err
+		}
+		return reassessPending(tx, tx.Where("id IN (SELECT action_id FROM votes WHERE person_id = ?)", person.ID))
+	})
+}

@@ -1,0 +1,119 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/executor"
+	"github.com/twokey/twokey/models"
+)
+
+// Timing sets a worker's pace.
+type Timing struct {
+	// Lease is how long a silent worker keeps an action. It is renewed three times as often.
+	Lease time.Duration
+	// Sweep is the interval of the sweeper and the audit sealer.
+	Sweep time.Duration
+	// Reread holds the pause before each further try to read a target.
+	Reread []time.Duration
+	// Resend holds the pause before each further attempt at an idempotent call.
+	Resend []time.Duration
+}
+
+// DefaultTiming returns the pace of a real deployment.
+func DefaultTiming() Timing {
+	return Timing{
+		Lease:  10 * time.Second,
+		Sweep:  500 * time.Millisecond,
+		Reread: []time.Duration{time.Second, 2 * time.Second, 4 * time.Second},
+		Resend: []time.Duration{time.Second, 3 * time.Second, 9 * time.Second},
+	}
+}
+
+// Worker authorizes, executes and sweeps. Any number may run against one database.
+type Worker struct {
+	*Service
+	executor *executor.Executor
+	timing   Timing
+	log      *slog.Logger
+
+	// lastOutage is when the database last failed the sweeper, if ever.
+	lastOutage atomic.Pointer[time.Time]
+}
+
+// NewWorker returns a worker for the service's actions.
+func NewWorker(service *Service, tools *executor.Executor, timing Timing, log *slog.Logger) *Worker {
+	return &Worker{Service: service, executor: tools, timing: timing, log: log}
+}
+
+// Run works until ctx ends. It then starts nothing new, and returns once the
+// tool calls that are under way have ended and been recorded.
+func (w *Worker) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error {
+		return w.queue.Consume(ctx, func(id string) {
+			if err := w.Process(ctx, id); err != nil && ctx.Err() == nil {
+				w.log.Error("a job failed; the sweeper will bring it back", "action", id, "error", err)
+			}
+		})
+	})
+	group.Go(func() error { return w.repeat(ctx, "sweep", w.Sweep) })
+	group.Go(func() error { return w.repeat(ctx, "seal the audit log", w.audit.Seal) })
+	return group.Wait()
+}
+
+// Process takes an action as far as it can go without a person. It is safe to call
+// at any time and from any number of workers: the row says what, if anything, is due.
+func (w *Worker) Process(ctx context.Context, id string) error {
+	for again := wellFormed(id); again; {
+		action, err := models.Find[models.Action](w.db.Read(ctx).Where("id = ?", id))
+		if action == nil {
+			return err
+		}
+		switch {
+		case action.Status == api.StatusSubmitted, action.Status == api.StatusPending && action.DueAt != 0:
+			again, err = w.authorize(ctx, action)
+		case action.Status == api.StatusApproved:
+			again, err = w.execute(ctx, id)
+		case action.Status == api.StatusRunning:
+			return w.recover(ctx, id)
+		default:
+			return nil
+		}
+		if errors.Is(err, errPolicyReplaced) {
+			again = true
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// repeat runs a chore on every tick, and logs a failure once and not for as long as it lasts.
+func (w *Worker) repeat(ctx context.Context, name string, chore func(context.Context) error) error {
+	ticker := time.NewTicker(w.timing.Sweep)
+	defer ticker.Stop()
+	for failing := false; ; {
+		err := chore(ctx)
+		switch {
+		case ctx.Err() != nil:
+			return nil //nolint:nilerr // A chore that stopping cut short has not failed.
+		case err != nil && !failing:
+			w.log.Error("cannot "+name, "error", err)
+		case err == nil && failing:
+			w.log.Info("able to " + name + " again")
+		}
+		failing = err != nil
+		select {
+		case <-ticker.C:
+		case <-ctx.Done():
+			return nil
+		}
+	}
+}
