@@ -19,7 +19,8 @@ type Query struct {
 	// ActionID is empty for all events.
 	ActionID string
 	AfterID  int64
-	Limit    int
+	// Limit must be positive.
+	Limit int
 	// Payloads asks for each event's payload too.
 	Payloads bool
 }

@@ -60,7 +60,7 @@ func (l *Log) sealBatch(tx *models.Tx, batch []models.Event) error {
 			continue
 		}
 		positions = append(positions, fmt.Sprintf("(%d, %d)", event.ID, tree.size))
-		added, err := tree.add(event.Body)
+		added, err := tree.add(leaf(event))
 		if err != nil {
 			return err
 		}
@@ -110,7 +110,7 @@ func (l *Log) restore(db *gorm.DB) (*frontier, error) {
 		return nil, fmt.Errorf("the last checkpoint: %w", err)
 	}
 	f := newFrontier(signed.N)
-	hashes, err := storedHashes(db, f.needs())
+	hashes, err := storedHashes(db.Where("stored_index IN ?", f.needs()))
 	if err != nil {
 		return nil, err
 	}
@@ -123,9 +123,9 @@ func (l *Log) restore(db *gorm.DB) (*frontier, error) {
 	return f, nil
 }
 
-func storedHashes(db *gorm.DB, indexes []int64) (map[int64]tlog.Hash, error) {
+func storedHashes(selection *gorm.DB) (map[int64]tlog.Hash, error) {
 	var rows []models.TreeHash
-	if err := db.Where("stored_index IN ?", indexes).Find(&rows).Error; err != nil {
+	if err := selection.Find(&rows).Error; err != nil {
 		return nil, err
 	}
 	hashes := make(map[int64]tlog.Hash, len(rows))

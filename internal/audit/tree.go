@@ -4,7 +4,13 @@ import (
 	"fmt"
 
 	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/twokey/twokey/models"
 )
+
+// leaf is an event's record in the tree. It covers the id because events are
+// listed by id, so renumbering them would rewrite the order that people read.
+func leaf(event models.Event) []byte { return fmt.Appendf(nil, "%d\n%s", event.ID, event.Body) }
 
 // frontier is a Merkle tree reduced to the newest hash of each level, which is
 // all that appending and taking the root ever read. Its memory does not grow with the log.

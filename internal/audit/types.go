@@ -27,6 +27,7 @@ const (
 	SignedIn        Type = "person.signed_in"
 	SignInFailed    Type = "person.sign_in_failed"
 	SignedOut       Type = "person.signed_out"
+	SetupLinkIssued Type = "setup.link_issued"
 	AgentAdded      Type = "agent.added"
 )
 

@@ -43,12 +43,13 @@ func broken(eventID int64, format string, args ...any) error {
 func (l *Log) Verify(ctx context.Context) (report Report, err error) {
 	err = l.db.Snapshot(ctx, func(view *gorm.DB) error {
 		v := &verification{Log: l, view: view, tree: newFrontier(0)}
-		if err := v.checkSealed(); err != nil {
-			return err
+		for _, check := range []func() error{v.checkSealed, v.checkEnd, v.checkUnsealed, v.checkEachOnce} {
+			if err := check(); err != nil {
+				return err
+			}
 		}
-		err := v.checkUnsealed()
 		report = v.report
-		return err
+		return nil
 	})
 	return report, err
 }
@@ -65,33 +66,36 @@ type verification struct {
 func (v *verification) checkSealed() error {
 	for after := int64(math.MinInt64); ; after = v.tree.size - 1 {
 		var batch []models.Event
-		if err := v.view.Where("position > ?", after).Order("position").Limit(batchSize).Find(&batch).Error; err != nil {
+		if err := v.view.Where("position > ?", after).Order("position").Limit(batchSize).Find(&batch).Error; err != nil || len(batch) == 0 {
 			return err
-		}
-		if len(batch) == 0 {
-			break
 		}
 		if err := v.checkBatch(batch); err != nil {
 			return err
 		}
 	}
+}
+
+// checkEnd looks for what a tail that was cut off, or added, leaves behind.
+func (v *verification) checkEnd() error {
 	beyond, err := models.Find[models.Checkpoint](v.view.Where("size > ?", v.tree.size).Order("size DESC"))
 	switch {
+	case err != nil:
+		return err
 	case beyond != nil:
 		return broken(0, "a checkpoint covers %d events, but the log ends after %d", beyond.Size, v.tree.size)
 	case v.firstUnsigned != 0:
 		return broken(v.firstUnsigned, "it has a position that no checkpoint covers")
 	}
+	stray, err := models.Find[models.TreeHash](v.view.Where("stored_index >= ?", tlog.StoredHashCount(v.tree.size)))
+	if stray != nil {
+		return broken(0, "the stored tree goes on, but the log ends after %d events", v.tree.size)
+	}
 	return err
 }
 
 func (v *verification) checkBatch(batch []models.Event) error {
-	first := v.tree.size
-	leafIndexes := make([]int64, len(batch))
-	for i := range batch {
-		leafIndexes[i] = tlog.StoredHashIndex(0, first+int64(i))
-	}
-	leaves, err := storedHashes(v.view, leafIndexes)
+	first, end := v.tree.size, v.tree.size+int64(len(batch))
+	stored, err := storedHashes(v.view.Where("stored_index >= ? AND stored_index < ?", tlog.StoredHashCount(first), tlog.StoredHashCount(end)))
 	if err != nil {
 		return err
 	}
@@ -100,23 +104,16 @@ func (v *verification) checkBatch(batch []models.Event) error {
 		return err
 	}
 	var checkpoints []models.Checkpoint
-	if err := v.view.Where("size > ? AND size <= ?", first, first+int64(len(batch))).Order("size").Find(&checkpoints).Error; err != nil {
+	if err := v.view.Where("size > ? AND size <= ?", first, end).Order("size").Find(&checkpoints).Error; err != nil {
 		return err
 	}
 
-	for i, event := range batch {
-		if *event.Position != v.tree.size {
-			return broken(event.ID, "the event before it, at position %d, is missing", v.tree.size)
-		}
+	for _, event := range batch {
 		if err := v.checkEvent(event, payloads[event.ID]); err != nil {
 			return err
 		}
-		added, err := v.tree.add(event.Body)
-		if err != nil {
+		if err := v.checkPlace(event, stored); err != nil {
 			return err
-		}
-		if added[0].hash != leaves[leafIndexes[i]] {
-			return broken(event.ID, "it is not the event that was sealed at position %d", *event.Position)
 		}
 		if v.firstUnsigned == 0 {
 			v.firstUnsigned = event.ID
@@ -126,6 +123,29 @@ func (v *verification) checkBatch(batch []models.Event) error {
 				return err
 			}
 			checkpoints = checkpoints[1:]
+		}
+	}
+	return nil
+}
+
+// checkPlace adds an event to the tree. It holds the inner hashes to account too, since the sealer builds on them.
+func (v *verification) checkPlace(event models.Event, stored map[int64]tlog.Hash) error {
+	switch position := *event.Position; {
+	case position > v.tree.size:
+		return broken(event.ID, "the event before it, at position %d, is missing", v.tree.size)
+	case position < v.tree.size:
+		return broken(event.ID, "position %d is not its own", position)
+	}
+	added, err := v.tree.add(leaf(event))
+	if err != nil {
+		return err
+	}
+	if added[0].hash != stored[added[0].index] {
+		return broken(event.ID, "it is not the event that was sealed at position %d", *event.Position)
+	}
+	for _, inner := range added[1:] {
+		if inner.hash != stored[inner.index] {
+			return broken(event.ID, "tree hash %d, which ends with it, was changed", inner.index)
 		}
 	}
 	return nil
@@ -165,6 +185,26 @@ func (v *verification) checkUnsealed() error {
 			after = event.ID
 		}
 	}
+}
+
+// checkEachOnce does not rely on the table's constraints, which its owner can drop.
+func (v *verification) checkEachOnce() error {
+	copied, err := models.Find[struct{ Earliest, Latest int64 }](v.view.Table("events").
+		Select("MIN(id) AS earliest, MAX(id) AS latest").Group("seal").Having("COUNT(*) > 1").Order("latest"))
+	if err != nil {
+		return err
+	}
+	if copied != nil {
+		return broken(copied.Latest, "it is a copy of event %d", copied.Earliest)
+	}
+	var rows int64
+	if err := v.view.Model(&models.Event{}).Count(&rows).Error; err != nil {
+		return err
+	}
+	if checked := v.report.Sealed + v.report.Unsealed; rows != checked {
+		return broken(0, "the table holds %d events, but only %d have a place in the log", rows, checked)
+	}
+	return nil
 }
 
 // checkEvent accepts a missing payload, since payloads exist to be erasable.
