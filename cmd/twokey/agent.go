@@ -1,0 +1,42 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/internal/auth"
+)
+
+func (o *operator) agentCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "agent",
+		Usage: "manage agents",
+		Commands: []*cli.Command{{
+			Name:      "add",
+			Usage:     "add an agent and print its key, which cannot be shown again",
+			ArgsUsage: "NAME",
+			Flags: []cli.Flag{
+				&cli.StringFlag{Name: "profile", Required: true, Usage: "the agent's `profile` in the policy"},
+				&cli.StringFlag{Name: "owner", Usage: "the `address` of the person who answers for it, and so cannot approve its actions"},
+			},
+			Action: o.withCore(1, addAgent),
+		}},
+	}
+}
+
+func addAgent(ctx context.Context, core *app.Core, command *cli.Command) error {
+	agent := auth.NewAgent{Name: command.Args().First(), Profile: command.String("profile"), Owner: command.String("owner")}
+	key, err := core.Directory.AddAgent(ctx, auth.Operator(), agent)
+	if err != nil {
+		return err
+	}
+	fmt.Println(key)
+	if inForce, err := core.Actions.Policy(ctx); err == nil && inForce.Version != "" && !inForce.HasProfile(agent.Profile) {
+		fmt.Fprintf(os.Stderr, "The policy in force has no profile %q. Until it does, all of this agent's actions are denied.\n", agent.Profile)
+	}
+	return nil
+}

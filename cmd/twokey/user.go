@@ -1,0 +1,97 @@
+package main
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+func (o *operator) userCommand() *cli.Command {
+	command := func(name, usage string, run func(context.Context, *app.Core, *cli.Command) error, flags ...cli.Flag) *cli.Command {
+		return &cli.Command{Name: name, Usage: usage, ArgsUsage: "EMAIL", Flags: flags, Action: o.withCore(1, run)}
+	}
+	return &cli.Command{
+		Name:  "user",
+		Usage: "manage people",
+		Commands: []*cli.Command{
+			command("add", "add a person; without a password, print an invitation link", o.addUser,
+				&cli.StringSliceFlag{Name: "role", Usage: "a `role`: reviewer, auditor or admin; none implies another"},
+				&cli.StringSliceFlag{Name: "group", Usage: "a `group` whose seats the person can take"},
+				&cli.BoolFlag{Name: "password-stdin", Usage: "read the password from standard input"}),
+			command("invite", "print a new link with which a person chooses a password", o.inviteUser),
+			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", disableUser),
+			command("token", "print a new personal API token", printToken),
+		},
+	}
+}
+
+func (o *operator) addUser(ctx context.Context, core *app.Core, command *cli.Command) error {
+	origin, err := o.Origin()
+	if err != nil {
+		return err
+	}
+	account := auth.NewPerson{Email: command.Args().First(), Groups: command.StringSlice("group")}
+	for _, role := range command.StringSlice("role") {
+		account.Roles = append(account.Roles, models.Role(strings.ToLower(role)))
+	}
+	if command.Bool("password-stdin") {
+		line, err := bufio.NewReader(os.Stdin).ReadString('\n')
+		if err != nil && !errors.Is(err, io.EOF) {
+			return fmt.Errorf("read the password: %w", err)
+		}
+		account.Password = new(strings.TrimRight(line, "\r\n"))
+	}
+	invitation, err := core.Directory.AddPerson(ctx, auth.Operator(), account)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "Added %s.\n", auth.NormalizeEmail(account.Email))
+	if invitation != "" {
+		printInvitation(origin, invitation)
+	}
+	return nil
+}
+
+func (o *operator) inviteUser(ctx context.Context, core *app.Core, command *cli.Command) error {
+	origin, err := o.Origin()
+	if err != nil {
+		return err
+	}
+	invitation, err := core.Directory.Invite(ctx, auth.Operator(), command.Args().First())
+	if err == nil {
+		printInvitation(origin, invitation)
+	}
+	return err
+}
+
+func printInvitation(origin, invitation string) {
+	fmt.Fprintf(os.Stderr, "They choose a password at this link. It works once, for %.0f hours:\n", auth.InvitationLifetime.Hours())
+	fmt.Printf("%s/invitations/%s\n", origin, invitation)
+}
+
+func disableUser(ctx context.Context, core *app.Core, command *cli.Command) error {
+	person, err := core.Directory.Disable(ctx, auth.Operator(), command.Args().First())
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "Disabled %s.\n", person.Email)
+	return core.Actions.Recount(ctx, person)
+}
+
+func printToken(ctx context.Context, core *app.Core, command *cli.Command) error {
+	token, err := core.Directory.CreateToken(ctx, auth.Operator(), command.Args().First())
+	if err == nil {
+		fmt.Println(token)
+	}
+	return err
+}

@@ -1,0 +1,29 @@
+// Command worker authorizes, executes and sweeps, in the distributed deployment.
+package main
+
+import (
+	"context"
+	"os/signal"
+	"syscall"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/internal/app"
+)
+
+func main() {
+	var settings app.Settings
+	app.Main(&cli.Command{
+		Name:  "worker",
+		Usage: "authorize, execute and sweep Twokey's actions; needs PostgreSQL and Redis",
+		Flags: settings.Flags(),
+		Action: func(ctx context.Context, command *cli.Command) error {
+			if _, err := app.Arguments(command, 0, 0); err != nil {
+				return err
+			}
+			// A reload meant for the servers must not end a call: workers take the policy from the database.
+			signal.Ignore(syscall.SIGHUP)
+			return app.RunWorker(ctx, settings, app.Logger())
+		},
+	})
+}

@@ -1,0 +1,127 @@
+package handlers
+
+import (
+	"bytes"
+	"net/http"
+	"net/url"
+	"strings"
+
+	"github.com/a-h/templ"
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/web"
+)
+
+// Public serves a page that needs no session.
+func (s *Server) Public(handle func(*gin.Context) error) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		// gin would swallow this error, and read an oversized form as an empty one.
+		err := c.Request.ParseForm()
+		if err != nil {
+			err = api.Problemf(api.ProblemInvalidParameter, "The form or address cannot be read: %v.", err)
+		} else {
+			err = handle(c)
+		}
+		if err != nil {
+			s.fail(c, err)
+		}
+	}
+}
+
+// SignedIn serves a page to the holder of a session, and sends anyone else to sign in.
+func (s *Server) SignedIn(handle Handler) gin.HandlerFunc {
+	return s.Public(func(c *gin.Context) error {
+		caller, err := s.Directory.Session(c.Request.Context(), s.sessionOf(c))
+		if api.ProblemCodeOf(err) == api.ProblemUnauthenticated {
+			return redirect(c, signInPath(c))
+		}
+		if err != nil {
+			return err
+		}
+		return handle(c, caller)
+	})
+}
+
+// signInPath leads back to the page that was asked for, or to the one that a form was on.
+func signInPath(c *gin.Context) string {
+	next := c.Request.URL.RequestURI()
+	if c.Request.Method != http.MethodGet {
+		next = "/"
+		if referer, err := url.Parse(c.Request.Referer()); err == nil {
+			next = referer.RequestURI()
+		}
+	}
+	if next == "/" {
+		return "/signin"
+	}
+	return "/signin?" + url.Values{"next": {next}}.Encode()
+}
+
+// LocalPath returns next if it is a path on this server, and otherwise the inbox.
+func LocalPath(next string) string {
+	// Browsers read a backslash as a slash, and drop tabs and line breaks.
+	if _, err := url.Parse(next); err != nil || !strings.HasPrefix(next, "/") || strings.HasPrefix(next, "//") || strings.Contains(next, `\`) {
+		return "/"
+	}
+	return next
+}
+
+func redirect(c *gin.Context, path string) error {
+	c.Redirect(http.StatusSeeOther, path)
+	return nil
+}
+
+// cookieName has the __Host- prefix under HTTPS, so that a sibling domain cannot plant a session.
+func (s *Server) cookieName() string {
+	if s.secure() {
+		return "__Host-twokey_session"
+	}
+	return "twokey_session"
+}
+
+func (s *Server) sessionOf(c *gin.Context) string {
+	session, _ := c.Cookie(s.cookieName())
+	return session
+}
+
+// EnterSession hands the browser its session, or takes it away if that is empty, and sends it on.
+func (s *Server) EnterSession(c *gin.Context, session, next string) error {
+	maxAge := int(auth.SessionLifetime.Seconds())
+	if session == "" {
+		maxAge = -1
+	}
+	// Lax, so that a review link in a mail or a chat opens signed in. No GET changes anything.
+	c.SetSameSite(http.SameSiteLaxMode)
+	c.SetCookie(s.cookieName(), session, maxAge, "/", "", s.secure(), true)
+	return redirect(c, LocalPath(next))
+}
+
+// Page returns what frames every signed-in page.
+func (s *Server) Page(c *gin.Context, caller auth.Caller) (web.Page, error) {
+	counts, err := s.Actions.Counts(c.Request.Context(), caller)
+	return web.Page{Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Demo: s.demoBanner()}, err
+}
+
+func (s *Server) demoBanner() *web.Demo {
+	if s.Demo == nil {
+		return nil
+	}
+	return s.Demo.Banner()
+}
+
+// Render sends a page whole or not at all: half a card must never look like a card.
+func Render(c *gin.Context, status int, page templ.Component) error {
+	var html bytes.Buffer
+	if err := page.Render(c.Request.Context(), &html); err != nil {
+		return err
+	}
+	c.Data(status, "text/html; charset=utf-8", html.Bytes())
+	return nil
+}
+
+// formText reads a textarea, in which browsers send line breaks as CRLF.
+func formText(c *gin.Context, name string) string {
+	return strings.ReplaceAll(c.PostForm(name), "\r\n", "\n")
+}

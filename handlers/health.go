@@ -1,0 +1,43 @@
+package handlers
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+)
+
+const healthTimeout = 2 * time.Second
+
+// Health answers probes, for servers and workers alike.
+type Health struct {
+	Database, Queue func(context.Context) error
+}
+
+// Live answers as long as the process does.
+func (Health) Live(w http.ResponseWriter, _ *http.Request) {
+	writeHealth(w, http.StatusOK, `{"status":"ok"}`)
+}
+
+// Ready fails without the database. It only reports on the queue, since requests are accepted without one.
+func (h Health) Ready(w http.ResponseWriter, r *http.Request) {
+	probe := func(ping func(context.Context) error) string {
+		ctx, cancel := context.WithTimeout(r.Context(), healthTimeout)
+		defer cancel()
+		if ping(ctx) != nil {
+			return "unavailable"
+		}
+		return "ok"
+	}
+	database, status := probe(h.Database), http.StatusOK
+	if database != "ok" {
+		status = http.StatusServiceUnavailable
+	}
+	writeHealth(w, status, fmt.Sprintf(`{"status":%q,"database":%[1]q,"queue":%q}`, database, probe(h.Queue)))
+}
+
+func writeHealth(w http.ResponseWriter, status int, body string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	fmt.Fprintln(w, body)
+}

@@ -1,0 +1,50 @@
+package handlers
+
+import (
+	"errors"
+	"fmt"
+	"net/http"
+	"runtime/debug"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+)
+
+const (
+	maxBody = 1 << 20
+
+	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+		"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+)
+
+// protect sets the headers and limits that every route shares.
+func (s *Server) protect(c *gin.Context) {
+	c.Header("Content-Security-Policy", contentSecurityPolicy)
+	c.Header("X-Content-Type-Options", "nosniff")
+	c.Header("Cross-Origin-Opener-Policy", "same-origin")
+	// Invitation links hold a secret. "no-referrer" would also blank the Origin that the CSRF check reads.
+	c.Header("Referrer-Policy", "same-origin")
+	c.Header("Cache-Control", "no-store")
+	if s.secure() {
+		c.Header("Strict-Transport-Security", "max-age=31536000")
+	}
+	c.Request.Body = http.MaxBytesReader(c.Writer, c.Request.Body, maxBody)
+	if !isAPI(c) && s.crossOrigin.Check(c.Request) != nil {
+		s.fail(c, api.Problemf(api.ProblemForbidden, "This request came from another site, so it was refused."))
+	}
+}
+
+// recoverPanic replaces gin's own recovery, which would log the request with its cookies.
+func (s *Server) recoverPanic(c *gin.Context) {
+	defer func() {
+		cause := recover()
+		if err, ok := cause.(error); ok && errors.Is(err, http.ErrAbortHandler) {
+			panic(cause)
+		}
+		if cause != nil {
+			s.fail(c, fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+		}
+	}()
+	c.Next()
+}

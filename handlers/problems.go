@@ -1,0 +1,95 @@
+package handlers
+
+import (
+	"cmp"
+	"errors"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/web"
+)
+
+var statuses = map[api.ProblemCode]int{
+	api.ProblemInvalidJSON:         http.StatusBadRequest,
+	api.ProblemInvalidParameter:    http.StatusBadRequest,
+	api.ProblemUnauthenticated:     http.StatusUnauthorized,
+	api.ProblemForbidden:           http.StatusForbidden,
+	api.ProblemTokensNotAllowed:    http.StatusForbidden,
+	api.ProblemNotEligible:         http.StatusForbidden,
+	api.ProblemSelfApproval:        http.StatusForbidden,
+	api.ProblemNoOpenSeat:          http.StatusForbidden,
+	api.ProblemNotFound:            http.StatusNotFound,
+	api.ProblemMethodNotAllowed:    http.StatusMethodNotAllowed,
+	api.ProblemAlreadyExists:       http.StatusConflict,
+	api.ProblemIdempotencyConflict: http.StatusConflict,
+	api.ProblemNotPending:          http.StatusConflict,
+	api.ProblemDigestMismatch:      http.StatusConflict,
+	api.ProblemNotCancellable:      http.StatusConflict,
+	api.ProblemNotUnknown:          http.StatusConflict,
+	api.ProblemCallUnderWay:        http.StatusConflict,
+	api.ProblemLinkExpired:         http.StatusGone,
+	api.ProblemTooLarge:            http.StatusRequestEntityTooLarge,
+	api.ProblemInvalidRequest:      http.StatusUnprocessableEntity,
+	api.ProblemInvalidArguments:    http.StatusUnprocessableEntity,
+	api.ProblemTooDeep:             http.StatusUnprocessableEntity,
+	api.ProblemThrottled:           http.StatusTooManyRequests,
+	api.ProblemUnavailable:         http.StatusServiceUnavailable,
+}
+
+// problemOf is the one place where errors become statuses. What is not meant for the caller is logged and not shown.
+func (s *Server) problemOf(c *gin.Context, err error) api.Problem {
+	known, isKnown := errors.AsType[*api.Problem](err)
+	_, isTooLarge := errors.AsType[*http.MaxBytesError](err)
+	switch {
+	case isKnown:
+	case isTooLarge:
+		known = api.Problemf(api.ProblemTooLarge, "The body is larger than %d MiB.", maxBody>>20)
+	case models.Unavailable(err), errors.Is(err, approvals.ErrPolicyTampered), c.Request.Context().Err() != nil:
+		known = api.Problemf(api.ProblemUnavailable, "Twokey cannot use its database just now. Try again shortly.")
+	default:
+		known = api.Problemf(api.ProblemInternal, "Something went wrong inside Twokey. Its log has the cause.")
+	}
+	if !isKnown && !isTooLarge && c.Request.Context().Err() == nil {
+		// The route's pattern, since a path can hold a secret.
+		s.Log.Error("a request failed", "method", c.Request.Method, "route", c.FullPath(), "error", err)
+	}
+
+	problem := *known
+	problem.Status = cmp.Or(statuses[problem.Code], http.StatusInternalServerError)
+	problem.Type, problem.Title = "about:blank", http.StatusText(problem.Status)
+	switch {
+	case problem.Code == api.ProblemThrottled:
+		c.Header("Retry-After", strconv.Itoa(int(auth.ThrottleWindow.Seconds())))
+	case problem.Code == api.ProblemUnavailable:
+		c.Header("Retry-After", "2")
+	case problem.Code == api.ProblemUnauthenticated && isAPI(c):
+		c.Header("WWW-Authenticate", "Bearer")
+	}
+	return problem
+}
+
+// fail ends the request with an error: a problem document for the API, and a page for the console.
+func (s *Server) fail(c *gin.Context, err error) {
+	defer c.Abort()
+	problem := s.problemOf(c, err)
+	if c.Writer.Written() {
+		return
+	}
+	if isAPI(c) {
+		err = writeJSON(c, problem.Status, "application/problem+json", problem)
+	} else {
+		err = Render(c, problem.Status, web.Failure(problem))
+	}
+	if err != nil {
+		c.Status(problem.Status)
+	}
+}
+
+func isAPI(c *gin.Context) bool { return strings.HasPrefix(c.Request.URL.Path, "/v1/") }

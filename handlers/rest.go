@@ -1,0 +1,94 @@
+package handlers
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"strconv"
+	"strings"
+
+	"github.com/gin-gonic/gin"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/canon"
+)
+
+const (
+	defaultPageSize = 50
+	maxPageSize     = 200
+)
+
+// Handler serves a request from a known caller. An error that it returns becomes the response.
+type Handler func(c *gin.Context, caller auth.Caller) error
+
+// rest admits the holder of a bearer credential.
+func (s *Server) rest(handle Handler) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		scheme, credential, _ := strings.Cut(c.GetHeader("Authorization"), " ")
+		if !strings.EqualFold(scheme, "Bearer") {
+			s.fail(c, api.Problemf(api.ProblemUnauthenticated, "Send Authorization: Bearer with an agent's key or a person's token."))
+			return
+		}
+		caller, err := s.Directory.Bearer(c.Request.Context(), strings.TrimSpace(credential))
+		if err == nil {
+			err = handle(c, caller)
+		}
+		if err != nil {
+			s.fail(c, err)
+		}
+	}
+}
+
+// readJSON decodes a body strictly. An unknown field is refused, since a misspelt
+// `arguments` or `on_behalf_of` would otherwise be silently dropped.
+func readJSON[Body any](c *gin.Context) (body Body, err error) {
+	text, err := io.ReadAll(c.Request.Body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return body, err
+	}
+	if err == nil {
+		err = canon.Check(text, 1+canon.MaxDepth) // The body itself is one level.
+	}
+	switch {
+	case errors.Is(err, canon.ErrTooDeep):
+		return body, api.Problemf(api.ProblemTooDeep, "The body's %v.", err)
+	case err != nil:
+		return body, api.Problemf(api.ProblemInvalidJSON, "The body is not valid JSON: %v.", err)
+	case jsontext.Value(text).Kind() != jsontext.KindBeginObject:
+		return body, api.Problemf(api.ProblemInvalidRequest, "The body must be a JSON object.")
+	}
+	err = json.Unmarshal(text, &body, json.RejectUnknownMembers(true))
+	if mismatch, ok := errors.AsType[*json.SemanticError](err); ok {
+		if errors.Is(err, json.ErrUnknownName) {
+			return body, api.Problemf(api.ProblemInvalidRequest, "The body has an unknown field, %q.", mismatch.JSONPointer.LastToken())
+		}
+		return body, api.Problemf(api.ProblemInvalidRequest, "%s must be a %s.", mismatch.JSONPointer.LastToken(), mismatch.GoType.Kind())
+	}
+	return body, err
+}
+
+func reply[Body any](c *gin.Context, status int, body Body) error {
+	return writeJSON(c, status, "application/json", body)
+}
+
+func writeJSON[Body any](c *gin.Context, status int, contentType string, body Body) error {
+	text, err := json.Marshal(body, jsontext.AllowInvalidUTF8(true))
+	if err == nil {
+		c.Data(status, contentType, append(text, '\n'))
+	}
+	return err
+}
+
+func pageSize(c *gin.Context) (int, error) {
+	if c.Query("limit") == "" {
+		return defaultPageSize, nil
+	}
+	limit, err := strconv.Atoi(c.Query("limit"))
+	if err != nil || limit < 1 {
+		return 0, api.Problemf(api.ProblemInvalidParameter, "limit must be a whole number from 1 to %d.", maxPageSize)
+	}
+	return min(limit, maxPageSize), nil
+}

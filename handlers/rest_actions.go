@@ -1,0 +1,147 @@
+package handlers
+
+import (
+	"context"
+	"math"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+const maxWait = 60 * time.Second
+
+// wait is a long poll's length and what it waits for.
+type wait struct {
+	length  time.Duration
+	reached func(api.Status) bool
+}
+
+func waitOf(c *gin.Context) (wait, error) {
+	w := wait{reached: api.Status.Done}
+	switch c.Query("until") {
+	case "", "done":
+	case "pending":
+		w.reached = func(status api.Status) bool { return status == api.StatusPending || status.Done() }
+	default:
+		return w, api.Problemf(api.ProblemInvalidParameter, `until must be "pending" or "done".`)
+	}
+	if text := c.Query("wait"); text != "" {
+		seconds, err := strconv.ParseFloat(text, 64)
+		if err != nil || seconds < 0 || math.IsNaN(seconds) {
+			return w, api.Problemf(api.ProblemInvalidParameter, "wait must be a number of seconds from 0 to %.0f.", maxWait.Seconds())
+		}
+		w.length = time.Duration(min(seconds, maxWait.Seconds()) * float64(time.Second))
+	}
+	return w, nil
+}
+
+// await ends early if the client leaves or the server stops.
+func (s *Server) await(c *gin.Context, caller auth.Caller, id string, w wait) (*models.Action, error) {
+	patience, cancel := context.WithTimeout(c.Request.Context(), w.length)
+	defer cancel()
+	defer context.AfterFunc(s.stopping, cancel)()
+	return s.Actions.Wait(c.Request.Context(), caller, id, w.reached, patience.Done())
+}
+
+func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
+	w, err := waitOf(c)
+	if err != nil {
+		return err
+	}
+	submission, err := readJSON[api.Submission](c)
+	if err != nil {
+		return err
+	}
+	action, created, err := s.Actions.Submit(c.Request.Context(), caller, submission, c.GetHeader("Idempotency-Key"))
+	if err != nil {
+		return err
+	}
+	// The action is stored. An error from here on would invite a second one, so the wait's own is dropped.
+	if w.length > 0 {
+		if later, err := s.await(c, caller, action.ID, w); err == nil {
+			action = later
+		}
+	}
+	status := http.StatusOK
+	if created {
+		status = http.StatusCreated
+		c.Header("Location", "/v1/actions/"+action.ID)
+	}
+	return reply(c, status, approvals.Describe(action, s.BaseURL))
+}
+
+func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {
+	w, err := waitOf(c)
+	if err != nil {
+		return err
+	}
+	if w.length == 0 {
+		return s.replyWith(c)(s.Actions.Get(c.Request.Context(), caller, c.Param("id")))
+	}
+	return s.replyWith(c)(s.await(c, caller, c.Param("id"), w))
+}
+
+func (s *Server) listActions(c *gin.Context, caller auth.Caller) error {
+	limit, err := pageSize(c)
+	if err != nil {
+		return err
+	}
+	page, err := s.Actions.List(c.Request.Context(), caller, approvals.ListQuery{Statuses: statusesOf(c), Cursor: c.Query("cursor"), Limit: limit})
+	if err != nil {
+		return err
+	}
+	described := api.Page[api.Action]{NextCursor: page.NextCursor}
+	for _, action := range page.Items {
+		described.Items = append(described.Items, approvals.Describe(action, s.BaseURL))
+	}
+	return reply(c, http.StatusOK, described)
+}
+
+// statusesOf reads status=a,b and status=a&status=b alike.
+func statusesOf(c *gin.Context) []api.Status {
+	var statuses []api.Status
+	for status := range strings.SplitSeq(strings.Join(c.QueryArray("status"), ","), ",") {
+		if status != "" {
+			statuses = append(statuses, api.Status(status))
+		}
+	}
+	return statuses
+}
+
+func (s *Server) voteOnAction(c *gin.Context, caller auth.Caller) error {
+	ballot, err := readJSON[api.Ballot](c)
+	if err != nil {
+		return err
+	}
+	return s.replyWith(c)(s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), ballot))
+}
+
+func (s *Server) cancelAction(c *gin.Context, caller auth.Caller) error {
+	return s.replyWith(c)(s.Actions.Cancel(c.Request.Context(), caller, c.Param("id")))
+}
+
+func (s *Server) resolveAction(c *gin.Context, caller auth.Caller) error {
+	resolution, err := readJSON[api.Resolution](c)
+	if err != nil {
+		return err
+	}
+	return s.replyWith(c)(s.Actions.Resolve(c.Request.Context(), caller, c.Param("id"), resolution))
+}
+
+// replyWith returns a function that takes an operation's two results as they come.
+func (s *Server) replyWith(c *gin.Context) func(*models.Action, error) error {
+	return func(action *models.Action, err error) error {
+		if err != nil {
+			return err
+		}
+		return reply(c, http.StatusOK, approvals.Describe(action, s.BaseURL))
+	}
+}

@@ -1,0 +1,45 @@
+package handlers
+
+import (
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/static"
+)
+
+func (s *Server) route(r *gin.Engine) {
+	r.GET("/healthz", gin.WrapF(s.Health.Live))
+	r.GET("/readyz", gin.WrapF(s.Health.Ready))
+	r.GET("/static/:version/:file", func(c *gin.Context) { static.Serve(c.Writer, c.Request, c.Param("version"), c.Param("file")) })
+
+	// The API takes only bearer credentials, and the console only the session cookie.
+	r.POST("/v1/actions", s.rest(s.submitAction))
+	r.GET("/v1/actions", s.rest(s.listActions))
+	r.GET("/v1/actions/:id", s.rest(s.getAction))
+	r.POST("/v1/actions/:id/votes", s.rest(s.voteOnAction))
+	r.POST("/v1/actions/:id/cancel", s.rest(s.cancelAction))
+	r.POST("/v1/actions/:id/resolve", s.rest(s.resolveAction))
+	r.GET("/v1/tools", s.rest(s.listTools))
+	r.GET("/v1/audit/events", s.rest(s.listEvents))
+
+	r.GET("/signin", s.Public(s.showSignIn))
+	r.POST("/signin", s.Public(s.signIn))
+	r.GET("/setup/:secret", s.Public(s.showSetup))
+	r.POST("/setup/:secret", s.Public(s.completeSetup))
+	r.GET("/invitations/:secret", s.Public(s.showInvitation))
+	r.POST("/invitations/:secret", s.Public(s.acceptInvitation))
+	r.POST("/signout", s.SignedIn(s.signOut))
+
+	r.GET("/", s.SignedIn(s.showInbox))
+	r.GET("/actions/:id", s.SignedIn(s.showInbox))
+	r.POST("/actions/:id/votes", s.SignedIn(s.decide(s.vote)))
+	r.GET("/history", s.SignedIn(s.showHistory))
+	r.GET("/live", s.live)
+
+	r.NoRoute(func(c *gin.Context) {
+		s.fail(c, api.Problemf(api.ProblemNotFound, "There is nothing at this address."))
+	})
+	r.NoMethod(func(c *gin.Context) {
+		s.fail(c, api.Problemf(api.ProblemMethodNotAllowed, "This address does not take %s.", c.Request.Method))
+	})
+}

@@ -1,0 +1,44 @@
+package app
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/urfave/cli/v3"
+)
+
+// Main runs a program and exits. The first SIGINT or SIGTERM asks it to stop gracefully, and a second one ends it.
+func Main(command *cli.Command) {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	quietUsage(command)
+	if err := command.Run(ctx, os.Args); err != nil {
+		fmt.Fprintf(os.Stderr, "%s: %v\n", command.Name, err)
+		os.Exit(1)
+	}
+}
+
+// quietUsage keeps help text off standard output after a mistake, where a script would take it for a key.
+func quietUsage(command *cli.Command) {
+	command.OnUsageError = func(_ context.Context, at *cli.Command, err error, _ bool) error {
+		return fmt.Errorf("%w; see `%s --help`", err, at.FullName())
+	}
+	for _, sub := range command.Commands {
+		quietUsage(sub)
+	}
+}
+
+// Arguments returns a command's arguments, if their number is within the bounds.
+func Arguments(command *cli.Command, least, most int) ([]string, error) {
+	if n := command.NArg(); n < least || n > most {
+		return nil, fmt.Errorf("wrong number of arguments; usage: %s [options] %s", command.FullName(), command.ArgsUsage)
+	}
+	return command.Args().Slice(), nil
+}
+
+// Logger returns the log of a program, which goes to standard error.
+func Logger() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }

@@ -1,0 +1,85 @@
+// Package app reads the settings, wires the parts together, and starts and stops them.
+package app
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"net/url"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+)
+
+// Settings is everything that an operator can set. Each is a flag and a variable.
+type Settings struct {
+	Config, Listen, BaseURL, DataDir string
+	DatabaseURL, RedisURL, Secret    string
+	TrustedProxies                   []string
+	// WorkerListen is where a worker answers health probes, or empty.
+	WorkerListen string
+}
+
+// Flags returns the flags that fill in the settings.
+func (s *Settings) Flags() []cli.Flag {
+	text := func(name, fallback, usage string, into *string) cli.Flag {
+		return &cli.StringFlag{
+			Name: name, Value: fallback, Usage: usage, Sources: variable(name),
+			Destination: into, Config: cli.StringConfig{TrimSpace: true}, HideDefault: fallback == "",
+		}
+	}
+	return []cli.Flag{
+		text("config", "twokey.yaml", "the policy `file`", &s.Config),
+		text("listen", "127.0.0.1:8080", "the server's `address`", &s.Listen),
+		text("base-url", "", "the `URL` at which people reach the server (default: from the listen address)", &s.BaseURL),
+		text("data-dir", "twokey-data", "the `folder` of the embedded database and its secret", &s.DataDir),
+		text("database-url", "", "a PostgreSQL `URL` (default: the embedded database)", &s.DatabaseURL),
+		text("redis-url", "", "a Redis `URL`; with one, workers run apart from the server", &s.RedisURL),
+		text("secret", "", "the deployment's `secret`, of 32 characters or more; required with PostgreSQL", &s.Secret),
+		text("worker-listen", "", "an `address` at which a worker answers /healthz and /readyz", &s.WorkerListen),
+		&cli.StringSliceFlag{
+			Name: "trusted-proxies", Usage: "the `addresses` or ranges of proxies whose X-Forwarded-For is believed",
+			Sources: variable("trusted-proxies"), Destination: &s.TrustedProxies, Config: cli.StringConfig{TrimSpace: true},
+		},
+	}
+}
+
+// variable names a flag's environment variable. Set to nothing, as compose files often do, it counts as unset.
+func variable(flag string) cli.ValueSourceChain {
+	name := "TWOKEY_" + strings.ToUpper(strings.ReplaceAll(flag, "-", "_"))
+	if value, set := os.LookupEnv(name); set && value == "" {
+		return cli.ValueSourceChain{}
+	}
+	return cli.EnvVars(name)
+}
+
+// Origin returns the base URL without a trailing slash, or else makes one from the listen address.
+func (s Settings) Origin() (string, error) {
+	if s.BaseURL != "" {
+		base, err := url.Parse(strings.TrimRight(s.BaseURL, "/"))
+		if err != nil || base.Host == "" || (base.Scheme != "http" && base.Scheme != "https") ||
+			base.String() != base.Scheme+"://"+base.Host {
+			return "", errors.New("TWOKEY_BASE_URL must be a scheme and a host with no path, such as https://twokey.example.com")
+		}
+		return strings.ToLower(base.String()), nil
+	}
+	host, port, err := net.SplitHostPort(s.Listen)
+	if err != nil {
+		return "", fmt.Errorf("TWOKEY_LISTEN must be a host and a port, such as 127.0.0.1:8080, not %q", s.Listen)
+	}
+	if host == "" || net.ParseIP(host).IsUnspecified() {
+		host = "localhost"
+	}
+	return "http://" + net.JoinHostPort(host, port), nil
+}
+
+func (s Settings) check() error {
+	switch {
+	case s.RedisURL != "" && s.DatabaseURL == "":
+		return errors.New("TWOKEY_REDIS_URL needs TWOKEY_DATABASE_URL too: separate workers cannot share the embedded database")
+	case s.DatabaseURL != "" && s.Secret == "":
+		return errors.New("TWOKEY_SECRET is required with PostgreSQL; make one with `openssl rand -hex 32` and give it to every process")
+	}
+	return nil
+}

@@ -1,0 +1,56 @@
+package app
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"net/http"
+	"os"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/executor"
+)
+
+// RunWorker runs a worker of the distributed deployment until ctx ends.
+func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err error) {
+	if settings.DatabaseURL == "" || settings.RedisURL == "" {
+		return errors.New("a worker needs both TWOKEY_DATABASE_URL and TWOKEY_REDIS_URL; without them, the server has its worker inside")
+	}
+	core, err := Open(ctx, settings, log)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, core.Close()) }()
+
+	group, ctx := errgroup.WithContext(ctx)
+	if settings.WorkerListen != "" {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", settings.WorkerListen)
+		if err != nil {
+			return err
+		}
+		probes := http.NewServeMux()
+		probes.HandleFunc("GET /healthz", core.health().Live)
+		probes.HandleFunc("GET /readyz", core.health().Ready)
+		group.Go(func() error { return Serve(ctx, listener, probes, log) })
+	}
+	log.Info("the worker is running")
+	group.Go(func() error { return core.work(ctx, os.LookupEnv) })
+	return group.Wait()
+}
+
+func (c *Core) work(ctx context.Context, secrets func(name string) (string, bool)) error {
+	tools := executor.New(secrets)
+	defer tools.Close()
+	err := approvals.NewWorker(c.Actions, tools, approvals.DefaultTiming(), c.log).Run(ctx)
+
+	// The last results were recorded after the sealer stopped.
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
+	defer cancel()
+	if err := c.Audit.Seal(parting); err != nil {
+		c.log.Warn("the last audit events wait for the next worker to seal them", "error", err)
+	}
+	return err
+}

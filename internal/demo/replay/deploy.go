@@ -1,0 +1,92 @@
+package replay
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"net/http/httptest"
+	"os"
+	"path/filepath"
+
+	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/internal/demo/shop"
+	"github.com/twokey/twokey/internal/throwaway"
+)
+
+// Setup says what to replay on.
+type Setup struct {
+	// Bin holds the built programs, and Policy is the policy file, whose profile `retail` is used.
+	Bin, Policy string
+	// DatabaseURL and RedisURL are empty for the embedded deployment.
+	DatabaseURL, RedisURL string
+}
+
+// Run sets a deployment up with the operator's own commands, replays through its REST API, and verifies its audit log.
+func Run(ctx context.Context, setup Setup, recording Recording) (_ *Report, err error) {
+	d := &throwaway.Deployment{Bin: setup.Bin}
+	if d.Dir, err = os.MkdirTemp("", "twokey-replay-"); err != nil {
+		return nil, err
+	}
+	token := rand.Text()
+	store := shop.New(token, recording.Shop)
+	shopServer := httptest.NewServer(store.Handler())
+	defer shopServer.Close()
+	defer func() { err = errors.Join(err, d.Close(), os.RemoveAll(d.Dir)) }()
+
+	d.Env = []string{"SHOP_URL=" + shopServer.URL, "SHOP_TOKEN=" + token}
+	server, err := setup.start(ctx, d)
+	if err != nil {
+		return nil, err
+	}
+	players, err := addAccounts(ctx, d, server.URL)
+	if err != nil {
+		return nil, err
+	}
+	players.shop = store
+	report, err := players.play(ctx, recording)
+	if err == nil {
+		err = d.Close()
+	}
+	if err != nil {
+		return nil, err
+	}
+	report.Verification, err = d.Twokey(ctx, "", "audit", "verify")
+	return report, err
+}
+
+func (s Setup) start(ctx context.Context, d *throwaway.Deployment) (*throwaway.Server, error) {
+	policy, err := filepath.Abs(s.Policy)
+	if err != nil {
+		return nil, err
+	}
+	d.Env = append(d.Env, "TWOKEY_CONFIG="+policy)
+	if problems, err := d.Twokey(ctx, "", "policy", "check"); err != nil {
+		return nil, errors.Join(err, errors.New(problems))
+	}
+	if s.DatabaseURL != "" {
+		d.Env = append(d.Env, "TWOKEY_DATABASE_URL="+s.DatabaseURL, "TWOKEY_REDIS_URL="+s.RedisURL, "TWOKEY_SECRET="+rand.Text()+rand.Text())
+		for range 2 {
+			if _, err := d.StartWorker(ctx); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return d.StartServer(ctx)
+}
+
+func addAccounts(ctx context.Context, d *throwaway.Deployment, url string) (players cast, err error) {
+	for _, group := range []string{"support", "finance"} {
+		email := group + "@example.com"
+		if _, err := d.Twokey(ctx, "", "user", "add", email, "--role", "reviewer", "--group", group); err != nil {
+			return players, err
+		}
+		token, err := d.Twokey(ctx, "", "user", "token", email)
+		if err != nil {
+			return players, err
+		}
+		players.reviewers = append(players.reviewers, client.New(url, token))
+	}
+	key, err := d.Twokey(ctx, "", "agent", "add", "retail-bot", "--profile", "retail")
+	players.agent = client.New(url, key)
+	return players, err
+}

@@ -1,0 +1,113 @@
+package shop
+
+import (
+	"fmt"
+	"io"
+	"math/big"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/money"
+)
+
+// Currency is the shop's only one.
+const Currency = "USD"
+
+// The statuses of an order that the shop's rules turn on.
+const (
+	Pending         = "pending"
+	Delivered       = "delivered"
+	Cancelled       = "cancelled"
+	ReturnRequested = "return requested"
+)
+
+// Data is the shop's stock of orders and customers. Its JSON is that of tau2-bench's retail domain.
+type Data struct {
+	Orders    map[string]Order    `json:"orders"`
+	Customers map[string]Customer `json:"users"`
+}
+
+// Order is what a customer bought, and what they have paid and been refunded.
+type Order struct {
+	ID         string            `json:"order_id"`
+	CustomerID string            `json:"user_id"`
+	Status     string            `json:"status"`
+	Address    map[string]string `json:"address,omitempty"`
+	Items      []Item            `json:"items"`
+	Payments   []Payment         `json:"payment_history"`
+	// Note is free text for the shop's staff.
+	Note string `json:"note,omitzero"`
+}
+
+// Item is one line of an order.
+type Item struct {
+	ID      string            `json:"item_id"`
+	Name    string            `json:"name"`
+	Price   Cents             `json:"price"`
+	Options map[string]string `json:"options,omitempty"`
+}
+
+// Payment is money in or out.
+type Payment struct {
+	// Type is "payment" or "refund".
+	Type     string `json:"transaction_type"`
+	Amount   Cents  `json:"amount"`
+	MethodID string `json:"payment_method_id"`
+}
+
+// Customer is a buyer.
+type Customer struct {
+	ID      string            `json:"user_id"`
+	Methods map[string]Method `json:"payment_methods"`
+}
+
+// Method is a way to pay.
+type Method struct {
+	ID     string `json:"id"`
+	Source string `json:"source"`
+}
+
+// Load reads a shop's data.
+func Load(source io.Reader) (data Data, err error) {
+	err = json.UnmarshalRead(source, &data)
+	return data, err
+}
+
+// Paid returns all that the customer paid.
+func (o Order) Paid() Cents { return o.total("payment") }
+
+// Refunded returns all that went back.
+func (o Order) Refunded() Cents { return o.total("refund") }
+
+func (o Order) total(kind string) (total Cents) {
+	for _, payment := range o.Payments {
+		if payment.Type == kind {
+			total += payment.Amount
+		}
+	}
+	return total
+}
+
+// Cents is money that JSON writes as decimal dollars. It never passes through a float.
+type Cents int64
+
+func (c Cents) String() string { return money.Format(api.Amount{Minor: int64(c), Currency: Currency}) }
+
+// MarshalJSON implements json.Marshaler.
+func (c Cents) MarshalJSON() ([]byte, error) {
+	return []byte(big.NewRat(int64(c), 100).FloatString(2)), nil
+}
+
+// UnmarshalJSON implements json.Unmarshaler.
+func (c *Cents) UnmarshalJSON(text []byte) error {
+	dollars, ok := new(big.Rat).SetString(string(text))
+	if !ok {
+		return fmt.Errorf("%s is not a number", text)
+	}
+	// Nine decimals drop the noise of whoever added prices up as floats.
+	dollars.SetString(dollars.FloatString(9))
+	amount, err := money.FromMajor(dollars, Currency)
+	*c = Cents(amount.Minor)
+	return err
+}

@@ -1,0 +1,106 @@
+# The demo's policy. Edit this copy and send the server SIGHUP to see pending requests follow it.
+version: 1
+
+review:
+  expires: 24h
+  run_within: 15m
+
+tools:
+  get_order:
+    description: Look up an order.
+    effects: [read]
+    schema:
+      type: object
+      required: [order_id]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+    http:
+      method: GET
+      url: "${SHOP_URL}/orders/{{ args.order_id }}"
+      headers: &shop {Authorization: "Bearer ${SHOP_TOKEN}"}
+
+  refund_order:
+    description: Refund an order, in part or in full.
+    effects: [mutate]
+    irreversible: true
+    schema:
+      type: object
+      required: [order_id, amount]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+        amount: {type: number, exclusiveMinimum: 0}
+    targets:
+      - &order
+        name: order
+        url: "${SHOP_URL}/orders/{{ args.order_id }}"
+        key: "order:{{ targets.order.order_id }}"
+        headers: *shop
+        watch: [status, total, refunded]
+    amount: args.amount
+    currency: targets.order.currency
+    summary: "Refund order {{ args.order_id }} to {{ targets.order.payment_history[0].payment_method_id }}"
+    consequence: The customer is paid at once. The shop cannot take it back.
+    require:
+      - that: amount <= targets.order.total - targets.order.refunded
+        else: "Only {{ targets.order.total - targets.order.refunded }} is left to refund on this order."
+    http:
+      method: POST
+      url: "${SHOP_URL}/orders/{{ args.order_id }}/refunds"
+      headers: *shop
+      idempotent: true
+      if_match: order
+
+  cancel_order:
+    description: Cancel an order that has not shipped, and refund it.
+    effects: [mutate]
+    irreversible: true
+    schema:
+      type: object
+      required: [order_id]
+      additionalProperties: false
+      properties:
+        order_id: {type: string}
+    targets: [*order]
+    amount: targets.order.total - targets.order.refunded
+    currency: targets.order.currency
+    summary: "Cancel order {{ args.order_id }} and refund it"
+    consequence: The order will not ship, and the customer is paid at once.
+    require:
+      - that: targets.order.status == "pending"
+        else: "This order is {{ targets.order.status }}, so it cannot be cancelled."
+    http:
+      method: POST
+      url: "${SHOP_URL}/orders/{{ args.order_id }}/cancellation"
+      headers: *shop
+      idempotent: true
+      if_match: order
+
+profiles:
+  support:
+    tools: ["*"]
+
+rules:
+  - name: small-refund
+    tools: &refunds [refund_order, cancel_order]
+    when: amount <= 100
+    decision: allow
+  - name: medium-refund
+    tools: *refunds
+    when: amount > 100 && amount <= 1000
+    decision: ask
+    message: Refunds above $100 take one reviewer.
+  - name: large-refund
+    tools: *refunds
+    when: amount > 1000
+    decision: ask
+    message: Refunds above $1,000 take support and finance.
+    approvers: [{group: support}, {group: finance}]
+    expires: 4h
+  - name: split-refunds
+    tools: *refunds
+    when: amount <= 100
+    over: {per: targets.order.order_id, window: 24h, amount: 100}
+    decision: ask
+    message: Small refunds on this order have passed $100 in a day.

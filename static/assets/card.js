@@ -1,0 +1,157 @@
+// The card: opening another, sending its forms, and following changes without a reload.
+
+import { byId, morph } from "./dom.js";
+import { showTimes } from "./time.js";
+
+export class Card {
+  /** The review digest that the reader has seen. While the card shows another, its buttons are off. */
+  #acknowledged = this.#element.dataset.digest;
+  /** What was typed on cards that are no longer open, by action. @type {Map<string, Map<string, string>>} */
+  #drafts = new Map();
+  /** Counts requests, so that a slow answer cannot replace a later one. */
+  #requests = 0;
+  #waiting = false;
+  #onChange;
+
+  /** @param {() => void} onChange is called after the page itself has fetched a card */
+  constructor(onChange) {
+    this.#onChange = onChange;
+    byId("acknowledge").addEventListener("click", () => {
+      this.#acknowledged = this.#element.dataset.digest;
+      this.#guard();
+      byId("card-body").focus();
+    });
+    byId("pane").addEventListener("submit", (event) => {
+      event.preventDefault();
+      if (event.target instanceof HTMLFormElement && !this.#waiting) this.#submit(event.target, event.submitter);
+    });
+  }
+
+  get id() {
+    return this.#element.dataset.id ?? "";
+  }
+
+  get version() {
+    return this.#element.dataset.version ?? "";
+  }
+
+  /** True while another card, or the result of a form, is on its way. */
+  get waiting() {
+    return this.#waiting;
+  }
+
+  get #element() {
+    return byId("card");
+  }
+
+  /**
+   * Shows the card at an address.
+   * @param {string} url
+   */
+  async open(url) {
+    const page = await this.#fetch(url, {}).catch(() => location.assign(url));
+    if (!page) return;
+    const next = page.getElementById("card");
+    if (!next) return location.assign(url);
+    if (next.dataset.id === this.id) {
+      this.follow(next);
+    } else {
+      this.#replace(next);
+    }
+    this.#refuse("");
+    history.replaceState(null, "", url);
+    document.querySelector("#demo-switch [name=next]")?.setAttribute("value", location.pathname + location.search);
+    byId("main").classList.add("chosen");
+    this.#onChange();
+  }
+
+  /**
+   * Updates the open card in place.
+   * @param {HTMLElement} next
+   */
+  follow(next) {
+    if (next.dataset.id !== this.id) return;
+    showTimes(next);
+    morph(this.#element, next);
+    this.#guard();
+  }
+
+  /** @param {HTMLElement} next */
+  #replace(next) {
+    const typed = fieldsOf(this.#element).filter(([, field]) => field.value !== field.defaultValue);
+    this.#drafts.set(this.id, new Map(typed.map(([name, field]) => [name, field.value])));
+    showTimes(next);
+    this.#element.replaceWith(next);
+    for (const [name, field] of fieldsOf(next)) field.value = this.#drafts.get(this.id)?.get(name) ?? field.value;
+    this.#acknowledged = next.dataset.digest;
+    this.#guard();
+  }
+
+  /**
+   * @param {HTMLFormElement} form
+   * @param {HTMLElement | null} submitter
+   */
+  async #submit(form, submitter) {
+    const body = new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
+    const page = await this.#fetch(form.getAttribute("action") ?? "", { method: "POST", body }).catch(() => {
+      this.#refuse("The server could not be reached, so this may not have been recorded. Trying again is safe.");
+    });
+    const sheet = form.closest("dialog");
+    if (sheet?.matches(":popover-open")) sheet.hidePopover();
+    if (!page) return;
+    const next = page.getElementById("card");
+    const refusal = page.querySelector("#refusal, #failure")?.textContent?.trim();
+    this.#refuse(refusal ?? "You are signed out, so nothing was recorded. Reload the page to sign in.");
+    if (!next) return;
+    this.follow(next);
+    if (!refusal) form.reset();
+    this.#onChange();
+  }
+
+  /**
+   * Returns the page at an address, or nothing if a later request has overtaken this one.
+   * @param {string} url
+   * @param {RequestInit} init
+   */
+  async #fetch(url, init) {
+    const request = ++this.#requests;
+    this.#waiting = true;
+    try {
+      const html = await (await fetch(url, init)).text();
+      return request === this.#requests ? new DOMParser().parseFromString(html, "text/html") : undefined;
+    } finally {
+      if (request === this.#requests) this.#waiting = false;
+    }
+  }
+
+  /** @param {string} reason */
+  #refuse(reason) {
+    byId("refusal").textContent = reason;
+    byId("refusal").hidden = reason === "";
+  }
+
+  #guard() {
+    const { digest, status } = this.#element.dataset;
+    const changed = status === "pending" && digest !== this.#acknowledged;
+    byId("changed").hidden = !changed;
+    for (const button of this.#element.querySelectorAll("button")) {
+      if (changed && button.hasAttribute("data-decides") && !button.disabled) {
+        button.disabled = true;
+        button.toggleAttribute("data-guarded", true);
+      } else if (!changed && button.hasAttribute("data-guarded")) {
+        button.disabled = false;
+        button.removeAttribute("data-guarded");
+      }
+    }
+    for (const obstacle of this.#element.querySelectorAll(".sheet .unread")) obstacle.toggleAttribute("hidden", !changed);
+  }
+}
+
+/**
+ * Returns a card's text fields, each with a name that is the same whenever that card is rendered.
+ * @param {HTMLElement} card
+ * @returns {[string, HTMLTextAreaElement][]}
+ */
+function fieldsOf(card) {
+  return [...card.querySelectorAll("textarea")].map((field) => [`${field.closest("dialog")?.id} ${field.name}`, field]);
+}

@@ -1,0 +1,75 @@
+// Small helpers for the DOM.
+
+/**
+ * Returns an element that the page is known to have.
+ * @param {string} id
+ * @returns {HTMLElement}
+ */
+export function byId(id) {
+  const element = document.getElementById(id);
+  if (!element) throw new Error(`the page has no #${id}`);
+  return element;
+}
+
+/**
+ * Parses one element that the server rendered.
+ * @param {string} html
+ * @returns {HTMLElement}
+ */
+export function parse(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  return /** @type {HTMLElement} */ (template.content.firstElementChild);
+}
+
+/**
+ * Changes an element in place to look like another, so that focus, scroll
+ * position, open sections and typed text survive. The other is used up.
+ * @param {Element} target
+ * @param {Element} source
+ */
+export function morph(target, source) {
+  for (const { name } of [...target.attributes]) {
+    if (!source.hasAttribute(name) && name !== "open") target.removeAttribute(name);
+  }
+  for (const { name, value } of source.attributes) {
+    if (target.getAttribute(name) !== value) target.setAttribute(name, value);
+  }
+  if (target instanceof HTMLTextAreaElement) return;
+
+  const wanted = [...source.childNodes];
+  // What has gone is removed first, since moving an open popover would close it.
+  for (const child of [...target.children]) {
+    if (key(child) && !wanted.some((node) => key(node) === key(child))) child.remove();
+  }
+  /** @type {ChildNode | null} */
+  let old = target.firstChild;
+  for (const node of wanted) {
+    while (old && !key(old) && key(node)) old = removeAndAdvance(old);
+    if (!old || old.nodeName !== node.nodeName || key(old) !== key(node)) {
+      target.insertBefore(node, old);
+      continue;
+    }
+    if (old instanceof Element && node instanceof Element) morph(old, node);
+    else if (old.nodeValue !== node.nodeValue) old.nodeValue = node.nodeValue;
+    old = old.nextSibling;
+  }
+  while (old) old = removeAndAdvance(old);
+}
+
+/** @param {Node} node */
+function key(node) {
+  return node instanceof Element ? (node.getAttribute("id") ?? "") : "";
+}
+
+/** @param {ChildNode} node */
+function removeAndAdvance(node) {
+  const next = node.nextSibling;
+  node.remove();
+  return next;
+}
+
+/** Reports whether a sheet or menu is open, or a text field has the focus. */
+export function busy() {
+  return document.querySelector(":popover-open, :is(input, textarea, select):focus") !== null;
+}

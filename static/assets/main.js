@@ -1,0 +1,48 @@
+// Starts the console's scripts. Every page works without them, only not live.
+
+import { Card } from "./card.js";
+import { byId, parse } from "./dom.js";
+import { bindKeys } from "./keys.js";
+import { connect } from "./live.js";
+import { Queue } from "./queue.js";
+import { showTimes } from "./time.js";
+
+/** @import { Update } from "./live.js" */
+
+showTimes(document);
+setInterval(() => showTimes(document), 1000);
+if (document.getElementById("queue")) startInbox();
+else connect(() => ({}), showCounts);
+
+/** @param {Update} update */
+function showCounts({ counts }) {
+  for (const badge of document.querySelectorAll("[data-count]")) {
+    badge.textContent = String(counts[badge.getAttribute("data-count") ?? ""]);
+  }
+  document.title = (counts.mine ? `(${counts.mine}) ` : "") + document.title.replace(/^\(\d+\) /, "");
+}
+
+function startInbox() {
+  const queue = new Queue(() => report());
+  const card = new Card(() => report());
+  const report = connect(
+    () => ({ queue: queue.query, rows: queue.ids, card: card.id, cardVersion: card.version }),
+    (update) => {
+      showCounts(update);
+      queue.apply(update);
+      if (update.card) card.follow(parse(update.card.html));
+    },
+  );
+  queue.select(card.id);
+  bindKeys(queue, card);
+
+  byId("rows").addEventListener("click", (event) => {
+    const link = event.target instanceof Element ? event.target.closest("a") : null;
+    // On a narrow screen the card replaces the queue, so it is a page that Back can leave.
+    const sideBySide = byId("pane").checkVisibility();
+    if (!link || !sideBySide || event.ctrlKey || event.metaKey || event.shiftKey) return;
+    event.preventDefault();
+    queue.select(link.parentElement?.dataset.id ?? "");
+    card.open(link.href);
+  });
+}

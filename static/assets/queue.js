@@ -1,0 +1,131 @@
+// The queue holds still: while someone is working, rows change only in place.
+
+import { busy, byId, morph, parse } from "./dom.js";
+import { showTimes } from "./time.js";
+
+/** @import { Update } from "./live.js" */
+
+// How long after the last key or pointer movement new rows appear, and decided rows go.
+const IDLE_TO_ADD = 8_000;
+const IDLE_TO_TIDY = 45_000;
+
+export class Queue {
+  #pane = byId("queue");
+  #list = byId("rows");
+  #arrivals = byId("arrivals");
+  /** The server's page, in order. @type {HTMLElement[]} */
+  #listed = this.#rows();
+  #lastInput = -Infinity;
+  #pointerInside = false;
+  #selected = "";
+  #onChange;
+
+  /** @param {() => void} onChange is called after rows come or go */
+  constructor(onChange) {
+    this.#onChange = onChange;
+    for (const type of ["pointermove", "pointerdown", "keydown", "wheel"]) {
+      addEventListener(type, () => (this.#lastInput = performance.now()), { capture: true, passive: true });
+    }
+    this.#list.addEventListener("pointerover", () => (this.#pointerInside = true));
+    this.#list.addEventListener("pointerleave", () => (this.#pointerInside = false));
+    this.#arrivals.addEventListener("click", () => this.#arrange(true));
+    setInterval(() => this.#arrangeIfIdle(), 1000);
+  }
+
+  get query() {
+    return this.#pane.dataset.query ?? "";
+  }
+
+  get ids() {
+    return this.#rows().map(idOf);
+  }
+
+  /** @param {Update} update */
+  apply(update) {
+    const shown = new Map(this.#rows().map((row) => [idOf(row), row]));
+    const rows = [...update.listed, ...update.departed].map(({ id, html }) => {
+      const fresh = parse(html);
+      const row = shown.get(id);
+      showTimes(fresh);
+      if (row) morph(row, fresh);
+      return row ?? fresh;
+    });
+    this.#listed = rows.slice(0, update.listed.length);
+    const next = byId("next-page");
+    next.hidden = update.next === "";
+    next.setAttribute("href", update.next);
+    this.select(this.#selected);
+    this.#arrangeIfIdle();
+  }
+
+  /** @param {string} id */
+  select(id) {
+    this.#selected = id;
+    for (const row of this.#rows()) linkOf(row).setAttribute("aria-current", String(idOf(row) === id));
+  }
+
+  /**
+   * Returns the link of the next or previous row that is still open.
+   * @param {1 | -1} step
+   */
+  neighbour(step) {
+    const rows = step === 1 ? this.#rows() : this.#rows().reverse();
+    const after = rows.slice(rows.findIndex((row) => idOf(row) === this.#selected) + 1);
+    const row = after.find((candidate) => !candidate.classList.contains("settled"));
+    return row && linkOf(row);
+  }
+
+  #rows() {
+    return /** @type {HTMLElement[]} */ ([...this.#list.children]);
+  }
+
+  #arrangeIfIdle() {
+    const idleFor = this.#pointerInside || busy() ? 0 : performance.now() - this.#lastInput;
+    const nothingOpen = this.#rows().every((row) => row.classList.contains("settled"));
+    if (idleFor >= IDLE_TO_ADD || this.#list.childElementCount === 0 || (nothingOpen && !this.#pointerInside)) {
+      this.#arrange(idleFor >= IDLE_TO_TIDY && Number.isFinite(idleFor));
+    } else {
+      this.#countArrivals();
+    }
+  }
+
+  /**
+   * Puts the server's rows on screen in their order. Rows that have left keep their place, unless tidied away.
+   * @param {boolean} tidy
+   */
+  #arrange(tidy) {
+    const before = this.#rows();
+    const wanted = [...this.#listed];
+    before.forEach((row, i) => {
+      if (wanted.includes(row) || (tidy && idOf(row) !== this.#selected)) return;
+      const above = before.slice(0, i).findLast((other) => wanted.includes(other));
+      wanted.splice(above ? wanted.indexOf(above) + 1 : 0, 0, row);
+    });
+    if (wanted.length !== before.length || wanted.some((row, i) => row !== before[i])) {
+      const focused = document.activeElement;
+      this.#list.replaceChildren(...wanted);
+      if (focused instanceof HTMLElement && this.#list.contains(focused)) focused.focus({ preventScroll: true });
+      byId("no-rows").hidden = wanted.length > 0;
+      this.select(this.#selected);
+      this.#onChange();
+    }
+    this.#countArrivals();
+  }
+
+  #countArrivals() {
+    const waiting = this.#listed.filter((row) => !row.isConnected).length;
+    this.#arrivals.hidden = waiting === 0;
+    const text = `▲ ${waiting} new`;
+    if (this.#arrivals.textContent !== text) this.#arrivals.textContent = text;
+  }
+}
+
+/** @param {HTMLElement} row */
+function idOf(row) {
+  return row.dataset.id ?? "";
+}
+
+/** @param {HTMLElement} row */
+function linkOf(row) {
+  return /** @type {HTMLAnchorElement} */ (row.firstElementChild);
+}

@@ -1,0 +1,122 @@
+package web
+
+import (
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/policy"
+)
+
+// CardView is a card as one person sees it.
+type CardView struct {
+	*approvals.Card
+	Queue   Queue
+	Refusal Refusal
+}
+
+// Refusal is a form that was turned down, kept so that nothing typed is lost.
+type Refusal struct {
+	Reason string
+	Form   url.Values
+}
+
+// Version changes whenever the card would look different, the passing of time aside.
+func (v CardView) Version() string {
+	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.CannotApprove, v.CannotReject}
+	for _, other := range v.Duplicates {
+		parts = append(parts, other.ID, string(other.Status))
+	}
+	return canon.Digest("card", struct {
+		Parts  []string
+		Events int
+		Tally  dualcontrol.Tally
+	}{parts, len(v.Timeline), v.Tally})
+}
+
+// facts returns what the review digest covers. For an action with none yet, it falls back on the row.
+func (v CardView) facts() policy.Facts {
+	if v.Revision == nil {
+		return policy.Facts{Summary: headline(v.Action)}
+	}
+	return v.Revision.Facts
+}
+
+func (v CardView) pending() bool { return v.Action.Status == api.StatusPending }
+
+func (v CardView) formURL(name string) string {
+	return v.Queue.url("/actions/" + v.Action.ID + "/" + name)
+}
+
+func (v CardView) approveLabel() string {
+	return strings.TrimSpace("Approve " + formatAmount(v.facts().Amount))
+}
+
+// typed returns the comment of a refused vote, for the form that it came from.
+func (v CardView) typed(vote api.Vote) string {
+	if v.Refusal.Form.Get("vote") != string(vote) {
+		return ""
+	}
+	return v.Refusal.Form.Get("comment")
+}
+
+// approvalOf returns the vote that fills a seat.
+func (v CardView) approvalOf(seat dualcontrol.Seat) *approvals.CastVote {
+	for i, vote := range v.Votes {
+		if seat.Taken && vote.PersonID == seat.Holder && vote.Revision == v.Action.Revision && vote.Vote.Vote == api.Approve {
+			return &v.Votes[i]
+		}
+	}
+	return nil
+}
+
+// seatings leaves out a rule that asks only for any reviewer where a stricter one already implies it.
+func (v CardView) seatings() []dualcontrol.Assignment {
+	var shown []dualcontrol.Assignment
+	for i, rule := range v.Tally.Rules {
+		implied := false
+		for j, other := range v.Tally.Rules {
+			stricter := len(other.Seats) > len(rule.Seats) || (len(other.Seats) == len(rule.Seats) && (hasGroup(other) || j < i))
+			implied = implied || (!hasGroup(rule) && stricter)
+		}
+		if !implied {
+			shown = append(shown, rule)
+		}
+	}
+	return shown
+}
+
+func hasGroup(rule dualcontrol.Assignment) bool {
+	return slices.ContainsFunc(rule.Seats, func(seat dualcontrol.Seat) bool { return seat.Group != dualcontrol.AnyReviewer })
+}
+
+func (v CardView) changeHeading() string {
+	wasApproved := slices.ContainsFunc(v.Votes, func(vote approvals.CastVote) bool { return vote.Revision == v.Previous.Number })
+	if wasApproved {
+		return "Changed since it was approved"
+	}
+	return "Changed since it was first checked"
+}
+
+func requestText(request policy.Request) string {
+	lines := []string{request.Method + " " + request.URL.String()}
+	for _, name := range slices.Sorted(maps.Keys(request.Headers)) {
+		lines = append(lines, name+": "+request.Headers[name].String())
+	}
+	if len(request.Body) > 0 {
+		lines = append(lines, "", indented(request.Body))
+	}
+	return strings.Join(lines, "\n")
+}
+
+func watchedNames(target policy.Target) string {
+	if target.Watched == nil {
+		return "any field"
+	}
+	return strings.Join(slices.Sorted(maps.Keys(target.Watched)), ", ")
+}

@@ -1,0 +1,75 @@
+package web
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/policy"
+)
+
+// difference is one field that changed between two revisions. A nil side means that it was absent.
+type difference struct {
+	field         string
+	before, after *node
+}
+
+// fields is a revision flattened to named values, in a fixed order.
+type fields struct {
+	names  []string
+	values map[string]*node
+}
+
+func (f *fields) add(name string, value node) {
+	if f.values[name] == nil {
+		f.names = append(f.names, name)
+	}
+	f.values[name] = &value
+}
+
+func (f *fields) addText(name, text string) { f.add(name, node{kind: jsontext.KindString, text: text}) }
+
+func fieldsOf(facts policy.Facts) fields {
+	f := fields{values: map[string]*node{}}
+	if facts.Amount != nil {
+		f.addText("Amount", formatAmount(facts.Amount))
+	}
+	f.addText("Summary", facts.Summary)
+	request := facts.Call.HTTP
+	f.addText("Request", request.Method+" "+request.URL.String())
+	for _, name := range slices.Sorted(maps.Keys(request.Headers)) {
+		f.addText("Header "+name, request.Headers[name].String())
+	}
+	if len(request.Body) > 0 {
+		parseDocument(request.Body).flatten("body", f.add)
+	}
+	seen := map[string]int{}
+	for _, target := range facts.Targets {
+		name := target.Name
+		if seen[target.Name]++; seen[target.Name] > 1 {
+			name = fmt.Sprintf("%s %d", name, seen[target.Name])
+		}
+		parseDocument(target.Document).flatten(name, f.add)
+	}
+	return f
+}
+
+func differences(before, after policy.Facts) []difference {
+	old, fresh := fieldsOf(before), fieldsOf(after)
+	var changed []difference
+	for _, name := range fresh.names {
+		was, is := old.values[name], fresh.values[name]
+		if was == nil || was.kind != is.kind || was.text != is.text {
+			changed = append(changed, difference{field: name, before: was, after: is})
+		}
+	}
+	for _, name := range old.names {
+		// An empty list that has gained items is told by those items.
+		if was := old.values[name]; fresh.values[name] == nil && was.kind != jsontext.KindBeginArray {
+			changed = append(changed, difference{field: name, before: was})
+		}
+	}
+	return changed
+}

@@ -1,0 +1,99 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/models"
+)
+
+// look is how a status is shown. The symbol and the label say it too, never the colour alone.
+type look struct{ label, symbol, tone string }
+
+var looks = map[api.Status]look{
+	api.StatusSubmitted: {"Checking", "…", "neutral"},
+	api.StatusPending:   {"Pending", "◔", "waiting"},
+	api.StatusApproved:  {"Approved", "→", "active"},
+	api.StatusRunning:   {"Running", "→", "active"},
+	api.StatusSucceeded: {"Succeeded", "✓", "good"},
+	api.StatusFailed:    {"Failed", "✕", "bad"},
+	api.StatusUnknown:   {"Unknown", "?", "waiting"},
+	api.StatusDenied:    {"Denied", "✕", "bad"},
+	api.StatusRejected:  {"Rejected", "✕", "bad"},
+	api.StatusExpired:   {"Expired", "–", "neutral"},
+	api.StatusCancelled: {"Cancelled", "–", "neutral"},
+	api.StatusStale:     {"Stale", "–", "neutral"},
+}
+
+func formatAmount(amount *api.Amount) string {
+	if amount == nil {
+		return ""
+	}
+	return money.Format(*amount)
+}
+
+// headline falls back on the tool's name for an action that policy refused before it had a summary.
+func headline(a *models.Action) string { return cmp.Or(a.Summary, a.Tool) }
+
+func seatName(group string) string {
+	if group == dualcontrol.AnyReviewer {
+		return "any reviewer"
+	}
+	return group
+}
+
+func isoTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
+
+func utcTime(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04:05 UTC") }
+
+// timeLeft is the first text of a countdown. The script's timeLeft keeps it running, in the same words.
+func timeLeft(deadline time.Time) string {
+	left := time.Until(deadline)
+	if left <= 0 {
+		return "overdue"
+	}
+	return formatDuration(left) + " left"
+}
+
+func formatDuration(length time.Duration) string {
+	minutes, hours := int(length.Minutes()), int(length.Hours())
+	switch {
+	case hours >= 48:
+		return fmt.Sprintf("%d d", hours/24)
+	case hours >= 10:
+		return fmt.Sprintf("%d h", hours)
+	case hours >= 1:
+		return fmt.Sprintf("%d h %d min", hours, minutes%60)
+	case minutes >= 1:
+		return fmt.Sprintf("%d min", minutes)
+	}
+	return fmt.Sprintf("%d s", int(length.Seconds()))
+}
+
+func plural(n int, noun string) string {
+	if n == 1 {
+		return "1 " + noun
+	}
+	return fmt.Sprintf("%d %ss", n, noun)
+}
+
+func joinRoles(roles []models.Role) string {
+	names := make([]string, len(roles))
+	for i, role := range roles {
+		names[i] = string(role)
+	}
+	return strings.Join(names, ", ")
+}
+
+// current gives aria-current its value.
+func current(is bool, kind string) string {
+	if is {
+		return kind
+	}
+	return "false"
+}

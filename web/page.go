@@ -1,0 +1,60 @@
+// Package web is the console's pages: templ components and the types that they show.
+package web
+
+import (
+	"fmt"
+	"maps"
+	"net/url"
+
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/models"
+)
+
+// Page is what frames every signed-in page.
+type Page struct {
+	Person  *models.Person
+	Counts  approvals.Counts
+	URL     *url.URL
+	BaseURL string
+	// Demo is nil except under --demo.
+	Demo *Demo
+}
+
+// Demo is what the demo adds to every page.
+type Demo struct {
+	Accounts []DemoAccount
+	// Curl is a command that submits a refund.
+	Curl string
+}
+
+// DemoAccount is an account that the demo signs in with one click.
+type DemoAccount struct{ Name, Email string }
+
+// Credentials is the state of a form that asks for a password.
+type Credentials struct{ Email, Next, Error string }
+
+func (p Page) title(name string) string {
+	if p.Counts.NeedsMe == 0 {
+		return name + " · Twokey"
+	}
+	return fmt.Sprintf("(%d) %s · Twokey", p.Counts.NeedsMe, name)
+}
+
+// with returns this page's address with one parameter changed, or removed if the value is empty.
+func (p Page) with(name, value string) string { return address(p.URL.Path, p.URL.Query(), name, value) }
+
+func address(path string, query url.Values, name, value string) string {
+	changed := url.Values{}
+	maps.Copy(changed, query)
+	changed.Set(name, value)
+	maps.DeleteFunc(changed, func(_ string, values []string) bool { return len(values) == 0 || values[0] == "" })
+	return (&url.URL{Path: path, RawQuery: changed.Encode()}).String()
+}
+
+func (p Page) curl() string {
+	if p.Demo != nil {
+		return p.Demo.Curl
+	}
+	return fmt.Sprintf(`curl %s/v1/actions -H "Authorization: Bearer $AGENT_KEY" \
+  -d '{"tool": "refund_order", "arguments": {"order_id": "1042", "amount": 250}}'`, p.BaseURL)
+}

@@ -1,0 +1,89 @@
+package web
+
+import (
+	"cmp"
+	"net/url"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/models"
+)
+
+// InboxView is a queue beside one card.
+type InboxView struct {
+	Page  Page
+	Queue Queue
+	Rows  api.Page[approvals.Row]
+	Card  *CardView
+	// Chosen is true if the address names the card. A narrow screen then shows it in place of the queue.
+	Chosen bool
+}
+
+// Queue is a view of the inbox. It lives in the URL, and every link and form carries it on.
+type Queue struct {
+	approvals.InboxQuery
+	// query holds the parameters as they were given.
+	query url.Values
+}
+
+// QueueOf reads a queue from a URL's query. Someone who cannot vote starts on "All".
+func QueueOf(query url.Values, person *models.Person) Queue {
+	home := approvals.TabAll
+	if person.Has(models.RoleReviewer) {
+		home = approvals.TabNeedsMe
+	}
+	return Queue{
+		InboxQuery: approvals.InboxQuery{Tab: cmp.Or(approvals.Tab(query.Get("tab")), home), Cursor: query.Get("cursor")},
+		query:      query,
+	}
+}
+
+// CardURL returns the address of an action's card beside this queue.
+func (q Queue) CardURL(id string) string { return q.url("/actions/" + id) }
+
+// NextURL returns the address of the next page, or "" if there is none.
+func (q Queue) NextURL(cursor *string) string {
+	if cursor == nil {
+		return ""
+	}
+	return address("/", q.query, "cursor", *cursor)
+}
+
+func (q Queue) url(path string) string { return address(path, q.query, "cursor", q.Cursor) }
+
+func (q Queue) firstPageURL() string { return address("/", q.query, "cursor", "") }
+
+func (q Queue) tabURL(tab approvals.Tab) string {
+	first, _ := url.Parse(q.firstPageURL())
+	return address("/", first.Query(), "tab", string(tab))
+}
+
+type tabLink struct {
+	tab   approvals.Tab
+	label string
+}
+
+var inboxTabs = []tabLink{
+	{approvals.TabNeedsMe, "Needs me"}, {approvals.TabWaiting, "Waiting on others"}, {approvals.TabAll, "All"},
+}
+
+var rowFlags = map[api.Code]string{
+	api.CodeTargetChanged: "Changed", api.CodePolicyChanged: "New policy", api.CodeLikelyDuplicate: "Duplicate?",
+}
+
+var keyList = []struct{ key, does string }{
+	{"j", "Next request"},
+	{"k", "Previous request"},
+	{"a", "Approve, after a confirmation"},
+	{"r", "Reject, with a reason"},
+	{"n", "Show the new requests"},
+	{"Esc", "Close a confirmation"},
+	{"?", "This list"},
+}
+
+func decider(a *models.Action) string {
+	if a.DecidedBy == "" {
+		return a.Agent
+	}
+	return "by " + a.DecidedBy
+}

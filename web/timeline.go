@@ -1,0 +1,74 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+)
+
+func detailsOf(event api.Event) (details audit.Details) {
+	_ = json.Unmarshal(event.Details, &details) // The log has checked the event's seal.
+	return details
+}
+
+// tell puts an event of an action into words.
+func tell(event api.Event) string {
+	details, actor := detailsOf(event), auth.ActorName(event.Actor)
+	code := strings.ReplaceAll(details.Code, "_", " ")
+	switch audit.Type(event.Type) {
+	case audit.VoteCast:
+		if details.Vote == api.Approve {
+			return actor + " approved"
+		}
+		return actor + " rejected"
+	case audit.VoteRefused:
+		return fmt.Sprintf("A vote by %s was refused: %s", actor, code)
+	case audit.Reassessed:
+		return "Checked again, and still waiting"
+	case audit.TargetUnread:
+		return "A target could not be read"
+	case audit.AttemptUncertain:
+		return fmt.Sprintf("Attempt %d gave no certain answer", details.Attempt)
+	case audit.Resent:
+		return fmt.Sprintf("Attempt %d sent, with the same idempotency key", details.Attempt)
+	case audit.LateAnswer:
+		return fmt.Sprintf("Attempt %d reported late", details.Attempt)
+	case audit.Tampered:
+		return "This event was tampered with"
+	default:
+		return tellStatus(details, actor, code)
+	}
+}
+
+func tellStatus(details audit.Details, actor, code string) string {
+	switch {
+	case details.Status == api.StatusSubmitted && details.Revision == 1:
+		return "Submitted by " + actor
+	case details.Status == api.StatusSubmitted:
+		return "The tool found the target changed, and did nothing"
+	case details.Status == api.StatusPending && details.Code == string(api.CodeApprovalRequired):
+		return "Sent to review"
+	case details.Status == api.StatusPending:
+		return "Sent to review: " + code
+	case details.Status == api.StatusApproved:
+		return "Cleared to run"
+	case details.Status == api.StatusRunning:
+		return "Revalidated, and sent to the tool"
+	case details.Status == api.StatusRejected:
+		return "Closed without running"
+	}
+	text := cmp.Or(looks[details.Status].label, string(details.Status))
+	if actor != audit.System {
+		return text + ", as recorded by " + actor
+	}
+	if details.Code != string(details.Status) {
+		text += ": " + code
+	}
+	return text
+}
