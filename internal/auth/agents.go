@@ -35,7 +35,7 @@ func (d *Directory) AddAgent(ctx context.Context, by Caller, account NewAgent) (
 			return "", err
 		}
 	}
-	return key, d.db.Write(ctx, func(tx *models.Tx) (err error) {
+	err = d.db.Write(ctx, func(tx *models.Tx) (err error) {
 		if agent.CreatedAt, err = tx.Now(); err != nil {
 			return err
 		}
@@ -51,4 +51,8 @@ func (d *Directory) AddAgent(ctx context.Context, by Caller, account NewAgent) (
 			Details: audit.Details{Subject: agent.Name, Profile: agent.Profile, Owner: agent.Owner},
 		})
 	})
+	if err != nil {
+		return "", err
+	}
+	return key, nil
 }

@@ -84,6 +84,9 @@ func (d *Directory) SetupLink(ctx context.Context) (link string, err error) {
 		if err := requireNoPeople(tx.DB); err != nil {
 			return err
 		}
+		if err := d.audit.Append(tx, audit.Entry{Type: audit.SetupLinkIssued, Actor: audit.System}); err != nil {
+			return err
+		}
 		link, err = issue(tx, models.CredentialSetup, "", SetupLifetime)
 		return err
 	})

@@ -6,6 +6,7 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -37,11 +38,15 @@ func NormalizeEmail(email string) string { return strings.ToLower(strings.TrimSp
 
 func checkEmail(text string) (string, error) {
 	email := NormalizeEmail(text)
-	if parsed, err := mail.ParseAddress(email); err != nil || parsed.Address != email || len(email) > maxEmailLength {
+	parsed, err := mail.ParseAddress(email)
+	if err != nil || parsed.Address != email || len(email) > maxEmailLength || strings.ContainsFunc(email, unreadable) {
 		return "", api.Problemf(api.ProblemInvalidRequest, "%q is not an e-mail address.", text)
 	}
 	return email, nil
 }
+
+// unreadable characters would let two accounts look like one, in the console and in the log.
+func unreadable(r rune) bool { return r == unicode.ReplacementChar || !unicode.IsPrint(r) }
 
 func checkName(what, name string) error {
 	if !namePattern.MatchString(name) {

@@ -63,11 +63,16 @@ func (d *Directory) startSession(tx *models.Tx, person *models.Person, address s
 	return issue(tx, models.CredentialSession, person.ID, SessionLifetime)
 }
 
-// SignOut ends the caller's session.
+// SignOut ends the caller's session. One that has ended already is no error.
 func (d *Directory) SignOut(ctx context.Context, caller Caller, session string) error {
+	if caller.Person == nil {
+		return errUnauthenticated
+	}
 	return d.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Where("hash = ?", hashSecret(session)).Delete(&models.Credential{}).Error; err != nil {
-			return err
+		ended := tx.Where("hash = ? AND kind = ? AND person_id = ?", hashSecret(session), models.CredentialSession, caller.Person.ID).
+			Delete(&models.Credential{})
+		if ended.Error != nil || ended.RowsAffected == 0 {
+			return ended.Error
 		}
 		return d.record(tx, audit.SignedOut, caller, caller.Person)
 	})

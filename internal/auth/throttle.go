@@ -23,11 +23,20 @@ const (
 type attempt models.SignInAttempt
 
 func newAttempt(email, address string) attempt {
-	// One IPv6 host has a whole /64 to itself.
-	if ip, err := netip.ParseAddr(address); err == nil && ip.Unmap().Is6() {
-		address = netip.PrefixFrom(ip, 64).Masked().String()
+	return attempt{Account: canon.Digest("sign-in", NormalizeEmail(email)), Address: hostOf(address)}
+}
+
+// hostOf gives all of one host's addresses the same name.
+func hostOf(address string) string {
+	ip, err := netip.ParseAddr(address)
+	switch {
+	case err != nil:
+		return models.Storable(address)
+	case ip.Unmap().Is4():
+		return ip.Unmap().String()
 	}
-	return attempt{Account: canon.Digest("sign-in", NormalizeEmail(email)), Address: address}
+	// One IPv6 host has a whole /64 to itself.
+	return netip.PrefixFrom(ip, 64).Masked().String()
 }
 
 // admit counts the attempt as a failure before the password is checked, so that
