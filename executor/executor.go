@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/twokey/twokey/internal/canon"
@@ -123,7 +124,7 @@ func outcomeOf(status int) Outcome {
 }
 
 func statusLine(status int) string {
-	line := fmt.Sprintf("%d %s", status, http.StatusText(status))
+	line := strings.TrimSpace(fmt.Sprintf("%d %s", status, http.StatusText(status)))
 	if status >= 300 && status < 400 {
 		line += ", and redirects are not followed"
 	}

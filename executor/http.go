@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"strings"
 	"syscall"
+	"unicode"
 
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/policy"
@@ -33,7 +34,7 @@ func (e *Executor) send(
 	}
 	maps.Copy(request.Header, extra)
 	answer, err := via(request)
-	answer.Body = secrets.redact(answer.Body)
+	answer.Body = redact(answer.Body, answer.Truncated, secrets.used)
 	return answer, err
 }
 
@@ -46,6 +47,9 @@ func build(ctx context.Context, spec policy.Request, secrets *secrets) (*http.Re
 	if err != nil || request.URL.Host == "" || (request.URL.Scheme != "http" && request.URL.Scheme != "https") {
 		return nil, setupError("the URL is not a valid http or https URL once its secrets are filled in")
 	}
+	if request.URL.User != nil {
+		return nil, setupError("the URL holds a user name or password, which belongs in a header")
+	}
 	request.Header.Set("User-Agent", "twokey")
 	request.Header.Set("Accept", "application/json, */*;q=0.5")
 	if len(spec.Body) > 0 {
@@ -56,8 +60,8 @@ func build(ctx context.Context, spec policy.Request, secrets *secrets) (*http.Re
 		if err != nil {
 			return nil, err
 		}
-		if strings.ContainsAny(value, "\r\n\x00") {
-			return nil, setupError(fmt.Sprintf("a secret in the %s header holds a line break", name))
+		if strings.ContainsFunc(value, func(r rune) bool { return r != '\t' && unicode.IsControl(r) }) {
+			return nil, setupError(fmt.Sprintf("the %s header holds a line break or another control character once its secrets are filled in", name))
 		}
 		request.Header.Set(name, value)
 	}
@@ -82,6 +86,8 @@ func describe(err error) string {
 		return "no connection could be made"
 	case errors.Is(err, context.DeadlineExceeded):
 		return "no answer came in time"
+	case errors.Is(err, context.Canceled):
+		return "the worker stopped waiting for an answer"
 	}
 	return "the connection broke before an answer came"
 }

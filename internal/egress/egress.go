@@ -79,6 +79,11 @@ func send(transport *http.Transport, request *http.Request) (Answer, error) {
 	}
 	defer response.Body.Close()
 
+	// After this status the body is the bare connection, which the context no longer bounds.
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		return Answer{Status: response.StatusCode, Header: response.Header}, nil
+	}
+
 	// The status has arrived, so trouble with the body no longer changes the outcome.
 	body, readErr := io.ReadAll(io.LimitReader(response.Body, MaxAnswer+1))
 	return Answer{
