@@ -19,6 +19,7 @@ type Queue interface {
 	Consume(ctx context.Context, handle func(actionID string)) error
 	// Ping reports whether delivery works.
 	Ping(ctx context.Context) error
+	// Close sends what is still waiting, if it can. Call it once, after Consume has returned.
 	Close() error
 }
 

@@ -104,6 +104,10 @@ func (q *distributed) Consume(ctx context.Context, handle func(actionID string))
 		ShutdownTimeout:   handlerLimit,
 		LogLevel:          asynq.FatalLevel,
 		HealthCheckFunc:   func(err error) { q.outage.note(q.log, err) },
+		// asynq recovers from a handler's panic, and would otherwise tell no one.
+		ErrorHandler: asynq.ErrorHandlerFunc(func(_ context.Context, task *asynq.Task, err error) {
+			q.log.Error("a job did not end cleanly", "action", string(task.Payload()), "error", err)
+		}),
 	})
 	// asynq stops waiting for a handler whose Redis lease lapses, so we keep our own count.
 	var running sync.RWMutex
@@ -129,7 +133,7 @@ func (q *distributed) Ping(ctx context.Context) error { return q.redis.Ping(ctx)
 
 func (q *distributed) Close() error {
 	// Let the last changes be heard, but do not wait out an outage.
-	for deadline := time.Now().Add(redisTimeout); len(q.outbox) > 0 && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(redisTimeout); len(q.outbox) > 0 && !q.outage.ongoing() && time.Now().Before(deadline); {
 		time.Sleep(pollInterval)
 	}
 	close(q.closing)
@@ -142,6 +146,12 @@ func (q *distributed) Close() error {
 type outage struct {
 	mu   sync.Mutex
 	down bool
+}
+
+func (o *outage) ongoing() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return o.down
 }
 
 func (o *outage) note(log *slog.Logger, err error) {

@@ -1,0 +1,138 @@
+package queue
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"testing"
+
+	"github.com/twokey/twokey/internal/testenv"
+)
+
+// lines is a log that a test can wait on.
+type lines chan string
+
+func (l lines) Write(line []byte) (int, error) {
+	offer(l, string(line))
+	return len(line), nil
+}
+
+func (l lines) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
+
+// enqueueUntilDelivered does the sweeper's part, since a job sent during an outage is lost.
+func enqueueUntilDelivered(t *testing.T, q Queue, jobs <-chan string, actionID string) {
+	t.Helper()
+	testenv.Eventually(t, "the job arrives", func() bool {
+		q.Enqueue(actionID)
+		for len(jobs) > 0 {
+			if <-jobs == actionID {
+				return true
+			}
+		}
+		return false
+	})
+}
+
+func TestDeliveryResumesAfterRedisIsWiped(t *testing.T) {
+	t.Parallel()
+	redis := testenv.Redis(t)
+	server, worker := connect(t, redis.URL, "test"), connect(t, redis.URL, "test")
+	jobs := consume(t, worker)
+	enqueueUntilDelivered(t, server, jobs, "act_before")
+	announceUntilHeard(t, worker, server, "act_before")
+
+	testenv.Must(t, redis.Halt())
+	testenv.Equal(t, server.Ping(t.Context()) != nil, true)
+	server.Enqueue("act_during")
+	announceUntilHeard(t, server, server, "act_during")
+
+	testenv.Must(t, redis.Resume(t.Context()))
+	enqueueUntilDelivered(t, server, jobs, "act_after")
+	announceUntilHeard(t, worker, server, "act_after")
+}
+
+func TestQueueMayStartBeforeRedis(t *testing.T) {
+	t.Parallel()
+	redis := testenv.Redis(t)
+	testenv.Must(t, redis.Halt())
+	server, worker := connect(t, redis.URL, "test"), connect(t, redis.URL, "test")
+	jobs := consume(t, worker)
+	testenv.Must(t, redis.Resume(t.Context()))
+	enqueueUntilDelivered(t, server, jobs, "act_1")
+	announceUntilHeard(t, worker, server, "act_1")
+}
+
+func TestNothingWaitsForRedisWhileItIsDown(t *testing.T) {
+	t.Parallel()
+	redis, log := testenv.Redis(t), make(lines, 10)
+	q, err := NewRedis(t.Context(), redis.URL, "test", log.logger())
+	testenv.Must(t, err)
+	testenv.Must(t, redis.Halt())
+	ctx, stop := context.WithCancel(t.Context())
+	defer stop()
+	ended := make(chan error, 1)
+	go func() { ended <- errors.Join(q.Consume(ctx, func(string) {}), q.Close()) }()
+
+	finishes(t, func() {
+		for range backlog {
+			q.Enqueue("act_1")
+			q.Announce("act_1")
+		}
+	})
+	testenv.Contains(t, receive(t, log), "Redis is unreachable")
+	stop()
+	testenv.Must(t, receive(t, ended))
+	testenv.Equal(t, len(log), 0)
+}
+
+func TestCloseSendsWhatIsWaiting(t *testing.T) {
+	t.Parallel()
+	url := testenv.Redis(t).URL
+	q, err := NewRedis(t.Context(), url, "test", testenv.Logger(t))
+	testenv.Must(t, err)
+	q.Enqueue("act_1")
+	testenv.Must(t, q.Close())
+	testenv.Equal(t, receive(t, consume(t, connect(t, url, "test"))), "act_1")
+}
+
+func TestNamesKeepDeploymentsApart(t *testing.T) {
+	t.Parallel()
+	url := testenv.Redis(t).URL
+	live, staging := connect(t, url, "live"), connect(t, url, "staging")
+	stagingJobs, overheard := consume(t, staging), watch(t, staging, "act_live")
+	otherStaging := connect(t, url, "staging")
+	announceUntilHeard(t, otherStaging, staging, "act_first")
+
+	live.Enqueue("act_live")
+	announceUntilHeard(t, live, connect(t, url, "live"), "act_live")
+	// Redis keeps order, so a stray message would have come before these.
+	announceUntilHeard(t, otherStaging, staging, "act_last")
+	staging.Enqueue("act_staging")
+	testenv.Equal(t, receive(t, stagingJobs), "act_staging")
+	testenv.Equal(t, len(overheard), 0)
+	testenv.Equal(t, receive(t, consume(t, live)), "act_live")
+}
+
+func TestPanicInAJobIsLogged(t *testing.T) {
+	t.Parallel()
+	log := make(lines, 10)
+	q, err := NewRedis(t.Context(), testenv.Redis(t).URL, "test", log.logger())
+	testenv.Must(t, err)
+	ended := make(chan error, 1)
+	go func() { ended <- errors.Join(q.Consume(t.Context(), func(string) { panic("a bug") }), q.Close()) }()
+	t.Cleanup(func() { testenv.Must(t, receive(t, ended)) })
+	q.Enqueue("act_1")
+	testenv.Contains(t, receive(t, log), "act_1", "a bug")
+}
+
+func TestBadURLIsRefusedWithoutItsPassword(t *testing.T) {
+	t.Parallel()
+	host := strings.TrimPrefix(testenv.Redis(t).URL, "redis://")
+	for _, format := range []string{"redis://:hunter2%%zz@%s", "http://:hunter2@%s", "redis://%s/hunter2", "redis://%s?hunter2=1"} {
+		_, err := NewRedis(t.Context(), fmt.Sprintf(format, host), "test", testenv.Logger(t))
+		testenv.Contains(t, fmt.Sprint(err), "the Redis URL is not valid")
+		testenv.Lacks(t, err.Error(), "hunter2")
+	}
+}
