@@ -1,0 +1,37 @@
+// Package e2e drives the built programs from outside, as operators, agents and reviewers do.
+package e2e
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"runtime/debug"
+	"slices"
+	"testing"
+
+	"github.com/twokey/twokey/internal/throwaway"
+)
+
+// bin holds the programs, which are built once for all tests.
+var bin string
+
+func TestMain(m *testing.M) {
+	var err error
+	if bin, err = os.MkdirTemp("", "twokey-bin-"); err == nil {
+		defer func() { _ = os.RemoveAll(bin) }()
+		err = throwaway.Build(context.Background(), bin, buildFlags()...)
+	}
+	if err != nil {
+		panic(fmt.Sprint("cannot build the programs: ", err))
+	}
+	m.Run()
+}
+
+// buildFlags has the programs watched for races whenever the tests are. One that finds a race exits with an error.
+func buildFlags() []string {
+	info, _ := debug.ReadBuildInfo()
+	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return []string{"-race"}
+	}
+	return nil
+}
