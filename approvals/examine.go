@@ -100,6 +100,8 @@ func (c *change) rereadLater(unread *policy.UnavailableError, pauses []time.Dura
 	case a.Status == api.StatusPending:
 		c.rest(c.now.Add(pendingReread))
 		return nil
+	case a.Lease == "" && c.now < a.BusyUntil:
+		return nil // A repeated job came during the pause, and must not use up a try.
 	case a.ReadFailures >= len(pauses):
 		return c.move(api.StatusFailed, cause{code: api.CodeTargetUnavailable, detail: unread.Error()})
 	}
