@@ -94,10 +94,7 @@ func (r Requirement) counted(approvers []Reviewer) []Reviewer {
 }
 
 func (r Requirement) improvedBy(approvers []Reviewer, newcomer Reviewer) bool {
-	joined := append(slices.Clip(approvers), newcomer)
-	return slices.ContainsFunc(r.Rules, func(rule Rule) bool {
-		return rule.assign(joined).open() < rule.assign(approvers).open()
-	})
+	return r.openSeats(append(slices.Clip(approvers), newcomer)) < r.openSeats(approvers)
 }
 
 func (v Reviewer) fits(group string) bool {

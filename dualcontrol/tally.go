@@ -8,7 +8,8 @@ type Tally struct {
 	Met bool
 	// Given counts the approvals that hold.
 	Given int
-	// Missing counts the approvals still needed, if each comes from a person in one group.
+	// Missing is how many more approvals suffice, if each comes from a person in one group.
+	// It is the fewest, unless approvers in several groups can change seats in several rules.
 	Missing int
 	// Wanted lists the groups from which one more approval would fill a seat.
 	Wanted []string
@@ -49,8 +50,30 @@ func (r Requirement) Tally(approvers []Reviewer) Tally {
 			fromGroups += mostOpen(tally.Rules, group)
 		}
 	}
-	tally.Missing = max(tally.Missing, fromGroups)
+	if fromGroups > tally.Missing {
+		tally.Missing = min(fromGroups, r.greedyMissing(approvers))
+	}
 	return tally
+}
+
+// greedyMissing counts the people it takes to fill every seat, always calling on the group that fills the most.
+// Unlike a count of open seats, it sees that an approver in two groups can make room.
+func (r Requirement) greedyMissing(approvers []Reviewer) int {
+	joined := slices.Clone(approvers)
+	for r.openSeats(joined) > 0 {
+		openWith := func(group string) int { return r.openSeats(append(joined, Reviewer{Groups: []string{group}})) }
+		best := slices.MinFunc(r.Groups(), func(a, b string) int { return openWith(a) - openWith(b) })
+		joined = append(joined, Reviewer{Groups: []string{best}})
+	}
+	return len(joined) - len(approvers)
+}
+
+func (r Requirement) openSeats(approvers []Reviewer) int {
+	open := 0
+	for _, rule := range r.Rules {
+		open += rule.assign(approvers).open()
+	}
+	return open
 }
 
 // assign finds a maximum matching of seats to approvers by augmenting paths.

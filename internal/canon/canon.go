@@ -31,7 +31,10 @@ func Parse(text []byte) (jsontext.Value, error) {
 		return nil, err
 	}
 	value := jsontext.Value(bytes.Clone(text))
-	return value, value.Canonicalize(jsontext.CanonicalizeRawInts(false))
+	if err := value.Canonicalize(jsontext.CanonicalizeRawInts(false)); err != nil {
+		return nil, err
+	}
+	return value, nil
 }
 
 // Check reports why Parse would refuse text if it allowed maxDepth levels.
