@@ -190,7 +190,7 @@ func (f field) duration(fallback, most time.Duration) time.Duration {
 	length, err := time.ParseDuration(rest)
 	length += time.Duration(days) * day
 	switch {
-	case err != nil || length <= 0:
+	case err != nil || length < time.Millisecond:
 		f.fail("must be a length of time above zero, such as 30s, 15m, 4h or 2d, not %q", text)
 	case length > most && most >= day:
 		f.fail("must be at most %dd", most/day)

@@ -59,6 +59,7 @@ func Load(source []byte) (*Policy, error) {
 	if len(problems) > 0 {
 		return nil, problems.sorted()
 	}
+	p.Warnings = p.Warnings.sorted()
 	return p, nil
 }
 
@@ -142,6 +143,9 @@ func (p *Policy) loadRule(f field) *rule {
 			f.get(key).fail("applies only with `decision: ask`")
 		}
 	}
+	if r.decision == Allow && r.over != nil {
+		p.Warnings = append(p.Warnings, f.get("over").problem("this allows only what exceeds the limit; to set a ceiling, use ask or deny"))
+	}
 	p.loadRuleScope(r, f)
 	for _, name := range r.tools {
 		r.checkAgainst(p.tool(name), f)
@@ -201,7 +205,9 @@ func loadSeats(f field) []string {
 	}
 	var seats []string
 	for _, item := range f.someItems() {
-		item.only("group", "count")
+		if item.only("group", "count").node.Kind == yamltree.Null {
+			item.fail("has no value")
+		}
 		group := strings.ToLower(item.get("group").matching(namePattern, nameHint))
 		seats = append(seats, slices.Repeat([]string{group}, item.get("count").count(1, maxSeats))...)
 	}

@@ -40,6 +40,7 @@ func loadTool(name string, f field) *tool {
 		irreversible: f.get("irreversible").flag(false),
 		vars:         loadVars(f.get("let")),
 		amount:       f.get("amount").expression(expr.Options{}),
+		hasAmount:    f.get("amount").present(),
 		currency:     loadCurrency(f.get("currency")),
 		summary:      f.get("summary").template(templateOptions{}),
 		consequence:  f.get("consequence").template(templateOptions{}),

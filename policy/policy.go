@@ -78,6 +78,8 @@ type tool struct {
 	summary, consequence *template
 	checks               []check
 	http                 httpCall
+	// hasAmount is true even of a faulty amount, so that its fault is not echoed by every rule.
+	hasAmount bool
 }
 
 type target struct {

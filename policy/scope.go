@@ -18,8 +18,14 @@ type scope struct {
 	names     expr.Bindings
 	targets   map[string]expr.Value
 	vars      map[string]expr.Value
-	// settled is filled in once, and shared by every copy of the scope.
-	settled *api.Amount
+	// settled is shared by every copy of the scope.
+	settled *settled
+}
+
+// settled holds the currency and the amount, once each has been worked out.
+type settled struct {
+	currency string
+	amount   *api.Amount
 }
 
 func newScope(t *tool, proposal Proposal) (*scope, error) {
@@ -39,7 +45,7 @@ func newScope(t *tool, proposal Proposal) (*scope, error) {
 		},
 		targets: map[string]expr.Value{},
 		vars:    map[string]expr.Value{},
-		settled: &api.Amount{},
+		settled: &settled{},
 	}, nil
 }
 
@@ -70,12 +76,18 @@ func (s *scope) eval(e *expression) (expr.Value, error) {
 				return nil, err
 			}
 			bindings[expr.Vars] = expr.Object(s.vars)
-		default:
+		case expr.Currency:
+			code, err := s.currency()
+			if err != nil {
+				return nil, err
+			}
+			bindings[expr.Currency] = expr.String(code)
+		case expr.Amount:
 			amount, err := s.amount()
 			if err != nil {
 				return nil, err
 			}
-			bindings[expr.Amount], bindings[expr.Currency] = expr.Number(money.Major(*amount)), expr.String(amount.Currency)
+			bindings[expr.Amount] = expr.Number(money.Major(*amount))
 		}
 	}
 	value, err := e.Eval(bindings)
@@ -108,44 +120,50 @@ func (s *scope) settleVar(name string) error {
 	return err
 }
 
+func (s *scope) currency() (string, error) {
+	if s.settled.currency != "" {
+		return s.settled.currency, nil
+	}
+	value, err := s.eval(s.tool.currency)
+	if err != nil {
+		return "", err
+	}
+	text, isText := value.Value().(string)
+	if !isText {
+		return "", refuse(api.CodeInvalidAmount, "The currency is %s, not a code.", expr.TypeName(value))
+	}
+	if s.settled.currency, err = money.Currency(text); err != nil {
+		return "", refuse(api.CodeInvalidAmount, "The currency is not valid: %v.", err)
+	}
+	return s.settled.currency, nil
+}
+
 // amount returns the action's amount, or nil if the tool has none.
 func (s *scope) amount() (*api.Amount, error) {
-	if s.tool.amount == nil {
-		return nil, nil
+	if s.tool.amount == nil || s.settled.amount != nil {
+		return s.settled.amount, nil
 	}
-	if s.settled.Currency != "" {
-		return s.settled, nil
+	code, err := s.currency()
+	if err != nil {
+		return nil, err
 	}
 	value, err := s.eval(s.tool.amount)
 	if err != nil {
 		return nil, err
 	}
-	currency, err := s.eval(s.tool.currency)
-	if err != nil {
-		return nil, err
-	}
-	if *s.settled, err = toAmount(value, currency); err != nil {
-		return nil, err
-	}
-	return s.settled, nil
-}
-
-func toAmount(value, currency expr.Value) (api.Amount, error) {
 	number, isNumber := expr.Decimal(value)
-	code, isText := currency.Value().(string)
 	switch {
 	case !isNumber:
-		return api.Amount{}, refuse(api.CodeInvalidAmount, "The amount is %s, not a finite number.", expr.TypeName(value))
-	case !isText:
-		return api.Amount{}, refuse(api.CodeInvalidAmount, "The currency is %s, not a code.", expr.TypeName(currency))
+		return nil, refuse(api.CodeInvalidAmount, "The amount is %s, not a finite number.", expr.TypeName(value))
 	case number.Sign() < 0:
-		return api.Amount{}, refuse(api.CodeInvalidAmount, "The amount is negative.")
+		return nil, refuse(api.CodeInvalidAmount, "The amount is negative.")
 	}
 	amount, err := money.FromMajor(number, code)
 	if err != nil {
-		return api.Amount{}, refuse(api.CodeInvalidAmount, "The amount is not valid: %v.", err)
+		return nil, refuse(api.CodeInvalidAmount, "The amount is not valid: %v.", err)
 	}
-	return amount, nil
+	s.settled.amount = &amount
+	return &amount, nil
 }
 
 func (e *expression) failure(cause string) error {

@@ -109,7 +109,7 @@ func (f field) url(hasItem bool) *template {
 		case p.value == nil:
 			sample.WriteString(p.text)
 		default:
-			if _, afterScheme, _ := strings.Cut(sample.String(), "://"); !strings.ContainsAny(afterScheme, "/?") {
+			if !endsHost(sample.String()) {
 				f.fail("an expression cannot set the host; write the host and a / before the first {{")
 				return nil
 			}
@@ -121,10 +121,22 @@ func (f field) url(hasItem bool) *template {
 		f.fail("write # as %%23 and a space as %%20")
 	case err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https"):
 		f.fail("must be a URL that starts with http:// or https://, or with a ${NAME} that holds one")
+	case hasDotSegment(parsed.Path):
+		f.fail("write the path without . or ..")
 	case parsed.User != nil:
 		f.fail("put credentials in an Authorization header, not before the host")
 	}
 	return t
+}
+
+// endsHost reports whether the start of a URL goes past its host.
+func endsHost(start string) bool {
+	_, rest, _ := strings.Cut(start, "://")
+	// A leading secret may hold no more than the scheme, and then the host follows a second //.
+	if i := strings.IndexAny(rest, "/?"); i >= 0 && strings.HasPrefix(rest[i:], "//") {
+		rest = rest[i+len("//"):]
+	}
+	return strings.ContainsAny(rest, "/?")
 }
 
 func (t *template) expressions() []*expression {

@@ -24,30 +24,21 @@ func (t *tool) checkUses(f field) {
 			return ""
 		})
 	}
-	report([]*expression{t.amount, t.currency}, func(use expr.Use) string {
-		if use.Root == expr.Amount || use.Root == expr.Currency {
-			return "which it is needed to work out"
-		}
-		return ""
-	})
-	for i, target := range t.targets {
-		unreadFrom := func(first int) func(expr.Use) string {
-			return func(use expr.Use) string {
-				if use.Root == expr.Targets && t.targetIndex(use.Name) >= first {
-					return "which has not been read yet"
-				}
-				return ""
+	for root, e := range map[string]*expression{expr.Amount: t.amount, expr.Currency: t.currency} {
+		t.report(e, f, func(use expr.Use) string {
+			if use.Root == expr.Amount || use.Root == root {
+				return "which it is needed to work out"
 			}
-		}
-		report(slices.Concat([]*expression{target.each}, target.url.expressions(), headerExpressions(target.headers)), unreadFrom(i))
-		for _, e := range slices.Concat(target.key.expressions(), target.watch) {
-			// These see their own document, but only directly: a variable is worked out once for the whole action.
-			t.report(e, f, func(use expr.Use) string {
-				if slices.Contains(e.Uses, use) {
-					return unreadFrom(i + 1)(use)
-				}
-				return unreadFrom(i)(use)
-			})
+			return ""
+		})
+	}
+	for i, target := range t.targets {
+		report(slices.Concat([]*expression{target.each}, target.url.expressions(), headerExpressions(target.headers)), t.unreadFrom(i))
+		identity := slices.Concat(target.key.expressions(), target.watch)
+		report(identity, t.unreadFrom(i+1))
+		if target.each != nil {
+			// Here the target's name means one document, but a variable is worked out once for the whole action.
+			report(t.indirect(identity), t.unreadFrom(i))
 		}
 	}
 	last := slices.Concat([]*expression{t.http.body}, t.summary.expressions(), t.consequence.expressions(),
@@ -62,7 +53,7 @@ func (r *rule) checkAgainst(t *tool, f field) {
 	expressions := append(r.message.expressions(), r.when)
 	if r.over != nil {
 		expressions = append(expressions, r.over.per)
-		if r.over.amount != nil && t.amount == nil {
+		if r.over.amount != nil && !t.hasAmount {
 			f.get("over").fail("limits the amount, which the tool %s lacks", t.name)
 		}
 	}
@@ -72,6 +63,28 @@ func (r *rule) checkAgainst(t *tool, f field) {
 }
 
 func noFault(expr.Use) string { return "" }
+
+// unreadFrom objects to the targets from an index on.
+func (t *tool) unreadFrom(first int) func(expr.Use) string {
+	return func(use expr.Use) string {
+		if use.Root == expr.Targets && t.targetIndex(use.Name) >= first {
+			return "which has not been read yet"
+		}
+		return ""
+	}
+}
+
+// indirect returns the expressions as if each used only what lies behind its variables and the amount.
+func (t *tool) indirect(expressions []*expression) []*expression {
+	var behind []*expression
+	for _, e := range expressions {
+		if e != nil {
+			uses := slices.DeleteFunc(slices.Clone(e.Uses), func(use expr.Use) bool { return use.Root == expr.Targets })
+			behind = append(behind, &expression{Expr: &expr.Expr{Uses: uses}, line: e.line, place: e.place})
+		}
+	}
+	return behind
+}
 
 // report notes each thing that e uses and the tool lacks, and each, however indirect, that fault objects to.
 func (t *tool) report(e *expression, f field, fault func(expr.Use) string) {
@@ -118,8 +131,10 @@ func (t *tool) definition(use expr.Use) ([]*expression, bool) {
 			return []*expression{t.vars[i].value}, true
 		}
 		return nil, false
+	case expr.Currency:
+		return []*expression{t.currency}, t.hasAmount
 	default:
-		return []*expression{t.amount, t.currency}, t.amount != nil || t.currency != nil
+		return []*expression{t.amount, t.currency}, t.hasAmount
 	}
 }
 

@@ -14,12 +14,6 @@ import (
 	"cel.dev/cel-go/ext"
 )
 
-// One evaluation may take about this many steps, and hold about this many elements.
-const (
-	costLimit   = 1_000_000
-	memoryLimit = 16 << 20
-)
-
 // The names that an expression can see.
 const (
 	Args       = "args"
@@ -103,7 +97,7 @@ func Compile(source string, options Options) (*Expr, error) {
 	if kind := tree.OutputType().Kind(); options.Condition && kind != types.BoolKind && kind != types.DynKind {
 		return nil, fmt.Errorf("it gives a %s, not true or false", tree.OutputType())
 	}
-	program, err := env.Program(tree, cel.CostLimit(costLimit), cel.MemoryLimit(memoryLimit))
+	program, err := env.Program(tree, cel.CostTracking(costs{}), cel.CostLimit(costLimit))
 	if err != nil {
 		return nil, err
 	}

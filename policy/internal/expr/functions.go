@@ -17,12 +17,17 @@ import (
 const (
 	fieldOrNull = "@field"
 	sortable    = "@sortable"
+	inKeyOrder  = "@ordered"
+	digits      = "@digits"
 )
 
 func functions() []cel.EnvOption {
 	options := []cel.EnvOption{
 		unary("sum", sum),
 		unary(sortable, unifyNumbers),
+		unary(inKeyOrder, orderKeys),
+		unary(digits, spellNumber),
+		binary(decimalName(operators.In), cel.BoolType, within),
 		binary("zip", cel.DynType, zip),
 		binary("minor", cel.DynType, minor),
 		binary("major", cel.DynType, major),
@@ -108,6 +113,11 @@ func major(value, currency Value) Value {
 func field(container, key Value) Value {
 	switch container := container.(type) {
 	case types.Null:
+	case *types.Optional:
+		if !container.HasValue() {
+			return container
+		}
+		return optionalField(container.GetValue(), key)
 	case traits.Mapper:
 		if value, found := container.Find(key); found {
 			return value
@@ -123,6 +133,27 @@ func field(container, key Value) Value {
 		return types.NewErr("%s has no field %v", TypeName(container), key)
 	}
 	return types.NullValue
+}
+
+func optionalField(container, key Value) Value {
+	switch value := field(container, key); {
+	case value == types.NullValue:
+		return types.OptionalNone
+	case types.IsError(value):
+		return value
+	default:
+		return types.OptionalOf(value)
+	}
+}
+
+// spellNumber writes a number as JSON does, where CEL would give 1.2500005e+06. Other values pass through.
+func spellNumber(value Value) Value {
+	if _, isNumber := exact(value); isNumber {
+		if text, err := ToJSON(value); err == nil {
+			return types.String(text)
+		}
+	}
+	return value
 }
 
 // unifyNumbers turns a mix of whole and fractional numbers into doubles, since CEL sorts only one type.

@@ -2,6 +2,7 @@ package expr
 
 import (
 	"math/big"
+	"slices"
 
 	"cel.dev/cel-go/common/operators"
 	"cel.dev/cel-go/common/types"
@@ -57,12 +58,12 @@ func calculate(operator string, left, right Value) Value {
 
 func compare(operator string, left, right Value) Value {
 	holds := comparisons[operator]
-	a, leftIsNumber := Decimal(left)
-	b, rightIsNumber := Decimal(right)
-	switch {
-	case leftIsNumber && rightIsNumber:
-		return types.Bool(holds(a.Cmp(b)))
-	case operator == operators.Equals, operator == operators.NotEquals:
+	if a, isNumber := Decimal(left); isNumber {
+		if b, isNumber := Decimal(right); isNumber {
+			return types.Bool(holds(a.Cmp(b)))
+		}
+	}
+	if operator == operators.Equals || operator == operators.NotEquals {
 		return types.Bool((types.Equal(left, right) == types.True) == (operator == operators.Equals))
 	}
 	if comparer, ok := left.(traits.Comparer); ok {
@@ -71,6 +72,18 @@ func compare(operator string, left, right Value) Value {
 		}
 	}
 	return mismatch(operator, left, right)
+}
+
+// within is `in`. It compares a list's elements as == does.
+func within(wanted, container Value) Value {
+	if fields, ok := container.(traits.Mapper); ok {
+		return fields.Contains(wanted)
+	}
+	items, ok := Items(container)
+	if !ok {
+		return mismatch(operators.In, wanted, container)
+	}
+	return types.Bool(slices.ContainsFunc(items, func(item Value) bool { return compare(operators.Equals, wanted, item) == types.True }))
 }
 
 func mismatch(operator string, left, right Value) Value {

@@ -7,6 +7,7 @@ import (
 
 	"cel.dev/cel-go/common/ast"
 	"cel.dev/cel-go/common/operators"
+	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/common/types"
 )
 
@@ -51,23 +52,46 @@ func (r *rewriter) visit(e ast.Expr) {
 		e.SetKindCase(r.NewCall(0, fieldOrNull, e.AsSelect().Operand(), r.text(e.AsSelect().FieldName())))
 		return
 	}
-	if e.Kind() != ast.CallKind {
-		return
+	switch e.Kind() {
+	case ast.CallKind:
+		r.visitCall(e)
+	case ast.ComprehensionKind:
+		if walked := e.AsComprehension().IterRange(); walked.Kind() != ast.ListKind {
+			r.wrap(walked, inKeyOrder)
+		}
 	}
+}
+
+func (r *rewriter) visitCall(e ast.Expr) {
 	call := e.AsCall()
 	name, args := call.FunctionName(), call.Args()
 	switch {
 	case r.options.Watch && name == operators.Index:
 		e.SetKindCase(r.NewCall(0, fieldOrNull, args...))
-	case name == operators.Add && args[0].Kind() == ast.IdentKind && args[0].AsIdent() == r.AccuIdentName():
+	case name == operators.Add && r.isAccumulator(args[0]):
 		// A macro is building its result, and CEL's own + does that in place.
-	case arithmetic[name] != nil || comparisons[name] != nil:
+	case arithmetic[name] != nil || comparisons[name] != nil || name == operators.In:
 		e.SetKindCase(r.NewCall(0, decimalName(name), args...))
+	case name == operators.Conditional && !r.isAccumulator(args[2]):
+		r.wrap(args[2], overloads.TypeConvertDyn) // One branch may be whole and the other fractional.
+	case name == overloads.TypeConvertString && !call.IsMemberFunction() && len(args) == 1:
+		r.wrap(args[0], digits)
 	case name == "sort" && call.IsMemberFunction():
-		e.SetKindCase(r.NewMemberCall(0, name, r.NewCall(r.id(), sortable, call.Target()), args...))
+		r.wrap(call.Target(), sortable)
 	case name == "@sortByAssociatedKeys":
-		e.SetKindCase(r.NewMemberCall(0, name, call.Target(), r.NewCall(r.id(), sortable, args[0])))
+		r.wrap(args[0], sortable)
 	}
+}
+
+// wrap turns e into function(e).
+func (r *rewriter) wrap(e ast.Expr, function string) {
+	inner := r.NewUnspecifiedExpr(r.id())
+	inner.SetKindCase(e)
+	e.SetKindCase(r.NewCall(0, function, inner))
+}
+
+func (r *rewriter) isAccumulator(e ast.Expr) bool {
+	return e.Kind() == ast.IdentKind && e.AsIdent() == r.AccuIdentName()
 }
 
 func (r *rewriter) id() int64 {

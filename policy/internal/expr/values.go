@@ -7,6 +7,7 @@ import (
 	"math"
 	"math/big"
 	"slices"
+	"strings"
 
 	"cel.dev/cel-go/common/types"
 	"cel.dev/cel-go/common/types/traits"
@@ -40,6 +41,27 @@ type orderedMap struct {
 }
 
 func (m orderedMap) Iterator() traits.Iterator { return m.keys.Iterator() }
+
+// orderKeys does the same for a map that an expression has built. Other values pass through.
+func orderKeys(value Value) Value {
+	fields, isMap := value.(traits.Mapper)
+	if _, ordered := value.(orderedMap); ordered || !isMap {
+		return value
+	}
+	var keys []Value
+	for it := fields.Iterator(); it.HasNext() == types.True; {
+		keys = append(keys, it.Next())
+	}
+	slices.SortFunc(keys, func(a, b Value) int {
+		if comparer, ok := a.(traits.Comparer); ok {
+			if order, ok := comparer.Compare(b).(types.Int); ok {
+				return int(order)
+			}
+		}
+		return strings.Compare(TypeName(a), TypeName(b))
+	})
+	return orderedMap{Mapper: fields, keys: types.NewRefValList(types.DefaultTypeAdapter, keys)}
+}
 
 // Items returns a list's elements.
 func Items(value Value) ([]Value, bool) {
@@ -120,6 +142,11 @@ func ToJSON(value Value) (jsontext.Value, error) {
 	switch value := value.(type) {
 	case types.Null:
 		return jsontext.Value("null"), nil
+	case *types.Optional:
+		if value.HasValue() {
+			return ToJSON(value.GetValue())
+		}
+		return ToJSON(types.NullValue)
 	case types.Double:
 		if math.IsNaN(float64(value)) || math.IsInf(float64(value), 0) {
 			return nil, fmt.Errorf("%v has no JSON form", value)
@@ -138,17 +165,21 @@ func ToJSON(value Value) (jsontext.Value, error) {
 func listToJSON(list traits.Lister) (jsontext.Value, error) {
 	items, _ := Items(list)
 	array := make([]jsontext.Value, len(items))
+	size := 0
 	for i, item := range items {
 		var err error
 		if array[i], err = ToJSON(item); err != nil {
 			return nil, err
+		}
+		if size += len(array[i]); size > maxJSON {
+			return nil, errTooLarge
 		}
 	}
 	return canon.Marshal(array), nil
 }
 
 func mapToJSON(fields traits.Mapper) (jsontext.Value, error) {
-	object := map[string]jsontext.Value{}
+	object, size := map[string]jsontext.Value{}, 0
 	for it := fields.Iterator(); it.HasNext() == types.True; {
 		key := it.Next()
 		name, ok := key.(types.String)
@@ -158,6 +189,9 @@ func mapToJSON(fields traits.Mapper) (jsontext.Value, error) {
 		var err error
 		if object[string(name)], err = ToJSON(fields.Get(key)); err != nil {
 			return nil, err
+		}
+		if size += len(object[string(name)]); size > maxJSON {
+			return nil, errTooLarge
 		}
 	}
 	return canon.Marshal(object), nil

@@ -8,6 +8,12 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 )
 
+// A few aliases can stand for billions of nodes, and a schema is expanded in full.
+const (
+	maxSize  = 500_000
+	maxDepth = 100
+)
+
 // anchors holds the nodes that aliases may refer to, by name.
 type anchors map[string]*Node
 
@@ -71,7 +77,7 @@ func (a anchors) list(line int, sources []ast.Node) (*Node, *Error) {
 		}
 		node.Items = append(node.Items, item)
 	}
-	return node, nil
+	return measured(node, node.Items)
 }
 
 func (a anchors) mapping(line int, pairs []*ast.MappingValueNode) (*Node, *Error) {
@@ -110,6 +116,23 @@ func (a anchors) mapping(line int, pairs []*ast.MappingValueNode) (*Node, *Error
 				node.Entries = append(node.Entries, entry)
 			}
 		}
+	}
+	values := make([]*Node, len(node.Entries))
+	for i, entry := range node.Entries {
+		values[i] = entry.Value
+	}
+	return measured(node, values)
+}
+
+func measured(node *Node, children []*Node) (*Node, *Error) {
+	for _, child := range children {
+		node.size, node.depth = node.size+child.size+1, max(node.depth, child.depth+1)
+	}
+	switch {
+	case node.size > maxSize:
+		return nil, &Error{node.Line, "this is too large once its aliases are expanded"}
+	case node.depth > maxDepth:
+		return nil, &Error{node.Line, "this is nested too deeply"}
 	}
 	return node, nil
 }

@@ -13,7 +13,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
+	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
+	"github.com/goccy/go-yaml/token"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 
@@ -41,6 +43,8 @@ type Node struct {
 	Items   []*Node
 
 	scalarJSON jsontext.Value
+	// size and depth measure what lies below the node, with aliases expanded.
+	size, depth int
 }
 
 // Entry is one key of a mapping.
@@ -58,7 +62,10 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
 
-var tabIndent = regexp.MustCompile(`^ *\t`)
+var (
+	tabIndent   = regexp.MustCompile(`^ *\t`)
+	needsQuotes = regexp.MustCompile(`\{\{|^[^{]*: [^{]*: `)
+)
 
 // Parse reads one document, in UTF-8 or marked UTF-16, with any line endings.
 func Parse(source []byte) (*Node, *Error) {
@@ -72,26 +79,45 @@ func Parse(source []byte) (*Node, *Error) {
 		if !utf8.Valid(line) || bytes.ContainsRune(line, 0) {
 			return nil, &Error{i + 1, "this line is not valid UTF-8; save the file as UTF-8"}
 		}
+		if len(bytes.Trim(line, " \t")) == 0 {
+			lines[i] = nil // The parser takes a stray tab here for indentation.
+		}
 	}
 
-	file, err := parser.ParseBytes(text, 0)
+	tokens := lexer.Tokenize(string(bytes.Join(lines, []byte("\n"))))
+	if second := secondDocument(tokens); second != nil {
+		return nil, &Error{second.Position.Line, "a second YAML document starts here; use one"}
+	}
+	file, err := parser.Parse(tokens, 0)
 	if err != nil {
 		return nil, syntaxError(err, lines)
 	}
-	root := &Node{Line: 1}
 	for _, document := range file.Docs {
-		if document.Body == nil || document.Body.Type() == ast.DirectiveType {
-			continue
-		}
-		if root.Kind != Null {
-			return nil, &Error{lineOf(document.Body), "a second YAML document starts here; use one"}
-		}
-		var fault *Error
-		if root, fault = (anchors{}).convert(document.Body); fault != nil {
-			return nil, fault
+		if document.Body != nil && document.Body.Type() != ast.DirectiveType {
+			return anchors{}.convert(document.Body)
 		}
 	}
-	return root, nil
+	return &Node{Line: 1}, nil
+}
+
+// secondDocument returns the first token of a second document, or nil.
+// It reads tokens because the parser silently drops whatever follows an empty document.
+func secondDocument(tokens token.Tokens) *token.Token {
+	begun, ended, directiveLine := false, false, 0
+	for _, next := range tokens {
+		switch {
+		case next.Type == token.DirectiveType:
+			directiveLine = next.Position.Line
+		case next.Type == token.CommentType, next.Position.Line == directiveLine:
+		case next.Type == token.DocumentHeaderType, next.Type == token.DocumentEndType:
+			ended = begun
+		case ended:
+			return next
+		default:
+			begun = true
+		}
+	}
+	return nil
 }
 
 func syntaxError(err error, lines [][]byte) *Error {
@@ -99,11 +125,13 @@ func syntaxError(err error, lines [][]byte) *Error {
 	if located, ok := errors.AsType[yaml.Error](err); ok && located.GetToken() != nil {
 		fault = &Error{min(max(located.GetToken().Position.Line, 1), len(lines)), located.GetMessage()}
 	}
-	if i := slices.IndexFunc(lines, tabIndent.Match); i >= 0 && i <= fault.Line {
-		return &Error{i + 1, "this line is indented with a tab; YAML needs spaces"}
+	// The parser may notice a tab one line early or late.
+	first := max(fault.Line-2, 0)
+	if i := slices.IndexFunc(lines[first:min(fault.Line+1, len(lines))], tabIndent.Match); i >= 0 {
+		return &Error{first + i + 1, "this line is indented with a tab; YAML needs spaces"}
 	}
-	if line := lines[fault.Line-1]; bytes.Contains(line, []byte("{{")) || bytes.Contains(line, []byte(" ? ")) {
-		fault.Cause += "; put quotes around text that holds an expression"
+	if needsQuotes.Match(lines[fault.Line-1]) {
+		fault.Cause += "; put quotes around text that holds {{ or a colon"
 	}
 	return fault
 }
