@@ -1,0 +1,42 @@
+# The tools are built here, each at a pinned version, so that go.mod lists only what the product needs.
+TOOLS ?= $(CURDIR)/.tools
+GOLANGCI_VERSION := v2.15.0
+TEMPL_VERSION := $(shell awk '$$1 == "github.com/a-h/templ" { print $$2 }' go.mod)
+GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
+TEMPL := $(TOOLS)/templ-$(TEMPL_VERSION)/templ
+
+.PHONY: test lint generate build
+
+# Where there is no npm, the tests that need axe-core report themselves as skipped.
+test:
+	scripts/install-missing gcc postgresql redis chromium compose curl npm
+	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
+	go run ./scripts/runtests -race -count=1 -timeout 20m ./...
+
+lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
+	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}/*.go' ./...)) && test -z "$$unformatted" || \
+		{ echo "gofmt would change: $$unformatted"; exit 1; }
+	go mod tidy -diff
+	scripts/check-generated $(TEMPL)
+	go vet ./...
+	$(GOLANGCI) run --allow-parallel-runners
+	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict \
+		--target esnext --module esnext --lib esnext,dom,dom.iterable static/assets/*.js
+
+generate: $(TEMPL)
+	$(TEMPL) fmt .
+	$(TEMPL) generate
+
+build:
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/server ./cmd/worker ./cmd/twokey
+
+e2e/node_modules: e2e/package-lock.json
+	scripts/install-missing npm
+	cd e2e && npm ci --ignore-scripts
+	touch $@
+
+$(GOLANGCI):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+
+$(TEMPL):
+	GOBIN=$(@D) go install github.com/a-h/templ/cmd/templ@$(TEMPL_VERSION)
