@@ -206,8 +206,10 @@ func (f field) expression(options expr.Options) *expression {
 	if !ok {
 		return nil
 	}
-	if inner, wrapped := strings.CutPrefix(strings.TrimSpace(source), "{{"); wrapped && expressionEnd(inner) == len(inner)-2 {
-		source = inner[:len(inner)-2]
+	if inner, wrapped := strings.CutPrefix(strings.TrimSpace(source), "{{"); wrapped {
+		if end := expressionEnd(inner); end >= 0 && inner[end:] == "}}" {
+			source = inner[:end]
+		}
 	}
 	return f.compile(source, options)
 }

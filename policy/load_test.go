@@ -101,6 +101,7 @@ func TestFaultyToolsAreRefused(t *testing.T) {
 	for _, c := range []struct{ keys, cause string }{
 		{"amount: args.x", "amount and currency go together"},
 		{"summary: '{{ amount }}'", "uses amount, which the tool act lacks"},
+		{"let: {a: '{{1'}", "Syntax error"},
 		{"let: {a: vars.a}", "uses vars.a, which is not defined before it"},
 		{"let: {a: vars.b, b: '1'}", "uses vars.b, which is not defined before it"},
 		{"let: [{a: '1'}, {a: '2'}]", "another value has this name"},
