@@ -56,15 +56,19 @@ func fieldsOf(facts policy.Facts) fields {
 	return f
 }
 
+// differences lists the values that changed first, then the fields that came, then those that went.
 func differences(before, after policy.Facts) []difference {
 	old, fresh := fieldsOf(before), fieldsOf(after)
-	var changed []difference
+	var changed, added []difference
 	for _, name := range fresh.names {
-		was, is := old.values[name], fresh.values[name]
-		if was == nil || was.kind != is.kind || was.text != is.text {
+		switch was, is := old.values[name], fresh.values[name]; {
+		case was == nil:
+			added = append(added, difference{field: name, after: is})
+		case was.kind != is.kind || was.text != is.text:
 			changed = append(changed, difference{field: name, before: was, after: is})
 		}
 	}
+	changed = append(changed, added...)
 	for _, name := range old.names {
 		// An empty list that has gained items is told by those items.
 		if was := old.values[name]; fresh.values[name] == nil && was.kind != jsontext.KindBeginArray {

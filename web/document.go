@@ -55,6 +55,12 @@ func (n node) isObject() bool { return n.kind == jsontext.KindBeginObject }
 
 func (n node) isLeaf() bool { return len(n.children) == 0 }
 
+// fields returns an object's members, the plain ones before the lists and objects that take more room.
+func (n node) fields() []node {
+	plain := slices.DeleteFunc(slices.Clone(n.children), func(child node) bool { return !child.isLeaf() })
+	return append(plain, slices.DeleteFunc(slices.Clone(n.children), node.isLeaf)...)
+}
+
 func (n node) member(name string) (node, bool) {
 	if i := slices.IndexFunc(n.children, func(child node) bool { return child.name == name }); i >= 0 {
 		return n.children[i], true

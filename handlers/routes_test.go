@@ -1,0 +1,105 @@
+package handlers
+
+import (
+	"net/http"
+	"strings"
+	"testing"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
+)
+
+// access is the status that each caller gets: no credential, the action's agent, another agent,
+// a reviewer with a seat, a reviewer without one, an auditor and an admin.
+type access [7]int
+
+func everyone(status int) access {
+	return access{status, status, status, status, status, status, status}
+}
+
+// accessTable says who may do what. Each request is about a fresh pending action, and has a body that is well formed.
+var accessTable = map[string]access{
+	"GET /healthz":               everyone(200),
+	"GET /readyz":                everyone(200),
+	"GET /static/:version/:file": everyone(200),
+	"GET /signin":                everyone(200),
+	"POST /signin":               everyone(401),
+	"GET /setup/:secret":         everyone(410),
+	"POST /setup/:secret":        everyone(410),
+	"GET /invitations/:secret":   everyone(410),
+	"POST /invitations/:secret":  everyone(410),
+
+	"POST /v1/actions":             {401, 201, 201, 403, 403, 403, 403},
+	"GET /v1/actions":              {401, 200, 200, 200, 200, 200, 200},
+	"GET /v1/actions/:id":          {401, 200, 404, 200, 404, 200, 200},
+	"POST /v1/actions/:id/votes":   {401, 403, 403, 200, 404, 403, 403},
+	"POST /v1/actions/:id/cancel":  {401, 200, 404, 403, 404, 403, 200},
+	"POST /v1/actions/:id/resolve": {401, 403, 404, 409, 404, 403, 409},
+	"GET /v1/tools":                {401, 200, 200, 403, 403, 403, 403},
+	"GET /v1/audit/events":         {401, 403, 403, 403, 403, 200, 403},
+
+	"GET /":                   {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
+	"GET /actions/:id":        {toSignIn, toSignIn, toSignIn, 200, 404, 200, 200},
+	"POST /actions/:id/votes": {toSignIn, toSignIn, toSignIn, 303, 404, 403, 403},
+	"GET /history":            {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
+	"GET /live":               {401, 401, 401, 400, 400, 400, 400}, // 400: admitted, but this is no upgrade
+	"POST /signout":           everyone(toSignIn),
+}
+
+// toSignIn stands for a redirect to the sign-in page, to tell it from one that follows a success.
+const toSignIn = -303
+
+func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	both := func(p person) visitor { return p.browser.with("Authorization", p.api.header.Get("Authorization")) }
+	callers := [len(access{})]visitor{
+		s.stranger(), s.bearer(s.key), s.bearer(s.addAgent("other")),
+		both(s.addPerson("seated", models.RoleReviewer, "support")), both(s.addPerson("unseated", models.RoleReviewer, "legal")),
+		both(s.addPerson("auditor", models.RoleAuditor, "support")), both(s.addPerson("admin", models.RoleAdmin, "support")),
+	}
+	const last = "POST /signout"
+	var routes []string
+	for _, route := range s.engine.Routes() {
+		if name := route.Method + " " + route.Path; name != last {
+			routes = append(routes, name)
+		}
+	}
+	if routes = append(routes, last); len(routes) != len(accessTable) {
+		t.Errorf("there are %d routes, and %d entries in accessTable", len(routes), len(accessTable))
+	}
+
+	for _, route := range routes {
+		var got access
+		for i, caller := range callers {
+			got[i] = s.try(caller, route)
+		}
+		if want, listed := accessTable[route]; !listed {
+			t.Errorf("%s has no entry in accessTable; it answers %v", route, got)
+		} else if got != want {
+			t.Errorf("%s answers %v, want %v", route, got, want)
+		}
+	}
+}
+
+func (s *site) try(caller visitor, route string) int {
+	method, path, _ := strings.Cut(route, " ")
+	action := &api.Action{}
+	if strings.Contains(path, ":id") {
+		action = s.propose("pay", `{"amount": 5}`)
+	}
+	body := map[string]string{
+		"/v1/actions":             `{"tool": "hidden"}`,
+		"/v1/actions/:id/votes":   ballotJSON(api.Reject, action),
+		"/v1/actions/:id/resolve": `{"outcome": "failed", "comment": "Checked"}`,
+		"/actions/:id/votes":      ballotForm(api.Reject, action).Encode(),
+		"/signin":                 "email=" + caller.header.Get("Authorization"),
+	}[path]
+	path = strings.NewReplacer(":id", action.ID, ":file", "main.js").Replace(path)
+	r := caller.with("Origin", s.BaseURL).with("Content-Type", "application/x-www-form-urlencoded").send(method, path, body)
+	if r.status == http.StatusSeeOther && strings.HasPrefix(r.header.Get("Location"), "/signin") {
+		return toSignIn
+	}
+	return r.status
+}
