@@ -95,7 +95,7 @@ func (card *Card) weigh(person *models.Person) {
 		card.Tally = s.tallyAsCast()
 	}
 	obstacle := func(vote api.Vote) string {
-		err := requirePending(card.Action)
+		err := s.requirePending()
 		switch {
 		case err == nil && card.Tampered:
 			return "The stored action was tampered with."

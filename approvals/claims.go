@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/models"
 )
 
@@ -53,13 +54,25 @@ func (c *change) holdClaims() (blocker string, err error) {
 	return "", c.tx.Model(&models.Claim{}).Where("action_id = ?", a.ID).Update("held", true).Error
 }
 
-// waitedBehind names an unknown action that this one was queued behind, and that had in fact succeeded.
-func (c *change) waitedBehind() (string, error) {
-	marked, err := models.Find[models.Claim](c.tx.Where("action_id = ? AND duplicate_of <> ''", c.action.ID))
-	if marked == nil {
+// mayRepeat names an unknown action that had in fact succeeded, if this one was queued behind it.
+// An identical call counts even if it had not yet joined the queue, unless it was submitted or parked afterwards.
+func (c *change) mayRepeat() (string, error) {
+	a := c.action
+	if a.Status == api.StatusApproved {
+		marked, err := models.Find[models.Claim](c.tx.Where("action_id = ? AND duplicate_of <> ''", a.ID))
+		if err != nil {
+			return "", err
+		}
+		if marked != nil {
+			return marked.DuplicateOf, nil
+		}
+	}
+	twin, err := models.Find[models.Action](c.tx.Select("id").Where(
+		"was_unknown AND fingerprint = ? AND status = ? AND finished_at > ?", a.Fingerprint, api.StatusSucceeded, max(a.CreatedAt, a.ParkedAt)))
+	if twin == nil {
 		return "", err
 	}
-	return marked.DuplicateOf, nil
+	return twin.ID, nil
 }
 
 // leaveQueues frees the action's targets and wakes whoever is next. If it turned out

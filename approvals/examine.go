@@ -81,7 +81,7 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		case f.unread != nil:
 			return c.rereadLater(f.unread, w.timing.Reread)
 		}
-		if clear, err := c.judge(f.policy.Version, f.assessment); err != nil || !clear {
+		if proceed, err := c.judge(f.policy.Version, f.assessment); err != nil || !proceed {
 			return err
 		}
 		return cleared(c)

@@ -25,23 +25,21 @@ type judgement struct {
 	facts policy.Facts
 	// newPolicy is true if the last verdict came from another version, and newTerms if it demanded other approvals.
 	newPolicy, newTerms bool
-	// duplicateOf is the unknown action that this one waited behind, if that turned out to have succeeded.
+	// duplicateOf is an unknown action that turned out to have succeeded, and that this one may repeat.
 	duplicateOf string
 }
 
 // judge holds the action against fresh facts and the policy in force. It is the one
 // decision behind authorizing, reassessing and the last check before a call. It
 // reports whether the action may go on, and otherwise has already moved it.
-func (c *change) judge(version string, assessment *policy.Assessment) (clear bool, err error) {
+func (c *change) judge(version string, assessment *policy.Assessment) (proceed bool, err error) {
 	a := c.action
 	j := judgement{facts: assessment.Facts, newPolicy: a.PolicyVersion != version}
 	if j.Verdict, err = c.decide(assessment); err != nil {
 		return false, err
 	}
-	if a.Status == api.StatusApproved {
-		if j.duplicateOf, err = c.waitedBehind(); err != nil {
-			return false, err
-		}
+	if j.duplicateOf, err = c.mayRepeat(); err != nil {
+		return false, err
 	}
 	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement))
 	a.PolicyVersion, a.DuplicateOf, c.dirty = version, cmp.Or(j.duplicateOf, a.DuplicateOf), true

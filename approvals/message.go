@@ -127,7 +127,7 @@ func waitingFor(a *models.Action) string {
 		text += "s"
 	}
 	switch {
-	case slices.Contains(a.WaitingFor, dualcontrol.AnyReviewer) && (missing == 1 || len(a.WaitingFor) == 1):
+	case slices.Equal(a.WaitingFor, []string{dualcontrol.AnyReviewer}):
 		return text + ", from any reviewer."
 	case slices.Contains(a.WaitingFor, dualcontrol.AnyReviewer):
 		groups := slices.DeleteFunc(slices.Clone(a.WaitingFor), func(group string) bool { return group == dualcontrol.AnyReviewer })
@@ -156,6 +156,10 @@ func listGroups(groups []string, conjunction string) string {
 			return names[i]
 		}
 	}
+	return join(names, conjunction)
+}
+
+func join(names []string, conjunction string) string {
 	if len(names) < 2 {
 		return strings.Join(names, "")
 	}

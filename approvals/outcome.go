@@ -129,6 +129,7 @@ func (c *change) giveUp(detail string) error {
 			return err
 		}
 	}
+	c.action.WasUnknown = true
 	return c.move(api.StatusUnknown, cause{detail: detail})
 }
 

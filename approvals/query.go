@@ -17,7 +17,10 @@ import (
 // Recheck is how often a watcher looks for itself, in case a wake-up was lost.
 const Recheck = 2 * time.Second
 
-var errBadCursor = api.Problemf(api.ProblemInvalidParameter, "cursor must be the next_cursor of an earlier page.")
+var (
+	errBadCursor = api.Problemf(api.ProblemInvalidParameter, "cursor must be the next_cursor of an earlier page.")
+	errBadLimit  = api.Problemf(api.ProblemInvalidParameter, "limit must be at least 1.")
+)
 
 // Get returns an action that the caller may see.
 func (s *Service) Get(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
@@ -58,6 +61,8 @@ func (s *Service) Wait(
 		case <-time.After(Recheck):
 		case <-patience:
 			last = true
+		case <-ctx.Done():
+			return nil, ctx.Err()
 		}
 	}
 }
@@ -74,6 +79,9 @@ type ListQuery struct {
 
 // List returns a page of the actions that the caller may see.
 func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery) (api.Page[*models.Action], error) {
+	if query.Limit < 1 {
+		return api.Page[*models.Action]{}, errBadLimit
+	}
 	actions := visible(s.db.Read(ctx), caller).Order("id DESC").Limit(query.Limit + 1)
 	for _, status := range query.Statuses {
 		if !slices.Contains(api.Statuses(), status) {
@@ -105,6 +113,9 @@ func brief(actions *gorm.DB) *gorm.DB {
 func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, cursor string, limit int) (page api.Page[api.Event], err error) {
 	if err := caller.Require(models.RoleAuditor); err != nil {
 		return page, err
+	}
+	if limit < 1 {
+		return page, errBadLimit
 	}
 	query := audit.Query{ActionID: models.Storable(actionID), Limit: limit + 1, Payloads: true}
 	if cursor != "" {

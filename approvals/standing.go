@@ -111,7 +111,7 @@ func (c *change) recount() (met bool, err error) {
 		return false, err
 	}
 	a, tally := c.action, s.tally()
-	a.ApprovalsGiven, a.ApprovalsNeeded, a.WaitingFor = tally.Given, tally.Given+tally.Missing, tally.Wanted
+	a.ApprovalsGiven, a.ApprovalsNeeded, a.WaitingFor = tally.Given, tally.Given+tally.Missing, awaited(tally)
 	a.SelfApproval, c.dirty = a.Terms.Requirement.SelfApproval, true
 	if tally.Met {
 		return true, nil
@@ -120,6 +120,19 @@ func (c *change) recount() (met bool, err error) {
 		return false, err
 	}
 	return false, c.tx.Exec("UPDATE viewers SET wanted = COALESCE(audience IN ?, FALSE) WHERE action_id = ?", groupAudiences(tally.Wanted), a.ID).Error
+}
+
+// awaited lists the groups to name as missing. While a seat is open to anyone, every
+// group is wanted, so only those with an open seat of their own are worth naming.
+func awaited(tally dualcontrol.Tally) []string {
+	if !slices.Contains(tally.Wanted, dualcontrol.AnyReviewer) {
+		return tally.Wanted
+	}
+	return slices.DeleteFunc(slices.Clone(tally.Wanted), func(group string) bool {
+		return !slices.ContainsFunc(tally.Rules, func(rule dualcontrol.Assignment) bool {
+			return slices.Contains(rule.Seats, dualcontrol.Seat{Group: group})
+		})
+	})
 }
 
 func groupAudiences(groups []string) []string {

@@ -101,10 +101,6 @@ func normalize(submission api.Submission, idempotencyKey string) (_ api.Submissi
 	if submission.Tool == "" {
 		return submission, api.Problemf(api.ProblemInvalidRequest, "tool is required.")
 	}
-	// An address is stored as it compares, so that no spelling of it gets round a rule or the bar on self-approval.
-	if strings.Contains(submission.OnBehalfOf, "@") {
-		submission.OnBehalfOf = auth.NormalizeEmail(submission.OnBehalfOf)
-	}
 	for _, err := range []error{
 		checkText("tool", submission.Tool, maxName),
 		checkText("run", submission.Run, maxName),
@@ -115,6 +111,10 @@ func normalize(submission api.Submission, idempotencyKey string) (_ api.Submissi
 		if err != nil {
 			return submission, err
 		}
+	}
+	// An address is stored as it compares, so that no spelling of it gets round a rule or the bar on self-approval.
+	if strings.Contains(submission.OnBehalfOf, "@") {
+		submission.OnBehalfOf = auth.NormalizeEmail(submission.OnBehalfOf)
 	}
 	submission.Arguments, err = canonicalArguments(submission.Arguments)
 	return submission, err
@@ -134,12 +134,11 @@ func checkText(field, text string, most int) error {
 // Only nothing, null and the empty string mean {}: broken JSON never does.
 func canonicalArguments(text jsontext.Value) (jsontext.Value, error) {
 	var err error
-	switch text.Kind() {
-	case jsontext.KindNull:
+	switch trimmed := bytes.TrimSpace(text); {
+	case string(trimmed) == "null": // Kind looks only at the first byte, and would take "nan" for null.
 		text = nil
-	case jsontext.KindString:
-		text, err = jsontext.AppendUnquote(nil, bytes.TrimSpace(text))
-	default:
+	case text.Kind() == jsontext.KindString:
+		text, err = jsontext.AppendUnquote(nil, trimmed)
 	}
 	if err == nil && len(text) == 0 {
 		return jsontext.Value("{}"), nil

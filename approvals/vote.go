@@ -58,7 +58,7 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 	if ballot.ReviewDigest == a.ReviewDigest && s.hasCast(voter.Person, ballot.Vote) {
 		return nil
 	}
-	if err := requirePending(a); err != nil {
+	if err := s.requirePending(); err != nil {
 		return err
 	}
 	if ballot.ReviewDigest != a.ReviewDigest {
@@ -117,15 +117,27 @@ func checkBallot(ballot api.Ballot) error {
 	return checkText("comment", ballot.Comment, maxComment)
 }
 
-func requirePending(a *models.Action) error {
-	if a.Status == api.StatusPending {
+// requirePending tells a voter who came too late what was decided, and by whom.
+func (s standing) requirePending() error {
+	if s.action.Status == api.StatusPending {
 		return nil
 	}
-	return api.Problemf(api.ProblemNotPending, "The action is not waiting for review: it is %s.", State(a))
+	text := "The action is not waiting for review: it is " + State(s.action) + "."
+	if s.action.Status != api.StatusRejected && s.tallyAsCast().Met {
+		var names []string
+		for _, vote := range s.votes {
+			names = append(names, vote.Voter.Email)
+		}
+		text += " Approval came from " + join(names, "and") + "."
+	}
+	return api.Problemf(api.ProblemNotPending, "%s", text)
 }
 
 // permits says why a person may not cast a vote, in words fit for a disabled button.
 func (s standing) permits(person *models.Person, vote api.Vote) error {
+	if person == nil {
+		return errAgentVote
+	}
 	requirement, reviewer := s.action.Terms.Requirement, s.reviewer(person)
 	err := requirement.CheckApproval(s.approvers(), reviewer)
 	switch {

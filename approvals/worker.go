@@ -103,7 +103,7 @@ func (w *Worker) repeat(ctx context.Context, name string, chore func(context.Con
 		err := chore(ctx)
 		switch {
 		case ctx.Err() != nil:
-			return nil //nolint:nilerr // A chore that stopping cut short has not failed.
+			return nil // A chore that stopping cut short has not failed.
 		case err != nil && !failing:
 			w.log.Error("cannot "+name, "error", err)
 		case err == nil && failing:

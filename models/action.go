@@ -82,6 +82,8 @@ type Action struct {
 	LateAnswer      string
 	Output          []byte
 	OutputTruncated bool
+	// WasUnknown stays set once the outcome is settled, since the agent may have retried in the meantime.
+	WasUnknown bool
 }
 
 // Terms is the verdict that an action stands under.

@@ -114,12 +114,14 @@ CREATE TABLE actions (
     recorded_lease   TEXT NOT NULL,
     late_answer      TEXT NOT NULL,
     output           BLOB,
-    output_truncated BOOLEAN NOT NULL
+    output_truncated BOOLEAN NOT NULL,
+    was_unknown      BOOLEAN NOT NULL
 );
 CREATE UNIQUE INDEX actions_idempotency ON actions (agent, idempotency_key) WHERE idempotency_key <> '';
 CREATE INDEX actions_agent ON actions (agent, id);
 CREATE INDEX actions_status ON actions (status, id);
 CREATE INDEX actions_fingerprint ON actions (fingerprint, id);
+CREATE INDEX actions_was_unknown ON actions (fingerprint) WHERE was_unknown;
 CREATE INDEX actions_due ON actions (due_at) WHERE due_at > 0;
 CREATE INDEX actions_review_by ON actions (review_by, id) WHERE status = 'pending';
 CREATE INDEX actions_run_by ON actions (run_by) WHERE status = 'approved';
