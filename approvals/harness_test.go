@@ -85,9 +85,16 @@ func (w *world) restart() {
 }
 
 func (w *world) newWorker(timing approvals.Timing) *approvals.Worker {
-	tools := executor.New(func(name string) (string, bool) { return shopToken, name == "SHOP_TOKEN" })
+	return approvals.NewWorker(w.Service, w.newExecutor(), timing, testenv.Logger(w.t))
+}
+
+func (w *world) newExecutor() *executor.Executor {
+	tools := executor.New(func(name string) (string, bool) {
+		value, ok := map[string]string{"SHOP_TOKEN": shopToken}[name]
+		return value, ok
+	})
 	w.t.Cleanup(tools.Close)
-	return approvals.NewWorker(w.Service, tools, timing, testenv.Logger(w.t))
+	return tools
 }
 
 func (w *world) addAgent(agent auth.NewAgent) auth.Caller {

@@ -1,0 +1,125 @@
+package approvals_test
+
+import (
+	"slices"
+	"testing"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// inbox returns the ids on the first page of a tab.
+func (w *world) inbox(person auth.Caller, tab approvals.Tab) []string {
+	w.t.Helper()
+	page, err := w.Inbox(w.ctx, person, approvals.InboxQuery{Tab: tab})
+	testenv.Must(w.t, err)
+	var list []string
+	for _, row := range page.Items {
+		testenv.Equal(w.t, row.In(tab), true)
+		list = append(list, row.ID)
+	}
+	return list
+}
+
+func TestInboxAndCardAgreeWithWhatVotePermits(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(askLarge + `
+  - {name: pair, tools: [refund], when: amount == 500, decision: ask, approvers: [{group: finance, count: 1}, {count: 1}]}`)
+		for _, amount := range []float64{large, medium} {
+			for _, earlier := range [][]auth.Caller{nil, {w.sam}, {w.fay}, {w.bo}} {
+				for _, person := range []auth.Caller{w.sue, w.fay, w.bo, w.rex, w.olga, w.admin} {
+					a := w.approve(w.refund("a", amount), earlier...)
+					mine, waiting, all := w.inbox(person, approvals.TabNeedsMe), w.inbox(person, approvals.TabWaiting), w.inbox(person, approvals.TabAll)
+					testenv.Equal(t, slices.Concat(mine, waiting), all)
+					counts, err := w.Counts(w.ctx, person)
+					testenv.Must(t, err)
+					testenv.Equal(t, counts.ByTab(), map[approvals.Tab]int{
+						approvals.TabNeedsMe: len(mine), approvals.TabWaiting: len(waiting), approvals.TabAll: len(all),
+					})
+					card, err := w.Card(w.ctx, person, a.ID)
+					testenv.Equal(t, err == nil, len(all) == 1)
+
+					counted := w.vote(a, person, api.Approve) == nil && w.reload(a).ApprovalsGiven > a.ApprovalsGiven
+					testenv.Equal(t, len(mine) == 1, counted)
+					testenv.Equal(t, err == nil && card.CannotApprove == "", counted)
+					testenv.Must(t, w.cancel(a, w.bot))
+				}
+			}
+		}
+	})
+}
+
+func TestInboxPagesByNearestDeadline(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		var want []string
+		for range approvals.InboxPageSize {
+			want = append(want, w.refund("a", medium).ID)
+		}
+		want = append(ids(w.refund("a", large)), want...)
+
+		first, err := w.Inbox(w.ctx, w.sam, approvals.InboxQuery{Tab: approvals.TabNeedsMe})
+		testenv.Must(t, err)
+		last, err := w.Inbox(w.ctx, w.sam, approvals.InboxQuery{Tab: approvals.TabNeedsMe, Cursor: *first.NextCursor})
+		testenv.Must(t, err)
+		var got []string
+		for _, row := range slices.Concat(first.Items, last.Items) {
+			got = append(got, row.ID)
+		}
+		testenv.Equal(t, got, want)
+		testenv.Equal(t, last.NextCursor, nil)
+
+		for _, query := range []approvals.InboxQuery{{Tab: "other"}, {Tab: approvals.TabAll, Cursor: "1-x"}} {
+			_, err := w.Inbox(w.ctx, w.sam, query)
+			w.refused(err, api.ProblemInvalidParameter)
+		}
+	})
+}
+
+func TestDecidedRowIsInNoTab(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		rows, err := w.Rows(w.ctx, w.sam, ids(w.approved("a")))
+		testenv.Must(t, err)
+		testenv.Equal(t, rows[0].Status, api.StatusApproved)
+		testenv.Equal(t, rows[0].NeedsMe || rows[0].In(approvals.TabAll), false)
+		testenv.Equal(t, w.inbox(w.sam, approvals.TabAll), nil)
+	})
+}
+
+func TestCardShowsTheFactsAndTheSeats(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.approve(w.refund("a", large), w.sam)
+		card := w.card(a, w.sam)
+		testenv.Equal(t, card.ReviewDigest, a.ReviewDigest)
+		testenv.Equal(t, card.Previous, nil)
+		testenv.Equal(t, card.Revision.Facts.Call.HTTP.Headers["Authorization"].String(), "Bearer ${SHOP_TOKEN}")
+		testenv.Equal(t, card.Action.Terms.Reasons, []policy.Reason{{Rule: "large", Message: "Large refunds need support and finance."}})
+		testenv.Equal(t, card.Tally.Rules[0].Seats, []dualcontrol.Seat{{Group: "support", Taken: true, Holder: w.sam.Person.ID}, {Group: "finance"}})
+		testenv.Equal(t, card.Votes[0].Voter.Email, w.sam.Name())
+		testenv.Equal(t, []string{card.CannotApprove, card.CannotReject}, []string{"You have approved; finance is next.", ""})
+		testenv.Equal(t, len(card.Timeline), 3)
+		testenv.Equal(t, card.Timeline[0].Payload, nil)
+
+		// A decision is shown as it was made, whatever becomes of the voters.
+		w.process(w.approve(a, w.fay))
+		_, err := w.directory.Disable(w.ctx, w.admin, w.fay.Name())
+		testenv.Must(t, err)
+		card = w.card(a, w.sam)
+		testenv.Equal(t, card.Tally.Met, true)
+		testenv.Contains(t, card.CannotReject, "succeeded")
+	})
+}
+
+func TestCardOfAnActionWithNoFactsYet(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		for _, a := range []*models.Action{w.submit(w.bot, refundOf("a", small)), w.refund("gone", small)} {
+			card := w.card(a, w.olga)
+			testenv.Equal(t, card.Revision, nil)
+			testenv.Equal(t, card.Tampered, false)
+		}
+	})
+}

@@ -1,0 +1,138 @@
+package approvals_test
+
+import (
+	"errors"
+	"slices"
+	"sync"
+	"testing"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/queue"
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
+)
+
+// listed returns the ids of the actions that the caller sees, newest first.
+func (w *world) listed(caller auth.Caller, statuses ...api.Status) []string {
+	w.t.Helper()
+	page, err := w.List(w.ctx, caller, approvals.ListQuery{Statuses: statuses, Limit: 100})
+	testenv.Must(w.t, err)
+	return ids(page.Items...)
+}
+
+func TestEachRoleSeesItsOwnShare(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		asOther := func(submission api.Submission) *models.Action { return w.process(w.submit(w.otherBot, submission)) }
+		forRex := refundOf("a", small)
+		forRex.OnBehalfOf = w.rex.Name()
+		allowed, requested := w.refund("a", small), asOther(forRex)
+		open, seated := asOther(refundOf("a", medium)), asOther(refundOf("a", large))
+		testenv.Must(t, w.vote(seated, w.sam, api.Reject))
+		w.shop.next(performAndHangUp)
+		unknown := asOther(refundOf("b", small))
+		all := []*models.Action{unknown, seated, open, requested, allowed}
+
+		for _, c := range []struct {
+			caller auth.Caller
+			sees   []string
+		}{
+			{w.admin, ids(all...)},
+			{w.auditor, ids(all...)},
+			{w.bot, ids(allowed)},
+			{w.otherBot, ids(unknown, seated, open, requested)},
+			{w.fay, ids(unknown, seated, open)},
+			{w.rex, ids(unknown, open, requested)},
+			{w.olga, ids(unknown, seated, open, allowed)},
+			{auth.Caller{}, nil},
+		} {
+			testenv.Equal(t, w.listed(c.caller), c.sees)
+			rows, err := w.Rows(w.ctx, c.caller, append(ids(all...), "\x00"))
+			testenv.Must(t, err)
+			testenv.Equal(t, len(rows), len(c.sees))
+			for _, a := range all {
+				_, getErr := w.Get(w.ctx, c.caller, a.ID)
+				_, cardErr := w.Card(w.ctx, c.caller, a.ID)
+				if slices.Contains(c.sees, a.ID) {
+					testenv.Must(t, errors.Join(getErr, cardErr))
+					continue
+				}
+				w.refused(getErr, api.ProblemNotFound)
+				w.refused(cardErr, api.ProblemNotFound)
+			}
+		}
+	})
+}
+
+func TestListPagesNewestFirst(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a, b, c, d := w.refund("a", medium), w.refund("a", small), w.refund("a", medium), w.refund("a", small)
+		first, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 2})
+		testenv.Must(t, err)
+		testenv.Equal(t, ids(first.Items...), ids(d, c))
+
+		w.refund("a", small)
+		last, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 2, Cursor: *first.NextCursor, Brief: true})
+		testenv.Must(t, err)
+		testenv.Equal(t, ids(last.Items...), ids(b, a))
+		testenv.Equal(t, last.NextCursor, nil)
+		testenv.Equal(t, last.Items[0].Summary, "Refund order a")
+		testenv.Equal(t, last.Items[0].Arguments, nil)
+		testenv.Equal(t, w.listed(w.bot, api.StatusPending), ids(c, a))
+
+		for _, query := range []approvals.ListQuery{{Limit: 1, Cursor: "x"}, {Limit: 1, Statuses: []api.Status{"lost"}}, {Limit: 0}} {
+			_, err := w.List(w.ctx, w.bot, query)
+			w.refused(err, api.ProblemInvalidParameter)
+		}
+	})
+}
+
+func TestWaitThatRunsOutLeavesTheActionPending(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a, ranOut := w.refund("a", medium), make(chan struct{})
+		close(ranOut)
+		got, err := w.Wait(w.ctx, w.bot, a.ID, api.Status.Done, ranOut)
+		testenv.Must(t, err)
+		testenv.Equal(t, got.Status, api.StatusPending)
+		_, err = w.Wait(w.ctx, w.otherBot, a.ID, api.Status.Done, nil)
+		w.refused(err, api.ProblemNotFound)
+
+		w.is(w.process(w.approve(a, w.rex)), api.StatusSucceeded)
+	})
+}
+
+func TestWaitEndsWithTheActionEvenIfTheWakeUpIsLost(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		for _, server := range []*approvals.Service{w.Service, approvals.New(w.db, w.log, w.keys, queue.NewLocal())} {
+			a, looked := w.approved("a"), make(chan struct{})
+			noteLook := sync.OnceFunc(func() { close(looked) })
+			var got *models.Action
+			wait := w.background(func() (err error) {
+				defer noteLook()
+				got, err = server.Wait(w.ctx, w.bot, a.ID, func(s api.Status) bool { noteLook(); return s.Done() }, nil)
+				return err
+			})
+			<-looked
+			w.process(a)
+			testenv.Must(t, wait())
+			testenv.Equal(t, got.Status, api.StatusSucceeded)
+		}
+	})
+}
+
+func TestWatchersHearOfAChange(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.refund("a", large)
+		before, err := w.Progress(w.ctx)
+		testenv.Must(t, err)
+		changed, stop := w.Watch()
+		defer stop()
+
+		w.approve(a, w.sam)
+		testenv.Equal(t, len(changed), 1)
+		after, err := w.Progress(w.ctx)
+		testenv.Must(t, err)
+		testenv.Equal(t, after > before, true)
+	})
+}
