@@ -70,6 +70,13 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 // Close disconnects.
 func (c *Core) Close() error { return errors.Join(c.queue.Close(), c.DB.Close()) }
 
+// announceStop says why a process that was asked to stop may take its time.
+func (c *Core) announceStop(ctx context.Context) (cancel func() bool) {
+	return context.AfterFunc(ctx, func() {
+		c.log.Info("stopping once the work under way is done; a second signal ends the process at once")
+	})
+}
+
 func (c *Core) health() handlers.Health {
 	return handlers.Health{Database: c.DB.Ping, Queue: c.queue.Ping}
 }

@@ -6,6 +6,7 @@ import (
 	"log/slog"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 
 	"github.com/urfave/cli/v3"
@@ -27,9 +28,25 @@ func quietUsage(command *cli.Command) {
 	command.OnUsageError = func(_ context.Context, at *cli.Command, err error, _ bool) error {
 		return fmt.Errorf("%w; see `%s --help`", err, at.FullName())
 	}
+	if command.Action == nil {
+		// Parsing stops at a misspelt command, or the complaint would be about its flags.
+		command.Action, command.StopOnNthArg = refuseUnknownCommand, new(1)
+	}
 	for _, sub := range command.Commands {
 		quietUsage(sub)
 	}
+}
+
+func refuseUnknownCommand(_ context.Context, at *cli.Command) error {
+	var names []string
+	for _, sub := range at.VisibleCommands() {
+		names = append(names, sub.Name)
+	}
+	fault := "needs a command"
+	if at.Args().Present() {
+		fault = fmt.Sprintf("has no command %q", at.Args().First())
+	}
+	return fmt.Errorf("`%s` %s; choose from %s, or see `%[1]s --help`", at.FullName(), fault, strings.Join(names, ", "))
 }
 
 // Arguments returns a command's arguments, if their number is within the bounds.

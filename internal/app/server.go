@@ -130,6 +130,7 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 		return err
 	}
 	defer handler.WaitForSockets()
+	defer s.announceStop(ctx)()
 
 	group, ctx := errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, handler.Release)

@@ -24,6 +24,7 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 		return err
 	}
 	defer func() { err = errors.Join(err, core.Close()) }()
+	defer core.announceStop(ctx)()
 
 	group, ctx := errgroup.WithContext(ctx)
 	if settings.WorkerListen != "" {
