@@ -1,0 +1,18 @@
+FROM golang:1.26-alpine AS build
+WORKDIR /src
+COPY go.mod go.sum ./
+RUN go mod download
+COPY . .
+RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /out/ ./cmd/server ./cmd/worker ./cmd/twokey
+
+FROM alpine:3.22
+# curl is for the health checks.
+RUN apk add --no-cache ca-certificates curl \
+ && addgroup -S -g 10001 twokey \
+ && adduser -S -u 10001 -G twokey -h /var/lib/twokey twokey
+COPY --from=build /out/ /usr/local/bin/
+USER 10001:10001
+WORKDIR /var/lib/twokey
+ENV TWOKEY_LISTEN=0.0.0.0:8080 TWOKEY_CONFIG=/etc/twokey/twokey.yaml
+EXPOSE 8080
+CMD ["server"]

@@ -1,0 +1,84 @@
+# The distributed deployment. It reads its secrets from .env and its policy from
+# config/twokey.yaml; docs/operations.md has the steps.
+
+x-twokey: &twokey
+  build: .
+  restart: unless-stopped
+  read_only: true
+  cap_drop: [ALL]
+  security_opt: ["no-new-privileges:true"]
+  depends_on:
+    postgres: {condition: service_healthy}
+    redis: {condition: service_healthy}
+
+x-settings: &settings
+  TWOKEY_DATABASE_URL: "postgres://twokey:${POSTGRES_PASSWORD:?put one in .env, from openssl rand -hex 32}@postgres:5432/twokey?sslmode=disable"
+  TWOKEY_REDIS_URL: redis://redis:6379/0
+  TWOKEY_SECRET: "${TWOKEY_SECRET:?put one in .env, from openssl rand -hex 32}"
+
+x-probe: &probe
+  interval: 5s
+  timeout: 5s
+  retries: 5
+  start_period: 30s
+
+services:
+  postgres:
+    image: postgres:17-alpine
+    restart: unless-stopped
+    environment:
+      POSTGRES_USER: twokey
+      POSTGRES_DB: twokey
+      POSTGRES_PASSWORD: "${POSTGRES_PASSWORD:?put one in .env, from openssl rand -hex 32}"
+    volumes:
+      - database:/var/lib/postgresql/data
+    healthcheck:
+      <<: *probe
+      # Over TCP, since the image's first start runs a temporary server that has only a socket.
+      test: [CMD, pg_isready, --dbname, "postgres://twokey@127.0.0.1:5432/twokey"]
+
+  redis:
+    image: redis:7-alpine
+    restart: unless-stopped
+    # It carries only ids, which the sweeper sends again, so it keeps nothing on disk.
+    command: [redis-server, --save, "", --appendonly, "no"]
+    healthcheck:
+      <<: *probe
+      test: [CMD, redis-cli, -u, "redis://127.0.0.1:6379", ping]
+
+  server:
+    <<: *twokey
+    command: [server]
+    environment:
+      <<: *settings
+      TWOKEY_LISTEN: 0.0.0.0:8080
+      TWOKEY_CONFIG: /etc/twokey/twokey.yaml
+      TWOKEY_BASE_URL: "${TWOKEY_BASE_URL:-http://localhost:8080}"
+      TWOKEY_TRUSTED_PROXIES: "${TWOKEY_TRUSTED_PROXIES:-}"
+    ports:
+      - "127.0.0.1:8080:8080"
+    volumes:
+      # The folder and not the file: a mounted file stays the old one when an editor replaces it.
+      - ./config:/etc/twokey:ro
+    stop_grace_period: 30s
+    healthcheck:
+      <<: *probe
+      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8080/readyz"]
+
+  worker:
+    <<: *twokey
+    command: [worker]
+    environment:
+      <<: *settings
+      TWOKEY_WORKER_LISTEN: 127.0.0.1:8081
+      # Each secret that the policy names goes here, and to no other service.
+      SHOP_URL: "${SHOP_URL:-}"
+      SHOP_TOKEN: "${SHOP_TOKEN:-}"
+    # The longest time-out that a tool may have, and time to record its answer. An idle worker stops at once.
+    stop_grace_period: 17m
+    healthcheck:
+      <<: *probe
+      test: [CMD, curl, --fail, --silent, "http://127.0.0.1:8081/readyz"]
+
+volumes:
+  database:
