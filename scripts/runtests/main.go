@@ -37,7 +37,8 @@ func run(args []string) (err error) {
 	test := exec.CommandContext(ctx, "go", append([]string{"test"}, args...)...)
 	test.Cancel = func() error { return test.Process.Signal(os.Interrupt) }
 	test.Stdout, test.Stderr = os.Stdout, os.Stderr
-	test.Env = append(os.Environ(), testenv.SkipsVariable+"="+skips.Name())
+	// The race detector would idle for a second at the exit of every program that a test runs.
+	test.Env = append(os.Environ(), testenv.SkipsVariable+"="+skips.Name(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 
 	switch postgres, startErr := throwaway.Postgres(ctx); {
 	case startErr == nil:

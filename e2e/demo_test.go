@@ -1,0 +1,100 @@
+package e2e
+
+import (
+	"net"
+	"net/http"
+	"net/url"
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/internal/testenv"
+)
+
+func printedBy(t *testing.T, output, pattern string) string {
+	t.Helper()
+	match := regexp.MustCompile(pattern).FindStringSubmatch(output)
+	if match == nil {
+		t.Fatalf("nothing matches %q in:\n%s", pattern, output)
+	}
+	return match[1]
+}
+
+func needProgram(t *testing.T, name string) {
+	t.Helper()
+	if _, err := exec.LookPath(name); err != nil {
+		testenv.Missing(t, name)
+	}
+}
+
+func TestTheDemosCurlLineSubmitsARefundThatItsAccountsCanApprove(t *testing.T) {
+	t.Parallel()
+	needProgram(t, "curl")
+	r := embedded(t)
+	r.server = r.startServer("--demo")
+	greeting := r.server.Output()
+	testenv.Contains(t, greeting, "support@example.com", "finance@example.com", "auditor@example.com", "admin@example.com")
+
+	line := printedBy(t, greeting, `(?m)^\s*(curl .*)$`)
+	curl := exec.CommandContext(t.Context(), "sh", "-c", line)
+	curl.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + t.TempDir()}
+	reply, err := curl.Output()
+	testenv.Must(t, err)
+	action := &api.Action{}
+	testenv.Must(t, json.Unmarshal(reply, action))
+	r.agent = client.New(r.server.URL, printedBy(t, line, `Bearer ([^']+)`))
+	// On a busy machine, the line's own wait can run out first.
+	action = r.await(action.ID, func(a *api.Action) bool { return a.Status != api.StatusSubmitted })
+	testenv.Equal(t, action.Approvals, api.Approvals{Needed: 2})
+
+	person := newFormUser(t)
+	credentials := url.Values{"email": {"support@example.com"}, "password": {printedBy(t, greeting, `the password (\S+)`)}}
+	person.submit(r.server.URL+"/signin", credentials).approve(action)
+	person.submit(r.server.URL+"/demo/switch", url.Values{"email": {"finance@example.com"}}).approve(action)
+	testenv.Equal(t, r.finished(action.ID).Status, api.StatusSucceeded)
+}
+
+func TestTheDemoLeavesNothingBehindAndTouchesNoRealData(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	data, temporary := t.TempDir(), t.TempDir()
+	r.Env = append(r.Env, "TWOKEY_DATA_DIR="+data, "TMPDIR="+temporary)
+	demo := r.startServer("--demo")
+	testenv.Contains(t, demo.Output(), temporary)
+	testenv.Must(t, demo.Stop())
+	testenv.Equal(t, namesIn(t, data), nil)
+	testenv.Equal(t, namesIn(t, temporary), nil)
+	testenv.Equal(t, namesIn(t, r.Dir), []string{"twokey.yaml"})
+}
+
+func TestTheDemoRefusesToListenBeyondLoopback(t *testing.T) {
+	t.Parallel()
+	// The port is taken, so that not even a demo that had lost its guard could open it to the network.
+	taken, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
+	testenv.Must(t, err)
+	defer func() { testenv.Must(t, taken.Close()) }()
+	port := strings.TrimPrefix(taken.Addr().String(), "127.0.0.1")
+	r := embedded(t)
+	for _, host := range []string{"", "0.0.0.0", "[::]"} {
+		r.runProgram("server", "--demo", "--listen", host+port).refuses(t, "loopback only")
+	}
+}
+
+func TestTheDemosPagesDoNotExistWithoutItsFlag(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	r.server = r.startServer()
+	for path, form := range map[string]url.Values{"/demo/shop": nil, "/demo/switch": {"email": {"admin@example.com"}}} {
+		status, _ := newFormUser(t).visit(r.server.URL+path, form)
+		testenv.Equal(t, status, http.StatusNotFound)
+	}
+	status, page := newFormUser(t).visit(r.server.URL+"/signin", nil)
+	testenv.Equal(t, status, http.StatusOK)
+	testenv.Lacks(t, page, "/demo/")
+}
