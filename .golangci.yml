@@ -90,6 +90,10 @@ linters:
           files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/client/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/client, desc: imports point down}
+        api:
+          files: ["${config-path}/static/**", "${config-path}/internal/canon/**", "${config-path}/internal/egress/**"]
+          deny:
+            - {pkg: github.com/twokey/twokey/api, desc: imports point down}
         no-database:
           files: ["${config-path}/executor/**", "${config-path}/policy/**", "${config-path}/dualcontrol/**"]
           deny:
