@@ -1,6 +1,7 @@
 package approvals_test
 
 import (
+	"errors"
 	"net/http"
 	"strings"
 	"testing"
@@ -38,16 +39,16 @@ func TestOverCountsAcrossAgentsPerValue(t *testing.T) {
 func TestConcurrentSubmissionsCannotSlipUnderTogether(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(allowSmall + askOver100)
-		actions := make([]*models.Action, 10)
-		for i := range actions {
-			actions[i] = w.submit([]auth.Caller{w.bot, w.otherBot}[i%2], refundOf("a", 30))
+		// Only one of each round fits, so any two that are totalled at once would both run.
+		for round, order := range []string{"a", "b", "c", "yen", "dinar"} {
+			actions := make([]*models.Action, 8)
+			for i := range actions {
+				actions[i] = w.submit([]auth.Caller{w.bot, w.otherBot}[i%2], refundOf(order, 60))
+			}
+			testenv.Must(t, errors.Join(together(len(actions), func(i int) error { return w.worker.Process(w.ctx, actions[i].ID) })...))
+			testenv.Equal(t, len(w.listed(w.admin, api.StatusPending)), (round+1)*(len(actions)-1))
+			w.shop.saw(round+1, round+1)
 		}
-		stop := w.run(w.worker)
-		testenv.Eventually(t, "all are parked or done", func() bool {
-			return len(w.listed(w.admin, api.StatusPending, api.StatusSucceeded)) == len(actions)
-		})
-		stop()
-		w.shop.saw(3, 3)
 	})
 }
 
