@@ -74,7 +74,7 @@ func composeConfig(t *testing.T, variables ...string) ([]byte, error) {
 }
 
 var composeCommand = sync.OnceValue(func() []string {
-	if exec.Command("docker", "compose", "version").Run() == nil { //nolint:noctx // It is shared by the tests, and belongs to none.
+	if exec.Command("docker", "compose", "version").Run() == nil {
 		return []string{"docker", "compose"}
 	}
 	if _, err := exec.LookPath("docker-compose"); err == nil {

@@ -267,3 +267,17 @@ func TestAVoteOnOneServerEndsALongPollOnAnother(t *testing.T) {
 	testenv.Equal(t, answer().Status, api.StatusSucceeded)
 	r.paid(50000)
 }
+
+func TestAWorkerAnswersProbesAndOutlivesAReloadMeantForTheServers(t *testing.T) {
+	t.Parallel()
+	r := distributed(t)
+	address, err := throwaway.FreeAddress(t.Context())
+	testenv.Must(t, err)
+	worker := r.startWorker("--worker-listen", address)
+	worker.Signal(syscall.SIGHUP)
+	for _, path := range []string{"/healthz", "/readyz"} {
+		status, _ := newFormUser(t).visit("http://"+address+path, nil)
+		testenv.Equal(t, status, http.StatusOK)
+	}
+	testenv.Must(t, worker.Stop())
+}

@@ -46,7 +46,7 @@ type Server struct {
 func (d *Deployment) Command(ctx context.Context, program string, args ...string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, filepath.Join(d.Bin, program), args...)
 	inherited := slices.DeleteFunc(os.Environ(), func(variable string) bool { return strings.HasPrefix(variable, "TWOKEY_") })
-	cmd.Dir, cmd.Env = d.Dir, append(inherited, d.Env...)
+	cmd.Dir, cmd.Env = d.Dir, slices.Concat(inherited, d.Env)
 	return cmd
 }
 
