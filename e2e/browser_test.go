@@ -119,7 +119,9 @@ func evaluate[T any](p *tab, script string) T {
 	return result
 }
 
-func element(selector string) string { return fmt.Sprintf("document.querySelector(%s)", canon.Marshal(selector)) }
+func element(selector string) string {
+	return fmt.Sprintf("document.querySelector(%s)", canon.Marshal(selector))
+}
 
 // until waits for a condition, across navigations too.
 func (p *tab) until(condition string) {

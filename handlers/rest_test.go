@@ -128,7 +128,7 @@ func TestOneIdempotencyKeyMakesOneAction(t *testing.T) {
 }
 
 func TestAWaitThatRunsOutLeavesTheActionPending(t *testing.T) {
-	eachSite(t, func(t *testing.T, s *site) {
+	eachSite(t, func(_ *testing.T, s *site) {
 		support := s.addPerson("support", models.RoleReviewer, "support")
 		action := s.propose("pay", `{"amount": 5}`)
 		s.bearer(s.key).get("/v1/actions/"+action.ID+"?wait=0.05").is(200, `"status":"pending"`, `"done":false`, `"output":null`)

@@ -63,4 +63,7 @@ func Eventually(t testing.TB, what string, holds func() bool) {
 }
 
 // Logger writes to the test's output.
-func Logger(t testing.TB) *slog.Logger { return slog.New(slog.NewTextHandler(t.Output(), nil)) }
+func Logger(t testing.TB) *slog.Logger {
+	t.Helper()
+	return slog.New(slog.NewTextHandler(t.Output(), nil))
+}
