@@ -49,6 +49,7 @@ const (
 	CodeApprovalRequired Code = "approval_required"
 	CodeTargetChanged    Code = "target_changed"
 	CodePolicyChanged    Code = "policy_changed"
+	CodeEdited           Code = "edited"
 	CodeLikelyDuplicate  Code = "likely_duplicate"
 )
 
@@ -62,6 +63,7 @@ const (
 	CodePolicyViolation   Code = "policy_violation"
 	CodePolicyError       Code = "policy_error"
 	CodeActionChanged     Code = "action_changed"
+	CodePaused            Code = "paused"
 )
 
 // Codes of a failed action.
@@ -105,6 +107,9 @@ type Action struct {
 	Tool       string         `json:"tool"`
 	Arguments  jsontext.Value `json:"arguments"`
 	Reason     string         `json:"reason"`
+	// OriginalArguments is what the agent proposed, if reviewers have edited it. Arguments is what runs.
+	OriginalArguments jsontext.Value `json:"original_arguments,omitzero"`
+	EditedBy          []string       `json:"edited_by,omitempty"`
 
 	Summary       string    `json:"summary"`
 	Amount        *Amount   `json:"amount"`
@@ -127,4 +132,8 @@ type Action struct {
 	// Output is the tool's answer: as it came if it is JSON, and otherwise as a string.
 	Output          jsontext.Value `json:"output"`
 	OutputTruncated bool           `json:"output_truncated,omitzero"`
+	// Reference is the tool's own id for what it did.
+	Reference string `json:"reference,omitzero"`
+	// Erased is true once the arguments, summary, comments and output have been removed.
+	Erased bool `json:"erased,omitzero"`
 }

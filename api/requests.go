@@ -32,6 +32,14 @@ type Ballot struct {
 	Comment      string `json:"comment,omitzero"`
 }
 
+// Edit changes some arguments of the revision that ReviewDigest names.
+type Edit struct {
+	// Arguments is an object with the new values. Arguments that it leaves out stay as they are.
+	Arguments    jsontext.Value `json:"arguments"`
+	ReviewDigest string         `json:"review_digest"`
+	Comment      string         `json:"comment,omitzero"`
+}
+
 // Resolution settles an unknown outcome as StatusSucceeded or StatusFailed.
 type Resolution struct {
 	Outcome Status `json:"outcome"`

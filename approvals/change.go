@@ -53,6 +53,7 @@ func (s *Service) changeAfter(
 		if err := fn(c); err != nil || !c.dirty {
 			return err
 		}
+		c.action.SearchText = searchText(c.action)
 		return tx.Select("*").Updates(c.action).Error
 	})
 	if err != nil {
@@ -75,7 +76,12 @@ func (c *change) record(event audit.Type, details audit.Details, payload *audit.
 		details.ReviewDigest = a.ReviewDigest
 	}
 	c.dirty, c.announce = true, true
-	return c.audit.Append(c.tx, audit.Entry{Type: event, Actor: c.actor, ActionID: a.ID, Details: details, Payload: payload})
+	if a.ErasedAt != 0 {
+		payload = nil // A late answer must not bring erased data back.
+	}
+	return c.audit.Append(c.tx, audit.Entry{
+		Type: event, Actor: c.actor, ActionID: a.ID, Details: details, Payload: maskedPayload(maskOf(a), payload),
+	})
 }
 
 // handOver has a worker look at the action as soon as this change commits.

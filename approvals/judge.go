@@ -88,9 +88,12 @@ func (c *change) adopt(facts policy.Facts) error {
 	if digest == a.ReviewDigest && !a.Reviewed() {
 		return nil
 	}
-	a.ReviewDigest, a.TargetDigest, a.Summary = digest, targetDigest(facts), models.Storable(facts.Summary)
+	a.ReviewDigest, a.TargetDigest, a.Summary = digest, targetDigest(facts), models.Storable(maskOf(a).Text(facts.Summary))
 	a.AmountMinor, a.Currency = amount.Minor, amount.Currency
-	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Facts: facts, ReadAt: c.now}
+	if err := c.indexTargets(facts.Targets); err != nil {
+		return err
+	}
+	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Arguments: a.Arguments, Facts: facts, ReadAt: c.now}
 	return c.tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&revision).Error
 }
 

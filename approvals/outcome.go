@@ -1,10 +1,13 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
@@ -62,7 +65,7 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	if !result.TimedOut {
 		a.InFlightUntil = done.earlierInFlight
 	}
-	a.Output, a.OutputTruncated = result.Output, result.Truncated
+	c.keepAnswer(done, result)
 
 	// After one attempt that may have taken effect, a refusal of a later one proves nothing.
 	certain := done.number == 1 && result.Outcome != executor.Uncertain
@@ -92,6 +95,8 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 func (c *change) settleLate(done *attempt, result executor.Result, why cause) error {
 	a := c.action
 	a.LateAnswer = fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause)
+	// Someone said that it had failed, and the agent may have acted on that.
+	a.Attention = a.Attention || (result.Outcome == executor.Succeeded && a.Code == api.CodeResolved)
 	why.payload.Text = why.detail
 	if err := c.record(audit.LateAnswer, why.details, &why.payload); err != nil {
 		return err
@@ -100,8 +105,33 @@ func (c *change) settleLate(done *attempt, result executor.Result, why cause) er
 	if result.Outcome != executor.Succeeded || !open || a.Revision != done.revision {
 		return nil
 	}
-	a.Output, a.OutputTruncated = result.Output, result.Truncated
+	c.keepAnswer(done, result)
 	return c.move(api.StatusSucceeded, why)
+}
+
+func (c *change) keepAnswer(done *attempt, result executor.Result) {
+	a := c.action
+	a.Output, a.OutputTruncated = result.Output, result.Truncated
+	if result.Outcome == executor.Succeeded && !done.call.ReadOnly {
+		reference := lookUp(result.Output, cmp.Or(done.call.Reference, "id"))
+		a.Reference = models.Storable(clip(maskOf(a).Text(reference), maxName))
+	}
+}
+
+// lookUp returns the string or number at a dotted path in a JSON answer, or "".
+func lookUp(answer jsontext.Value, path string) string {
+	for name := range strings.SplitSeq(path, ".") {
+		var fields map[string]jsontext.Value
+		if json.Unmarshal(answer, &fields) != nil {
+			return ""
+		}
+		answer = fields[name]
+	}
+	if answer.Kind() == jsontext.KindNumber {
+		return string(answer)
+	}
+	text, _ := jsontext.AppendUnquote(nil, answer)
+	return string(text)
 }
 
 // startOver begins the next revision after the tool found the target changed.

@@ -102,11 +102,11 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 	}
 	var rows []*models.Action
 	err := actions.Find(&rows).Error
-	return pageOf(rows, query.Limit, func(a *models.Action) string { return a.ID }), err
+	return pageOf(mapSlice(rows, masked), query.Limit, func(a *models.Action) string { return a.ID }), err
 }
 
 func brief(actions *gorm.DB) *gorm.DB {
-	return actions.Omit("arguments", "reason", "stored_call", "output")
+	return actions.Omit("arguments", "original_arguments", "reason", "stored_call", "output")
 }
 
 // Events returns a page of the audit log, oldest first, for an auditor.

@@ -39,6 +39,10 @@ func (s *Service) Submit(
 	if submission, err = normalize(submission, idempotencyKey); err != nil {
 		return nil, false, err
 	}
+	inForce, err := s.Policy(ctx)
+	if err != nil && !errors.Is(err, ErrPolicyTampered) {
+		return nil, false, err
+	}
 	action = &models.Action{
 		Agent: caller.Agent.Name, Profile: caller.Agent.Profile, Owner: caller.Agent.Owner,
 		OnBehalfOf: submission.OnBehalfOf, Run: submission.Run, Tool: submission.Tool,
@@ -48,6 +52,10 @@ func (s *Service) Submit(
 		Status:      api.StatusSubmitted, Code: api.Code(api.StatusSubmitted), Revision: 1,
 	}
 	action.ActionDigest = actionDigest(action)
+	// With no policy to ask, every argument may be sensitive.
+	if action.Sensitive = argumentNames(submission.Arguments); inForce != nil {
+		action.Sensitive = inForce.Handling(action.Tool).Sensitive
+	}
 
 	err = s.db.Write(ctx, func(tx *models.Tx) (err error) {
 		if created, err = s.insert(tx, caller, action, submission); err == nil && !created {
@@ -70,6 +78,7 @@ func (s *Service) insert(tx *models.Tx, caller auth.Caller, action *models.Actio
 		return false, err
 	}
 	action.ID, action.CreatedAt, action.DueAt = models.NewID(models.ActionIDPrefix, now), now, now.Add(redeliverAfter)
+	action.SearchText = searchText(action)
 	inserted := tx.Clauses(clause.OnConflict{DoNothing: true}).Create(action)
 	if inserted.Error != nil || inserted.RowsAffected == 0 {
 		return false, inserted.Error
@@ -83,7 +92,7 @@ func (s *Service) insert(tx *models.Tx, caller auth.Caller, action *models.Actio
 			Status: action.Status, Revision: action.Revision, Tool: action.Tool, Profile: action.Profile,
 			ActionDigest: action.ActionDigest, ArgumentNames: argumentNames(submission.Arguments),
 		},
-		Payload: &audit.Payload{Submission: &submission},
+		Payload: maskedPayload(maskOf(action), &audit.Payload{Submission: &submission}),
 	})
 }
 

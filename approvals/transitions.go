@@ -53,9 +53,17 @@ func (c *change) move(to api.Status, why cause) error {
 		return fmt.Errorf("action %s cannot go from %s to %s", a.ID, from, to)
 	}
 	a.Status, a.Code = to, cmp.Or(why.code, api.Code(to))
-	a.Detail, a.DecidedBy = models.Storable(why.detail), why.by
+	a.Detail, a.DecidedBy = models.Storable(maskOf(a).Text(why.detail)), why.by
 	a.BlockedBy, a.ReadFailures = "", 0
 	c.rest(0)
+	// People are told of what they approved and then did not happen.
+	a.Attention = to == api.StatusUnknown || (to == api.StatusFailed && a.DecidedAt != 0 && from != api.StatusUnknown)
+	switch {
+	case from == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):
+		a.DecidedAt = c.now
+	case to == api.StatusPending, to == api.StatusSubmitted:
+		a.DecidedAt = 0
+	}
 	if to.Done() {
 		a.FinishedAt = c.now
 	}

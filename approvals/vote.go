@@ -163,7 +163,7 @@ func (c *change) cast(voter auth.Caller, ballot api.Ballot) error {
 	vote := models.Vote{
 		ID: models.NewID("vote", c.now), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
 		PersonID: voter.Person.ID, Groups: voter.Person.Groups,
-		Vote: ballot.Vote, Comment: strings.TrimSpace(ballot.Comment), CastAt: c.now,
+		Vote: ballot.Vote, Comment: maskOf(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: c.now,
 	}
 	vote.Seal = c.keys.Seal(keyring.Vote, sealedVote(vote))
 	if err := c.tx.Create(&vote).Error; err != nil {

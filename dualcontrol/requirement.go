@@ -16,6 +16,8 @@ type Requirement struct {
 	Rules []Rule `json:"rules"`
 	// SelfApproval lets a requester approve.
 	SelfApproval bool `json:"self_approval"`
+	// EditorAlone lets the approval of someone who edited the action be the only one.
+	EditorAlone bool `json:"editor_alone,omitzero"`
 }
 
 // Rule is a set of seats, each to be taken by a different person.
@@ -31,6 +33,8 @@ type Reviewer struct {
 	Groups []string
 	// Requester is true for the person the action was made for, and for its agent's owner.
 	Requester bool
+	// Editor is true for anyone who has changed the action's arguments.
+	Editor bool
 }
 
 // Why an approval is refused.
@@ -94,7 +98,12 @@ func (r Requirement) counted(approvers []Reviewer) []Reviewer {
 }
 
 func (r Requirement) improvedBy(approvers []Reviewer, newcomer Reviewer) bool {
-	return r.openSeats(append(slices.Clip(approvers), newcomer)) < r.openSeats(approvers)
+	return r.needsSecond(approvers) || r.openSeats(append(slices.Clip(approvers), newcomer)) < r.openSeats(approvers)
+}
+
+// needsSecond reports whether an editor has filled every seat alone. Any other eligible person can then second them.
+func (r Requirement) needsSecond(approvers []Reviewer) bool {
+	return len(approvers) == 1 && approvers[0].Editor && !r.EditorAlone && r.openSeats(approvers) == 0
 }
 
 func (v Reviewer) fits(group string) bool {

@@ -4,8 +4,10 @@ import "slices"
 
 // Tally is the best assignment of approvers to seats.
 type Tally struct {
-	// Met is true when every seat of every rule is taken.
+	// Met is true when every seat of every rule is taken, and not by an editor alone.
 	Met bool
+	// NeedsSecond is true when only that last condition fails.
+	NeedsSecond bool
 	// Given counts the approvals that hold.
 	Given int
 	// Missing is how many more approvals suffice, if each comes from a person in one group.
@@ -38,6 +40,9 @@ func (r Requirement) Tally(approvers []Reviewer) Tally {
 		assignment := rule.assign(approvers)
 		tally.Rules = append(tally.Rules, assignment)
 		tally.Missing = max(tally.Missing, assignment.open())
+	}
+	if tally.NeedsSecond = r.needsSecond(approvers); tally.NeedsSecond {
+		tally.Missing = 1
 	}
 	tally.Met = tally.Given > 0 && tally.Missing == 0
 

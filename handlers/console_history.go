@@ -10,6 +10,10 @@ import (
 	"github.com/twokey/twokey/web"
 )
 
+func (s *Server) routeReports(r *gin.Engine) {
+	r.GET("/history", s.SignedIn(s.showHistory))
+}
+
 func (s *Server) showHistory(c *gin.Context, caller auth.Caller) error {
 	page, err := s.Page(c, caller)
 	if err != nil {

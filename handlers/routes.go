@@ -33,8 +33,11 @@ func (s *Server) route(r *gin.Engine) {
 	r.GET("/", s.SignedIn(s.showInbox))
 	r.GET("/actions/:id", s.SignedIn(s.showInbox))
 	r.POST("/actions/:id/votes", s.SignedIn(s.decide(s.vote)))
-	r.GET("/history", s.SignedIn(s.showHistory))
 	r.GET("/live", s.live)
+
+	s.routeReports(r)
+	s.routeProof(r)
+	s.routeAdmin(r)
 
 	r.NoRoute(func(c *gin.Context) {
 		s.fail(c, api.Problemf(api.ProblemNotFound, "There is nothing at this address."))

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"maps"
 	"net/http"
 	"strings"
 	"testing"
@@ -18,8 +19,9 @@ func everyone(status int) access {
 	return access{status, status, status, status, status, status, status}
 }
 
-// accessTable says who may do what. Each request is about a fresh pending action, and has a body that is well formed.
-var accessTable = map[string]access{
+// coreAccess says who may do what; each other area's table is beside its routes.
+// Each request is about a fresh pending action.
+var coreAccess = map[string]access{
 	"GET /healthz":               everyone(200),
 	"GET /readyz":                everyone(200),
 	"GET /static/:version/:file": everyone(200),
@@ -42,7 +44,6 @@ var accessTable = map[string]access{
 	"GET /":                   {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
 	"GET /actions/:id":        {toSignIn, toSignIn, toSignIn, 200, 404, 200, 200},
 	"POST /actions/:id/votes": {toSignIn, toSignIn, toSignIn, 303, 404, 403, 403},
-	"GET /history":            {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
 	"GET /live":               {401, 401, 401, 400, 400, 400, 400}, // 400: admitted, but this is no upgrade
 	"POST /signout":           everyone(toSignIn),
 }
@@ -58,6 +59,10 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 		s.stranger(), s.bearer(s.key), s.bearer(s.addAgent("other")),
 		both(s.addPerson("seated", models.RoleReviewer, "support")), both(s.addPerson("unseated", models.RoleReviewer, "legal")),
 		both(s.addPerson("auditor", models.RoleAuditor, "support")), both(s.addPerson("admin", models.RoleAdmin, "support")),
+	}
+	accessTable := maps.Clone(coreAccess)
+	for _, area := range []map[string]access{reportsAccess, proofAccess, adminAccess} {
+		maps.Copy(accessTable, area)
 	}
 	const last = "POST /signout"
 	var routes []string

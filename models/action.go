@@ -14,21 +14,36 @@ type Action struct {
 	ID string
 
 	// What was submitted.
-	Agent          string `gorm:"<-:create"`
-	Profile        string `gorm:"<-:create"`
-	Owner          string `gorm:"<-:create"`
-	OnBehalfOf     string `gorm:"<-:create"`
-	Run            string `gorm:"<-:create"`
-	Tool           string `gorm:"<-:create"`
-	Arguments      []byte `gorm:"<-:create"`
-	Reason         string `gorm:"<-:create"`
-	IdempotencyKey string `gorm:"<-:create"`
+	Agent      string
+	Profile    string
+	Owner      string
+	OnBehalfOf string
+	Run        string
+	Tool       string
+	// Arguments are the ones that run: the agent's, until a reviewer edits them.
+	Arguments      []byte
+	Reason         string
+	IdempotencyKey string
 	// RequestDigest tells a retry from a different request under the same idempotency key.
-	RequestDigest string `gorm:"<-:create"`
-	ActionDigest  string `gorm:"<-:create"`
-	// Fingerprint is shared by actions with the same tool and arguments.
-	Fingerprint string  `gorm:"<-:create"`
-	CreatedAt   Instant `gorm:"<-:create;autoCreateTime:false"`
+	RequestDigest string
+	ActionDigest  string
+	// Fingerprint is shared by actions that were submitted with the same tool and arguments.
+	Fingerprint string
+	CreatedAt   Instant `gorm:"autoCreateTime:false"`
+	// Sensitive names the arguments that only the card shows. Summary, Detail,
+	// Reference and SearchText are stored with their values already masked.
+	Sensitive []string `gorm:"serializer:canon"`
+	// SearchText is what a search looks in, in lower case.
+	SearchText string
+	// ErasedAt is set once all that users wrote or tools answered has been removed.
+	ErasedAt Instant
+
+	// What reviewers changed. OriginalArguments is nil for an action that was never edited.
+	OriginalArguments []byte
+	EditedFingerprint string
+	EditedRevision    int
+	// Editors holds their e-mail addresses.
+	Editors []string `gorm:"serializer:canon"`
 
 	Status api.Status
 	Code   api.Code
@@ -36,6 +51,8 @@ type Action struct {
 	Detail     string
 	DecidedBy  string
 	FinishedAt Instant
+	// Attention is true while a person should look into how it ended.
+	Attention bool
 
 	// What policy made of it.
 	Revision int
@@ -59,9 +76,11 @@ type Action struct {
 	ApprovalsNeeded int
 	WaitingFor      []string `gorm:"serializer:canon"`
 	DuplicateOf     string
-	ApprovedAt      Instant
-	RunBy           Instant
-	BlockedBy       string
+	// DecidedAt is when people approved or rejected the revision that was parked at ParkedAt.
+	DecidedAt  Instant
+	ApprovedAt Instant
+	RunBy      Instant
+	BlockedBy  string
 
 	// DueAt is when the sweeper hands it to a worker, if no job has done the work by then.
 	DueAt Instant
@@ -78,8 +97,10 @@ type Action struct {
 	// InFlightUntil is the last moment at which some attempt could still be under way.
 	InFlightUntil Instant
 	// RecordedLease is the lease whose answer was recorded last, so that none is recorded twice.
-	RecordedLease   string
-	LateAnswer      string
+	RecordedLease string
+	LateAnswer    string
+	// Reference is the tool's own id for what it did.
+	Reference       string
 	Output          []byte
 	OutputTruncated bool
 	// WasUnknown stays set once the outcome is settled, since the agent may have retried in the meantime.
@@ -121,10 +142,20 @@ func (a *Action) Deadline() Instant {
 
 // Revision is the facts of one revision of an action, as reviewers saw them.
 type Revision struct {
-	ActionID string       `gorm:"primaryKey"`
-	Number   int          `gorm:"primaryKey;autoIncrement:false"`
-	Facts    policy.Facts `gorm:"serializer:canon"`
-	ReadAt   Instant
+	ActionID  string `gorm:"primaryKey"`
+	Number    int    `gorm:"primaryKey;autoIncrement:false"`
+	Arguments []byte
+	Facts     policy.Facts `gorm:"serializer:canon"`
+	ReadAt    Instant
+}
+
+// ActionTarget says that an action has read a target, in any of its revisions.
+type ActionTarget struct {
+	ActionID string `gorm:"primaryKey"`
+	// Target is a digest of the key, and Label the key for people: masked, and cut to a sensible length.
+	Target string `gorm:"primaryKey"`
+	Label  string
+	Locked bool
 }
 
 // Vote is one person's decision on one revision.
@@ -138,8 +169,11 @@ type Vote struct {
 	Groups  []string `gorm:"column:group_names;serializer:canon"`
 	Vote    api.Vote
 	Comment string
-	CastAt  Instant
-	Seal    string
+	// AskedAt is when the revision was sent to review.
+	AskedAt     Instant
+	CastAt      Instant
+	WithdrawnAt Instant
+	Seal        string
 }
 
 // Viewer lets an audience see an action.

@@ -23,3 +23,23 @@ type Publication struct {
 	PublishedAt Instant
 	Seal        string
 }
+
+// PauseScope says what a pause stops.
+type PauseScope string
+
+// The scopes of a pause.
+const (
+	PauseEverything PauseScope = "everything"
+	PauseAgent      PauseScope = "agent"
+	PauseTool       PauseScope = "tool"
+)
+
+// Pause keeps actions from running for as long as the row exists.
+type Pause struct {
+	Scope PauseScope `gorm:"primaryKey"`
+	// Name is the agent's or the tool's, and empty for everything.
+	Name     string `gorm:"primaryKey"`
+	Reason   string
+	PausedBy string
+	PausedAt Instant
+}

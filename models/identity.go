@@ -45,8 +45,10 @@ const (
 
 // Credential is the hash of a secret that a person holds.
 type Credential struct {
-	Hash      string `gorm:"primaryKey"`
-	Kind      CredentialKind
+	Hash string `gorm:"primaryKey"`
+	Kind CredentialKind
+	// Label is what a person calls one of their tokens.
+	Label     string
 	PersonID  string
 	CreatedAt Instant `gorm:"autoCreateTime:false"`
 	// ExpiresAt is zero for a credential that lasts until it is revoked.
@@ -69,4 +71,6 @@ type Agent struct {
 	Owner     string
 	KeyHash   string
 	CreatedAt Instant `gorm:"autoCreateTime:false"`
+	// RevokedAt is set while the agent has no valid key. None of its open actions then runs.
+	RevokedAt Instant
 }

@@ -21,6 +21,7 @@ type Facts struct {
 	Consequence  string      `json:"consequence"`
 	Irreversible bool        `json:"irreversible"`
 	Amount       *api.Amount `json:"amount"`
+	Labelled     []Fact      `json:"labelled,omitempty"`
 	Targets      []Target    `json:"targets"`
 	Call         Call        `json:"call"`
 }
@@ -31,7 +32,8 @@ type Assessment struct {
 	// Buckets lists the running totals that the action counts towards.
 	Buckets []Bucket
 
-	review Review
+	review      Review
+	editorAlone bool
 	// fallback is the decision where no rule matches.
 	fallback   Decision
 	candidates []candidate
@@ -55,7 +57,7 @@ func (p *Policy) Assess(ctx context.Context, proposal Proposal, read ReadFunc) (
 	if err := s.runChecks(); err != nil {
 		return nil, err
 	}
-	a := &Assessment{review: p.Review, fallback: p.profiles[proposal.Profile].decide(t)}
+	a := &Assessment{review: p.Review, editorAlone: t.editorAlone, fallback: p.profiles[proposal.Profile].decide(t)}
 	if a.Facts, err = s.facts(targets); err != nil {
 		return nil, err
 	}
@@ -121,6 +123,9 @@ func (s *scope) facts(targets []Target) (facts Facts, err error) {
 	if facts.Consequence, err = s.prose(s.tool.consequence, ""); err != nil {
 		return Facts{}, err
 	}
+	if facts.Labelled, err = s.labelled(); err != nil {
+		return Facts{}, err
+	}
 	facts.Call, err = s.call(targets)
 	return facts, err
 }
@@ -136,6 +141,7 @@ func (s *scope) call(targets []Target) (Call, error) {
 		request.Body = s.arguments
 	}
 	call := Call{HTTP: request, TimeoutMillis: spec.timeout.Milliseconds(), Idempotent: spec.idempotent, ReadOnly: s.tool.readOnly()}
+	call.Reference = spec.reference
 	for _, target := range targets {
 		if target.Name == spec.ifMatch {
 			call.IfMatch = target.etag

@@ -17,6 +17,8 @@ type Call struct {
 	Idempotent bool `json:"idempotent"`
 	// ReadOnly is true if the call changes nothing.
 	ReadOnly bool `json:"read_only"`
+	// Reference is the dotted path of the tool's own id in its answer, if that is not `id`.
+	Reference string `json:"reference,omitzero"`
 }
 
 // Timeout is how long the tool has to answer.

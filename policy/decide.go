@@ -63,6 +63,7 @@ func (a *Assessment) consider(r *rule, s *scope) (err error) {
 // It fails only if earlier does, which totals the actions before this one.
 func (a *Assessment) Decide(earlier func(Limit) (Usage, error)) (Verdict, error) {
 	verdict := Verdict{Requirement: dualcontrol.OneReviewer(), Expires: a.review.Expires, RunWithin: a.review.RunWithin}
+	verdict.Requirement.EditorAlone = a.editorAlone
 	var matched []candidate
 	for _, c := range a.candidates {
 		if c.limit != nil {
@@ -89,6 +90,7 @@ func (a *Assessment) Decide(earlier func(Limit) (Usage, error)) (Verdict, error)
 	}
 	if verdict.Decision == Ask {
 		verdict.Requirement, verdict.Expires = requirementOf(deciding)
+		verdict.Requirement.EditorAlone = a.editorAlone
 	}
 	return verdict, nil
 }

@@ -33,7 +33,8 @@ var (
 
 func loadTool(name string, f field) *tool {
 	f.only("description", "effects", "irreversible", "schema", "targets", "let",
-		"amount", "currency", "summary", "consequence", "require", "http")
+		"amount", "currency", "summary", "consequence", "require", "http",
+		"facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons")
 	t := &tool{
 		name:         name,
 		description:  strings.TrimSpace(f.get("description").text()),
@@ -67,6 +68,7 @@ func loadTool(name string, f field) *tool {
 	if f.get("http").required().present() {
 		t.http = t.loadHTTP(f.get("http"))
 	}
+	t.loadHandling(f)
 	t.checkUses(f)
 	return t
 }
@@ -124,7 +126,7 @@ func (t *tool) loadTarget(f field) *target {
 }
 
 func (t *tool) loadHTTP(f field) httpCall {
-	f.only("method", "url", "headers", "body", "timeout", "idempotent", "if_match")
+	f.only("method", "url", "headers", "body", "timeout", "idempotent", "if_match", "reference")
 	call := httpCall{
 		url:        f.get("url").required().url(false),
 		headers:    loadHeaders(f.get("headers"), false),
@@ -132,6 +134,7 @@ func (t *tool) loadHTTP(f field) httpCall {
 		timeout:    f.get("timeout").duration(defaultTimeout, MaxTimeout),
 		idempotent: f.get("idempotent").flag(false),
 		ifMatch:    f.get("if_match").text(),
+		reference:  f.get("reference").matching(namePattern, "a path into the answer, such as refund.id"),
 	}
 	if i := f.get("method").required().oneOf(methods...); i >= 0 {
 		call.method = methods[i]

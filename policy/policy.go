@@ -78,6 +78,10 @@ type tool struct {
 	summary, consequence *template
 	checks               []check
 	http                 httpCall
+	labels               []label
+	handling             Handling
+	// editorAlone lets an editor's own approval suffice.
+	editorAlone bool
 	// hasAmount is true even of a faulty amount, so that its fault is not echoed by every rule.
 	hasAmount bool
 }
@@ -111,6 +115,7 @@ type httpCall struct {
 	timeout    time.Duration
 	idempotent bool
 	ifMatch    string
+	reference  string
 }
 
 type header struct {

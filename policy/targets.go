@@ -42,6 +42,8 @@ type Target struct {
 	Document jsontext.Value `json:"document"`
 	// Watched holds the value of each watch entry. It is nil if the whole document is watched.
 	Watched map[string]jsontext.Value `json:"watched,omitzero"`
+	// Source is a digest of the request that read it.
+	Source string `json:"source"`
 
 	etag string
 }
@@ -134,6 +136,7 @@ func (s *scope) readTarget(ctx context.Context, t *target, read ReadFunc) (Targe
 		return Target{}, nil, &UnavailableError{Target: t.name, Err: err}
 	}
 	target := Target{Name: t.name, Key: request.URL.String(), Lock: t.lock, Document: document.Body, etag: document.ETag}
+	target.Source = sourceOf(request)
 	return target, value, s.withDocument(t.name, value).identify(t, &target)
 }
 
@@ -161,4 +164,20 @@ func (t Target) State() jsontext.Value {
 		return t.Document
 	}
 	return canon.Marshal(t.Watched)
+}
+
+func sourceOf(request Request) string { return canon.Digest("source", request) }
+
+// Recall returns a ReadFunc that answers from targets read earlier, and fails for any other.
+// It is for previews: what it returns may be out of date, and its ETags are made up.
+func Recall(targets []Target) ReadFunc {
+	return func(_ context.Context, request Request) (Document, error) {
+		source := sourceOf(request)
+		for _, target := range targets {
+			if target.Source == source {
+				return Document{Body: target.Document, ETag: "recalled"}, nil
+			}
+		}
+		return Document{}, errors.New("it has not been read before")
+	}
 }

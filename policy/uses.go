@@ -46,6 +46,9 @@ func (t *tool) checkUses(f field) {
 	for _, c := range t.checks {
 		last = slices.Concat(last, []*expression{c.that}, c.refusal.expressions())
 	}
+	for _, l := range t.labels {
+		last = append(last, l.value.expressions()...)
+	}
 	report(last, noFault)
 }
 

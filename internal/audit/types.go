@@ -13,6 +13,10 @@ const (
 	Resent           Type = "action.resent"
 	LateAnswer       Type = "action.late_answer"
 	VoteCast         Type = "vote.cast"
+	VoteWithdrawn    Type = "vote.withdrawn"
+	Edited           Type = "action.edited"
+	Dismissed        Type = "action.dismissed"
+	Erased           Type = "action.erased"
 	VoteRefused      Type = "vote.refused"
 )
 
@@ -28,6 +32,14 @@ const (
 	SignInFailed    Type = "person.sign_in_failed"
 	SignedOut       Type = "person.signed_out"
 	SetupLinkIssued Type = "setup.link_issued"
+	PersonEnabled   Type = "person.enabled"
+	AccessChanged   Type = "person.access_changed"
+	PersonReset     Type = "person.reset"
+	TokenRevoked    Type = "person.token_revoked"
+	AgentKeyRotated Type = "agent.key_rotated"
+	AgentRevoked    Type = "agent.revoked"
+	Paused          Type = "pause.set"
+	Resumed         Type = "pause.lifted"
 	AgentAdded      Type = "agent.added"
 )
 

@@ -22,6 +22,7 @@ CREATE TABLE people (
 CREATE TABLE credentials (
     hash       TEXT PRIMARY KEY,
     kind       TEXT NOT NULL,
+    label      TEXT NOT NULL,
     person_id  TEXT NOT NULL,
     created_at BIGINT NOT NULL,
     expires_at BIGINT NOT NULL
@@ -42,7 +43,17 @@ CREATE TABLE agents (
     profile    TEXT NOT NULL,
     owner      TEXT NOT NULL,
     key_hash   TEXT NOT NULL UNIQUE,
-    created_at BIGINT NOT NULL
+    created_at BIGINT NOT NULL,
+    revoked_at BIGINT NOT NULL
+);
+
+CREATE TABLE pauses (
+    scope     TEXT NOT NULL,
+    name      TEXT NOT NULL,
+    reason    TEXT NOT NULL,
+    paused_by TEXT NOT NULL,
+    paused_at BIGINT NOT NULL,
+    PRIMARY KEY (scope, name)
 );
 
 CREATE TABLE policies (
@@ -71,13 +82,22 @@ CREATE TABLE actions (
     request_digest   TEXT NOT NULL,
     action_digest    TEXT NOT NULL,
     fingerprint      TEXT NOT NULL,
+    sensitive        TEXT NOT NULL,
+    search_text      TEXT NOT NULL,
     created_at       BIGINT NOT NULL,
+    erased_at        BIGINT NOT NULL,
+
+    original_arguments BLOB,
+    edited_fingerprint TEXT NOT NULL,
+    edited_revision    INTEGER NOT NULL,
+    editors            TEXT NOT NULL,
 
     status           TEXT NOT NULL,
     code             TEXT NOT NULL,
     detail           TEXT NOT NULL,
     decided_by       TEXT NOT NULL,
     finished_at      BIGINT NOT NULL,
+    attention        BOOLEAN NOT NULL,
 
     revision         INTEGER NOT NULL,
     changes          INTEGER NOT NULL,
@@ -97,6 +117,7 @@ CREATE TABLE actions (
     approvals_needed INTEGER NOT NULL,
     waiting_for      TEXT NOT NULL,
     duplicate_of     TEXT NOT NULL,
+    decided_at       BIGINT NOT NULL,
     approved_at      BIGINT NOT NULL,
     run_by           BIGINT NOT NULL,
     blocked_by       TEXT NOT NULL,
@@ -113,6 +134,7 @@ CREATE TABLE actions (
     in_flight_until  BIGINT NOT NULL,
     recorded_lease   TEXT NOT NULL,
     late_answer      TEXT NOT NULL,
+    reference        TEXT NOT NULL,
     output           BLOB,
     output_truncated BOOLEAN NOT NULL,
     was_unknown      BOOLEAN NOT NULL
@@ -122,6 +144,11 @@ CREATE INDEX actions_agent ON actions (agent, id);
 CREATE INDEX actions_status ON actions (status, id);
 CREATE INDEX actions_fingerprint ON actions (fingerprint, id);
 CREATE INDEX actions_was_unknown ON actions (fingerprint) WHERE was_unknown;
+CREATE INDEX actions_edited_fingerprint ON actions (edited_fingerprint) WHERE edited_fingerprint <> '';
+CREATE INDEX actions_run ON actions (agent, run, id) WHERE run <> '';
+CREATE INDEX actions_tool ON actions (tool, id);
+CREATE INDEX actions_attention ON actions (finished_at, id) WHERE attention;
+CREATE INDEX actions_erasable ON actions (finished_at) WHERE finished_at > 0 AND erased_at = 0;
 CREATE INDEX actions_due ON actions (due_at) WHERE due_at > 0;
 CREATE INDEX actions_review_by ON actions (review_by, id) WHERE status = 'pending';
 CREATE INDEX actions_run_by ON actions (run_by) WHERE status = 'approved';
@@ -129,10 +156,20 @@ CREATE INDEX actions_run_by ON actions (run_by) WHERE status = 'approved';
 CREATE TABLE revisions (
     action_id TEXT NOT NULL REFERENCES actions,
     number    INTEGER NOT NULL,
+    arguments BLOB NOT NULL,
     facts     TEXT NOT NULL,
     read_at   BIGINT NOT NULL,
     PRIMARY KEY (action_id, number)
 );
+
+CREATE TABLE action_targets (
+    action_id TEXT NOT NULL REFERENCES actions,
+    target    TEXT NOT NULL,
+    label     TEXT NOT NULL,
+    locked    BOOLEAN NOT NULL,
+    PRIMARY KEY (action_id, target)
+);
+CREATE INDEX action_targets_target ON action_targets (target, action_id);
 
 CREATE TABLE votes (
     id            TEXT PRIMARY KEY,
@@ -143,11 +180,14 @@ CREATE TABLE votes (
     group_names   TEXT NOT NULL,
     vote          TEXT NOT NULL,
     comment       TEXT NOT NULL,
+    asked_at      BIGINT NOT NULL,
     cast_at       BIGINT NOT NULL,
+    withdrawn_at  BIGINT NOT NULL,
     seal          TEXT NOT NULL
 );
 CREATE INDEX votes_action ON votes (action_id, revision);
-CREATE INDEX votes_person ON votes (person_id);
+CREATE INDEX votes_person ON votes (person_id, action_id);
+CREATE INDEX votes_cast_at ON votes (cast_at);
 
 CREATE TABLE viewers (
     action_id TEXT NOT NULL REFERENCES actions,

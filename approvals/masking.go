@@ -1,0 +1,87 @@
+package approvals
+
+import (
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/mask"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// maskOf hides the action's sensitive arguments, as they are, as they were submitted, and as in any others given.
+func maskOf(a *models.Action, others ...jsontext.Value) mask.Mask {
+	return mask.New(a.Sensitive, append(slices.Clip(others), a.Arguments, a.OriginalArguments)...)
+}
+
+// masked returns a copy of a whole row that is fit for anywhere but the card.
+func masked(a *models.Action) *models.Action {
+	if len(a.Sensitive) == 0 {
+		return a
+	}
+	m, safe := maskOf(a), *a
+	safe.Arguments, safe.OriginalArguments = m.Arguments(a.Arguments), m.Arguments(a.OriginalArguments)
+	safe.Reason, safe.Output, safe.StoredCall = m.Text(a.Reason), m.Document(a.Output), nil
+	return &safe
+}
+
+// maskedPayload keeps sensitive values out of the audit log altogether. The digests still prove them.
+func maskedPayload(m mask.Mask, payload *audit.Payload) *audit.Payload {
+	if payload == nil {
+		return nil
+	}
+	safe := *payload
+	safe.Text, safe.Output = m.Text(payload.Text), m.Document(payload.Output)
+	if from := payload.Submission; from != nil {
+		safe.Submission = &api.Submission{
+			Tool: from.Tool, Run: from.Run, OnBehalfOf: from.OnBehalfOf,
+			Arguments: m.Arguments(from.Arguments), Reason: m.Text(from.Reason),
+		}
+	}
+	if payload.Facts != nil {
+		safe.Facts = new(maskedFacts(m, *payload.Facts))
+	}
+	return &safe
+}
+
+func maskedFacts(m mask.Mask, facts policy.Facts) policy.Facts {
+	facts.Summary, facts.Consequence = m.Text(facts.Summary), m.Text(facts.Consequence)
+	facts.Labelled = mapSlice(facts.Labelled, func(fact policy.Fact) policy.Fact {
+		return policy.Fact{Label: fact.Label, Value: m.Text(fact.Value)}
+	})
+	facts.Targets = mapSlice(facts.Targets, func(target policy.Target) policy.Target {
+		target.Key, target.Document = m.Text(target.Key), m.Document(target.Document)
+		target.Watched = mapValues(target.Watched, func(value jsontext.Value) jsontext.Value { return m.Document(value) })
+		return target
+	})
+	maskText := func(text policy.Text) policy.Text {
+		return mapSlice(text, func(part policy.Part) policy.Part {
+			return policy.Part{Literal: m.Text(part.Literal), Secret: part.Secret}
+		})
+	}
+	request := &facts.Call.HTTP
+	request.URL, request.Headers, request.Body = maskText(request.URL), mapValues(request.Headers, maskText), m.Arguments(request.Body)
+	return facts
+}
+
+func mapSlice[From, To any](items []From, change func(From) To) []To {
+	changed := make([]To, len(items))
+	for i, item := range items {
+		changed[i] = change(item)
+	}
+	return changed
+}
+
+func mapValues[Value any](entries map[string]Value, change func(Value) Value) map[string]Value {
+	if entries == nil {
+		return nil
+	}
+	changed := make(map[string]Value, len(entries))
+	for key, value := range entries {
+		changed[key] = change(value)
+	}
+	return changed
+}

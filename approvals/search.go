@@ -1,0 +1,62 @@
+package approvals
+
+import (
+	"strings"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+const (
+	maxSearchWords = 8
+	maxSearchText  = 2000
+)
+
+// searchText is lowered here, because SQLite lowers only ASCII.
+func searchText(a *models.Action) string {
+	words := []string{a.ID, a.Tool, a.Agent, a.Run, a.OnBehalfOf, a.Reference}
+	if amount := a.Amount(); amount != nil {
+		formatted := money.Format(*amount)
+		words = append(words, formatted, strings.ReplaceAll(formatted, ",", ""), amount.Currency)
+	}
+	return strings.ToLower(clip(strings.Join(append(words, a.Summary), " "), maxSearchText))
+}
+
+// matching selects the actions that hold every word of a search.
+func matching(actions *gorm.DB, search string) *gorm.DB {
+	words := strings.Fields(search)
+	for _, word := range words[:min(len(words), maxSearchWords)] {
+		actions = actions.Where(`search_text LIKE ? ESCAPE '\'`, containing(word))
+	}
+	return actions
+}
+
+// containing returns a LIKE pattern for lower-case text that holds the given text literally.
+func containing(text string) string {
+	literal := strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`).Replace(clip(text, maxName))
+	return "%" + strings.ToLower(models.Storable(literal)) + "%"
+}
+
+func clip(text string, most int) string {
+	if runes := []rune(text); len(runes) > most {
+		return string(runes[:most])
+	}
+	return text
+}
+
+// indexTargets notes which targets the action has read, for finding its neighbours.
+func (c *change) indexTargets(targets []policy.Target) error {
+	if len(targets) == 0 {
+		return nil
+	}
+	m := maskOf(c.action)
+	rows := mapSlice(targets, func(target policy.Target) models.ActionTarget {
+		label := models.Storable(clip(m.Text(target.Key), maxName))
+		return models.ActionTarget{ActionID: c.action.ID, Target: targetID(target.Key), Label: label, Locked: target.Lock}
+	})
+	return c.tx.Clauses(clause.OnConflict{DoNothing: true}).Create(rows).Error
+}

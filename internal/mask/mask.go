@@ -1,0 +1,121 @@
+// Package mask hides the values of sensitive arguments, wherever they turn up.
+//
+// It goes by value, because summaries, errors, URLs and a tool's answer all repeat
+// arguments. A value that was transformed first, such as a card's last four digits, is not found.
+package mask
+
+import (
+	"bytes"
+	"cmp"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/internal/canon"
+)
+
+// Hidden stands in for a value.
+const Hidden = "••••"
+
+// Mask hides some arguments. The zero Mask hides nothing.
+type Mask struct {
+	names    []string
+	replacer *strings.Replacer
+}
+
+// New returns a mask for the values that the named arguments have in any of the given objects.
+func New(names []string, arguments ...jsontext.Value) Mask {
+	if len(names) == 0 {
+		return Mask{}
+	}
+	var spellings []string
+	for _, object := range arguments {
+		var fields map[string]jsontext.Value
+		_ = json.Unmarshal(object, &fields) // What is no object has no values to find.
+		for _, name := range names {
+			rewrite(fields[name], false, func(value string) string {
+				spellings = append(spellings, spell(value)...)
+				return value
+			})
+		}
+	}
+	// Longest first, since the replacer takes the first that matches.
+	slices.SortFunc(spellings, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
+	var pairs []string
+	for _, spelling := range slices.Compact(spellings) {
+		pairs = append(pairs, spelling, Hidden)
+	}
+	return Mask{names: names, replacer: strings.NewReplacer(pairs...)}
+}
+
+// spell returns the ways in which URLs, JSON and error messages write a value.
+func spell(value string) []string {
+	if value == "" {
+		return nil
+	}
+	inner := func(quoted string) string { return quoted[1 : len(quoted)-1] }
+	escaped, quoted := url.QueryEscape(value), inner(strconv.Quote(value))
+	return []string{
+		value, escaped, strings.ReplaceAll(escaped, "+", "%20"), inner(string(canon.Marshal(value))),
+		quoted, strings.NewReplacer(`\"`, `"`, `'`, `\'`).Replace(quoted),
+	}
+}
+
+// Text masks text.
+func (m Mask) Text(text string) string {
+	if m.replacer == nil {
+		return text
+	}
+	return m.replacer.Replace(text)
+}
+
+// Document masks the strings and numbers of a JSON value. Anything else it masks as text.
+func (m Mask) Document(document []byte) []byte {
+	switch {
+	case m.replacer == nil || len(document) == 0:
+		return document
+	case !jsontext.Value(document).IsValid():
+		return []byte(m.Text(string(document)))
+	}
+	return rewrite(document, true, m.Text)
+}
+
+// Arguments hides the named arguments whole, whatever their type, and masks the rest.
+func (m Mask) Arguments(arguments []byte) []byte {
+	var fields map[string]jsontext.Value
+	if m.replacer == nil || json.Unmarshal(arguments, &fields) != nil {
+		return m.Document(arguments)
+	}
+	for name, value := range fields {
+		if fields[name] = m.Document(value); slices.Contains(m.names, name) {
+			fields[name] = canon.Marshal(Hidden)
+		}
+	}
+	return canon.Marshal(fields)
+}
+
+// rewrite passes each string and number through change, and member names too if asked. A number that changes becomes a string.
+func rewrite(document jsontext.Value, names bool, change func(string) string) jsontext.Value {
+	var out bytes.Buffer
+	decoder, encoder := jsontext.NewDecoder(bytes.NewBuffer(document)), jsontext.NewEncoder(&out)
+	for {
+		token, err := decoder.ReadToken()
+		if err != nil {
+			return bytes.TrimSpace(out.Bytes())
+		}
+		parent, read := decoder.StackIndex(decoder.StackDepth())
+		isName := parent == jsontext.KindBeginObject && read%2 == 1
+		if kind := token.Kind(); (kind == jsontext.KindString || kind == jsontext.KindNumber) && (names || !isName) {
+			if changed := change(token.String()); changed != token.String() {
+				token = jsontext.String(changed)
+			}
+		}
+		if encoder.WriteToken(token) != nil {
+			return canon.Marshal(Hidden) // Two names became one.
+		}
+	}
+}
