@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"time"
@@ -71,13 +72,18 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		if err := c.expireIfLate(); err != nil || f.overtaken(c.action) {
 			return err
 		}
-		if !intact(c.action) || c.action.ActionDigest != f.seen.ActionDigest {
-			f = finding{policy: f.policy, refusal: refusalChanged}
+		refusal, err := c.halt()
+		if err != nil {
+			return err
 		}
-		switch {
-		case f.refusal != nil:
+		if !intact(c.action) || c.action.ActionDigest != f.seen.ActionDigest {
+			refusal = refusalChanged
+		}
+		c.action.Sensitive = union(c.action.Sensitive, f.policy.Handling(c.action.Tool).Sensitive)
+		switch refusal = cmp.Or(refusal, f.refusal); {
+		case refusal != nil:
 			c.action.PolicyVersion = f.policy.Version
-			return c.move(api.StatusDenied, cause{code: f.refusal.Code, detail: f.refusal.Reason})
+			return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason})
 		case f.unread != nil:
 			return c.rereadLater(f.unread, w.timing.Reread)
 		}

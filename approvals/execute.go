@@ -119,12 +119,17 @@ func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error
 func (w *Worker) recover(ctx context.Context, id string) error {
 	var next *attempt
 	asked := time.Now()
-	action, err := w.change(ctx, id, audit.System, func(c *change) error {
+	sharePolicy := func(tx *models.Tx) error { return tx.LockShared(policyLock) }
+	action, err := w.changeAfter(ctx, id, audit.System, sharePolicy, func(c *change) error {
 		a := c.action
 		if a.Status != api.StatusRunning || c.now < a.BusyUntil || (a.Lease != "" && w.recentOutage()) {
 			return nil
 		}
 		const lost = "the worker stopped before it recorded an answer"
+		halted, err := c.halt()
+		if err != nil {
+			return err
+		}
 		var call policy.Call
 		switch {
 		case !c.keys.Sealed(keyring.Call, sealedCall(a), a.CallSeal) || json.Unmarshal(a.StoredCall, &call) != nil:
@@ -133,6 +138,8 @@ func (w *Worker) recover(ctx context.Context, id string) error {
 			return c.move(api.StatusFailed, cause{code: api.CodeToolUnreachable, detail: lost})
 		case !w.mayResend(c, call):
 			return c.giveUp(lost)
+		case halted != nil:
+			return c.giveUp("an attempt gave no certain answer, and it was not sent again. " + halted.Reason)
 		}
 		next = c.beginAttempt(call, rand.Text(), w.timing.Lease, asked)
 		return c.record(audit.Resent, audit.Details{Attempt: next.number}, nil)

@@ -85,3 +85,7 @@ func mapValues[Value any](entries map[string]Value, change func(Value) Value) ma
 	}
 	return changed
 }
+
+func union(a, b []string) []string {
+	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
+}

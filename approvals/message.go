@@ -107,6 +107,8 @@ func advice(a *models.Action) string {
 		return "Do not submit it again; a person must find out what happened."
 	case a.Status == api.StatusExpired, a.Status == api.StatusStale, a.Status == api.StatusCancelled:
 		return "Nothing was executed. Submit it again only if it is still wanted."
+	case a.Code == api.CodePaused:
+		return "Nothing was executed. Try again only once the pause is lifted."
 	case a.Code == api.CodeToolError:
 		return "It had no effect. Read the output before you try again."
 	case a.Status == api.StatusFailed:

@@ -10,6 +10,8 @@ import (
 	"github.com/twokey/twokey/internal/app"
 )
 
+func (o *operator) auditCommands() []*cli.Command { return []*cli.Command{o.auditCommand()} }
+
 func (o *operator) auditCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "audit",

@@ -1,0 +1,34 @@
+package approvals
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// halt returns why an admin has stopped the action from going on, or nil. Callers
+// share the policy's lock and pausing takes it alone, so nothing starts once a pause has returned.
+func (c *change) halt() (*policy.Refusal, error) {
+	a := c.action
+	revoked, err := models.Find[models.Agent](c.tx.Where("name = ? AND revoked_at <> 0", a.Agent))
+	if revoked != nil {
+		return &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: "The agent was revoked."}, nil
+	}
+	// A pending action can wait a pause out.
+	if err != nil || a.Status == api.StatusPending {
+		return nil, err
+	}
+	pause, err := models.Find[models.Pause](c.tx.Where("scope = ? OR (scope = ? AND name = ?) OR (scope = ? AND name = ?)",
+		models.PauseEverything, models.PauseAgent, a.Agent, models.PauseTool, a.Tool))
+	if pause == nil {
+		return nil, err
+	}
+	what := "everything"
+	if pause.Scope != models.PauseEverything {
+		what = fmt.Sprintf("the %s %s", pause.Scope, pause.Name)
+	}
+	return &policy.Refusal{Code: api.CodePaused, Reason: strings.TrimSpace("An admin has paused " + what + ". " + pause.Reason)}, nil
+}
