@@ -29,6 +29,8 @@ const (
 	ProblemNotPending          ProblemCode = "not_pending"
 	ProblemDigestMismatch      ProblemCode = "digest_mismatch"
 	ProblemNotCancellable      ProblemCode = "not_cancellable"
+	ProblemNotEditable         ProblemCode = "not_editable"
+	ProblemNotApproved         ProblemCode = "not_approved"
 	ProblemNotUnknown          ProblemCode = "not_unknown"
 	ProblemCallUnderWay        ProblemCode = "call_under_way"
 	ProblemLinkExpired         ProblemCode = "link_expired"

@@ -2,8 +2,9 @@ package approvals
 
 import (
 	"context"
-	"time"
+	"slices"
 
+	"github.com/go-json-experiment/json"
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
@@ -11,14 +12,10 @@ import (
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
-const (
-	// duplicateWindow is how far back an identical call counts as a likely duplicate.
-	duplicateWindow = 7 * 24 * time.Hour
-	maxRelated      = 10
-	maxTimeline     = 500
-)
+const maxTimeline = 500
 
 // Card is all that a person needs in order to decide on an action, as of one moment.
 type Card struct {
@@ -35,10 +32,17 @@ type Card struct {
 	Votes []CastVote
 	// CannotApprove and CannotReject say why the caller may not, or are empty.
 	CannotApprove, CannotReject string
+	// These say what else the caller may do now. CanSettle is resolving or dismissing, as the status asks.
+	CanEdit, CanWithdraw, CanCancel, CanSettle bool
+	// OwnEdit is true if this revision is the caller's own edit.
+	OwnEdit bool
+	// EditComment is what the last editor said.
+	EditComment string
+	Handling    policy.Handling
 
-	// Duplicates lists other actions that this one may repeat.
-	Duplicates []*models.Action
-	Timeline   []api.Event
+	// Duplicates is the actions that this one may repeat.
+	Duplicates, SameTarget, SameRun Neighbours
+	Timeline                        []api.Event
 }
 
 // Card returns the review card of an action that the caller may see.
@@ -54,19 +58,30 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 		if card.Votes, err = s.castVotes(view, id); err != nil {
 			return err
 		}
-		return card.loadDuplicates(view, caller)
+		// A card must open even while no policy can be trusted.
+		if inForce, err := s.policyInForce(view); err == nil {
+			card.Handling = inForce.Handling(card.Action.Tool)
+		}
+		card.CanSettle = card.Action.Attention && requireResolver(view, caller, id) == nil
+		return card.loadNeighbours(view, caller)
 	})
 	if err != nil {
 		return nil, err
 	}
-	card.weigh(caller.Person)
-	card.Timeline, err = s.audit.Events(ctx, audit.Query{ActionID: id, Limit: maxTimeline})
+	card.weigh(caller)
+	card.Timeline, err = s.audit.Events(ctx, audit.Query{ActionID: id, Limit: maxTimeline, Payloads: card.Action.EditedRevision != 0})
+	for _, event := range card.Timeline {
+		var payload audit.Payload
+		if event.Type == string(audit.Edited) && json.Unmarshal(event.Payload, &payload) == nil {
+			card.EditComment = payload.Text
+		}
+	}
 	return card, err
 }
 
 func (card *Card) loadFacts(view *gorm.DB) (err error) {
 	a := card.Action
-	card.Tampered = !intact(a)
+	card.Tampered = a.ErasedAt == 0 && !intact(a)
 	if card.Revision, err = revisionOf(view, a.ID, a.Revision); card.Revision == nil {
 		return err
 	}
@@ -80,18 +95,11 @@ func (card *Card) loadFacts(view *gorm.DB) (err error) {
 	return err
 }
 
-func (card *Card) loadDuplicates(view *gorm.DB, caller auth.Caller) error {
-	a := card.Action
-	since := models.FirstID(models.ActionIDPrefix, a.CreatedAt.Add(-duplicateWindow))
-	return brief(visible(view, caller)).
-		Where("id = ? OR (fingerprint = ? AND id > ? AND id <> ? AND status IN ?)", a.DuplicateOf, a.Fingerprint, since, a.ID, counted).
-		Order("id DESC").Limit(maxRelated).Find(&card.Duplicates).Error
-}
-
-func (card *Card) weigh(person *models.Person) {
-	s := standingOf(card.Action, card.Votes)
+func (card *Card) weigh(caller auth.Caller) {
+	a, person := card.Action, caller.Person
+	s := standingOf(a, card.Votes)
 	card.Tally = s.tally()
-	if card.Action.Status != api.StatusPending {
+	if a.Status != api.StatusPending {
 		card.Tally = s.tallyAsCast()
 	}
 	obstacle := func(vote api.Vote) string {
@@ -108,4 +116,8 @@ func (card *Card) weigh(person *models.Person) {
 		return ""
 	}
 	card.CannotApprove, card.CannotReject = obstacle(api.Approve), obstacle(api.Reject)
+	_, cannotWithdraw := s.withdrawable(person)
+	card.CanWithdraw, card.CanCancel = cannotWithdraw == nil, mayCancel(caller) && cancellable(a)
+	card.CanEdit = !card.Tampered && s.permitsEdit(person, card.Handling) == nil
+	card.OwnEdit = a.EditedRevision == a.Revision && person != nil && slices.Index(a.Editors, person.Email) == len(a.Editors)-1
 }

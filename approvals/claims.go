@@ -68,7 +68,7 @@ func (c *change) mayRepeat() (string, error) {
 		}
 	}
 	twin, err := models.Find[models.Action](c.tx.Select("id").Where(
-		"was_unknown AND fingerprint = ? AND status = ? AND finished_at > ?", a.Fingerprint, api.StatusSucceeded, max(a.CreatedAt, a.ParkedAt)))
+		"was_unknown AND ? AND status = ? AND finished_at > ?", twinOf(a), api.StatusSucceeded, max(a.CreatedAt, a.ParkedAt)))
 	if twin == nil {
 		return "", err
 	}

@@ -57,7 +57,9 @@ func reviewDigest(a *models.Action, facts policy.Facts) string {
 		TargetDigest string         `json:"target_digest"`
 		Summary      string         `json:"summary"`
 		HTTP         policy.Request `json:"http"`
-	}{a.ID, a.Revision, actionDigest(a), targetDigest(facts), facts.Summary, facts.Call.HTTP})
+		// Editors is here so that no one can be struck off the list to make their approval suffice.
+		Editors []string `json:"editors,omitempty"`
+	}{a.ID, a.Revision, actionDigest(a), targetDigest(facts), facts.Summary, facts.Call.HTTP, a.Editors})
 }
 
 func fingerprint(tool string, arguments jsontext.Value) string {
@@ -77,7 +79,7 @@ func claimsOf(a *models.Action, facts policy.Facts) []string {
 		}
 	}
 	if len(claims) == 0 {
-		return []string{a.Fingerprint}
+		claims = fingerprints(a)
 	}
 	slices.Sort(claims)
 	return slices.Compact(claims)

@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -19,17 +20,20 @@ const InboxPageSize = 50
 // Tab is one of a person's queues.
 type Tab string
 
-// The queues. The first two split the third.
+// The queues. The first two split the third, and the last holds unknown outcomes and approved actions that failed.
 const (
-	TabNeedsMe Tab = "mine"
-	TabWaiting Tab = "waiting"
-	TabAll     Tab = "all"
+	TabNeedsMe   Tab = "mine"
+	TabWaiting   Tab = "waiting"
+	TabAll       Tab = "all"
+	TabAttention Tab = "attention"
 )
 
-// InboxQuery selects a page of a queue, nearest deadline first.
+// InboxQuery selects a page of a queue, the most urgent first.
 type InboxQuery struct {
-	Tab    Tab
-	Cursor string
+	Tab Tab
+	// Search, Tool and Agent narrow the queue unless they are empty.
+	Search, Tool, Agent string
+	Cursor              string
 }
 
 // Row is an action in a queue, without its arguments and output.
@@ -41,17 +45,20 @@ type Row struct {
 
 // In reports whether the row still belongs on a tab.
 func (r Row) In(tab Tab) bool {
+	if tab == TabAttention {
+		return r.Attention
+	}
 	return r.Status == api.StatusPending && (tab == TabAll || r.NeedsMe == (tab == TabNeedsMe))
 }
 
 // Counts says how long each of a person's queues is.
 type Counts struct {
-	NeedsMe, Pending int
+	NeedsMe, Pending, Attention int
 }
 
 // ByTab returns the length of each tab.
 func (c Counts) ByTab() map[Tab]int {
-	return map[Tab]int{TabNeedsMe: c.NeedsMe, TabWaiting: c.Pending - c.NeedsMe, TabAll: c.Pending}
+	return map[Tab]int{TabNeedsMe: c.NeedsMe, TabWaiting: c.Pending - c.NeedsMe, TabAll: c.Pending, TabAttention: c.Attention}
 }
 
 // needsMe is dualcontrol's CheckApproval as a condition, over what recount noted on the action.
@@ -63,39 +70,72 @@ func needsMe(caller auth.Caller) clause.Expr {
 	return gorm.Expr(`(status = 'pending'
 		AND (self_approval OR (on_behalf_of <> ? AND owner <> ?))
 		AND EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND wanted AND audience IN ?)
-		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ?))`,
+		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ? AND withdrawn_at = 0))`,
 		person.Email, person.Email, audiencesOf(person), person.ID)
 }
 
 // Counts returns the lengths of the caller's queues.
 func (s *Service) Counts(ctx context.Context, caller auth.Caller) (counts Counts, err error) {
-	err = visible(s.db.Read(ctx), caller).Where("status = 'pending'").
-		Select("COUNT(*) AS pending, COUNT(*) FILTER (WHERE ?) AS needs_me", needsMe(caller)).Scan(&counts).Error
+	db := s.db.Read(ctx)
+	attention := visible(db, caller).Where("attention").Select("COUNT(*)")
+	err = visible(db, caller).Where("status = 'pending'").
+		Select("COUNT(*) AS pending, COUNT(*) FILTER (WHERE ?) AS needs_me, (?) AS attention", needsMe(caller), attention).Scan(&counts).Error
 	return counts, err
+}
+
+// onTab selects a tab's actions, and names the column that orders them.
+func onTab(db *gorm.DB, caller auth.Caller, tab Tab) (actions *gorm.DB, urgency string, err error) {
+	pending := visible(db, caller).Where("status = 'pending'")
+	switch tab {
+	case TabNeedsMe:
+		return pending.Where("?", needsMe(caller)), "review_by", nil
+	case TabWaiting:
+		return pending.Where("NOT ?", needsMe(caller)), "review_by", nil
+	case TabAll:
+		return pending, "review_by", nil
+	case TabAttention:
+		return visible(db, caller).Where("attention"), "finished_at", nil
+	}
+	return nil, "", api.Problemf(api.ProblemInvalidParameter, "%q is not a tab of the inbox.", tab)
 }
 
 // Inbox returns a page of one of the caller's queues.
 func (s *Service) Inbox(ctx context.Context, caller auth.Caller, query InboxQuery) (api.Page[Row], error) {
-	actions := visible(s.db.Read(ctx), caller).Where("status = 'pending'")
-	switch query.Tab {
-	case TabNeedsMe:
-		actions = actions.Where("?", needsMe(caller))
-	case TabWaiting:
-		actions = actions.Where("NOT ?", needsMe(caller))
-	case TabAll:
-	default:
-		return api.Page[Row]{}, api.Problemf(api.ProblemInvalidParameter, "%q is not a tab of the inbox.", query.Tab)
+	actions, urgency, err := onTab(s.db.Read(ctx), caller, query.Tab)
+	if err != nil {
+		return api.Page[Row]{}, err
 	}
+	actions = matching(actions, query.Search).Where(&models.Action{Tool: models.Storable(query.Tool), Agent: models.Storable(query.Agent)})
 	if query.Cursor != "" {
-		var deadline models.Instant
+		var after models.Instant
 		var id string
-		if _, err := fmt.Sscanf(query.Cursor, "%d-%s", &deadline, &id); err != nil || !wellFormed(id) {
+		if _, err := fmt.Sscanf(query.Cursor, "%d-%s", &after, &id); err != nil || !wellFormed(id) {
 			return api.Page[Row]{}, errBadCursor
 		}
-		actions = actions.Where("(review_by, id) > (?, ?)", deadline, id)
+		actions = actions.Where("("+urgency+", id) > (?, ?)", after, id)
 	}
-	rows, err := s.rows(ctx, caller, actions.Order("review_by, id").Limit(InboxPageSize+1))
-	return pageOf(rows, InboxPageSize, func(r Row) string { return fmt.Sprintf("%d-%s", r.ReviewBy, r.ID) }), err
+	rows, err := s.rows(ctx, caller, actions.Order(urgency+", id").Limit(InboxPageSize+1))
+	return pageOf(rows, InboxPageSize, func(r Row) string { return fmt.Sprintf("%d-%s", cmp.Or(r.Deadline(), r.FinishedAt), r.ID) }), err
+}
+
+// Choices is the tools and agents that a queue can be narrowed to.
+type Choices struct{ Tools, Agents []string }
+
+// Choices returns those of the caller's pending actions, or of the ones that need attention.
+func (s *Service) Choices(ctx context.Context, caller auth.Caller, tab Tab) (choices Choices, err error) {
+	if tab != TabAttention {
+		tab = TabAll
+	}
+	actions, _, err := onTab(s.db.Read(ctx), caller, tab)
+	if err != nil {
+		return choices, err
+	}
+	var pairs []struct{ Tool, Agent string }
+	err = actions.Distinct("tool", "agent").Scan(&pairs).Error
+	for _, pair := range pairs {
+		choices.Tools, choices.Agents = append(choices.Tools, pair.Tool), append(choices.Agents, pair.Agent)
+	}
+	return Choices{Tools: union(choices.Tools, nil), Agents: union(choices.Agents, nil)}, err
 }
 
 // Rows returns those of the named actions that the caller may see, whatever has become of them.

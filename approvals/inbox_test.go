@@ -39,7 +39,7 @@ func TestInboxAndCardAgreeWithWhatVotePermits(t *testing.T) {
 					counts, err := w.Counts(w.ctx, person)
 					testenv.Must(t, err)
 					testenv.Equal(t, counts.ByTab(), map[approvals.Tab]int{
-						approvals.TabNeedsMe: len(mine), approvals.TabWaiting: len(waiting), approvals.TabAll: len(all),
+						approvals.TabNeedsMe: len(mine), approvals.TabWaiting: len(waiting), approvals.TabAttention: 0, approvals.TabAll: len(all),
 					})
 					card, err := w.Card(w.ctx, person, a.ID)
 					testenv.Equal(t, err == nil, len(all) == 1)

@@ -43,6 +43,9 @@ func (c *change) judge(version string, assessment *policy.Assessment) (proceed b
 	}
 	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement))
 	a.PolicyVersion, a.DuplicateOf, c.dirty = version, cmp.Or(j.duplicateOf, a.DuplicateOf), true
+	for i, reason := range j.Reasons {
+		j.Reasons[i].Message = maskOf(a).Text(reason.Message)
+	}
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
 		RunWithinMillis: j.RunWithin.Milliseconds(), Claims: claimsOf(a, j.facts),
@@ -57,6 +60,8 @@ func (c *change) judge(version string, assessment *policy.Assessment) (proceed b
 		return false, c.park(j, api.CodeLikelyDuplicate)
 	case !a.Reviewed():
 		return false, c.park(j, api.CodeApprovalRequired)
+	case a.Status == api.StatusSubmitted && a.EditedRevision == a.Revision:
+		return false, c.park(j, api.CodeEdited)
 	case a.Status == api.StatusSubmitted:
 		// The tool itself refused the last revision, and that began this one.
 		return false, c.park(j, api.CodeTargetChanged)
@@ -68,18 +73,18 @@ func (c *change) judge(version string, assessment *policy.Assessment) (proceed b
 
 func (c *change) deny(j judgement) error {
 	// What reviewers saw stays as they saw it. The event holds the facts that were denied.
-	if !c.action.Reviewed() {
+	if !c.action.Reviewed() || c.action.Status == api.StatusSubmitted {
 		if err := c.adopt(j.facts); err != nil {
 			return err
 		}
 	}
-	reasons := make([]string, len(j.Reasons))
-	for i, reason := range j.Reasons {
-		reasons[i] = cmp.Or(reason.Message, "The rule "+reason.Rule+" forbids it.")
-	}
-	return c.move(api.StatusDenied, cause{
-		code: api.CodePolicyViolation, detail: strings.Join(reasons, " "), payload: audit.Payload{Facts: &j.facts},
-	})
+	return c.move(api.StatusDenied, cause{code: api.CodePolicyViolation, detail: denial(j.Verdict), payload: audit.Payload{Facts: &j.facts}})
+}
+
+func denial(verdict policy.Verdict) string {
+	return strings.Join(mapSlice(verdict.Reasons, func(reason policy.Reason) string {
+		return cmp.Or(reason.Message, "The rule "+reason.Rule+" forbids it.")
+	}), " ")
 }
 
 // adopt makes the facts those of the action's present revision.

@@ -1,51 +1,47 @@
 package approvals
 
 import (
+	"bytes"
+	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
-	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 )
 
-// Describe returns the action as the API shows it.
-func Describe(a *models.Action, baseURL string) api.Action {
-	arguments := jsontext.Value(a.Arguments)
-	if canon.Check(arguments, canon.MaxDepth) != nil {
-		arguments = nil // Tampering must not make the action unreadable.
+// Message tells the model what happened, why, and whether to try again.
+func Message(a *models.Action) string { return Explanation(a) + edits(a) + " " + advice(a) }
+
+// edits tells the model what differs from its proposal, so that it does not report its own figures as fact.
+func edits(a *models.Action) string {
+	var before, after map[string]jsontext.Value
+	if json.Unmarshal(a.OriginalArguments, &before) != nil || json.Unmarshal(a.Arguments, &after) != nil {
+		return ""
 	}
-	expires := a.Deadline()
-	if expires == 0 {
-		expires = a.ReviewBy
-		if a.Code == api.CodeRunWindowExpired {
-			expires = a.RunBy
+	var changes []string
+	for _, name := range slices.Sorted(maps.Keys(after)) {
+		if !bytes.Equal(before[name], after[name]) {
+			changes = append(changes, fmt.Sprintf("%s is %s, not %s", name, clip(string(after[name]), maxName), clip(cmp.Or(string(before[name]), "absent"), maxName)))
 		}
 	}
-	described := api.Action{
-		ID: a.ID, Status: a.Status, Done: a.Status.Done(), Code: a.Code, Message: Message(a),
-		Agent: a.Agent, Run: a.Run, OnBehalfOf: a.OnBehalfOf, Tool: a.Tool, Arguments: arguments, Reason: a.Reason,
-		Summary: a.Summary, Amount: a.Amount(), Rules: a.Terms.Rules, PolicyVersion: a.PolicyVersion,
-		Approvals: api.Approvals{Needed: a.ApprovalsNeeded, Given: a.ApprovalsGiven}, Revision: a.Revision,
-		ActionDigest: a.ActionDigest, TargetDigest: a.TargetDigest, ReviewDigest: a.ReviewDigest, BlockedBy: a.BlockedBy,
-		CreatedAt: a.CreatedAt.Time(), ExpiresAt: expires.TimeOrNil(), FinishedAt: a.FinishedAt.TimeOrNil(),
-		ReviewURL: baseURL + "/actions/" + a.ID,
+	if len(changes) == 0 {
+		return ""
 	}
-	if a.Status.Done() {
-		described.Output, described.OutputTruncated = outputJSON(a.Output), a.OutputTruncated
-	}
-	return described
+	return fmt.Sprintf(" The arguments were edited by %s: %s.", join(a.Editors, "and"), strings.Join(changes, "; "))
 }
-
-// Message tells the model what happened, why, and whether to try again.
-func Message(a *models.Action) string { return Explanation(a) + " " + advice(a) }
 
 // Explanation says what happened and why, in words that suit a person as well as a model.
 func Explanation(a *models.Action) string {
+	if a.ErasedAt != 0 {
+		return "It ended as " + State(a) + ". Its details have been erased."
+	}
 	switch a.Status {
 	case api.StatusSubmitted:
 		return "Being checked against the policy."

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -38,6 +39,23 @@ func (s *Service) Resolve(ctx context.Context, caller auth.Caller, id string, re
 		}
 		a.Output, a.OutputTruncated = nil, false // It was the answer that proved nothing.
 		return c.move(resolution.Outcome, why)
+	})
+}
+
+// Dismiss takes an action that has ended badly off the list of those that need attention.
+func (s *Service) Dismiss(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
+	return s.change(ctx, id, caller.Actor(), func(c *change) error {
+		if err := c.requireVisible(caller); err != nil {
+			return err
+		}
+		if err := requireResolver(c.tx.DB, caller, id); err != nil || !c.action.Attention {
+			return err
+		}
+		if c.action.Status == api.StatusUnknown {
+			return api.Problemf(api.ProblemInvalidRequest, "An unknown outcome must be resolved, not dismissed.")
+		}
+		c.action.Attention = false
+		return c.record(audit.Dismissed, audit.Details{}, nil)
 	})
 }
 

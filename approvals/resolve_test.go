@@ -35,7 +35,7 @@ func TestResolvingAsSucceededSendsEveryWaiterToReview(t *testing.T) {
 		for _, waiter := range []*models.Action{allowed, reviewed} {
 			waiter = w.is(w.process(waiter), api.StatusPending, api.CodeLikelyDuplicate)
 			testenv.Equal(t, []int{waiter.ApprovalsGiven, waiter.ApprovalsNeeded}, []int{0, 1})
-			testenv.Equal(t, ids(w.card(waiter, w.rex).Duplicates...), ids(a))
+			testenv.Equal(t, ids(w.card(waiter, w.rex).Duplicates.Actions...), ids(a))
 		}
 		w.publish(usualRules, edit{"Look up an order.", "Find an order."})
 		w.is(w.process(allowed), api.StatusPending, api.CodeLikelyDuplicate)

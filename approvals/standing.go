@@ -18,7 +18,7 @@ type CastVote struct {
 	Voter *models.Person
 }
 
-// standing is an action together with the votes on its present review digest.
+// standing is an action together with the votes that stand on its present review digest.
 type standing struct {
 	action *models.Action
 	votes  []CastVote
@@ -35,7 +35,8 @@ func sealedVote(vote models.Vote) []byte {
 		Groups       []string       `json:"groups"`
 		Vote         api.Vote       `json:"vote"`
 		CastAt       models.Instant `json:"cast_at"`
-	}{vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote, vote.CastAt})
+		WithdrawnAt  models.Instant `json:"withdrawn_at,omitzero"`
+	}{vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote, vote.CastAt, vote.WithdrawnAt})
 }
 
 // castVotes returns the action's votes in every revision, oldest first, less any that Twokey did not seal.
@@ -60,7 +61,7 @@ func (s *Service) castVotes(db *gorm.DB, actionID string) ([]CastVote, error) {
 
 func standingOf(a *models.Action, votes []CastVote) standing {
 	return standing{action: a, votes: slices.DeleteFunc(slices.Clone(votes), func(v CastVote) bool {
-		return v.ReviewDigest != a.ReviewDigest
+		return v.ReviewDigest != a.ReviewDigest || v.WithdrawnAt != 0
 	})}
 }
 
@@ -73,6 +74,7 @@ func (s standing) reviewer(person *models.Person) dualcontrol.Reviewer {
 	return dualcontrol.Reviewer{
 		ID: person.ID, Groups: person.Groups,
 		Requester: person.Email == s.action.OnBehalfOf || person.Email == s.action.Owner,
+		Editor:    slices.Contains(s.action.Editors, person.Email),
 	}
 }
 
@@ -94,7 +96,7 @@ func (s standing) tallyAsCast() dualcontrol.Tally {
 	var approvers []dualcontrol.Reviewer
 	for _, vote := range s.votes {
 		if vote.Vote.Vote == api.Approve {
-			approvers = append(approvers, dualcontrol.Reviewer{ID: vote.PersonID, Groups: vote.Groups})
+			approvers = append(approvers, dualcontrol.Reviewer{ID: vote.PersonID, Groups: vote.Groups, Editor: s.reviewer(vote.Voter).Editor})
 		}
 	}
 	return s.action.Terms.Requirement.Tally(approvers)
@@ -127,6 +129,9 @@ func (c *change) recount() (met bool, err error) {
 func awaited(tally dualcontrol.Tally) []string {
 	if !slices.Contains(tally.Wanted, dualcontrol.AnyReviewer) {
 		return tally.Wanted
+	}
+	if tally.NeedsSecond {
+		return []string{dualcontrol.AnyReviewer}
 	}
 	return slices.DeleteFunc(slices.Clone(tally.Wanted), func(group string) bool {
 		return !slices.ContainsFunc(tally.Rules, func(rule dualcontrol.Assignment) bool {

@@ -122,10 +122,10 @@ func TestAnotherKeyOrAgentMakesAnotherActionMarkedAsADuplicate(t *testing.T) {
 			a, created, err := w.Submit(w.ctx, c.agent, refundOf("a", medium), c.key)
 			testenv.Must(t, err)
 			testenv.Equal(t, created, true)
-			testenv.Equal(t, ids(w.card(w.process(a), w.rex).Duplicates...), earlier)
+			testenv.Equal(t, ids(w.card(w.process(a), w.rex).Duplicates.Actions...), earlier)
 			earlier = slices.Insert(earlier, 0, a.ID)
 		}
-		testenv.Equal(t, ids(w.card(w.refund("a", medium+1), w.rex).Duplicates...), nil)
+		testenv.Equal(t, ids(w.card(w.refund("a", medium+1), w.rex).Duplicates.Actions...), nil)
 	})
 }
 

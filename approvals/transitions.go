@@ -15,12 +15,14 @@ import (
 var transitions = map[api.Status][]api.Status{
 	api.StatusSubmitted: {api.StatusPending, api.StatusApproved, api.StatusDenied, api.StatusFailed, api.StatusCancelled},
 	api.StatusPending: {
-		api.StatusPending, // in a new revision
+		api.StatusPending,   // in a new revision
+		api.StatusSubmitted, // edited
 		api.StatusApproved, api.StatusRejected, api.StatusDenied, api.StatusExpired, api.StatusCancelled,
 	},
 	api.StatusApproved: {
 		api.StatusRunning, api.StatusPending, api.StatusDenied, api.StatusFailed,
 		api.StatusExpired, api.StatusCancelled, api.StatusStale,
+		api.StatusSubmitted, // edited
 	},
 	api.StatusRunning: {
 		api.StatusSucceeded, api.StatusFailed, api.StatusUnknown, api.StatusStale,

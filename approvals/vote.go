@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"strings"
@@ -13,22 +14,39 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-var errAgentVote = api.Problemf(api.ProblemForbidden, "An agent can never vote.")
+var (
+	errAgentVote      = api.Problemf(api.ProblemForbidden, "An agent can never vote.")
+	errDigestMismatch = api.Problemf(api.ProblemDigestMismatch, "The action is not the one that you reviewed, or has changed since. Look at it again.")
+)
 
 // Vote casts a ballot. Votes are counted under the row's lock, so racing votes have one result.
-// Repeating a vote is harmless, and a refused vote is audited.
+// Repeating a vote is harmless.
 func (s *Service) Vote(ctx context.Context, voter auth.Caller, id string, ballot api.Ballot) (*models.Action, error) {
+	attempt := ballot.Vote
+	if attempt != api.Approve && attempt != api.Reject {
+		attempt = "vote"
+	}
+	return s.review(ctx, voter, id, attempt, func(c *change) error { return c.vote(voter, ballot) })
+}
+
+// review runs something that only a voter may do, and audits a refusal under the attempt's name.
+// The transaction commits even then, so act must return a problem only before it has changed anything.
+func (s *Service) review(
+	ctx context.Context, voter auth.Caller, id string, attempt api.Vote, act func(*change) error,
+) (*models.Action, error) {
 	var refusal *api.Problem
 	action, err := s.change(ctx, id, voter.Actor(), func(c *change) error {
-		err := c.vote(voter, ballot)
+		err := c.admitVoter(voter)
+		if err == nil {
+			err = c.expireIfLate()
+		}
+		if err == nil {
+			err = act(c)
+		}
 		if refusal, _ = errors.AsType[*api.Problem](err); refusal == nil {
 			return err
 		}
-		details := audit.Details{Code: string(refusal.Code), Via: voter.Via}
-		if ballot.Vote == api.Approve || ballot.Vote == api.Reject {
-			details.Vote = ballot.Vote
-		}
-		return c.record(audit.VoteRefused, details, nil)
+		return c.record(audit.VoteRefused, audit.Details{Vote: attempt, Code: string(refusal.Code), Via: voter.Via}, nil)
 	})
 	switch {
 	case errors.Is(err, errNotFound) && voter.Agent != nil:
@@ -39,15 +57,8 @@ func (s *Service) Vote(ctx context.Context, voter auth.Caller, id string, ballot
 	return action, err
 }
 
-// vote returns a problem only before it has counted anything, since the transaction commits even then.
 func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
-	if err := c.admitVoter(voter); err != nil {
-		return err
-	}
 	if err := checkBallot(ballot); err != nil {
-		return err
-	}
-	if err := c.expireIfLate(); err != nil {
 		return err
 	}
 	s, err := c.standing()
@@ -62,7 +73,7 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 		return err
 	}
 	if ballot.ReviewDigest != a.ReviewDigest {
-		return api.Problemf(api.ProblemDigestMismatch, "The action is not the one that you reviewed, or has changed since. Look at it again.")
+		return errDigestMismatch
 	}
 	if err := s.permits(voter.Person, ballot.Vote); err != nil {
 		return err
@@ -108,13 +119,17 @@ func (c *change) admitVoter(voter auth.Caller) error {
 }
 
 func checkBallot(ballot api.Ballot) error {
-	switch {
-	case ballot.Vote != api.Approve && ballot.Vote != api.Reject:
+	if ballot.Vote != api.Approve && ballot.Vote != api.Reject {
 		return api.Problemf(api.ProblemInvalidRequest, `vote must be "approve" or "reject".`)
-	case ballot.ReviewDigest == "":
+	}
+	return cmp.Or(requireDigest(ballot.ReviewDigest), checkText("comment", ballot.Comment, maxComment))
+}
+
+func requireDigest(reviewDigest string) error {
+	if reviewDigest == "" {
 		return api.Problemf(api.ProblemInvalidRequest, "review_digest is required: it names what you reviewed.")
 	}
-	return checkText("comment", ballot.Comment, maxComment)
+	return nil
 }
 
 // requirePending tells a voter who came too late what was decided, and by whom.
@@ -152,6 +167,8 @@ func (s standing) permits(person *models.Person, vote api.Vote) error {
 		return api.Problemf(api.ProblemNotEligible, "Only %s can vote on this.", listGroups(requirement.Groups(), "or"))
 	case vote == api.Reject || err == nil:
 		return nil
+	case errors.Is(err, dualcontrol.ErrAlreadyApproved) && s.tally().NeedsSecond:
+		return api.Problemf(api.ProblemNoOpenSeat, "You edited this, so someone else must approve it too.")
 	case errors.Is(err, dualcontrol.ErrAlreadyApproved):
 		return api.Problemf(api.ProblemNoOpenSeat, "You have approved; %s is next.", listGroups(s.tally().Wanted, "or"))
 	}

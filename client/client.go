@@ -86,7 +86,17 @@ func (c *Client) Vote(ctx context.Context, id string, ballot api.Ballot) (*api.A
 	return post(ctx, c, actionPath(id)+"/votes", nil, ballot)
 }
 
-// Cancel withdraws an action that has not begun to run.
+// Withdraw takes back the caller's approval, until the action runs.
+func (c *Client) Withdraw(ctx context.Context, id string) (*api.Action, error) {
+	return post(ctx, c, actionPath(id)+"/withdraw", nil, struct{}{})
+}
+
+// Edit changes editable arguments, which starts a new revision. Use WaitParked for its review digest.
+func (c *Client) Edit(ctx context.Context, id string, edit api.Edit) (*api.Action, error) {
+	return post(ctx, c, actionPath(id)+"/edit", nil, edit)
+}
+
+// Cancel calls off an action that has not begun to run.
 func (c *Client) Cancel(ctx context.Context, id string) (*api.Action, error) {
 	return post(ctx, c, actionPath(id)+"/cancel", nil, struct{}{})
 }

@@ -6,7 +6,6 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/web"
 )
@@ -25,6 +24,9 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 	if view.Rows, err = s.Actions.Inbox(ctx, caller, view.Queue.InboxQuery); err != nil {
 		return err
 	}
+	if view.Choices, err = s.Actions.Choices(ctx, caller, view.Queue.Tab); err != nil {
+		return err
+	}
 	if view.Chosen {
 		view.Page.URL, _ = url.Parse(view.Queue.CardURL(id)) // A refused form's own address is no page to return to.
 	} else if len(view.Rows.Items) > 0 {
@@ -38,27 +40,4 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 		view.Card = &web.CardView{Card: card, Queue: view.Queue, Refusal: refusal}
 	}
 	return Render(c, status, web.Inbox(view))
-}
-
-// decide runs a card's form. It then shows the same card and never the next,
-// so that a double click cannot land on another action.
-func (s *Server) decide(act Handler) Handler {
-	return func(c *gin.Context, caller auth.Caller) error {
-		err := act(c, caller)
-		if err == nil {
-			return redirect(c, web.QueueOf(c.Request.URL.Query(), caller.Person).CardURL(c.Param("id")))
-		}
-		if api.ProblemCodeOf(err) == "" {
-			return err
-		}
-		problem := s.problemOf(c, err)
-		return s.renderInbox(c, caller, problem.Status, web.Refusal{Reason: problem.Detail, Form: c.Request.PostForm})
-	}
-}
-
-func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
-	_, err := s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), api.Ballot{
-		Vote: api.Vote(c.PostForm("vote")), ReviewDigest: c.PostForm("review_digest"), Comment: formText(c, "comment"),
-	})
-	return err
 }

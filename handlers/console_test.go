@@ -133,6 +133,7 @@ func TestAnOldTabIsToldTheTruthAndKeepsItsComment(t *testing.T) {
 		_, err := s.agent.Cancel(t.Context(), action.ID)
 		testenv.Must(t, err)
 		form := ballotForm(api.Approve, action)
+		form.Set("sheet", "approve")
 		form.Set("comment", "Checked with the warehouse")
 		browser.submit("/actions/"+action.ID+"/votes", form).is(409, "it is cancelled, by bot", "Checked with the warehouse")
 		s.toolGot()

@@ -43,7 +43,7 @@ func (v visitor) watch(shown screen) *websocket.Conn {
 }
 
 // nextUpdate reads until an update is as wanted.
-func nextUpdate(t *testing.T, conn *websocket.Conn, wanted func(update) bool) update {
+func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(update) bool) update {
 	t.Helper()
 	for {
 		var u update

@@ -32,6 +32,8 @@ var statuses = map[api.ProblemCode]int{
 	api.ProblemNotPending:          http.StatusConflict,
 	api.ProblemDigestMismatch:      http.StatusConflict,
 	api.ProblemNotCancellable:      http.StatusConflict,
+	api.ProblemNotApproved:         http.StatusConflict,
+	api.ProblemNotEditable:         http.StatusUnprocessableEntity,
 	api.ProblemNotUnknown:          http.StatusConflict,
 	api.ProblemCallUnderWay:        http.StatusConflict,
 	api.ProblemLinkExpired:         http.StatusGone,

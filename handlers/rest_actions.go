@@ -16,7 +16,12 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-const maxWait = 60 * time.Second
+const (
+	maxWait  = 60 * time.Second
+	editWait = 3 * time.Second
+)
+
+func parked(status api.Status) bool { return status == api.StatusPending || status.Done() }
 
 // wait is a long poll's length and what it waits for.
 type wait struct {
@@ -29,7 +34,7 @@ func waitOf(c *gin.Context) (wait, error) {
 	switch c.Query("until") {
 	case "", "done":
 	case "pending":
-		w.reached = func(status api.Status) bool { return status == api.StatusPending || status.Done() }
+		w.reached = parked
 	default:
 		return w, api.Problemf(api.ProblemInvalidParameter, `until must be "pending" or "done".`)
 	}
@@ -51,6 +56,16 @@ func (s *Server) await(c *gin.Context, caller auth.Caller, id string, w wait) (*
 	return s.Actions.Wait(c.Request.Context(), caller, id, w.reached, patience.Done())
 }
 
+// awaitStored is await after a change has committed. An error now would invite the client to make it again, so it is dropped.
+func (s *Server) awaitStored(c *gin.Context, caller auth.Caller, action *models.Action, w wait) *models.Action {
+	if w.length > 0 {
+		if later, err := s.await(c, caller, action.ID, w); err == nil {
+			return later
+		}
+	}
+	return action
+}
+
 func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 	w, err := waitOf(c)
 	if err != nil {
@@ -64,18 +79,12 @@ func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	// The action is stored. An error from here on would invite a second one, so the wait's own is dropped.
-	if w.length > 0 {
-		if later, err := s.await(c, caller, action.ID, w); err == nil {
-			action = later
-		}
-	}
 	status := http.StatusOK
 	if created {
 		status = http.StatusCreated
 		c.Header("Location", "/v1/actions/"+action.ID)
 	}
-	return reply(c, status, approvals.Describe(action, s.BaseURL))
+	return reply(c, status, approvals.DescribeFor(caller, s.awaitStored(c, caller, action, w), s.BaseURL))
 }
 
 func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {
@@ -84,9 +93,9 @@ func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {
 		return err
 	}
 	if w.length == 0 {
-		return s.replyWith(c)(s.Actions.Get(c.Request.Context(), caller, c.Param("id")))
+		return s.replyWith(c, caller)(s.Actions.Get(c.Request.Context(), caller, c.Param("id")))
 	}
-	return s.replyWith(c)(s.await(c, caller, c.Param("id"), w))
+	return s.replyWith(c, caller)(s.await(c, caller, c.Param("id"), w))
 }
 
 func (s *Server) listActions(c *gin.Context, caller auth.Caller) error {
@@ -121,11 +130,31 @@ func (s *Server) voteOnAction(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	return s.replyWith(c)(s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), ballot))
+	return s.replyWith(c, caller)(s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), ballot))
+}
+
+func (s *Server) withdrawVote(c *gin.Context, caller auth.Caller) error {
+	return s.replyWith(c, caller)(s.Actions.Withdraw(c.Request.Context(), caller, c.Param("id")))
+}
+
+func (s *Server) editAction(c *gin.Context, caller auth.Caller) error {
+	w, err := waitOf(c)
+	if err != nil {
+		return err
+	}
+	edit, err := readJSON[api.Edit](c)
+	if err != nil {
+		return err
+	}
+	action, err := s.Actions.Edit(c.Request.Context(), caller, c.Param("id"), edit)
+	if err != nil {
+		return err
+	}
+	return reply(c, http.StatusOK, approvals.DescribeFor(caller, s.awaitStored(c, caller, action, w), s.BaseURL))
 }
 
 func (s *Server) cancelAction(c *gin.Context, caller auth.Caller) error {
-	return s.replyWith(c)(s.Actions.Cancel(c.Request.Context(), caller, c.Param("id")))
+	return s.replyWith(c, caller)(s.Actions.Cancel(c.Request.Context(), caller, c.Param("id")))
 }
 
 func (s *Server) resolveAction(c *gin.Context, caller auth.Caller) error {
@@ -133,15 +162,15 @@ func (s *Server) resolveAction(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	return s.replyWith(c)(s.Actions.Resolve(c.Request.Context(), caller, c.Param("id"), resolution))
+	return s.replyWith(c, caller)(s.Actions.Resolve(c.Request.Context(), caller, c.Param("id"), resolution))
 }
 
 // replyWith returns a function that takes an operation's two results as they come.
-func (s *Server) replyWith(c *gin.Context) func(*models.Action, error) error {
+func (s *Server) replyWith(c *gin.Context, caller auth.Caller) func(*models.Action, error) error {
 	return func(action *models.Action, err error) error {
 		if err != nil {
 			return err
 		}
-		return reply(c, http.StatusOK, approvals.Describe(action, s.BaseURL))
+		return reply(c, http.StatusOK, approvals.DescribeFor(caller, action, s.BaseURL))
 	}
 }

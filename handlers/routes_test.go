@@ -32,20 +32,27 @@ var coreAccess = map[string]access{
 	"GET /invitations/:secret":   everyone(410),
 	"POST /invitations/:secret":  everyone(410),
 
-	"POST /v1/actions":             {401, 201, 201, 403, 403, 403, 403},
-	"GET /v1/actions":              {401, 200, 200, 200, 200, 200, 200},
-	"GET /v1/actions/:id":          {401, 200, 404, 200, 404, 200, 200},
-	"POST /v1/actions/:id/votes":   {401, 403, 403, 200, 404, 403, 403},
-	"POST /v1/actions/:id/cancel":  {401, 200, 404, 403, 404, 403, 200},
-	"POST /v1/actions/:id/resolve": {401, 403, 404, 409, 404, 403, 409},
-	"GET /v1/tools":                {401, 200, 200, 403, 403, 403, 403},
-	"GET /v1/audit/events":         {401, 403, 403, 403, 403, 200, 403},
+	"POST /v1/actions":              {401, 201, 201, 403, 403, 403, 403},
+	"GET /v1/actions":               {401, 200, 200, 200, 200, 200, 200},
+	"GET /v1/actions/:id":           {401, 200, 404, 200, 404, 200, 200},
+	"POST /v1/actions/:id/votes":    {401, 403, 403, 200, 404, 403, 403},
+	"POST /v1/actions/:id/withdraw": {401, 403, 403, 409, 404, 409, 409},
+	"POST /v1/actions/:id/edit":     {401, 403, 403, 200, 404, 403, 403},
+	"POST /v1/actions/:id/cancel":   {401, 200, 404, 403, 404, 403, 200},
+	"POST /v1/actions/:id/resolve":  {401, 403, 404, 409, 404, 403, 409},
+	"GET /v1/tools":                 {401, 200, 200, 403, 403, 403, 403},
+	"GET /v1/audit/events":          {401, 403, 403, 403, 403, 200, 403},
 
-	"GET /":                   {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
-	"GET /actions/:id":        {toSignIn, toSignIn, toSignIn, 200, 404, 200, 200},
-	"POST /actions/:id/votes": {toSignIn, toSignIn, toSignIn, 303, 404, 403, 403},
-	"GET /live":               {401, 401, 401, 400, 400, 400, 400}, // 400: admitted, but this is no upgrade
-	"POST /signout":           everyone(toSignIn),
+	"GET /":                      {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
+	"GET /actions/:id":           {toSignIn, toSignIn, toSignIn, 200, 404, 200, 200},
+	"POST /actions/:id/votes":    {toSignIn, toSignIn, toSignIn, 303, 404, 403, 403},
+	"POST /actions/:id/withdraw": {toSignIn, toSignIn, toSignIn, 409, 404, 409, 409},
+	"POST /actions/:id/edit":     {toSignIn, toSignIn, toSignIn, 303, 404, 403, 403},
+	"POST /actions/:id/cancel":   {toSignIn, toSignIn, toSignIn, 403, 404, 403, 303},
+	"POST /actions/:id/resolve":  {toSignIn, toSignIn, toSignIn, 409, 404, 403, 409},
+	"POST /actions/:id/dismiss":  {toSignIn, toSignIn, toSignIn, 303, 404, 403, 303},
+	"GET /live":                  {401, 401, 401, 400, 400, 400, 400}, // 400: admitted, but this is no upgrade
+	"POST /signout":              everyone(toSignIn),
 }
 
 // toSignIn stands for a redirect to the sign-in page, to tell it from one that follows a success.
@@ -99,6 +106,9 @@ func (s *site) try(caller visitor, route string) int {
 		"/v1/actions/:id/votes":   ballotJSON(api.Reject, action),
 		"/v1/actions/:id/resolve": `{"outcome": "failed", "comment": "Checked"}`,
 		"/actions/:id/votes":      ballotForm(api.Reject, action).Encode(),
+		"/v1/actions/:id/edit":    `{"arguments": {"amount": 4}, "review_digest": "` + action.ReviewDigest + `"}`,
+		"/actions/:id/edit":       "json.amount=4&review_digest=" + action.ReviewDigest,
+		"/actions/:id/resolve":    "outcome=failed&comment=Checked",
 		"/signin":                 "email=" + caller.header.Get("Authorization"),
 	}[path]
 	path = strings.NewReplacer(":id", action.ID, ":file", "main.js").Replace(path)

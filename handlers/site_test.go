@@ -39,6 +39,9 @@ tools:
     http: {method: POST, url: "${TOOL}/look"}
   pay:
     effects: [mutate]
+    editable: [amount, to]
+    sensitive: [card]
+    reject_reasons: [Out of warranty.]
     amount: args.amount
     currency: args.?currency.orValue("USD")
     summary: Pay {{ args.?to.orValue("someone") }}
@@ -56,7 +59,7 @@ rules:
 // site is a whole server in this process, in front of a tool that echoes what it is sent.
 type site struct {
 	*Server
-	t     *testing.T
+	t     testing.TB
 	db    *models.DB
 	key   string
 	agent *client.Client
@@ -70,7 +73,7 @@ func eachSite(t *testing.T, test func(t *testing.T, s *site)) {
 	dbtest.Each(t, func(t *testing.T, db *models.DB) { test(t, newSite(t, db, nil)) })
 }
 
-func newSite(t *testing.T, db *models.DB, configure func(*Config)) *site {
+func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	t.Helper()
 	s := &site{t: t, db: db}
 	tool := httptest.NewServer(http.HandlerFunc(s.echo))
@@ -187,7 +190,7 @@ func (v visitor) with(name, value string) visitor {
 }
 
 type response struct {
-	t      *testing.T
+	t      testing.TB
 	status int
 	header http.Header
 	body   string

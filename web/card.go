@@ -4,6 +4,7 @@ import (
 	"maps"
 	"net/url"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/twokey/twokey/api"
@@ -29,20 +30,24 @@ type Refusal struct {
 // Version changes whenever the card would look different, the passing of time aside.
 func (v CardView) Version() string {
 	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.CannotApprove, v.CannotReject}
-	for _, other := range v.Duplicates {
-		parts = append(parts, other.ID, string(other.Status))
+	for _, neighbours := range []approvals.Neighbours{v.Duplicates, v.SameTarget, v.SameRun} {
+		parts = append(parts, strconv.FormatInt(neighbours.More, 10))
+		for _, other := range neighbours.Actions {
+			parts = append(parts, other.ID, string(other.Status), other.Summary)
+		}
 	}
 	return canon.Digest("card", struct {
-		Parts  []string
-		Events int
-		Tally  dualcontrol.Tally
-	}{parts, len(v.Timeline), v.Tally})
+		Parts    []string
+		Events   int
+		Tally    dualcontrol.Tally
+		Handling policy.Handling
+	}{parts, len(v.Timeline), v.Tally, v.Handling})
 }
 
 // facts returns what the review digest covers. For an action with none yet, it falls back on the row.
 func (v CardView) facts() policy.Facts {
 	if v.Revision == nil {
-		return policy.Facts{Summary: headline(v.Action)}
+		return policy.Facts{Summary: headline(v.Action), Amount: v.Action.Amount()}
 	}
 	return v.Revision.Facts
 }
@@ -57,18 +62,30 @@ func (v CardView) approveLabel() string {
 	return strings.TrimSpace("Approve " + formatAmount(v.facts().Amount))
 }
 
-// typed returns the comment of a refused vote, for the form that it came from.
-func (v CardView) typed(vote api.Vote) string {
-	if v.Refusal.Form.Get("vote") != string(vote) {
+func (v CardView) resolvable() bool { return v.CanSettle && v.Action.Status == api.StatusUnknown }
+
+// current reports whether the facts are those of the present arguments, which they are not between an edit and its check.
+func (v CardView) current() bool { return v.Revision != nil && v.Revision.Number == v.Action.Revision }
+
+// typed returns a field of a refused form, for the sheet that it came from.
+func (v CardView) typed(sheet, field string) string {
+	if v.Refusal.Form.Get("sheet") != sheet {
 		return ""
 	}
-	return v.Refusal.Form.Get("comment")
+	return v.Refusal.Form.Get(field)
+}
+
+func unless(allowed bool, obstacle string) string {
+	if allowed {
+		return ""
+	}
+	return obstacle
 }
 
 // approvalOf returns the vote that fills a seat.
 func (v CardView) approvalOf(seat dualcontrol.Seat) *approvals.CastVote {
 	for i, vote := range v.Votes {
-		if seat.Taken && vote.PersonID == seat.Holder && vote.Revision == v.Action.Revision && vote.Vote.Vote == api.Approve {
+		if seat.Taken && vote.PersonID == seat.Holder && vote.Revision == v.Action.Revision && vote.Vote.Vote == api.Approve && vote.WithdrawnAt == 0 {
 			return &v.Votes[i]
 		}
 	}
@@ -96,11 +113,31 @@ func hasGroup(rule dualcontrol.Assignment) bool {
 }
 
 func (v CardView) changeHeading() string {
+	if a := v.Action; a.EditedRevision == v.Revision.Number && len(a.Editors) > 0 {
+		return "Edited by " + a.Editors[len(a.Editors)-1]
+	}
 	wasApproved := slices.ContainsFunc(v.Votes, func(vote approvals.CastVote) bool { return vote.Revision == v.Previous.Number })
 	if wasApproved {
 		return "Changed since it was approved"
 	}
 	return "Changed since it was first checked"
+}
+
+// editComment returns what the editor of this revision said about it.
+func (v CardView) editComment() string {
+	if v.Action.EditedRevision != v.Revision.Number {
+		return ""
+	}
+	return v.EditComment
+}
+
+func (v CardView) targetNoun() string {
+	for _, target := range v.facts().Targets {
+		if target.Lock {
+			return target.Name
+		}
+	}
+	return "target"
 }
 
 func requestText(request policy.Request) string {

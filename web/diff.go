@@ -1,13 +1,14 @@
 package web
 
 import (
+	"bytes"
 	"fmt"
 	"maps"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/models"
 )
 
 // difference is one field that changed between two revisions. A nil side means that it was absent.
@@ -31,18 +32,19 @@ func (f *fields) add(name string, value node) {
 
 func (f *fields) addText(name, text string) { f.add(name, node{kind: jsontext.KindString, text: text}) }
 
-func fieldsOf(facts policy.Facts) fields {
-	f := fields{values: map[string]*node{}}
+func fieldsOf(revision *models.Revision) fields {
+	f, facts := fields{values: map[string]*node{}}, revision.Facts
 	if facts.Amount != nil {
 		f.addText("Amount", formatAmount(facts.Amount))
 	}
+	parseDocument(revision.Arguments).flatten("arguments", f.add)
 	f.addText("Summary", facts.Summary)
 	request := facts.Call.HTTP
 	f.addText("Request", request.Method+" "+request.URL.String())
 	for _, name := range slices.Sorted(maps.Keys(request.Headers)) {
 		f.addText("Header "+name, request.Headers[name].String())
 	}
-	if len(request.Body) > 0 {
+	if len(request.Body) > 0 && !bytes.Equal(request.Body, revision.Arguments) {
 		parseDocument(request.Body).flatten("body", f.add)
 	}
 	seen := map[string]int{}
@@ -57,7 +59,7 @@ func fieldsOf(facts policy.Facts) fields {
 }
 
 // differences lists the values that changed first, then the fields that came, then those that went.
-func differences(before, after policy.Facts) []difference {
+func differences(before, after *models.Revision) []difference {
 	old, fresh := fieldsOf(before), fieldsOf(after)
 	var changed, added []difference
 	for _, name := range fresh.names {

@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"net/url"
+	"slices"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
@@ -11,10 +12,11 @@ import (
 
 // InboxView is a queue beside one card.
 type InboxView struct {
-	Page  Page
-	Queue Queue
-	Rows  api.Page[approvals.Row]
-	Card  *CardView
+	Page    Page
+	Queue   Queue
+	Rows    api.Page[approvals.Row]
+	Choices approvals.Choices
+	Card    *CardView
 	// Chosen is true if the address names the card. A narrow screen then shows it in place of the queue.
 	Chosen bool
 }
@@ -33,8 +35,11 @@ func QueueOf(query url.Values, person *models.Person) Queue {
 		home = approvals.TabNeedsMe
 	}
 	return Queue{
-		InboxQuery: approvals.InboxQuery{Tab: cmp.Or(approvals.Tab(query.Get("tab")), home), Cursor: query.Get("cursor")},
-		query:      query,
+		InboxQuery: approvals.InboxQuery{
+			Tab: cmp.Or(approvals.Tab(query.Get("tab")), home), Cursor: query.Get("cursor"),
+			Search: query.Get("q"), Tool: query.Get("tool"), Agent: query.Get("agent"),
+		},
+		query: query,
 	}
 }
 
@@ -58,6 +63,28 @@ func (q Queue) tabURL(tab approvals.Tab) string {
 	return address("/", first.Query(), "tab", string(tab))
 }
 
+func (q Queue) filtered() bool { return q.Search != "" || q.Tool != "" || q.Agent != "" }
+
+func (q Queue) unfilteredURL() string { return address("/", nil, "tab", string(q.Tab)) }
+
+func (q Queue) attention() bool { return q.Tab == approvals.TabAttention }
+
+// section returns the entry of the navigation that the queue belongs to, and its title.
+func (q Queue) section() (name, title string) {
+	if q.attention() {
+		return "attention", "Needs attention"
+	}
+	return "inbox", "Inbox"
+}
+
+// withChosen keeps a filter's value among its options after the last action that had it has gone.
+func withChosen(options []string, chosen string) []string {
+	if chosen == "" || slices.Contains(options, chosen) {
+		return options
+	}
+	return append([]string{chosen}, options...)
+}
+
 type tabLink struct {
 	tab   approvals.Tab
 	label string
@@ -68,7 +95,7 @@ var inboxTabs = []tabLink{
 }
 
 var rowFlags = map[api.Code]string{
-	api.CodeTargetChanged: "Changed", api.CodePolicyChanged: "New policy", api.CodeLikelyDuplicate: "Duplicate?",
+	api.CodeTargetChanged: "Changed", api.CodePolicyChanged: "New policy", api.CodeLikelyDuplicate: "Duplicate?", api.CodeEdited: "Edited",
 }
 
 var keyList = []struct{ key, does string }{
@@ -76,6 +103,8 @@ var keyList = []struct{ key, does string }{
 	{"k", "Previous request"},
 	{"a", "Approve, after a confirmation"},
 	{"r", "Reject, with a reason"},
+	{"e", "Edit the arguments, where the tool allows it"},
+	{"/", "Search"},
 	{"n", "Show the new requests"},
 	{"Esc", "Close a confirmation"},
 	{"?", "This list"},

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
@@ -42,11 +43,11 @@ func TestADocumentKeepsEveryDigitAndEveryField(t *testing.T) {
 
 func TestDifferencesLeadWithChangedValues(t *testing.T) {
 	t.Parallel()
-	facts := func(minor int64, document string) policy.Facts {
-		return policy.Facts{
+	facts := func(minor int64, document string) *models.Revision {
+		return &models.Revision{Arguments: []byte("{}"), Facts: policy.Facts{
 			Amount:  &api.Amount{Minor: minor, Currency: "USD"},
 			Targets: []policy.Target{{Name: "order", Document: []byte(document)}},
-		}
+		}}
 	}
 	var got []string
 	for _, d := range differences(facts(100, `{"gone":1,"log":[],"same":1,"typed":5}`), facts(250, `{"log":["x"],"same":1,"typed":"5"}`)) {

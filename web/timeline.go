@@ -28,7 +28,15 @@ func tell(event api.Event) string {
 		}
 		return actor + " rejected"
 	case audit.VoteRefused:
-		return fmt.Sprintf("A vote by %s was refused: %s", actor, code)
+		return fmt.Sprintf("%s tried to %s, and was refused: %s", actor, details.Vote, code)
+	case audit.VoteWithdrawn:
+		return actor + " withdrew their approval"
+	case audit.Edited:
+		return actor + " edited the arguments"
+	case audit.Dismissed:
+		return actor + " marked it as seen"
+	case audit.Erased:
+		return "Its details were erased"
 	case audit.Reassessed:
 		return "Checked again, and still waiting"
 	case audit.TargetUnread:
@@ -50,6 +58,8 @@ func tellStatus(details audit.Details, actor, code string) string {
 	switch {
 	case details.Status == api.StatusSubmitted && details.Revision == 1:
 		return "Submitted by " + actor
+	case details.Status == api.StatusSubmitted && actor != audit.System:
+		return "Taken back to be checked again"
 	case details.Status == api.StatusSubmitted:
 		return "The tool found the target changed, and did nothing"
 	case details.Status == api.StatusPending && details.Code == string(api.CodeApprovalRequired):

@@ -30,6 +30,9 @@ tools:
     currency: targets.order.currency
     summary: "Refund order {{ args.order_id }}"
     consequence: The customer is paid at once.
+    facts: [{label: Order status, value: "{{ targets.order.status }}"}]
+    editable: [amount]
+    reject_reasons: [The goods have not come back.]
     require:
       - that: amount <= targets.order.total - targets.order.refunded
         else: That much is not left.
@@ -39,6 +42,7 @@ tools:
       headers: *shop
       idempotent: true
       if_match: order
+      reference: refund_id
 
   # The same call, to an endpoint that is not known to honour Idempotency-Key.
   refund_once:

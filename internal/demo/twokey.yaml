@@ -42,6 +42,16 @@ tools:
     currency: targets.order.currency
     summary: "Refund order {{ args.order_id }} to {{ targets.order.payment_history[0].payment_method_id }}"
     consequence: The customer is paid at once. The shop cannot take it back.
+    facts: &facts
+      - {label: Paid, value: "{{ '$%.2f'.format([targets.order.total]) }}"}
+      - {label: Refunded so far, value: "{{ '$%.2f'.format([targets.order.refunded]) }}"}
+      - {label: Order status, value: "{{ targets.order.status }}"}
+      - {label: Customer, value: "{{ targets.order.user_id }}"}
+    editable: [amount]
+    reject_reasons:
+      - The goods have not come back yet.
+      - It is outside the return window.
+      - Offer a replacement first.
     require:
       - that: amount <= targets.order.total - targets.order.refunded
         else: "Only {{ targets.order.total - targets.order.refunded }} is left to refund on this order."
@@ -51,6 +61,7 @@ tools:
       headers: *shop
       idempotent: true
       if_match: order
+      reference: refund_id
 
   cancel_order:
     description: Cancel an order that has not shipped, and refund it.
@@ -67,6 +78,7 @@ tools:
     currency: targets.order.currency
     summary: "Cancel order {{ args.order_id }} and refund it"
     consequence: The order will not ship, and the customer is paid at once.
+    facts: *facts
     require:
       - that: targets.order.status == "pending"
         else: "This order is {{ targets.order.status }}, so it cannot be cancelled."
@@ -76,6 +88,7 @@ tools:
       headers: *shop
       idempotent: true
       if_match: order
+      reference: refund_id
 
 profiles:
   support:

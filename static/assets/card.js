@@ -93,18 +93,19 @@ export class Card {
    */
   async #submit(form, submitter) {
     const body = new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
-    const page = await this.#fetch(form.getAttribute("action") ?? "", { method: "POST", body }).catch(() => {
-      this.#refuse("The server could not be reached, so this may not have been recorded. Trying again is safe.");
-    });
-    const sheet = form.closest("dialog");
-    if (sheet?.matches(":popover-open")) sheet.hidePopover();
-    if (!page) return;
-    const next = page.getElementById("card");
-    const refusal = page.querySelector("#refusal, #failure")?.textContent?.trim();
+    /** @type {string | undefined} */
+    let refusal = "The server could not be reached, so this may not have been recorded. Trying again is safe.";
+    const page = await this.#fetch(form.getAttribute("action") ?? "", { method: "POST", body }).catch(() => null);
+    if (page === undefined) return;
+    if (page) refusal = page.querySelector("#refusal, #failure")?.textContent?.trim();
     this.#refuse(refusal ?? "You are signed out, so nothing was recorded. Reload the page to sign in.");
-    if (!next) return;
-    this.follow(next);
-    if (!refusal) form.reset();
+
+    const next = page?.getElementById("card");
+    if (next) this.follow(next);
+    if (refusal === "") form.reset();
+    // A sheet that says what was wrong with it stays open, to be put right.
+    const sheet = form.closest("dialog");
+    if (sheet?.matches(":popover-open") && !sheet.querySelector(".refused")?.textContent) sheet.hidePopover();
     this.#onChange();
   }
 
@@ -131,7 +132,8 @@ export class Card {
   }
 
   #guard() {
-    const { digest, status } = this.#element.dataset;
+    const { digest, status, ownEdit } = this.#element.dataset;
+    if (ownEdit !== undefined) this.#acknowledged = digest;
     const changed = status === "pending" && digest !== this.#acknowledged;
     byId("changed").hidden = !changed;
     for (const button of this.#element.querySelectorAll("button")) {

@@ -13,6 +13,7 @@ export function bindKeys(queue, card) {
   addEventListener("keydown", (event) => {
     // A held Enter must not open a confirmation and then confirm it.
     if (event.repeat && event.target instanceof HTMLButtonElement && ["Enter", " "].includes(event.key)) event.preventDefault();
+    if (event.key === "Escape" && event.target instanceof HTMLInputElement && event.target.type === "search") event.target.blur();
     if (event.repeat || event.ctrlKey || event.metaKey || event.altKey || busy()) return;
 
     const control = controlFor(event.key);

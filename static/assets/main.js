@@ -18,6 +18,7 @@ else connect(() => ({}), showCounts);
 function showCounts({ counts }) {
   for (const badge of document.querySelectorAll("[data-count]")) {
     badge.textContent = String(counts[badge.getAttribute("data-count") ?? ""]);
+    badge.setAttribute("data-value", badge.textContent);
   }
   document.title = (counts.mine ? `(${counts.mine}) ` : "") + document.title.replace(/^\(\d+\) /, "");
 }

@@ -1,0 +1,140 @@
+package approvals
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// Edit changes arguments that the tool lists as editable. It starts a new revision, in
+// which a worker runs the schema and the policy again and no earlier vote counts.
+// It approves nothing: the editor votes on the result like anyone else.
+func (s *Service) Edit(ctx context.Context, editor auth.Caller, id string, edit api.Edit) (*models.Action, error) {
+	return s.review(ctx, editor, id, "edit", func(c *change) error {
+		if err := cmp.Or(requireDigest(edit.ReviewDigest), checkText("comment", edit.Comment, maxComment)); err != nil {
+			return err
+		}
+		standing, err := c.standing()
+		if err != nil {
+			return err
+		}
+		inForce, err := c.policyInForce(c.tx.DB)
+		if err != nil {
+			return err
+		}
+		a := c.action
+		if err := standing.permitsEdit(editor.Person, inForce.Handling(a.Tool)); err != nil {
+			return err
+		}
+		// An edit digests the stored arguments afresh, and must not vouch for ones that were tampered with.
+		if edit.ReviewDigest != a.ReviewDigest || !intact(a) {
+			return errDigestMismatch
+		}
+		arguments, err := merge(a.Arguments, edit.Arguments, inForce.Handling(a.Tool).Editable)
+		if err != nil {
+			return err
+		}
+		if err := c.preview(ctx, inForce, arguments); err != nil {
+			return err
+		}
+		return c.applyEdit(editor, arguments, strings.TrimSpace(edit.Comment))
+	})
+}
+
+// permitsEdit admits those who could approve the action, whether or not their seat is open.
+func (s standing) permitsEdit(person *models.Person, handling policy.Handling) error {
+	if s.action.Status != api.StatusApproved || !s.action.Reviewed() {
+		if err := s.requirePending(); err != nil {
+			return err
+		}
+	}
+	if err := s.permits(person, api.Approve); err != nil && api.ProblemCodeOf(err) != api.ProblemNoOpenSeat {
+		return err
+	}
+	if len(handling.Editable) == 0 {
+		return api.Problemf(api.ProblemNotEditable, "The policy lets no argument of this tool be edited.")
+	}
+	return nil
+}
+
+func merge(arguments, changes jsontext.Value, editable []string) (jsontext.Value, error) {
+	changes, err := canonicalArguments(changes)
+	if err != nil {
+		return nil, err
+	}
+	var fields, changed map[string]jsontext.Value
+	if err := errors.Join(json.Unmarshal(arguments, &fields), json.Unmarshal(changes, &changed)); err != nil {
+		return nil, err
+	}
+	for _, name := range slices.Sorted(maps.Keys(changed)) {
+		if !bytes.Equal(fields[name], changed[name]) && !slices.Contains(editable, name) {
+			return nil, api.Problemf(api.ProblemNotEditable, "%q cannot be edited; only %s can.", name, join(editable, "and"))
+		}
+		fields[name] = changed[name]
+	}
+	merged := canon.Marshal(fields)
+	if bytes.Equal(merged, arguments) {
+		return nil, api.Problemf(api.ProblemInvalidRequest, "The edit changes nothing.")
+	}
+	return merged, nil
+}
+
+// preview turns down an edit that policy would deny on the targets as they were last
+// read, so that a slip of the hand does not end the action. The worker has the last word.
+func (c *change) preview(ctx context.Context, inForce *policy.Policy, arguments jsontext.Value) error {
+	a := c.action
+	reviewed, err := revisionOf(c.tx.DB, a.ID, a.Revision)
+	if reviewed == nil {
+		return err
+	}
+	proposal := proposalOf(a)
+	proposal.Arguments = arguments
+	assessment, err := inForce.Assess(ctx, proposal, policy.Recall(reviewed.Facts.Targets))
+	if refusal, refused := errors.AsType[*policy.Refusal](err); refused {
+		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", refusal.Reason)
+	}
+	if assessment == nil {
+		return nil // It names another target, which only a worker can read.
+	}
+	verdict, err := assessment.Decide(func(policy.Limit) (policy.Usage, error) { return policy.Usage{}, nil })
+	if verdict.Decision == policy.Deny {
+		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", denial(verdict))
+	}
+	return err
+}
+
+func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment string) error {
+	a, email := c.action, editor.Person.Email
+	// The values that are being replaced must stay hidden too.
+	comment = maskOf(a, arguments).Text(comment)
+	if a.OriginalArguments == nil {
+		a.OriginalArguments = a.Arguments
+	}
+	a.Arguments, a.EditedFingerprint = arguments, fingerprint(a.Tool, arguments)
+	a.Editors = append(slices.DeleteFunc(a.Editors, func(earlier string) bool { return earlier == email }), email)
+	a.Revision++
+	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, actionDigest(a), "", 0
+	if err := admit(c.tx, a.ID, personAudience(email)); err != nil {
+		return err
+	}
+	if err := c.move(api.StatusSubmitted, cause{}); err != nil {
+		return err
+	}
+	c.handOver()
+	details := audit.Details{ActionDigest: a.ActionDigest, Groups: editor.Person.Groups, Via: editor.Via}
+	return c.record(audit.Edited, details, &audit.Payload{Text: comment, Submission: &api.Submission{Tool: a.Tool, Arguments: arguments}})
+}

@@ -1,0 +1,69 @@
+package approvals
+
+import (
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+const (
+	// duplicateWindow is how far back an identical call counts as a likely duplicate.
+	duplicateWindow = 7 * 24 * time.Hour
+	maxNeighbours   = 8
+)
+
+// Neighbours is other actions that bear on a decision.
+type Neighbours struct {
+	// Actions holds the newest that the caller may see.
+	Actions []*models.Action
+	// More counts the rest. A refund that ran unasked is not a reviewer's to open, but they must know of it.
+	More int64
+}
+
+// Any reports whether there are neighbours at all.
+func (n Neighbours) Any() bool { return len(n.Actions) > 0 || n.More > 0 }
+
+// fingerprints identifies the action's call, as it was submitted and as it was edited.
+func fingerprints(a *models.Action) []string {
+	if a.EditedFingerprint == "" {
+		return []string{a.Fingerprint}
+	}
+	return []string{a.Fingerprint, a.EditedFingerprint}
+}
+
+// twinOf is the condition that another action is the same call, before or after an edit of either.
+func twinOf(a *models.Action) clause.Expr {
+	return gorm.Expr("(fingerprint IN ? OR (edited_fingerprint <> '' AND edited_fingerprint IN ?))", fingerprints(a), fingerprints(a))
+}
+
+func (card *Card) loadNeighbours(view *gorm.DB, caller auth.Caller) error {
+	a := card.Action
+	since := models.FirstID(models.ActionIDPrefix, a.CreatedAt.Add(-duplicateWindow))
+	conditions := map[*Neighbours]clause.Expr{
+		&card.Duplicates: gorm.Expr("(id = ? OR (? AND id > ? AND status IN ?))", a.DuplicateOf, twinOf(a), since, counted),
+		&card.SameTarget: gorm.Expr(`id IN (SELECT theirs.action_id FROM action_targets AS ours
+			JOIN action_targets AS theirs ON theirs.target = ours.target
+			WHERE ours.action_id = ? AND ours.locked AND theirs.locked)`, a.ID),
+	}
+	if a.Run != "" {
+		conditions[&card.SameRun] = gorm.Expr("agent = ? AND run = ? AND run <> ''", a.Agent, a.Run)
+	}
+	for neighbours, condition := range conditions {
+		others := func(actions *gorm.DB) *gorm.DB { return actions.Where("id <> ? AND ?", a.ID, condition) }
+		if err := others(view.Model(&models.Action{})).Count(&neighbours.More).Error; err != nil {
+			return err
+		}
+		if neighbours.More == 0 {
+			continue
+		}
+		if err := brief(others(visible(view, caller))).Order("id DESC").Limit(maxNeighbours).Find(&neighbours.Actions).Error; err != nil {
+			return err
+		}
+		neighbours.More -= int64(len(neighbours.Actions))
+	}
+	return nil
+}

@@ -1,0 +1,54 @@
+package approvals
+
+import (
+	"context"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+)
+
+// Withdraw takes back the caller's approval. If it returns nil, the action does not run on that approval.
+func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*models.Action, error) {
+	return s.review(ctx, voter, id, "withdraw", func(c *change) error {
+		standing, err := c.standing()
+		if err != nil {
+			return err
+		}
+		approval, err := standing.withdrawable(voter.Person)
+		if err != nil {
+			return err
+		}
+		// Sealing it again keeps anyone from bringing it back by clearing the column.
+		approval.WithdrawnAt = c.now
+		approval.Seal = c.keys.Seal(keyring.Vote, sealedVote(approval))
+		if err := c.tx.Select("withdrawn_at", "seal").Updates(&approval).Error; err != nil {
+			return err
+		}
+		if err := c.record(audit.VoteWithdrawn, audit.Details{VoteID: approval.ID, Via: voter.Via}, nil); err != nil {
+			return err
+		}
+		if met, err := c.recount(); err != nil || met || c.action.Status == api.StatusPending {
+			return err
+		}
+		if err := c.move(api.StatusPending, cause{code: api.CodeApprovalRequired}); err != nil {
+			return err
+		}
+		c.handOver() // A policy may have been published while it was not pending.
+		return nil
+	})
+}
+
+func (s standing) withdrawable(person *models.Person) (models.Vote, error) {
+	if s.action.Status != api.StatusPending && s.action.Status != api.StatusApproved {
+		return models.Vote{}, api.Problemf(api.ProblemNotPending, "It is too late to withdraw: the action is %s.", State(s.action))
+	}
+	for _, vote := range s.votes {
+		if person != nil && vote.PersonID == person.ID && vote.Vote.Vote == api.Approve {
+			return vote.Vote, nil
+		}
+	}
+	return models.Vote{}, api.Problemf(api.ProblemNotApproved, "You have no approval on this action to withdraw.")
+}

@@ -1,0 +1,44 @@
+package approvals_test
+
+import (
+	"testing"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
+)
+
+func (w *world) withdraw(a *models.Action, voter auth.Caller) error {
+	_, err := w.Withdraw(w.ctx, voter, a.ID)
+	return err
+}
+
+func TestAnApprovalCanBeWithdrawnUntilTheCall(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.approve(w.refund("a", large), w.sam, w.fay)
+		w.refused(w.withdraw(a, w.sue), api.ProblemNotApproved)
+		finish := w.processUntil(w.shop.holdRead(), a)
+		testenv.Must(t, w.withdraw(a, w.sam))
+		a = w.is(w.process(finish()), api.StatusPending, api.CodeApprovalRequired)
+		testenv.Equal(t, []int{a.Revision, a.ApprovalsGiven}, []int{1, 1})
+		testenv.Equal(t, w.queue(w.sam, approvals.InboxQuery{Tab: approvals.TabNeedsMe}), ids(a))
+		w.shop.sawNothing()
+
+		finish = w.processUntil(w.shop.holdCall(behave), w.approve(a, w.sam))
+		w.refused(w.withdraw(a, w.sam), api.ProblemNotPending, "too late", "running")
+		w.is(finish(), api.StatusSucceeded)
+		testenv.Contains(t, w.history(a), "approved vote.refused vote.withdrawn pending")
+	})
+}
+
+func TestAWithdrawnApprovalCannotBeBroughtBackInTheTable(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.approve(w.refund("a", large), w.sam)
+		testenv.Must(t, w.withdraw(a, w.sam))
+		dbtest.Exec(t, w.db, "UPDATE votes SET withdrawn_at = 0")
+		w.is(w.approve(a, w.fay), api.StatusPending, api.CodeApprovalRequired)
+	})
+}

@@ -1,0 +1,92 @@
+package handlers
+
+import (
+	"net/url"
+	"strings"
+
+	"github.com/gin-gonic/gin"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/web"
+)
+
+// decide runs a card's form. It then shows the same card and never the next,
+// so that a double click cannot land on another action.
+func (s *Server) decide(act Handler) Handler {
+	return func(c *gin.Context, caller auth.Caller) error {
+		err := act(c, caller)
+		if err == nil {
+			return redirect(c, web.QueueOf(c.Request.URL.Query(), caller.Person).CardURL(c.Param("id")))
+		}
+		if api.ProblemCodeOf(err) == "" {
+			return err
+		}
+		problem := s.problemOf(c, err)
+		return s.renderInbox(c, caller, problem.Status, web.Refusal{Reason: problem.Detail, Form: c.Request.PostForm})
+	}
+}
+
+func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
+	_, err := s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), api.Ballot{
+		Vote: api.Vote(c.PostForm("vote")), ReviewDigest: c.PostForm("review_digest"),
+		Comment: strings.TrimSpace(c.PostForm("preset") + " " + formText(c, "comment")),
+	})
+	return err
+}
+
+func (s *Server) withdraw(c *gin.Context, caller auth.Caller) error {
+	_, err := s.Actions.Withdraw(c.Request.Context(), caller, c.Param("id"))
+	return err
+}
+
+func (s *Server) cancel(c *gin.Context, caller auth.Caller) error {
+	_, err := s.Actions.Cancel(c.Request.Context(), caller, c.Param("id"))
+	return err
+}
+
+func (s *Server) dismiss(c *gin.Context, caller auth.Caller) error {
+	_, err := s.Actions.Dismiss(c.Request.Context(), caller, c.Param("id"))
+	return err
+}
+
+func (s *Server) resolve(c *gin.Context, caller auth.Caller) error {
+	resolution := api.Resolution{Outcome: api.Status(c.PostForm("outcome")), Comment: formText(c, "comment")}
+	_, err := s.Actions.Resolve(c.Request.Context(), caller, c.Param("id"), resolution)
+	return err
+}
+
+func (s *Server) edit(c *gin.Context, caller auth.Caller) error {
+	arguments, err := editedArguments(c.Request.PostForm)
+	if err != nil {
+		return err
+	}
+	edit := api.Edit{Arguments: arguments, ReviewDigest: c.PostForm("review_digest"), Comment: formText(c, "comment")}
+	action, err := s.Actions.Edit(c.Request.Context(), caller, c.Param("id"), edit)
+	if err == nil {
+		// Without scripts, the page that follows is all that the editor gets, so let it have the new revision.
+		s.awaitStored(c, caller, action, wait{length: editWait, reached: parked})
+	}
+	return err
+}
+
+// editedArguments reads the edit form. Nothing is guessed: "1,250" is refused, not taken for a number.
+func editedArguments(form url.Values) (jsontext.Value, error) {
+	arguments := map[string]jsontext.Value{}
+	for field := range form {
+		text := form.Get(field)
+		if name, ok := strings.CutPrefix(field, web.EditTextPrefix); ok {
+			arguments[name] = canon.Marshal(text)
+		}
+		if name, ok := strings.CutPrefix(field, web.EditJSONPrefix); ok && strings.TrimSpace(text) != "" {
+			value, err := canon.Parse([]byte(text))
+			if err != nil {
+				return nil, api.Problemf(api.ProblemInvalidArguments, `%s must be JSON, such as 1250.50, true or "text", and %q is not.`, name, text)
+			}
+			arguments[name] = value
+		}
+	}
+	return canon.Marshal(arguments), nil
+}
