@@ -24,6 +24,8 @@ type Timing struct {
 	Reread []time.Duration
 	// Resend holds the pause before each further attempt at an idempotent call.
 	Resend []time.Duration
+	// Retention is how long a finished action keeps its payloads. Zero is for ever.
+	Retention time.Duration
 }
 
 // DefaultTiming returns the pace of a real deployment.
@@ -65,6 +67,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	})
 	group.Go(func() error { return w.repeat(ctx, "sweep", w.Sweep) })
 	group.Go(func() error { return w.repeat(ctx, "seal the audit log", w.audit.Seal) })
+	if w.timing.Retention > 0 {
+		group.Go(func() error { return w.repeat(ctx, "erase what is past its retention", w.applyRetention) })
+	}
 	return group.Wait()
 }
 

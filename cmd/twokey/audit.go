@@ -2,25 +2,57 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 
+	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
 )
 
-func (o *operator) auditCommands() []*cli.Command { return []*cli.Command{o.auditCommand()} }
+func (o *operator) auditCommands() []*cli.Command {
+	return []*cli.Command{o.auditCommand(), o.eraseCommand()}
+}
 
 func (o *operator) auditCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "audit",
 		Usage: "work with the audit log",
 		Commands: []*cli.Command{{
-			Name:   "verify",
-			Usage:  "recompute the whole log, and name the first broken event",
+			Name:      "verify",
+			Usage:     "recompute the deployment's log or a bundle, and name the first broken event",
+			ArgsUsage: "[BUNDLE]",
+			Flags: []cli.Flag{
+				&cli.StringFlag{Name: "key", Usage: "the log's public `key`, or a file that holds it; required with a bundle"},
+				&cli.StringFlag{Name: "checkpoint", Usage: "a `file` with an earlier checkpoint, which the log must extend"},
+			},
+			Action: o.verify,
+		}, {
+			Name:  "export",
+			Usage: "write the log as a bundle that can be verified offline",
+			Flags: []cli.Flag{
+				&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "a new `file` to write (default: standard output)"},
+				&cli.BoolFlag{Name: "payloads", Usage: "include arguments, targets, comments and answers"},
+			},
 			Before: o.requireDeployment,
-			Action: o.withCore(0, verifyLog),
+			Action: o.withCore(0, exportLog),
+		}, {
+			Name:   "checkpoint",
+			Usage:  "seal the log and print its signed checkpoint, to keep somewhere else",
+			Before: o.requireDeployment,
+			Action: o.withCore(0, printCheckpoint),
+		}, {
+			Name:   "key",
+			Usage:  "print the public key that checkpoints and bundles verify under",
+			Before: o.requireDeployment,
+			Action: o.withCore(0, func(_ context.Context, core *app.Core, _ *cli.Command) error {
+				_, err := fmt.Println(core.Audit.PublicKey())
+				return err
+			}),
 		}},
 	}
 }
@@ -36,14 +68,100 @@ func (o *operator) requireDeployment(ctx context.Context, _ *cli.Command) (conte
 	return ctx, nil
 }
 
-func verifyLog(ctx context.Context, core *app.Core, _ *cli.Command) error {
-	report, err := core.Audit.Verify(ctx)
+func (o *operator) verify(ctx context.Context, command *cli.Command) error {
+	bundle, err := app.Arguments(command, 0, 1)
 	if err != nil {
 		return err
 	}
-	fmt.Printf("The audit log verifies: %d sealed events, and %d not yet sealed.\n", report.Sealed, report.Unsealed)
-	if report.Checkpoint != "" {
-		fmt.Printf("\nThe last checkpoint:\n%s\nThe log's public key:\n%s\n", report.Checkpoint, core.Audit.PublicKey())
+	var earlier []byte
+	if command.IsSet("checkpoint") {
+		if earlier, err = os.ReadFile(command.String("checkpoint")); err != nil {
+			return fmt.Errorf("--checkpoint: %w", err)
+		}
 	}
+	switch {
+	case len(bundle) == 1:
+		return verifyBundle(ctx, bundle[0], command.String("key"), earlier)
+	case command.IsSet("key"):
+		return errors.New("--key is for a bundle; name one, or leave --key out to verify the deployment")
+	}
+	if _, err := o.requireDeployment(ctx, command); err != nil {
+		return err
+	}
+	return o.withCore(0, func(ctx context.Context, core *app.Core, _ *cli.Command) error {
+		report, err := core.Actions.Verify(ctx, auth.Operator(), earlier)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("The audit log verifies: %d sealed events, and %d not yet sealed.\n", report.Sealed, report.Unsealed)
+		fmt.Println("Every action and vote agrees with it.")
+		printReport(report, earlier)
+		fmt.Printf("\nThe log's public key:\n%s\n", core.Audit.PublicKey())
+		return nil
+	})(ctx, command)
+}
+
+// verifyBundle opens nothing but the files that it is given.
+func verifyBundle(ctx context.Context, path, key string, earlier []byte) error {
+	if key == "" {
+		return errors.New("a bundle needs --key, the public key that `twokey audit key` or the Proof page gave you")
+	}
+	if stored, err := os.ReadFile(key); err == nil {
+		key = string(stored)
+	}
+	bundle, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	report, err := audit.VerifyBundle(ctx, bundle, key, earlier)
+	if err := errors.Join(err, bundle.Close()); err != nil {
+		return err
+	}
+	fmt.Printf("The bundle verifies: %d sealed events.\n", report.Sealed)
+	if earlier == nil {
+		fmt.Println("Without --checkpoint, this does not show that it is the whole log.")
+	}
+	printReport(report, earlier)
 	return nil
+}
+
+func printReport(report audit.Report, earlier []byte) {
+	if earlier != nil {
+		fmt.Printf("It extends the earlier checkpoint, of %d events.\n", report.Earlier)
+	}
+	if report.Checkpoint != "" {
+		fmt.Printf("\nThe last checkpoint:\n%s", report.Checkpoint)
+	}
+}
+
+func exportLog(ctx context.Context, core *app.Core, command *cli.Command) (err error) {
+	out, path := os.Stdout, command.String("output")
+	if path != "" {
+		// An earlier bundle may be the only evidence of what the log once held.
+		if out, err = os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600); err != nil {
+			return err
+		}
+		defer func() {
+			if err = errors.Join(err, out.Close()); err != nil {
+				err = errors.Join(err, os.Remove(path))
+			}
+		}()
+	}
+	options := audit.ExportOptions{Payloads: command.Bool("payloads")}
+	if isatty.IsTerminal(os.Stderr.Fd()) && !isatty.IsTerminal(out.Fd()) {
+		options.Progress = func(done, total int64) { fmt.Fprintf(os.Stderr, "\rExported %d of %d events", done, total) }
+		defer fmt.Fprintln(os.Stderr)
+	}
+	return core.Audit.Export(ctx, out, options)
+}
+
+func printCheckpoint(ctx context.Context, core *app.Core, _ *cli.Command) error {
+	if err := core.Audit.Seal(ctx); err != nil {
+		return err
+	}
+	checkpoint, err := core.Audit.Checkpoint(ctx)
+	if err == nil {
+		_, err = fmt.Print(checkpoint.Note)
+	}
+	return err
 }

@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 
 	"gorm.io/gorm/clause"
 
@@ -28,13 +29,18 @@ type Core struct {
 	Directory *auth.Directory
 	Actions   *approvals.Service
 
-	queue queue.Queue
-	log   *slog.Logger
+	queue     queue.Queue
+	log       *slog.Logger
+	retention time.Duration
 }
 
 // Open connects to the deployment, and sets it up or migrates it if need be.
 func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, err error) {
 	if err := settings.check(); err != nil {
+		return nil, err
+	}
+	retention, err := settings.retention()
+	if err != nil {
 		return nil, err
 	}
 	secret := settings.Secret
@@ -48,7 +54,7 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 		return nil, fmt.Errorf("TWOKEY_SECRET: %w", err)
 	}
 
-	core := &Core{log: log, queue: queue.NewLocal()}
+	core := &Core{log: log, queue: queue.NewLocal(), retention: retention}
 	if core.DB, err = openDatabase(ctx, settings); err != nil {
 		return nil, err
 	}

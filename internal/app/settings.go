@@ -7,7 +7,9 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v3"
 )
@@ -19,6 +21,8 @@ type Settings struct {
 	TrustedProxies                   []string
 	// WorkerListen is where a worker answers health probes, or empty.
 	WorkerListen string
+	// Retention is how long finished actions keep their payloads, or empty for ever.
+	Retention string
 }
 
 // Flags returns the flags that fill in the settings.
@@ -38,6 +42,7 @@ func (s *Settings) Flags() []cli.Flag {
 		text("redis-url", "", "a Redis `URL`; with one, workers run apart from the server", &s.RedisURL),
 		text("secret", "", "the deployment's `secret`, of 32 characters or more; required with PostgreSQL", &s.Secret),
 		text("worker-listen", "", "an `address` at which a worker answers /healthz and /readyz", &s.WorkerListen),
+		text("retention", "", "the `age`, such as 90d, at which workers erase the payloads of finished actions (default: never)", &s.Retention),
 		&cli.StringSliceFlag{
 			Name: "trusted-proxies", Usage: "the `addresses` or ranges of proxies whose X-Forwarded-For is believed",
 			Sources: variable("trusted-proxies"), Destination: &s.TrustedProxies, Config: cli.StringConfig{TrimSpace: true},
@@ -82,4 +87,18 @@ func (s Settings) check() error {
 		return errors.New("TWOKEY_SECRET is required with PostgreSQL; make one with `openssl rand -hex 32` and give it to every process")
 	}
 	return nil
+}
+
+// retention has no unit for minutes: erasing cannot be undone, and someone will write 6m for six months.
+func (s Settings) retention() (time.Duration, error) {
+	if s.Retention == "" {
+		return 0, nil
+	}
+	last := len(s.Retention) - 1
+	unit := map[byte]time.Duration{'d': 24 * time.Hour, 'h': time.Hour, 's': time.Second}[s.Retention[last]]
+	count, err := strconv.ParseUint(s.Retention[:last], 10, 16)
+	if err != nil || count == 0 || unit == 0 {
+		return 0, fmt.Errorf("TWOKEY_RETENTION must be 1 to 65535 days, hours or seconds, such as 90d or 12h, not %q; unset it to keep everything", s.Retention)
+	}
+	return time.Duration(count) * unit, nil
 }

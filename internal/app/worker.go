@@ -45,7 +45,11 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 func (c *Core) work(ctx context.Context, secrets func(name string) (string, bool)) error {
 	tools := executor.New(secrets)
 	defer tools.Close()
-	err := approvals.NewWorker(c.Actions, tools, approvals.DefaultTiming(), c.log).Run(ctx)
+	timing := approvals.DefaultTiming()
+	if timing.Retention = c.retention; c.retention > 0 {
+		c.log.Info("the payloads of finished actions are erased", "after", c.retention)
+	}
+	err := approvals.NewWorker(c.Actions, tools, timing, c.log).Run(ctx)
 
 	// The last results were recorded after the sealer stopped.
 	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)

@@ -134,3 +134,8 @@ func payloadDigest(payload *models.Payload) string {
 func (l *Log) authentic(event models.Event) bool {
 	return l.keys.Sealed(keyring.Event, event.Body, event.Seal)
 }
+
+// ErasePayloads deletes the payloads of an action's events, and with them the keys of their digests.
+func (l *Log) ErasePayloads(tx *models.Tx, actionID string) error {
+	return tx.Exec("DELETE FROM payloads WHERE event_id IN (SELECT id FROM events WHERE action_id = ?)", actionID).Error
+}

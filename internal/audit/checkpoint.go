@@ -2,15 +2,18 @@ package audit
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"strconv"
 	"strings"
+	"time"
 
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
 )
 
 // notary signs and opens checkpoints: notes of three lines, with the log's origin, size and root hash.
@@ -42,13 +45,15 @@ func (n notary) sign(tree tlog.Tree) (string, error) {
 	return string(signed), err
 }
 
-func (n notary) open(signed string) (tree tlog.Tree, err error) {
-	opened, err := note.Open([]byte(signed), note.VerifierList(n.verifier))
+func (n notary) open(signed string) (tlog.Tree, error) { return openCheckpoint(n.verifier, signed) }
+
+func openCheckpoint(key note.Verifier, signed string) (tree tlog.Tree, err error) {
+	opened, err := note.Open([]byte(signed), note.VerifierList(key))
 	if err != nil {
 		return tlog.Tree{}, errors.New("it is not signed with this log's key")
 	}
 	lines := strings.Split(opened.Text, "\n")
-	if len(lines) != 4 || lines[0] != n.verifier.Name() {
+	if len(lines) != 4 || lines[0] != key.Name() {
 		return tlog.Tree{}, errors.New("it is not a checkpoint of this log")
 	}
 	if tree.N, err = strconv.ParseInt(lines[1], 10, 64); err != nil {
@@ -56,4 +61,35 @@ func (n notary) open(signed string) (tree tlog.Tree, err error) {
 	}
 	tree.Hash, err = tlog.ParseHash(lines[2])
 	return tree, err
+}
+
+// Checkpoint is a signed statement of the log's size and root hash.
+type Checkpoint struct {
+	// Note is the statement with its signature, as an auditor keeps it.
+	Note string
+	Size int64
+	Root string
+	// SignedAt is not under the signature. It is zero for an empty log.
+	SignedAt time.Time
+}
+
+// Checkpoint returns the latest checkpoint, or that of an empty log. One with a bad signature is a *BrokenError.
+func (l *Log) Checkpoint(ctx context.Context) (Checkpoint, error) {
+	last, err := models.Find[models.Checkpoint](l.db.Read(ctx).Order("size DESC"))
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	if last == nil {
+		empty, err := newFrontier(0).tree()
+		if err != nil {
+			return Checkpoint{}, err
+		}
+		signed, err := l.notary.sign(empty)
+		return Checkpoint{Note: signed, Root: empty.Hash.String()}, err
+	}
+	tree, err := l.notary.open(last.Note)
+	if err != nil {
+		return Checkpoint{}, broken(0, "the last checkpoint is not valid: %v", err)
+	}
+	return Checkpoint{Note: last.Note, Size: tree.N, Root: tree.Hash.String(), SignedAt: last.SignedAt.Time()}, nil
 }

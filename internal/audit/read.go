@@ -2,6 +2,7 @@ package audit
 
 import (
 	"context"
+	"math"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -51,8 +52,8 @@ func (l *Log) Events(ctx context.Context, query Query) ([]api.Event, error) {
 // describe never presents a forged row's content as history.
 func (l *Log) describe(row models.Event, payload *models.Payload) api.Event {
 	event := api.Event{ID: row.ID, Position: row.Position, Action: row.ActionID, Type: string(Tampered), Details: jsontext.Value("{}")}
-	var b body
-	if l.checkEvent(row, payload) != nil || json.Unmarshal(row.Body, &b) != nil {
+	b, err := l.openEvent(row, payload)
+	if err != nil {
 		return event
 	}
 	event.At, event.Type, event.Actor, event.Details = b.At, string(b.Type), b.Actor, b.Details
@@ -82,4 +83,53 @@ func payloadsOf(db *gorm.DB, events []models.Event) (map[int64]*models.Payload, 
 func (l *Log) LastID(ctx context.Context) (id int64, err error) {
 	err = l.db.Read(ctx).Raw("SELECT COALESCE(MAX(id), 0) FROM events").Scan(&id).Error
 	return id, err
+}
+
+// Record is an event with its parts decoded. One that fails its own checks has the type Tampered, and no parts.
+type Record struct {
+	api.Event
+	Details Details
+	Payload Payload
+	// PayloadGone is true if the event names a payload that is no longer stored.
+	PayloadGone bool
+}
+
+// Walk visits the events of some actions, oldest first, a batch at a time. The caller decides who may see them.
+func (l *Log) Walk(view *gorm.DB, actionIDs []string, visit func(Record) error) error {
+	for after := int64(math.MinInt64); ; {
+		var batch []models.Event
+		if err := view.Where("action_id IN ? AND id > ?", actionIDs, after).Order("id").Limit(batchSize).Find(&batch).Error; err != nil {
+			return err
+		}
+		payloads, err := payloadsOf(view, batch)
+		if err != nil {
+			return err
+		}
+		for _, row := range batch {
+			if err := visit(l.decode(row, payloads[row.ID])); err != nil {
+				return err
+			}
+			after = row.ID
+		}
+		if len(batch) < batchSize {
+			return nil
+		}
+	}
+}
+
+func (l *Log) decode(row models.Event, payload *models.Payload) Record {
+	record := Record{Event: api.Event{ID: row.ID, Position: row.Position, Action: row.ActionID, Type: string(Tampered)}}
+	b, err := l.openEvent(row, payload)
+	if err == nil {
+		err = json.Unmarshal(b.Details, &record.Details)
+	}
+	if err == nil && payload != nil {
+		err = json.Unmarshal(payload.Body, &record.Payload)
+	}
+	if err != nil {
+		return Record{Event: record.Event}
+	}
+	record.At, record.Type, record.Actor, record.Event.Details = b.At, string(b.Type), b.Actor, b.Details
+	record.PayloadGone = b.Payload != "" && payload == nil
+	return record
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 
-	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
 	"gorm.io/gorm"
 
@@ -18,6 +17,8 @@ type Report struct {
 	Sealed, Unsealed int64
 	// Checkpoint is the last signed note, or empty.
 	Checkpoint string
+	// Earlier is the size of the earlier checkpoint, if one was given.
+	Earlier int64
 }
 
 // BrokenError is the first fault that verification found.
@@ -38,29 +39,47 @@ func broken(eventID int64, format string, args ...any) error {
 	return &BrokenError{EventID: eventID, Cause: fmt.Sprintf(format, args...)}
 }
 
+// Checks are what a verification does besides recomputing the log.
+type Checks struct {
+	// Earlier is a checkpoint that was kept elsewhere, and that the log must extend. It may be nil.
+	Earlier []byte
+	// Rows holds other tables against the log, once that has verified, in the same snapshot. It may be nil.
+	Rows func(view *gorm.DB) error
+}
+
 // Verify recomputes the whole log from its events, in constant memory, while
 // others go on writing. A fault in the log is a *BrokenError.
-func (l *Log) Verify(ctx context.Context) (report Report, err error) {
+func (l *Log) Verify(ctx context.Context) (Report, error) { return l.VerifyWith(ctx, Checks{}) }
+
+// VerifyWith is Verify with further checks.
+func (l *Log) VerifyWith(ctx context.Context, checks Checks) (Report, error) {
+	r, err := newReplay(l.notary.verifier, checks.Earlier)
+	if err != nil {
+		return Report{}, err
+	}
 	err = l.db.Snapshot(ctx, func(view *gorm.DB) error {
-		v := &verification{Log: l, view: view, tree: newFrontier(0)}
+		v := &verification{Log: l, replay: r, view: view}
 		for _, check := range []func() error{v.checkSealed, v.checkEnd, v.checkUnsealed, v.checkEachOnce} {
 			if err := check(); err != nil {
 				return err
 			}
 		}
-		report = v.report
-		return nil
+		if checks.Rows == nil {
+			return nil
+		}
+		return checks.Rows(view)
 	})
-	return report, err
+	if err != nil {
+		return Report{}, err
+	}
+	return r.report, nil
 }
 
+// verification replays the tables, and checks what only they have: seals, inner hashes and unsealed events.
 type verification struct {
 	*Log
-	view   *gorm.DB
-	tree   *frontier
-	report Report
-	// firstUnsigned is the first event past the last checkpoint that has been checked.
-	firstUnsigned int64
+	*replay
+	view *gorm.DB
 }
 
 func (v *verification) checkSealed() error {
@@ -78,13 +97,15 @@ func (v *verification) checkSealed() error {
 // checkEnd looks for what a tail that was cut off, or added, leaves behind.
 func (v *verification) checkEnd() error {
 	beyond, err := models.Find[models.Checkpoint](v.view.Where("size > ?", v.tree.size).Order("size DESC"))
-	switch {
-	case err != nil:
+	if err != nil {
 		return err
-	case beyond != nil:
-		return broken(0, "a checkpoint covers %d events, but the log ends after %d", beyond.Size, v.tree.size)
-	case v.firstUnsigned != 0:
-		return broken(v.firstUnsigned, "it has a position that no checkpoint covers")
+	}
+	var promised int64
+	if beyond != nil {
+		promised = beyond.Size
+	}
+	if err := v.end(promised); err != nil {
+		return err
 	}
 	stray, err := models.Find[models.TreeHash](v.view.Where("stored_index >= ?", tlog.StoredHashCount(v.tree.size)))
 	if stray != nil {
@@ -94,8 +115,7 @@ func (v *verification) checkEnd() error {
 }
 
 func (v *verification) checkBatch(batch []models.Event) error {
-	first, end := v.tree.size, v.tree.size+int64(len(batch))
-	stored, err := storedHashes(v.view.Where("stored_index >= ? AND stored_index < ?", tlog.StoredHashCount(first), tlog.StoredHashCount(end)))
+	stored, checkpoints, err := sealsOf(v.view, v.tree.size, v.tree.size+int64(len(batch)))
 	if err != nil {
 		return err
 	}
@@ -103,11 +123,6 @@ func (v *verification) checkBatch(batch []models.Event) error {
 	if err != nil {
 		return err
 	}
-	var checkpoints []models.Checkpoint
-	if err := v.view.Where("size > ? AND size <= ?", first, end).Order("size").Find(&checkpoints).Error; err != nil {
-		return err
-	}
-
 	for _, event := range batch {
 		if err := v.checkEvent(event, payloads[event.ID]); err != nil {
 			return err
@@ -115,14 +130,10 @@ func (v *verification) checkBatch(batch []models.Event) error {
 		if err := v.checkPlace(event, stored); err != nil {
 			return err
 		}
-		if v.firstUnsigned == 0 {
-			v.firstUnsigned = event.ID
-		}
-		if len(checkpoints) > 0 && checkpoints[0].Size == v.tree.size {
-			if err := v.checkCheckpoint(checkpoints[0]); err != nil {
+		if checkpoint, ok := checkpoints[v.tree.size]; ok {
+			if err := v.signed(checkpoint); err != nil {
 				return err
 			}
-			checkpoints = checkpoints[1:]
 		}
 	}
 	return nil
@@ -130,40 +141,15 @@ func (v *verification) checkBatch(batch []models.Event) error {
 
 // checkPlace adds an event to the tree. It holds the inner hashes to account too, since the sealer builds on them.
 func (v *verification) checkPlace(event models.Event, stored map[int64]tlog.Hash) error {
-	switch position := *event.Position; {
-	case position > v.tree.size:
-		return broken(event.ID, "the event before it, at position %d, is missing", v.tree.size)
-	case position < v.tree.size:
-		return broken(event.ID, "position %d is not its own", position)
-	}
-	added, err := v.tree.add(leaf(event))
+	added, err := v.add(event, stored[tlog.StoredHashIndex(0, v.tree.size)])
 	if err != nil {
 		return err
-	}
-	if added[0].hash != stored[added[0].index] {
-		return broken(event.ID, "it is not the event that was sealed at position %d", *event.Position)
 	}
 	for _, inner := range added[1:] {
 		if inner.hash != stored[inner.index] {
 			return broken(event.ID, "tree hash %d, which ends with it, was changed", inner.index)
 		}
 	}
-	return nil
-}
-
-func (v *verification) checkCheckpoint(checkpoint models.Checkpoint) error {
-	signed, err := v.notary.open(checkpoint.Note)
-	if err != nil {
-		return broken(v.firstUnsigned, "the checkpoint that covers it is not valid: %v", err)
-	}
-	tree, err := v.tree.tree()
-	if err != nil {
-		return err
-	}
-	if tree != signed {
-		return broken(v.firstUnsigned, "the events from here to position %d are not the ones that were signed", tree.N-1)
-	}
-	v.firstUnsigned, v.report.Sealed, v.report.Checkpoint = 0, tree.N, checkpoint.Note
 	return nil
 }
 
@@ -207,16 +193,19 @@ func (v *verification) checkEachOnce() error {
 	return nil
 }
 
-// checkEvent accepts a missing payload, since payloads exist to be erasable.
 func (l *Log) checkEvent(event models.Event, payload *models.Payload) error {
-	var b body
-	switch {
-	case !l.authentic(event) || json.Unmarshal(event.Body, &b) != nil:
-		return broken(event.ID, "it was changed, or was not written by Twokey")
-	case b.ActionID != event.ActionID:
-		return broken(event.ID, "it is filed under another action than its own")
-	case payload != nil && payloadDigest(payload) != b.Payload:
-		return broken(event.ID, "its payload was changed")
+	_, err := l.openEvent(event, payload)
+	return err
+}
+
+// openEvent returns the body of an event that Twokey wrote.
+func (l *Log) openEvent(event models.Event, payload *models.Payload) (body, error) {
+	if !l.authentic(event) {
+		return body{}, errChanged(event)
 	}
-	return nil
+	b, err := readBody(event, payload)
+	if err == nil && b.ActionID != event.ActionID {
+		err = broken(event.ID, "it is filed under another action than its own")
+	}
+	return b, err
 }

@@ -1,0 +1,110 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+const eraseBatch = 100
+
+// Erase removes what users wrote and tools answered from a finished action, for an admin.
+// It reports false for an action that was already erased.
+func (s *Service) Erase(ctx context.Context, caller auth.Caller, id string) (erased bool, err error) {
+	if err := caller.Require(models.RoleAdmin); err != nil {
+		return false, err
+	}
+	return s.erase(ctx, caller.Actor(), id)
+}
+
+// EraseBefore erases every action that finished before a time, for an admin, and counts them.
+func (s *Service) EraseBefore(ctx context.Context, caller auth.Caller, before time.Time) (count int, err error) {
+	if err := caller.Require(models.RoleAdmin); err != nil {
+		return 0, err
+	}
+	for more := true; more && err == nil; {
+		var erased int
+		erased, more, err = s.eraseOldest(ctx, caller.Actor(), models.InstantOf(before))
+		count += erased
+	}
+	return count, err
+}
+
+// applyRetention takes one batch a tick, so that a backlog does not crowd out other writers.
+func (w *Worker) applyRetention(ctx context.Context) error {
+	now, err := w.db.Now(ctx)
+	if err == nil {
+		_, _, err = w.eraseOldest(ctx, audit.System, now.Add(-w.timing.Retention))
+	}
+	return err
+}
+
+func (s *Service) eraseOldest(ctx context.Context, actor string, before models.Instant) (count int, more bool, err error) {
+	var ids []string
+	err = s.db.Read(ctx).Model(&models.Action{}).
+		Where("finished_at > 0 AND erased_at = 0 AND finished_at < ? AND status <> ?", before, api.StatusUnknown).
+		Order("finished_at").Limit(eraseBatch).Pluck("id", &ids).Error
+	for _, id := range ids {
+		erased, failure := s.erase(ctx, actor, id)
+		if err = errors.Join(err, failure); ctx.Err() != nil {
+			break
+		}
+		if erased {
+			count++
+		}
+	}
+	return count, len(ids) == eraseBatch, err
+}
+
+func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err error) {
+	_, err = s.change(ctx, id, actor, func(c *change) error {
+		a := c.action
+		// Whoever resolves an unknown outcome needs to see what was sent.
+		if !a.Status.Done() || a.Status == api.StatusUnknown {
+			return api.Problemf(api.ProblemInvalidRequest, "Only a finished action with a known outcome can be erased, and this one is %s.", a.Status)
+		}
+		if erased = a.ErasedAt == 0; !erased {
+			return nil
+		}
+		if err := c.eraseRelated(); err != nil {
+			return err
+		}
+		a.ErasedAt, a.Arguments, a.OriginalArguments = c.now, []byte("{}"), nil
+		a.Reason, a.Run, a.OnBehalfOf, a.Summary, a.Detail = "", "", "", "", ""
+		a.Output, a.OutputTruncated, a.StoredCall, a.Reference, a.LateAnswer = nil, false, nil, "", ""
+		for i := range a.Terms.Reasons {
+			a.Terms.Reasons[i].Message = ""
+		}
+		return c.record(audit.Erased, audit.Details{}, nil)
+	})
+	return erased && err == nil, err
+}
+
+// eraseRelated clears the other tables.
+func (c *change) eraseRelated() error {
+	a := c.action
+	for _, statement := range []string{
+		"DELETE FROM revisions WHERE action_id = ?",
+		"DELETE FROM action_targets WHERE action_id = ?",
+		"UPDATE votes SET comment = '' WHERE action_id = ?",
+	} {
+		if err := c.tx.Exec(statement, a.ID).Error; err != nil {
+			return err
+		}
+	}
+	// The agent wrote this address. It stays only for someone who is on record anyway, as the owner or a voter.
+	if a.OnBehalfOf != a.Owner {
+		err := c.tx.Exec(`DELETE FROM viewers WHERE action_id = ? AND audience = ? AND NOT EXISTS (
+			SELECT 1 FROM votes JOIN people ON people.id = person_id WHERE votes.action_id = viewers.action_id AND email = ?)`,
+			a.ID, personAudience(a.OnBehalfOf), a.OnBehalfOf).Error
+		if err != nil {
+			return err
+		}
+	}
+	return c.audit.ErasePayloads(c.tx, a.ID)
+}

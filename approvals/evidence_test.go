@@ -1,0 +1,67 @@
+package approvals_test
+
+import (
+	"fmt"
+	"testing"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
+)
+
+func (w *world) evidence(a *models.Action, viewer auth.Caller) *approvals.Evidence {
+	w.t.Helper()
+	e, err := w.Evidence(w.ctx, viewer, a.ID)
+	testenv.Must(w.t, err)
+	return e
+}
+
+// outline puts each revision's verdict, votes and revalidations on a line.
+func outline(e *approvals.Evidence) (lines []string) {
+	for _, r := range e.Revisions {
+		line := fmt.Sprint(r.Verdict.Details.Code, r.Verdict.Details.Rules)
+		for _, vote := range r.Votes {
+			line += fmt.Sprintf(" %s%v%q void=%t withdrawn=%t", vote.Voter.Email, vote.Groups, vote.Comment, vote.Void, vote.Withdrawal != nil)
+		}
+		for _, check := range r.Revalidations {
+			line += " " + check.Type
+		}
+		lines = append(lines, line)
+	}
+	return lines
+}
+
+func TestEvidenceShowsWhatEachVoterSaw(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.refund("a", large)
+		w.approveSaying(a, w.sam, "Fine")
+		w.approve(a, w.fay)
+		w.shop.changeCard("a")
+		w.is(w.process(w.approve(w.process(a), w.sue, w.fay)), api.StatusSucceeded)
+		dbtest.Exec(t, w.db, "UPDATE people SET group_names = '[\"legal\"]' WHERE id = ?", w.sam.Person.ID)
+		testenv.Must(t, w.log.Seal(w.ctx))
+
+		e := w.evidence(a, w.auditor)
+		testenv.Equal(t, e.Fault, "")
+		testenv.Equal(t, outline(e), []string{
+			`approval_required[large] sam@example.com[support]"Fine" void=true withdrawn=false fay@example.com[finance]"" void=true withdrawn=false action.pending`,
+			`target_changed[large] sue@example.com[support]"" void=false withdrawn=false fay@example.com[finance]"" void=false withdrawn=false action.running`,
+		})
+		for i, card := range []string{`"card_1"`, `"card_11"`} {
+			testenv.Contains(t, string(e.Revisions[i].Shown.Facts.Targets[0].Document), card)
+		}
+		events := w.events(a)
+		testenv.Equal(t, len(e.Events), len(events))
+		testenv.Equal(t, *e.Revisions[0].Votes[0].Cast.Position, *events[2].Position)
+		_, err := w.Evidence(w.ctx, w.rex, a.ID)
+		w.refused(err, api.ProblemNotFound)
+
+		dbtest.Exec(t, w.db, "UPDATE revisions SET facts = (SELECT facts FROM revisions WHERE number = 2) WHERE number = 1")
+		testenv.Equal(t, w.evidence(a, w.auditor).Fault, "revision 1 is not what was sent to review")
+		dbtest.Exec(t, w.db, "DELETE FROM votes WHERE person_id = ?", w.sue.Person.ID)
+		testenv.Contains(t, w.evidence(a, w.auditor).Fault, "was deleted")
+	})
+}

@@ -1,0 +1,40 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+// Proof is what an auditor keeps in order to check the log later.
+type Proof struct {
+	PublicKey  string
+	Checkpoint audit.Checkpoint
+	// Fault says why there is no checkpoint, or is empty.
+	Fault string
+}
+
+// Proof returns the latest checkpoint and its key, for an auditor.
+func (s *Service) Proof(ctx context.Context, caller auth.Caller) (proof Proof, err error) {
+	if err := caller.Require(models.RoleAuditor); err != nil {
+		return proof, err
+	}
+	proof.PublicKey = s.audit.PublicKey()
+	proof.Checkpoint, err = s.audit.Checkpoint(ctx)
+	if fault, ok := errors.AsType[*audit.BrokenError](err); ok {
+		proof.Fault, err = fault.Cause, nil
+	}
+	return proof, err
+}
+
+// Verify checks the log, and then every action and vote against it, for an auditor. If earlier is
+// not nil, the log must extend that checkpoint. A fault is an *audit.BrokenError or a *MismatchError.
+func (s *Service) Verify(ctx context.Context, caller auth.Caller, earlier []byte) (audit.Report, error) {
+	if err := caller.Require(models.RoleAuditor); err != nil {
+		return audit.Report{}, err
+	}
+	return s.audit.VerifyWith(ctx, audit.Checks{Earlier: earlier, Rows: s.reconcileAll})
+}

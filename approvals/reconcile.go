@@ -1,0 +1,178 @@
+package approvals
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+)
+
+const reconcileBatch = 100
+
+// MismatchError is a row that disagrees with the audit log.
+type MismatchError struct {
+	ActionID string
+	// EventID is the event that says otherwise, or zero if an event is what is missing.
+	EventID int64
+	Cause   string
+}
+
+func (e *MismatchError) Error() string {
+	if e.EventID == 0 {
+		return fmt.Sprintf("action %q disagrees with the audit log: %s", e.ActionID, e.Cause)
+	}
+	return fmt.Sprintf("action %q disagrees with the audit log at event %d: %s", e.ActionID, e.EventID, e.Cause)
+}
+
+// reconcileAll holds every action and vote against the log, a batch of actions at a time.
+func (s *Service) reconcileAll(view *gorm.DB) error {
+	const orphaned = "NOT EXISTS (SELECT 1 FROM actions WHERE actions.id = action_id)"
+	event, err := models.Find[models.Event](view.Where("action_id <> '' AND " + orphaned).Order("id"))
+	if err != nil {
+		return err
+	}
+	if event != nil {
+		return &MismatchError{event.ActionID, event.ID, "its row was deleted"}
+	}
+	vote, err := models.Find[models.Vote](view.Where(orphaned))
+	if err != nil {
+		return err
+	}
+	if vote != nil {
+		return &MismatchError{vote.ActionID, 0, fmt.Sprintf("it does not exist, but has the vote %q", vote.ID)}
+	}
+	var batch []*models.Action
+	return view.FindInBatches(&batch, reconcileBatch, func(*gorm.DB, int) error {
+		return s.reconcile(view, batch, func(audit.Record) {})
+	}).Error
+}
+
+// voteRow is a vote as it is stored, sealed or not.
+type voteRow struct {
+	models.Vote
+	Email string
+}
+
+// reconcile holds some actions and their votes against their events, each of which it also shows to observe.
+func (s *Service) reconcile(view *gorm.DB, actions []*models.Action, observe func(audit.Record)) error {
+	stories := map[string]*story{}
+	for _, a := range actions {
+		stories[a.ID] = &story{action: a, votes: map[string]*loggedVote{}}
+	}
+	ids := slices.Collect(maps.Keys(stories))
+	err := s.audit.Walk(view, ids, func(record audit.Record) error {
+		stories[record.Action].follow(record)
+		observe(record)
+		return nil
+	})
+	if err != nil {
+		return err
+	}
+	var votes []voteRow
+	err = view.Table("votes").Select("votes.*, COALESCE(email, '') AS email").Joins("LEFT JOIN people ON people.id = person_id").
+		Where("action_id IN ?", ids).Order("votes.id").Find(&votes).Error
+	if err != nil {
+		return err
+	}
+	for _, a := range actions {
+		if err := stories[a.ID].checkAction(); err != nil {
+			return err
+		}
+	}
+	for _, vote := range votes {
+		if err := stories[vote.ActionID].checkVote(vote, s.keys); err != nil {
+			return err
+		}
+	}
+	for _, a := range actions {
+		if st := stories[a.ID]; len(st.votes) > 0 {
+			id := slices.Min(slices.Collect(maps.Keys(st.votes)))
+			return st.mismatch(st.votes[id].cast.ID, "the vote %q was deleted", id)
+		}
+	}
+	return nil
+}
+
+func (st *story) mismatch(eventID int64, format string, args ...any) error {
+	return &MismatchError{ActionID: st.action.ID, EventID: eventID, Cause: fmt.Sprintf(format, args...)}
+}
+
+func (st *story) checkAction() error {
+	a, last, moved := st.action, st.last, st.moved
+	// An allowed action that queues again for other targets takes a new amount, and logs it when it next moves.
+	amountLogged := st.reviewed || a.Status != api.StatusApproved
+	switch {
+	case st.tampered != 0:
+		return st.mismatch(st.tampered, "the event was changed, or was not written by Twokey")
+	case st.first.ID == 0:
+		return st.mismatch(0, "no event records it")
+	case a.Status != last.Details.Status:
+		return st.mismatch(last.ID, "its status is %q, and the log says %q", a.Status, last.Details.Status)
+	case a.Code != st.code:
+		return st.mismatch(moved.ID, "its code is %q, and the log says %q", a.Code, st.code)
+	case a.Revision != last.Details.Revision:
+		return st.mismatch(last.ID, "its revision is %d, and the log says %d", a.Revision, last.Details.Revision)
+	case amountLogged && (api.Amount{Minor: a.AmountMinor, Currency: a.Currency}) != st.amount:
+		return st.mismatch(moved.ID, "its amount is %d %q in minor units, and the log says %d %q", a.AmountMinor, a.Currency, st.amount.Minor, st.amount.Currency)
+	case a.Tool != st.first.Details.Tool || a.Agent != auth.ActorName(st.first.Actor):
+		return st.mismatch(st.first.ID, "its tool or agent was changed")
+	case a.ActionDigest != st.argued.Details.ActionDigest:
+		return st.mismatch(st.argued.ID, "its action digest was changed")
+	case (a.ErasedAt != 0) != (st.erased != 0):
+		return st.mismatch(st.erased, "the row and the log differ on whether it was erased")
+	case st.erased != 0:
+		return st.checkErased()
+	}
+	return st.checkPayloads()
+}
+
+func (st *story) checkErased() error {
+	if a := st.action; string(a.Arguments) != "{}" || len(a.Output) > 0 || a.Detail != "" {
+		return st.mismatch(st.erased, "it was erased, but has arguments, an output or a comment")
+	}
+	return nil
+}
+
+func (st *story) checkPayloads() error {
+	a := st.action
+	switch {
+	case !intact(a):
+		return st.mismatch(st.argued.ID, "its arguments, run or on_behalf_of were changed")
+	case st.payloadGone != 0:
+		return st.mismatch(st.payloadGone, "the event's payload was deleted, but the action was never erased")
+	case !bytes.Equal(comparableOutput(maskOf(a).Document(outputJSON(a.Output))), comparableOutput(st.output)):
+		return st.mismatch(st.moved.ID, "its output was changed")
+	case st.moved.Actor != audit.System && a.Detail != models.Storable(st.moved.Payload.Text):
+		return st.mismatch(st.moved.ID, "its comment was changed")
+	}
+	return nil
+}
+
+// checkVote also strikes the vote off, so that those without a row remain.
+func (st *story) checkVote(row voteRow, keys *keyring.Keyring) error {
+	logged, vote := st.votes[row.ID], row.Vote
+	if logged == nil {
+		return st.mismatch(0, "no event records the vote %q", vote.ID)
+	}
+	delete(st.votes, vote.ID)
+	cast, details := logged.cast, logged.cast.Details
+	switch {
+	case (vote.WithdrawnAt != 0) != (logged.withdrawal != 0):
+		return st.mismatch(max(cast.ID, logged.withdrawal), "the row and the log differ on whether the vote %q was withdrawn", vote.ID)
+	case !keys.Sealed(keyring.Vote, sealedVote(vote), vote.Seal), row.Email != auth.ActorName(cast.Actor),
+		vote.Vote != details.Vote, vote.Revision != details.Revision, vote.ReviewDigest != details.ReviewDigest,
+		!slices.Equal(vote.Groups, details.Groups):
+		return st.mismatch(cast.ID, "the vote %q was changed", vote.ID)
+	case vote.Comment != cast.Payload.Text && maskOf(st.action).Text(vote.Comment) != cast.Payload.Text:
+		return st.mismatch(cast.ID, "the comment of the vote %q was changed", vote.ID)
+	}
+	return nil
+}

@@ -1,0 +1,84 @@
+package approvals
+
+import (
+	"cmp"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/models"
+)
+
+// story is what an action's events say that its rows should hold.
+type story struct {
+	action *models.Action
+	// first and last are its first and last events, moved the last to set its status, and argued the last to set its arguments.
+	first, last, moved, argued audit.Record
+
+	code     api.Code
+	amount   api.Amount
+	output   jsontext.Value
+	reviewed bool
+	votes    map[string]*loggedVote
+	// Each of these is the id of the first event of its kind, or zero.
+	erased, tampered, payloadGone int64
+}
+
+type loggedVote struct {
+	cast       audit.Record
+	withdrawal int64
+}
+
+func (st *story) follow(record audit.Record) {
+	record.Payload.Facts, record.Payload.Submission = nil, nil // They can be large, and digests stand for them.
+	details := record.Details
+	if st.last = record; st.first.ID == 0 {
+		st.first, st.argued = record, record
+	}
+	if record.PayloadGone {
+		st.payloadGone = cmp.Or(st.payloadGone, record.ID)
+	}
+	switch audit.Type(record.Type) {
+	case audit.Became(details.Status):
+		st.followMove(record)
+	case audit.Reassessed:
+		st.code = api.Code(details.Code)
+	case audit.Edited:
+		st.argued = record
+	case audit.AttemptUncertain:
+		st.output = record.Payload.Output
+	case audit.VoteCast:
+		st.votes[details.VoteID] = &loggedVote{cast: record}
+	case audit.VoteWithdrawn:
+		if vote := st.votes[details.VoteID]; vote != nil {
+			vote.withdrawal = record.ID
+		}
+	case audit.Erased:
+		st.erased = cmp.Or(st.erased, record.ID)
+	case audit.Tampered:
+		st.tampered = cmp.Or(st.tampered, record.ID)
+	}
+}
+
+func (st *story) followMove(record audit.Record) {
+	details := record.Details
+	st.moved, st.code, st.amount = record, cmp.Or(api.Code(details.Code), api.Code(details.Status)), api.Amount{}
+	if details.Amount != nil {
+		st.amount = *details.Amount
+	}
+	switch details.Status {
+	case api.StatusPending:
+		st.reviewed = true
+	case api.StatusSucceeded, api.StatusFailed:
+		st.output = record.Payload.Output
+	case api.StatusSubmitted, api.StatusStale:
+		st.output = nil // The tool's refusal is logged, but not kept.
+	}
+}
+
+// comparableOutput writes an answer as a payload stores it.
+func comparableOutput(output jsontext.Value) []byte {
+	return canon.Marshal(audit.Payload{Output: output})
+}

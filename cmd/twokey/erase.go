@@ -1,0 +1,64 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/internal/auth"
+)
+
+func (o *operator) eraseCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "erase",
+		Usage:     "remove for good what users wrote and tools answered in finished actions; the log still verifies",
+		ArgsUsage: "ACTION_ID...",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "before", Usage: "erase all that finished before this `date` (2026-01-31, in UTC) or RFC 3339 time"},
+		},
+		Before: o.requireDeployment,
+		Action: func(ctx context.Context, command *cli.Command) error {
+			switch byDate := command.IsSet("before"); {
+			case byDate == command.Args().Present():
+				return errors.New("name the actions to erase, or give --before DATE, but not both")
+			case byDate:
+				return o.withCore(0, eraseBefore)(ctx, command)
+			}
+			return o.withCore(command.NArg(), eraseNamed)(ctx, command)
+		},
+	}
+}
+
+// eraseNamed goes on past an action that cannot be erased, and fails at the end.
+func eraseNamed(ctx context.Context, core *app.Core, command *cli.Command) error {
+	var failures []error
+	for _, id := range command.Args().Slice() {
+		switch erased, err := core.Actions.Erase(ctx, auth.Operator(), id); {
+		case err != nil:
+			failures = append(failures, fmt.Errorf("%q: %w", id, err))
+		case erased:
+			fmt.Printf("Erased %s.\n", id)
+		default:
+			fmt.Printf("%s was already erased.\n", id)
+		}
+	}
+	return errors.Join(failures...)
+}
+
+func eraseBefore(ctx context.Context, core *app.Core, command *cli.Command) error {
+	text := command.String("before")
+	before, err := time.Parse(time.DateOnly, text)
+	if err != nil {
+		before, err = time.Parse(time.RFC3339, text)
+	}
+	if err != nil {
+		return fmt.Errorf("--before must be a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z, not %q", text)
+	}
+	count, err := core.Actions.EraseBefore(ctx, auth.Operator(), before)
+	fmt.Printf("Actions erased: %d.\n", count)
+	return err
+}

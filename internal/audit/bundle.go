@@ -1,0 +1,117 @@
+package audit
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"golang.org/x/mod/sumdb/note"
+	"golang.org/x/mod/sumdb/tlog"
+
+	"github.com/twokey/twokey/models"
+)
+
+const (
+	bundleFormat = "twokey-audit-bundle/1"
+	// maxLine bounds the memory that a hostile bundle can take.
+	maxLine = 256 << 20
+)
+
+// bundleHeader is the first line. Its checkpoint is the last one, so that a bundle that was cut short shows.
+// A bundle holds no key: one that came with the events would vouch for nothing.
+type bundleHeader struct {
+	Format     string `json:"format"`
+	Checkpoint string `json:"checkpoint"`
+}
+
+// bundleLine is every other line: an event, or a checkpoint of the events above it.
+type bundleLine struct {
+	Event      *bundleEvent `json:"event,omitzero"`
+	Checkpoint string       `json:"checkpoint,omitzero"`
+}
+
+// bundleEvent keeps what was hashed in strings, which no JSON tool reformats.
+type bundleEvent struct {
+	ID       int64          `json:"id"`
+	Position int64          `json:"position"`
+	Hash     string         `json:"hash"`
+	Body     string         `json:"body"`
+	Payload  *bundlePayload `json:"payload,omitzero"`
+}
+
+type bundlePayload struct {
+	Salt string `json:"salt"`
+	Body string `json:"body"`
+}
+
+// VerifyBundle checks a bundle a line at a time, with only the log's public key. If earlier
+// is not nil, the bundle must extend that checkpoint. A fault in the log is a *BrokenError.
+func VerifyBundle(ctx context.Context, bundle io.Reader, publicKey string, earlier []byte) (Report, error) {
+	key, err := note.NewVerifier(strings.TrimSpace(publicKey))
+	if err != nil {
+		return Report{}, errors.New("the key is not a public key; it should look like twokey/NAME+1a2b3c4d+AbC…")
+	}
+	r, err := newReplay(key, earlier)
+	if err != nil {
+		return Report{}, err
+	}
+	lines := bufio.NewScanner(bundle)
+	lines.Buffer(nil, maxLine)
+	last, err := readHeader(lines, key)
+	if err != nil {
+		return Report{}, err
+	}
+	for number := 2; lines.Scan(); number++ {
+		if err := errors.Join(ctx.Err(), r.readLine(number, lines.Bytes())); err != nil {
+			return Report{}, err
+		}
+	}
+	if err := lines.Err(); err != nil {
+		return Report{}, fmt.Errorf("read the bundle: %w", err)
+	}
+	if err := r.end(last.N); err != nil {
+		return Report{}, err
+	}
+	if tree, err := r.tree.tree(); err != nil || tree != last {
+		return Report{}, broken(0, "the checkpoint in the bundle's first line is not that of its events")
+	}
+	return r.report, nil
+}
+
+func readHeader(lines *bufio.Scanner, key note.Verifier) (tlog.Tree, error) {
+	var header bundleHeader
+	if !lines.Scan() && lines.Err() != nil {
+		return tlog.Tree{}, fmt.Errorf("read the bundle: %w", lines.Err())
+	}
+	if json.Unmarshal(lines.Bytes(), &header, json.RejectUnknownMembers(true)) != nil || header.Format != bundleFormat {
+		return tlog.Tree{}, fmt.Errorf("this is not a bundle: its first line is not a header of the format %s", bundleFormat)
+	}
+	last, err := openCheckpoint(key, header.Checkpoint)
+	if err != nil {
+		return last, errors.New("the bundle is not signed with this key: it is forged, or the key is another log's")
+	}
+	return last, nil
+}
+
+func (r *replay) readLine(number int, text []byte) error {
+	var line bundleLine
+	// A member that is not checked must not ride along in a bundle that verifies.
+	if json.Unmarshal(text, &line, json.RejectUnknownMembers(true)) != nil || (line.Event == nil) == (line.Checkpoint == "") {
+		return broken(0, "line %d of the bundle, after %d events, is neither an event nor a checkpoint", number, r.tree.size)
+	}
+	e := line.Event
+	if e == nil {
+		return r.signed(line.Checkpoint)
+	}
+	event := models.Event{ID: e.ID, Position: &e.Position, Body: []byte(e.Body)}
+	stored, _ := tlog.ParseHash(e.Hash) // What is no hash matches no event.
+	if _, err := r.add(event, stored); err != nil || e.Payload == nil {
+		return err
+	}
+	_, err := readBody(event, &models.Payload{Salt: e.Payload.Salt, Body: []byte(e.Payload.Body)})
+	return err
+}

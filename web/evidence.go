@@ -1,0 +1,71 @@
+package web
+
+import (
+	"cmp"
+	"fmt"
+	"strconv"
+	"strings"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+)
+
+// logPosition is an event's place in the sealed log.
+func logPosition(record *audit.Record) string {
+	switch {
+	case record == nil:
+		return "not in the log"
+	case record.Position == nil:
+		return "not yet sealed"
+	}
+	return "#" + strconv.FormatInt(*record.Position, 10)
+}
+
+// exactTime is for paper, where nothing can be hovered over and the reader's zone is unknown.
+func exactTime(at models.Instant) string {
+	if at == 0 {
+		return ""
+	}
+	return utcTime(at.Time())
+}
+
+func listOrNone(names []string) string { return cmp.Or(strings.Join(names, ", "), "none") }
+
+// revisionOrigin says how a revision came about.
+func revisionOrigin(r *approvals.RevisionEvidence) string {
+	switch {
+	case r.Edit != nil:
+		return "edited by a reviewer"
+	case r.Number == 1:
+		return "as submitted"
+	case r.Verdict != nil && r.Verdict.Details.Code != string(r.Verdict.Details.Status):
+		return strings.ReplaceAll(r.Verdict.Details.Code, "_", " ")
+	}
+	return "target changed"
+}
+
+// verdictText says what policy first made of a revision.
+func verdictText(verdict *audit.Record) string {
+	switch verdict.Details.Status {
+	case api.StatusPending:
+		return "Sent to review"
+	case api.StatusApproved:
+		return "Allowed without review"
+	}
+	return looks[verdict.Details.Status].label + ": " + strings.ReplaceAll(verdict.Details.Code, "_", " ")
+}
+
+// revalidationText says what came of checking a revision again.
+func revalidationText(r *approvals.RevisionEvidence, check audit.Record) string {
+	switch details := check.Details; {
+	case details.Revision != r.Number:
+		return fmt.Sprintf("No longer held (%s), so revision %d began", strings.ReplaceAll(details.Code, "_", " "), details.Revision)
+	case details.Status == api.StatusPending && check.Actor != audit.System:
+		return "No longer had enough approvals, and went back to review"
+	case details.Status == api.StatusRunning && r.Verdict != nil && details.ReviewDigest == r.Verdict.Details.ReviewDigest:
+		return "Unchanged, and sent to the tool"
+	}
+	return tell(check.Event)
+}
