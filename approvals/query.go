@@ -2,7 +2,6 @@ package approvals
 
 import (
 	"context"
-	"slices"
 	"strconv"
 	"time"
 
@@ -82,27 +81,30 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 	if query.Limit < 1 {
 		return api.Page[*models.Action]{}, errBadLimit
 	}
-	actions := visible(s.db.Read(ctx), caller).Order("id DESC").Limit(query.Limit + 1)
-	for _, status := range query.Statuses {
-		if !slices.Contains(api.Statuses(), status) {
-			return api.Page[*models.Action]{}, api.Problemf(api.ProblemInvalidParameter, "%q is not a status.", status)
-		}
+	actions, err := withStatuses(visible(s.db.Read(ctx), caller), query.Statuses)
+	if err == nil {
+		actions, err = olderThan(actions, query.Cursor)
 	}
-	if len(query.Statuses) > 0 {
-		actions = actions.Where("status IN ?", query.Statuses)
-	}
-	if query.Cursor != "" {
-		if !wellFormed(query.Cursor) {
-			return api.Page[*models.Action]{}, errBadCursor
-		}
-		actions = actions.Where("id < ?", query.Cursor)
+	if err != nil {
+		return api.Page[*models.Action]{}, err
 	}
 	if query.Brief {
 		actions = brief(actions)
 	}
 	var rows []*models.Action
-	err := actions.Find(&rows).Error
+	err = actions.Limit(query.Limit + 1).Find(&rows).Error
 	return pageOf(mapSlice(rows, masked), query.Limit, func(a *models.Action) string { return a.ID }), err
+}
+
+// olderThan orders actions newest first, starting after the cursor if there is one.
+func olderThan(actions *gorm.DB, cursor string) (*gorm.DB, error) {
+	if cursor != "" {
+		if !wellFormed(cursor) {
+			return nil, errBadCursor
+		}
+		actions = actions.Where("id < ?", cursor)
+	}
+	return actions.Order("id DESC"), nil
 }
 
 func brief(actions *gorm.DB) *gorm.DB {

@@ -1,0 +1,85 @@
+package approvals
+
+import (
+	"context"
+	"iter"
+
+	"github.com/go-json-experiment/json/jsontext"
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/export"
+	"github.com/twokey/twokey/models"
+)
+
+// exportBatch bounds an export's memory, since an action's arguments can take a megabyte.
+const exportBatch = 200
+
+// Export yields what History would list, newest first, and stops at the first error. Each batch is
+// read in a short transaction of its own, so a slow reader holds nothing in the database.
+func (s *Service) Export(ctx context.Context, caller auth.Caller, filter HistoryFilter) iter.Seq2[export.Record, error] {
+	return func(yield func(export.Record, error) bool) {
+		for cursor := ""; ; {
+			var batch []export.Record
+			err := s.db.Snapshot(ctx, func(view *gorm.DB) (err error) {
+				batch, err = s.exportAfter(view, caller, filter, cursor)
+				return err
+			})
+			if err != nil {
+				yield(export.Record{}, err)
+				return
+			}
+			for _, record := range batch {
+				if !yield(record, nil) {
+					return
+				}
+				cursor = record.ID
+			}
+			if len(batch) < exportBatch {
+				return
+			}
+		}
+	}
+}
+
+func (s *Service) exportAfter(view *gorm.DB, caller auth.Caller, filter HistoryFilter, cursor string) ([]export.Record, error) {
+	selected, err := filter.narrow(visible(view, caller))
+	if err == nil {
+		selected, err = olderThan(selected, cursor)
+	}
+	if err != nil {
+		return nil, err
+	}
+	rows, err := s.historyRows(view, selected.Omit("stored_call", "output", "search_text").Limit(exportBatch))
+	if err != nil || len(rows) == 0 {
+		return nil, err
+	}
+	var targets []models.ActionTarget
+	err = view.Where("action_id IN ? AND label <> ''", mapSlice(rows, func(r HistoryRow) string { return r.ID })).Order("label").Find(&targets).Error
+	labels := map[string][]string{}
+	for _, target := range targets {
+		labels[target.ActionID] = append(labels[target.ActionID], target.Label)
+	}
+	return mapSlice(rows, func(row HistoryRow) export.Record { return exportRecord(row, labels[row.ID]) }), err
+}
+
+func exportRecord(row HistoryRow, targets []string) export.Record {
+	a, m := masked(row.Action), maskOf(row.Action)
+	document := func(stored jsontext.Value) jsontext.Value {
+		if a.ErasedAt != 0 || !stored.IsValid() {
+			return nil
+		}
+		return stored
+	}
+	return export.Record{
+		ID: a.ID, CreatedAt: a.CreatedAt.Time(), Status: a.Status, Code: a.Code,
+		Tool: a.Tool, Summary: a.Summary, Amount: a.Amount(), Reference: a.Reference,
+		Agent: a.Agent, OnBehalfOf: m.Text(a.OnBehalfOf), Run: m.Text(a.Run), Targets: targets,
+		ApprovedBy: row.ApprovedBy, RejectedBy: row.RejectedBy, EditedBy: a.Editors,
+		DecidedAt: a.DecidedAt.TimeOrNil(), FinishedAt: a.FinishedAt.TimeOrNil(), Detail: a.Detail,
+		Rules: a.Terms.Rules, PolicyVersion: a.PolicyVersion, Revision: a.Revision,
+		ActionDigest: a.ActionDigest, ReviewDigest: a.ReviewDigest,
+		Arguments: document(a.Arguments), OriginalArguments: document(a.OriginalArguments),
+		Reason: a.Reason, Erased: a.ErasedAt != 0,
+	}
+}

@@ -1,0 +1,129 @@
+package approvals
+
+import (
+	"math/big"
+	"slices"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/models"
+)
+
+// HistoryFilter selects actions, in the words that a person typed. An empty field selects all.
+type HistoryFilter struct {
+	// From and To are the first and last day of submission, in UTC, as 2027-01-31.
+	From, To string
+	Statuses []api.Status
+	// Tool and Agent are whole names.
+	Tool, Agent string
+	// Reviewer is part of the address of someone who voted, and Target part of a target's key.
+	Reviewer, Target string
+	// Min and Max are in major units of each action's own currency.
+	Min, Max, Currency string
+	Search             string
+}
+
+// narrow applies the filter, or says what is wrong with it.
+func (f HistoryFilter) narrow(actions *gorm.DB) (_ *gorm.DB, err error) {
+	if actions, err = withStatuses(actions, f.Statuses); err != nil {
+		return nil, err
+	}
+	if actions, err = f.narrowPeriod(actions); err != nil {
+		return nil, err
+	}
+	if actions, err = f.narrowAmount(actions); err != nil {
+		return nil, err
+	}
+	if tool := strings.TrimSpace(f.Tool); tool != "" {
+		actions = actions.Where("tool = ?", models.Storable(tool))
+	}
+	if agent := strings.TrimSpace(f.Agent); agent != "" {
+		actions = actions.Where("agent = ?", models.Storable(agent))
+	}
+	if reviewer := strings.TrimSpace(f.Reviewer); reviewer != "" {
+		actions = actions.Where(`EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id
+			AND person_id IN (SELECT id FROM people WHERE email LIKE ? ESCAPE '\'))`, containing(reviewer))
+	}
+	if target := strings.TrimSpace(f.Target); target != "" {
+		// The database lowers both sides, because SQLite lowers only ASCII.
+		actions = actions.Where(`EXISTS (SELECT 1 FROM action_targets WHERE action_id = actions.id
+			AND REPLACE(LOWER(label), LOWER(?), '') <> LOWER(label))`, models.Storable(target))
+	}
+	return matching(actions, f.Search), nil
+}
+
+func withStatuses(actions *gorm.DB, statuses []api.Status) (*gorm.DB, error) {
+	for _, status := range statuses {
+		if !slices.Contains(api.Statuses(), status) {
+			return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a status.", status)
+		}
+	}
+	if len(statuses) == 0 {
+		return actions, nil
+	}
+	return actions.Where("status IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
+}
+
+// narrowPeriod needs no index of its own: ids sort by the time of submission.
+func (f HistoryFilter) narrowPeriod(actions *gorm.DB) (*gorm.DB, error) {
+	for _, end := range []struct {
+		text, condition string
+		daysLater       int
+	}{{f.From, "id >= ?", 0}, {f.To, "id < ?", 1}} {
+		if end.text == "" {
+			continue
+		}
+		day, err := time.Parse(time.DateOnly, end.text)
+		if err != nil {
+			return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a day. Write it as 2027-01-31.", end.text)
+		}
+		// Later times take more digits than an id has, and would sort first.
+		bound := min(models.InstantOf(day.AddDate(0, 0, end.daysLater)), 1<<56-1)
+		actions = actions.Where(end.condition, models.FirstID(models.ActionIDPrefix, bound))
+	}
+	if f.To != "" && f.From > f.To {
+		return nil, api.Problemf(api.ProblemInvalidParameter, "The period ends on %s, before it begins on %s.", f.To, f.From)
+	}
+	return actions, nil
+}
+
+func (f HistoryFilter) narrowAmount(actions *gorm.DB) (*gorm.DB, error) {
+	if text := strings.TrimSpace(f.Currency); text != "" {
+		code, err := money.Currency(text)
+		if err != nil {
+			return nil, api.Problemf(api.ProblemInvalidParameter, "%v.", err)
+		}
+		actions = actions.Where("currency = ?", code)
+	}
+	least, err := amountBound(f.Min)
+	if err != nil {
+		return nil, err
+	}
+	most, err := amountBound(f.Max)
+	switch {
+	case err != nil:
+		return nil, err
+	case least == nil && most == nil:
+		return actions, nil
+	case least != nil && most != nil && least.Cmp(most) > 0:
+		return nil, api.Problemf(api.ProblemInvalidParameter, "The least amount, %s, is more than the greatest, %s.", f.Min, f.Max)
+	}
+	within := gorm.Expr("1 = 0")
+	for _, r := range money.Ranges(least, most) {
+		within = gorm.Expr("? OR (amount_minor BETWEEN ? AND ? AND currency IN ?)", within, r.Least, r.Most, r.Currencies)
+	}
+	return actions.Where("(?)", within), nil
+}
+
+func amountBound(text string) (*big.Rat, error) {
+	text = strings.TrimSpace(text)
+	major, ok := money.ParseMajor(text)
+	if !ok && text != "" {
+		return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not an amount. Write it as 1250.50.", text)
+	}
+	return major, nil
+}

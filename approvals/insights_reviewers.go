@@ -1,0 +1,80 @@
+package approvals
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/models"
+)
+
+const (
+	// Hasty is too short a time to have read a card.
+	Hasty = 10 * time.Second
+	// EnoughVotes is how many votes it takes to tell a habit.
+	EnoughVotes = 20
+)
+
+// ReviewerHabits is how one person voted. Withdrawn votes are left out.
+type ReviewerHabits struct {
+	Email           string
+	Votes, Approved int
+	// Hasty counts approvals that came within Hasty of the request, or of the person's vote
+	// before. The second finds someone who clicks through a queue that has waited for hours.
+	Hasty int
+	// Waits holds the time from being asked to voting.
+	Waits Durations
+}
+
+// RubberStamps reports whether the person approves at least 95% of the time, and at least half of that in haste.
+func (h ReviewerHabits) RubberStamps() bool {
+	return h.Votes >= EnoughVotes && h.Approved*100 >= h.Votes*95 && h.Hasty*2 >= h.Approved
+}
+
+func reviewerHabits(db *gorm.DB, since models.Instant) (reviewers []ReviewerHabits, err error) {
+	rows, err := db.Raw(`SELECT email, vote, asked_at, cast_at FROM votes JOIN people ON people.id = person_id
+		WHERE cast_at >= ? AND withdrawn_at = 0 ORDER BY person_id, cast_at`, since).Rows()
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, rows.Close()) }()
+
+	var previous models.Instant
+	for rows.Next() {
+		var email string
+		var vote models.Vote
+		if err := rows.Scan(&email, &vote.Vote, &vote.AskedAt, &vote.CastAt); err != nil {
+			return nil, err
+		}
+		if len(reviewers) == 0 || reviewers[len(reviewers)-1].Email != email {
+			reviewers, previous = append(reviewers, ReviewerHabits{Email: email}), 0
+		}
+		reviewers[len(reviewers)-1].add(vote, previous)
+		previous = vote.CastAt
+	}
+	for _, reviewer := range reviewers {
+		slices.Sort(reviewer.Waits)
+	}
+	slices.SortFunc(reviewers, func(a, b ReviewerHabits) int { return cmp.Or(b.Votes-a.Votes, cmp.Compare(a.Email, b.Email)) })
+	return reviewers, rows.Err()
+}
+
+func (h *ReviewerHabits) add(vote models.Vote, previous models.Instant) {
+	// A vote that came with the person's own edit was asked for in the same instant, and has no speed.
+	timed := vote.CastAt > vote.AskedAt
+	h.Votes++
+	if timed {
+		h.Waits = append(h.Waits, vote.CastAt.Sub(vote.AskedAt))
+	}
+	if vote.Vote != api.Approve {
+		return
+	}
+	h.Approved++
+	if timed && vote.CastAt.Sub(max(vote.AskedAt, previous)) < Hasty {
+		h.Hasty++
+	}
+}

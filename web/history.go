@@ -1,0 +1,111 @@
+package web
+
+import (
+	"maps"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/export"
+)
+
+// HistoryView is the history page.
+type HistoryView struct {
+	approvals.History
+	Page   Page
+	Filter approvals.HistoryFilter
+	Names  approvals.HistoryNames
+	// Fault says what is wrong with the filter, or is empty.
+	Fault string
+}
+
+// query is the filter as the address has it, without the place in the list.
+func (v HistoryView) query() url.Values {
+	query := v.Page.URL.Query()
+	maps.DeleteFunc(query, func(name string, values []string) bool { return name == "cursor" || strings.Join(values, "") == "" })
+	return query
+}
+
+func (v HistoryView) filtered() bool { return len(v.query()) > 0 }
+
+// refined reports whether one of the fields that fold away is in use.
+func (v HistoryView) refined() bool {
+	f := v.Filter
+	return f.Tool+f.Agent+f.Reviewer+f.Target+f.Min+f.Max+f.Currency != ""
+}
+
+func (v HistoryView) exportURL(format export.Format) string {
+	return address("/history/export", v.query(), "format", string(format))
+}
+
+// filterChoice is an option of a select, or a link that sets a filter.
+type filterChoice struct {
+	value, label string
+	chosen       bool
+}
+
+// statusChoices includes the several statuses that an address can name, so that the form keeps them.
+func (v HistoryView) statusChoices() []filterChoice {
+	choices := []filterChoice{{label: "Any"}}
+	if statuses := v.Filter.Statuses; len(statuses) > 1 {
+		names := make([]string, len(statuses))
+		for i, status := range statuses {
+			names[i] = string(status)
+		}
+		choices = append(choices, filterChoice{strings.Join(names, ","), strings.Join(names, ", "), true})
+	}
+	for _, status := range api.Statuses() {
+		choices = append(choices, filterChoice{string(status), looks[status].label, slices.Equal(v.Filter.Statuses, []api.Status{status})})
+	}
+	return choices
+}
+
+func (v HistoryView) periodLinks() []filterChoice {
+	today := time.Now().UTC()
+	month := today.AddDate(0, 0, 1-today.Day())
+	link := func(label, from, to string) filterChoice {
+		query := v.query()
+		query.Set("from", from)
+		return filterChoice{address("/history", query, "to", to), label, v.Filter.From == from && v.Filter.To == to}
+	}
+	day := func(t time.Time) string { return t.Format(time.DateOnly) }
+	return []filterChoice{
+		link("All time", "", ""), link("Today", day(today), day(today)), link("7 days", day(today.AddDate(0, 0, -6)), day(today)),
+		link("This month", day(month), day(month.AddDate(0, 1, -1))), link("Last month", day(month.AddDate(0, -1, 0)), day(month.AddDate(0, 0, -1))),
+	}
+}
+
+// votersOf names those who decided an action, or else says that nobody had to.
+func votersOf(row approvals.HistoryRow) (verb string, names []string) {
+	switch {
+	case len(row.RejectedBy) > 0:
+		return "Rejected by", row.RejectedBy
+	case len(row.ApprovedBy) > 0:
+		return "Approved by", row.ApprovedBy
+	case row.Status == api.StatusDenied:
+		return "Denied by policy", nil
+	case !row.Reviewed() && row.ApprovedAt != 0:
+		return "Allowed by policy", nil
+	}
+	return "", nil
+}
+
+// thousands writes a count as 12,345.
+func thousands(n int) string {
+	digits := strconv.Itoa(n)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+func countOf(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return thousands(n) + " " + noun
+}

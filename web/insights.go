@@ -1,0 +1,70 @@
+package web
+
+import (
+	"fmt"
+	"math/big"
+	"net/url"
+	"strings"
+	"time"
+
+	"github.com/twokey/twokey/approvals"
+)
+
+// busiestRules is how many rules the page ranks.
+const busiestRules = 10
+
+const noFigure = "–"
+
+func fractionOf(part, whole int) float64 { return float64(part) / float64(max(whole, 1)) }
+
+// formatRate never rounds to none or all, which would say more than is true.
+func formatRate(part, whole int) string {
+	switch rate := 100 * fractionOf(part, whole); {
+	case whole == 0:
+		return noFigure
+	case part == 0, part == whole:
+		return fmt.Sprintf("%.0f%%", rate)
+	default:
+		return fmt.Sprintf("%.1f%%", min(max(rate, 0.1), 99.9))
+	}
+}
+
+func formatWait(wait time.Duration) string {
+	if wait < time.Second {
+		return "< 1 s"
+	}
+	return strings.TrimSuffix(formatDuration(wait), " 0 min")
+}
+
+func waitAt(sample approvals.Durations, percentile int) string {
+	if len(sample) == 0 {
+		return noFigure
+	}
+	return formatWait(sample.Percentile(percentile))
+}
+
+// reviewsEnded counts the reviews that were decided or ran out. Those still pending could go either way.
+func reviewsEnded(activity approvals.Activity) int { return len(activity.Decisions) + activity.Expired }
+
+// paidShare compares a tool with the largest in its own currency, which comes first.
+func paidShare(amounts []approvals.ToolTotals, row approvals.ToolTotals) float64 {
+	for _, largest := range amounts {
+		if whole := largest.Paid.Sum.Minor(); largest.Currency == row.Currency && whole.Sign() > 0 {
+			share, _ := new(big.Rat).SetFrac(row.Paid.Sum.Minor(), whole).Float64()
+			return share
+		}
+	}
+	return 0
+}
+
+// historyBehind returns the address of the actions behind a figure, from the period's first day on.
+func historyBehind(in *approvals.Insights, filter url.Values) string {
+	return address("/history", filter, "from", in.Whole.Start.Format(time.DateOnly))
+}
+
+func outcomeColumns() (labels []string) {
+	for _, series := range outcomeSeries {
+		labels = append(labels, series.label)
+	}
+	return append(labels, "All")
+}
