@@ -88,6 +88,11 @@ func (s *Server) sessionOf(c *gin.Context) string {
 
 // EnterSession hands the browser its session, or takes it away if that is empty, and sends it on.
 func (s *Server) EnterSession(c *gin.Context, session, next string) error {
+	s.setSessionCookie(c, session)
+	return redirect(c, LocalPath(next))
+}
+
+func (s *Server) setSessionCookie(c *gin.Context, session string) {
 	maxAge := int(auth.SessionLifetime.Seconds())
 	if session == "" {
 		maxAge = -1
@@ -95,13 +100,16 @@ func (s *Server) EnterSession(c *gin.Context, session, next string) error {
 	// Lax, so that a review link in a mail or a chat opens signed in. No GET changes anything.
 	c.SetSameSite(http.SameSiteLaxMode)
 	c.SetCookie(s.cookieName(), session, maxAge, "/", "", s.secure(), true)
-	return redirect(c, LocalPath(next))
 }
 
 // Page returns what frames every signed-in page.
 func (s *Server) Page(c *gin.Context, caller auth.Caller) (web.Page, error) {
 	counts, err := s.Actions.Counts(c.Request.Context(), caller)
-	return web.Page{Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Demo: s.demoBanner()}, err
+	if err != nil {
+		return web.Page{}, err
+	}
+	pauses, err := s.Actions.Pauses(c.Request.Context(), caller)
+	return web.Page{Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Pauses: pauses, Demo: s.demoBanner()}, err
 }
 
 func (s *Server) demoBanner() *web.Demo {

@@ -1,3 +1,35 @@
 package handlers
 
-var adminAccess = map[string]access{}
+// The forms are empty and the paths name no one, so whoever is admitted gets 404 or 422.
+var adminAccess = map[string]access{
+	"GET /admin":         adminsGet(200),
+	"POST /admin/pause":  adminsGet(422),
+	"POST /admin/resume": adminsGet(404),
+
+	"GET /admin/people":                  adminsGet(200),
+	"POST /admin/people":                 adminsGet(422),
+	"GET /admin/people/:person":          adminsGet(404),
+	"POST /admin/people/:person":         adminsGet(404),
+	"POST /admin/people/:person/disable": adminsGet(404),
+	"POST /admin/people/:person/enable":  adminsGet(404),
+	"POST /admin/people/:person/reset":   adminsGet(404),
+
+	"GET /admin/agents":         adminsGet(200),
+	"POST /admin/agents":        adminsGet(422),
+	"POST /admin/agents/rotate": adminsGet(404),
+	"POST /admin/agents/revoke": adminsGet(404),
+
+	"GET /admin/policy":          {toSignIn, toSignIn, toSignIn, 403, 403, 200, 200},
+	"GET /admin/policy/:version": {toSignIn, toSignIn, toSignIn, 403, 403, 404, 404},
+
+	"GET /account":                peopleGet(200),
+	"POST /account/password":      peopleGet(422),
+	"POST /account/tokens":        peopleGet(422),
+	"POST /account/tokens/revoke": peopleGet(404),
+}
+
+func adminsGet(status int) access { return access{toSignIn, toSignIn, toSignIn, 403, 403, 403, status} }
+
+func peopleGet(status int) access {
+	return access{toSignIn, toSignIn, toSignIn, status, status, status, status}
+}

@@ -16,6 +16,7 @@ type Page struct {
 	Counts  approvals.Counts
 	URL     *url.URL
 	BaseURL string
+	Pauses  []models.Pause
 	// Demo is nil except under --demo.
 	Demo *Demo
 }

@@ -24,6 +24,16 @@ func (o *operator) agentCommand() *cli.Command {
 				&cli.StringFlag{Name: "owner", Usage: "the `address` of the person who answers for it, and so cannot approve its actions"},
 			},
 			Action: o.withCore(1, addAgent),
+		}, {
+			Name:      "rotate",
+			Usage:     "print a new key for an agent, revoked or not; its old key stops working",
+			ArgsUsage: "NAME",
+			Action:    o.withCore(1, rotateAgent),
+		}, {
+			Name:      "revoke",
+			Usage:     "end an agent's key, and deny its actions that have not started",
+			ArgsUsage: "NAME",
+			Action:    o.withCore(1, revokeAgent),
 		}},
 	}
 }
@@ -38,5 +48,25 @@ func addAgent(ctx context.Context, core *app.Core, command *cli.Command) error {
 	if inForce, err := core.Actions.Policy(ctx); err == nil && inForce.Version != "" && !inForce.HasProfile(agent.Profile) {
 		fmt.Fprintf(os.Stderr, "The policy in force has no profile %q. Until it does, all of this agent's actions are denied.\n", agent.Profile)
 	}
+	return nil
+}
+
+func rotateAgent(ctx context.Context, core *app.Core, command *cli.Command) error {
+	key, err := core.Directory.RotateAgent(ctx, auth.Operator(), command.Args().First())
+	if err == nil {
+		fmt.Println(key)
+	}
+	return err
+}
+
+func revokeAgent(ctx context.Context, core *app.Core, command *cli.Command) error {
+	name := command.Args().First()
+	if err := core.Directory.RevokeAgent(ctx, auth.Operator(), name); err != nil {
+		return err
+	}
+	if err := core.Actions.ReassessAgent(ctx, name); err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "Revoked %s.\n", name)
 	return nil
 }

@@ -30,6 +30,7 @@ func (o *operator) userCommand() *cli.Command {
 				&cli.BoolFlag{Name: "password-stdin", Usage: "read the password from standard input"}),
 			command("invite", "print a new link with which a person chooses a password", o.inviteUser),
 			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", disableUser),
+			command("enable", "let a disabled person sign in again", enableUser),
 			command("token", "print a new personal API token", printToken),
 		},
 	}
@@ -85,6 +86,15 @@ func disableUser(ctx context.Context, core *app.Core, command *cli.Command) erro
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Disabled %s.\n", person.Email)
+	return core.Actions.Recount(ctx, person)
+}
+
+func enableUser(ctx context.Context, core *app.Core, command *cli.Command) error {
+	person, err := core.Directory.Enable(ctx, auth.Operator(), command.Args().First())
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "Enabled %s.\n", person.Email)
 	return core.Actions.Recount(ctx, person)
 }
 

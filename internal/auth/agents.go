@@ -56,3 +56,61 @@ func (d *Directory) AddAgent(ctx context.Context, by Caller, account NewAgent) (
 	}
 	return key, nil
 }
+
+// Agents lists every agent, the revoked ones last.
+func (d *Directory) Agents(ctx context.Context, by Caller) (agents []*models.Agent, err error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	err = d.db.Read(ctx).Order("revoked_at <> 0, name").Find(&agents).Error
+	return agents, err
+}
+
+// RotateAgent replaces an agent's key and returns the new one. It also brings a revoked agent back.
+func (d *Directory) RotateAgent(ctx context.Context, by Caller, name string) (key string, err error) {
+	key = newSecret(agentKeyPrefix)
+	err = d.manageAgent(ctx, by, name, func(tx *models.Tx, agent *models.Agent) error {
+		agent.KeyHash, agent.RevokedAt = hashSecret(key), 0
+		return d.saveAgent(tx, audit.AgentKeyRotated, by, agent)
+	})
+	if err != nil {
+		return "", err
+	}
+	return key, nil
+}
+
+// RevokeAgent ends an agent's key. Workers deny its open actions as they come to them.
+func (d *Directory) RevokeAgent(ctx context.Context, by Caller, name string) error {
+	return d.manageAgent(ctx, by, name, func(tx *models.Tx, agent *models.Agent) (err error) {
+		if agent.RevokedAt != 0 {
+			return nil
+		}
+		if agent.RevokedAt, err = tx.Now(); err != nil {
+			return err
+		}
+		return d.saveAgent(tx, audit.AgentRevoked, by, agent)
+	})
+}
+
+func (d *Directory) manageAgent(ctx context.Context, by Caller, name string, fn func(*models.Tx, *models.Agent) error) error {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return err
+	}
+	return d.change(ctx, func(tx *models.Tx) error {
+		agent, err := models.Find[models.Agent](tx.Where("name = ?", models.Storable(name)))
+		if err != nil {
+			return err
+		}
+		if agent == nil {
+			return api.Problemf(api.ProblemNotFound, "No agent is named %q.", name)
+		}
+		return fn(tx, agent)
+	})
+}
+
+func (d *Directory) saveAgent(tx *models.Tx, event audit.Type, by Caller, agent *models.Agent) error {
+	if err := tx.Select("key_hash", "revoked_at").Updates(agent).Error; err != nil {
+		return err
+	}
+	return d.audit.Append(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: agent.Name}})
+}

@@ -89,7 +89,7 @@ func (d *Directory) Bearer(ctx context.Context, secret string) (Caller, error) {
 	if !strings.HasPrefix(secret, agentKeyPrefix) {
 		return d.holder(ctx, models.CredentialToken, secret)
 	}
-	agent, err := models.Find[models.Agent](d.db.Read(ctx).Where("key_hash = ?", hashSecret(secret)))
+	agent, err := models.Find[models.Agent](d.db.Read(ctx).Where("key_hash = ? AND revoked_at = 0", hashSecret(secret)))
 	if agent == nil && err == nil {
 		err = errUnauthenticated
 	}

@@ -127,38 +127,25 @@ func (d *Directory) insert(tx *models.Tx, actor string, person *models.Person) (
 	})
 }
 
-// Disable ends a person's sessions, tokens and invitations, and stops their approvals from counting.
-func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*models.Person, error) {
-	var disabled *models.Person
-	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
-		disabled = person
-		now, err := tx.Now()
-		if err != nil || person.DisabledAt != 0 {
-			return err
-		}
-		if err := tx.Model(person).Update("disabled_at", now).Error; err != nil {
-			return err
-		}
-		if err := revoke(tx, person); err != nil {
-			return err
-		}
-		return d.record(tx, audit.PersonDisabled, by, person)
-	})
-	return disabled, err
+// People lists every account, the active ones first.
+func (d *Directory) People(ctx context.Context, by Caller) (people []*models.Person, err error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	err = d.db.Read(ctx).Order("disabled_at <> 0, email").Find(&people).Error
+	return people, err
 }
 
-// CreateToken returns a new personal API token.
-func (d *Directory) CreateToken(ctx context.Context, by Caller, email string) (token string, err error) {
-	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
-		if err := requireActive(person); err != nil {
-			return err
-		}
-		if token, err = issue(tx, models.CredentialToken, person.ID, 0); err != nil {
-			return err
-		}
-		return d.record(tx, audit.TokenCreated, by, person)
-	})
-	return token, err
+// Person returns the account with an id.
+func (d *Directory) Person(ctx context.Context, by Caller, id string) (*models.Person, error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	person, err := models.Find[models.Person](d.db.Read(ctx).Where("id = ?", models.Storable(id)))
+	if person == nil && err == nil {
+		err = api.Problemf(api.ProblemNotFound, "There is no such person.")
+	}
+	return person, err
 }
 
 // change runs a transaction that creates or changes an account.

@@ -1,0 +1,129 @@
+package approvals_test
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
+)
+
+func (w *world) pause(scope models.PauseScope, name string) {
+	w.t.Helper()
+	testenv.Must(w.t, w.Pause(w.ctx, w.admin, scope, name, "Incident 7."))
+}
+
+func (w *world) resume(scope models.PauseScope, name string) {
+	w.t.Helper()
+	testenv.Must(w.t, w.Resume(w.ctx, w.admin, scope, name))
+}
+
+func TestPauseDeniesWhatItCoversAndLetsPendingActionsWait(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		outcome := func(agent auth.Caller, submission api.Submission) api.Code {
+			return w.process(w.submit(agent, submission)).Code
+		}
+		const ran, paused = api.Code(api.StatusSucceeded), api.CodePaused
+		for _, c := range []struct {
+			scope models.PauseScope
+			name  string
+			want  []api.Code
+		}{
+			{models.PauseAgent, "bot", []api.Code{paused, paused, ran}},
+			{models.PauseTool, "refund", []api.Code{paused, ran, paused}},
+			{models.PauseEverything, "", []api.Code{paused, paused, paused}},
+		} {
+			w.pause(c.scope, c.name)
+			testenv.Equal(t, []api.Code{
+				outcome(w.bot, refundOf("a", small)), outcome(w.bot, proposal("notify", "{}")), outcome(w.otherBot, refundOf("a", small)),
+			}, c.want)
+			w.resume(c.scope, c.name)
+		}
+		w.shop.saw(2, 2)
+
+		approved, waiting, hasty := w.approved("a"), w.refund("b", medium), w.refund("c", medium)
+		w.pause(models.PauseTool, "refund")
+		w.pause(models.PauseAgent, "bot")
+		w.resume(models.PauseAgent, "bot")
+		denied := w.is(w.process(approved), api.StatusDenied, paused)
+		testenv.Contains(t, approvals.Message(denied), "paused the tool refund. Incident 7.", "once the pause is lifted")
+		w.is(w.process(w.approve(hasty, w.rex)), api.StatusDenied, paused)
+		w.is(w.process(w.skipWait(waiting)), api.StatusPending, api.CodeApprovalRequired)
+		w.shop.saw(2, 2)
+
+		w.resume(models.PauseTool, "refund")
+		w.is(w.process(approved), api.StatusDenied, paused)
+		w.is(w.process(w.approve(waiting, w.rex)), api.StatusSucceeded)
+		w.shop.saw(3, 3)
+	})
+}
+
+func TestPauseReachesWorkThatHasBegun(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, idempotent)
+		reading := w.approved("a")
+		finish := w.processUntil(w.shop.holdRead(), reading)
+		w.pause(models.PauseEverything, "")
+		w.is(finish(), api.StatusDenied, api.CodePaused)
+		w.shop.sawNothing()
+		w.resume(models.PauseEverything, "")
+
+		w.shop.next(performAndHangUp)
+		uncertain, sent := w.is(w.refund("b", small), api.StatusRunning), w.approved("c")
+		finish = w.processUntil(w.shop.holdCall(behave), sent)
+		w.pause(models.PauseAgent, "bot")
+		w.is(finish(), api.StatusSucceeded)
+		testenv.Contains(t, w.is(w.process(w.skipWait(uncertain)), api.StatusUnknown).Detail, "not sent again", "paused the agent bot")
+		w.shop.saw(2, 2)
+	})
+}
+
+func TestOnlyAnAdminPausesAndOnlyWhatExists(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.pause(models.PauseEverything, "")
+		testenv.Must(t, w.Pause(w.ctx, w.admin, models.PauseEverything, "", " Still. "))
+		for _, by := range []auth.Caller{w.sam, w.auditor, w.bot, {}} {
+			w.refused(w.Pause(w.ctx, by, models.PauseAgent, "bot", "Why not"), api.ProblemForbidden)
+			w.refused(w.Resume(w.ctx, by, models.PauseEverything, ""), api.ProblemForbidden)
+		}
+		for _, bad := range [][4]string{
+			{"agent", "bot\x00", "x", "No agent"}, {"tool", "refnud", "x", "No tool"}, {"everything", "bot", "x", "Choose"}, {"run", "", "x", "Choose"},
+			{"agent", "bot", " ", "needs a reason"}, {"agent", "bot", "\xff", "UTF-8"}, {"agent", "bot", strings.Repeat("x", 201), "longer"},
+		} {
+			w.refused(w.Pause(w.ctx, w.admin, models.PauseScope(bad[0]), bad[1], bad[2]), api.ProblemInvalidRequest, bad[3])
+		}
+		w.refused(w.Resume(w.ctx, w.admin, models.PauseAgent, "\x00"), api.ProblemNotFound)
+		_, err := w.Pauses(w.ctx, w.bot)
+		w.refused(err, api.ProblemForbidden)
+		pauses, err := w.Pauses(w.ctx, w.sam)
+		testenv.Must(t, err)
+		testenv.Equal(t, pauses, []models.Pause{{Scope: models.PauseEverything, Reason: "Still.", PausedBy: "admin@example.com", PausedAt: pauses[0].PausedAt}})
+
+		w.resume(models.PauseEverything, "")
+		var history []string
+		for _, event := range w.events(&models.Action{}, audit.Paused, audit.Resumed) {
+			history = append(history, event.Type+" "+event.Actor+" "+string(event.Details))
+		}
+		const rest = ` person:admin@example.com {"subject":"everything"}`
+		testenv.Equal(t, history, []string{"pause.set" + rest, "pause.set" + rest, "pause.lifted" + rest})
+	})
+}
+
+func TestRevokedAgentsOpenActionsAreDenied(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		pending, reading, fresh := w.refund("a", medium), w.approved("b"), w.submit(w.bot, refundOf("c", small))
+		others := w.process(w.submit(w.otherBot, refundOf("a", medium)))
+		finish := w.processUntil(w.shop.holdRead(), reading)
+		testenv.Must(t, w.directory.RevokeAgent(w.ctx, w.admin, "bot"))
+		testenv.Must(t, w.ReassessAgent(w.ctx, "bot"))
+		for _, a := range []*models.Action{finish(), w.process(pending), w.process(fresh)} {
+			testenv.Equal(t, w.is(a, api.StatusDenied, api.CodeToolNotAllowed).Detail, "The agent was revoked.")
+		}
+		testenv.Equal(t, w.is(others, api.StatusPending, api.CodeApprovalRequired).DueAt, 0)
+		w.shop.sawNothing()
+	})
+}

@@ -1,0 +1,60 @@
+package handlers
+
+import (
+	"net/http"
+	"strings"
+
+	"github.com/a-h/templ"
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/web"
+)
+
+func (s *Server) overviewPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
+	if err != nil {
+		return nil, err
+	}
+	agents, err := s.Directory.Agents(c.Request.Context(), caller)
+	return web.AdminOverview(page, readiness, agents), err
+}
+
+// pausedThing reads "everything", "agent:NAME" or "tool:NAME".
+func pausedThing(c *gin.Context) (models.PauseScope, string) {
+	scope, name, _ := strings.Cut(c.PostForm("what"), ":")
+	return models.PauseScope(scope), name
+}
+
+func (s *Server) pause(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	scope, name := pausedThing(c)
+	err := s.Actions.Pause(c.Request.Context(), caller, scope, name, c.PostForm("reason"))
+	return "/admin", web.Receipt{Message: "Paused. Calls that were already under way will finish."}, err
+}
+
+func (s *Server) resume(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	scope, name := pausedThing(c)
+	err := s.Actions.Resume(c.Request.Context(), caller, scope, name)
+	return "/admin", web.Receipt{Message: "Resumed. Agents must submit again what the pause denied."}, err
+}
+
+func (s *Server) showPolicy(c *gin.Context, caller auth.Caller) (err error) {
+	var view web.PolicyView
+	if view.Page, err = s.Page(c, caller); err != nil {
+		return err
+	}
+	if view.Publications, err = s.Actions.Publications(c.Request.Context(), caller); err != nil {
+		return err
+	}
+	version := c.Param("version")
+	if version == "" && len(view.Publications) > 0 {
+		version = view.Publications[0].Version
+	}
+	if version != "" {
+		if view.Shown, err = s.Actions.PolicyVersion(c.Request.Context(), caller, version); err != nil {
+			return err
+		}
+	}
+	return Render(c, http.StatusOK, web.AdminPolicy(view))
+}

@@ -1,0 +1,96 @@
+package handlers
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/a-h/templ"
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/web"
+)
+
+func (s *Server) peoplePage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	people, err := s.Directory.People(c.Request.Context(), caller)
+	if err != nil {
+		return nil, err
+	}
+	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
+	return web.AdminPeople(page, readiness, people), err
+}
+
+func (s *Server) personPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	person, err := s.Directory.Person(c.Request.Context(), caller, c.Param("person"))
+	if err != nil {
+		return nil, err
+	}
+	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
+	return web.AdminPerson(page, readiness, person), err
+}
+
+// typedAccess reads the roles, and groups that commas or spaces separate.
+func typedAccess(c *gin.Context) (roles []models.Role, groups []string) {
+	for _, role := range c.PostFormArray("role") {
+		roles = append(roles, models.Role(role))
+	}
+	return roles, strings.Fields(strings.ReplaceAll(c.PostForm("groups"), ",", " "))
+}
+
+func (s *Server) invitePerson(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	account := auth.NewPerson{Email: c.PostForm("email")}
+	account.Roles, account.Groups = typedAccess(c)
+	invitation, err := s.Directory.AddPerson(c.Request.Context(), caller, account)
+	return "/admin/people", s.invitationReceipt(auth.NormalizeEmail(account.Email), invitation), err
+}
+
+func (s *Server) invitationReceipt(email, invitation string) web.Receipt {
+	return web.Receipt{
+		Message: fmt.Sprintf("Send this link to %s. It works once, for %.0f hours.", email, auth.InvitationLifetime.Hours()),
+		Secret:  s.BaseURL + "/invitations/" + invitation,
+	}
+}
+
+// aboutPerson runs a change to the person in the path, and then has their votes counted again.
+func (s *Server) aboutPerson(change func(*gin.Context, auth.Caller, *models.Person) (web.Receipt, error)) formAction {
+	return func(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+		ctx := c.Request.Context()
+		person, err := s.Directory.Person(ctx, caller, c.Param("person"))
+		if err != nil {
+			return "", web.Receipt{}, err
+		}
+		receipt, err := change(c, caller, person)
+		if err == nil {
+			err = s.Actions.Recount(ctx, person)
+		}
+		if err != nil {
+			return "", web.Receipt{}, err
+		}
+		// An admin who has stepped down can no longer see the page that they were on.
+		if now, _ := s.Directory.Session(ctx, s.sessionOf(c)); !now.Person.Has(models.RoleAdmin) {
+			return "/account", receipt, nil
+		}
+		return web.PersonPath(person), receipt, nil
+	}
+}
+
+func (s *Server) setAccess(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	roles, groups := typedAccess(c)
+	return web.Receipt{Message: "Saved the roles and groups."}, s.Directory.SetAccess(c.Request.Context(), caller, person.Email, roles, groups)
+}
+
+func (s *Server) disablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	_, err := s.Directory.Disable(c.Request.Context(), caller, person.Email)
+	return web.Receipt{Message: "Disabled " + person.Email + "."}, err
+}
+
+func (s *Server) enablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	_, err := s.Directory.Enable(c.Request.Context(), caller, person.Email)
+	return web.Receipt{Message: "Enabled " + person.Email + "."}, err
+}
+
+func (s *Server) resetPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	invitation, err := s.Directory.Reset(c.Request.Context(), caller, person.Email)
+	return s.invitationReceipt(person.Email, invitation), err
+}

@@ -1,0 +1,110 @@
+package auth
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+)
+
+// SetAccess replaces a person's roles and groups.
+func (d *Directory) SetAccess(ctx context.Context, by Caller, email string, roles []models.Role, groups []string) error {
+	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		roles, groups, err := checkAccess(roles, groups)
+		if err != nil || (slices.Equal(roles, person.Roles) && slices.Equal(groups, person.Groups)) {
+			return err
+		}
+		if !slices.Contains(roles, models.RoleAdmin) {
+			if err := requireAnotherAdmin(tx, by, person); err != nil {
+				return err
+			}
+		}
+		person.Roles, person.Groups = roles, groups
+		if err := tx.Select("roles", "group_names").Updates(person).Error; err != nil {
+			return err
+		}
+		return d.audit.Append(tx, audit.Entry{
+			Type: audit.AccessChanged, Actor: by.Actor(), Details: audit.Details{Subject: person.Email, Roles: roles, Groups: groups},
+		})
+	})
+}
+
+// Disable ends a person's sessions, tokens and invitations, and stops their approvals from counting.
+func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*models.Person, error) {
+	var disabled *models.Person
+	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		disabled = person
+		now, err := tx.Now()
+		if err != nil || person.DisabledAt != 0 {
+			return err
+		}
+		if err := requireAnotherAdmin(tx, by, person); err != nil {
+			return err
+		}
+		if err := tx.Model(person).Update("disabled_at", now).Error; err != nil {
+			return err
+		}
+		if err := revoke(tx, person); err != nil {
+			return err
+		}
+		return d.record(tx, audit.PersonDisabled, by, person)
+	})
+	return disabled, err
+}
+
+// Enable lets a disabled person sign in again with the password that they had. What Disable ended stays ended.
+func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*models.Person, error) {
+	var enabled *models.Person
+	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		if enabled = person; person.DisabledAt == 0 {
+			return nil
+		}
+		if err := tx.Model(person).Update("disabled_at", 0).Error; err != nil {
+			return err
+		}
+		return d.record(tx, audit.PersonEnabled, by, person)
+	})
+	return enabled, err
+}
+
+// Reset clears a person's password, ends their sessions, tokens and links, and returns the secret of a new invitation.
+func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitation string, err error) {
+	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		if by.Person != nil && by.Person.ID == person.ID {
+			return api.Problemf(api.ProblemInvalidRequest, "A reset would sign you out before you saw the link. Change your password under Account.")
+		}
+		if err := requireAnotherAdmin(tx, by, person); err != nil {
+			return err
+		}
+		if err := tx.Model(person).Update("password_hash", "").Error; err != nil {
+			return err
+		}
+		if err := revoke(tx, person); err != nil {
+			return err
+		}
+		if err := d.record(tx, audit.PersonReset, by, person); err != nil {
+			return err
+		}
+		invitation, err = d.invite(tx, by, person)
+		return err
+	})
+	return invitation, err
+}
+
+// requireAnotherAdmin keeps admins from locking themselves out. One who has no password
+// yet is no safeguard, since their link may lapse. The operator can always add another.
+func requireAnotherAdmin(tx *models.Tx, by Caller, leaving *models.Person) error {
+	if by.operator || !leaving.Has(models.RoleAdmin) {
+		return nil
+	}
+	var others []*models.Person
+	if err := tx.Where("id <> ? AND password_hash <> ''", leaving.ID).Find(&others).Error; err != nil {
+		return err
+	}
+	if slices.ContainsFunc(others, func(other *models.Person) bool { return other.Has(models.RoleAdmin) }) {
+		return nil
+	}
+	return api.Problemf(api.ProblemInvalidRequest, "%s is the last admin who can sign in. Make someone else an admin first.", leaving.Email)
+}

@@ -1,0 +1,122 @@
+package web
+
+import (
+	"cmp"
+	"net/url"
+	"slices"
+	"strings"
+
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/models"
+)
+
+// FormsPage is a page with forms, and how the last of them fared.
+type FormsPage struct {
+	Page
+	Receipt Receipt
+	// Fault says why a form was refused, and Typed is what was in it.
+	Fault string
+	Typed url.Values
+}
+
+// Receipt confirms a change. Its secret is a key, token or link that is shown this once.
+type Receipt struct{ Message, Secret string }
+
+func (p FormsPage) typed(field string) string { return models.Storable(p.Typed.Get(field)) }
+
+// access returns what the fields for roles and groups hold: what was typed, or else what the person has.
+func (p FormsPage) access(person *models.Person) (roles []models.Role, groups string) {
+	if !p.Typed.Has("groups") {
+		return person.Roles, strings.Join(person.Groups, ", ")
+	}
+	for _, role := range p.Typed["role"] {
+		roles = append(roles, models.Role(role))
+	}
+	return roles, p.typed("groups")
+}
+
+var roleDuties = map[models.Role]string{
+	models.RoleReviewer: "Approves and rejects actions",
+	models.RoleAuditor:  "Reads every action and the audit log",
+	models.RoleAdmin:    "Manages people, agents and pauses",
+}
+
+// PersonPath is the address of a person's page.
+func PersonPath(person *models.Person) string { return "/admin/people/" + person.ID }
+
+func personLook(person *models.Person) look {
+	switch {
+	case person.DisabledAt != 0:
+		return look{"Disabled", "–", "neutral"}
+	case person.PasswordHash == "":
+		return look{"Invited", "◔", "waiting"}
+	}
+	return look{"Active", "✓", "good"}
+}
+
+func agentLook(agent *models.Agent, pauses []models.Pause) look {
+	switch {
+	case agent.RevokedAt != 0:
+		return look{"Revoked", "–", "neutral"}
+	case slices.ContainsFunc(pauses, func(p models.Pause) bool {
+		return p.Scope == models.PauseEverything || (p.Scope == models.PauseAgent && p.Name == agent.Name)
+	}):
+		return look{"Paused", "■", "waiting"}
+	}
+	return look{"Active", "✓", "good"}
+}
+
+// pausedObject names what is paused inside a sentence, and pausedName at the start of one.
+func pausedObject(pause models.Pause) string {
+	if pause.Scope == models.PauseEverything {
+		return "everything"
+	}
+	return "the " + string(pause.Scope) + " " + pause.Name
+}
+
+func pausedName(pause models.Pause) string {
+	name := pausedObject(pause)
+	return strings.ToUpper(name[:1]) + name[1:]
+}
+
+func tokenName(token models.Credential) string {
+	return cmp.Or(token.Label, "Made on the command line")
+}
+
+// PolicyView is one version of the policy, beside every publication.
+type PolicyView struct {
+	Page
+	// Publications has the one in force first. With none, Shown is nil.
+	Publications []approvals.Publication
+	Shown        *approvals.PolicyVersion
+}
+
+func (v PolicyView) isLatest() bool {
+	return len(v.Publications) > 0 && v.Publications[0].Version == v.Shown.Version
+}
+
+// forged reports whether the newest publication of the version shown has a wrong seal.
+func (v PolicyView) forged() bool {
+	i := slices.IndexFunc(v.Publications, func(p approvals.Publication) bool { return p.Version == v.Shown.Version })
+	return i < 0 || !v.Publications[i].Sealed
+}
+
+func (v PolicyView) heading() string {
+	switch {
+	case v.forged() || !v.Shown.Intact:
+		return "A version that cannot be trusted"
+	case v.isLatest():
+		return "The policy in force"
+	}
+	return "An earlier version"
+}
+
+func (v PolicyView) lines() []string {
+	source := strings.ReplaceAll(string(v.Shown.Source), "\r\n", "\n")
+	return strings.Split(strings.TrimSuffix(source, "\n"), "\n")
+}
+
+func versionPrefix(version string) string {
+	digits := strings.TrimPrefix(version, "sha256:")
+	return digits[:min(len(digits), 12)]
+}
