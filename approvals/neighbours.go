@@ -24,8 +24,11 @@ type Neighbours struct {
 	More int64
 }
 
+// Count returns how many there are in all.
+func (n Neighbours) Count() int { return len(n.Actions) + int(n.More) }
+
 // Any reports whether there are neighbours at all.
-func (n Neighbours) Any() bool { return len(n.Actions) > 0 || n.More > 0 }
+func (n Neighbours) Any() bool { return n.Count() > 0 }
 
 // fingerprints identifies the action's call, as it was submitted and as it was edited.
 func fingerprints(a *models.Action) []string {

@@ -18,7 +18,7 @@ tools:
     sensitive: [card]
     reject_reasons: [Too late.]
     facts:
-      - {label: Sum, value: "{{ '$%.2f'.format([args.sum]) }}"}
+      - {label: Sum, value: "{{ money(args.sum, 'USD') }}"}
     http: {method: POST, url: "https://shop.example/pay", reference: payment.id}
 profiles:
   support: {tools: [pay]}
@@ -30,9 +30,9 @@ func TestAToolSaysHowPeopleHandleIt(t *testing.T) {
 	testenv.Equal(t, p.Handling("pay"), policy.Handling{Editable: []string{"sum"}, Sensitive: []string{"card"}, RejectReasons: []string{"Too late."}})
 	testenv.Equal(t, p.Handling("misspelt"), policy.Handling{Sensitive: []string{"card"}})
 
-	assessment, err := p.Assess(t.Context(), policy.Proposal{Profile: "support", Tool: "pay", Arguments: []byte(`{"sum":40}`)}, policy.Recall(nil))
+	assessment, err := p.Assess(t.Context(), policy.Proposal{Profile: "support", Tool: "pay", Arguments: []byte(`{"sum":1040}`)}, policy.Recall(nil))
 	testenv.Must(t, err)
-	testenv.Equal(t, assessment.Facts.Labelled, []policy.Fact{{Label: "Sum", Value: "$40.00"}})
+	testenv.Equal(t, assessment.Facts.Labelled, []policy.Fact{{Label: "Sum", Value: "$1,040.00"}})
 	testenv.Equal(t, assessment.Facts.Call.Reference, "payment.id")
 	testenv.Equal(t, decide(t, assessment, policy.Usage{}).Requirement.EditorAlone, true)
 }

@@ -43,8 +43,8 @@ tools:
     summary: "Refund order {{ args.order_id }} to {{ targets.order.payment_history[0].payment_method_id }}"
     consequence: The customer is paid at once. The shop cannot take it back.
     facts: &facts
-      - {label: Paid, value: "{{ '$%.2f'.format([targets.order.total]) }}"}
-      - {label: Refunded so far, value: "{{ '$%.2f'.format([targets.order.refunded]) }}"}
+      - {label: Paid, value: "{{ money(targets.order.total, currency) }}"}
+      - {label: Refunded so far, value: "{{ money(targets.order.refunded, currency) }}"}
       - {label: Order status, value: "{{ targets.order.status }}"}
       - {label: Customer, value: "{{ targets.order.user_id }}"}
     editable: [amount]
@@ -54,7 +54,7 @@ tools:
       - Offer a replacement first.
     require:
       - that: amount <= targets.order.total - targets.order.refunded
-        else: "Only {{ targets.order.total - targets.order.refunded }} is left to refund on this order."
+        else: "Only {{ money(targets.order.total - targets.order.refunded, currency) }} is left to refund on this order."
     http:
       method: POST
       url: "${SHOP_URL}/orders/{{ args.order_id }}/refunds"

@@ -3,6 +3,8 @@
 import { byId, morph } from "./dom.js";
 import { showTimes } from "./time.js";
 
+const CHANGED = "The action has changed. Go back and read it; your text is kept.";
+
 export class Card {
   /** The review digest that the reader has seen. While the card shows another, its buttons are off. */
   #acknowledged = this.#element.dataset.digest;
@@ -102,10 +104,11 @@ export class Card {
 
     const next = page?.getElementById("card");
     if (next) this.follow(next);
-    if (refusal === "") form.reset();
-    // A sheet that says what was wrong with it stays open, to be put right.
-    const sheet = form.closest("dialog");
-    if (sheet?.matches(":popover-open") && !sheet.querySelector(".refused")?.textContent) sheet.hidePopover();
+    // A sheet that was refused stays open, to be put right.
+    if (refusal === "") {
+      form.reset();
+      form.closest("dialog")?.togglePopover(false);
+    }
     this.#onChange();
   }
 
@@ -129,8 +132,10 @@ export class Card {
   #refuse(reason) {
     byId("refusal").textContent = reason;
     byId("refusal").hidden = reason === "";
+    this.#guard();
   }
 
+  /** Adds what only this page knows to a card as the server rendered it. */
   #guard() {
     const { digest, status, ownEdit } = this.#element.dataset;
     if (ownEdit !== undefined) this.#acknowledged = digest;
@@ -145,7 +150,11 @@ export class Card {
         button.removeAttribute("data-guarded");
       }
     }
-    for (const obstacle of this.#element.querySelectorAll(".sheet .unread")) obstacle.toggleAttribute("hidden", !changed);
+    // A sheet covers the bars above the card, so it repeats what they say.
+    for (const obstacle of this.#element.querySelectorAll(".obstacle")) {
+      const text = changed ? CHANGED : obstacle.getAttribute("data-reason") || byId("refusal").textContent;
+      if (obstacle.textContent !== text) obstacle.textContent = text;
+    }
   }
 }
 

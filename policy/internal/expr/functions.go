@@ -29,7 +29,8 @@ func functions() []cel.EnvOption {
 		unary(digits, spellNumber),
 		binary(decimalName(operators.In), cel.BoolType, within),
 		binary("zip", cel.DynType, zip),
-		binary("minor", cel.DynType, minor),
+		onAmount("minor", func(amount api.Amount) Value { return types.Int(amount.Minor) }),
+		onAmount("money", func(amount api.Amount) Value { return types.String(money.Format(amount)) }),
 		binary("major", cel.DynType, major),
 		binary(fieldOrNull, cel.DynType, field),
 	}
@@ -84,17 +85,20 @@ func zip(left, right Value) Value {
 	return List(pairs)
 }
 
-func minor(value, currency Value) Value {
-	number, isNumber := Decimal(value)
-	code, isText := currency.(types.String)
-	if !isNumber || !isText {
-		return types.NewErr("minor needs a number and a currency")
-	}
-	amount, err := money.FromMajor(number, string(code))
-	if err != nil {
-		return types.WrapErr(err)
-	}
-	return types.Int(amount.Minor)
+// onAmount declares a function of a number in major units and a currency.
+func onAmount(name string, run func(api.Amount) Value) cel.EnvOption {
+	return binary(name, cel.DynType, func(value, currency Value) Value {
+		number, isNumber := Decimal(value)
+		code, isText := currency.(types.String)
+		if !isNumber || !isText {
+			return types.NewErr("%s needs a number and a currency", name)
+		}
+		amount, err := money.FromMajor(number, string(code))
+		if err != nil {
+			return types.WrapErr(err)
+		}
+		return run(amount)
+	})
 }
 
 func major(value, currency Value) Value {
