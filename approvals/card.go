@@ -36,6 +36,8 @@ type Card struct {
 	CanEdit, CanWithdraw, CanCancel, CanSettle bool
 	// OwnEdit is true if this revision is the caller's own edit.
 	OwnEdit bool
+	// Pause is the refusal that the action would meet if it were to run now, or nil.
+	Pause *policy.Refusal
 	// EditComment is what the last editor said.
 	EditComment string
 	Handling    policy.Handling
@@ -61,6 +63,9 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 		// A card must open even while no policy can be trusted.
 		if inForce, err := s.policyInForce(view); err == nil {
 			card.Handling = inForce.Handling(card.Action.Tool)
+		}
+		if card.Pause, err = pauseOn(view, card.Action); err != nil {
+			return err
 		}
 		card.CanSettle = card.Action.Attention && requireResolver(view, caller, id) == nil
 		return card.loadNeighbours(view, caller)

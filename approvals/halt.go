@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"strings"
 
+	"gorm.io/gorm"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -21,7 +23,11 @@ func (c *change) halt() (*policy.Refusal, error) {
 	if err != nil || a.Status == api.StatusPending {
 		return nil, err
 	}
-	pause, err := models.Find[models.Pause](c.tx.Where("scope = ? OR (scope = ? AND name = ?) OR (scope = ? AND name = ?)",
+	return pauseOn(c.tx.DB, a)
+}
+
+func pauseOn(db *gorm.DB, a *models.Action) (*policy.Refusal, error) {
+	pause, err := models.Find[models.Pause](db.Where("scope = ? OR (scope = ? AND name = ?) OR (scope = ? AND name = ?)",
 		models.PauseEverything, models.PauseAgent, a.Agent, models.PauseTool, a.Tool))
 	if pause == nil {
 		return nil, err

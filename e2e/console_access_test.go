@@ -82,10 +82,12 @@ func TestEveryPageIsAccessible(t *testing.T) {
 	for queue := []string{changed.ReviewURL, unknown.ReviewURL + "?tab=attention"}; len(queue) > 0; queue = queue[1:] {
 		p.open(queue[0])
 		p.audit(axe)
-		for _, path := range evaluate[[]string](p, `[...document.querySelectorAll("a[href^='/']:not([download])")].map((a) => a.pathname)`) {
-			if kind := identifier.ReplaceAllString(path, "ID"); !seen[kind] {
-				seen[kind], queue = true, append(queue, r.server.URL+path)
+		for _, path := range evaluate[[]string](p, `[...document.querySelectorAll("a[href^='/']")].map((a) => a.pathname)`) {
+			kind := identifier.ReplaceAllString(path, "ID")
+			if !seen[kind] && evaluate[bool](p, fmt.Sprintf(`fetch(%q).then((r) => !r.headers.has("Content-Disposition"))`, path)) {
+				queue = append(queue, r.server.URL+path)
 			}
+			seen[kind] = true
 		}
 	}
 	for _, kind := range []string{"/", "/history", "/insights", "/proof", "/admin", "/admin/policy", "/account", "/actions/ID/evidence"} {

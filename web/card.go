@@ -41,7 +41,8 @@ func (v CardView) Version() string {
 		Events   int
 		Tally    dualcontrol.Tally
 		Handling policy.Handling
-	}{parts, len(v.Timeline), v.Tally, v.Handling})
+		Pause    *policy.Refusal
+	}{parts, len(v.Timeline), v.Tally, v.Handling, v.Pause})
 }
 
 // facts returns what the review digest covers. For an action with none yet, it falls back on the row.

@@ -107,7 +107,7 @@ export class Card {
     // A sheet that was refused stays open, to be put right.
     if (refusal === "") {
       form.reset();
-      form.closest("dialog")?.togglePopover(false);
+      if (form.isConnected) form.closest("dialog")?.togglePopover(false);
     }
     this.#onChange();
   }
