@@ -3,7 +3,6 @@ package approvals
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
@@ -82,7 +81,8 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 		e.fileEvent(&e.Events[i])
 	}
 	for _, revision := range shown {
-		e.fileShown(revision, m)
+		revision.Arguments, revision.Facts = m.Arguments(revision.Arguments), maskedFacts(m, revision.Facts)
+		e.revision(revision.Number).Shown = revision
 	}
 	for _, vote := range votes {
 		vote.Comment = m.Text(vote.Comment)
@@ -148,18 +148,6 @@ func (e *Evidence) fileEvent(record *audit.Record) {
 			r.Verdict = record
 		}
 	}
-}
-
-// fileShown recomputes the digest that votes name, so that the page cannot claim that voters saw something else.
-func (e *Evidence) fileShown(shown *models.Revision, m mask.Mask) {
-	r, then := e.revision(shown.Number), *e.Action
-	then.Revision, then.Arguments = shown.Number, shown.Arguments
-	reviewed := r.Verdict != nil && r.Verdict.Details.Status == api.StatusPending
-	if e.Fault == "" && reviewed && reviewDigest(&then, shown.Facts) != r.Verdict.Details.ReviewDigest {
-		e.Fault = fmt.Sprintf("revision %d is not what was sent to review", shown.Number)
-	}
-	shown.Arguments, shown.Facts = m.Arguments(shown.Arguments), maskedFacts(m, shown.Facts)
-	r.Shown = shown
 }
 
 func (e *Evidence) fileVote(vote CastVote) {

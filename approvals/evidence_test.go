@@ -2,11 +2,13 @@ package approvals_test
 
 import (
 	"fmt"
+	"net/http"
 	"testing"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -61,7 +63,37 @@ func TestEvidenceShowsWhatEachVoterSaw(t *testing.T) {
 
 		dbtest.Exec(t, w.db, "UPDATE revisions SET facts = (SELECT facts FROM revisions WHERE number = 2) WHERE number = 1")
 		testenv.Equal(t, w.evidence(a, w.auditor).Fault, "revision 1 is not what was sent to review")
-		dbtest.Exec(t, w.db, "DELETE FROM votes WHERE person_id = ?", w.sue.Person.ID)
-		testenv.Contains(t, w.evidence(a, w.auditor).Fault, "was deleted")
+	})
+}
+
+func TestEvidenceOfEditsAndWithdrawalsMasksEveryRevisionsValues(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, edit{"    irreversible: true", "    irreversible: true\n    editable: [iban]\n    sensitive: [iban]"},
+			edit{"amount: {type: number}", "amount: {type: number}, iban: {type: string}"})
+		a := w.propose(proposal("refund", `{"order": "a", "amount": 500, "iban": "secret-1"}`))
+		w.approveSaying(a, w.rex, "Not secret-2")
+		standing := w.card(a, w.rex).Votes[0]
+		testenv.Must(t, w.withdraw(a, w.rex))
+		a = w.edited(w.edited(a, w.sam, `{"iban": "secret-2"}`), w.sam, `{"iban": "secret-3"}`)
+		w.shop.next(performAndAnswer(http.StatusOK, `{"id": "ref-7", "was": ["secret-1", "secret-2", "secret-3"]}`))
+		w.is(w.process(w.approve(a, w.fay)), api.StatusSucceeded)
+
+		e := w.evidence(a, w.auditor)
+		testenv.Equal(t, outline(e), []string{
+			`approval_required[] rex@example.com[]"Not ••••" void=true withdrawn=true action.pending`,
+			"edited[]",
+			`edited[] fay@example.com[finance]"" void=false withdrawn=false action.running`,
+		})
+		testenv.Equal(t, []string{e.Fault, e.Action.Reference, e.Revisions[1].Edit.Actor}, []string{"", "ref-7", "person:sam@example.com"})
+		everything := fmt.Sprintf("%s%s%s%s", canon.Marshal(e), e.Action.Arguments, e.Action.OriginalArguments, e.Action.Output)
+		for _, r := range e.Revisions {
+			everything += string(r.Shown.Arguments)
+		}
+		testenv.Lacks(t, everything, "secret-")
+		testenv.Must(t, w.reconcile())
+
+		// The row as it was before the withdrawal has a valid seal. Only the log knows better.
+		dbtest.Exec(t, w.db, "UPDATE votes SET withdrawn_at = 0, seal = ? WHERE id = ?", standing.Seal, standing.ID)
+		testenv.Contains(t, fmt.Sprint(w.reconcile()), "was withdrawn")
 	})
 }

@@ -2,6 +2,7 @@ package approvals
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -65,7 +66,7 @@ type voteRow struct {
 func (s *Service) reconcile(view *gorm.DB, actions []*models.Action, observe func(audit.Record)) error {
 	stories := map[string]*story{}
 	for _, a := range actions {
-		stories[a.ID] = &story{action: a, votes: map[string]*loggedVote{}}
+		stories[a.ID] = &story{action: a, votes: map[string]*loggedVote{}, reviews: map[int]loggedReview{}}
 	}
 	ids := slices.Collect(maps.Keys(stories))
 	err := s.audit.Walk(view, ids, func(record audit.Record) error {
@@ -82,8 +83,12 @@ func (s *Service) reconcile(view *gorm.DB, actions []*models.Action, observe fun
 	if err != nil {
 		return err
 	}
+	var revisions []models.Revision
+	if err := view.Where("action_id IN ?", ids).Find(&revisions).Error; err != nil {
+		return err
+	}
 	for _, a := range actions {
-		if err := stories[a.ID].checkAction(); err != nil {
+		if err := cmp.Or(stories[a.ID].checkAction(), stories[a.ID].checkRevisions(revisions)); err != nil {
 			return err
 		}
 	}
@@ -108,7 +113,7 @@ func (st *story) mismatch(eventID int64, format string, args ...any) error {
 func (st *story) checkAction() error {
 	a, last, moved := st.action, st.last, st.moved
 	// An allowed action that queues again for other targets takes a new amount, and logs it when it next moves.
-	amountLogged := st.reviewed || a.Status != api.StatusApproved
+	amountLogged := len(st.reviews) > 0 || a.Status != api.StatusApproved
 	switch {
 	case st.tampered != 0:
 		return st.mismatch(st.tampered, "the event was changed, or was not written by Twokey")
@@ -126,6 +131,8 @@ func (st *story) checkAction() error {
 		return st.mismatch(st.first.ID, "its tool or agent was changed")
 	case a.ActionDigest != st.argued.Details.ActionDigest:
 		return st.mismatch(st.argued.ID, "its action digest was changed")
+	case !slices.Equal(a.Editors, st.editors):
+		return st.mismatch(st.argued.ID, "its list of editors was changed")
 	case (a.ErasedAt != 0) != (st.erased != 0):
 		return st.mismatch(st.erased, "the row and the log differ on whether it was erased")
 	case st.erased != 0:
@@ -152,6 +159,25 @@ func (st *story) checkPayloads() error {
 		return st.mismatch(st.moved.ID, "its output was changed")
 	case st.moved.Actor != audit.System && a.Detail != models.Storable(st.moved.Payload.Text):
 		return st.mismatch(st.moved.ID, "its comment was changed")
+	}
+	return nil
+}
+
+// checkRevisions recomputes the digests that votes name, so that no row can claim that voters saw something else.
+func (st *story) checkRevisions(rows []models.Revision) error {
+	if st.erased != 0 {
+		return nil
+	}
+	for _, number := range slices.Sorted(maps.Keys(st.reviews)) {
+		review, then := st.reviews[number], *st.action
+		i := slices.IndexFunc(rows, func(row models.Revision) bool { return row.ActionID == then.ID && row.Number == number })
+		if i < 0 {
+			return st.mismatch(review.eventID, "revision %d was deleted", number)
+		}
+		then.Revision, then.Arguments, then.Editors = number, rows[i].Arguments, review.editors
+		if reviewDigest(&then, rows[i].Facts) != review.digest {
+			return st.mismatch(review.eventID, "revision %d is not what was sent to review", number)
+		}
 	}
 	return nil
 }

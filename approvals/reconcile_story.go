@@ -2,11 +2,13 @@ package approvals
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 )
@@ -17,13 +19,21 @@ type story struct {
 	// first and last are its first and last events, moved the last to set its status, and argued the last to set its arguments.
 	first, last, moved, argued audit.Record
 
-	code     api.Code
-	amount   api.Amount
-	output   jsontext.Value
-	reviewed bool
-	votes    map[string]*loggedVote
+	code    api.Code
+	amount  api.Amount
+	output  jsontext.Value
+	editors []string
+	// reviews holds the revisions that were sent to review, by number.
+	reviews map[int]loggedReview
+	votes   map[string]*loggedVote
 	// Each of these is the id of the first event of its kind, or zero.
 	erased, tampered, payloadGone int64
+}
+
+type loggedReview struct {
+	eventID int64
+	digest  string
+	editors []string
 }
 
 type loggedVote struct {
@@ -46,7 +56,8 @@ func (st *story) follow(record audit.Record) {
 	case audit.Reassessed:
 		st.code = api.Code(details.Code)
 	case audit.Edited:
-		st.argued = record
+		editor := auth.ActorName(record.Actor)
+		st.argued, st.editors = record, append(slices.DeleteFunc(st.editors, func(earlier string) bool { return earlier == editor }), editor)
 	case audit.AttemptUncertain:
 		st.output = record.Payload.Output
 	case audit.VoteCast:
@@ -70,7 +81,7 @@ func (st *story) followMove(record audit.Record) {
 	}
 	switch details.Status {
 	case api.StatusPending:
-		st.reviewed = true
+		st.reviews[details.Revision] = loggedReview{record.ID, details.ReviewDigest, slices.Clone(st.editors)}
 	case api.StatusSucceeded, api.StatusFailed:
 		st.output = record.Payload.Output
 	case api.StatusSubmitted, api.StatusStale:

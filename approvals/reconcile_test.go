@@ -36,7 +36,7 @@ func TestVerifyFindsRowsThatDisagreeWithTheLog(t *testing.T) {
 		_, err := w.Verify(w.ctx, w.admin, nil)
 		w.refused(err, api.ProblemForbidden)
 		// Tables without constraints, as their owner could leave them.
-		tables := []string{"actions", "votes", "payloads"}
+		tables := []string{"actions", "votes", "revisions", "payloads"}
 		for _, table := range tables {
 			dbtest.Exec(t, w.db, fmt.Sprintf("CREATE TABLE kept_%s AS SELECT * FROM %[1]s", table))
 			dbtest.Exec(t, w.db, fmt.Sprintf("ALTER TABLE %s RENAME TO strict_%[1]s", table))
@@ -65,6 +65,9 @@ func TestVerifyFindsRowsThatDisagreeWithTheLog(t *testing.T) {
 			{"UPDATE actions SET output = arguments WHERE id = PAID", "its output was changed"},
 			{"UPDATE actions SET detail = 'I guessed' WHERE id = RESOLVED", "its comment was changed"},
 			{"UPDATE actions SET erased_at = 1 WHERE id = PAID", "whether it was erased"},
+			{"UPDATE actions SET editors = '[\"sam@example.com\"]' WHERE id = PAID", "its list of editors"},
+			{"UPDATE revisions SET facts = replace(facts, 'Refund order', 'Look at order')", "revision 1 is not what was sent to review"},
+			{"DELETE FROM revisions", "revision 1 was deleted"},
 			{"DELETE FROM payloads", "the action was never erased"},
 			{"DELETE FROM actions WHERE id = PAID", "its row was deleted"},
 			{"UPDATE actions SET id = 'act_x' WHERE id = PAID; INSERT INTO actions SELECT * FROM kept_actions WHERE id = PAID", "no event records it"},

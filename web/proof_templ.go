@@ -52,7 +52,7 @@ func Proof(page Page, proof approvals.Proof) templ.Component {
 				}()
 			}
 			ctx = templ.InitializeContext(ctx)
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 1, "<main id=\"main\" class=\"page proof\"><header><h1>Proof</h1><p class=\"muted\">Keep a checkpoint and the public key somewhere else. With them you can show later, offline, that no event up to now was changed or removed.</p></header><section id=\"checkpoint\" class=\"panel stack\"><h2>The latest checkpoint</h2>")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 1, "<main id=\"main\" class=\"page proof\"><header><h1>Proof</h1><p class=\"muted\">Keep a checkpoint and the key elsewhere. They let you show later that no event up to now was changed or removed.</p></header><section id=\"checkpoint\" class=\"panel stack\"><h2>The latest checkpoint</h2>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
