@@ -29,7 +29,12 @@ type HistoryFilter struct {
 
 // narrow applies the filter, or says what is wrong with it.
 func (f HistoryFilter) narrow(actions *gorm.DB) (_ *gorm.DB, err error) {
-	if actions, err = withStatuses(actions, f.Statuses); err != nil {
+	status := "status"
+	if len(f.Statuses) > 1 {
+		// This hides the index, through which SQLite would read all that is left again for each batch of an export.
+		status = "(status || '')"
+	}
+	if actions, err = withStatuses(actions, status, f.Statuses); err != nil {
 		return nil, err
 	}
 	if actions, err = f.narrowPeriod(actions); err != nil {
@@ -56,7 +61,7 @@ func (f HistoryFilter) narrow(actions *gorm.DB) (_ *gorm.DB, err error) {
 	return matching(actions, f.Search), nil
 }
 
-func withStatuses(actions *gorm.DB, statuses []api.Status) (*gorm.DB, error) {
+func withStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm.DB, error) {
 	for _, status := range statuses {
 		if !slices.Contains(api.Statuses(), status) {
 			return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a status.", status)
@@ -65,7 +70,7 @@ func withStatuses(actions *gorm.DB, statuses []api.Status) (*gorm.DB, error) {
 	if len(statuses) == 0 {
 		return actions, nil
 	}
-	return actions.Where("status IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
+	return actions.Where(column+" IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
 }
 
 // narrowPeriod needs no index of its own: ids sort by the time of submission.

@@ -4,11 +4,13 @@ import (
 	"cmp"
 	"errors"
 	"slices"
+	"strings"
 	"time"
 
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 )
 
@@ -36,7 +38,9 @@ func (h ReviewerHabits) RubberStamps() bool {
 }
 
 func reviewerHabits(db *gorm.DB, since models.Instant) (reviewers []ReviewerHabits, err error) {
-	rows, err := db.Raw(`SELECT email, vote, asked_at, cast_at FROM votes JOIN people ON people.id = person_id
+	rows, err := db.Raw(`SELECT email, vote, asked_at, cast_at,
+			CASE WHEN edited_revision > 0 AND edited_revision = votes.revision THEN editors ELSE '' END
+		FROM votes JOIN people ON people.id = person_id JOIN actions ON actions.id = action_id
 		WHERE cast_at >= ? AND withdrawn_at = 0 ORDER BY person_id, cast_at`, since).Rows()
 	if err != nil {
 		return nil, err
@@ -45,15 +49,15 @@ func reviewerHabits(db *gorm.DB, since models.Instant) (reviewers []ReviewerHabi
 
 	var previous models.Instant
 	for rows.Next() {
-		var email string
+		var email, editors string
 		var vote models.Vote
-		if err := rows.Scan(&email, &vote.Vote, &vote.AskedAt, &vote.CastAt); err != nil {
+		if err := rows.Scan(&email, &vote.Vote, &vote.AskedAt, &vote.CastAt, &editors); err != nil {
 			return nil, err
 		}
 		if len(reviewers) == 0 || reviewers[len(reviewers)-1].Email != email {
 			reviewers, previous = append(reviewers, ReviewerHabits{Email: email}), 0
 		}
-		reviewers[len(reviewers)-1].add(vote, previous)
+		reviewers[len(reviewers)-1].add(vote, previous, strings.Contains(editors, string(canon.Marshal(email))))
 		previous = vote.CastAt
 	}
 	for _, reviewer := range reviewers {
@@ -63,18 +67,17 @@ func reviewerHabits(db *gorm.DB, since models.Instant) (reviewers []ReviewerHabi
 	return reviewers, rows.Err()
 }
 
-func (h *ReviewerHabits) add(vote models.Vote, previous models.Instant) {
-	// A vote that came with the person's own edit was asked for in the same instant, and has no speed.
-	timed := vote.CastAt > vote.AskedAt
+// add does not time a vote on the person's own edit: they did their reading before it was asked for.
+func (h *ReviewerHabits) add(vote models.Vote, previous models.Instant, ownEdit bool) {
 	h.Votes++
-	if timed {
+	if !ownEdit {
 		h.Waits = append(h.Waits, vote.CastAt.Sub(vote.AskedAt))
 	}
 	if vote.Vote != api.Approve {
 		return
 	}
 	h.Approved++
-	if timed && vote.CastAt.Sub(max(vote.AskedAt, previous)) < Hasty {
+	if !ownEdit && vote.CastAt.Sub(max(vote.AskedAt, previous)) < Hasty {
 		h.Hasty++
 	}
 }

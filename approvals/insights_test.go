@@ -33,6 +33,9 @@ func TestInsightsShowWhoClicksThroughAQueue(t *testing.T) {
 			a := pastRefund(noon, api.StatusSucceeded, 100, "USD")
 			actions, votes = append(actions, a), append(votes, decidedAfter(a, time.Hour+time.Duration(i)*time.Second, w.sam.Person.ID, api.Approve))
 		}
+		// His last vote was on his own edit, which is no haste.
+		edited := actions[len(actions)-1]
+		edited.Editors, edited.EditedRevision, votes[20].Revision = []string{"sam@example.com"}, 2, 2
 		plant(t, db, actions)
 		plant(t, db, votes)
 
@@ -47,7 +50,7 @@ func TestInsightsShowWhoClicksThroughAQueue(t *testing.T) {
 		for _, h := range in.Reviewers {
 			habits = append(habits, fmt.Sprintln(h.Email, h.Votes, h.Approved, h.Hasty, h.Waits.Percentile(50), h.RubberStamps()))
 		}
-		testenv.Equal(t, habits, []string{"sam@example.com 20 20 19 1h0m9s true\n", "fay@example.com 1 0 0 5h0m0s false\n"})
+		testenv.Equal(t, habits, []string{"sam@example.com 20 20 18 1h0m9s true\n", "fay@example.com 1 0 0 5h0m0s false\n"})
 
 		_, err = w.Insights(w.ctx, w.sam, "7d")
 		w.refused(err, api.ProblemForbidden)

@@ -81,7 +81,7 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 	if query.Limit < 1 {
 		return api.Page[*models.Action]{}, errBadLimit
 	}
-	actions, err := withStatuses(visible(s.db.Read(ctx), caller), query.Statuses)
+	actions, err := withStatuses(visible(s.db.Read(ctx), caller), "status", query.Statuses)
 	if err == nil {
 		actions, err = olderThan(actions, query.Cursor)
 	}

@@ -1,6 +1,7 @@
 package web
 
 import (
+	"fmt"
 	"maps"
 	"net/url"
 	"slices"
@@ -79,13 +80,21 @@ func (v HistoryView) periodLinks() []filterChoice {
 	}
 }
 
-// votersOf names those who decided an action, or else says that nobody had to.
+// votersOf names those who decided an action, or says how far its review got, or that it needed none.
 func votersOf(row approvals.HistoryRow) (verb string, names []string) {
 	switch {
 	case len(row.RejectedBy) > 0:
 		return "Rejected by", row.RejectedBy
+	case row.Status == api.StatusPending, len(row.ApprovedBy) > 0 && row.DecidedAt == 0:
+		verb = fmt.Sprintf("%d of %s", row.ApprovalsGiven, plural(row.ApprovalsNeeded, "approval"))
+		if len(row.ApprovedBy) > 0 {
+			verb += ", from"
+		}
+		return verb, row.ApprovedBy
 	case len(row.ApprovedBy) > 0:
 		return "Approved by", row.ApprovedBy
+	case row.Code == api.CodePaused:
+		return "Stopped by a pause", nil
 	case row.Status == api.StatusDenied:
 		return "Denied by policy", nil
 	case !row.Reviewed() && row.ApprovedAt != 0:

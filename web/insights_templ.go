@@ -206,7 +206,7 @@ func keyFigures(whole approvals.Activity) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = keyFigure("Median time to decision", waitAt(whole.Decisions, 50), "of "+countOf(len(whole.Decisions), "decision")).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = keyFigure("Median decision", waitAt(whole.Decisions, 50), "of "+countOf(len(whole.Decisions), "decision")).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
