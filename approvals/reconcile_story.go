@@ -4,9 +4,11 @@ import (
 	"cmp"
 	"slices"
 
+	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/canon"
@@ -92,4 +94,16 @@ func (st *story) followMove(record audit.Record) {
 // comparableOutput writes an answer as a payload stores it.
 func comparableOutput(output jsontext.Value) []byte {
 	return canon.Marshal(audit.Payload{Output: output})
+}
+
+// expectedReference takes the reference from the stored answer again, on a copy of the row.
+func expectedReference(a *models.Action) string {
+	var done attempt
+	if a.Status != api.StatusSucceeded || json.Unmarshal(a.StoredCall, &done.call) != nil {
+		return ""
+	}
+	again := change{action: new(*a)}
+	again.action.Reference = ""
+	again.keepAnswer(&done, executor.Result{Outcome: executor.Succeeded, Output: a.Output})
+	return again.action.Reference
 }

@@ -68,6 +68,7 @@ func TestVerifyFindsRowsThatDisagreeWithTheLog(t *testing.T) {
 			{"UPDATE actions SET editors = '[\"sam@example.com\"]' WHERE id = PAID", "its list of editors"},
 			{"UPDATE revisions SET facts = replace(facts, 'Refund order', 'Look at order')", "revision 1 is not what was sent to review"},
 			{"DELETE FROM revisions", "revision 1 was deleted"},
+			{"UPDATE actions SET reference = 'other' WHERE id = PAID", "its reference is not"},
 			{"DELETE FROM payloads", "the action was never erased"},
 			{"DELETE FROM actions WHERE id = PAID", "its row was deleted"},
 			{"UPDATE actions SET id = 'act_x' WHERE id = PAID; INSERT INTO actions SELECT * FROM kept_actions WHERE id = PAID", "no event records it"},
