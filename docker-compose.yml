@@ -71,6 +71,7 @@ services:
     environment:
       <<: *settings
       TWOKEY_WORKER_LISTEN: 127.0.0.1:8081
+      TWOKEY_RETENTION: "${TWOKEY_RETENTION:-}"
       # Each secret that the policy names goes here, and to no other service.
       SHOP_URL: "${SHOP_URL:-}"
       SHOP_TOKEN: "${SHOP_TOKEN:-}"

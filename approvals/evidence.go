@@ -12,9 +12,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
 )
 
 // maxRefusals bounds the one kind of event that anyone with a credential can add at will.
@@ -89,7 +87,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 		e.fileVote(vote)
 	}
 	slices.SortFunc(e.Revisions, func(a, b *RevisionEvidence) int { return a.Number - b.Number })
-	maskForEvidence(e.Action, m)
+	e.Action = maskedWith(m, e.Action)
 	return e, nil
 }
 
@@ -162,17 +160,5 @@ func (e *Evidence) fileVote(vote CastVote) {
 	r := e.revision(vote.Revision)
 	r.Votes = append(r.Votes, VoteEvidence{
 		CastVote: vote, Cast: find(audit.VoteCast), Withdrawal: find(audit.VoteWithdrawn), Void: vote.Revision < e.Action.Revision,
-	})
-}
-
-// maskForEvidence goes further than masked, whose mask knows only the first and the last arguments.
-func maskForEvidence(a *models.Action, m mask.Mask) {
-	a.Arguments, a.OriginalArguments = m.Arguments(a.Arguments), m.Arguments(a.OriginalArguments)
-	a.Output, a.StoredCall = m.Document(a.Output), nil
-	for _, text := range []*string{&a.Reason, &a.Summary, &a.Detail, &a.Reference, &a.LateAnswer} {
-		*text = m.Text(*text)
-	}
-	a.Terms.Reasons = mapSlice(a.Terms.Reasons, func(reason policy.Reason) policy.Reason {
-		return policy.Reason{Rule: reason.Rule, Message: m.Text(reason.Message)}
 	})
 }

@@ -170,7 +170,7 @@ func (w *world) approved(order string) *models.Action {
 // unknown returns an allowed refund that the shop made, but never confirmed.
 func (w *world) unknown(order string) *models.Action {
 	w.t.Helper()
-	w.shop.next(performAndHangUp)
+	w.shop.next(performAndAnswer(500, ""))
 	return w.is(w.refund(order, small), api.StatusUnknown)
 }
 

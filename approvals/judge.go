@@ -43,9 +43,6 @@ func (c *change) judge(version string, assessment *policy.Assessment) (proceed b
 	}
 	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement))
 	a.PolicyVersion, a.DuplicateOf, c.dirty = version, cmp.Or(j.duplicateOf, a.DuplicateOf), true
-	for i, reason := range j.Reasons {
-		j.Reasons[i].Message = maskOf(a).Text(reason.Message)
-	}
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
 		RunWithinMillis: j.RunWithin.Milliseconds(), Claims: claimsOf(a, j.facts),

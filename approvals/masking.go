@@ -22,9 +22,19 @@ func masked(a *models.Action) *models.Action {
 	if len(a.Sensitive) == 0 {
 		return a
 	}
-	m, safe := maskOf(a), *a
+	return maskedWith(maskOf(a), a)
+}
+
+func maskedWith(m mask.Mask, a *models.Action) *models.Action {
+	safe := *a
 	safe.Arguments, safe.OriginalArguments = m.Arguments(a.Arguments), m.Arguments(a.OriginalArguments)
-	safe.Reason, safe.Output, safe.StoredCall = m.Text(a.Reason), m.Document(a.Output), nil
+	safe.Output, safe.StoredCall = m.Document(a.Output), nil
+	for _, text := range []*string{&safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference} {
+		*text = m.Text(*text)
+	}
+	safe.Terms.Reasons = mapSlice(a.Terms.Reasons, func(reason policy.Reason) policy.Reason {
+		return policy.Reason{Rule: reason.Rule, Message: m.Text(reason.Message)}
+	})
 	return &safe
 }
 

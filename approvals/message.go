@@ -101,6 +101,8 @@ func advice(a *models.Action) string {
 		return "Do not submit it again."
 	case a.Status == api.StatusUnknown:
 		return "Do not submit it again; a person must find out what happened."
+	case a.Code == api.CodeRunWindowExpired && a.DuplicateOf != "":
+		return "Nothing was executed, but " + a.DuplicateOf + " was ahead of it on the same target and may have done the same. Do not submit it again until you know."
 	case a.Status == api.StatusExpired, a.Status == api.StatusStale, a.Status == api.StatusCancelled:
 		return "Nothing was executed. Submit it again only if it is still wanted."
 	case a.Code == api.CodePaused:

@@ -62,7 +62,7 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	if a.Lease != done.lease {
 		return c.settleLate(done, result, why)
 	}
-	if !result.TimedOut {
+	if !result.Lingering {
 		a.InFlightUntil = done.earlierInFlight
 	}
 	c.keepAnswer(done, result)

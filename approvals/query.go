@@ -72,8 +72,6 @@ type ListQuery struct {
 	Statuses []api.Status
 	Cursor   string
 	Limit    int
-	// Brief leaves out arguments and outputs, which can be large.
-	Brief bool
 }
 
 // List returns a page of the actions that the caller may see.
@@ -87,9 +85,6 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 	}
 	if err != nil {
 		return api.Page[*models.Action]{}, err
-	}
-	if query.Brief {
-		actions = brief(actions)
 	}
 	var rows []*models.Action
 	err = actions.Limit(query.Limit + 1).Find(&rows).Error
@@ -107,6 +102,7 @@ func olderThan(actions *gorm.DB, cursor string) (*gorm.DB, error) {
 	return actions.Order("id DESC"), nil
 }
 
+// brief leaves out arguments and outputs, which can be large.
 func brief(actions *gorm.DB) *gorm.DB {
 	return actions.Omit("arguments", "original_arguments", "reason", "stored_call", "output")
 }

@@ -73,12 +73,12 @@ func TestListPagesNewestFirst(t *testing.T) {
 		testenv.Equal(t, ids(first.Items...), ids(d, c))
 
 		w.refund("a", small)
-		last, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 2, Cursor: *first.NextCursor, Brief: true})
+		last, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 2, Cursor: *first.NextCursor})
 		testenv.Must(t, err)
 		testenv.Equal(t, ids(last.Items...), ids(b, a))
 		testenv.Equal(t, last.NextCursor, nil)
 		testenv.Equal(t, last.Items[0].Summary, "Refund order a")
-		testenv.Equal(t, last.Items[0].Arguments, nil)
+		testenv.Equal(t, last.Items[0].Arguments, b.Arguments)
 		testenv.Equal(t, w.listed(w.bot, api.StatusPending), ids(c, a))
 
 		for _, query := range []approvals.ListQuery{{Limit: 1, Cursor: "x"}, {Limit: 1, Statuses: []api.Status{"lost"}}, {Limit: 0}} {

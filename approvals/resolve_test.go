@@ -111,3 +111,26 @@ func TestOnlyAnAdminOrOneOfItsReviewersResolves(t *testing.T) {
 		w.shop.saw(1, 1)
 	})
 }
+
+func TestARetryThatExpiresBehindAnUnknownIsNotInvitedBack(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		first := w.unknown("a")
+		retry := w.is(w.refund("a", small), api.StatusApproved)
+		w.pass(retry, "run_by")
+		retry = w.is(w.process(retry), api.StatusExpired, api.CodeRunWindowExpired)
+		testenv.Contains(t, approvals.Message(retry), first.ID, "Do not submit it again")
+		w.shop.saw(1, 1)
+	})
+}
+
+func TestFailedMustWaitWhileTheToolMayStillBeAtWork(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		for _, giveUp := range []fault{refuse(504), refuse(502), performAndHangUp} {
+			w.shop.next(giveUp)
+			a := w.is(w.refund("a", small), api.StatusUnknown)
+			w.refused(w.resolve(a, w.admin, api.StatusFailed), api.ProblemCallUnderWay)
+			w.pass(a, "in_flight_until")
+			testenv.Must(t, w.resolve(a, w.admin, api.StatusFailed))
+		}
+	})
+}

@@ -59,7 +59,8 @@ func (c *change) move(to api.Status, why cause) error {
 	a.BlockedBy, a.ReadFailures = "", 0
 	c.rest(0)
 	// People are told of what they approved and then did not happen.
-	a.Attention = to == api.StatusUnknown || (to == api.StatusFailed && a.DecidedAt != 0 && from != api.StatusUnknown)
+	fellThrough := (to == api.StatusFailed && from != api.StatusUnknown) || a.Code == api.CodeRunWindowExpired
+	a.Attention = to == api.StatusUnknown || (fellThrough && a.DecidedAt != 0)
 	switch {
 	case from == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):
 		a.DecidedAt = c.now
@@ -106,12 +107,12 @@ func (c *change) expireIfLate() error {
 	if deadline == 0 || c.now < deadline {
 		return nil
 	}
-	code := api.CodeReviewExpired
-	if c.action.Status == api.StatusApproved {
-		code = api.CodeRunWindowExpired
+	why := cause{code: api.CodeReviewExpired}
+	if a := c.action; a.Status == api.StatusApproved {
+		why.code, a.DuplicateOf = api.CodeRunWindowExpired, cmp.Or(a.BlockedBy, a.DuplicateOf)
 	}
 	actor := c.actor
 	defer func() { c.actor = actor }()
 	c.actor = audit.System // Whoever happened to notice did not do it.
-	return c.move(api.StatusExpired, cause{code: code})
+	return c.move(api.StatusExpired, why)
 }

@@ -159,7 +159,7 @@ func (p *tab) has(selector string) bool {
 // centre returns the middle of an element, once that can be clicked.
 func (p *tab) centre(selector string) (x, y float64) {
 	p.t.Helper()
-	p.until(fmt.Sprintf("%s?.checkVisibility() && !%[1]s.disabled", element(selector)))
+	p.until(fmt.Sprintf("%s?.checkVisibility() && !%[1]s.disabled && getComputedStyle(%[1]s).pointerEvents !== 'none'", element(selector)))
 	point := evaluate[[]float64](p, fmt.Sprintf(`{
 		%s.scrollIntoView({block: "nearest"});
 		const box = %[1]s.getBoundingClientRect();

@@ -5,6 +5,7 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/chromedp/cdproto/animation"
 	"github.com/chromedp/chromedp"
 
 	"github.com/twokey/twokey/api"
@@ -147,12 +148,52 @@ func TestADoubleClickDecidesOneAction(t *testing.T) {
 	x, y = p.centre("#approve")
 	p.click("#open-reject")
 	p.sees("#reject-sheet", "Reject this action?")
-	p.do(chromedp.MouseClickXY(x, y))
+	p.do(chromedp.MouseClickXY(x, y), chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
 	p.until(element(":popover-open") + " === null")
+	p.centre("#approve")
+	p.do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
 	p.click("#open-reject")
 	p.click("#reject-sheet [data-decides]")
 	testenv.Equal(t, c.finished(actions[1].ID).Status, api.StatusRejected)
 	c.paid(20100)
+}
+
+func TestOnAPhoneApproveIgnoresTheTapThatOpenedTheCard(t *testing.T) {
+	c, actions := openConsole(t, 201)
+	p := c.page
+	p.do(chromedp.EmulateViewport(375, 740))
+	// With the page's animations stopped, the moment after the card appears lasts as long as we need.
+	pace := func(rate float64) {
+		_, err := chromedp.Call(p.ctx, animation.SetPlaybackRate, animation.SetPlaybackRateParams{PlaybackRate: rate})
+		testenv.Must(t, err)
+	}
+	pace(0)
+	p.choose(actions[0].ID)
+	p.sees("#approve", "Approve $201.00")
+	testenv.Equal(t, evaluate[string](p, "getComputedStyle("+element("#approve")+").pointerEvents"), "none")
+	pace(1)
+	p.click("#approve")
+	p.sees("#card-header", "Succeeded")
+}
+
+func TestADecisionWithNoAnswerStaysInView(t *testing.T) {
+	c, actions := openConsole(t, 201, 202)
+	p := c.page
+	// The page's next request gets a proxy's error page, once we let it.
+	evaluate[bool](p, `{
+		const real = fetch;
+		window.fetch = () => new Promise((resolve) => {
+			window.fetch = real;
+			window.answer = () => resolve(new Response("<h1>Bad gateway</h1>", {status: 502}));
+		});
+		true;
+	}`)
+	p.click("#approve")
+	p.click(row(actions[1].ID))
+	evaluate[bool](p, "!answer()")
+	p.sees("#refusal", "may or may not have been recorded")
+	p.sees(row(actions[0].ID)+" [aria-current=true]", "$201.00")
+	testenv.Equal(t, p.has(card(actions[0].ID)), true)
 }
 
 func TestReviewByKeyboardAlone(t *testing.T) {

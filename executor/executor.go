@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -56,8 +57,8 @@ type Result struct {
 	Truncated bool
 	// Cause says in a clause what happened: "the tool answered 500 Internal Server Error".
 	Cause string
-	// TimedOut is true if we stopped waiting, so that the tool may still be at work.
-	TimedOut bool
+	// Lingering is true if the tool may still be at work: we or a gateway stopped waiting, or the connection broke.
+	Lingering bool
 }
 
 // Read fetches a target. It is a policy.ReadFunc.
@@ -100,13 +101,16 @@ func (e *Executor) Run(ctx context.Context, call policy.Call, idempotencyKey str
 	case errors.Is(err, egress.ErrNotSent):
 		return Result{Outcome: NotSent, Cause: describe(err)}
 	case err != nil:
-		return Result{Outcome: Uncertain, Cause: describe(err), TimedOut: ctx.Err() != nil}
+		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
 	}
 	return Result{
 		Outcome: outcomeOf(answer.Status), Status: answer.Status, Output: answer.Body, Truncated: answer.Truncated,
-		Cause: "the tool answered " + statusLine(answer.Status),
+		Cause: "the tool answered " + statusLine(answer.Status), Lingering: slices.Contains(gatewayGaveUp, answer.Status),
 	}
 }
+
+// gatewayGaveUp lists the statuses with which something between us and the tool answers in its place.
+var gatewayGaveUp = []int{http.StatusRequestTimeout, http.StatusBadGateway, http.StatusGatewayTimeout, 524 /* Cloudflare */}
 
 func outcomeOf(status int) Outcome {
 	switch {

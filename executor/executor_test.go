@@ -86,8 +86,9 @@ func TestStatusDecidesTheOutcome(t *testing.T) {
 		for _, status := range statuses {
 			s := serve(t, answer(status, ""))
 			result := e.Run(t.Context(), post(s.URL), "key")
+			lingering := status == 408 || status == 502 || status == 504
 			testenv.Contains(t, result.Cause, strconv.Itoa(status))
-			testenv.Equal(t, result, executor.Result{Outcome: outcome, Status: status, Cause: strings.TrimSpace(result.Cause)})
+			testenv.Equal(t, result, executor.Result{Outcome: outcome, Status: status, Cause: strings.TrimSpace(result.Cause), Lingering: lingering})
 			testenv.Equal(t, s.seen.Load(), 1)
 		}
 	}
@@ -145,7 +146,7 @@ func TestDroppedCallIsUncertainAndSeenOnce(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.Equal(t, e.Run(t.Context(), post(s.URL), "first").Outcome, executor.Succeeded)
 	testenv.Equal(t, e.Run(t.Context(), post(s.URL+"/drop"), "second"),
-		executor.Result{Outcome: executor.Uncertain, Cause: "the connection broke before an answer came"})
+		executor.Result{Outcome: executor.Uncertain, Cause: "the connection broke before an answer came", Lingering: true})
 	testenv.Equal(t, s.seen.Load(), 3)
 }
 
@@ -160,7 +161,7 @@ func TestTimeOutIsUncertain(t *testing.T) {
 		result = e.Run(t.Context(), call, "key")
 		return result.Outcome != executor.NotSent
 	})
-	testenv.Equal(t, result, executor.Result{Outcome: executor.Uncertain, Cause: "no answer came in time", TimedOut: true})
+	testenv.Equal(t, result, executor.Result{Outcome: executor.Uncertain, Cause: "no answer came in time", Lingering: true})
 }
 
 func TestAbandonedCallIsUncertain(t *testing.T) {
@@ -172,7 +173,7 @@ func TestAbandonedCallIsUncertain(t *testing.T) {
 		<-t.Context().Done()
 	})
 	testenv.Equal(t, newExecutor(t, nil).Run(ctx, post(s.URL), "key"),
-		executor.Result{Outcome: executor.Uncertain, Cause: "the worker stopped waiting for an answer", TimedOut: true})
+		executor.Result{Outcome: executor.Uncertain, Cause: "the worker stopped waiting for an answer", Lingering: true})
 }
 
 func TestTargetIsReadFreshAndMadeCanonical(t *testing.T) {

@@ -126,5 +126,5 @@ func TestGarbledAnswerDoesNotPutASecretInTheCause(t *testing.T) {
 		_ = conn.Close()
 	})
 	testenv.Equal(t, newExecutor(t, secrets).Run(t.Context(), authorized(s.URL), "key"),
-		executor.Result{Outcome: executor.Uncertain, Cause: "the connection broke before an answer came"})
+		executor.Result{Outcome: executor.Uncertain, Cause: "the connection broke before an answer came", Lingering: true})
 }

@@ -37,7 +37,7 @@ func OpenSQLite(ctx context.Context, path string) (_ *DB, err error) {
 		}
 	}
 	writer, pool, err := openSQLitePool(path, 1,
-		"_txlock=immediate&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)")
+		"_txlock=immediate&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_pragma=foreign_keys(1)&_pragma=secure_delete(1)")
 	if err != nil {
 		return nil, err
 	}

@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,10 +23,14 @@ import (
 // Hidden stands in for a value.
 const Hidden = "••••"
 
+// A value shorter than this is hidden only as a whole word: a code of 104 says nothing about order 1042.
+const distinctive = 8
+
 // Mask hides some arguments. The zero Mask hides nothing.
 type Mask struct {
-	names    []string
-	replacer *strings.Replacer
+	names []string
+	// spellings is sorted longest first, since one value may hold another.
+	spellings []string
 }
 
 // New returns a mask for the values that the named arguments have in any of the given objects.
@@ -43,13 +49,8 @@ func New(names []string, arguments ...jsontext.Value) Mask {
 			})
 		}
 	}
-	// Longest first, since the replacer takes the first that matches.
 	slices.SortFunc(spellings, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
-	var pairs []string
-	for _, spelling := range slices.Compact(spellings) {
-		pairs = append(pairs, spelling, Hidden)
-	}
-	return Mask{names: names, replacer: strings.NewReplacer(pairs...)}
+	return Mask{names: names, spellings: slices.Compact(spellings)}
 }
 
 // spell returns the ways in which URLs, JSON and error messages write a value.
@@ -67,16 +68,36 @@ func spell(value string) []string {
 
 // Text masks text.
 func (m Mask) Text(text string) string {
-	if m.replacer == nil {
-		return text
+	for _, spelling := range m.spellings {
+		text = hide(text, spelling)
 	}
-	return m.replacer.Replace(text)
+	return text
 }
+
+func hide(text, value string) string {
+	pieces := strings.Split(text, value)
+	var out strings.Builder
+	for i, piece := range pieces[:len(pieces)-1] {
+		before, _ := utf8.DecodeLastRuneInString(piece)
+		after, _ := utf8.DecodeRuneInString(pieces[i+1])
+		out.WriteString(piece)
+		// In a URL, the character before may be the end of an escape, as in %20.
+		joined := (inWord(before) && !strings.Contains(piece[max(len(piece)-3, 0):], "%")) || inWord(after)
+		if joined && len(value) < distinctive {
+			out.WriteString(value)
+		} else {
+			out.WriteString(Hidden)
+		}
+	}
+	return out.String() + pieces[len(pieces)-1]
+}
+
+func inWord(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
 
 // Document masks the strings and numbers of a JSON value. Anything else it masks as text.
 func (m Mask) Document(document []byte) []byte {
 	switch {
-	case m.replacer == nil || len(document) == 0:
+	case len(m.names) == 0 || len(document) == 0:
 		return document
 	case !jsontext.Value(document).IsValid():
 		return []byte(m.Text(string(document)))
@@ -87,7 +108,7 @@ func (m Mask) Document(document []byte) []byte {
 // Arguments hides the named arguments whole, whatever their type, and masks the rest.
 func (m Mask) Arguments(arguments []byte) []byte {
 	var fields map[string]jsontext.Value
-	if m.replacer == nil || json.Unmarshal(arguments, &fields) != nil {
+	if len(m.names) == 0 || json.Unmarshal(arguments, &fields) != nil {
 		return m.Document(arguments)
 	}
 	for name, value := range fields {

@@ -24,3 +24,9 @@ func TestNoNamesHideNothing(t *testing.T) {
 	arguments := []byte(`{"card": "4242"}`)
 	testenv.Equal(t, mask.New(nil, arguments).Arguments(arguments), arguments)
 }
+
+func TestAShortValueIsHiddenOnlyAsAWholeWord(t *testing.T) {
+	t.Parallel()
+	m := mask.New([]string{"code", "card"}, []byte(`{"code":104,"card":"42424242"}`))
+	testenv.Equal(t, m.Text("104: re_1042, code_104, 2104, code%20104, x42424242x"), "••••: re_1042, code_••••, 2104, code%20••••, x••••x")
+}

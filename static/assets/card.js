@@ -4,6 +4,8 @@ import { byId, morph } from "./dom.js";
 import { showTimes } from "./time.js";
 
 const CHANGED = "The action has changed. Go back and read it; your text is kept.";
+const SIGNED_OUT = "You are signed out, so nothing was recorded. Reload the page to sign in.";
+const UNCERTAIN = "No answer came from Twokey, so this may or may not have been recorded. Trying again is safe.";
 
 export class Card {
   /** The review digest that the reader has seen. While the card shows another, its buttons are off. */
@@ -13,6 +15,8 @@ export class Card {
   /** Counts requests, so that a slow answer cannot replace a later one. */
   #requests = 0;
   #waiting = false;
+  /** The form that is on its way. @type {Promise<boolean> | undefined} */
+  #sending;
   #onChange;
 
   /** @param {() => void} onChange is called after the page itself has fetched a card */
@@ -25,7 +29,12 @@ export class Card {
     });
     byId("pane").addEventListener("submit", (event) => {
       event.preventDefault();
-      if (event.target instanceof HTMLFormElement && !this.#waiting) this.#submit(event.target, event.submitter);
+      if (!(event.target instanceof HTMLFormElement) || this.#waiting) return;
+      this.#sending = this.#submit(event.target, event.submitter).finally(() => (this.#sending = undefined));
+    });
+    // The second half of a double click was aimed at whatever was there before.
+    byId("pane").addEventListener("click", (event) => {
+      if (event.detail > 1 && event.target instanceof Element && event.target.closest("[data-decides]")) event.preventDefault();
     });
   }
 
@@ -51,6 +60,8 @@ export class Card {
    * @param {string} url
    */
   async open(url) {
+    // A decision that failed must be seen, not left behind.
+    if (this.#sending && !(await this.#sending)) return;
     const page = await this.#fetch(url, {}).catch(() => location.assign(url));
     if (!page) return;
     const next = page.getElementById("card");
@@ -90,17 +101,17 @@ export class Card {
   }
 
   /**
+   * Sends a form, and reports whether it was accepted.
    * @param {HTMLFormElement} form
    * @param {HTMLElement | null} submitter
    */
   async #submit(form, submitter) {
     const body = new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
-    /** @type {string | undefined} */
-    let refusal = "The server could not be reached, so this may not have been recorded. Trying again is safe.";
-    const page = await this.#fetch(form.getAttribute("action") ?? "", { method: "POST", body }).catch(() => null);
-    if (page === undefined) return;
-    if (page) refusal = page.querySelector("#refusal, #failure")?.textContent?.trim();
-    this.#refuse(refusal ?? "You are signed out, so nothing was recorded. Reload the page to sign in.");
+    const page = await this.#fetch(form.getAttribute("action") ?? "", { method: "POST", body }).catch(() => undefined);
+    // Only Twokey's own pages say what became of it. A proxy's error page can follow a vote that counted.
+    const verdict = page?.querySelector("#refusal, #failure")?.textContent?.trim();
+    const refusal = verdict ?? (page?.querySelector("form[action='/signin']") ? SIGNED_OUT : UNCERTAIN);
+    this.#refuse(refusal);
 
     const next = page?.getElementById("card");
     if (next) this.follow(next);
@@ -110,6 +121,7 @@ export class Card {
       if (form.isConnected) form.closest("dialog")?.togglePopover(false);
     }
     this.#onChange();
+    return refusal === "";
   }
 
   /**

@@ -25,7 +25,10 @@ function showCounts({ counts }) {
 
 function startInbox() {
   const queue = new Queue(() => report());
-  const card = new Card(() => report());
+  const card = new Card(() => {
+    queue.select(card.id);
+    report();
+  });
   const report = connect(
     () => ({ queue: queue.query, rows: queue.ids, card: card.id, cardVersion: card.version }),
     (update) => {
