@@ -73,6 +73,9 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 	if err != nil {
 		return nil, err
 	}
+	for _, shown := range []*models.Revision{card.Revision, card.Previous} {
+		card.Tampered = card.Tampered || (shown != nil && !genuine(shown, s.keys))
+	}
 	card.weigh(caller)
 	card.Timeline, err = s.audit.Events(ctx, audit.Query{ActionID: id, Limit: maxTimeline, Payloads: card.Action.EditedRevision != 0})
 	for _, event := range card.Timeline {
@@ -88,6 +91,7 @@ func (card *Card) loadFacts(view *gorm.DB) (err error) {
 	a := card.Action
 	card.Tampered = a.ErasedAt == 0 && !intact(a)
 	if card.Revision, err = revisionOf(view, a.ID, a.Revision); card.Revision == nil {
+		card.Tampered = card.Tampered || (a.ErasedAt == 0 && a.ReviewDigest != "")
 		return err
 	}
 	if a.ReviewDigest != "" {

@@ -2,12 +2,14 @@ package approvals
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -60,6 +62,14 @@ func reviewDigest(a *models.Action, facts policy.Facts) string {
 		// Editors is here so that no one can be struck off the list to make their approval suffice.
 		Editors []string `json:"editors,omitempty"`
 	}{a.ID, a.Revision, actionDigest(a), targetDigest(facts), facts.Summary, facts.Call.HTTP, a.Editors})
+}
+
+func sealedRevision(r models.Revision) []byte {
+	return fmt.Appendf(nil, "%s %d %d %s %s", r.ActionID, r.Number, r.ReadAt, canon.DigestBytes(r.Arguments), canon.Marshal(r.Facts))
+}
+
+func genuine(r *models.Revision, keys *keyring.Keyring) bool {
+	return keys.Sealed(keyring.Revision, sealedRevision(*r), r.Seal)
 }
 
 func fingerprint(tool string, arguments jsontext.Value) string {

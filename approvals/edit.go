@@ -93,10 +93,15 @@ func merge(arguments, changes jsontext.Value, editable []string) (jsontext.Value
 	return merged, nil
 }
 
-// preview turns down an edit that policy would deny on the targets as they were last
+// preview turns down an edit that would be denied, going by the targets as they were last
 // read, so that a slip of the hand does not end the action. The worker has the last word.
 func (c *change) preview(ctx context.Context, inForce *policy.Policy, arguments jsontext.Value) error {
 	a := c.action
+	if pause, err := pauseOn(c.tx.DB, a); pause != nil {
+		return api.Problemf(api.ProblemNotEditable, "It cannot be edited until the pause is lifted. %s", pause.Reason)
+	} else if err != nil {
+		return err
+	}
 	reviewed, err := revisionOf(c.tx.DB, a.ID, a.Revision)
 	if reviewed == nil {
 		return err
@@ -110,7 +115,7 @@ func (c *change) preview(ctx context.Context, inForce *policy.Policy, arguments 
 	if assessment == nil {
 		return nil // It names another target, which only a worker can read.
 	}
-	verdict, err := assessment.Decide(func(policy.Limit) (policy.Usage, error) { return policy.Usage{}, nil })
+	verdict, err := assessment.Decide(c.usageBefore(c.now, assessment.Facts))
 	if verdict.Decision == policy.Deny {
 		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", denial(verdict))
 	}
@@ -119,10 +124,15 @@ func (c *change) preview(ctx context.Context, inForce *policy.Policy, arguments 
 
 func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment string) error {
 	a, email := c.action, editor.Person.Email
-	// The values that are being replaced must stay hidden too.
-	comment = maskOf(a, arguments).Text(comment)
 	if a.OriginalArguments == nil {
 		a.OriginalArguments = a.Arguments
+	} else {
+		a.InterimArguments = append(a.InterimArguments, a.Arguments)
+	}
+	// These followed from the old arguments, and must not describe the new ones if policy refuses them.
+	a.Summary, a.AmountMinor, a.Currency, a.TargetDigest = "", 0, "", ""
+	if err := c.tx.Where("action_id = ?", a.ID).Delete(&models.ActionTarget{}).Error; err != nil {
+		return err
 	}
 	a.Arguments, a.EditedFingerprint = arguments, fingerprint(a.Tool, arguments)
 	a.Editors = append(slices.DeleteFunc(a.Editors, func(earlier string) bool { return earlier == email }), email)

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -113,7 +114,9 @@ func TestABadEditLeavesTheActionAsItWas(t *testing.T) {
 		testenv.Equal(t, after.ApprovalsGiven, 1)
 
 		// Another target cannot be previewed, so the worker decides.
-		w.is(w.edited(a, w.fay, `{"order": "nowhere"}`), api.StatusDenied, api.CodeTargetNotFound)
+		denied := w.is(w.edited(a, w.fay, `{"order": "nowhere"}`), api.StatusDenied, api.CodeTargetNotFound)
+		testenv.Equal(t, denied.Summary+denied.Currency, "")
+		testenv.Must(t, w.reconcile())
 		w.shop.sawNothing()
 	})
 }
@@ -126,5 +129,27 @@ func TestAnEditDuringRevalidationStopsTheCall(t *testing.T) {
 		testenv.Must(t, w.tryEdit(a, w.sam, `{"amount": 400}`))
 		w.is(w.process(finish()), api.StatusPending, api.CodeEdited)
 		w.shop.sawNothing()
+	})
+}
+
+func TestAnEditCannotEndAnActionThatWouldHaveWaited(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules+"\n  - {name: cap, tools: [refund], over: {window: 1h, amount: 1000}, decision: deny, message: Over the cap.}", editable)
+		w.refund("b", 400)
+		a := w.refund("a", medium)
+		w.refused(w.tryEdit(a, w.sam, `{"amount": 601}`), api.ProblemInvalidArguments, "Over the cap.")
+		testenv.Must(t, w.Pause(w.ctx, w.admin, models.PauseEverything, "", "Incident"))
+		w.refused(w.tryEdit(a, w.sam, `{"amount": 600}`), api.ProblemNotEditable, "pause", "Incident")
+		w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired)
+	})
+}
+
+func TestAValueStaysMaskedAfterItIsEditedAway(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, editable, edit{"    editable:", "    sensitive: [amount]\n    editable:"})
+		a := w.edited(w.edited(w.refund("a", medium), w.sam, `{"amount": 437}`), w.sam, `{"amount": 400}`)
+		w.approveSaying(a, w.rex, "437 was too much")
+		testenv.Equal(t, string(w.events(a, audit.VoteCast)[0].Payload), `{"text":"•••• was too much"}`)
+		testenv.Must(t, w.reconcile())
 	})
 }

@@ -74,7 +74,7 @@ func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err
 		if err := c.eraseRelated(); err != nil {
 			return err
 		}
-		a.ErasedAt, a.Arguments, a.OriginalArguments = c.now, []byte("{}"), nil
+		a.ErasedAt, a.Arguments, a.OriginalArguments, a.InterimArguments = c.now, []byte("{}"), nil, nil
 		a.Reason, a.Run, a.OnBehalfOf, a.Summary, a.Detail = "", "", "", "", ""
 		a.Output, a.OutputTruncated, a.StoredCall, a.Reference, a.LateAnswer = nil, false, nil, "", ""
 		for i := range a.Terms.Reasons {

@@ -109,6 +109,9 @@ func TestWorkersEraseWhatIsPastItsRetention(t *testing.T) {
 		stop()
 		testenv.Equal(t, w.events(old, audit.Erased)[0].Actor, audit.System)
 		testenv.Equal(t, []models.Instant{w.reload(recent).ErasedAt, w.reload(unknown).ErasedAt}, []models.Instant{0, 0})
+		// Verification would notice the clocks that we moved.
+		set(w, old, "finished_at", old.FinishedAt)
+		set(w, unknown, "finished_at", unknown.FinishedAt)
 		testenv.Must(t, w.reconcile())
 	})
 }

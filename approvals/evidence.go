@@ -6,7 +6,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
@@ -73,7 +72,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 	if err != nil {
 		return nil, err
 	}
-	m := maskOf(e.Action, mapSlice(shown, func(r *models.Revision) jsontext.Value { return r.Arguments })...)
+	m := maskOf(e.Action)
 	for i := range e.Events {
 		e.Events[i].Payload.Text = m.Text(e.Events[i].Payload.Text)
 		e.fileEvent(&e.Events[i])
@@ -87,7 +86,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 		e.fileVote(vote)
 	}
 	slices.SortFunc(e.Revisions, func(a, b *RevisionEvidence) int { return a.Number - b.Number })
-	e.Action = maskedWith(m, e.Action)
+	e.Action = masked(e.Action)
 	return e, nil
 }
 

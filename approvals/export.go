@@ -64,7 +64,7 @@ func (s *Service) exportAfter(view *gorm.DB, caller auth.Caller, filter HistoryF
 }
 
 func exportRecord(row HistoryRow, targets []string) export.Record {
-	a, m := masked(row.Action), maskOf(row.Action)
+	a := masked(row.Action)
 	document := func(stored jsontext.Value) jsontext.Value {
 		if a.ErasedAt != 0 || !stored.IsValid() {
 			return nil
@@ -74,7 +74,7 @@ func exportRecord(row HistoryRow, targets []string) export.Record {
 	return export.Record{
 		ID: a.ID, CreatedAt: a.CreatedAt.Time(), Status: a.Status, Code: a.Code,
 		Tool: a.Tool, Summary: a.Summary, Amount: a.Amount(), Reference: a.Reference,
-		Agent: a.Agent, OnBehalfOf: m.Text(a.OnBehalfOf), Run: m.Text(a.Run), Targets: targets,
+		Agent: a.Agent, OnBehalfOf: a.OnBehalfOf, Run: a.Run, Targets: targets,
 		ApprovedBy: row.ApprovedBy, RejectedBy: row.RejectedBy, EditedBy: a.Editors,
 		DecidedAt: a.DecidedAt.TimeOrNil(), FinishedAt: a.FinishedAt.TimeOrNil(), Detail: a.Detail,
 		Rules: a.Terms.Rules, PolicyVersion: a.PolicyVersion, Revision: a.Revision,

@@ -12,6 +12,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -96,6 +97,7 @@ func (c *change) adopt(facts policy.Facts) error {
 		return err
 	}
 	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Arguments: a.Arguments, Facts: facts, ReadAt: c.now}
+	revision.Seal = c.keys.Seal(keyring.Revision, sealedRevision(revision))
 	return c.tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&revision).Error
 }
 

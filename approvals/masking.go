@@ -12,9 +12,9 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-// maskOf hides the action's sensitive arguments, as they are, as they were submitted, and as in any others given.
-func maskOf(a *models.Action, others ...jsontext.Value) mask.Mask {
-	return mask.New(a.Sensitive, append(slices.Clip(others), a.Arguments, a.OriginalArguments)...)
+// maskOf hides the action's sensitive arguments, with every value that they have had.
+func maskOf(a *models.Action) mask.Mask {
+	return mask.New(a.Sensitive, append(slices.Clip(a.InterimArguments), a.Arguments, a.OriginalArguments)...)
 }
 
 // masked returns a copy of a whole row that is fit for anywhere but the card.
@@ -22,14 +22,10 @@ func masked(a *models.Action) *models.Action {
 	if len(a.Sensitive) == 0 {
 		return a
 	}
-	return maskedWith(maskOf(a), a)
-}
-
-func maskedWith(m mask.Mask, a *models.Action) *models.Action {
-	safe := *a
+	m, safe := maskOf(a), *a
 	safe.Arguments, safe.OriginalArguments = m.Arguments(a.Arguments), m.Arguments(a.OriginalArguments)
-	safe.Output, safe.StoredCall = m.Document(a.Output), nil
-	for _, text := range []*string{&safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference} {
+	safe.Output, safe.StoredCall, safe.InterimArguments = m.Document(a.Output), nil, nil
+	for _, text := range []*string{&safe.Run, &safe.OnBehalfOf, &safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference} {
 		*text = m.Text(*text)
 	}
 	safe.Terms.Reasons = mapSlice(a.Terms.Reasons, func(reason policy.Reason) policy.Reason {
@@ -47,7 +43,7 @@ func maskedPayload(m mask.Mask, payload *audit.Payload) *audit.Payload {
 	safe.Text, safe.Output = m.Text(payload.Text), m.Document(payload.Output)
 	if from := payload.Submission; from != nil {
 		safe.Submission = &api.Submission{
-			Tool: from.Tool, Run: from.Run, OnBehalfOf: from.OnBehalfOf,
+			Tool: from.Tool, Run: m.Text(from.Run), OnBehalfOf: m.Text(from.OnBehalfOf),
 			Arguments: m.Arguments(from.Arguments), Reason: m.Text(from.Reason),
 		}
 	}

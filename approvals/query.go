@@ -104,7 +104,7 @@ func olderThan(actions *gorm.DB, cursor string) (*gorm.DB, error) {
 
 // brief leaves out arguments and outputs, which can be large.
 func brief(actions *gorm.DB) *gorm.DB {
-	return actions.Omit("arguments", "original_arguments", "reason", "stored_call", "output")
+	return actions.Omit("arguments", "original_arguments", "interim_arguments", "reason", "stored_call", "output")
 }
 
 // Events returns a page of the audit log, oldest first, for an auditor.

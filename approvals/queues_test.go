@@ -40,6 +40,12 @@ func TestWhatNeedsAttention(t *testing.T) {
 		testenv.Must(t, err)
 		testenv.Must(t, w.resolve(unknown, w.rex, api.StatusFailed))
 		testenv.Equal(t, w.queue(w.rex, attention), nil)
+
+		denied := w.approved("b")
+		w.publish(denyRefunds)
+		testenv.Equal(t, w.queue(w.rex, attention), nil)
+		w.is(w.process(denied), api.StatusDenied, api.CodePolicyViolation)
+		testenv.Equal(t, w.queue(w.rex, attention), ids(denied))
 	})
 }
 

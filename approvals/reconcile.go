@@ -88,7 +88,7 @@ func (s *Service) reconcile(view *gorm.DB, actions []*models.Action, observe fun
 		return err
 	}
 	for _, a := range actions {
-		if err := cmp.Or(stories[a.ID].checkAction(), stories[a.ID].checkRevisions(revisions)); err != nil {
+		if err := cmp.Or(stories[a.ID].checkAction(), stories[a.ID].checkRevisions(revisions, s.keys)); err != nil {
 			return err
 		}
 	}
@@ -136,14 +136,32 @@ func (st *story) checkAction() error {
 	case (a.ErasedAt != 0) != (st.erased != 0):
 		return st.mismatch(st.erased, "the row and the log differ on whether it was erased")
 	case st.erased != 0:
-		return st.checkErased()
+		return cmp.Or(st.checkEnding(), st.checkErased())
 	}
-	return st.checkPayloads()
+	return cmp.Or(st.checkEnding(), st.checkPayloads())
+}
+
+// checkEnding holds who ended the action, when, and under what policy against the event that did.
+func (st *story) checkEnding() error {
+	a, moved, by := st.action, st.moved, ""
+	if moved.Actor != audit.System {
+		by = auth.ActorName(moved.Actor)
+	}
+	switch {
+	case !a.Status.Done():
+	case a.DecidedBy != by:
+		return st.mismatch(moved.ID, "it was ended by %q, and the log says %q", a.DecidedBy, by)
+	case a.FinishedAt != models.InstantOf(moved.At):
+		return st.mismatch(moved.ID, "the time at which it ended was changed")
+	case a.PolicyVersion != moved.Details.PolicyVersion || !slices.Equal(a.Terms.Rules, moved.Details.Rules):
+		return st.mismatch(moved.ID, "its policy version or rules were changed")
+	}
+	return nil
 }
 
 func (st *story) checkErased() error {
-	if a := st.action; string(a.Arguments) != "{}" || len(a.Output) > 0 || a.Detail != "" {
-		return st.mismatch(st.erased, "it was erased, but has arguments, an output or a comment")
+	if a := st.action; string(a.Arguments) != "{}" || len(a.Output) > 0 || a.Detail+a.Reference+a.Summary != "" {
+		return st.mismatch(st.erased, "it was erased, but has arguments, a summary, an output, a reference or a comment")
 	}
 	return nil
 }
@@ -166,7 +184,7 @@ func (st *story) checkPayloads() error {
 }
 
 // checkRevisions recomputes the digests that votes name, so that no row can claim that voters saw something else.
-func (st *story) checkRevisions(rows []models.Revision) error {
+func (st *story) checkRevisions(rows []models.Revision, keys *keyring.Keyring) error {
 	if st.erased != 0 {
 		return nil
 	}
@@ -180,6 +198,20 @@ func (st *story) checkRevisions(rows []models.Revision) error {
 		if reviewDigest(&then, rows[i].Facts) != review.digest {
 			return st.mismatch(review.eventID, "revision %d is not what was sent to review", number)
 		}
+	}
+	// The seals cover the rest: the documents, and the facts of an action that ran unasked.
+	found := st.action.ReviewDigest == ""
+	for _, row := range rows {
+		if row.ActionID != st.action.ID {
+			continue
+		}
+		if !genuine(&row, keys) {
+			return st.mismatch(st.moved.ID, "revision %d was changed", row.Number)
+		}
+		found = found || reviewDigest(st.action, row.Facts) == st.action.ReviewDigest
+	}
+	if !found {
+		return st.mismatch(st.moved.ID, "revision %d was deleted", st.action.Revision)
 	}
 	return nil
 }

@@ -111,3 +111,12 @@ func TestCardThatWasTamperedWithCannotBeApproved(t *testing.T) {
 		w.shop.sawNothing()
 	})
 }
+
+func TestForgedTargetDocumentTurnsTheCardOff(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.refund("a", medium)
+		testenv.Equal(t, w.card(a, w.rex).Tampered, false)
+		dbtest.Exec(t, w.db, `UPDATE revisions SET facts = replace(facts, '"total":', '"paid":')`)
+		testenv.Contains(t, w.card(a, w.rex).CannotApprove, "tampered")
+	})
+}

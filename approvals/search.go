@@ -18,7 +18,7 @@ const (
 
 // searchText is lowered here, because SQLite lowers only ASCII.
 func searchText(a *models.Action) string {
-	words := []string{a.ID, a.Tool, a.Agent, a.Run, a.OnBehalfOf, a.Reference}
+	words := []string{a.ID, a.Tool, a.Agent, maskOf(a).Text(a.Run + " " + a.OnBehalfOf), a.Reference}
 	if amount := a.Amount(); amount != nil {
 		formatted := money.Format(*amount)
 		words = append(words, formatted, strings.ReplaceAll(formatted, ",", ""), amount.Currency)

@@ -78,12 +78,15 @@ func (s standing) reviewer(person *models.Person) dualcontrol.Reviewer {
 	}
 }
 
-// approvers returns those who approved and are still active reviewers, in the groups that they have today.
+// approvers returns those who approved and are still active reviewers. Each counts for the
+// groups that they had then and have now, so giving someone a group never approves anything.
 func (s standing) approvers() []dualcontrol.Reviewer {
 	var approvers []dualcontrol.Reviewer
 	for _, vote := range s.votes {
 		if vote.Vote.Vote == api.Approve && vote.Voter.Has(models.RoleReviewer) {
-			approvers = append(approvers, s.reviewer(vote.Voter))
+			approver := s.reviewer(vote.Voter)
+			approver.Groups = slices.DeleteFunc(slices.Clone(approver.Groups), func(group string) bool { return !slices.Contains(vote.Groups, group) })
+			approvers = append(approvers, approver)
 		}
 	}
 	return approvers

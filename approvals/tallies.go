@@ -32,15 +32,18 @@ func (c *change) decide(assessment *policy.Assessment) (policy.Verdict, error) {
 	if err := c.takePlace(assessment); err != nil {
 		return policy.Verdict{}, err
 	}
-	currency := amountOf(assessment.Facts).Currency
-	return assessment.Decide(func(limit policy.Limit) (usage policy.Usage, err error) {
-		place := c.action.AuthorizedAt
+	return assessment.Decide(c.usageBefore(c.action.AuthorizedAt, assessment.Facts))
+}
+
+// usageBefore returns a function that totals the other actions up to a place in the order.
+func (c *change) usageBefore(place models.Instant, facts policy.Facts) func(policy.Limit) (policy.Usage, error) {
+	return func(limit policy.Limit) (usage policy.Usage, err error) {
 		err = inScope(c.tx.DB, limit.Scope).Joins("JOIN tallies ON tallies.action_id = actions.id").
 			Where("bucket = ? AND tallies.authorized_at > ? AND tallies.authorized_at <= ?", limit.Bucket.Key, place.Add(-limit.Window), place).
-			Where("currency = ? AND id <> ?", currency, c.action.ID).
+			Where("currency = ? AND id <> ?", amountOf(facts).Currency, c.action.ID).
 			Select("COUNT(*) AS count, CAST(COALESCE(SUM(amount_minor), 0) AS BIGINT) AS minor").Scan(&usage).Error
 		return usage, err
-	})
+	}
 }
 
 // takePlace keeps the action's place, unless its amount or a bucket has changed.

@@ -35,6 +35,9 @@ var transitions = map[api.Status][]api.Status{
 // claiming lists the statuses in which an action has a place in its targets' queues.
 var claiming = []api.Status{api.StatusApproved, api.StatusRunning, api.StatusUnknown}
 
+// mishaps lists the endings that no one chose.
+var mishaps = []api.Status{api.StatusFailed, api.StatusDenied, api.StatusExpired, api.StatusStale}
+
 // cause says why an action moves.
 type cause struct {
 	// code defaults to the new status.
@@ -59,7 +62,7 @@ func (c *change) move(to api.Status, why cause) error {
 	a.BlockedBy, a.ReadFailures = "", 0
 	c.rest(0)
 	// People are told of what they approved and then did not happen.
-	fellThrough := (to == api.StatusFailed && from != api.StatusUnknown) || a.Code == api.CodeRunWindowExpired
+	fellThrough := from != api.StatusUnknown && slices.Contains(mishaps, to)
 	a.Attention = to == api.StatusUnknown || (fellThrough && a.DecidedAt != 0)
 	switch {
 	case from == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):

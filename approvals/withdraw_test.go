@@ -42,3 +42,20 @@ func TestAWithdrawnApprovalCannotBeBroughtBackInTheTable(t *testing.T) {
 		w.is(w.approve(a, w.fay), api.StatusPending, api.CodeApprovalRequired)
 	})
 }
+
+func TestAGroupGainedAfterVotingApprovesNothing(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(`
+  - {name: support, tools: [refund], decision: ask, approvers: [{group: support}]}
+  - {name: finance, tools: [refund], decision: ask, approvers: [{group: finance}]}`)
+		a, sam := w.approve(w.refund("a", medium), w.sam), w.sam.Person
+		sam.Groups = []string{"finance", "support"}
+		testenv.Must(t, w.directory.SetAccess(w.ctx, w.admin, sam.Email, sam.Roles, sam.Groups))
+		testenv.Must(t, w.Recount(w.ctx, sam))
+		w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired)
+		w.shop.sawNothing()
+
+		testenv.Must(t, w.withdraw(a, w.sam))
+		w.is(w.approve(a, w.sam), api.StatusApproved)
+	})
+}

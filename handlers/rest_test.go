@@ -170,10 +170,7 @@ func TestVotesOverREST(t *testing.T) {
 func TestTheClientCancelsResolvesAndPages(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		ctx := t.Context()
-		clientOf := func(p person) *client.Client {
-			return client.New(s.BaseURL, strings.TrimPrefix(p.api.header.Get("Authorization"), "Bearer "))
-		}
-		support, auditor := clientOf(s.addPerson("support", models.RoleReviewer, "support")), clientOf(s.addPerson("auditor", models.RoleAuditor))
+		support, auditor := s.addPerson("support", models.RoleReviewer, "support").client, s.addPerson("auditor", models.RoleAuditor).client
 		cancelled, err := s.agent.Cancel(ctx, s.propose("pay", `{"amount": 1}`).ID)
 		testenv.Must(t, err)
 		_, err = support.Vote(ctx, cancelled.ID, api.Ballot{Vote: api.Approve, ReviewDigest: cancelled.ReviewDigest})
@@ -208,6 +205,24 @@ func TestTheClientCancelsResolvesAndPages(t *testing.T) {
 		tools, err := s.agent.Tools(ctx)
 		testenv.Must(t, err)
 		testenv.Equal(t, []string{tools[0].Name, tools[1].Name, fmt.Sprint(len(tools))}, []string{"look", "pay", "2"})
+	})
+}
+
+func TestEditingAndWithdrawingOverREST(t *testing.T) {
+	eachSite(t, func(t *testing.T, s *site) {
+		ctx, support := t.Context(), s.addPerson("support", models.RoleReviewer, "support")
+		action := s.propose("pay", `{"amount": 50, "to": "a"}`)
+		_, err := support.client.Edit(ctx, action.ID, api.Edit{Arguments: []byte(`{"currency": "EUR"}`), ReviewDigest: action.ReviewDigest})
+		testenv.Equal(t, api.ProblemCodeOf(err), api.ProblemNotEditable)
+
+		edited := decode[api.Action](support.api.post("/v1/actions/"+action.ID+"/edit?wait=60&until=pending",
+			`{"arguments": {"amount": 40}, "review_digest": "`+action.ReviewDigest+`"}`).
+			is(200, `"code":"edited"`, `"arguments":{"amount":40,"to":"a"}`, `"original_arguments":{"amount":50,"to":"a"}`))
+		support.api.post("/v1/actions/"+action.ID+"/votes", ballotJSON(api.Approve, &edited)).is(200, `"approvals":{"needed":2,"given":1}`)
+		withdrawn, err := support.client.Withdraw(ctx, action.ID)
+		testenv.Must(t, err)
+		testenv.Equal(t, withdrawn.Approvals, api.Approvals{Needed: 1})
+		s.toolGot()
 	})
 }
 

@@ -13,7 +13,7 @@ func TestASensitiveArgumentShowsOnlyOnTheCard(t *testing.T) {
 		const number = "4242424242424242"
 		support, auditor := s.addPerson("support", models.RoleReviewer, "support"), s.addPerson("auditor", models.RoleAuditor)
 		submit := func(tool string) *api.Action {
-			body := `{"tool": "` + tool + `", "reason": "Use ` + number + `", "arguments": {"amount": 5, "card": ` + number + `, "to": "card ` + number + `"}}`
+			body := `{"tool": "` + tool + `", "run": "payout-` + number + `", "reason": "Use ` + number + `", "arguments": {"amount": 5, "card": ` + number + `, "to": "card ` + number + `"}}`
 			return new(decode[api.Action](s.bearer(s.key).post("/v1/actions?wait=60&until=pending", body).is(201, `"card":`+number)))
 		}
 		action, misspelt := submit("pay"), submit("pya")
@@ -34,6 +34,8 @@ func TestASensitiveArgumentShowsOnlyOnTheCard(t *testing.T) {
 			testenv.Lacks(t, auditor.api.get(path).is(200, "••••").body, number)
 		}
 		testenv.Lacks(t, s.bearer(s.key).get("/v1/actions").is(200).body, number)
-		testenv.Lacks(t, auditor.browser.get("/history").is(200, "••••").body, number)
+		for _, path := range []string{"/history", "/history/export?format=csv", "/history/export?format=jsonl", card + "/evidence"} {
+			testenv.Lacks(t, auditor.browser.get(path).is(200, "••••").body, number)
+		}
 	})
 }

@@ -163,6 +163,7 @@ type visitor struct {
 type person struct {
 	email        string
 	browser, api visitor
+	client       *client.Client
 }
 
 func (s *site) addPerson(name string, role models.Role, groups ...string) person {
@@ -174,7 +175,10 @@ func (s *site) addPerson(name string, role models.Role, groups ...string) person
 	testenv.Must(s.t, err)
 	token, err := s.Directory.CreateToken(ctx, auth.Operator(), email)
 	testenv.Must(s.t, err)
-	return person{email: email, browser: s.stranger().with("Cookie", s.cookieName()+"="+session), api: s.bearer(token)}
+	return person{
+		email: email, browser: s.stranger().with("Cookie", s.cookieName()+"="+session),
+		api: s.bearer(token), client: client.New(s.BaseURL, token),
+	}
 }
 
 func (s *site) stranger() visitor { return visitor{site: s, header: http.Header{}} }

@@ -1,6 +1,8 @@
 package models
 
 import (
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/policy"
@@ -40,6 +42,8 @@ type Action struct {
 
 	// What reviewers changed. OriginalArguments is nil for an action that was never edited.
 	OriginalArguments []byte
+	// InterimArguments holds the edits that later ones replaced, whose sensitive values must stay masked.
+	InterimArguments  []jsontext.Value `gorm:"serializer:canon"`
 	EditedFingerprint string
 	EditedRevision    int
 	// Editors holds their e-mail addresses.
@@ -147,9 +151,11 @@ type Revision struct {
 	Arguments []byte
 	Facts     policy.Facts `gorm:"serializer:canon"`
 	ReadAt    Instant
+	// Seal covers all of it, since people read more than the review digest covers.
+	Seal string
 }
 
-// ActionTarget says that an action has read a target, in any of its revisions.
+// ActionTarget says that an action has read a target since it was last edited.
 type ActionTarget struct {
 	ActionID string `gorm:"primaryKey"`
 	// Target is a digest of the key, and Label the key for people: masked, and cut to a sensible length.

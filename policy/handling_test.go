@@ -47,3 +47,10 @@ func TestMistakesInHandlingAreLoadErrors(t *testing.T) {
 		testenv.Equal(t, problemsOf(t, strings.Replace(handled, change[0], change[1], 1)).Error(), want)
 	}
 }
+
+func TestASchemaErrorDoesNotRepeatASensitiveValue(t *testing.T) {
+	t.Parallel()
+	p := load(t, strings.Replace(handled, "card: {}", "card: {maximum: 9}", 1))
+	_, err := p.Assess(t.Context(), policy.Proposal{Profile: "support", Tool: "pay", Arguments: []byte(`{"card":4111111111111111}`)}, policy.Recall(nil))
+	testenv.Equal(t, err.Error(), "The arguments do not fit the schema of pay: arguments.card: it fails maximum.")
+}

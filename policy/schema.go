@@ -3,7 +3,6 @@ package policy
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"slices"
 	"strconv"
 	"strings"
@@ -134,7 +133,12 @@ func (t *tool) validate(arguments jsontext.Value) error {
 	var causes []string
 	for _, fault := range faults[:min(len(faults), maxSchemaFaults)] {
 		place := strings.Join(append([]string{"arguments"}, fault.InstanceLocation...), ".")
-		causes = append(causes, fmt.Sprintf("%s: %s", place, fault.ErrorKind.LocalizedString(english)))
+		cause := fault.ErrorKind.LocalizedString(english)
+		// The library respells values, as in 4.1×10¹⁵, where no mask would find them.
+		if len(fault.InstanceLocation) > 0 && slices.Contains(t.handling.Sensitive, fault.InstanceLocation[0]) {
+			cause = "it fails " + strings.Join(fault.ErrorKind.KeywordPath(), ".")
+		}
+		causes = append(causes, place+": "+cause)
 	}
 	return refuse(api.CodeInvalidArguments, "The arguments do not fit the schema of %s: %s.", t.name, strings.Join(causes, "; "))
 }

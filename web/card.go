@@ -47,7 +47,7 @@ func (v CardView) Version() string {
 
 // facts returns what the review digest covers. For an action with none yet, it falls back on the row.
 func (v CardView) facts() policy.Facts {
-	if v.Revision == nil {
+	if v.Revision == nil || v.Revision.Number < v.Action.EditedRevision {
 		return policy.Facts{Summary: headline(v.Action), Amount: v.Action.Amount()}
 	}
 	return v.Revision.Facts

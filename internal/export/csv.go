@@ -96,6 +96,7 @@ func text(value string) string {
 	if likeFormula(value) || likeNumber(value) {
 		value = "'" + value
 	}
+	value = laterFormula.ReplaceAllString(value, "$1'$2")
 	if strings.ContainsAny(value, "\",;\t\r\n") {
 		return `"` + strings.ReplaceAll(value, `"`, `""`) + `"`
 	}
@@ -115,6 +116,8 @@ func likeFormula(value string) bool {
 }
 
 var (
+	// Where the list separator is a semicolon, Excel ignores our quotes, and starts a cell after each ; and line break.
+	laterFormula = regexp.MustCompile(`([;\r\n][\s"]*)([=+@-])`)
 	numberOrDate = regexp.MustCompile(`^[ $(.]*\d[\d .,:/%)-]*([eE][+-]?\d+)?$`)
 	// Excel shows a whole number of up to 11 digits as it was written.
 	harmlessNumber = regexp.MustCompile(`^(0|[1-9]\d{0,10})$`)

@@ -30,7 +30,7 @@ func TestSpreadsheetsNeitherRunNorConvertText(t *testing.T) {
 	t.Parallel()
 	for value, want := range map[string]string{
 		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "  =1": "'  =1", "\u00a0\u200b＝1": "'\u00a0\u200b＝1",
-		"\tx": "\"'\tx\"", "\rx": "\"'\rx\"", "\n=1": "\"'\n=1\"",
+		"\tx": "\"'\tx\"", "\rx": "\"'\rx\"", "\n=1": "\"'\n'=1\"", "x;=1+1;\n @A1": "\"x;'=1+1;\n '@A1\"",
 		"4111111111111111": "'4111111111111111", "007": "'007", "12e5": "'12e5", "3-4": "'3-4", "1.10": "'1.10",
 		"": "", "1042": "1042", "a=b": "a=b", "Grüße": "Grüße", `say "a, b"`: `"say ""a, b"""`,
 		strings.Repeat("😀", maxCell): `"` + strings.Repeat("😀", maxCell/2) + cutNote + `"`,

@@ -88,6 +88,7 @@ CREATE TABLE actions (
     erased_at        BIGINT NOT NULL,
 
     original_arguments BLOB,
+    interim_arguments  TEXT NOT NULL,
     edited_fingerprint TEXT NOT NULL,
     edited_revision    INTEGER NOT NULL,
     editors            TEXT NOT NULL,
@@ -159,6 +160,7 @@ CREATE TABLE revisions (
     arguments BLOB NOT NULL,
     facts     TEXT NOT NULL,
     read_at   BIGINT NOT NULL,
+    seal      TEXT NOT NULL,
     PRIMARY KEY (action_id, number)
 );
 
