@@ -98,3 +98,28 @@ func TestTheDemosPagesDoNotExistWithoutItsFlag(t *testing.T) {
 	testenv.Equal(t, status, http.StatusOK)
 	testenv.Lacks(t, page, "/demo/")
 }
+
+func TestInTheDemoOnePersonWatchesAnApprovalBeingVoided(t *testing.T) {
+	t.Parallel()
+	p, server := openChromium(t).newTab(), embedded(t).startServer("--demo")
+	actAs := func(name string) {
+		p.click(`[name=email][value="` + name + `@example.com"]`)
+		p.sees(".account", name)
+	}
+	p.open(server.URL)
+	actAs("support")
+	p.sees("#rows > :first-child", "order #1044")
+	p.click("#rows > :first-child")
+	p.click("#approve")
+	p.sees("#why-not", "finance is next")
+	review := evaluate[string](p, "location.href")
+
+	p.click(`a[href="/demo/shop"]`)
+	p.click(`[name=order][value="#1044"] ~ [value=refund]`)
+	p.sees(`tr:has([value="#1044"])`, "$10.00\t")
+	p.open(review)
+	actAs("finance")
+	p.click("#approve")
+	p.sees("#card-notices", "Changed since it was approved")
+	p.sees("#card-notices", "order.refunded\t0\t10")
+}

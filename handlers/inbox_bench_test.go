@@ -26,7 +26,9 @@ func BenchmarkInbox(b *testing.B) {
 			for i := range pending {
 				last = s.propose("pay", fmt.Sprintf(`{"amount": %d, "to": "customer-%[1]d"}`, i+1))
 			}
-			dbtest.Exec(b, s.db, "ANALYZE")
+			if database.name == "postgres" {
+				dbtest.Exec(b, s.db, "ANALYZE") // As autovacuum would have by now.
+			}
 			counts := nextUpdate(b, browser.watch(screen{}), anyUpdate).Counts
 			testenv.Equal(b, counts[approvals.TabNeedsMe], pending)
 
