@@ -56,19 +56,22 @@ export class Card {
   }
 
   /**
-   * Shows the card at an address.
+   * Shows an action's card, which is at the given address.
+   * @param {string} id
    * @param {string} url
    */
-  async open(url) {
+  async open(id, url) {
     // A decision that failed must be seen, not left behind.
     if (this.#sending && !(await this.#sending)) return;
-    const page = await this.#fetch(url, {}).catch(() => location.assign(url));
-    if (!page) return;
-    const next = page.getElementById("card");
-    if (!next) return location.assign(url);
-    if (next.dataset.id === this.id) {
-      this.follow(next);
+    if (id === this.id) {
+      // It is open and live already. Fetching it would only keep its buttons waiting.
+      this.#requests++;
+      this.#waiting = false;
     } else {
+      const page = await this.#fetch(url, {}).catch(() => location.assign(url));
+      if (!page) return;
+      const next = page.getElementById("card");
+      if (!next) return location.assign(url);
       this.#replace(next);
     }
     this.#refuse("");

@@ -46,7 +46,8 @@ function startInbox() {
     const sideBySide = byId("pane").checkVisibility();
     if (!link || !sideBySide || event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    queue.select(link.parentElement?.dataset.id ?? "");
-    card.open(link.href);
+    const id = link.parentElement?.dataset.id ?? "";
+    queue.select(id);
+    card.open(id, link.href);
   });
 }
