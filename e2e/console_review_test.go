@@ -196,6 +196,28 @@ func TestADecisionWithNoAnswerStaysInView(t *testing.T) {
 	testenv.Equal(t, p.has(card(actions[0].ID)), true)
 }
 
+func TestAWithdrawalWaitsForTheApprovalBeforeIt(t *testing.T) {
+	c, actions := openConsole(t, 2000)
+	p := c.page
+	// The vote arrives, and its answer is held back until we let it go.
+	evaluate[bool](p, `{
+		const real = fetch;
+		window.fetch = (...request) => {
+			window.fetch = real;
+			const response = real(...request);
+			return new Promise((resolve) => (window.answer = () => resolve(response)));
+		};
+		true;
+	}`)
+	p.click("#approve")
+	p.click("#open-withdraw")
+	p.click("#withdraw-sheet .danger")
+	evaluate[bool](p, "!answer()")
+	p.sees("#card-timeline", "withdrew their approval")
+	testenv.Equal(t, c.vote(c.colleague, actions[0], api.Approve).Status, api.StatusPending)
+	c.paid()
+}
+
 func TestReviewByKeyboardAlone(t *testing.T) {
 	c, actions := openConsole(t, 201, 202, 203)
 	p := c.page

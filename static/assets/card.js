@@ -12,11 +12,12 @@ export class Card {
   #acknowledged = this.#element.dataset.digest;
   /** What was typed on cards that are no longer open, by action. @type {Map<string, Map<string, string>>} */
   #drafts = new Map();
-  /** Counts requests, so that a slow answer cannot replace a later one. */
-  #requests = 0;
-  #waiting = false;
-  /** The form that is on its way. @type {Promise<boolean> | undefined} */
-  #sending;
+  /** The action whose card is on its way, if any. The card on screen then takes no decision. */
+  #coming = "";
+  /** The forms that are on their way. @type {Set<HTMLFormElement>} */
+  #unanswered = new Set();
+  /** Settles once they all have their answers, with whether the last was accepted. */
+  #sending = Promise.resolve(true);
   #onChange;
 
   /** @param {() => void} onChange is called after the page itself has fetched a card */
@@ -29,8 +30,12 @@ export class Card {
     });
     byId("pane").addEventListener("submit", (event) => {
       event.preventDefault();
-      if (!(event.target instanceof HTMLFormElement) || this.#waiting) return;
-      this.#sending = this.#submit(event.target, event.submitter).finally(() => (this.#sending = undefined));
+      const form = event.target;
+      if (!(form instanceof HTMLFormElement) || this.leaving || this.#unanswered.has(form)) return;
+      // Forms go in turn, each as it was when pressed: a withdrawal must not overtake its approval, or be dropped.
+      const body = new URLSearchParams([...new FormData(form, event.submitter)].map(([name, value]) => [name, String(value)]));
+      this.#unanswered.add(form);
+      this.#sending = this.#sending.then(() => this.#submit(form, body)).finally(() => this.#unanswered.delete(form));
     });
     // The second half of a double click was aimed at whatever was there before.
     byId("pane").addEventListener("click", (event) => {
@@ -46,9 +51,8 @@ export class Card {
     return this.#element.dataset.version ?? "";
   }
 
-  /** True while another card, or the result of a form, is on its way. */
-  get waiting() {
-    return this.#waiting;
+  get leaving() {
+    return this.#coming !== "";
   }
 
   get #element() {
@@ -61,17 +65,18 @@ export class Card {
    * @param {string} url
    */
   async open(id, url) {
+    // The open card is live already, so it is never fetched again.
+    this.#coming = id === this.id ? "" : id;
     // A decision that failed must be seen, not left behind.
-    if (this.#sending && !(await this.#sending)) return;
-    if (id === this.id) {
-      // It is open and live already. Fetching it would only keep its buttons waiting.
-      this.#requests++;
-      this.#waiting = false;
-    } else {
-      const page = await this.#fetch(url, {}).catch(() => location.assign(url));
-      if (!page) return;
-      const next = page.getElementById("card");
+    if (this.#unanswered.size > 0 && !(await this.#sending)) {
+      this.#coming = "";
+      return this.#onChange();
+    }
+    if (id !== this.id) {
+      const next = (await fetchPage(url, {}))?.getElementById("card");
+      if (this.#coming !== id) return;
       if (!next) return location.assign(url);
+      this.#coming = "";
       this.#replace(next);
     }
     this.#refuse("");
@@ -86,7 +91,8 @@ export class Card {
    * @param {HTMLElement} next
    */
   follow(next) {
-    if (next.dataset.id !== this.id) return;
+    // A form's answer can arrive after the socket has brought something newer.
+    if (next.dataset.id !== this.id || Number(next.dataset.events) < Number(this.#element.dataset.events)) return;
     showTimes(next);
     morph(this.#element, next);
     this.#guard();
@@ -106,11 +112,10 @@ export class Card {
   /**
    * Sends a form, and reports whether it was accepted.
    * @param {HTMLFormElement} form
-   * @param {HTMLElement | null} submitter
+   * @param {URLSearchParams} body
    */
-  async #submit(form, submitter) {
-    const body = new URLSearchParams([...new FormData(form, submitter)].map(([name, value]) => [name, String(value)]));
-    const page = await this.#fetch(form.getAttribute("action") ?? "", { method: "POST", body }).catch(() => undefined);
+  async #submit(form, body) {
+    const page = await fetchPage(form.getAttribute("action") ?? "", { method: "POST", body });
     // Only Twokey's own pages say what became of it. A proxy's error page can follow a vote that counted.
     const verdict = page?.querySelector("#refusal, #failure")?.textContent?.trim();
     const refusal = verdict ?? (page?.querySelector("form[action='/signin']") ? SIGNED_OUT : UNCERTAIN);
@@ -125,22 +130,6 @@ export class Card {
     }
     this.#onChange();
     return refusal === "";
-  }
-
-  /**
-   * Returns the page at an address, or nothing if a later request has overtaken this one.
-   * @param {string} url
-   * @param {RequestInit} init
-   */
-  async #fetch(url, init) {
-    const request = ++this.#requests;
-    this.#waiting = true;
-    try {
-      const html = await (await fetch(url, init)).text();
-      return request === this.#requests ? new DOMParser().parseFromString(html, "text/html") : undefined;
-    } finally {
-      if (request === this.#requests) this.#waiting = false;
-    }
   }
 
   /** @param {string} reason */
@@ -171,6 +160,17 @@ export class Card {
       if (obstacle.textContent !== text) obstacle.textContent = text;
     }
   }
+}
+
+/**
+ * Returns the page at an address, or nothing if the server cannot be reached.
+ * @param {string} url
+ * @param {RequestInit} init
+ */
+function fetchPage(url, init) {
+  return fetch(url, init)
+    .then(async (response) => new DOMParser().parseFromString(await response.text(), "text/html"))
+    .catch(() => undefined);
 }
 
 /**

@@ -31,7 +31,7 @@ export function bindKeys(queue, card) {
     if (key === "j" || key === "k") return queue.neighbour(key === "j" ? 1 : -1);
     if (key === "n") return byId("arrivals");
     // While the next card is on its way, a key would act on the one that is leaving.
-    if (card.waiting) return undefined;
+    if (card.leaving) return undefined;
     const controls = /** @type {NodeListOf<HTMLElement>} */ (document.querySelectorAll("[data-key]"));
     return [...controls].find((control) => control.dataset.key === key);
   }

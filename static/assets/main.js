@@ -26,7 +26,7 @@ function showCounts({ counts }) {
 function startInbox() {
   const queue = new Queue(() => report());
   const card = new Card(() => {
-    queue.select(card.id);
+    if (!card.leaving) queue.select(card.id);
     report();
   });
   const report = connect(
