@@ -107,8 +107,9 @@ func (card *Card) loadFacts(view *gorm.DB) (err error) {
 func (card *Card) weigh(caller auth.Caller) {
 	a, person := card.Action, caller.Person
 	s := standingOf(a, card.Votes)
-	card.Tally = s.tally()
-	if a.Status != api.StatusPending {
+	if a.Status == api.StatusPending {
+		card.Tally = s.tally()
+	} else {
 		card.Tally = s.tallyAsCast()
 	}
 	obstacle := func(vote api.Vote) string {

@@ -36,15 +36,15 @@ func (s *Service) Edit(ctx context.Context, editor auth.Caller, id string, edit 
 		if err != nil {
 			return err
 		}
-		a := c.action
-		if err := standing.permitsEdit(editor.Person, inForce.Handling(a.Tool)); err != nil {
+		a, handling := c.action, inForce.Handling(c.action.Tool)
+		if err := standing.permitsEdit(editor.Person, handling); err != nil {
 			return err
 		}
 		// An edit digests the stored arguments afresh, and must not vouch for ones that were tampered with.
 		if edit.ReviewDigest != a.ReviewDigest || !intact(a) {
 			return errDigestMismatch
 		}
-		arguments, err := merge(a.Arguments, edit.Arguments, inForce.Handling(a.Tool).Editable)
+		arguments, err := merge(a.Arguments, edit.Arguments, handling.Editable)
 		if err != nil {
 			return err
 		}
@@ -135,7 +135,7 @@ func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment
 		return err
 	}
 	a.Arguments, a.EditedFingerprint = arguments, fingerprint(a.Tool, arguments)
-	a.Editors = append(slices.DeleteFunc(a.Editors, func(earlier string) bool { return earlier == email }), email)
+	a.Editors = withEditor(a.Editors, email)
 	a.Revision++
 	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, actionDigest(a), "", 0
 	if err := admit(c.tx, a.ID, personAudience(email)); err != nil {
@@ -147,4 +147,9 @@ func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment
 	c.handOver()
 	details := audit.Details{ActionDigest: a.ActionDigest, Groups: editor.Person.Groups, Via: editor.Via}
 	return c.record(audit.Edited, details, &audit.Payload{Text: comment, Submission: &api.Submission{Tool: a.Tool, Arguments: arguments}})
+}
+
+// withEditor puts the latest editor last. The order is in the review digest, so verification replays it.
+func withEditor(editors []string, email string) []string {
+	return append(slices.DeleteFunc(editors, func(earlier string) bool { return earlier == email }), email)
 }

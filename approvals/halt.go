@@ -1,7 +1,6 @@
 package approvals
 
 import (
-	"fmt"
 	"strings"
 
 	"gorm.io/gorm"
@@ -32,9 +31,5 @@ func pauseOn(db *gorm.DB, a *models.Action) (*policy.Refusal, error) {
 	if pause == nil {
 		return nil, err
 	}
-	what := "everything"
-	if pause.Scope != models.PauseEverything {
-		what = fmt.Sprintf("the %s %s", pause.Scope, pause.Name)
-	}
-	return &policy.Refusal{Code: api.CodePaused, Reason: strings.TrimSpace("An admin has paused " + what + ". " + pause.Reason)}, nil
+	return &policy.Refusal{Code: api.CodePaused, Reason: strings.TrimSpace("An admin has paused " + pause.Object() + ". " + pause.Reason)}, nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
@@ -106,10 +107,5 @@ func pauseSubject(scope models.PauseScope, name string) string {
 // ReassessAgent makes an agent's pending actions due. Call it when the agent has been revoked, to have them
 // denied at once. Its lock also waits out any last check that began before, so nothing starts after it returns.
 func (s *Service) ReassessAgent(ctx context.Context, name string) error {
-	return s.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock(policyLock); err != nil {
-			return err
-		}
-		return reassessPending(tx, tx.Where("agent = ?", name))
-	})
+	return s.reassess(ctx, gorm.Expr("agent = ?", name))
 }

@@ -62,6 +62,17 @@ func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) erro
 	return s.audit.Append(tx, audit.Entry{Type: audit.PolicyPublished, Actor: audit.Operator, Details: audit.Details{PolicyVersion: next.Version}})
 }
 
+// reassess is reassessPending in a transaction of its own. It takes the policy's lock
+// alone, because publishing updates the same rows in another order.
+func (s *Service) reassess(ctx context.Context, which clause.Expr) error {
+	return s.db.Write(ctx, func(tx *models.Tx) error {
+		if err := tx.Lock(policyLock); err != nil {
+			return err
+		}
+		return reassessPending(tx, tx.Where(which))
+	})
+}
+
 // reassessPending makes the pending actions among a selection due, for the sweeper to hand out.
 func reassessPending(tx *models.Tx, selection *gorm.DB) error {
 	now, err := tx.Now()

@@ -58,8 +58,7 @@ func (st *story) follow(record audit.Record) {
 	case audit.Reassessed:
 		st.code = api.Code(details.Code)
 	case audit.Edited:
-		editor := auth.ActorName(record.Actor)
-		st.argued, st.editors = record, append(slices.DeleteFunc(st.editors, func(earlier string) bool { return earlier == editor }), editor)
+		st.argued, st.editors = record, withEditor(st.editors, auth.ActorName(record.Actor))
 	case audit.AttemptUncertain:
 		st.output = record.Payload.Output
 	case audit.VoteCast:

@@ -6,6 +6,8 @@ import (
 	"errors"
 	"strings"
 
+	"gorm.io/gorm"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/audit"
@@ -199,10 +201,5 @@ func (c *change) cast(voter auth.Caller, ballot api.Ballot) error {
 // Recount has workers tally again the pending actions that a person voted on. Call it
 // when their access has changed. It keeps inboxes true; safety does not depend on it.
 func (s *Service) Recount(ctx context.Context, person *models.Person) error {
-	return s.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock(policyLock); err != nil { // Publishing updates the same rows, in another order.
-			return err
-		}
-		return reassessPending(tx, tx.Where("id IN (SELECT action_id FROM votes WHERE person_id = ?)", person.ID))
-	})
+	return s.reassess(ctx, gorm.Expr("id IN (SELECT action_id FROM votes WHERE person_id = ?)", person.ID))
 }

@@ -43,3 +43,11 @@ type Pause struct {
 	PausedBy string
 	PausedAt Instant
 }
+
+// Object names what is paused, as it reads inside a sentence.
+func (p Pause) Object() string {
+	if p.Scope == PauseEverything {
+		return "everything"
+	}
+	return "the " + string(p.Scope) + " " + p.Name
+}

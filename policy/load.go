@@ -94,7 +94,7 @@ func (p *Policy) loadPatterns(f field) []string {
 	var patterns []string
 	for _, item := range f.items() {
 		if len(p.toolsMatching(item)) == 0 {
-			p.Warnings = append(p.Warnings, item.problem("no tool matches %q%s", item.text(), suggest(item.text(), p.ToolNames())))
+			p.Warnings = append(p.Warnings, item.problem("no tool matches %q%s", item.text(), suggest(item.text(), p.toolNames())))
 		}
 		patterns = append(patterns, item.text())
 	}
@@ -106,11 +106,11 @@ func (p *Policy) toolsMatching(f field) []string {
 	if _, err := path.Match(pattern, ""); err != nil {
 		f.fail("%q is not a valid pattern", pattern)
 	}
-	return slices.DeleteFunc(p.ToolNames(), func(name string) bool { return !matchesAny([]string{pattern}, name) })
+	return slices.DeleteFunc(p.toolNames(), func(name string) bool { return !matchesAny([]string{pattern}, name) })
 }
 
-// ToolNames lists every tool, in the file's order.
-func (p *Policy) ToolNames() []string {
+// toolNames lists every tool, in the file's order.
+func (p *Policy) toolNames() []string {
 	toolNames := make([]string, len(p.tools))
 	for i, t := range p.tools {
 		toolNames[i] = t.name
@@ -166,7 +166,7 @@ func (p *Policy) loadRuleScope(r *rule, f field) {
 	for _, item := range f.get("tools").someItems() {
 		matched := p.toolsMatching(item)
 		if len(matched) == 0 {
-			item.fail("no tool matches %q%s", item.text(), suggest(item.text(), p.ToolNames()))
+			item.fail("no tool matches %q%s", item.text(), suggest(item.text(), p.toolNames()))
 		}
 		r.tools = append(r.tools, matched...)
 	}

@@ -12,10 +12,7 @@ type Outline struct{ Tools, Profiles, Groups []string }
 
 // Outline returns the policy's names, each list sorted.
 func (p *Policy) Outline() Outline {
-	outline := Outline{Profiles: slices.Sorted(maps.Keys(p.profiles))}
-	for _, t := range p.tools {
-		outline.Tools = append(outline.Tools, t.name)
-	}
+	outline := Outline{Tools: p.toolNames(), Profiles: slices.Sorted(maps.Keys(p.profiles))}
 	for _, group := range (dualcontrol.Requirement{Rules: p.Requirements()}).Groups() {
 		if group != dualcontrol.AnyReviewer {
 			outline.Groups = append(outline.Groups, group)

@@ -66,16 +66,9 @@ func agentLook(agent *models.Agent, pauses []models.Pause) look {
 	return look{"Active", "✓", "good"}
 }
 
-// pausedObject names what is paused inside a sentence, and pausedName at the start of one.
-func pausedObject(pause models.Pause) string {
-	if pause.Scope == models.PauseEverything {
-		return "everything"
-	}
-	return "the " + string(pause.Scope) + " " + pause.Name
-}
-
+// pausedName names what is paused at the start of a sentence.
 func pausedName(pause models.Pause) string {
-	name := pausedObject(pause)
+	name := pause.Object()
 	return strings.ToUpper(name[:1]) + name[1:]
 }
 

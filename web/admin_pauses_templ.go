@@ -505,7 +505,7 @@ func pauseRow(id string, pause models.Pause) templ.Component {
 			}
 			return nil
 		})
-		templ_7745c5c3_Err = confirmedPost(id, "/admin/resume", "Resume", pausedObject(pause), "primary").Render(templ.WithChildren(ctx, templ_7745c5c3_Var19), templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = confirmedPost(id, "/admin/resume", "Resume", pause.Object(), "primary").Render(templ.WithChildren(ctx, templ_7745c5c3_Var19), templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
