@@ -64,6 +64,11 @@ const (
 	CodePolicyError       Code = "policy_error"
 	CodeActionChanged     Code = "action_changed"
 	CodePaused            Code = "paused"
+	CodeBudgetExhausted   Code = "budget_exhausted"
+	CodeRunStopped        Code = "run_stopped"
+	CodeRunRequired       Code = "run_required"
+	CodeLoopDetected      Code = "loop_detected"
+	CodeAlreadyRejected   Code = "already_rejected"
 )
 
 // Codes of a failed action.
@@ -123,6 +128,19 @@ type Action struct {
 	// BlockedBy names the action that must finish with a shared target before this one may run.
 	BlockedBy string `json:"blocked_by,omitzero"`
 
+	RunID string `json:"run_id,omitzero"`
+	// Budget is what the run has left as of this reply, if it has limits.
+	Budget *Budget `json:"budget,omitzero"`
+	// Completed is what the run did get done, if the action was denied for want of budget.
+	Completed []Step `json:"completed,omitzero"`
+	// Grant names the standing approval that let it through.
+	Grant string `json:"grant,omitzero"`
+	// GrantOffer is the widest grant that a reviewer may give with an approval of it.
+	GrantOffer GrantScope `json:"grant_offer,omitzero"`
+	// Untrusted is true if the run had read untrusted content before it proposed this.
+	Untrusted bool      `json:"untrusted,omitzero"`
+	Findings  []Finding `json:"findings,omitempty"`
+
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is the deadline to decide while pending, and to run while approved.
 	ExpiresAt  *time.Time `json:"expires_at"`
@@ -130,6 +148,7 @@ type Action struct {
 	ReviewURL  string     `json:"review_url"`
 
 	// Output is the tool's answer: as it came if it is JSON, and otherwise as a string.
+	// That of a network tool is always a string, wrapped in <untrusted_content>.
 	Output          jsontext.Value `json:"output"`
 	OutputTruncated bool           `json:"output_truncated,omitzero"`
 	// Reference is the tool's own id for what it did.

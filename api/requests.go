@@ -30,6 +30,8 @@ type Ballot struct {
 	Vote         Vote   `json:"vote"`
 	ReviewDigest string `json:"review_digest"`
 	Comment      string `json:"comment,omitzero"`
+	// Grant extends an approval to the rest of the run, where policy offers that.
+	Grant GrantScope `json:"grant,omitzero"`
 }
 
 // Edit changes some arguments of the revision that ReviewDigest names.

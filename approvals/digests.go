@@ -53,15 +53,21 @@ func targetDigest(facts policy.Facts) string {
 // an ETag also changes with fields that no one watches.
 func reviewDigest(a *models.Action, facts policy.Facts) string {
 	return canon.Digest("review", struct {
-		ID           string         `json:"id"`
-		Revision     int            `json:"revision"`
-		ActionDigest string         `json:"action_digest"`
-		TargetDigest string         `json:"target_digest"`
-		Summary      string         `json:"summary"`
-		HTTP         policy.Request `json:"http"`
+		ID           string          `json:"id"`
+		Revision     int             `json:"revision"`
+		ActionDigest string          `json:"action_digest"`
+		TargetDigest string          `json:"target_digest"`
+		Summary      string          `json:"summary"`
+		HTTP         policy.Request  `json:"http,omitzero"`
+		File         *policy.File    `json:"file,omitzero"`
+		Command      *policy.Command `json:"command,omitzero"`
+		Fetch        *policy.Fetch   `json:"fetch,omitzero"`
 		// Editors is here so that no one can be struck off the list to make their approval suffice.
 		Editors []string `json:"editors,omitempty"`
-	}{a.ID, a.Revision, actionDigest(a), targetDigest(facts), facts.Summary, facts.Call.HTTP, a.Editors})
+	}{
+		a.ID, a.Revision, actionDigest(a), targetDigest(facts), facts.Summary,
+		facts.Call.HTTP, facts.Call.File, facts.Call.Command, facts.Call.Fetch, a.Editors,
+	})
 }
 
 func sealedRevision(r models.Revision) []byte {
@@ -88,6 +94,8 @@ func claimsOf(a *models.Action, facts policy.Facts) []string {
 			claims = append(claims, targetID(target.Key))
 		}
 	}
+	// No file changes under a command, since the jail has checked its operands.
+	claims = append(claims, mapSlice(facts.Call.Workspace().Keys(), targetID)...)
 	if len(claims) == 0 {
 		claims = fingerprints(a)
 	}

@@ -43,7 +43,7 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 		f.refusal = refusalChanged
 		return f, nil
 	}
-	f.assessment, err = f.policy.Assess(ctx, proposalOf(action), w.executor.Read)
+	f.assessment, err = f.policy.Assess(ctx, proposalOf(action), w.executor)
 	if errors.As(err, &f.refusal) || errors.As(err, &f.unread) {
 		err = ctx.Err() // A read that stopping cut short says nothing about the target.
 	}

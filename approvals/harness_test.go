@@ -35,6 +35,8 @@ type world struct {
 	directory *auth.Directory
 	shop      *shop
 	worker    *approvals.Worker
+	// workspaces is the folder of the private workspaces.
+	workspaces string
 
 	// bot is owned by olga. sam and sue are in support, fay in finance, bo in both, and rex in neither.
 	bot, otherBot                auth.Caller
@@ -64,7 +66,7 @@ func newWorld(t *testing.T, db *models.DB) *world {
 	testenv.Must(t, err)
 	log, err := audit.New(db, keys, "test")
 	testenv.Must(t, err)
-	w := &world{t: t, ctx: t.Context(), db: db, keys: keys, log: log, directory: auth.New(db, log), shop: newShop(t)}
+	w := &world{t: t, ctx: t.Context(), db: db, keys: keys, log: log, directory: auth.New(db, log), shop: newShop(t), workspaces: t.TempDir()}
 	w.restart()
 
 	w.bot = w.addAgent(auth.NewAgent{Name: "bot", Profile: "support", Owner: "olga@example.com"})
@@ -89,10 +91,10 @@ func (w *world) newWorker(timing approvals.Timing) *approvals.Worker {
 }
 
 func (w *world) newExecutor() *executor.Executor {
-	tools := executor.New(func(name string) (string, bool) {
+	tools := executor.New(executor.Config{Workspaces: w.workspaces, Secret: func(name string) (string, bool) {
 		value, ok := map[string]string{"SHOP_TOKEN": shopToken}[name]
 		return value, ok
-	})
+	}})
 	w.t.Cleanup(tools.Close)
 	return tools
 }

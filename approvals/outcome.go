@@ -74,8 +74,11 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 		return c.move(api.StatusSucceeded, why)
 	case certain && result.Outcome == executor.TargetChanged && !done.call.ReadOnly:
 		return c.startOver(why)
+	case certain && result.Outcome == executor.Blocked:
+		why.code = api.CodePolicyViolation
+		return c.move(api.StatusDenied, why)
 	case certain || done.call.ReadOnly:
-		if why.code = api.CodeToolError; result.Status == 0 {
+		if why.code = api.CodeToolError; result.Status == 0 && result.Outcome != executor.Refused && result.Outcome != executor.Failed {
 			why.code = api.CodeToolUnreachable
 		}
 		return c.move(api.StatusFailed, why)

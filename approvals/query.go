@@ -134,7 +134,7 @@ func (s *Service) Tools(ctx context.Context, caller auth.Caller) ([]api.Tool, er
 	if err != nil {
 		return nil, err
 	}
-	return inForce.Tools(caller.Agent.Profile), nil
+	return inForce.Tools(caller.Agent.Profile, api.Narrowing{}), nil
 }
 
 // pageOf cuts rows that were fetched with one to spare.

@@ -26,6 +26,7 @@ var transitions = map[api.Status][]api.Status{
 	},
 	api.StatusRunning: {
 		api.StatusSucceeded, api.StatusFailed, api.StatusUnknown, api.StatusStale,
+		api.StatusDenied,    // a guard stopped the call before it had any effect
 		api.StatusSubmitted, // the tool refused the first attempt because the target had changed
 		api.StatusApproved,  // the worker stalled, and knows that it sent nothing
 	},

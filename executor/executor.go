@@ -4,30 +4,29 @@ package executor
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"net/http"
-	"slices"
-	"strings"
-	"time"
 
-	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/policy"
 )
 
-const targetTimeout = 10 * time.Second
+// Config is what an executor has of its host.
+type Config struct {
+	// Secret looks a secret up at the moment of use, as os.LookupEnv does.
+	Secret func(name string) (string, bool)
+	// Workspaces is the folder that holds the private workspaces.
+	Workspaces string
+	// Protected lists Twokey's own files and folders. No root may hold one, or lie in one.
+	Protected []string
+}
 
-// Executor makes HTTP calls on actions' behalf.
+// Executor reads and acts on actions' behalf. It is a policy.Reader.
 type Executor struct {
+	config Config
 	client *egress.Client
-	secret func(name string) (string, bool)
 }
 
-// New returns an executor that looks each secret up at the moment of use, as with os.LookupEnv.
-func New(secret func(name string) (string, bool)) *Executor {
-	return &Executor{client: egress.New(), secret: secret}
-}
+// New returns an executor.
+func New(config Config) *Executor { return &Executor{config: config, client: egress.New()} }
 
 // Close drops idle connections.
 func (e *Executor) Close() { e.client.Close() }
@@ -46,6 +45,10 @@ const (
 	TargetChanged
 	// NotSent means that this attempt never left.
 	NotSent
+	// Blocked means that a guard stopped this attempt before it had any effect.
+	Blocked
+	// Failed means that a command ran and did not succeed. It may have changed its workspace.
+	Failed
 )
 
 // Result is the end of one attempt. It holds no secret.
@@ -61,76 +64,30 @@ type Result struct {
 	Lingering bool
 }
 
-// Read fetches a target. It is a policy.ReadFunc.
-func (e *Executor) Read(ctx context.Context, request policy.Request) (policy.Document, error) {
-	ctx, cancel := context.WithTimeout(ctx, targetTimeout)
-	defer cancel()
-	// A cached copy would defeat revalidation.
-	answer, err := e.send(ctx, e.client.Read, request, http.Header{"Cache-Control": {"no-cache"}})
+// Inspect holds a built-in call against the world as it is now, and changes nothing.
+func (e *Executor) Inspect(ctx context.Context, call policy.Call) (policy.Document, error) {
 	switch {
-	case err != nil:
-		return policy.Document{}, errors.New(describe(err))
-	case answer.Status == http.StatusNotFound, answer.Status == http.StatusGone:
-		return policy.Document{}, policy.ErrTargetNotFound
-	case answer.Status != http.StatusOK:
-		return policy.Document{}, fmt.Errorf("its server answered %s", statusLine(answer.Status))
-	case answer.Truncated:
-		return policy.Document{}, fmt.Errorf("it broke off, or is larger than %d MiB", egress.MaxAnswer>>20)
+	case call.File != nil:
+		return e.inspectFile(*call.File)
+	case call.Command != nil:
+		return policy.Document{}, e.inspectCommand(*call.Command)
+	case call.Fetch != nil:
+		return policy.Document{}, e.inspectFetch(ctx, *call.Fetch)
 	}
-	body, err := canon.Parse(answer.Body)
-	if err != nil {
-		return policy.Document{}, fmt.Errorf("it is not usable JSON: %w", err)
-	}
-	return policy.Document{Body: body, ETag: answer.Header.Get("ETag")}, nil
+	return policy.Document{}, nil
 }
 
 // Run makes one attempt at a call. One that has an effect is sent at most once.
 func (e *Executor) Run(ctx context.Context, call policy.Call, idempotencyKey string) Result {
 	ctx, cancel := context.WithTimeout(ctx, call.Timeout())
 	defer cancel()
-	via, header := e.client.Read, http.Header{}
-	if !call.ReadOnly {
-		via = e.client.SendOnce
-		header.Set("Idempotency-Key", idempotencyKey)
-	}
-	if call.IfMatch != "" {
-		header.Set("If-Match", call.IfMatch)
-	}
-	answer, err := e.send(ctx, via, call.HTTP, header)
 	switch {
-	case errors.Is(err, egress.ErrNotSent):
-		return Result{Outcome: NotSent, Cause: describe(err)}
-	case err != nil:
-		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
+	case call.File != nil:
+		return e.runFile(*call.File, call.IfMatch)
+	case call.Command != nil:
+		return e.runCommand(ctx, *call.Command)
+	case call.Fetch != nil:
+		return e.runFetch(ctx, *call.Fetch)
 	}
-	return Result{
-		Outcome: outcomeOf(answer.Status), Status: answer.Status, Output: answer.Body, Truncated: answer.Truncated,
-		Cause: "the tool answered " + statusLine(answer.Status), Lingering: slices.Contains(gatewayGaveUp, answer.Status),
-	}
-}
-
-// gatewayGaveUp lists the statuses with which something between us and the tool answers in its place.
-var gatewayGaveUp = []int{http.StatusRequestTimeout, http.StatusBadGateway, http.StatusGatewayTimeout, 524 /* Cloudflare */}
-
-func outcomeOf(status int) Outcome {
-	switch {
-	case status >= 200 && status < 300:
-		return Succeeded
-	case status == http.StatusPreconditionFailed:
-		return TargetChanged
-	// Servers answer 302 and 303 after they have acted, and some gateways answer 408 when their upstream is slow.
-	case status == http.StatusFound, status == http.StatusSeeOther, status == http.StatusRequestTimeout:
-		return Uncertain
-	case status >= 300 && status < 500:
-		return Refused
-	}
-	return Uncertain
-}
-
-func statusLine(status int) string {
-	line := strings.TrimSpace(fmt.Sprintf("%d %s", status, http.StatusText(status)))
-	if status >= 300 && status < 400 {
-		line += ", and redirects are not followed"
-	}
-	return line
+	return e.runHTTP(ctx, call, idempotencyKey)
 }

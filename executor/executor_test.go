@@ -55,10 +55,10 @@ func refusing(t *testing.T) string {
 }
 
 func newExecutor(t *testing.T, secrets map[string]string) *executor.Executor {
-	e := executor.New(func(name string) (string, bool) {
+	e := executor.New(executor.Config{Secret: func(name string) (string, bool) {
 		value, found := secrets[name]
 		return value, found
-	})
+	}})
 	t.Cleanup(e.Close)
 	return e
 }

@@ -98,7 +98,7 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	front.Start()
 	s.publish(testPolicy)
 
-	tools := executor.New(func(string) (string, bool) { return tool.URL, true })
+	tools := executor.New(executor.Config{Workspaces: t.TempDir(), Secret: func(string) (string, bool) { return tool.URL, true }})
 	ctx, stop := context.WithCancel(t.Context())
 	var worker sync.WaitGroup
 	worker.Go(func() {

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -10,9 +11,15 @@ import (
 
 // Proposal is a tool call as an agent made it.
 type Proposal struct {
-	Agent, Profile, Run, OnBehalfOf, Tool string
+	Agent, Profile, Run, OnBehalfOf, Tool, Reason string
 	// Arguments is a canonical JSON object.
 	Arguments jsontext.Value
+
+	// RunID, Task and Narrowing are those of its run, if it has one.
+	RunID, Task string
+	Narrowing   api.Narrowing
+	// Untrusted is true if the agent had read untrusted content in the run by then.
+	Untrusted bool
 }
 
 // Facts is all that a reviewer is shown, and all that is needed to run the action.
@@ -37,36 +44,49 @@ type Assessment struct {
 	// fallback is the decision where no rule matches.
 	fallback   Decision
 	candidates []candidate
+	findings   []api.Finding
 }
 
-// Assess checks the profile and the schema, reads the targets, runs the tool's
+// Assess checks the profile, the schema and the screen, reads the targets, runs the tool's
 // checks and builds the call. Its error is a *Refusal or an *UnavailableError.
-func (p *Policy) Assess(ctx context.Context, proposal Proposal, read ReadFunc) (*Assessment, error) {
+func (p *Policy) Assess(ctx context.Context, proposal Proposal, reader Reader) (*Assessment, error) {
 	t, err := p.admit(proposal)
 	if err != nil {
 		return nil, err
 	}
-	s, err := newScope(t, proposal)
+	findings, err := p.screenProposal(proposal)
 	if err != nil {
 		return nil, err
 	}
-	targets, err := s.readTargets(ctx, read)
+	s, err := p.newScope(t, proposal)
+	if err != nil {
+		return nil, err
+	}
+	targets, err := s.readTargets(ctx, reader)
 	if err != nil {
 		return nil, err
 	}
 	if err := s.runChecks(); err != nil {
 		return nil, err
 	}
-	a := &Assessment{review: p.Review, editorAlone: t.editorAlone, fallback: p.profiles[proposal.Profile].decide(t)}
+	a := &Assessment{review: p.Review, editorAlone: t.editorAlone, fallback: p.profiles[proposal.Profile].decide(t), findings: findings}
 	if a.Facts, err = s.facts(targets); err != nil {
 		return nil, err
 	}
 	for _, r := range p.rules {
 		if r.covers(t.name, proposal.Profile) {
-			if err := a.consider(r, s); err != nil {
+			if err := a.consider(ctx, reader, r, s); err != nil {
 				return nil, err
 			}
 		}
+	}
+	for _, finding := range findings {
+		if finding.Decision == api.ScreenAsk {
+			a.insist("screen:"+finding.Pattern, "The input screen matched "+finding.Pattern+" in the "+finding.In+".")
+		}
+	}
+	if narrowed(proposal.Narrowing, t) == Ask {
+		a.insist("run:effects", "The run was opened with this effect set to ask.")
 	}
 	return a, nil
 }
@@ -82,6 +102,8 @@ func (p *Policy) admit(proposal Proposal) (*tool, error) {
 	case t == nil || !p.profiles[proposal.Profile].admits(t):
 		// One answer for both, so that an agent cannot probe for other profiles' tools.
 		return nil, refuse(api.CodeToolNotAllowed, "This agent has no tool named %q.", proposal.Tool)
+	case narrowed(proposal.Narrowing, t) == Deny:
+		return nil, refuse(api.CodeToolNotAllowed, "This run was opened without the tool %s.", t.name)
 	}
 	return t, t.validate(proposal.Arguments)
 }
@@ -113,6 +135,9 @@ func (s *scope) runChecks() error {
 }
 
 func (s *scope) facts(targets []Target) (facts Facts, err error) {
+	if s.plan != nil {
+		return s.plannedFacts(targets), nil
+	}
 	facts = Facts{Irreversible: s.tool.irreversible, Targets: targets}
 	if facts.Amount, err = s.amount(); err != nil {
 		return Facts{}, err
@@ -138,10 +163,13 @@ func (s *scope) call(targets []Target) (Call, error) {
 	case spec.body != nil:
 		request.Body, err = s.json(spec.body)
 	case spec.hasBody():
-		request.Body = s.arguments
+		request.Body = s.proposal.Arguments
 	}
 	call := Call{HTTP: request, TimeoutMillis: spec.timeout.Milliseconds(), Idempotent: spec.idempotent, ReadOnly: s.tool.readOnly()}
 	call.Reference = spec.reference
+	if slices.Contains(s.tool.effects, effectNetwork) {
+		call.Source = s.tool.name // Its URL is not the agent's to know.
+	}
 	for _, target := range targets {
 		if target.Name == spec.ifMatch {
 			call.IfMatch = target.etag

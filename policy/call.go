@@ -9,8 +9,15 @@ import (
 
 // Call is a tool call, ready to send but for its secrets.
 type Call struct {
-	HTTP Request `json:"http"`
-	// IfMatch is the ETag of the target that the tool names under if_match.
+	// Exactly one of these four is set.
+	HTTP    Request  `json:"http,omitzero"`
+	File    *File    `json:"file,omitzero"`
+	Command *Command `json:"command,omitzero"`
+	Fetch   *Fetch   `json:"fetch,omitzero"`
+
+	// Source labels the answer as untrusted content. It is empty unless the tool has the network effect.
+	Source string `json:"source,omitzero"`
+	// IfMatch is the ETag of the target that the call is conditional on.
 	IfMatch       string `json:"if_match,omitzero"`
 	TimeoutMillis int64  `json:"timeout_ms"`
 	// Idempotent is true if sending the call again with the same key is safe.
@@ -23,6 +30,17 @@ type Call struct {
 
 // Timeout is how long the tool has to answer.
 func (c Call) Timeout() time.Duration { return time.Duration(c.TimeoutMillis) * time.Millisecond }
+
+// Workspace returns the one that the call works in, or the zero Workspace.
+func (c Call) Workspace() Workspace {
+	switch {
+	case c.File != nil:
+		return c.File.Workspace
+	case c.Command != nil:
+		return c.Command.Workspace
+	}
+	return Workspace{}
+}
 
 // Request is an HTTP request with its values escaped and its secrets unresolved.
 type Request struct {

@@ -1,9 +1,12 @@
 package policy
 
 import (
+	"cmp"
+	"context"
 	"slices"
 	"time"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
 )
 
@@ -19,6 +22,10 @@ type Verdict struct {
 	Requirement dualcontrol.Requirement
 	// Expires is the time to decide, and RunWithin the time from approval to execution.
 	Expires, RunWithin time.Duration
+	// Grant is what a reviewer may grant, and what an earlier grant must be within.
+	Grant GrantOffer
+	// Findings is what the input screen matched.
+	Findings []api.Finding
 }
 
 // Reason is a matching rule's explanation.
@@ -29,13 +36,22 @@ type Reason struct {
 
 // candidate is a rule whose `when` holds. With a limit, it matches only if that is exceeded.
 type candidate struct {
-	rule    *rule
-	message string
-	limit   *Limit
+	rule     *rule
+	decision Decision
+	message  string
+	limit    *Limit
 }
 
-func (a *Assessment) consider(r *rule, s *scope) (err error) {
-	c := candidate{rule: r}
+// insist adds a rule that is not in the file, and that asks for one reviewer.
+func (a *Assessment) insist(name, message string) {
+	if !slices.ContainsFunc(a.candidates, func(c candidate) bool { return c.rule.name == name }) {
+		r := &rule{name: name, seats: []string{dualcontrol.AnyReviewer}, expires: a.review.Expires}
+		a.candidates = append(a.candidates, candidate{rule: r, decision: Ask, message: message})
+	}
+}
+
+func (a *Assessment) consider(ctx context.Context, reader Reader, r *rule, s *scope) (err error) {
+	c := candidate{rule: r, decision: r.decision}
 	if r.over != nil {
 		// The action counts towards the total whatever `when` says.
 		bucket, err := s.bucket(r.over)
@@ -55,6 +71,14 @@ func (a *Assessment) consider(r *rule, s *scope) (err error) {
 	if c.message, err = s.prose(r.message, ""); err != nil {
 		return err
 	}
+	if r.hook != nil {
+		var message string
+		// A hook that allows leaves its rule unmatched, so it can never loosen.
+		if c.decision, message, err = s.consult(ctx, reader, r, a.Facts); err != nil || c.decision == Allow {
+			return err
+		}
+		c.message = cmp.Or(message, c.message)
+	}
 	a.candidates = append(a.candidates, c)
 	return nil
 }
@@ -62,7 +86,7 @@ func (a *Assessment) consider(r *rule, s *scope) (err error) {
 // Decide gives the verdict: every matching rule counts, and the strictest wins.
 // It fails only if earlier does, which totals the actions before this one.
 func (a *Assessment) Decide(earlier func(Limit) (Usage, error)) (Verdict, error) {
-	verdict := Verdict{Requirement: dualcontrol.OneReviewer(), Expires: a.review.Expires, RunWithin: a.review.RunWithin}
+	verdict := Verdict{Requirement: dualcontrol.OneReviewer(), Expires: a.review.Expires, RunWithin: a.review.RunWithin, Findings: a.findings}
 	verdict.Requirement.EditorAlone = a.editorAlone
 	var matched []candidate
 	for _, c := range a.candidates {
@@ -77,20 +101,20 @@ func (a *Assessment) Decide(earlier func(Limit) (Usage, error)) (Verdict, error)
 		}
 		matched = append(matched, c)
 		verdict.Rules = append(verdict.Rules, c.rule.name)
-		verdict.Decision = max(verdict.Decision, c.rule.decision)
+		verdict.Decision = max(verdict.Decision, c.decision)
 	}
 	if len(matched) == 0 {
 		verdict.Decision = a.fallback
 		return verdict, nil
 	}
 
-	deciding := slices.DeleteFunc(matched, func(c candidate) bool { return c.rule.decision != verdict.Decision })
+	deciding := slices.DeleteFunc(matched, func(c candidate) bool { return c.decision != verdict.Decision })
 	for _, c := range deciding {
 		verdict.Reasons = append(verdict.Reasons, Reason{Rule: c.rule.name, Message: c.message})
 	}
 	if verdict.Decision == Ask {
 		verdict.Requirement, verdict.Expires = requirementOf(deciding)
-		verdict.Requirement.EditorAlone = a.editorAlone
+		verdict.Requirement.EditorAlone, verdict.Grant = a.editorAlone, offerOf(deciding)
 	}
 	return verdict, nil
 }

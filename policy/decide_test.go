@@ -36,7 +36,7 @@ func TestNoRuleAdmitsAToolThatTheProfileRefuses(t *testing.T) {
 			source := withProfile("[read, network]", profile) + rules(allowAct)
 			_, err := try(t, source, "{}", nil)
 			refused(t, err, api.CodeToolNotAllowed, `no tool named "act"`)
-			testenv.Equal(t, load(t, source).Tools("support"), nil)
+			testenv.Equal(t, load(t, source).Tools("support", api.Narrowing{}), nil)
 		})
 	}
 }

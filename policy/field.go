@@ -200,6 +200,28 @@ func (f field) duration(fallback, most time.Duration) time.Duration {
 	return length
 }
 
+var sizePattern = regexp.MustCompile(`^(\d{1,13}) ?(?:([KMG])I?)?B?$`)
+
+// size reads a number of bytes. A kilobyte is 1024 of them, however it is spelt.
+func (f field) size(fallback, most int64) int64 {
+	text, ok := f.scalar()
+	if !ok {
+		return fallback
+	}
+	match := sizePattern.FindStringSubmatch(strings.ToUpper(text))
+	if match == nil {
+		f.fail("must be a size in whole units, such as 512KiB or 2MiB, not %q", text)
+		return fallback
+	}
+	n, _ := strconv.ParseInt(match[1], 10, 64)
+	shift := map[string]int{"K": 10, "M": 20, "G": 30}[match[2]]
+	if n < 1 || n > most>>shift {
+		f.fail("must be above zero and at most %dMiB, not %s", most>>20, text)
+		return fallback
+	}
+	return n << shift
+}
+
 // expression compiles a bare expression. It returns nil if the field is absent or faulty.
 func (f field) expression(options expr.Options) *expression {
 	source, ok := f.scalar()

@@ -43,13 +43,28 @@ func rules(each ...string) string { return "rules:\n  - " + strings.Join(each, "
 // shop maps the paths under https://shop.example to their documents.
 type shop map[string]string
 
-func (s shop) read(_ context.Context, request policy.Request) (policy.Document, error) {
+func (shop) Inspect(context.Context, policy.Call) (policy.Document, error) {
+	return policy.Document{}, errors.ErrUnsupported
+}
+
+func (s shop) Read(_ context.Context, request policy.Request) (policy.Document, error) {
 	text, ok := s[strings.TrimPrefix(request.URL.String(), "https://shop.example")]
 	if !ok {
 		return policy.Document{}, policy.ErrTargetNotFound
 	}
 	body, err := canon.Parse([]byte(text))
 	return policy.Document{Body: body, ETag: `"v1"`}, err
+}
+
+// reads is a Reader that answers every request with one function.
+type reads func(policy.Request) (policy.Document, error)
+
+func (r reads) Read(_ context.Context, request policy.Request) (policy.Document, error) {
+	return r(request)
+}
+
+func (reads) Inspect(context.Context, policy.Call) (policy.Document, error) {
+	return policy.Document{}, errors.ErrUnsupported
 }
 
 func propose(t *testing.T, tool, arguments string) policy.Proposal {
@@ -62,7 +77,7 @@ func propose(t *testing.T, tool, arguments string) policy.Proposal {
 // try assesses a call of the tool `act`.
 func try(t *testing.T, source, arguments string, documents shop) (*policy.Assessment, error) {
 	t.Helper()
-	return load(t, source).Assess(t.Context(), propose(t, "act", arguments), documents.read)
+	return load(t, source).Assess(t.Context(), propose(t, "act", arguments), documents)
 }
 
 func assess(t *testing.T, source, arguments string, documents shop) *policy.Assessment {

@@ -33,7 +33,8 @@ func Load(source []byte) (*Policy, error) {
 		return nil, Problems{{Line: fault.Line, Cause: fault.Cause}}
 	}
 	var problems Problems
-	file := field{node: tree, line: 1, problems: &problems}.only("version", "review", "tools", "profiles", "rules")
+	file := field{node: tree, line: 1, problems: &problems}.
+		only("version", "review", "tools", "files", "commands", "sandbox", "web", "screen", "profiles", "rules")
 	file.get("version").required().oneOf("1")
 
 	review := file.get("review").only("expires", "run_within", "allow_tokens")
@@ -50,6 +51,10 @@ func Load(source []byte) (*Policy, error) {
 	for _, name := range names(file.get("tools")) {
 		p.tools = append(p.tools, loadTool(name, file.get("tools").get(name)))
 	}
+	p.addBuiltins(file.get("files"), p.loadFiles(file.get("files")))
+	p.addBuiltins(file.get("commands"), loadCommands(file.get("commands"), loadSandbox(file.get("sandbox"))))
+	p.addBuiltins(file.get("web"), loadWeb(file.get("web")))
+	p.screen = loadScreen(file.get("screen"))
 	for _, name := range names(file.get("profiles")) {
 		p.profiles[name] = p.loadProfile(file.get("profiles").get(name))
 	}
@@ -77,11 +82,13 @@ func names(f field) []string {
 func (f field) decision() Decision { return Decision(f.oneOf("allow", "ask", "deny") + 1) }
 
 func (p *Policy) loadProfile(f field) *profile {
-	f.only("tools", "deny_tools", "effects")
+	f.only("tools", "deny_tools", "effects", "roots", "budget", "after_rejection")
 	loaded := &profile{
 		tools:     p.loadPatterns(f.get("tools")),
 		denyTools: p.loadPatterns(f.get("deny_tools")),
 		effects:   map[effect]Decision{effectRead: Allow, effectWrite: Ask, effectNetwork: Ask, effectMutate: Ask},
+		roots:     loadRoots(f.get("roots")),
+		limits:    p.loadRunLimits(f),
 	}
 	effects := f.get("effects").only(effectNames...)
 	for _, name := range effects.keys() {
@@ -93,7 +100,7 @@ func (p *Policy) loadProfile(f field) *profile {
 func (p *Policy) loadPatterns(f field) []string {
 	var patterns []string
 	for _, item := range f.items() {
-		if len(p.toolsMatching(item)) == 0 {
+		if len(p.toolsMatching(item.text(), item)) == 0 {
 			p.Warnings = append(p.Warnings, item.problem("no tool matches %q%s", item.text(), suggest(item.text(), p.toolNames())))
 		}
 		patterns = append(patterns, item.text())
@@ -101,8 +108,16 @@ func (p *Policy) loadPatterns(f field) []string {
 	return patterns
 }
 
-func (p *Policy) toolsMatching(f field) []string {
-	pattern := f.text()
+// toolsNamed is toolsMatching for a pattern that must match.
+func (p *Policy) toolsNamed(pattern string, f field) []string {
+	matched := p.toolsMatching(pattern, f)
+	if len(matched) == 0 {
+		f.fail("no tool matches %q%s", pattern, suggest(pattern, p.toolNames()))
+	}
+	return matched
+}
+
+func (p *Policy) toolsMatching(pattern string, f field) []string {
 	if _, err := path.Match(pattern, ""); err != nil {
 		f.fail("%q is not a valid pattern", pattern)
 	}
@@ -122,12 +137,13 @@ func (p *Policy) loadRule(f field) *rule {
 	if name := f.get("name"); name.present() && name.text() != "" {
 		f.place = "rules." + name.text()
 	}
-	f.only("name", "tools", "profiles", "when", "over", "decision", "message", "approvers", "self_approval", "expires")
+	f.only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant")
 	r := &rule{
 		name:         f.get("name").required().matching(ruleNamePattern, "one line of at most 128 characters"),
 		when:         f.get("when").expression(expr.Options{Condition: true}),
 		over:         loadOver(f.get("over")),
-		decision:     f.get("decision").required().decision(),
+		decision:     f.get("decision").decision(),
+		hook:         loadHook(f.get("hook")),
 		message:      f.get("message").template(templateOptions{}),
 		seats:        loadSeats(f.get("approvers")),
 		selfApproval: f.get("self_approval").flag(false),
@@ -136,22 +152,36 @@ func (p *Policy) loadRule(f field) *rule {
 	if r.name != "" && slices.ContainsFunc(p.rules, func(other *rule) bool { return other.name == r.name }) {
 		f.get("name").fail("another rule has this name")
 	}
-	if r.selfApproval && len(r.seats) > 1 {
-		f.get("self_approval").fail("only a rule with one seat may allow self-approval")
+	if strings.HasPrefix(r.name, "screen:") || strings.HasPrefix(r.name, "run:") {
+		f.get("name").fail("names that start with screen: or run: are Twokey's own")
 	}
-	for _, key := range []string{"approvers", "self_approval", "expires"} {
-		if f.get(key).present() && (r.decision == Allow || r.decision == Deny) {
-			f.get(key).fail("applies only with `decision: ask`")
-		}
-	}
+	r.checkDecision(f)
 	if r.decision == Allow && r.over != nil {
 		p.Warnings = append(p.Warnings, f.get("over").problem("this allows only what exceeds the limit; to set a ceiling, use ask or deny"))
 	}
 	p.loadRuleScope(r, f)
+	r.grant = p.loadGrant(r, f.get("grant"))
 	for _, name := range r.tools {
 		r.checkAgainst(p.tool(name), f)
 	}
 	return r
+}
+
+// checkDecision refuses keys that make no sense with the rule's decision.
+func (r *rule) checkDecision(f field) {
+	if r.hook == nil {
+		f.get("decision").required()
+	} else if f.get("decision").present() || r.selfApproval {
+		f.get("hook").fail("a hook gives the decision and can only tighten, so its rule takes neither decision nor self_approval")
+	}
+	if r.selfApproval && len(r.seats) > 1 {
+		f.get("self_approval").fail("only a rule with one seat may allow self-approval")
+	}
+	for _, key := range []string{"approvers", "self_approval", "expires", "grant"} {
+		if f.get(key).present() && (r.decision == Allow || r.decision == Deny) {
+			f.get(key).fail("applies only with `decision: ask`")
+		}
+	}
 }
 
 var ruleNamePattern = regexp.MustCompile(`^[^\p{C}]{1,128}$`)
@@ -164,11 +194,7 @@ func (p *Policy) loadRuleScope(r *rule, f field) {
 		r.profiles = append(r.profiles, item.text())
 	}
 	for _, item := range f.get("tools").someItems() {
-		matched := p.toolsMatching(item)
-		if len(matched) == 0 {
-			item.fail("no tool matches %q%s", item.text(), suggest(item.text(), p.toolNames()))
-		}
-		r.tools = append(r.tools, matched...)
+		r.tools = append(r.tools, p.toolsNamed(item.text(), item)...)
 	}
 	if f.get("tools").present() {
 		return

@@ -56,7 +56,7 @@ func (p *Policy) BucketOf(per string, proposal Proposal, targets []Target) (Buck
 		if r.over == nil || r.over.perID() != per || !r.covers(proposal.Tool, proposal.Profile) {
 			continue
 		}
-		s, err := newScope(p.tool(proposal.Tool), proposal)
+		s, err := p.newScope(p.tool(proposal.Tool), proposal)
 		if err != nil || s.restore(targets) != nil {
 			break
 		}

@@ -31,6 +31,9 @@ type Policy struct {
 	tools    []*tool
 	profiles map[string]*profile
 	rules    []*rule
+	// denyNames holds patterns for the file names that no tool may touch.
+	denyNames []string
+	screen    screen
 }
 
 // Review holds the settings that apply to every review.
@@ -71,6 +74,8 @@ type tool struct {
 	irreversible      bool
 	schemaJSON        jsontext.Value
 	schema            *jsonschema.Schema
+	// plan is set for a built-in tool, and stands in for the expressions below.
+	plan planner
 
 	targets              []*target
 	vars                 []variable
@@ -126,6 +131,8 @@ type header struct {
 type profile struct {
 	tools, denyTools []string
 	effects          map[effect]Decision
+	roots            []Root
+	limits           RunLimits
 }
 
 type rule struct {
@@ -134,11 +141,14 @@ type rule struct {
 	tools, profiles []string
 	when            *expression
 	over            *over
-	decision        Decision
-	message         *template
-	seats           []string
-	selfApproval    bool
-	expires         time.Duration
+	// A rule has either a decision, or a hook that gives one.
+	decision     Decision
+	hook         *hook
+	grant        GrantOffer
+	message      *template
+	seats        []string
+	selfApproval bool
+	expires      time.Duration
 }
 
 type over struct {
@@ -179,11 +189,11 @@ func codeOf(err error) api.Code {
 // HasProfile reports whether the policy defines a profile.
 func (p *Policy) HasProfile(name string) bool { return p.profiles[name] != nil }
 
-// Tools describes the tools that a profile may propose, in the file's order.
-func (p *Policy) Tools(profileName string) []api.Tool {
+// Tools describes the tools that a profile may propose in a run, in the file's order.
+func (p *Policy) Tools(profileName string, narrowing api.Narrowing) []api.Tool {
 	var tools []api.Tool
 	for _, t := range p.tools {
-		if !p.profiles[profileName].admits(t) {
+		if !p.profiles[profileName].admits(t) || narrowed(narrowing, t) == Deny {
 			continue
 		}
 		described := api.Tool{Name: t.name, Description: t.description, Irreversible: t.irreversible, Schema: t.schemaJSON}
@@ -199,7 +209,7 @@ func (p *Policy) Tools(profileName string) []api.Tool {
 func (p *Policy) Requirements() []dualcontrol.Rule {
 	var rules []dualcontrol.Rule
 	for _, r := range p.rules {
-		if r.decision == Ask {
+		if r.decision == Ask || r.hook != nil {
 			rules = append(rules, dualcontrol.Rule{Name: r.name, Seats: r.seats})
 		}
 	}

@@ -3,8 +3,6 @@ package policy
 import (
 	"maps"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/policy/internal/expr"
@@ -13,11 +11,13 @@ import (
 // scope evaluates one proposal's expressions. Variables and the amount are
 // worked out on first use, so a target may use them and they may use a target.
 type scope struct {
-	tool      *tool
-	arguments jsontext.Value
-	names     expr.Bindings
-	targets   map[string]expr.Value
-	vars      map[string]expr.Value
+	tool     *tool
+	proposal Proposal
+	// plan is set for a built-in tool.
+	plan    *plan
+	names   expr.Bindings
+	targets map[string]expr.Value
+	vars    map[string]expr.Value
 	// settled is shared by every copy of the scope.
 	settled *settled
 }
@@ -28,16 +28,12 @@ type settled struct {
 	amount   *api.Amount
 }
 
-func newScope(t *tool, proposal Proposal) (*scope, error) {
-	args, err := expr.FromJSON(proposal.Arguments)
-	if err != nil {
-		return nil, refuse(api.CodeInvalidArguments, "The arguments cannot be read: %v.", err)
-	}
-	return &scope{
-		tool:      t,
-		arguments: proposal.Arguments,
+func (p *Policy) newScope(t *tool, proposal Proposal) (_ *scope, err error) {
+	s := &scope{
+		tool:     t,
+		proposal: proposal,
 		names: expr.Bindings{
-			expr.Args:       args,
+			expr.Untrusted:  expr.Bool(proposal.Untrusted),
 			expr.Tool:       expr.String(t.name),
 			expr.Agent:      expr.String(proposal.Agent),
 			expr.Run:        expr.String(proposal.Run),
@@ -46,7 +42,20 @@ func newScope(t *tool, proposal Proposal) (*scope, error) {
 		targets: map[string]expr.Value{},
 		vars:    map[string]expr.Value{},
 		settled: &settled{},
-	}, nil
+	}
+	if t.plan != nil {
+		if err := s.adoptPlan(p.workspaceOf(proposal)); err != nil {
+			return nil, err
+		}
+	}
+	if s.names[expr.Args], err = expr.FromJSON(s.proposal.Arguments); err != nil {
+		return nil, unreadable(err)
+	}
+	return s, nil
+}
+
+func unreadable(err error) error {
+	return refuse(api.CodeInvalidArguments, "The arguments cannot be read: %v.", err)
 }
 
 // with returns a scope in which one more name is bound.

@@ -23,7 +23,7 @@ var orders = shop{
 func refund(t *testing.T, order, amount string) (*policy.Assessment, error) {
 	t.Helper()
 	arguments := fmt.Sprintf(`{"order_id":%q,"amount":%s}`, order, amount)
-	return load(t, shopFile(t)).Assess(t.Context(), propose(t, "refund_order", arguments), orders.read)
+	return load(t, shopFile(t)).Assess(t.Context(), propose(t, "refund_order", arguments), orders)
 }
 
 func TestALargeRefundIsDescribedAndNeedsTwoTeams(t *testing.T) {
@@ -126,8 +126,8 @@ func TestThePolicyDescribesItself(t *testing.T) {
 	testenv.Equal(t, p.Version, canon.DigestBytes([]byte(shopFile(t))))
 	testenv.Equal(t, p.Warnings, nil)
 	testenv.Equal(t, len(p.Requirements()), 2)
-	testenv.Equal(t, p.Tools("stranger"), nil)
-	testenv.Equal(t, p.Tools("support")[0], api.Tool{
+	testenv.Equal(t, p.Tools("stranger", api.Narrowing{}), nil)
+	testenv.Equal(t, p.Tools("support", api.Narrowing{})[0], api.Tool{
 		Name: "get_order", Description: "Fetch one order.", Effects: []string{"read"},
 		Schema: jsontext.Value(`{"properties":{"order_id":{"type":"string"}},"required":["order_id"],"type":"object"}`),
 	})

@@ -19,11 +19,17 @@ const (
 	maxTargetBytes = 4 << 20
 )
 
-// ErrTargetNotFound is what a ReadFunc returns for a target that does not exist.
+// ErrTargetNotFound is what a Reader returns for a target that does not exist.
 var ErrTargetNotFound = errors.New("target not found")
 
-// ReadFunc fetches a target.
-type ReadFunc func(ctx context.Context, request Request) (Document, error)
+// Reader is how an assessment looks at the world. Neither method changes anything.
+type Reader interface {
+	// Read fetches a target, or a hook's answer.
+	Read(ctx context.Context, request Request) (Document, error)
+	// Inspect returns a *Refusal for a built-in call that must not run. For a
+	// file that is to change, it returns a FileState with an ETag of the content.
+	Inspect(ctx context.Context, call Call) (Document, error)
+}
 
 // Document is a target as its owner returned it.
 type Document struct {
@@ -61,7 +67,10 @@ func (e *UnavailableError) Error() string {
 func (e *UnavailableError) Unwrap() error { return e.Err }
 
 // readTargets reads the tool's targets in order, and binds each for the expressions that follow.
-func (s *scope) readTargets(ctx context.Context, read ReadFunc) ([]Target, error) {
+func (s *scope) readTargets(ctx context.Context, reader Reader) ([]Target, error) {
+	if s.plan != nil {
+		return s.inspect(ctx, reader)
+	}
 	var all []Target
 	size := 0
 	for _, t := range s.tool.targets {
@@ -72,7 +81,7 @@ func (s *scope) readTargets(ctx context.Context, read ReadFunc) ([]Target, error
 		documents := make([]expr.Value, len(scopes))
 		for i, inner := range scopes {
 			var target Target
-			if target, documents[i], err = inner.readTarget(ctx, t, read); err != nil {
+			if target, documents[i], err = inner.readTarget(ctx, t, reader); err != nil {
 				return nil, err
 			}
 			if size += len(target.Document); size > maxTargetBytes {
@@ -116,12 +125,12 @@ func (s *scope) scopesOf(t *target) ([]*scope, error) {
 	return scopes, nil
 }
 
-func (s *scope) readTarget(ctx context.Context, t *target, read ReadFunc) (Target, expr.Value, error) {
+func (s *scope) readTarget(ctx context.Context, t *target, reader Reader) (Target, expr.Value, error) {
 	request, err := s.request(http.MethodGet, t.url, t.headers)
 	if err != nil {
 		return Target{}, nil, err
 	}
-	document, err := read(ctx, request)
+	document, err := reader.Read(ctx, request)
 	if errors.Is(err, ErrTargetNotFound) {
 		return Target{}, nil, refuse(api.CodeTargetNotFound, "The %s that the arguments refer to does not exist.", t.name)
 	}
@@ -168,16 +177,22 @@ func (t Target) State() jsontext.Value {
 
 func sourceOf(request Request) string { return canon.Digest("source", request) }
 
-// Recall returns a ReadFunc that answers from targets read earlier, and fails for any other.
+// Recall is a Reader that answers from targets read earlier, and fails for anything else.
 // It is for previews: what it returns may be out of date, and its ETags are made up.
-func Recall(targets []Target) ReadFunc {
-	return func(_ context.Context, request Request) (Document, error) {
-		source := sourceOf(request)
-		for _, target := range targets {
-			if target.Source == source {
-				return Document{Body: target.Document, ETag: "recalled"}, nil
-			}
+type Recall []Target
+
+var errNotRecalled = errors.New("it has not been read before")
+
+// Read implements Reader.
+func (r Recall) Read(_ context.Context, request Request) (Document, error) {
+	source := sourceOf(request)
+	for _, target := range r {
+		if target.Source == source {
+			return Document{Body: target.Document, ETag: "recalled"}, nil
 		}
-		return Document{}, errors.New("it has not been read before")
 	}
+	return Document{}, errNotRecalled
 }
+
+// Inspect implements Reader.
+func (Recall) Inspect(context.Context, Call) (Document, error) { return Document{}, errNotRecalled }

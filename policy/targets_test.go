@@ -1,7 +1,6 @@
 package policy_test
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"strings"
@@ -121,11 +120,11 @@ func TestATargetThatCannotBeReadIsNoRefusal(t *testing.T) {
 	t.Parallel()
 	for cause, answer := range map[string]error{"timed out": errors.New("timed out"), "without the ETag": nil} {
 		_, err := load(t, shopFile(t)).Assess(t.Context(), propose(t, "refund_order", `{"order_id":"1","amount":1}`),
-			func(_ context.Context, request policy.Request) (policy.Document, error) {
+			reads(func(request policy.Request) (policy.Document, error) {
 				testenv.Equal(t, request.Method, "GET")
 				testenv.Equal(t, request.Headers["Authorization"].String(), "Bearer ${SHOP_TOKEN}")
 				return policy.Document{Body: []byte("{}")}, answer
-			})
+			}))
 		unavailable, ok := errors.AsType[*policy.UnavailableError](err)
 		testenv.Equal(t, ok, true)
 		testenv.Contains(t, unavailable.Error(), "order", cause)

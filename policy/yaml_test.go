@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
 )
@@ -25,7 +26,7 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 		return text
 	}
 	want := load(t, plain)
-	testenv.Equal(t, want.Tools("support")[1].Description, "Zahlt zurück.\n返金")
+	testenv.Equal(t, want.Tools("support", api.Narrowing{})[1].Description, "Zahlt zurück.\n返金")
 	for name, source := range map[string]string{
 		"CRLF":                 windows,
 		"CR":                   strings.ReplaceAll(plain, "\n", "\r"),
@@ -44,7 +45,7 @@ func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 			t.Parallel()
 			got := load(t, source)
 			testenv.Equal(t, got.Review, want.Review)
-			testenv.Equal(t, got.Tools("support"), want.Tools("support"))
+			testenv.Equal(t, got.Tools("support", api.Narrowing{}), want.Tools("support", api.Narrowing{}))
 			testenv.Equal(t, got.Requirements(), want.Requirements())
 			testenv.Equal(t, got.Scopes(), want.Scopes())
 		})
@@ -149,8 +150,8 @@ func FuzzLoad(f *testing.F) {
 		p, err := policy.Load(source)
 		if err == nil {
 			// What loads must also be safe to evaluate.
-			for _, tool := range p.Tools("support") {
-				assessment, err := p.Assess(t.Context(), propose(t, tool.Name, `{"order_id":"yen","amount":5}`), orders.read)
+			for _, tool := range p.Tools("support", api.Narrowing{}) {
+				assessment, err := p.Assess(t.Context(), propose(t, tool.Name, `{"order_id":"yen","amount":5}`), orders)
 				testenv.Equal(t, assessment == nil, err != nil)
 			}
 			return

@@ -29,6 +29,7 @@ type Core struct {
 	Directory *auth.Directory
 	Actions   *approvals.Service
 
+	settings  Settings
 	queue     queue.Queue
 	log       *slog.Logger
 	retention time.Duration
@@ -54,7 +55,7 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 		return nil, fmt.Errorf("TWOKEY_SECRET: %w", err)
 	}
 
-	core := &Core{log: log, queue: queue.NewLocal(), retention: retention}
+	core := &Core{settings: settings, log: log, queue: queue.NewLocal(), retention: retention}
 	if core.DB, err = openDatabase(ctx, settings); err != nil {
 		return nil, err
 	}

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 
 	"golang.org/x/sync/errgroup"
 
@@ -43,7 +44,9 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 }
 
 func (c *Core) work(ctx context.Context, secrets func(name string) (string, bool)) error {
-	tools := executor.New(secrets)
+	tools := executor.New(executor.Config{
+		Secret: secrets, Workspaces: filepath.Join(c.settings.DataDir, "workspaces"), Protected: []string{c.settings.DataDir, c.settings.Config},
+	})
 	defer tools.Close()
 	timing := approvals.DefaultTiming()
 	if timing.Retention = c.retention; c.retention > 0 {

@@ -25,6 +25,7 @@ const (
 	Agent      = "agent"
 	Run        = "run"
 	OnBehalfOf = "on_behalf_of"
+	Untrusted  = "untrusted"
 	Item       = "item"
 	// Document is what the bare names of a watch entry are fields of.
 	Document = "@document"
@@ -67,6 +68,7 @@ func (u Use) String() string { return strings.TrimSuffix(u.Root+"."+u.Name, ".")
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	options := []cel.EnvOption{
 		cel.OptionalTypes(), ext.Strings(), ext.Lists(), ext.Math(), ext.Sets(), ext.TwoVarComprehensions(),
+		cel.Variable(Untrusted, cel.BoolType),
 	}
 	for _, name := range []string{Args, Targets, Vars, Amount, Item, Document} {
 		options = append(options, cel.Variable(name, cel.DynType))

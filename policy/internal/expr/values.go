@@ -19,6 +19,9 @@ import (
 // String returns a string value.
 func String(text string) Value { return types.String(text) }
 
+// Bool returns true or false.
+func Bool(truth bool) Value { return types.Bool(truth) }
+
 // List returns a list value.
 func List(items []Value) Value { return types.NewRefValList(types.DefaultTypeAdapter, items) }
 

@@ -1,0 +1,88 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/egress"
+	"github.com/twokey/twokey/policy"
+)
+
+const targetTimeout = 10 * time.Second
+
+// Read fetches a target.
+func (e *Executor) Read(ctx context.Context, request policy.Request) (policy.Document, error) {
+	ctx, cancel := context.WithTimeout(ctx, targetTimeout)
+	defer cancel()
+	// A cached copy would defeat revalidation.
+	answer, err := e.send(ctx, e.client.Read, request, http.Header{"Cache-Control": {"no-cache"}})
+	switch {
+	case err != nil:
+		return policy.Document{}, errors.New(describe(err))
+	case answer.Status == http.StatusNotFound, answer.Status == http.StatusGone:
+		return policy.Document{}, policy.ErrTargetNotFound
+	case answer.Status != http.StatusOK:
+		return policy.Document{}, fmt.Errorf("its server answered %s", statusLine(answer.Status))
+	case answer.Truncated:
+		return policy.Document{}, fmt.Errorf("it broke off, or is larger than %d MiB", egress.MaxAnswer>>20)
+	}
+	body, err := canon.Parse(answer.Body)
+	if err != nil {
+		return policy.Document{}, fmt.Errorf("it is not usable JSON: %w", err)
+	}
+	return policy.Document{Body: body, ETag: answer.Header.Get("ETag")}, nil
+}
+
+func (e *Executor) runHTTP(ctx context.Context, call policy.Call, idempotencyKey string) Result {
+	via, header := e.client.Read, http.Header{}
+	if !call.ReadOnly {
+		via = e.client.SendOnce
+		header.Set("Idempotency-Key", idempotencyKey)
+	}
+	if call.IfMatch != "" {
+		header.Set("If-Match", call.IfMatch)
+	}
+	answer, err := e.send(ctx, via, call.HTTP, header)
+	switch {
+	case errors.Is(err, egress.ErrNotSent):
+		return Result{Outcome: NotSent, Cause: describe(err)}
+	case err != nil:
+		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
+	}
+	return Result{
+		Outcome: outcomeOf(answer.Status), Status: answer.Status, Output: answer.Body, Truncated: answer.Truncated,
+		Cause: "the tool answered " + statusLine(answer.Status), Lingering: slices.Contains(gatewayGaveUp, answer.Status),
+	}
+}
+
+// gatewayGaveUp lists the statuses with which something between us and the tool answers in its place.
+var gatewayGaveUp = []int{http.StatusRequestTimeout, http.StatusBadGateway, http.StatusGatewayTimeout, 524 /* Cloudflare */}
+
+func outcomeOf(status int) Outcome {
+	switch {
+	case status >= 200 && status < 300:
+		return Succeeded
+	case status == http.StatusPreconditionFailed:
+		return TargetChanged
+	// Servers answer 302 and 303 after they have acted, and some gateways answer 408 when their upstream is slow.
+	case status == http.StatusFound, status == http.StatusSeeOther, status == http.StatusRequestTimeout:
+		return Uncertain
+	case status >= 300 && status < 500:
+		return Refused
+	}
+	return Uncertain
+}
+
+func statusLine(status int) string {
+	line := strings.TrimSpace(fmt.Sprintf("%d %s", status, http.StatusText(status)))
+	if status >= 300 && status < 400 {
+		line += ", and redirects are not followed"
+	}
+	return line
+}

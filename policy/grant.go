@@ -1,0 +1,64 @@
+package policy
+
+import (
+	"time"
+
+	"github.com/twokey/twokey/api"
+)
+
+const defaultGrantExpires = time.Hour
+
+// GrantOffer is the most that a reviewer may grant with an approval. The zero GrantOffer is nothing.
+type GrantOffer struct {
+	Scope         api.GrantScope `json:"scope"`
+	ExpiresMillis int64          `json:"expires_ms"`
+}
+
+// Covers reports whether a grant of that scope is within the offer.
+func (o GrantOffer) Covers(scope api.GrantScope) bool {
+	return (scope == api.GrantCall && o.Scope != "") || (scope == api.GrantTool && o.Scope == api.GrantTool)
+}
+
+// Expires is how long a grant lasts.
+func (o GrantOffer) Expires() time.Duration { return time.Duration(o.ExpiresMillis) * time.Millisecond }
+
+// offerOf joins `ask` rules: every one must offer a grant, and the narrowest and shortest applies.
+func offerOf(asks []candidate) GrantOffer {
+	offer := asks[0].rule.grant
+	for _, c := range asks[1:] {
+		if !c.rule.grant.Covers(offer.Scope) {
+			offer.Scope = c.rule.grant.Scope
+		}
+		if offer.ExpiresMillis = min(offer.ExpiresMillis, c.rule.grant.ExpiresMillis); offer.Scope == "" {
+			return GrantOffer{}
+		}
+	}
+	return offer
+}
+
+// loadGrant refuses an offer for whatever a person must see every time.
+func (p *Policy) loadGrant(r *rule, f field) GrantOffer {
+	if !f.present() {
+		return GrantOffer{}
+	}
+	f.only("scope", "expires")
+	switch {
+	case r.hook != nil:
+		f.fail("a rule with a hook cannot offer a grant")
+	case len(r.seats) > 1:
+		f.fail("a rule that needs more than one person cannot offer a grant")
+	}
+	for _, name := range r.tools {
+		switch t := p.tool(name); {
+		case t.irreversible:
+			f.fail("a grant cannot cover %s, which is irreversible; give the rule a list of tools without it", name)
+		case t.hasAmount:
+			f.fail("a grant cannot cover %s, which moves money; give the rule a list of tools without it", name)
+		}
+	}
+	offer := GrantOffer{Scope: api.GrantCall, ExpiresMillis: f.get("expires").duration(defaultGrantExpires, 7*day).Milliseconds()}
+	if f.get("scope").required().oneOf(string(api.GrantCall), string(api.GrantTool)) == 1 {
+		offer.Scope = api.GrantTool
+	}
+	return offer
+}

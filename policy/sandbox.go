@@ -1,0 +1,27 @@
+package policy
+
+import "time"
+
+// SandboxLimits bounds one command.
+type SandboxLimits struct {
+	TimeoutMillis int64 `json:"timeout_ms"`
+	MemoryBytes   int64 `json:"memory_bytes"`
+	Processes     int   `json:"processes"`
+	// OutputBytes bounds standard output and standard error together.
+	OutputBytes int64 `json:"output_bytes"`
+}
+
+// Timeout is how long the command may run.
+func (l SandboxLimits) Timeout() time.Duration {
+	return time.Duration(l.TimeoutMillis) * time.Millisecond
+}
+
+func loadSandbox(f field) SandboxLimits {
+	f.only("timeout", "memory", "processes", "output")
+	return SandboxLimits{
+		TimeoutMillis: f.get("timeout").duration(defaultTimeout, MaxTimeout).Milliseconds(),
+		MemoryBytes:   f.get("memory").size(1<<30, 1<<40),
+		Processes:     f.get("processes").count(64, 32768),
+		OutputBytes:   f.get("output").size(256<<10, 1<<20),
+	}
+}
