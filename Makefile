@@ -9,7 +9,7 @@ TEMPL := $(TOOLS)/templ-$(TEMPL_VERSION)/templ
 
 # Where there is no npm, the tests that need axe-core report themselves as skipped.
 test:
-	scripts/install-missing gcc postgresql redis chromium compose curl npm
+	scripts/install-missing gcc postgresql redis chromium compose curl npm bubblewrap
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
 	go run ./scripts/runtests -race -count=1 -timeout 20m ./...
 

@@ -1,14 +1,122 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"strings"
+	"sync"
+	"syscall"
+	"time"
 
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/executor/sandbox"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/policy"
 )
 
-func (e *Executor) inspectCommand(policy.Command) error { return errors.ErrUnsupported }
+const selfTestTimeout = 30 * time.Second
 
-func (e *Executor) runCommand(context.Context, policy.Command) Result {
-	return Result{Outcome: NotSent}
+// SandboxFault says why commands are off, or returns nil. The first call runs the self-test.
+func (e *Executor) SandboxFault() *sandbox.Fault {
+	e.selfTest.Do(func() {
+		if e.config.Sandbox == nil {
+			e.sandboxFault = &sandbox.Fault{Cause: "this worker has no sandbox", Remedy: "Build it with one."}
+			return
+		}
+		ctx, cancel := context.WithTimeout(context.Background(), selfTestTimeout)
+		defer cancel()
+		e.sandboxFault = e.config.Sandbox.SelfTest(ctx)
+	})
+	return e.sandboxFault
+}
+
+func (e *Executor) inspectCommand(command policy.Command) error {
+	if e.SandboxFault() != nil {
+		return &policy.Refusal{
+			Code:   api.CodeToolNotAllowed,
+			Reason: "Commands are off, because the sandbox does not work here. Use other tools; only an admin can mend this.",
+		}
+	}
+	if len(command.Argv) == 0 || strings.Contains(command.Argv[0], "/") {
+		return &policy.Refusal{Code: api.CodePolicyViolation, Reason: "A command must start with the name of a program, not a path."}
+	}
+	return e.checkOperands(command.Workspace, command.Paths)
+}
+
+// commandOutput is what an agent gets of a command that ran.
+type commandOutput struct {
+	ExitCode int    `json:"exit_code"`
+	Stdout   string `json:"stdout"`
+	Stderr   string `json:"stderr"`
+}
+
+func (e *Executor) runCommand(ctx context.Context, command policy.Command) Result {
+	var roots []policy.Root
+	err := e.inspectCommand(command)
+	if err == nil {
+		roots, err = e.rootsOf(command.Workspace, true)
+	}
+	if refusal, refused := errors.AsType[*policy.Refusal](err); refused {
+		return Result{Outcome: Blocked, Cause: refusal.Reason}
+	}
+	if err != nil {
+		return e.notStarted(err, "")
+	}
+
+	ctx, cancel := context.WithTimeout(ctx, command.Limits.Timeout())
+	defer cancel()
+	var stdout, stderr strings.Builder
+	room := &allowance{left: command.Limits.OutputBytes}
+	status, err := e.config.Sandbox.Run(ctx, sandbox.Command{
+		Argv: command.Argv, Roots: roots, Limits: command.Limits, Stdout: capped{&stdout, room}, Stderr: capped{&stderr, room},
+	})
+	if err != nil {
+		return e.notStarted(err, stderr.String())
+	}
+	result := Result{
+		Outcome: Failed, Cause: fmt.Sprintf("the command exited with status %d", status), Truncated: room.exceeded,
+		Output: canon.Marshal(commandOutput{status, strings.ToValidUTF8(stdout.String(), "\uFFFD"), strings.ToValidUTF8(stderr.String(), "\uFFFD")}),
+	}
+	switch {
+	case status == 0:
+		result.Outcome = Succeeded
+	case ctx.Err() != nil:
+		result.Cause = fmt.Sprintf("the command was ended at its time limit of %s", command.Limits.Timeout())
+	case status == 128+int(syscall.SIGXFSZ):
+		result.Cause = fmt.Sprintf("the command was ended at its file size limit of %d bytes", command.Limits.FileBytes)
+	}
+	return result
+}
+
+// notStarted keeps the details for the log, since they name paths of the host.
+func (e *Executor) notStarted(err error, said string) Result {
+	cmp.Or(e.config.Log, slog.New(slog.DiscardHandler)).Error("cannot start a command", "error", err, "stderr", said)
+	return Result{Outcome: NotSent, Cause: "the sandbox could not be set up, so the command did not run"}
+}
+
+// allowance is the room that a command's two streams share.
+type allowance struct {
+	sync.Mutex
+	left     int64
+	exceeded bool
+}
+
+// capped drops what there is no room for, and lets the command go on.
+type capped struct {
+	kept io.Writer
+	room *allowance
+}
+
+func (c capped) Write(text []byte) (int, error) {
+	c.room.Lock()
+	defer c.room.Unlock()
+	fits := min(int64(len(text)), c.room.left)
+	c.room.left -= fits
+	c.room.exceeded = c.room.exceeded || fits < int64(len(text))
+	_, err := c.kept.Write(text[:fits])
+	return len(text), err
 }

@@ -4,7 +4,10 @@ package executor
 
 import (
 	"context"
+	"log/slog"
+	"sync"
 
+	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/policy"
 )
@@ -17,12 +20,19 @@ type Config struct {
 	Workspaces string
 	// Protected lists Twokey's own files and folders. No root may hold one, or lie in one.
 	Protected []string
+	// Sandbox runs commands. Without one, they are off.
+	Sandbox sandbox.Runner
+	// Log, if set, is told what an agent must not be.
+	Log *slog.Logger
 }
 
 // Executor reads and acts on actions' behalf. It is a policy.Reader.
 type Executor struct {
 	config Config
 	client *egress.Client
+
+	selfTest     sync.Once
+	sandboxFault *sandbox.Fault
 }
 
 // New returns an executor.

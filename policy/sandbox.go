@@ -9,6 +9,9 @@ type SandboxLimits struct {
 	Processes     int   `json:"processes"`
 	// OutputBytes bounds standard output and standard error together.
 	OutputBytes int64 `json:"output_bytes"`
+	// FileBytes bounds each file that the command writes, and TmpBytes all that it keeps in /tmp.
+	FileBytes int64 `json:"file_bytes"`
+	TmpBytes  int64 `json:"tmp_bytes"`
 }
 
 // Timeout is how long the command may run.
@@ -17,11 +20,13 @@ func (l SandboxLimits) Timeout() time.Duration {
 }
 
 func loadSandbox(f field) SandboxLimits {
-	f.only("timeout", "memory", "processes", "output")
+	f.only("timeout", "memory", "processes", "output", "file_size", "tmp_size")
 	return SandboxLimits{
 		TimeoutMillis: f.get("timeout").duration(defaultTimeout, MaxTimeout).Milliseconds(),
 		MemoryBytes:   f.get("memory").size(1<<30, 1<<40),
 		Processes:     f.get("processes").count(64, 32768),
 		OutputBytes:   f.get("output").size(256<<10, 1<<20),
+		FileBytes:     f.get("file_size").size(1<<30, 1<<40),
+		TmpBytes:      f.get("tmp_size").size(256<<20, 1<<40),
 	}
 }

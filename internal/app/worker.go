@@ -13,6 +13,7 @@ import (
 
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/executor"
+	"github.com/twokey/twokey/executor/sandbox"
 )
 
 // RunWorker runs a worker of the distributed deployment until ctx ends.
@@ -44,8 +45,10 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 }
 
 func (c *Core) work(ctx context.Context, secrets func(name string) (string, bool)) error {
+	own := []string{c.settings.DataDir, c.settings.Config}
 	tools := executor.New(executor.Config{
-		Secret: secrets, Workspaces: filepath.Join(c.settings.DataDir, "workspaces"), Protected: []string{c.settings.DataDir, c.settings.Config},
+		Secret: secrets, Workspaces: filepath.Join(c.settings.DataDir, "workspaces"), Protected: own,
+		Sandbox: sandbox.Bubblewrap{Hidden: own}, Log: c.log,
 	})
 	defer tools.Close()
 	timing := approvals.DefaultTiming()

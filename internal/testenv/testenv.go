@@ -8,7 +8,9 @@ import (
 	"fmt"
 	"net/url"
 	"os"
+	"os/exec"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -94,4 +96,15 @@ func Data(t testing.TB, name string) string {
 		t.Skipf("set %s to a folder that holds %s/ to run this test", DataVariable, name)
 	}
 	return filepath.Join(root, name)
+}
+
+// Bubblewrap skips the test unless the sandbox's program is installed.
+func Bubblewrap(t testing.TB) {
+	t.Helper()
+	if runtime.GOOS != "linux" {
+		t.Skip("the sandbox needs Linux")
+	}
+	if _, err := exec.LookPath("bwrap"); err != nil {
+		Missing(t, "bubblewrap")
+	}
 }

@@ -1,0 +1,37 @@
+// Package sandbox runs one command where it can reach nothing but its workspace.
+package sandbox
+
+import (
+	"context"
+	"io"
+
+	"github.com/twokey/twokey/policy"
+)
+
+// Runner is a way to confine commands. It must be safe for concurrent use.
+type Runner interface {
+	// SelfTest runs a command as Run would. If it fails, no other is given to Run.
+	SelfTest(ctx context.Context) *Fault
+	// Run returns the command's exit status, which is 128 + N after signal N, once all its processes
+	// have ended. It ends them itself when ctx does. An error means that the command never started;
+	// the error and the output may then hold paths of the host.
+	Run(ctx context.Context, command Command) (status int, err error)
+}
+
+// Command is what a Runner runs. Its caller enforces the limits on time and output, and the Runner the rest.
+type Command struct {
+	// Argv starts with a bare name, to be looked up in the system's folders. It runs in policy.WorkDir.
+	Argv           []string
+	Roots          []policy.Root
+	Limits         policy.SandboxLimits
+	Stdout, Stderr io.Writer
+}
+
+// Fault tells an operator why a Runner cannot work. It is not for agents.
+type Fault struct{ Cause, Remedy string }
+
+// Bubblewrap confines commands with Linux namespaces, resource limits and a seccomp filter.
+type Bubblewrap struct {
+	// Hidden lists files and folders that commands must not see, even if they lie in a system folder.
+	Hidden []string
+}
