@@ -1,13 +1,111 @@
 package executor
 
 import (
+	"bytes"
 	"errors"
+	"io"
+	"unicode/utf8"
 
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/policy"
 )
 
-func (e *Executor) inspectFile(policy.File) (policy.Document, error) {
-	return policy.Document{}, errors.ErrUnsupported
+func (e *Executor) inspectFile(call policy.File) (policy.Document, error) {
+	j, err := e.jailOf(call.Workspace, false)
+	if err != nil {
+		return policy.Document{}, err
+	}
+	var document policy.Document
+	switch call.Op {
+	case policy.ReadFile:
+		_, err = j.read(call)
+	case policy.ListDirectory:
+		_, err = j.list(call)
+	default:
+		document, err = j.target(call)
+	}
+	return document, explain(call.Path, err)
 }
 
-func (e *Executor) runFile(policy.File, string) Result { return Result{Outcome: NotSent} }
+// runFile is never uncertain: each change is one rename or one unlink, and an error comes before it.
+func (e *Executor) runFile(call policy.File, ifMatch string) Result {
+	j, err := e.jailOf(call.Workspace, call.Op == policy.WriteFile)
+	if err != nil {
+		return fileFailure(err)
+	}
+	var result Result
+	switch call.Op {
+	case policy.ReadFile:
+		result, err = j.read(call)
+	case policy.ListDirectory:
+		result, err = j.list(call)
+	case policy.WriteFile:
+		result, err = j.write(call, ifMatch)
+	case policy.DeleteFile:
+		result, err = j.remove(call, ifMatch)
+	default:
+		err = errors.ErrUnsupported
+	}
+	switch {
+	case errors.Is(err, errChanged):
+		return Result{Outcome: TargetChanged, Cause: call.Path + " changed after it was checked"}
+	case err != nil:
+		return fileFailure(explain(call.Path, err))
+	}
+	return result
+}
+
+func fileFailure(err error) Result {
+	if refused, ok := errors.AsType[*policy.Refusal](err); ok && refused.Code != api.CodeTargetNotFound {
+		return Result{Outcome: Blocked, Cause: refused.Reason}
+	}
+	return Result{Outcome: Refused, Cause: err.Error()}
+}
+
+func (j jail) read(call policy.File) (Result, error) {
+	p, err := j.reachFile(call, false)
+	if err != nil {
+		return Result{}, err
+	}
+	defer p.close()
+	file, _, err := p.openFile()
+	if err != nil {
+		return Result{}, err
+	}
+	defer func() { _ = file.Close() }()
+	text, err := io.ReadAll(io.LimitReader(file, call.MaxBytes+1))
+	if err != nil {
+		return Result{}, err
+	}
+	cut := int64(len(text)) > call.MaxBytes
+	if cut {
+		text = withoutLastRune(text)
+	}
+	if !isText(text) {
+		return Result{}, violation("%s is not UTF-8 text, and read_file reads nothing else.", call.Path)
+	}
+	return Result{Outcome: Succeeded, Output: canon.Marshal(string(text)), Truncated: cut, Cause: "the file was read"}, nil
+}
+
+// withoutLastRune drops the last character, whether it is whole or not.
+func withoutLastRune(text []byte) []byte {
+	end := len(text) - 1
+	for end > 0 && len(text)-end < utf8.UTFMax && !utf8.RuneStart(text[end]) {
+		end--
+	}
+	return text[:end]
+}
+
+func isText(content []byte) bool { return utf8.Valid(content) && bytes.IndexByte(content, 0) < 0 }
+
+// reachFile is reach for a path that must name a file.
+func (j jail) reachFile(call policy.File, create bool) (*place, error) {
+	if call.Path == policy.WorkDir {
+		return nil, notAFile(call.Path)
+	}
+	if _, _, found := j.locate(call.Path); !found && call.Op == policy.WriteFile {
+		return nil, violation("%s itself cannot be written to. Use a path in one of the folders that list_directory shows there.", policy.WorkDir)
+	}
+	return j.reach(call.Path, create)
+}
