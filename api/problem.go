@@ -3,6 +3,7 @@ package api
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // ProblemCode is the stable name of a refused request's cause.
@@ -49,6 +50,8 @@ type Problem struct {
 	Status int         `json:"status"`
 	Code   ProblemCode `json:"code"`
 	Detail string      `json:"detail"`
+	// RetryAfter travels as the Retry-After header.
+	RetryAfter time.Duration `json:"-"`
 }
 
 // Problemf returns a problem with a formatted detail.

@@ -34,6 +34,10 @@ type Card struct {
 	CannotApprove, CannotReject string
 	// These say what else the caller may do now. CanSettle is resolving or dismissing, as the status asks.
 	CanEdit, CanWithdraw, CanCancel, CanSettle bool
+	// Grant is what the caller may grant with an approval.
+	Grant policy.GrantOffer
+	// UntrustedSource is where the run first read untrusted content, if it had by the time of this action.
+	UntrustedSource string
 	// OwnEdit is true if this revision is the caller's own edit.
 	OwnEdit bool
 	// Pause is the refusal that the action would meet if it were to run now, or nil.
@@ -65,6 +69,9 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 			card.Handling = inForce.Handling(card.Action.Tool)
 		}
 		if card.Pause, err = pauseOn(view, card.Action); err != nil {
+			return err
+		}
+		if err := card.loadUntrustedSource(view); err != nil {
 			return err
 		}
 		card.CanSettle = card.Action.Attention && requireResolver(view, caller, id) == nil
@@ -104,6 +111,17 @@ func (card *Card) loadFacts(view *gorm.DB) (err error) {
 	return err
 }
 
+func (card *Card) loadUntrustedSource(view *gorm.DB) error {
+	if card.Action.TaintedBy == "" {
+		return nil
+	}
+	first, err := models.Find[models.Action](view.Omit("output", "stored_call").Where("id = ?", card.Action.TaintedBy))
+	if first != nil {
+		card.UntrustedSource = masked(first).Source
+	}
+	return err
+}
+
 func (card *Card) weigh(caller auth.Caller) {
 	a, person := card.Action, caller.Person
 	s := standingOf(a, card.Votes)
@@ -126,6 +144,9 @@ func (card *Card) weigh(caller auth.Caller) {
 		return ""
 	}
 	card.CannotApprove, card.CannotReject = obstacle(api.Approve), obstacle(api.Reject)
+	if card.CannotApprove == "" && s.permitsGrant(person, api.GrantCall) == nil {
+		card.Grant = a.Terms.Grant
+	}
 	_, cannotWithdraw := s.withdrawable(person)
 	card.CanWithdraw, card.CanCancel = cannotWithdraw == nil, mayCancel(caller) && cancellable(a)
 	card.CanEdit = !card.Tampered && s.permitsEdit(person, card.Handling) == nil

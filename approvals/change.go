@@ -9,7 +9,8 @@ import (
 
 // change is one transaction on one action, whose row it holds locked.
 //
-// Locks are always taken in this order: the policy, `over` buckets, the action's row, its targets.
+// Locks are always taken in this order: the policy, `over` buckets and budgets,
+// a run's row, the action's row, grants, its targets.
 type change struct {
 	*Service
 	tx     *models.Tx
@@ -50,22 +51,32 @@ func (s *Service) changeAfter(
 		if c.now, err = tx.Now(); err != nil {
 			return err
 		}
-		if err := fn(c); err != nil || !c.dirty {
-			return err
-		}
-		c.action.SearchText = searchText(c.action)
-		return tx.Select("*").Updates(c.action).Error
+		return c.apply(fn)
 	})
 	if err != nil {
 		return nil, err
 	}
+	c.committed()
+	return c.action, nil
+}
+
+// apply runs fn, and stores the action if that altered it.
+func (c *change) apply(fn func(*change) error) error {
+	if err := fn(c); err != nil || !c.dirty {
+		return err
+	}
+	c.action.SearchText = searchText(c.action)
+	return c.tx.Select("*").Updates(c.action).Error
+}
+
+// committed wakes whoever the change concerns.
+func (c *change) committed() {
 	for _, job := range c.jobs {
-		s.queue.Enqueue(job)
+		c.queue.Enqueue(job)
 	}
 	if c.announce {
-		s.queue.Announce(id)
+		c.queue.Announce(c.action.ID)
 	}
-	return c.action, nil
 }
 
 // record appends an event about the action, with its status, revision and digests as they now stand.

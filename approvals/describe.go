@@ -36,9 +36,16 @@ func Describe(a *models.Action, baseURL string) api.Action {
 		ActionDigest: a.ActionDigest, TargetDigest: a.TargetDigest, ReviewDigest: a.ReviewDigest, BlockedBy: a.BlockedBy,
 		CreatedAt: a.CreatedAt.Time(), ExpiresAt: expires.TimeOrNil(), FinishedAt: a.FinishedAt.TimeOrNil(),
 		ReviewURL: baseURL + "/actions/" + a.ID,
+		RunID:     a.RunID, Grant: a.GrantID, Untrusted: a.TaintedBy != "", Findings: a.Terms.Findings,
+	}
+	if a.Status == api.StatusPending {
+		described.GrantOffer = a.Terms.Grant.Scope
 	}
 	if a.Status.Done() {
 		described.Output, described.OutputTruncated = outputJSON(a.Output), a.OutputTruncated
+		if a.Source != "" && len(a.Output) > 0 {
+			described.Output = canon.Marshal(labelUntrusted(a.Source, a.Output))
+		}
 	}
 	return described
 }

@@ -58,11 +58,17 @@ func (s *Service) eraseOldest(ctx context.Context, actor string, before models.I
 			count++
 		}
 	}
-	return count, len(ids) == eraseBatch, err
+	// These are the runs that never had an action.
+	var runs []string
+	err = errors.Join(err, s.db.Read(ctx).Model(&models.Run{}).Where("created_at < ? AND "+allErased, before).Limit(eraseBatch).Pluck("id", &runs).Error)
+	for _, id := range runs {
+		err = errors.Join(err, s.eraseRun(ctx, actor, id))
+	}
+	return count, max(len(ids), len(runs)) == eraseBatch, err
 }
 
 func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err error) {
-	_, err = s.change(ctx, id, actor, func(c *change) error {
+	action, err := s.change(ctx, id, actor, func(c *change) error {
 		a := c.action
 		// Whoever resolves an unknown outcome needs to see what was sent.
 		if !a.Status.Done() || a.Status == api.StatusUnknown {
@@ -77,12 +83,43 @@ func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err
 		a.ErasedAt, a.Arguments, a.OriginalArguments, a.InterimArguments = c.now, []byte("{}"), nil, nil
 		a.Reason, a.Run, a.OnBehalfOf, a.Summary, a.Detail = "", "", "", "", ""
 		a.Output, a.OutputTruncated, a.StoredCall, a.Reference, a.LateAnswer = nil, false, nil, "", ""
+		if a.Source != "" {
+			a.Source = a.Tool // The run has still read untrusted content.
+		}
 		for i := range a.Terms.Reasons {
 			a.Terms.Reasons[i].Message = ""
 		}
 		return c.record(audit.Erased, audit.Details{}, nil)
 	})
-	return erased && err == nil, err
+	if err != nil || action.RunID == "" {
+		return erased && err == nil, err
+	}
+	return erased, s.eraseRun(ctx, actor, action.RunID)
+}
+
+// allErased is the condition that a run has no action left that needs its name and task.
+const allErased = "erased_at = 0 AND NOT EXISTS (SELECT 1 FROM actions WHERE run_id = runs.id AND run_id <> '' AND actions.erased_at = 0)"
+
+// eraseRun removes a run's texts once all its actions are erased. A run that
+// loses its task is stopped, since the input screen can no longer hold it back.
+func (s *Service) eraseRun(ctx context.Context, actor, id string) error {
+	return s.db.Write(ctx, func(tx *models.Tx) error {
+		if _, err := tx.LockRun(id); err != nil {
+			return err
+		}
+		run, err := models.Find[models.Run](tx.Where("id = ? AND "+allErased, id))
+		if run == nil {
+			return err
+		}
+		if run.ErasedAt, err = tx.Now(); err != nil {
+			return err
+		}
+		if run.Task != "" && run.StoppedAt == 0 {
+			run.StoppedAt, run.StoppedBy = run.ErasedAt, auth.ActorName(actor)
+		}
+		run.Name, run.Task, run.StopReason = run.ID, "", ""
+		return s.saveRun(tx, run, audit.Entry{Type: audit.RunErased, Actor: actor})
+	})
 }
 
 // eraseRelated clears the other tables.

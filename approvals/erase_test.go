@@ -49,7 +49,7 @@ func TestErasingLeavesNoTraceAndTheLogStillVerifies(t *testing.T) {
 		rejected, kept := w.propose(submission), w.propose(proposal("notify", `{"text": "keep-me"}`))
 		_, err = w.Vote(w.ctx, w.rex, rejected.ID, api.Ballot{Vote: api.Reject, ReviewDigest: rejected.ReviewDigest, Comment: "marker-no"})
 		testenv.Must(t, err)
-		testenv.Equal(t, w.tablesHolding("marker"), []string{"action_targets", "actions", "payloads", "revisions", "viewers", "votes"})
+		testenv.Equal(t, w.tablesHolding("marker"), []string{"action_targets", "actions", "payloads", "revisions", "runs", "viewers", "votes"})
 
 		for i, id := range ids(a, rejected, a) {
 			erased, err := w.Erase(w.ctx, w.admin, id)

@@ -27,6 +27,9 @@ var refusalChanged = &policy.Refusal{
 type finding struct {
 	seen   *models.Action
 	policy *policy.Policy
+	// run is nil for an action that names none.
+	run    *models.Run
+	limits policy.RunLimits
 	// Exactly one of these is set.
 	assessment *policy.Assessment
 	refusal    *policy.Refusal
@@ -39,11 +42,22 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 	if f.policy, err = w.Policy(ctx); err != nil {
 		return f, err
 	}
-	if !intact(action) {
-		f.refusal = refusalChanged
+	proposal := proposalOf(action)
+	if action.RunID != "" {
+		if f.run, err = runNamed(w.db.Read(ctx), action.Agent, action.Run); err != nil {
+			return f, err
+		}
+	}
+	// The digest covers the run's name, so an action cannot be moved into a run that has a grant.
+	if !intact(action) || (action.RunID != "" && (f.run == nil || f.run.ID != action.RunID)) {
+		f.run, f.refusal = nil, refusalChanged
 		return f, nil
 	}
-	f.assessment, err = f.policy.Assess(ctx, proposalOf(action), w.executor)
+	if f.run != nil {
+		proposal.Task, proposal.Narrowing = f.run.Task, f.run.Narrowing
+	}
+	f.limits = f.policy.RunLimits(action.Profile, proposal.Narrowing.Budget)
+	f.assessment, err = f.policy.Assess(ctx, proposal, w.executor)
 	if errors.As(err, &f.refusal) || errors.As(err, &f.unread) {
 		err = ctx.Err() // A read that stopping cut short says nothing about the target.
 	}
@@ -64,7 +78,8 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		case inForce.Version != f.policy.Version:
 			return errPolicyReplaced
 		case f.assessment != nil:
-			return lockBuckets(tx, f.assessment.Buckets)
+			buckets := mapSlice(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })
+			return tx.Lock(append(buckets, f.budgetLocks()...)...)
 		}
 		return nil
 	}
@@ -73,6 +88,9 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 			return err
 		}
 		refusal, err := c.halt()
+		if refusal == nil && err == nil {
+			refusal, err = c.restrain(f)
+		}
 		if err != nil {
 			return err
 		}
@@ -87,7 +105,7 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		case f.unread != nil:
 			return c.rereadLater(f.unread, w.timing.Reread)
 		}
-		if proceed, err := c.judge(f.policy.Version, f.assessment); err != nil || !proceed {
+		if proceed, err := c.judge(f); err != nil || !proceed {
 			return err
 		}
 		return cleared(c)

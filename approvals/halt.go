@@ -10,13 +10,19 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-// halt returns why an admin has stopped the action from going on, or nil. Callers
+// halt returns why someone has stopped the action from going on, or nil. Callers
 // share the policy's lock and pausing takes it alone, so nothing starts once a pause has returned.
 func (c *change) halt() (*policy.Refusal, error) {
 	a := c.action
 	revoked, err := models.Find[models.Agent](c.tx.Where("name = ? AND revoked_at <> 0", a.Agent))
 	if revoked != nil {
 		return &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: "The agent was revoked."}, nil
+	}
+	if err == nil && a.RunID != "" {
+		var stopped *models.Run
+		if stopped, err = models.Find[models.Run](c.tx.Omit("task").Where("id = ? AND stopped_at <> 0", a.RunID)); stopped != nil {
+			return &policy.Refusal{Code: api.CodeRunStopped, Reason: stopNotice(stopped)}, nil
+		}
 	}
 	// A pending action can wait a pause out.
 	if err != nil || a.Status == api.StatusPending {

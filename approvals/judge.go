@@ -28,15 +28,17 @@ type judgement struct {
 	newPolicy, newTerms bool
 	// duplicateOf is an unknown action that turned out to have succeeded, and that this one may repeat.
 	duplicateOf string
+	// earlierGrant is the grant that the last verdict relied on.
+	earlierGrant string
 }
 
 // judge holds the action against fresh facts and the policy in force. It is the one
 // decision behind authorizing, reassessing and the last check before a call. It
 // reports whether the action may go on, and otherwise has already moved it.
-func (c *change) judge(version string, assessment *policy.Assessment) (proceed bool, err error) {
-	a := c.action
-	j := judgement{facts: assessment.Facts, newPolicy: a.PolicyVersion != version}
-	if j.Verdict, err = c.decide(assessment); err != nil {
+func (c *change) judge(f finding) (proceed bool, err error) {
+	a, version := c.action, f.policy.Version
+	j := judgement{facts: f.assessment.Facts, newPolicy: a.PolicyVersion != version, earlierGrant: a.GrantID}
+	if j.Verdict, err = c.decide(f.assessment); err != nil {
 		return false, err
 	}
 	if j.duplicateOf, err = c.mayRepeat(); err != nil {
@@ -47,17 +49,17 @@ func (c *change) judge(version string, assessment *policy.Assessment) (proceed b
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
 		RunWithinMillis: j.RunWithin.Milliseconds(), Claims: claimsOf(a, j.facts),
+		Findings: j.Findings, Partial: j.facts.Call.Command != nil,
+	}
+	if a.GrantID = ""; a.RunID != "" && len(a.Editors) == 0 {
+		a.Terms.Grant = j.Grant
 	}
 
 	switch {
 	case j.Decision != policy.Allow && j.Decision != policy.Ask:
-		return false, c.deny(j)
-	case !a.Reviewed() && j.Decision == policy.Allow && j.duplicateOf == "":
-		return true, c.adopt(j.facts)
-	case j.duplicateOf != "" && !a.Reviewed():
-		return false, c.park(j, api.CodeLikelyDuplicate)
+		return false, c.deny(j, &policy.Refusal{Code: api.CodePolicyViolation, Reason: denial(j.Verdict)})
 	case !a.Reviewed():
-		return false, c.park(j, api.CodeApprovalRequired)
+		return c.judgeUnreviewed(f, j)
 	case a.Status == api.StatusSubmitted && a.EditedRevision == a.Revision:
 		return false, c.park(j, api.CodeEdited)
 	case a.Status == api.StatusSubmitted:
@@ -69,14 +71,36 @@ func (c *change) judge(version string, assessment *policy.Assessment) (proceed b
 	return c.keepVotes(j)
 }
 
-func (c *change) deny(j judgement) error {
+// judgeUnreviewed is for an action that is not denied, and that no one has been asked about yet.
+func (c *change) judgeUnreviewed(f finding, j judgement) (proceed bool, err error) {
+	code := api.CodeApprovalRequired
+	switch {
+	case j.duplicateOf != "":
+		code = api.CodeLikelyDuplicate
+	case j.Decision == policy.Allow:
+		return true, c.adopt(j.facts)
+	default:
+		if covered, err := c.useGrant(j); covered || err != nil {
+			return err == nil, err
+		}
+	}
+	switch refusal, err := c.outOfApprovals(f); {
+	case err != nil:
+		return false, err
+	case refusal != nil:
+		return false, c.deny(j, refusal)
+	}
+	return false, c.park(j, code)
+}
+
+func (c *change) deny(j judgement, refusal *policy.Refusal) error {
 	// What reviewers saw stays as they saw it. The event holds the facts that were denied.
 	if !c.action.Reviewed() || c.action.Status == api.StatusSubmitted {
 		if err := c.adopt(j.facts); err != nil {
 			return err
 		}
 	}
-	return c.move(api.StatusDenied, cause{code: api.CodePolicyViolation, detail: denial(j.Verdict), payload: audit.Payload{Facts: &j.facts}})
+	return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason, payload: audit.Payload{Facts: &j.facts}})
 }
 
 func denial(verdict policy.Verdict) string {

@@ -25,7 +25,7 @@ func masked(a *models.Action) *models.Action {
 	m, safe := maskOf(a), *a
 	safe.Arguments, safe.OriginalArguments = m.Arguments(a.Arguments), m.Arguments(a.OriginalArguments)
 	safe.Output, safe.StoredCall, safe.InterimArguments = m.Document(a.Output), nil, nil
-	for _, text := range []*string{&safe.Run, &safe.OnBehalfOf, &safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference} {
+	for _, text := range []*string{&safe.Run, &safe.OnBehalfOf, &safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference, &safe.Source} {
 		*text = m.Text(*text)
 	}
 	safe.Terms.Reasons = mapSlice(a.Terms.Reasons, func(reason policy.Reason) policy.Reason {
@@ -68,9 +68,28 @@ func maskedFacts(m mask.Mask, facts policy.Facts) policy.Facts {
 			return policy.Part{Literal: m.Text(part.Literal), Secret: part.Secret}
 		})
 	}
-	request := &facts.Call.HTTP
-	request.URL, request.Headers, request.Body = maskText(request.URL), mapValues(request.Headers, maskText), m.Arguments(request.Body)
+	if request := &facts.Call.HTTP; request.Method != "" {
+		request.URL, request.Headers, request.Body = maskText(request.URL), mapValues(request.Headers, maskText), m.Arguments(request.Body)
+	}
+	facts.Call = maskedBuiltin(m, facts.Call)
 	return facts
+}
+
+// maskedBuiltin matters only for an action that was submitted before the policy had its tool.
+func maskedBuiltin(m mask.Mask, call policy.Call) policy.Call {
+	call.Source = m.Text(call.Source)
+	switch {
+	case call.File != nil:
+		call.File = new(*call.File)
+		call.File.Path, call.File.Content = m.Text(call.File.Path), m.Text(call.File.Content)
+	case call.Command != nil:
+		call.Command = new(*call.Command)
+		call.Command.Argv, call.Command.Paths = mapSlice(call.Command.Argv, m.Text), mapSlice(call.Command.Paths, m.Text)
+	case call.Fetch != nil:
+		call.Fetch = new(*call.Fetch)
+		call.Fetch.URL = m.Text(call.Fetch.URL)
+	}
+	return call
 }
 
 func mapSlice[From, To any](items []From, change func(From) To) []To {

@@ -63,7 +63,7 @@ func Explanation(a *models.Action) string {
 	case api.StatusRejected:
 		return withComment("Rejected by "+a.DecidedBy, a.Detail)
 	case api.StatusCancelled:
-		return "Cancelled by " + a.DecidedBy + "."
+		return withComment("Cancelled by "+a.DecidedBy, a.Detail)
 	case api.StatusStale:
 		return "Its target kept changing, so it was given up."
 	case api.StatusExpired:
@@ -103,18 +103,33 @@ func advice(a *models.Action) string {
 		return "Do not submit it again; a person must find out what happened."
 	case a.Code == api.CodeRunWindowExpired && a.DuplicateOf != "":
 		return "Nothing was executed, but " + a.DuplicateOf + " was ahead of it on the same target and may have done the same. Do not submit it again until you know."
+	case a.Status == api.StatusCancelled && strings.HasPrefix(a.Detail, runStopped):
+		return adviceByCode[api.CodeRunStopped]
 	case a.Status == api.StatusExpired, a.Status == api.StatusStale, a.Status == api.StatusCancelled:
 		return "Nothing was executed. Submit it again only if it is still wanted."
-	case a.Code == api.CodePaused:
-		return "Nothing was executed. Try again only once the pause is lifted."
-	case a.Code == api.CodeToolError:
-		return "It had no effect. Read the output before you try again."
+	case a.Code == api.CodeToolError && a.Terms.Partial:
+		return "It may have changed files in the workspace. Read the output before you try again."
+	case adviceByCode[a.Code] != "":
+		return adviceByCode[a.Code]
 	case a.Status == api.StatusFailed:
 		return "It had no effect. You may try again later."
-	case slices.Contains([]api.Code{api.CodeInvalidArguments, api.CodeInvalidAmount, api.CodeTargetNotFound, api.CodeRequirementFailed}, a.Code):
-		return "Nothing was executed. Try again only with corrected arguments."
 	}
 	return "Nothing was executed. Do not try it again."
+}
+
+const correctIt = "Nothing was executed. Try again only with corrected arguments."
+
+var adviceByCode = map[api.Code]string{
+	api.CodeInvalidArguments:  correctIt,
+	api.CodeInvalidAmount:     correctIt,
+	api.CodeTargetNotFound:    correctIt,
+	api.CodeRequirementFailed: correctIt,
+	api.CodeToolError:         "It had no effect. Read the output before you try again.",
+	api.CodePaused:            "Nothing was executed. Try again only once the pause is lifted.",
+	api.CodeRunRequired:       "Nothing was executed. Submit it again with `run` set to a name for this task.",
+	api.CodeRunStopped:        "Nothing was executed. Submit nothing more for this task.",
+	api.CodeBudgetExhausted:   "Nothing was executed. Do not try it again; report what is done and what is not.",
+	api.CodeLoopDetected:      "Nothing was executed. Do not try it again; use the earlier result, or take another approach.",
 }
 
 func waitingFor(a *models.Action) string {

@@ -52,8 +52,8 @@ func (card *Card) loadNeighbours(view *gorm.DB, caller auth.Caller) error {
 			JOIN action_targets AS theirs ON theirs.target = ours.target
 			WHERE ours.action_id = ? AND ours.locked AND theirs.locked)`, a.ID),
 	}
-	if a.Run != "" {
-		conditions[&card.SameRun] = gorm.Expr("agent = ? AND run = ? AND run <> ''", a.Agent, a.Run)
+	if a.RunID != "" {
+		conditions[&card.SameRun] = gorm.Expr("run_id = ? AND run_id <> ''", a.RunID)
 	}
 	for neighbours, condition := range conditions {
 		others := func(actions *gorm.DB) *gorm.DB { return actions.Where("id <> ? AND ?", a.ID, condition) }

@@ -77,8 +77,11 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	case certain && result.Outcome == executor.Blocked:
 		why.code = api.CodePolicyViolation
 		return c.move(api.StatusDenied, why)
+	case certain && result.Outcome == executor.Failed:
+		why.code, why.routine = api.CodeToolError, true
+		return c.move(api.StatusFailed, why)
 	case certain || done.call.ReadOnly:
-		if why.code = api.CodeToolError; result.Status == 0 && result.Outcome != executor.Refused && result.Outcome != executor.Failed {
+		if why.code = api.CodeToolError; result.Status == 0 && result.Outcome != executor.Refused {
 			why.code = api.CodeToolUnreachable
 		}
 		return c.move(api.StatusFailed, why)
@@ -115,6 +118,9 @@ func (c *change) settleLate(done *attempt, result executor.Result, why cause) er
 func (c *change) keepAnswer(done *attempt, result executor.Result) {
 	a := c.action
 	a.Output, a.OutputTruncated = result.Output, result.Truncated
+	if len(result.Output) > 0 {
+		a.Source = models.Storable(done.call.Source)
+	}
 	if result.Outcome == executor.Succeeded && !done.call.ReadOnly {
 		reference := lookUp(result.Output, cmp.Or(done.call.Reference, "id"))
 		a.Reference = models.Storable(clip(maskOf(a).Text(reference), maxName))

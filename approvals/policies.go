@@ -132,5 +132,6 @@ func (s *Service) sealed(p models.Publication) bool {
 func proposalOf(a *models.Action) policy.Proposal {
 	return policy.Proposal{
 		Agent: a.Agent, Profile: a.Profile, Run: a.Run, OnBehalfOf: a.OnBehalfOf, Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason,
+		RunID: a.RunID, Untrusted: a.TaintedBy != "",
 	}
 }

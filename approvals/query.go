@@ -70,8 +70,10 @@ func (s *Service) Wait(
 type ListQuery struct {
 	// Statuses is empty for all.
 	Statuses []api.Status
-	Cursor   string
-	Limit    int
+	// Run is a run's id, or for an agent its name. It is empty for all.
+	Run    string
+	Cursor string
+	Limit  int
 }
 
 // List returns a page of the actions that the caller may see.
@@ -80,6 +82,12 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 		return api.Page[*models.Action]{}, errBadLimit
 	}
 	actions, err := withStatuses(visible(s.db.Read(ctx), caller), "status", query.Statuses)
+	if err == nil && query.Run != "" {
+		var run *models.Run
+		if run, err = visibleRun(s.db.Read(ctx), caller, query.Run); err == nil {
+			actions = inRun(actions, run.ID)
+		}
+	}
 	if err == nil {
 		actions, err = olderThan(actions, query.Cursor)
 	}
@@ -125,8 +133,8 @@ func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, curs
 	return pageOf(events, limit, func(e api.Event) string { return strconv.FormatInt(e.ID, 10) }), err
 }
 
-// Tools returns what the calling agent may propose.
-func (s *Service) Tools(ctx context.Context, caller auth.Caller) ([]api.Tool, error) {
+// Tools returns what the calling agent may propose, in one of its runs if it names one that is open.
+func (s *Service) Tools(ctx context.Context, caller auth.Caller, runName string) ([]api.Tool, error) {
 	if caller.Agent == nil {
 		return nil, api.Problemf(api.ProblemForbidden, "Only an agent has tools.")
 	}
@@ -134,7 +142,24 @@ func (s *Service) Tools(ctx context.Context, caller auth.Caller) ([]api.Tool, er
 	if err != nil {
 		return nil, err
 	}
-	return inForce.Tools(caller.Agent.Profile, api.Narrowing{}), nil
+	var narrowing api.Narrowing
+	run, err := runNamed(s.db.Read(ctx), caller.Agent.Name, models.Storable(runName))
+	if run != nil {
+		narrowing = run.Narrowing
+	}
+	return inForce.Tools(caller.Agent.Profile, narrowing), err
+}
+
+// Screen holds a text against the input screen, for a harness that is about to prompt its model. It stores nothing.
+func (s *Service) Screen(ctx context.Context, caller auth.Caller, text string) (api.Screening, error) {
+	if caller.Agent == nil {
+		return api.Screening{}, api.Problemf(api.ProblemForbidden, "Only an agent can have a text screened.")
+	}
+	inForce, err := s.Policy(ctx)
+	if err != nil {
+		return api.Screening{}, err
+	}
+	return inForce.Screen("text", text), nil
 }
 
 // pageOf cuts rows that were fetched with one to spare.

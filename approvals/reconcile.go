@@ -129,6 +129,8 @@ func (st *story) checkAction() error {
 		return st.mismatch(moved.ID, "its amount is %d %q in minor units, and the log says %d %q", a.AmountMinor, a.Currency, st.amount.Minor, st.amount.Currency)
 	case a.Tool != st.first.Details.Tool || a.Agent != auth.ActorName(st.first.Actor):
 		return st.mismatch(st.first.ID, "its tool or agent was changed")
+	case a.RunID != st.first.Details.RunID:
+		return st.mismatch(st.first.ID, "it was moved to another run")
 	case a.ActionDigest != st.argued.Details.ActionDigest:
 		return st.mismatch(st.argued.ID, "its action digest was changed")
 	case !slices.Equal(a.Editors, st.editors):

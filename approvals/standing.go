@@ -78,18 +78,22 @@ func (s standing) reviewer(person *models.Person) dualcontrol.Reviewer {
 	}
 }
 
-// approvers returns those who approved and are still active reviewers. Each counts for the
-// groups that they had then and have now, so giving someone a group never approves anything.
+// approvers returns those who approved and are still active reviewers.
 func (s standing) approvers() []dualcontrol.Reviewer {
 	var approvers []dualcontrol.Reviewer
 	for _, vote := range s.votes {
 		if vote.Vote.Vote == api.Approve && vote.Voter.Has(models.RoleReviewer) {
-			approver := s.reviewer(vote.Voter)
-			approver.Groups = slices.DeleteFunc(slices.Clone(approver.Groups), func(group string) bool { return !slices.Contains(vote.Groups, group) })
-			approvers = append(approvers, approver)
+			approvers = append(approvers, s.approver(vote.Voter, vote.Groups))
 		}
 	}
 	return approvers
+}
+
+// approver counts for the groups that the person had then and has now, so giving someone a group never approves anything.
+func (s standing) approver(person *models.Person, groupsThen []string) dualcontrol.Reviewer {
+	approver := s.reviewer(person)
+	approver.Groups = slices.DeleteFunc(slices.Clone(approver.Groups), func(group string) bool { return !slices.Contains(groupsThen, group) })
+	return approver
 }
 
 func (s standing) tally() dualcontrol.Tally { return s.action.Terms.Requirement.Tally(s.approvers()) }

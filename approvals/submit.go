@@ -2,6 +2,7 @@ package approvals
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
@@ -57,53 +59,72 @@ func (s *Service) Submit(
 		action.Sensitive = inForce.Handling(action.Tool).Sensitive
 	}
 
-	err = s.db.Write(ctx, func(tx *models.Tx) (err error) {
-		if created, err = s.insert(tx, caller, action, submission); err == nil && !created {
-			action, err = original(tx, action)
+	c := &change{Service: s, actor: audit.System, action: action}
+	err = s.db.Write(ctx, func(tx *models.Tx) error {
+		c.tx = tx
+		refusal, err := c.joinRun(inForce)
+		if err != nil {
+			return err
 		}
-		return err
+		if err := c.insert(caller, submission); err != nil || refusal == nil {
+			return err
+		}
+		return c.apply(func(c *change) error {
+			return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason})
+		})
 	})
-	if err != nil {
+	switch {
+	case errors.Is(err, errRepeat):
+		action, err = original(s.db.Read(ctx), action)
+		return action, false, err
+	case err != nil:
 		return nil, false, err
 	}
-	if created {
-		s.queue.Enqueue(action.ID)
-	}
-	return action, created, nil
+	c.committed()
+	return action, true, nil
 }
 
-func (s *Service) insert(tx *models.Tx, caller auth.Caller, action *models.Action, submission api.Submission) (bool, error) {
-	now, err := tx.Now()
-	if err != nil {
-		return false, err
+// errRepeat rolls back the step that a repeated submission took from its run.
+var errRepeat = errors.New("the idempotency key is taken")
+
+func (c *change) insert(caller auth.Caller, submission api.Submission) (err error) {
+	if c.now, err = c.tx.Now(); err != nil {
+		return err
 	}
-	action.ID, action.CreatedAt, action.DueAt = models.NewID(models.ActionIDPrefix, now), now, now.Add(redeliverAfter)
-	action.SearchText = searchText(action)
-	inserted := tx.Clauses(clause.OnConflict{DoNothing: true}).Create(action)
+	a := c.action
+	a.ID, a.CreatedAt, a.DueAt = models.NewID(models.ActionIDPrefix, c.now), c.now, c.now.Add(redeliverAfter)
+	a.SearchText, c.jobs = searchText(a), []string{a.ID}
+	if a.TaintedBy, err = firstUntrusted(c.tx.DB, a.Agent, a.RunID); err != nil {
+		return err
+	}
+	inserted := c.tx.Clauses(clause.OnConflict{DoNothing: true}).Create(a)
 	if inserted.Error != nil || inserted.RowsAffected == 0 {
-		return false, inserted.Error
+		return cmp.Or(inserted.Error, errRepeat)
 	}
-	if err := admit(tx, action.ID, requesterAudiences(action)...); err != nil {
-		return false, err
+	if err := admit(c.tx, a.ID, requesterAudiences(a)...); err != nil {
+		return err
 	}
-	return true, s.audit.Append(tx, audit.Entry{
-		Type: audit.Became(api.StatusSubmitted), Actor: caller.Actor(), ActionID: action.ID,
+	return c.audit.Append(c.tx, audit.Entry{
+		Type: audit.Became(api.StatusSubmitted), Actor: caller.Actor(), ActionID: a.ID,
 		Details: audit.Details{
-			Status: action.Status, Revision: action.Revision, Tool: action.Tool, Profile: action.Profile,
-			ActionDigest: action.ActionDigest, ArgumentNames: argumentNames(submission.Arguments),
+			Status: a.Status, Revision: a.Revision, Tool: a.Tool, Profile: a.Profile, RunID: a.RunID,
+			ActionDigest: a.ActionDigest, ArgumentNames: argumentNames(submission.Arguments),
 		},
-		Payload: maskedPayload(maskOf(action), &audit.Payload{Submission: &submission}),
+		Payload: maskedPayload(maskOf(a), &audit.Payload{Submission: &submission}),
 	})
 }
 
 // original returns the action that already has the repeat's idempotency key.
-func original(tx *models.Tx, repeat *models.Action) (*models.Action, error) {
+func original(db *gorm.DB, repeat *models.Action) (*models.Action, error) {
 	var first models.Action
-	err := tx.Where("agent = ? AND idempotency_key = ? AND idempotency_key <> ''", repeat.Agent, repeat.IdempotencyKey).Take(&first).Error
-	if err == nil && first.RequestDigest != repeat.RequestDigest {
-		err = api.Problemf(api.ProblemIdempotencyConflict, "This Idempotency-Key was used for %s, which had another body.", first.ID)
+	err := db.Where("agent = ? AND idempotency_key = ? AND idempotency_key <> ''", repeat.Agent, repeat.IdempotencyKey).Take(&first).Error
+	switch {
+	case err != nil:
+		return nil, err
+	case first.RequestDigest != repeat.RequestDigest:
+		return nil, api.Problemf(api.ProblemIdempotencyConflict, "This Idempotency-Key was used for %s, which had another body.", first.ID)
 	}
-	return &first, err
+	return &first, nil
 }
 
 func normalize(submission api.Submission, idempotencyKey string) (_ api.Submission, err error) {

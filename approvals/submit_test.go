@@ -131,11 +131,11 @@ func TestAnotherKeyOrAgentMakesAnotherActionMarkedAsADuplicate(t *testing.T) {
 
 func TestToolsAreThoseOfTheAgentsProfile(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		tools, err := w.Tools(w.ctx, w.otherBot)
+		tools, err := w.Tools(w.ctx, w.otherBot, "")
 		testenv.Must(t, err)
 		testenv.Equal(t, len(tools), 2)
 		testenv.Equal(t, []string{tools[0].Name, tools[1].Name}, []string{"lookup", "refund"})
-		_, err = w.Tools(w.ctx, w.admin)
+		_, err = w.Tools(w.ctx, w.admin, "")
 		w.refused(err, api.ProblemForbidden)
 	})
 }

@@ -19,14 +19,6 @@ const backfillBatch = 200
 // counted lists the statuses in which an action has taken effect or still may.
 var counted = []api.Status{api.StatusPending, api.StatusApproved, api.StatusRunning, api.StatusSucceeded, api.StatusUnknown}
 
-func lockBuckets(tx *models.Tx, buckets []policy.Bucket) error {
-	keys := make([]string, len(buckets))
-	for i, bucket := range buckets {
-		keys[i] = bucket.Key
-	}
-	return tx.Lock(keys...)
-}
-
 // decide gives the action its place in the order of authorization, and the verdict that follows from it.
 func (c *change) decide(assessment *policy.Assessment) (policy.Verdict, error) {
 	if err := c.takePlace(assessment); err != nil {

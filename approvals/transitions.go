@@ -46,7 +46,9 @@ type cause struct {
 	// detail is shown to the agent and to people.
 	detail string
 	// by names the person or agent who ended the action.
-	by      string
+	by string
+	// routine marks a failure that no person need look into, such as a test command's.
+	routine bool
 	details audit.Details
 	payload audit.Payload
 }
@@ -63,7 +65,7 @@ func (c *change) move(to api.Status, why cause) error {
 	a.BlockedBy, a.ReadFailures = "", 0
 	c.rest(0)
 	// People are told of what they approved and then did not happen.
-	fellThrough := from != api.StatusUnknown && slices.Contains(mishaps, to)
+	fellThrough := from != api.StatusUnknown && slices.Contains(mishaps, to) && !why.routine
 	a.Attention = to == api.StatusUnknown || (fellThrough && a.DecidedAt != 0)
 	switch {
 	case from == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):
@@ -74,25 +76,35 @@ func (c *change) move(to api.Status, why cause) error {
 	if to.Done() {
 		a.FinishedAt = c.now
 	}
-
-	switch had, has := slices.Contains(claiming, from), slices.Contains(claiming, to); {
-	case has && !had:
-		a.ApprovedAt, a.RunBy = c.now, c.now.Add(time.Duration(a.Terms.RunWithinMillis)*time.Millisecond)
-		if err := c.joinQueues(); err != nil {
-			return err
-		}
-	case had && !has:
-		if err := c.leaveQueues(from == api.StatusUnknown && to == api.StatusSucceeded); err != nil {
+	if slices.Contains(claiming, from) && (to == api.StatusPending || to == api.StatusSubmitted) {
+		if err := c.revokeOwnGrants(); err != nil {
 			return err
 		}
 	}
+	if err := c.keepQueues(from); err != nil {
+		return err
+	}
 	return c.recordMove(why)
+}
+
+// keepQueues joins or leaves the target queues, as the action's new status asks.
+func (c *change) keepQueues(from api.Status) error {
+	a, to := c.action, c.action.Status
+	switch had, has := slices.Contains(claiming, from), slices.Contains(claiming, to); {
+	case has && !had:
+		a.ApprovedAt, a.RunBy = c.now, c.now.Add(time.Duration(a.Terms.RunWithinMillis)*time.Millisecond)
+		return c.joinQueues()
+	case had && !has:
+		return c.leaveQueues(from == api.StatusUnknown && to == api.StatusSucceeded)
+	}
+	return nil
 }
 
 func (c *change) recordMove(why cause) error {
 	a, details := c.action, why.details
 	details.Code, details.Amount, details.Rules = string(a.Code), a.Amount(), a.Terms.Rules
 	details.TargetDigest, details.DuplicateOf = a.TargetDigest, a.DuplicateOf
+	details.Findings, details.GrantID = a.Terms.Findings, a.GrantID
 	if deadline := a.Deadline(); deadline != 0 {
 		details.Deadline = deadline.Time()
 	}

@@ -64,12 +64,23 @@ func visible(db *gorm.DB, caller auth.Caller) *gorm.DB {
 	switch {
 	case caller.Agent != nil:
 		return actions.Where("actions.agent = ?", caller.Agent.Name)
-	case caller.Require(models.RoleAuditor) == nil, caller.Require(models.RoleAdmin) == nil:
+	case seesEverything(caller):
 		return actions
-	case caller.Person.Has(models.RoleReviewer):
-		return actions.Where("EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND audience IN ?)", audiencesOf(caller.Person))
 	}
-	return actions.Where("1 = 0")
+	return admitted(db, caller)
+}
+
+func seesEverything(caller auth.Caller) bool {
+	return caller.Require(models.RoleAuditor) == nil || caller.Require(models.RoleAdmin) == nil
+}
+
+// admitted selects the actions that the caller sees as a reviewer.
+func admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
+	actions := db.Model(&models.Action{})
+	if !caller.Person.Has(models.RoleReviewer) {
+		return actions.Where("1 = 0")
+	}
+	return actions.Where("EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND audience IN ?)", audiencesOf(caller.Person))
 }
 
 // requireVisible answers for an action that the caller may not see as if it did not exist.

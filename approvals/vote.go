@@ -69,7 +69,9 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 	}
 	a := c.action
 	if ballot.ReviewDigest == a.ReviewDigest && s.hasCast(voter.Person, ballot.Vote) {
-		return nil
+		if granted, err := c.hasGranted(voter.Person, ballot.Grant); ballot.Grant == "" || granted || err != nil {
+			return err
+		}
 	}
 	if err := s.requirePending(); err != nil {
 		return err
@@ -80,12 +82,26 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 	if err := s.permits(voter.Person, ballot.Vote); err != nil {
 		return err
 	}
+	if ballot.Grant != "" {
+		if err := s.permitsGrant(voter.Person, ballot.Grant); err != nil {
+			return err
+		}
+	}
+	return c.count(voter, ballot)
+}
 
+// count casts a ballot that has passed every check, and acts on it.
+func (c *change) count(voter auth.Caller, ballot api.Ballot) error {
 	if err := c.cast(voter, ballot); err != nil {
 		return err
 	}
 	if ballot.Vote == api.Reject {
 		return c.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
+	}
+	if ballot.Grant != "" {
+		if err := c.grant(voter, ballot.Grant); err != nil {
+			return err
+		}
 	}
 	return c.approveIfMet()
 }
@@ -123,6 +139,9 @@ func (c *change) admitVoter(voter auth.Caller) error {
 func checkBallot(ballot api.Ballot) error {
 	if ballot.Vote != api.Approve && ballot.Vote != api.Reject {
 		return api.Problemf(api.ProblemInvalidRequest, `vote must be "approve" or "reject".`)
+	}
+	if ballot.Grant != "" && (ballot.Vote != api.Approve || (ballot.Grant != api.GrantCall && ballot.Grant != api.GrantTool)) {
+		return api.Problemf(api.ProblemInvalidRequest, `grant must be "call" or "tool", and goes only with an approval.`)
 	}
 	return cmp.Or(requireDigest(ballot.ReviewDigest), checkText("comment", ballot.Comment, maxComment))
 }

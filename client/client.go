@@ -38,7 +38,7 @@ func (c *Client) Submit(ctx context.Context, submission api.Submission, idempote
 	if idempotencyKey != "" {
 		header.Set("Idempotency-Key", idempotencyKey)
 	}
-	return post(ctx, c, "/v1/actions", header, submission)
+	return post[api.Action](ctx, c, "/v1/actions", header, submission)
 }
 
 // Get returns an action as it stands.
@@ -68,13 +68,15 @@ func (c *Client) wait(ctx context.Context, id, until string) (*api.Action, error
 // ListOptions selects a page of actions. Its zero value is the first page of all of them.
 type ListOptions struct {
 	Status api.Status
+	// Run is a run's id, or for an agent its name.
+	Run    string
 	Cursor string
 	Limit  int
 }
 
 // List returns a page of the actions that the caller may see, newest first.
 func (c *Client) List(ctx context.Context, options ListOptions) (*api.Page[api.Action], error) {
-	query := url.Values{"status": {string(options.Status)}, "cursor": {options.Cursor}}
+	query := url.Values{"status": {string(options.Status)}, "run": {options.Run}, "cursor": {options.Cursor}}
 	if options.Limit != 0 {
 		query.Set("limit", strconv.Itoa(options.Limit))
 	}
@@ -83,27 +85,27 @@ func (c *Client) List(ctx context.Context, options ListOptions) (*api.Page[api.A
 
 // Vote approves or rejects an action.
 func (c *Client) Vote(ctx context.Context, id string, ballot api.Ballot) (*api.Action, error) {
-	return post(ctx, c, actionPath(id)+"/votes", nil, ballot)
+	return post[api.Action](ctx, c, actionPath(id)+"/votes", nil, ballot)
 }
 
 // Withdraw takes back the caller's approval, until the action runs.
 func (c *Client) Withdraw(ctx context.Context, id string) (*api.Action, error) {
-	return post(ctx, c, actionPath(id)+"/withdraw", nil, struct{}{})
+	return post[api.Action](ctx, c, actionPath(id)+"/withdraw", nil, struct{}{})
 }
 
 // Edit changes editable arguments, which starts a new revision. Use WaitParked for its review digest.
 func (c *Client) Edit(ctx context.Context, id string, edit api.Edit) (*api.Action, error) {
-	return post(ctx, c, actionPath(id)+"/edit", nil, edit)
+	return post[api.Action](ctx, c, actionPath(id)+"/edit", nil, edit)
 }
 
 // Cancel calls off an action that has not begun to run.
 func (c *Client) Cancel(ctx context.Context, id string) (*api.Action, error) {
-	return post(ctx, c, actionPath(id)+"/cancel", nil, struct{}{})
+	return post[api.Action](ctx, c, actionPath(id)+"/cancel", nil, struct{}{})
 }
 
 // Resolve settles an unknown outcome.
 func (c *Client) Resolve(ctx context.Context, id string, resolution api.Resolution) (*api.Action, error) {
-	return post(ctx, c, actionPath(id)+"/resolve", nil, resolution)
+	return post[api.Action](ctx, c, actionPath(id)+"/resolve", nil, resolution)
 }
 
 // Tools returns what the agent may propose.
@@ -126,12 +128,12 @@ func get[Reply any](ctx context.Context, c *Client, path string, query url.Value
 	return send[Reply](ctx, c, http.MethodGet, path+"?"+query.Encode(), nil, nil)
 }
 
-func post[Body any](ctx context.Context, c *Client, path string, header http.Header, body Body) (*api.Action, error) {
+func post[Reply, Body any](ctx context.Context, c *Client, path string, header http.Header, body Body) (*Reply, error) {
 	text, err := json.Marshal(body)
 	if err != nil {
 		return nil, err
 	}
-	return send[api.Action](ctx, c, http.MethodPost, path, header, text)
+	return send[Reply](ctx, c, http.MethodPost, path, header, text)
 }
 
 func send[Reply any](ctx context.Context, c *Client, method, path string, header http.Header, body []byte) (*Reply, error) {

@@ -41,6 +41,9 @@ var statuses = map[api.ProblemCode]int{
 	api.ProblemInvalidRequest:      http.StatusUnprocessableEntity,
 	api.ProblemInvalidArguments:    http.StatusUnprocessableEntity,
 	api.ProblemTooDeep:             http.StatusUnprocessableEntity,
+	api.ProblemNotGrantable:        http.StatusUnprocessableEntity,
+	api.ProblemWidensProfile:       http.StatusUnprocessableEntity,
+	api.ProblemTooManyRuns:         http.StatusTooManyRequests,
 	api.ProblemThrottled:           http.StatusTooManyRequests,
 	api.ProblemUnavailable:         http.StatusServiceUnavailable,
 }
@@ -67,6 +70,8 @@ func (s *Server) problemOf(c *gin.Context, err error) api.Problem {
 	problem.Status = cmp.Or(statuses[problem.Code], http.StatusInternalServerError)
 	problem.Type, problem.Title = "about:blank", http.StatusText(problem.Status)
 	switch {
+	case problem.RetryAfter > 0:
+		c.Header("Retry-After", strconv.Itoa(int(problem.RetryAfter.Seconds())))
 	case problem.Code == api.ProblemThrottled:
 		c.Header("Retry-After", strconv.Itoa(int(auth.ThrottleWindow.Seconds())))
 	case problem.Code == api.ProblemUnavailable:

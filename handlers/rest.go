@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"net/http"
+	"reflect"
 	"strconv"
 	"strings"
 
@@ -65,9 +66,32 @@ func readJSON[Body any](c *gin.Context) (body Body, err error) {
 		if errors.Is(err, json.ErrUnknownName) {
 			return body, api.Problemf(api.ProblemInvalidRequest, "The body has an unknown field, %q.", mismatch.JSONPointer.LastToken())
 		}
-		return body, api.Problemf(api.ProblemInvalidRequest, "%s must be a %s.", mismatch.JSONPointer.LastToken(), mismatch.GoType.Kind())
+		return body, api.Problemf(api.ProblemInvalidRequest, "%s must be %s.", mismatch.JSONPointer.LastToken(), jsonKind(mismatch.GoType))
 	}
 	return body, err
+}
+
+func jsonKind(wanted reflect.Type) string {
+	switch wanted.Kind() {
+	case reflect.String:
+		return "a string"
+	case reflect.Int64:
+		return "a whole number"
+	case reflect.Float64:
+		return "a number"
+	case reflect.Slice:
+		return "a list"
+	default:
+		return "an object"
+	}
+}
+
+// readOptionalJSON is readJSON for a request that may have no body.
+func readOptionalJSON[Body any](c *gin.Context) (body Body, err error) {
+	if c.Request.ContentLength == 0 {
+		return body, nil
+	}
+	return readJSON[Body](c)
 }
 
 func reply[Body any](c *gin.Context, status int, body Body) error {

@@ -84,7 +84,7 @@ func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 		status = http.StatusCreated
 		c.Header("Location", "/v1/actions/"+action.ID)
 	}
-	return reply(c, status, approvals.DescribeFor(caller, s.awaitStored(c, caller, action, w), s.BaseURL))
+	return reply(c, status, s.describe(c, caller, s.awaitStored(c, caller, action, w)))
 }
 
 func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {
@@ -103,7 +103,8 @@ func (s *Server) listActions(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	page, err := s.Actions.List(c.Request.Context(), caller, approvals.ListQuery{Statuses: statusesOf(c), Cursor: c.Query("cursor"), Limit: limit})
+	query := approvals.ListQuery{Statuses: statusesOf(c), Run: c.Query("run"), Cursor: c.Query("cursor"), Limit: limit}
+	page, err := s.Actions.List(c.Request.Context(), caller, query)
 	if err != nil {
 		return err
 	}
@@ -111,6 +112,7 @@ func (s *Server) listActions(c *gin.Context, caller auth.Caller) error {
 	for _, action := range page.Items {
 		described.Items = append(described.Items, approvals.Describe(action, s.BaseURL))
 	}
+	s.addBudgets(c, caller, described.Items)
 	return reply(c, http.StatusOK, described)
 }
 
@@ -150,7 +152,7 @@ func (s *Server) editAction(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	return reply(c, http.StatusOK, approvals.DescribeFor(caller, s.awaitStored(c, caller, action, w), s.BaseURL))
+	return reply(c, http.StatusOK, s.describe(c, caller, s.awaitStored(c, caller, action, w)))
 }
 
 func (s *Server) cancelAction(c *gin.Context, caller auth.Caller) error {
@@ -171,6 +173,19 @@ func (s *Server) replyWith(c *gin.Context, caller auth.Caller) func(*models.Acti
 		if err != nil {
 			return err
 		}
-		return reply(c, http.StatusOK, approvals.DescribeFor(caller, action, s.BaseURL))
+		return reply(c, http.StatusOK, s.describe(c, caller, action))
+	}
+}
+
+func (s *Server) describe(c *gin.Context, caller auth.Caller, action *models.Action) api.Action {
+	described := []api.Action{approvals.DescribeFor(caller, action, s.BaseURL)}
+	s.addBudgets(c, caller, described)
+	return described[0]
+}
+
+// addBudgets lets a reply go without them if need be, since an error after a change would invite the client to make it again.
+func (s *Server) addBudgets(c *gin.Context, caller auth.Caller, actions []api.Action) {
+	if err := s.Actions.AddBudgets(c.Request.Context(), caller, actions); err != nil && c.Request.Context().Err() == nil {
+		s.Log.Warn("a reply lacks its run's budget", "error", err)
 	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 func (s *Server) listTools(c *gin.Context, caller auth.Caller) error {
-	tools, err := s.Actions.Tools(c.Request.Context(), caller)
+	tools, err := s.Actions.Tools(c.Request.Context(), caller, c.Query("run"))
 	if err != nil {
 		return err
 	}

@@ -21,6 +21,12 @@ func (s *Server) route(r *gin.Engine) {
 	r.POST("/v1/actions/:id/edit", s.rest(s.editAction))
 	r.POST("/v1/actions/:id/cancel", s.rest(s.cancelAction))
 	r.POST("/v1/actions/:id/resolve", s.rest(s.resolveAction))
+	r.POST("/v1/runs", s.rest(s.openRun))
+	r.GET("/v1/runs/:run", s.rest(s.getRun))
+	r.POST("/v1/runs/:run/usage", s.rest(s.reportUsage))
+	r.POST("/v1/runs/:run/stop", s.rest(s.stopRun))
+	r.POST("/v1/runs/:run/grants/:grant/revoke", s.rest(s.revokeGrant))
+	r.POST("/v1/screen", s.rest(s.screenText))
 	r.GET("/v1/tools", s.rest(s.listTools))
 	r.GET("/v1/audit/events", s.rest(s.listEvents))
 

@@ -1,6 +1,7 @@
 package handlers
 
 import (
+	"crypto/rand"
 	"maps"
 	"net/http"
 	"strings"
@@ -42,6 +43,13 @@ var coreAccess = map[string]access{
 	"POST /v1/actions/:id/resolve":  {401, 403, 404, 409, 404, 403, 409},
 	"GET /v1/tools":                 {401, 200, 200, 403, 403, 403, 403},
 	"GET /v1/audit/events":          {401, 403, 403, 403, 403, 200, 403},
+
+	"POST /v1/runs":                           {401, 201, 201, 403, 403, 403, 403},
+	"GET /v1/runs/:run":                       {401, 200, 404, 200, 404, 200, 200},
+	"POST /v1/runs/:run/usage":                {401, 200, 404, 403, 403, 403, 403},
+	"POST /v1/runs/:run/stop":                 {401, 200, 404, 200, 404, 403, 200},
+	"POST /v1/runs/:run/grants/:grant/revoke": {401, 404, 404, 404, 404, 403, 404}, // There is no such grant.
+	"POST /v1/screen":                         {401, 200, 200, 403, 403, 403, 403},
 
 	"GET /":                      {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
 	"GET /actions/:id":           {toSignIn, toSignIn, toSignIn, 200, 404, 200, 200},
@@ -101,7 +109,12 @@ func (s *site) try(caller visitor, route string) int {
 	if strings.Contains(path, ":id") {
 		action = s.propose("pay", `{"amount": 5}`)
 	}
+	if strings.Contains(path, ":run") {
+		action = s.proposeIn(rand.Text(), "pay", `{"amount": 5}`)
+	}
 	body := map[string]string{
+		"/v1/runs/:run/usage":     `{"tokens": 1}`,
+		"/v1/screen":              `{"text": "Hello"}`,
 		"/v1/actions":             `{"tool": "hidden"}`,
 		"/v1/actions/:id/votes":   ballotJSON(api.Reject, action),
 		"/v1/actions/:id/resolve": `{"outcome": "failed", "comment": "Checked"}`,
@@ -111,7 +124,7 @@ func (s *site) try(caller visitor, route string) int {
 		"/actions/:id/resolve":    "outcome=failed&comment=Checked",
 		"/signin":                 "email=" + caller.header.Get("Authorization"),
 	}[path]
-	path = strings.NewReplacer(":id", action.ID, ":file", "main.js").Replace(path)
+	path = strings.NewReplacer(":id", action.ID, ":run", action.RunID, ":file", "main.js").Replace(path)
 	r := caller.with("Origin", s.BaseURL).with("Content-Type", "application/x-www-form-urlencoded").send(method, path, body)
 	if r.status == http.StatusSeeOther && strings.HasPrefix(r.header.Get("Location"), "/signin") {
 		return toSignIn

@@ -252,7 +252,12 @@ func decode[Body any](r response) (body Body) {
 // propose submits a call, and returns the action once it is parked or done.
 func (s *site) propose(tool, arguments string) *api.Action {
 	s.t.Helper()
-	body := fmt.Sprintf(`{"tool": %q, "arguments": %s}`, tool, arguments)
+	return s.proposeIn("", tool, arguments)
+}
+
+func (s *site) proposeIn(run, tool, arguments string) *api.Action {
+	s.t.Helper()
+	body := fmt.Sprintf(`{"run": %q, "tool": %q, "arguments": %s}`, run, tool, arguments)
 	return new(decode[api.Action](s.bearer(s.key).post("/v1/actions?wait=60&until=pending", body).is(http.StatusCreated)))
 }
 

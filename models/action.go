@@ -40,6 +40,14 @@ type Action struct {
 	// ErasedAt is set once all that users wrote or tools answered has been removed.
 	ErasedAt Instant
 
+	// Its place in its run. Step counts from 1, in the order of submission.
+	RunID string
+	Step  int64
+	// TaintedBy is the first action that had brought untrusted content into the run when this one was submitted.
+	TaintedBy string
+	// GrantID names the grant that stands in for its review.
+	GrantID string
+
 	// What reviewers changed. OriginalArguments is nil for an action that was never edited.
 	OriginalArguments []byte
 	// InterimArguments holds the edits that later ones replaced, whose sensitive values must stay masked.
@@ -107,6 +115,8 @@ type Action struct {
 	Reference       string
 	Output          []byte
 	OutputTruncated bool
+	// Source says where the output came from, if it is untrusted content.
+	Source string
 	// WasUnknown stays set once the outcome is settled, since the agent may have retried in the meantime.
 	WasUnknown bool
 }
@@ -119,6 +129,11 @@ type Terms struct {
 	RunWithinMillis int64                   `json:"run_within_ms"`
 	// Claims lists the targets that the action must have to itself while it runs.
 	Claims []string `json:"claims"`
+	// Grant is what a reviewer may grant with an approval.
+	Grant    policy.GrantOffer `json:"grant,omitzero"`
+	Findings []api.Finding     `json:"findings,omitempty"`
+	// Partial is true if the call can fail and still have changed something.
+	Partial bool `json:"partial,omitzero"`
 }
 
 // Amount returns the action's amount, or nil if it has none.

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
 )
 
 // Tx is a write transaction.
@@ -38,6 +40,18 @@ func (tx *Tx) LockShared(name string) error { return tx.dialect.lock(tx.DB, true
 // It returns nil if there is no such action.
 func (tx *Tx) LockAction(id string) (*Action, error) {
 	return Find[Action](tx.Raw("SELECT * FROM actions WHERE id = ?"+tx.dialect.lockingSuffix(false), id))
+}
+
+// LockActionsOf is LockAction for those of a run that have one of the statuses.
+func (tx *Tx) LockActionsOf(runID string, statuses []api.Status) (actions []*Action, err error) {
+	const query = "SELECT * FROM actions WHERE run_id = ? AND run_id <> '' AND status IN ? ORDER BY id"
+	err = tx.Raw(query+tx.dialect.lockingSuffix(false), runID, statuses).Find(&actions).Error
+	return actions, err
+}
+
+// LockRun is LockAction for a run.
+func (tx *Tx) LockRun(id string) (*Run, error) {
+	return Find[Run](tx.Raw("SELECT * FROM runs WHERE id = ?"+tx.dialect.lockingSuffix(false), id))
 }
 
 // Postpone returns up to limit actions that are due, and makes them due again at

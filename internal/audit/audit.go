@@ -65,6 +65,13 @@ type Details struct {
 	Attempt       int         `json:"attempt,omitzero"`
 	ToolStatus    int         `json:"tool_status,omitzero"`
 
+	RunID      string         `json:"run_id,omitzero"`
+	Narrowing  api.Narrowing  `json:"narrowing,omitzero"`
+	Usage      api.Usage      `json:"usage,omitzero"`
+	Findings   []api.Finding  `json:"findings,omitempty"`
+	GrantID    string         `json:"grant_id,omitzero"`
+	GrantScope api.GrantScope `json:"grant_scope,omitzero"`
+
 	VoteID string   `json:"vote_id,omitzero"`
 	Vote   api.Vote `json:"vote,omitzero"`
 	// Via is the kind of credential that a person used.

@@ -18,6 +18,17 @@ const (
 	Dismissed        Type = "action.dismissed"
 	Erased           Type = "action.erased"
 	VoteRefused      Type = "vote.refused"
+	GrantGiven       Type = "grant.given"
+	GrantUsed        Type = "grant.used"
+)
+
+// Events of a run.
+const (
+	RunOpened    Type = "run.opened"
+	RunUsage     Type = "run.usage_reported"
+	RunStopped   Type = "run.stopped"
+	RunErased    Type = "run.erased"
+	GrantRevoked Type = "grant.revoked"
 )
 
 // Events of people, agents and policy.

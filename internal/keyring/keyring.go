@@ -21,6 +21,7 @@ type Purpose string
 const (
 	Deployment Purpose = "deployment"
 	Vote       Purpose = "vote"
+	Grant      Purpose = "grant"
 	Revision   Purpose = "revision"
 	Policy     Purpose = "policy"
 	Call       Purpose = "call"

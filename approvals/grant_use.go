@@ -1,0 +1,66 @@
+package approvals
+
+import (
+	"slices"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+)
+
+// useGrant lets an action that policy would send to review go on, if a grant covers it. It is
+// asked at authorization and again just before the call, so a grant that has ended since covers nothing.
+func (c *change) useGrant(j judgement) (covered bool, err error) {
+	a := c.action
+	if a.Terms.Grant.Scope == "" {
+		return false, nil
+	}
+	grants, err := c.grantsOf(c.tx.DB, a.RunID)
+	i := slices.IndexFunc(grants, c.coveredBy)
+	if i < 0 {
+		return false, err
+	}
+	g, uses := grants[i], 1
+	if g.ID == j.earlierGrant {
+		uses = 0
+	}
+	// The update waits for a revocation that is under way, and a later one waits for this.
+	used := c.tx.Exec("UPDATE grants SET uses = uses + ? WHERE id = ? AND revoked_at = 0", uses, g.ID)
+	if used.Error != nil || used.RowsAffected == 0 {
+		return false, used.Error
+	}
+	a.GrantID = g.ID
+	if err := c.adopt(j.facts); err != nil || uses == 0 {
+		return err == nil, err
+	}
+	if err := admit(c.tx, a.ID, personAudience(g.giver.Email)); err != nil {
+		return false, err
+	}
+	return true, c.record(audit.GrantUsed, audit.Details{RunID: a.RunID, GrantID: g.ID, GrantScope: g.Scope, Subject: g.giver.Email}, nil)
+}
+
+// coveredBy holds a grant against the policy as it is now: its giver must be able to approve this action alone.
+func (c *change) coveredBy(g givenGrant) bool {
+	a, offer := c.action, c.action.Terms.Grant
+	answersAll := !slices.ContainsFunc(ruleNames(a.Terms.Requirement), func(name string) bool { return !slices.Contains(g.Rules, name) })
+	return g.active(c.now) && c.now < g.CreatedAt.Add(offer.Expires()) && offer.Covers(g.Scope) && g.Tool == a.Tool &&
+		(g.Scope == api.GrantTool || g.Fingerprint == fingerprint(a.Tool, a.Arguments)) &&
+		answersAll && sufficient(a.Terms.Requirement, standing{action: a}.approver(g.giver, g.Groups))
+}
+
+// revokeOwnGrants is for an action whose approval no longer stands, and so neither does what was granted with it.
+func (c *change) revokeOwnGrants() error {
+	if c.action.RunID == "" {
+		return nil
+	}
+	_, err := c.revokeGrants(c.tx, c.actor, c.action.RunID, func(g givenGrant) bool { return g.ActionID == c.action.ID })
+	return err
+}
+
+// hasGranted reports whether the person's approval of this action came with such a grant.
+func (c *change) hasGranted(person *models.Person, scope api.GrantScope) (bool, error) {
+	grants, err := c.grantsOf(c.tx.DB, c.action.RunID)
+	return slices.ContainsFunc(grants, func(g givenGrant) bool {
+		return g.ActionID == c.action.ID && g.PersonID == person.ID && g.Scope == scope
+	}), err
+}
