@@ -194,6 +194,8 @@ func (f field) duration(fallback, most time.Duration) time.Duration {
 		f.fail("must be a length of time above zero, such as 30s, 15m, 4h or 2d, not %q", text)
 	case length > most && most >= day:
 		f.fail("must be at most %dd", most/day)
+	case length > most && most < time.Minute:
+		f.fail("must be at most %s", most)
 	case length > most:
 		f.fail("must be at most %dm", most/time.Minute)
 	}

@@ -24,7 +24,7 @@ var ErrTargetNotFound = errors.New("target not found")
 
 // Reader is how an assessment looks at the world. Neither method changes anything.
 type Reader interface {
-	// Read fetches a target, or a hook's answer.
+	// Read fetches a target, or a hook's answer. Agents see its error, which must not quote the request.
 	Read(ctx context.Context, request Request) (Document, error)
 	// Inspect returns a *Refusal for a built-in call that must not run. For a
 	// file that is to change, it returns a FileState with an ETag of the content.

@@ -53,7 +53,7 @@ func (t *tool) checkUses(f field) {
 }
 
 func (r *rule) checkAgainst(t *tool, f field) {
-	expressions := append(r.message.expressions(), r.when)
+	expressions := slices.Concat(r.message.expressions(), r.hook.expressions(), []*expression{r.when})
 	if r.over != nil {
 		expressions = append(expressions, r.over.per)
 		if r.over.amount != nil && !t.hasAmount {

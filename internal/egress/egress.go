@@ -55,7 +55,12 @@ func New() *Client {
 }
 
 // Read sends a request that is harmless to repeat.
-func (c *Client) Read(request *http.Request) (Answer, error) { return send(c.pooled, request) }
+func (c *Client) Read(request *http.Request) (Answer, error) {
+	// An empty key is not sent. It lets net/http repeat even a POST when a kept connection turns out to be dead.
+	request = request.Clone(request.Context())
+	request.Header["Idempotency-Key"] = nil
+	return send(c.pooled, request)
+}
 
 // SendOnce sends a request at most once. Unless the error is ErrNotSent, it may have arrived.
 func (c *Client) SendOnce(request *http.Request) (Answer, error) { return send(c.singleUse, request) }

@@ -89,6 +89,22 @@ func TestDroppedRequestIsNotSentAgain(t *testing.T) {
 	}
 }
 
+func TestReadOutlivesADeadConnection(t *testing.T) {
+	t.Parallel()
+	var seen atomic.Int32
+	client, url := serve(t, func(_ http.ResponseWriter, r *http.Request) {
+		testenv.Equal(t, r.Header.Values("Idempotency-Key"), nil)
+		if seen.Add(1) == 2 {
+			panic(http.ErrAbortHandler)
+		}
+	})
+	for range 2 {
+		_, err := client.Read(request(t, http.MethodPost, url, "{}"))
+		testenv.Must(t, err)
+	}
+	testenv.Equal(t, seen.Load(), 3)
+}
+
 func TestRequestThatNeverLeftSaysSoWithoutItsURL(t *testing.T) {
 	t.Parallel()
 	client, url := serve(t, func(http.ResponseWriter, *http.Request) { t.Error("the request arrived") })
