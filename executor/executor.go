@@ -20,6 +20,8 @@ type Config struct {
 	Workspaces string
 	// Protected lists Twokey's own files and folders. No root may hold one, or lie in one.
 	Protected []string
+	// Web is how http_get resolves and dials. Its zero value is the system's network.
+	Web egress.Network
 	// Sandbox runs commands. Without one, they are off.
 	Sandbox sandbox.Runner
 	// Log, if set, is told what an agent must not be.

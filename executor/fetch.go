@@ -3,10 +3,55 @@ package executor
 import (
 	"context"
 	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
 
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/policy"
 )
 
-func (e *Executor) inspectFetch(context.Context, policy.Fetch) error { return errors.ErrUnsupported }
+func (e *Executor) guard(fetch policy.Fetch) egress.Guard {
+	return egress.Guard{Network: e.config.Web, Admit: fetch.Admit, AllowRanges: fetch.AllowRanges, MaxBytes: fetch.MaxBytes}
+}
 
-func (e *Executor) runFetch(context.Context, policy.Fetch) Result { return Result{Outcome: NotSent} }
+// inspectFetch spares reviewers a call that the guard would stop. The guard checks again when it dials.
+func (e *Executor) inspectFetch(ctx context.Context, fetch policy.Fetch) error {
+	ctx, cancel := context.WithTimeout(ctx, targetTimeout)
+	defer cancel()
+	err := e.guard(fetch).Check(ctx, fetch.URL)
+	if blocked, ok := errors.AsType[egress.BlockedError](err); ok {
+		return &policy.Refusal{Code: api.CodePolicyViolation, Reason: string(blocked)}
+	}
+	if lookup, ok := errors.AsType[*net.DNSError](err); ok && lookup.IsNotFound {
+		return &policy.Refusal{Code: api.CodeTargetNotFound, Reason: "The URL's host does not exist."}
+	}
+	if err != nil {
+		// The resolver's own words name its address.
+		return errors.New("the host name could not be resolved")
+	}
+	return nil
+}
+
+func (e *Executor) runFetch(ctx context.Context, fetch policy.Fetch) Result {
+	answer, err := e.guard(fetch).Get(ctx, fetch.URL)
+	if blocked, ok := errors.AsType[egress.BlockedError](err); ok {
+		return Result{Outcome: Blocked, Cause: string(blocked)}
+	}
+	switch {
+	case errors.Is(err, egress.ErrNotSent):
+		return Result{Outcome: NotSent, Cause: describe(err)}
+	case err != nil:
+		return Result{Outcome: Uncertain, Cause: describe(err)}
+	}
+	result := Result{
+		Outcome: Refused, Status: answer.Status, Output: answer.Body, Truncated: answer.Truncated,
+		Cause: strings.TrimSpace(fmt.Sprintf("the server answered %d %s", answer.Status, http.StatusText(answer.Status))),
+	}
+	if outcomeOf(answer.Status) == Succeeded {
+		result.Outcome = Succeeded
+	}
+	return result
+}

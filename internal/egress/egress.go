@@ -1,5 +1,6 @@
 // Package egress is the HTTP client for everything that Twokey sends out.
-// It follows no redirects, caps answers, and never repeats a request that has an effect.
+// It caps answers, and never repeats a request that has an effect. A Client is for the
+// policy's own URLs and follows no redirects; a Guard is for those that an agent chose.
 package egress
 
 import (
@@ -17,10 +18,15 @@ import (
 // MaxAnswer is the most bytes of an answer that are kept.
 const MaxAnswer = 1 << 20
 
+const (
+	connectTimeout = 10 * time.Second
+	maxHeaderBytes = 64 << 10
+)
+
 // ErrNotSent marks a request of which no byte left this process.
 var ErrNotSent = errors.New("the request was not sent")
 
-// Answer is a response, read up to MaxAnswer.
+// Answer is a response, read up to a limit.
 type Answer struct {
 	Status int
 	Header http.Header
@@ -38,11 +44,11 @@ type Client struct {
 func New() *Client {
 	pooled := &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            (&net.Dialer{Timeout: 10 * time.Second}).DialContext,
-		TLSHandshakeTimeout:    10 * time.Second,
+		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		TLSHandshakeTimeout:    connectTimeout,
 		IdleConnTimeout:        30 * time.Second,
 		MaxIdleConnsPerHost:    32,
-		MaxResponseHeaderBytes: 64 << 10,
+		MaxResponseHeaderBytes: maxHeaderBytes,
 	}
 	// net/http silently re-sends a request that carries Idempotency-Key when a
 	// reused connection drops. On a fresh HTTP/1.1 connection it never does, and
@@ -59,16 +65,18 @@ func (c *Client) Read(request *http.Request) (Answer, error) {
 	// An empty key is not sent. It lets net/http repeat even a POST when a kept connection turns out to be dead.
 	request = request.Clone(request.Context())
 	request.Header["Idempotency-Key"] = nil
-	return send(c.pooled, request)
+	return send(c.pooled, request, MaxAnswer)
 }
 
 // SendOnce sends a request at most once. Unless the error is ErrNotSent, it may have arrived.
-func (c *Client) SendOnce(request *http.Request) (Answer, error) { return send(c.singleUse, request) }
+func (c *Client) SendOnce(request *http.Request) (Answer, error) {
+	return send(c.singleUse, request, MaxAnswer)
+}
 
 // Close drops idle connections.
 func (c *Client) Close() { c.pooled.CloseIdleConnections() }
 
-func send(transport *http.Transport, request *http.Request) (Answer, error) {
+func send(transport *http.Transport, request *http.Request, limit int64) (Answer, error) {
 	var connected atomic.Bool
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
 	response, err := transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
@@ -90,11 +98,11 @@ func send(transport *http.Transport, request *http.Request) (Answer, error) {
 	}
 
 	// The status has arrived, so trouble with the body no longer changes the outcome.
-	body, readErr := io.ReadAll(io.LimitReader(response.Body, MaxAnswer+1))
+	body, readErr := io.ReadAll(io.LimitReader(response.Body, limit+1))
 	return Answer{
 		Status:    response.StatusCode,
 		Header:    response.Header,
-		Body:      body[:min(len(body), MaxAnswer)],
-		Truncated: readErr != nil || len(body) > MaxAnswer,
+		Body:      body[:min(int64(len(body)), limit)],
+		Truncated: readErr != nil || int64(len(body)) > limit,
 	}, nil
 }
