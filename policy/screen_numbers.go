@@ -46,12 +46,13 @@ func chains(text string) iter.Seq[[]digitGroup] {
 			if start == end || isFraction || strings.Trim(group.digits, "0123456789") != "" {
 				continue
 			}
-			if len(chain) > 0 && start == lastEnd+1 && (text[lastEnd] == ' ' || text[lastEnd] == '-') {
+			switch {
+			case len(chain) > 0 && start == lastEnd+1 && (text[lastEnd] == ' ' || text[lastEnd] == '-'):
 				group.joint = text[lastEnd]
-			} else if !yield(chain) {
-				return
-			} else {
+			case yield(chain):
 				chain = chain[:0]
+			default:
+				return
 			}
 			chain, lastEnd = append(chain, group), end
 		}
