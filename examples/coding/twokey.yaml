@@ -1,0 +1,41 @@
+# A coding agent: reads run, writes and commands ask, and the web is off.
+#   twokey agent add coding-bot --profile coding
+version: 1
+
+files:
+  deny_names: [.env, ".env.*", .envrc, .ssh, "*.pem", "id_rsa*", "id_ed25519*"]
+
+commands:
+  allow:
+    - cat
+    - ls
+    - wc
+    - head
+    - echo
+    - date
+    - {command: git status, flags: [-s, --short]}
+    - {command: git diff, flags: [--stat, --cached], operands: [path*]}
+
+sandbox:
+  timeout: 30s
+  memory: 1GiB
+
+profiles:
+  coding:
+    tools: [read_file, list_directory, write_file, delete_file, run_shell]
+    effects: {read: allow, write: ask, network: deny, mutate: deny}
+    # Each run starts with an empty workspace of its own. To work on a checkout instead:
+    # roots: /srv/checkouts/app
+    budget:               # so every action must name its run
+      steps: 500
+      time: 8h
+      approvals: 100
+      repeats: 10
+      runs_per_hour: 200
+
+rules:
+  - name: edits-and-commands
+    tools: [write_file, run_shell]
+    decision: ask
+    message: A person sees each change and each command, unless they grant it for the run.
+    grant: {scope: tool, expires: 1h}
