@@ -27,6 +27,7 @@ type jailed struct {
 }
 
 func newJailed(t testing.TB) *jailed {
+	t.Helper()
 	j := &jailed{t: t, base: t.TempDir()}
 	j.Executor = executor.New(executor.Config{Workspaces: j.host("data/workspaces"), Protected: []string{j.host("data")}})
 	t.Cleanup(j.Close)
@@ -37,6 +38,7 @@ func newJailed(t testing.TB) *jailed {
 
 // newTrapped adds every kind of way to the word "secret", all within the test's own folder.
 func newTrapped(t testing.TB) *jailed {
+	t.Helper()
 	j := newJailed(t)
 	j.put("outside/key", "secret")
 	j.put("root/.env", "secret")

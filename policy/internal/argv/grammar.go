@@ -16,7 +16,7 @@ const (
 	Literal Kind = "literal"
 )
 
-// NumberFlag, among a grammar's flags, stands for a dash and digits, as in `head -5`.
+// NumberFlag is the flag that stands for a dash and digits, as in `head -5`.
 const NumberFlag = "-NUM"
 
 // Operand is one place among a command's operands.
