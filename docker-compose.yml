@@ -75,6 +75,12 @@ services:
       # Each secret that the policy names goes here, and to no other service.
       SHOP_URL: "${SHOP_URL:-}"
       SHOP_TOKEN: "${SHOP_TOKEN:-}"
+    volumes:
+      # The default data folder. Every worker must see the same workspaces.
+      - workspaces:/var/lib/twokey/twokey-data
+    # For the sandbox, which also needs the options in docs/sandbox.md: a place to self-test, and a reaper of processes.
+    tmpfs: [/tmp]
+    init: true
     # The longest time-out that a tool may have, and time to record its answer. An idle worker stops at once.
     stop_grace_period: 17m
     healthcheck:
@@ -83,3 +89,4 @@ services:
 
 volumes:
   database:
+  workspaces:

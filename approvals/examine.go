@@ -57,7 +57,7 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 		proposal.Task, proposal.Narrowing = f.run.Task, f.run.Narrowing
 	}
 	f.limits = f.policy.RunLimits(action.Profile, proposal.Narrowing.Budget)
-	f.assessment, err = f.policy.Assess(ctx, proposal, w.executor)
+	f.assessment, err = f.policy.Assess(ctx, proposal, sharedReader{w.executor, w})
 	if errors.As(err, &f.refusal) || errors.As(err, &f.unread) {
 		err = ctx.Err() // A read that stopping cut short says nothing about the target.
 	}

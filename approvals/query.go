@@ -144,10 +144,13 @@ func (s *Service) Tools(ctx context.Context, caller auth.Caller, runName string)
 	}
 	var narrowing api.Narrowing
 	run, err := runNamed(s.db.Read(ctx), caller.Agent.Name, models.Storable(runName))
+	if err != nil {
+		return nil, err
+	}
 	if run != nil {
 		narrowing = run.Narrowing
 	}
-	return inForce.Tools(caller.Agent.Profile, narrowing), err
+	return s.usable(ctx, inForce, inForce.Tools(caller.Agent.Profile, narrowing))
 }
 
 // Screen holds a text against the input screen, for a harness that is about to prompt its model. It stores nothing.

@@ -16,7 +16,7 @@ import (
 // Gap is something in the set-up that keeps actions from ever running.
 type Gap struct{ Problem, Remedy string }
 
-// Readiness is the policy in force, held against the people and agents.
+// Readiness is the policy in force, held against the people, agents and workers.
 type Readiness struct {
 	// Outline is empty while no policy can be trusted.
 	policy.Outline
@@ -37,12 +37,13 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 	}
 	var people []*models.Person
 	var agents []*models.Agent
-	err = errors.Join(err, s.db.Read(ctx).Order("email").Find(&people).Error, s.db.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
+	workers, workersErr := s.liveWorkers(ctx)
+	err = errors.Join(err, workersErr, s.db.Read(ctx).Order("email").Find(&people).Error, s.db.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
 	if err != nil {
 		return Readiness{}, err
 	}
 	reviewers := slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Has(models.RoleReviewer) })
-	return Readiness{Outline: inForce.Outline(), Gaps: gapsOf(inForce, reviewers, agents)}, nil
+	return Readiness{Outline: inForce.Outline(), Gaps: append(gapsOf(inForce, reviewers, agents), workers.gaps(inForce)...)}, nil
 }
 
 func gapsOf(inForce *policy.Policy, reviewers []*models.Person, agents []*models.Agent) (gaps []Gap) {

@@ -106,6 +106,7 @@ func TestComposeExposesLittleAndLetsCallsFinish(t *testing.T) {
 	}
 	testenv.Equal(t, published, []string{"127.0.0.1:8080:8080"})
 	testenv.Equal(t, mappings["postgres"].Volumes, []string{"database:/var/lib/postgresql/data"})
+	testenv.Equal(t, mappings["worker"].Volumes, []string{"workspaces:/var/lib/twokey/twokey-data"})
 
 	grace, err := time.ParseDuration(services["worker"].StopGrace)
 	testenv.Must(t, err)

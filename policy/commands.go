@@ -57,7 +57,7 @@ func loadCommands(f field, limits SandboxLimits) []builtin {
 		c.block = append(c.block, pattern)
 	}
 	return []builtin{{
-		name: "run_shell", description: c.describe(), effect: effectWrite, vars: []string{"argv", "paths"}, plan: c.plan,
+		name: CommandTool, description: c.describe(), effect: effectWrite, vars: []string{"argv", "paths"}, plan: c.plan,
 		schema: objectSchema(`"command": {"type": "string", "description": "One command and its arguments, on one line."}`, `"command"`),
 	}}
 }

@@ -1,6 +1,23 @@
 package policy
 
-import "time"
+import (
+	"slices"
+	"time"
+)
+
+// CommandTool names the built-in tool that runs commands.
+const CommandTool = "run_shell"
+
+// RunsCommands reports whether the policy has a tool that needs the sandbox.
+func (p *Policy) RunsCommands() bool {
+	t := p.tool(CommandTool)
+	return t != nil && t.plan != nil
+}
+
+// UsesWorkspaces reports whether the policy has file or command tools.
+func (p *Policy) UsesWorkspaces() bool {
+	return slices.ContainsFunc(p.tools, func(t *tool) bool { return t.plan != nil && !slices.Contains(t.effects, effectNetwork) })
+}
 
 // SandboxLimits bounds one command.
 type SandboxLimits struct {

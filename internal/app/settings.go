@@ -37,7 +37,7 @@ func (s *Settings) Flags() []cli.Flag {
 		text("config", "twokey.yaml", "the policy `file`", &s.Config),
 		text("listen", "127.0.0.1:8080", "the server's `address`", &s.Listen),
 		text("base-url", "", "the `URL` at which people reach the server (default: from the listen address)", &s.BaseURL),
-		text("data-dir", "twokey-data", "the `folder` of the embedded database and its secret", &s.DataDir),
+		text("data-dir", "twokey-data", "the `folder` of the embedded database, its secret and the workspaces", &s.DataDir),
 		text("database-url", "", "a PostgreSQL `URL` (default: the embedded database)", &s.DatabaseURL),
 		text("redis-url", "", "a Redis `URL`; with one, workers run apart from the server", &s.RedisURL),
 		text("secret", "", "the deployment's `secret`, of 32 characters or more; required with PostgreSQL", &s.Secret),
