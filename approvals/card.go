@@ -38,6 +38,8 @@ type Card struct {
 	Grant policy.GrantOffer
 	// UntrustedSource is where the run first read untrusted content, if it had by the time of this action.
 	UntrustedSource string
+	// RunStopped is true once its run is, and CanStopRun while the caller may stop it.
+	RunStopped, CanStopRun bool
 	// OwnEdit is true if this revision is the caller's own edit.
 	OwnEdit bool
 	// Pause is the refusal that the action would meet if it were to run now, or nil.
@@ -72,6 +74,9 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 			return err
 		}
 		if err := card.loadUntrustedSource(view); err != nil {
+			return err
+		}
+		if err := card.loadRun(view, caller); err != nil {
 			return err
 		}
 		card.CanSettle = card.Action.Attention && requireResolver(view, caller, id) == nil
@@ -118,6 +123,18 @@ func (card *Card) loadUntrustedSource(view *gorm.DB) error {
 	first, err := models.Find[models.Action](view.Omit("output", "stored_call").Where("id = ?", card.Action.TaintedBy))
 	if first != nil {
 		card.UntrustedSource = masked(first).Source
+	}
+	return err
+}
+
+func (card *Card) loadRun(view *gorm.DB, caller auth.Caller) error {
+	if card.Action.RunID == "" {
+		return nil
+	}
+	run, err := models.Find[models.Run](view.Select("id", "stopped_at").Where("id = ?", card.Action.RunID))
+	if run != nil {
+		card.RunStopped = run.StoppedAt != 0
+		card.CanStopRun = !card.RunStopped && requireSteering(view, caller, run) == nil
 	}
 	return err
 }

@@ -18,6 +18,8 @@ type RunView struct {
 	api.Run
 	// CanSteer is true if the caller may stop the run and revoke its grants.
 	CanSteer bool
+	// HiddenSteps counts the steps that the caller may not see.
+	HiddenSteps int64
 }
 
 // GetRun returns a run that the caller may see. An agent may give its name in place of its id.
@@ -44,6 +46,13 @@ func (s *Service) GetRun(ctx context.Context, caller auth.Caller, id string) (*R
 		view.CanSteer = requireSteering(db, caller, run) == nil
 		if view.Used, err = usedBy(db, run, now); err != nil {
 			return err
+		}
+		if caller.Agent == nil {
+			var shown int64
+			if err := inRun(visible(db, caller), run.ID).Count(&shown).Error; err != nil {
+				return err
+			}
+			view.HiddenSteps = run.Steps - shown
 		}
 		view.Budget = left(view.Limits, view.Used)
 		if view.Grants, err = s.describeGrants(db, run, now); err != nil {

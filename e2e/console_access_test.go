@@ -15,6 +15,15 @@ import (
 	"github.com/twokey/twokey/internal/testenv"
 )
 
+func axeSource(t *testing.T) string {
+	t.Helper()
+	source, err := os.ReadFile("node_modules/axe-core/axe.min.js")
+	if err != nil {
+		testenv.Missing(t, "axe-core")
+	}
+	return string(source)
+}
+
 // audit checks the page as it stands, on a wide screen in light and on a phone in dark.
 func (p *tab) audit(axe string) {
 	p.t.Helper()
@@ -38,15 +47,11 @@ func (p *tab) audit(axe string) {
 }
 
 // identifier matches the parts of a path that differ between pages of one kind.
-var identifier = regexp.MustCompile(`(act|per)_[0-9a-f]+|sha256.*`)
+var identifier = regexp.MustCompile(`(act|per|run)_[0-9a-f]+|sha256.*`)
 
 func TestEveryPageIsAccessible(t *testing.T) {
 	t.Parallel()
-	source, err := os.ReadFile("node_modules/axe-core/axe.min.js")
-	if err != nil {
-		testenv.Missing(t, "axe-core")
-	}
-	axe, p, r := string(source), openChromium(t).newTab(), embedded(t).start()
+	axe, p, r := axeSource(t), openChromium(t).newTab(), embedded(t).start()
 	for _, url := range []string{
 		regexp.MustCompile(`http\S+/setup/\S+`).FindString(r.server.Output()), r.server.URL + "/signin", r.server.URL + "/nothing",
 	} {
@@ -90,7 +95,7 @@ func TestEveryPageIsAccessible(t *testing.T) {
 			seen[kind] = true
 		}
 	}
-	for _, kind := range []string{"/", "/history", "/insights", "/proof", "/admin", "/admin/policy", "/account", "/actions/ID/evidence"} {
+	for _, kind := range []string{"/", "/history", "/insights", "/proof", "/admin", "/admin/policy", "/account", "/actions/ID/evidence", "/runs/ID"} {
 		testenv.Equal(t, fmt.Sprint(kind, seen[kind]), fmt.Sprint(kind, true))
 	}
 }

@@ -33,6 +33,7 @@ func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
 	_, err := s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), api.Ballot{
 		Vote: api.Vote(c.PostForm("vote")), ReviewDigest: c.PostForm("review_digest"),
 		Comment: strings.TrimSpace(c.PostForm("preset") + " " + formText(c, "comment")),
+		Grant:   api.GrantScope(c.PostForm("grant")),
 	})
 	return err
 }

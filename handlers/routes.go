@@ -48,6 +48,7 @@ func (s *Server) route(r *gin.Engine) {
 	r.POST("/actions/:id/dismiss", s.SignedIn(s.decide(s.dismiss)))
 	r.GET("/live", s.live)
 
+	s.routeRuns(r)
 	s.routeReports(r)
 	s.routeProof(r)
 	s.routeAdmin(r)

@@ -76,7 +76,7 @@ func TestEveryRouteAdmitsOnlyWhomItShould(t *testing.T) {
 		both(s.addPerson("auditor", models.RoleAuditor, "support")), both(s.addPerson("admin", models.RoleAdmin, "support")),
 	}
 	accessTable := maps.Clone(coreAccess)
-	for _, area := range []map[string]access{reportsAccess, proofAccess, adminAccess} {
+	for _, area := range []map[string]access{runsAccess, reportsAccess, proofAccess, adminAccess} {
 		maps.Copy(accessTable, area)
 	}
 	const last = "POST /signout"
@@ -109,7 +109,7 @@ func (s *site) try(caller visitor, route string) int {
 	if strings.Contains(path, ":id") {
 		action = s.propose("pay", `{"amount": 5}`)
 	}
-	if strings.Contains(path, ":run") {
+	if strings.Contains(path, ":run") || strings.HasSuffix(path, "/stop-run") {
 		action = s.proposeIn(rand.Text(), "pay", `{"amount": 5}`)
 	}
 	body := map[string]string{

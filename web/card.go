@@ -42,7 +42,9 @@ func (v CardView) Version() string {
 		Tally    dualcontrol.Tally
 		Handling policy.Handling
 		Pause    *policy.Refusal
-	}{parts, len(v.Timeline), v.Tally, v.Handling, v.Pause})
+		Grant    policy.GrantOffer
+		Run      [2]bool
+	}{parts, len(v.Timeline), v.Tally, v.Handling, v.Pause, v.Grant, [2]bool{v.RunStopped, v.CanStopRun}})
 }
 
 // facts returns what the review digest covers. For an action with none yet, it falls back on the row.

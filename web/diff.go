@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 // difference is one field that changed between two revisions. A nil side means that it was absent.
@@ -39,16 +40,9 @@ func fieldsOf(revision *models.Revision) fields {
 	}
 	parseDocument(revision.Arguments).flatten("arguments", f.add)
 	f.addText("Summary", facts.Summary)
-	request := facts.Call.HTTP
-	f.addText("Request", request.Method+" "+request.URL.String())
-	for _, name := range slices.Sorted(maps.Keys(request.Headers)) {
-		f.addText("Header "+name, request.Headers[name].String())
-	}
-	if len(request.Body) > 0 && !bytes.Equal(request.Body, revision.Arguments) {
-		parseDocument(request.Body).flatten("body", f.add)
-	}
+	f.addCall(revision)
 	seen := map[string]int{}
-	for _, target := range facts.Targets {
+	for _, target := range documents(facts) {
 		name := target.Name
 		if seen[target.Name]++; seen[target.Name] > 1 {
 			name = fmt.Sprintf("%s %d", name, seen[target.Name])
@@ -58,19 +52,48 @@ func fieldsOf(revision *models.Revision) fields {
 	return f
 }
 
+func (f *fields) addCall(revision *models.Revision) {
+	call := revision.Facts.Call
+	switch change := fileChangeOf(revision.Facts); {
+	case change != nil:
+		f.addText("File", change.state())
+		if change.opaque() {
+			f.addText("Checksum", call.IfMatch)
+		}
+	case call.Command != nil:
+		for _, limit := range sandboxLimits(call.Command.Limits) {
+			f.addText("Limit: "+limit.Label, limit.Value)
+		}
+	case call.Fetch != nil:
+		f.addText("Request", "GET "+call.Fetch.URL)
+	case call.File == nil:
+		f.addRequest(call.HTTP, revision.Arguments)
+	}
+}
+
+func (f *fields) addRequest(request policy.Request, arguments []byte) {
+	f.addText("Request", request.Method+" "+request.URL.String())
+	for _, name := range slices.Sorted(maps.Keys(request.Headers)) {
+		f.addText("Header "+name, request.Headers[name].String())
+	}
+	if len(request.Body) > 0 && !bytes.Equal(request.Body, arguments) {
+		parseDocument(request.Body).flatten("body", f.add)
+	}
+}
+
 // differences lists the values that changed first, then the fields that came, then those that went.
 func differences(before, after *models.Revision) []difference {
 	old, fresh := fieldsOf(before), fieldsOf(after)
-	var changed, added []difference
+	var changed, came []difference
 	for _, name := range fresh.names {
 		switch was, is := old.values[name], fresh.values[name]; {
 		case was == nil:
-			added = append(added, difference{field: name, after: is})
+			came = append(came, difference{field: name, after: is})
 		case was.kind != is.kind || was.text != is.text:
 			changed = append(changed, difference{field: name, before: was, after: is})
 		}
 	}
-	changed = append(changed, added...)
+	changed = append(changed, came...)
 	for _, name := range old.names {
 		// An empty list that has gained items is told by those items.
 		if was := old.values[name]; fresh.values[name] == nil && was.kind != jsontext.KindBeginArray {

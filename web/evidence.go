@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strconv"
 	"strings"
 
@@ -10,6 +11,7 @@ import (
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 // logPosition is an event's place in the sealed log.
@@ -47,14 +49,27 @@ func revisionOrigin(r *approvals.RevisionEvidence) string {
 }
 
 // verdictText says what policy first made of a revision.
-func verdictText(verdict *audit.Record) string {
+func verdictText(e *approvals.Evidence, verdict *audit.Record) string {
 	switch verdict.Details.Status {
 	case api.StatusPending:
 		return "Sent to review"
 	case api.StatusApproved:
+		if use := grantBehind(e, verdict); use != nil {
+			return tell(use.Event)
+		}
 		return "Allowed without review"
 	}
 	return looks[verdict.Details.Status].label + ": " + strings.ReplaceAll(verdict.Details.Code, "_", " ")
+}
+
+// lastCall returns the call of the latest revision that has one.
+func lastCall(e *approvals.Evidence) policy.Call {
+	for _, r := range slices.Backward(e.Revisions) {
+		if r.Shown != nil {
+			return r.Shown.Facts.Call
+		}
+	}
+	return policy.Call{}
 }
 
 // revalidationText says what came of checking a revision again.

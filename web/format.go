@@ -75,6 +75,21 @@ func formatDuration(length time.Duration) string {
 	return fmt.Sprintf("%d s", int(length.Seconds()))
 }
 
+// exactDuration is for a limit, which must not be rounded.
+func exactDuration(length time.Duration) string {
+	var parts []string
+	if hours := int(length.Hours()); hours > 0 {
+		parts = append(parts, thousands(hours)+" h")
+	}
+	if minutes := length % time.Hour / time.Minute; minutes > 0 {
+		parts = append(parts, fmt.Sprintf("%d min", minutes))
+	}
+	if rest := length % time.Minute; rest > 0 || parts == nil {
+		parts = append(parts, fmt.Sprintf("%g s", float64(rest.Milliseconds())/1000))
+	}
+	return strings.Join(parts, " ")
+}
+
 func plural(n int, noun string) string {
 	if n == 1 {
 		return "1 " + noun

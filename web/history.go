@@ -12,6 +12,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/export"
+	"github.com/twokey/twokey/models"
 )
 
 // HistoryView is the history page.
@@ -93,14 +94,25 @@ func votersOf(row approvals.HistoryRow) (verb string, names []string) {
 		return verb, row.ApprovedBy
 	case len(row.ApprovedBy) > 0:
 		return "Approved by", row.ApprovedBy
-	case row.Code == api.CodePaused:
-		return "Stopped by a pause", nil
-	case row.Status == api.StatusDenied:
-		return "Denied by policy", nil
-	case !row.Reviewed() && row.ApprovedAt != 0:
-		return "Allowed by policy", nil
 	}
-	return "", nil
+	return unreviewedOutcome(row.Action), nil
+}
+
+// unreviewedOutcome says what decided an action, if no vote on it did.
+func unreviewedOutcome(a *models.Action) string {
+	switch {
+	case a.Code == api.CodePaused:
+		return "Stopped by a pause"
+	case a.Code == api.CodeRunStopped:
+		return "Its run was stopped"
+	case a.Status == api.StatusDenied:
+		return "Denied by policy"
+	case a.GrantID != "":
+		return "Covered by a grant"
+	case !a.Reviewed() && a.ApprovedAt != 0:
+		return "Allowed by policy"
+	}
+	return ""
 }
 
 // thousands writes a count as 12,345.

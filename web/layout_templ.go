@@ -67,7 +67,7 @@ func head(title string) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		for _, sheet := range []string{"base.css", "frame.css", "inbox.css", "card.css", "reports.css", "proof.css", "admin.css"} {
+		for _, sheet := range []string{"base.css", "frame.css", "inbox.css", "card.css", "reports.css", "proof.css", "admin.css", "runs.css"} {
 			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 4, "<link rel=\"stylesheet\" href=\"")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err

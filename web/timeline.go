@@ -31,6 +31,10 @@ func tell(event api.Event) string {
 		return fmt.Sprintf("%s tried to %s, and was refused: %s", actor, details.Vote, code)
 	case audit.VoteWithdrawn:
 		return actor + " withdrew their approval"
+	case audit.GrantGiven:
+		return fmt.Sprintf("%s granted %s for the rest of the run", actor, scopeText(details.GrantScope))
+	case audit.GrantUsed:
+		return fmt.Sprintf("Covered by the grant of %s for %s", details.Subject, scopeText(details.GrantScope))
 	case audit.Edited:
 		return actor + " edited the arguments"
 	case audit.Dismissed:

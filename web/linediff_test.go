@@ -1,0 +1,91 @@
+package web
+
+import (
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"testing"
+
+	"github.com/a-h/templ"
+
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/policy"
+)
+
+func TestADiffHoldsBothTextsWithTheirLineNumbers(t *testing.T) {
+	t.Parallel()
+	random := rand.New(rand.NewPCG(1, 2))
+	pick := func() string { return []string{"a\n", "b\n", "a\r\n", "\n", "c"}[random.IntN(5)] }
+	for range 500 {
+		var before, after string
+		for rarity, n := 1+random.IntN(30), random.IntN(400); n > 0; n-- {
+			if piece := pick(); random.IntN(rarity) == 0 {
+				before, after = before+piece, after+pick()
+			} else {
+				before, after = before+piece, after+piece
+			}
+		}
+		var was, is []string
+		for _, s := range diffLines(before, after) {
+			for row := range s.rows() {
+				if s.kind != added {
+					testenv.Equal(t, row.before, fmt.Sprint(len(was)+1))
+					was = append(was, row.lines...)
+				}
+				if s.kind != removed {
+					testenv.Equal(t, row.after, fmt.Sprint(len(is)+1))
+					is = append(is, row.lines...)
+				}
+			}
+			testenv.Equal(t, s.folded && s.kind != kept, false)
+		}
+		testenv.Equal(t, []string{strings.Join(was, ""), strings.Join(is, "")}, []string{before, after})
+	}
+}
+
+func renderChange(t *testing.T, op policy.FileOp, was policy.FileState, content string) string {
+	t.Helper()
+	html, err := templ.ToGoHTML(t.Context(), fileDiff(fileChange{&policy.File{Op: op, Content: content}, was}, false))
+	testenv.Must(t, err)
+	return string(html)
+}
+
+func holding(text string) policy.FileState { return policy.FileState{Exists: true, Text: &text} }
+
+func TestAFileChangeShowsWhatWouldNotShowByItself(t *testing.T) {
+	t.Parallel()
+	binary := policy.FileState{Exists: true, Size: 1536}
+	for name, c := range map[string]struct {
+		op      policy.FileOp
+		was     policy.FileState
+		content string
+		want    []string
+	}{
+		"a new file":       {policy.WriteFile, policy.FileState{}, "<b>\u202e\n", []string{"Create", "&lt;b&gt;", "U+202E"}},
+		"an empty file":    {policy.WriteFile, policy.FileState{}, "", []string{"The file is empty."}},
+		"no change":        {policy.WriteFile, holding("a\n"), "a\n", []string{"the same as the old"}},
+		"line endings":     {policy.WriteFile, holding("a\nb\n"), "a\r\nb", []string{"Modify", "CRLF", "no newline at the end"}},
+		"a lone CR":        {policy.WriteFile, holding(""), "a\rb\r", []string{"a<span class=\"mark\">U+000D</span>b<span class=\"mark\">U+000D"}},
+		"trailing space":   {policy.WriteFile, holding("a\n"), "a \n", []string{`<span class="trailing"> </span>`}},
+		"over a binary":    {policy.WriteFile, binary, "text\n", []string{"Modify", "1.5 KiB, not text", ">text<"}},
+		"a deletion":       {policy.DeleteFile, holding("lost\n"), "", []string{"Delete", "patch-line removed", ">lost<"}},
+		"deleting a photo": {policy.DeleteFile, binary, "", []string{"All of it is lost."}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testenv.Contains(t, renderChange(t, c.op, c.was, c.content), c.want...)
+		})
+	}
+}
+
+func TestTheLargestFileIsShownWholeInFewElements(t *testing.T) {
+	t.Parallel()
+	for piece, shown := range map[string]string{"x\n": "+ x\n", "\x01": "‹U+0001›", "<\r\n": "+ &lt;‹CRLF›\n"} {
+		times := 1 << 20 / len(piece)
+		html := renderChange(t, policy.WriteFile, holding(strings.Repeat("old\n", 1<<18)), strings.Repeat(piece, times))
+		testenv.Equal(t, strings.Count(html, shown), times)
+		if elements := strings.Count(html, "</"); elements > 10_000 {
+			t.Errorf("a file of %q takes %d elements", piece, elements)
+		}
+	}
+}
