@@ -123,3 +123,46 @@ func TestInTheDemoOnePersonWatchesAnApprovalBeingVoided(t *testing.T) {
 	p.sees("#card-notices", "Changed since it was approved")
 	p.sees("#card-notices", "order.refunded\t0\t10")
 }
+
+func TestTheDemosCodingAgentWaitsWithADiffAndACommand(t *testing.T) {
+	t.Parallel()
+	testenv.Bubblewrap(t)
+	axe, p, server := axeSource(t), openChromium(t).newTab(), embedded(t).startServer("--demo")
+	choose := func(summary string) {
+		p.open(server.URL + "/?q=" + url.QueryEscape(summary))
+		p.sees("#rows", summary)
+		p.click("#rows > :first-child")
+		p.sees(".chosen #card-title", summary)
+	}
+	p.open(server.URL)
+	p.click(`[name=email][value="support@example.com"]`)
+	p.sees("#rows", "Run wc")
+
+	choose("Run wc")
+	p.sees(".argv", "CHANGELOG.md")
+	p.audit(axe)
+	choose("Modify /work/src/auth.py")
+	p.sees(".patch-line.removed", "expected, _ =")
+	p.sees(".patch-line.added", "MAX_AGE")
+	p.audit(axe)
+	p.click("#open-approve")
+	p.click("[name=grant][value=tool]")
+	p.click("#approve-sheet .primary")
+	p.sees("#card-header", "Succeeded")
+	p.sees("#card-facts", "Modify /work/CHANGELOG.md")
+	p.click("#run-link")
+	p.sees("#grants", "used 1 time")
+	p.sees("#budget", "48,200 of 200,000")
+	p.audit(axe)
+}
+
+func TestTheDemoStartsWithoutASandbox(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	r.Env = append(r.Env, "PATH="+t.TempDir())
+	p, server := openChromium(t).newTab(), r.startServer("--demo")
+	testenv.Eventually(t, "the demo says why", func() bool { return strings.Contains(server.Output(), "the demo has no command to review") })
+	p.open(server.URL)
+	p.click(`[name=email][value="support@example.com"]`)
+	p.sees("#rows", "Modify /work/src/auth.py")
+}

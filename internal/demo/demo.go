@@ -1,4 +1,4 @@
-// Package demo is `server --demo`: the embedded deployment with a shop, accounts and a scripted agent.
+// Package demo is `server --demo`: the embedded deployment with a shop, accounts and two scripted agents.
 // Nothing in it is reachable without that flag.
 package demo
 
@@ -61,6 +61,10 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 	if err != nil {
 		return err
 	}
+	coderKey, err := server.Directory.AddAgent(ctx, auth.Operator(), auth.NewAgent{Name: "coding-bot", Profile: "coding"})
+	if err != nil {
+		return err
+	}
 	shopListener, err := new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
 	if err != nil {
 		return err
@@ -84,6 +88,12 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 	})
 	group.Go(func() error {
 		(&agent{twokey: client.New(server.BaseURL, scriptKey), shop: store, log: log}).run(ctx)
+		return nil
+	})
+	group.Go(func() error {
+		if err := (&coder{twokey: client.New(server.BaseURL, coderKey), log: log}).run(ctx); err != nil && ctx.Err() == nil {
+			log.Warn("the demo's coding agent gave up", "error", err)
+		}
 		return nil
 	})
 	return group.Wait()

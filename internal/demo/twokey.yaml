@@ -90,9 +90,28 @@ tools:
       if_match: order
       reference: refund_id
 
+files: {}
+
+commands:
+  allow: [cat, ls, wc, head]
+
+screen:
+  injection: flag
+  card_number: ask
+
 profiles:
   support:
-    tools: ["*"]
+    tools: ["*_order"]
+  coding:
+    tools: [read_file, write_file, list_directory, delete_file, run_shell]
+    budget:
+      steps: 25
+      calls: {write_file: 10, run_shell: 5}
+      tokens: 200000
+      cost: 2
+      time: 24h
+      approvals: 6
+      repeats: 3
 
 rules:
   - name: small-refund
@@ -117,3 +136,18 @@ rules:
     over: {per: targets.order.order_id, window: 24h, amount: 100}
     decision: ask
     message: Small refunds on this order have passed $100 in a day.
+  - name: new-file
+    tools: [write_file]
+    when: "!targets.file.exists"
+    decision: allow
+  - name: change-file
+    tools: [write_file]
+    when: targets.file.exists
+    decision: ask
+    message: A change to a file that exists takes one reviewer.
+    grant: {scope: tool, expires: 30m}
+  - name: command
+    tools: [run_shell]
+    decision: ask
+    message: Every command takes one reviewer.
+    grant: {scope: call, expires: 30m}
