@@ -151,6 +151,11 @@ type Action struct {
 	// That of a network tool is always a string, wrapped in <untrusted_content>.
 	Output          jsontext.Value `json:"output"`
 	OutputTruncated bool           `json:"output_truncated,omitzero"`
+	// CallFormat and CallID are those of a raw tool call. Once that is done,
+	// ToolResult is the message to append to the conversation.
+	CallFormat Format         `json:"call_format,omitzero"`
+	CallID     string         `json:"call_id,omitzero"`
+	ToolResult jsontext.Value `json:"tool_result,omitzero"`
 	// Reference is the tool's own id for what it did.
 	Reference string `json:"reference,omitzero"`
 	// Erased is true once the arguments, summary, comments and output have been removed.

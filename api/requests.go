@@ -6,9 +6,11 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// Submission proposes a tool call.
+// Submission proposes a tool call, either as Tool and Arguments or as ToolCall.
 type Submission struct {
-	Tool string `json:"tool"`
+	// ToolCall is the call exactly as a model emitted it, in any Format.
+	ToolCall jsontext.Value `json:"tool_call,omitzero"`
+	Tool     string         `json:"tool,omitzero"`
 	// Arguments is an object, or a string that holds one.
 	Arguments  jsontext.Value `json:"arguments,omitzero"`
 	Reason     string         `json:"reason,omitzero"`

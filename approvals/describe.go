@@ -35,8 +35,9 @@ func Describe(a *models.Action, baseURL string) api.Action {
 		Approvals: api.Approvals{Needed: a.ApprovalsNeeded, Given: a.ApprovalsGiven}, Revision: a.Revision,
 		ActionDigest: a.ActionDigest, TargetDigest: a.TargetDigest, ReviewDigest: a.ReviewDigest, BlockedBy: a.BlockedBy,
 		CreatedAt: a.CreatedAt.Time(), ExpiresAt: expires.TimeOrNil(), FinishedAt: a.FinishedAt.TimeOrNil(),
-		ReviewURL: baseURL + "/actions/" + a.ID,
-		RunID:     a.RunID, Grant: a.GrantID, Untrusted: a.TaintedBy != "", Findings: a.Terms.Findings,
+		ReviewURL:  baseURL + "/actions/" + a.ID,
+		CallFormat: a.CallFormat, CallID: a.CallID,
+		RunID: a.RunID, Grant: a.GrantID, Untrusted: a.TaintedBy != "", Findings: a.Terms.Findings,
 	}
 	if a.Status == api.StatusPending {
 		described.GrantOffer = a.Terms.Grant.Scope

@@ -3,6 +3,7 @@ package approvals
 import (
 	"context"
 	"errors"
+	"strings"
 	"time"
 
 	"github.com/twokey/twokey/api"
@@ -83,6 +84,9 @@ func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err
 		a.ErasedAt, a.Arguments, a.OriginalArguments, a.InterimArguments = c.now, []byte("{}"), nil, nil
 		a.Reason, a.Run, a.OnBehalfOf, a.Summary, a.Detail = "", "", "", "", ""
 		a.Output, a.OutputTruncated, a.StoredCall, a.Reference, a.LateAnswer = nil, false, nil, "", ""
+		if strings.HasPrefix(a.RepeatKey, byJoin) {
+			a.RepeatKey = "" // There is no result left to collect.
+		}
 		if a.Source != "" {
 			a.Source = a.Tool // The run has still read untrusted content.
 		}

@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"net/http"
 	"strconv"
@@ -48,27 +49,33 @@ var statuses = map[api.ProblemCode]int{
 	api.ProblemUnavailable:         http.StatusServiceUnavailable,
 }
 
-// problemOf is the one place where errors become statuses. What is not meant for the caller is logged and not shown.
-func (s *Server) problemOf(c *gin.Context, err error) api.Problem {
+// classify is the one place where errors become statuses. What is not meant for the caller is logged and not shown.
+func (s *Server) classify(ctx context.Context, route string, err error) api.Problem {
 	known, isKnown := errors.AsType[*api.Problem](err)
 	_, isTooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case isKnown:
 	case isTooLarge:
 		known = api.Problemf(api.ProblemTooLarge, "The body is larger than %d MiB.", maxBody>>20)
-	case models.Unavailable(err), errors.Is(err, approvals.ErrPolicyTampered), c.Request.Context().Err() != nil:
+	case models.Unavailable(err), errors.Is(err, approvals.ErrPolicyTampered), ctx.Err() != nil:
 		known = api.Problemf(api.ProblemUnavailable, "Twokey cannot use its database just now. Try again shortly.")
 	default:
 		known = api.Problemf(api.ProblemInternal, "Something went wrong inside Twokey. Its log has the cause.")
 	}
-	if !isKnown && !isTooLarge && c.Request.Context().Err() == nil {
-		// The route's pattern, since a path can hold a secret.
-		s.Log.Error("a request failed", "method", c.Request.Method, "route", c.FullPath(), "error", err)
+	if !isKnown && !isTooLarge && ctx.Err() == nil {
+		s.Log.Error("a request failed", "route", route, "error", err)
 	}
 
 	problem := *known
 	problem.Status = cmp.Or(statuses[problem.Code], http.StatusInternalServerError)
 	problem.Type, problem.Title = "about:blank", http.StatusText(problem.Status)
+	return problem
+}
+
+// problemOf classifies an error, and sets the headers that go with it.
+func (s *Server) problemOf(c *gin.Context, err error) api.Problem {
+	// The route's pattern, since a path can hold a secret.
+	problem := s.classify(c.Request.Context(), c.Request.Method+" "+c.FullPath(), err)
 	switch {
 	case problem.RetryAfter > 0:
 		c.Header("Retry-After", strconv.Itoa(int(problem.RetryAfter.Seconds())))
@@ -99,4 +106,6 @@ func (s *Server) fail(c *gin.Context, err error) {
 	}
 }
 
-func isAPI(c *gin.Context) bool { return strings.HasPrefix(c.Request.URL.Path, "/v1/") }
+func isAPI(c *gin.Context) bool {
+	return strings.HasPrefix(c.Request.URL.Path, "/v1/") || c.Request.URL.Path == mcpPath
+}

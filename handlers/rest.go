@@ -46,20 +46,9 @@ func (s *Server) rest(handle Handler) gin.HandlerFunc {
 // readJSON decodes a body strictly. An unknown field is refused, since a misspelt
 // `arguments` or `on_behalf_of` would otherwise be silently dropped.
 func readJSON[Body any](c *gin.Context) (body Body, err error) {
-	text, err := io.ReadAll(c.Request.Body)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+	text, err := readObject(c.Request.Body)
+	if err != nil {
 		return body, err
-	}
-	if err == nil {
-		err = canon.Check(text, 1+canon.MaxDepth) // The body itself is one level.
-	}
-	switch {
-	case errors.Is(err, canon.ErrTooDeep):
-		return body, api.Problemf(api.ProblemTooDeep, "The body's %v.", err)
-	case err != nil:
-		return body, api.Problemf(api.ProblemInvalidJSON, "The body is not valid JSON: %v.", err)
-	case jsontext.Value(text).Kind() != jsontext.KindBeginObject:
-		return body, api.Problemf(api.ProblemInvalidRequest, "The body must be a JSON object.")
 	}
 	err = json.Unmarshal(text, &body, json.RejectUnknownMembers(true))
 	if mismatch, ok := errors.AsType[*json.SemanticError](err); ok {
@@ -69,6 +58,25 @@ func readJSON[Body any](c *gin.Context) (body Body, err error) {
 		return body, api.Problemf(api.ProblemInvalidRequest, "%s must be %s.", mismatch.JSONPointer.LastToken(), jsonKind(mismatch.GoType))
 	}
 	return body, err
+}
+
+func readObject(body io.Reader) ([]byte, error) {
+	text, err := io.ReadAll(body)
+	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+		return nil, err
+	}
+	if err == nil {
+		err = canon.Check(text, 2+canon.MaxDepth) // Arguments lie up to two levels down, and are checked again by themselves.
+	}
+	switch {
+	case errors.Is(err, canon.ErrTooDeep):
+		return nil, api.Problemf(api.ProblemTooDeep, "The body's %v.", err)
+	case err != nil:
+		return nil, api.Problemf(api.ProblemInvalidJSON, "The body is not valid JSON: %v.", err)
+	case jsontext.Value(text).Kind() != jsontext.KindBeginObject:
+		return nil, api.Problemf(api.ProblemInvalidRequest, "The body must be a JSON object.")
+	}
+	return text, nil
 }
 
 func jsonKind(wanted reflect.Type) string {

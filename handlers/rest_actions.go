@@ -84,7 +84,7 @@ func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 		status = http.StatusCreated
 		c.Header("Location", "/v1/actions/"+action.ID)
 	}
-	return reply(c, status, s.describe(c, caller, s.awaitStored(c, caller, action, w)))
+	return reply(c, status, s.describe(c.Request.Context(), caller, s.awaitStored(c, caller, action, w)))
 }
 
 func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {
@@ -112,7 +112,7 @@ func (s *Server) listActions(c *gin.Context, caller auth.Caller) error {
 	for _, action := range page.Items {
 		described.Items = append(described.Items, approvals.Describe(action, s.BaseURL))
 	}
-	s.addBudgets(c, caller, described.Items)
+	s.complete(c.Request.Context(), caller, described.Items)
 	return reply(c, http.StatusOK, described)
 }
 
@@ -152,7 +152,7 @@ func (s *Server) editAction(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	return reply(c, http.StatusOK, s.describe(c, caller, s.awaitStored(c, caller, action, w)))
+	return reply(c, http.StatusOK, s.describe(c.Request.Context(), caller, s.awaitStored(c, caller, action, w)))
 }
 
 func (s *Server) cancelAction(c *gin.Context, caller auth.Caller) error {
@@ -173,19 +173,6 @@ func (s *Server) replyWith(c *gin.Context, caller auth.Caller) func(*models.Acti
 		if err != nil {
 			return err
 		}
-		return reply(c, http.StatusOK, s.describe(c, caller, action))
-	}
-}
-
-func (s *Server) describe(c *gin.Context, caller auth.Caller, action *models.Action) api.Action {
-	described := []api.Action{approvals.DescribeFor(caller, action, s.BaseURL)}
-	s.addBudgets(c, caller, described)
-	return described[0]
-}
-
-// addBudgets lets a reply go without them if need be, since an error after a change would invite the client to make it again.
-func (s *Server) addBudgets(c *gin.Context, caller auth.Caller, actions []api.Action) {
-	if err := s.Actions.AddBudgets(c.Request.Context(), caller, actions); err != nil && c.Request.Context().Err() == nil {
-		s.Log.Warn("a reply lacks its run's budget", "error", err)
+		return reply(c, http.StatusOK, s.describe(c.Request.Context(), caller, action))
 	}
 }

@@ -28,6 +28,7 @@ func (s *Server) route(r *gin.Engine) {
 	r.POST("/v1/runs/:run/grants/:grant/revoke", s.rest(s.revokeGrant))
 	r.POST("/v1/screen", s.rest(s.screenText))
 	r.GET("/v1/tools", s.rest(s.listTools))
+	r.POST(mcpPath, s.rest(s.serveMCP))
 	r.GET("/v1/audit/events", s.rest(s.listEvents))
 
 	r.GET("/signin", s.Public(s.showSignIn))

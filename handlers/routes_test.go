@@ -49,6 +49,7 @@ var coreAccess = map[string]access{
 	"POST /v1/runs/:run/usage":                {401, 200, 404, 403, 403, 403, 403},
 	"POST /v1/runs/:run/stop":                 {401, 200, 404, 200, 404, 403, 200},
 	"POST /v1/runs/:run/grants/:grant/revoke": {401, 404, 404, 404, 404, 403, 404}, // There is no such grant.
+	"POST /mcp":                               {401, 415, 415, 403, 403, 403, 403}, // 415: admitted, but this is a form
 	"POST /v1/screen":                         {401, 200, 200, 403, 403, 403, 403},
 
 	"GET /":                      {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
@@ -114,6 +115,7 @@ func (s *site) try(caller visitor, route string) int {
 	}
 	body := map[string]string{
 		"/v1/runs/:run/usage":     `{"tokens": 1}`,
+		"/mcp":                    "{}",
 		"/v1/screen":              `{"text": "Hello"}`,
 		"/v1/actions":             `{"tool": "hidden"}`,
 		"/v1/actions/:id/votes":   ballotJSON(api.Reject, action),

@@ -1,4 +1,4 @@
-// Package handlers is HTTP in: the REST API, the console and its WebSocket.
+// Package handlers is HTTP in: the REST API, the MCP server, the console and its WebSocket.
 // It holds no business rule; it parses, calls one operation, and renders the result.
 package handlers
 
@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
@@ -27,6 +28,8 @@ type Config struct {
 	BaseURL string
 	// TrustedProxies lists the addresses and ranges whose X-Forwarded-For is believed.
 	TrustedProxies []string
+	// MCPWait is how long an MCP call waits before it answers that its action is pending. Zero is the default.
+	MCPWait time.Duration
 	// Demo is nil except under --demo.
 	Demo Demo
 }
@@ -49,6 +52,7 @@ type Server struct {
 	stopping context.Context
 	stop     context.CancelFunc
 	sockets  sync.WaitGroup
+	mcpCalls openCalls
 }
 
 var quietGin = sync.OnceFunc(func() { gin.SetMode(gin.ReleaseMode) })

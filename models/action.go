@@ -23,9 +23,13 @@ type Action struct {
 	Run        string
 	Tool       string
 	// Arguments are the ones that run: the agent's, until a reviewer edits them.
-	Arguments      []byte
-	Reason         string
-	IdempotencyKey string
+	Arguments []byte
+	Reason    string
+	// CallFormat and CallID are set if it came as a model's raw tool call.
+	CallFormat api.Format
+	CallID     string
+	// RepeatKey is shared by the submissions that mean this one action, or empty.
+	RepeatKey string
 	// RequestDigest tells a retry from a different request under the same idempotency key.
 	RequestDigest string
 	ActionDigest  string

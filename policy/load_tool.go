@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/policy/internal/expr"
 	"github.com/twokey/twokey/policy/internal/yamltree"
@@ -45,6 +46,9 @@ func loadTool(name string, f field) *tool {
 		currency:     loadCurrency(f.get("currency")),
 		summary:      f.get("summary").template(templateOptions{}),
 		consequence:  f.get("consequence").template(templateOptions{}),
+	}
+	if name == api.WaitTool {
+		f.fail("this name is Twokey's own")
 	}
 	t.schemaJSON, t.schema = loadSchema(f.get("schema"))
 	for _, item := range f.get("effects").required().someItems() {

@@ -124,7 +124,7 @@ func (s *Server) Greet(ctx context.Context, out io.Writer) error {
 func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	handler, err := handlers.New(handlers.Config{
 		Actions: s.Actions, Directory: s.Directory, Health: s.health(), Log: s.log,
-		BaseURL: s.BaseURL, TrustedProxies: s.settings.TrustedProxies, Demo: s.Demo,
+		BaseURL: s.BaseURL, TrustedProxies: s.settings.TrustedProxies, MCPWait: s.settings.MCPWait, Demo: s.Demo,
 	})
 	if err != nil {
 		return err

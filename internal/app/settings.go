@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/handlers"
 )
 
 // Settings is everything that an operator can set. Each is a flag and a variable.
@@ -23,6 +25,8 @@ type Settings struct {
 	WorkerListen string
 	// Retention is how long finished actions keep their payloads, or empty for ever.
 	Retention string
+	// MCPWait is how long an MCP call waits before it answers that its action is pending.
+	MCPWait time.Duration
 }
 
 // Flags returns the flags that fill in the settings.
@@ -43,6 +47,10 @@ func (s *Settings) Flags() []cli.Flag {
 		text("secret", "", "the deployment's `secret`, of 32 characters or more; required with PostgreSQL", &s.Secret),
 		text("worker-listen", "", "an `address` at which a worker answers /healthz and /readyz", &s.WorkerListen),
 		text("retention", "", "the `age`, such as 90d, at which workers erase the payloads of finished actions (default: never)", &s.Retention),
+		&cli.DurationFlag{
+			Name: "mcp-wait", Value: handlers.DefaultMCPWait, Usage: "the `time` that an MCP call waits for its result; keep it under the clients' time-out",
+			Sources: variable("mcp-wait"), Destination: &s.MCPWait,
+		},
 		&cli.StringSliceFlag{
 			Name: "trusted-proxies", Usage: "the `addresses` or ranges of proxies whose X-Forwarded-For is believed",
 			Sources: variable("trusted-proxies"), Destination: &s.TrustedProxies, Config: cli.StringConfig{TrimSpace: true},
@@ -81,6 +89,8 @@ func (s Settings) Origin() (string, error) {
 
 func (s Settings) check() error {
 	switch {
+	case s.MCPWait < 0:
+		return errors.New("TWOKEY_MCP_WAIT must be a length of time, such as 50s")
 	case s.RedisURL != "" && s.DatabaseURL == "":
 		return errors.New("TWOKEY_REDIS_URL needs TWOKEY_DATABASE_URL too: separate workers cannot share the embedded database")
 	case s.DatabaseURL != "" && s.Secret == "":

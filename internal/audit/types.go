@@ -15,6 +15,7 @@ const (
 	VoteCast         Type = "vote.cast"
 	VoteWithdrawn    Type = "vote.withdrawn"
 	Edited           Type = "action.edited"
+	Collected        Type = "action.collected"
 	Dismissed        Type = "action.dismissed"
 	Erased           Type = "action.erased"
 	VoteRefused      Type = "vote.refused"

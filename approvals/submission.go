@@ -1,0 +1,150 @@
+package approvals
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"maps"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/toolcall"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// Limits on text, in characters.
+const (
+	maxName    = 255
+	maxComment = 10_000
+	// maxArgumentNames bounds what an agent can write into the part of the log that cannot be erased.
+	maxArgumentNames = 32
+)
+
+// draft makes the row of a well-formed submission. inForce is nil while no policy can be trusted.
+func draft(agent *models.Agent, submission api.Submission, how arrival, inForce *policy.Policy) (*models.Action, error) {
+	call, err := callOf(submission, inForce)
+	if err != nil {
+		return nil, err
+	}
+	submission.ToolCall, submission.Tool, submission.Arguments = nil, call.Name, call.Arguments
+	if submission, err = normalize(submission); err != nil {
+		return nil, err
+	}
+	err = cmp.Or(checkText("Idempotency-Key", how.idempotencyKey, maxName), checkText("run", how.spareRun, maxName), checkText("the call's id", call.ID, maxComment))
+	if err != nil {
+		return nil, err
+	}
+	a := &models.Action{
+		Agent: agent.Name, Profile: agent.Profile, Owner: agent.Owner,
+		OnBehalfOf: submission.OnBehalfOf, Run: submission.Run, Tool: submission.Tool,
+		Arguments: submission.Arguments, Reason: submission.Reason, CallFormat: call.Format, CallID: call.ID,
+		Fingerprint: fingerprint(submission.Tool, submission.Arguments),
+		Status:      api.StatusSubmitted, Code: api.Code(api.StatusSubmitted), Revision: 1,
+	}
+	if call.Format != "" {
+		submission.ToolCall = canon.Marshal([]string{string(call.Format), call.ID})
+	}
+	a.RequestDigest, a.ActionDigest = canon.Digest("request", submission), actionDigest(a)
+	a.RepeatKey = repeatKey(a, how)
+	if inForce == nil {
+		a.Sensitive = argumentNames(a.Arguments) // With no policy to ask, every argument may be.
+		return a, nil
+	}
+	a.Sensitive = inForce.Handling(a.Tool).Sensitive
+	if a.Run == "" && how.spareRun != "" && inForce.RunLimits(a.Profile, api.Budget{}).RunsPerHour > 0 {
+		a.Run = how.spareRun
+		a.ActionDigest = actionDigest(a)
+	}
+	return a, nil
+}
+
+// callOf returns the call that a submission holds, in either of its forms.
+func callOf(submission api.Submission, inForce *policy.Policy) (toolcall.Call, error) {
+	switch {
+	case len(submission.ToolCall) == 0 || string(submission.ToolCall) == "null":
+		return toolcall.Call{Name: submission.Tool, Arguments: submission.Arguments}, nil
+	case submission.Tool != "" || len(submission.Arguments) > 0:
+		return toolcall.Call{}, api.Problemf(api.ProblemInvalidRequest, "Send either tool_call, or tool and arguments.")
+	}
+	call, err := toolcall.Parse(submission.ToolCall)
+	if err == nil && inForce != nil {
+		call.Name = toolcall.ToolOf(call.Name, inForce.Outline().Tools)
+	}
+	return call, err
+}
+
+func normalize(submission api.Submission) (_ api.Submission, err error) {
+	if submission.Tool == "" {
+		return submission, api.Problemf(api.ProblemInvalidRequest, "tool is required, or else tool_call.")
+	}
+	for _, err := range []error{
+		checkText("tool", submission.Tool, maxName),
+		checkText("run", submission.Run, maxName),
+		checkText("on_behalf_of", submission.OnBehalfOf, maxName),
+		checkText("reason", submission.Reason, maxComment),
+	} {
+		if err != nil {
+			return submission, err
+		}
+	}
+	// An address is stored as it compares, so that no spelling of it gets round a rule or the bar on self-approval.
+	if strings.Contains(submission.OnBehalfOf, "@") {
+		submission.OnBehalfOf = auth.NormalizeEmail(submission.OnBehalfOf)
+	}
+	submission.Arguments, err = canonicalArguments(submission.Arguments)
+	return submission, err
+}
+
+func checkText(field, text string, most int) error {
+	switch {
+	case strings.ContainsRune(text, 0) || !utf8.ValidString(text):
+		return api.Problemf(api.ProblemInvalidRequest, "%s must be valid UTF-8 without NUL characters.", field)
+	case utf8.RuneCountInString(text) > most:
+		return api.Problemf(api.ProblemInvalidRequest, "%s is longer than %d characters.", field, most)
+	}
+	return nil
+}
+
+// canonicalArguments accepts an object, or a string that holds one, as models emit it.
+// Only nothing, null and the empty string mean {}: broken JSON never does.
+func canonicalArguments(text jsontext.Value) (jsontext.Value, error) {
+	var err error
+	switch trimmed := bytes.TrimSpace(text); {
+	case string(trimmed) == "null": // Kind looks only at the first byte, and would take "nan" for null.
+		text = nil
+	case text.Kind() == jsontext.KindString:
+		text, err = jsontext.AppendUnquote(nil, trimmed)
+	}
+	if err == nil && len(text) == 0 {
+		return jsontext.Value("{}"), nil
+	}
+	if err == nil {
+		text, err = canon.Parse(text)
+	}
+	switch {
+	case errors.Is(err, canon.ErrTooDeep):
+		return nil, api.Problemf(api.ProblemTooDeep, "arguments: %v.", err)
+	case err != nil:
+		return nil, api.Problemf(api.ProblemInvalidArguments, "arguments: %v.", err)
+	case text.Kind() != jsontext.KindBeginObject:
+		return nil, api.Problemf(api.ProblemInvalidArguments, "arguments must be a JSON object, or a string that holds one.")
+	}
+	return text, nil
+}
+
+func argumentNames(arguments jsontext.Value) []string {
+	var fields map[string]jsontext.Value
+	if json.Unmarshal(arguments, &fields) != nil {
+		return nil
+	}
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), func(name string) bool { return len(name) > maxName })
+	return names[:min(len(names), maxArgumentNames)]
+}

@@ -1,0 +1,28 @@
+package handlers
+
+import (
+	"context"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/toolcall"
+	"github.com/twokey/twokey/models"
+)
+
+func (s *Server) describe(ctx context.Context, caller auth.Caller, action *models.Action) api.Action {
+	described := []api.Action{approvals.DescribeFor(caller, action, s.BaseURL)}
+	s.complete(ctx, caller, described)
+	return described[0]
+}
+
+// complete adds what is worked out for each reply. That goes without budgets if
+// need be, since an error after a change would invite the client to make it again.
+func (s *Server) complete(ctx context.Context, caller auth.Caller, actions []api.Action) {
+	if err := s.Actions.AddBudgets(ctx, caller, actions); err != nil && ctx.Err() == nil {
+		s.Log.Warn("a reply lacks its run's budget", "error", err)
+	}
+	for i, action := range actions {
+		actions[i].ToolResult = toolcall.Result(action)
+	}
+}

@@ -1,0 +1,134 @@
+package handlers
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/rand"
+	"io"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/gin-gonic/gin"
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/toolcall"
+)
+
+const (
+	mcpPath       = "/mcp"
+	sessionHeader = "Mcp-Session-Id"
+
+	mcpInstructions = "These tools go through Twokey, which may have a person approve a call first. If a call answers that its action " +
+		"is pending, nothing has happened yet: give the user the review link, and call " + api.WaitTool + " for the result."
+)
+
+var waitTool = &mcp.Tool{
+	Name:        api.WaitTool,
+	Description: "Wait for the result of a call that answered that its action is pending. Call it again for as long as the action is pending.",
+	InputSchema: toolcall.ObjectSchema(jsontext.Value(`{"required": ["action_id"], "properties": {
+		"action_id": {"type": "string", "description": "The id that the call gave, which starts with act_."}}}`)),
+	Annotations: &mcp.ToolAnnotations{ReadOnlyHint: true, IdempotentHint: true},
+}
+
+// mcpRequest is one HTTP request of an MCP client. Nothing is kept between two, so any server can take the next.
+type mcpRequest struct {
+	*Server
+	caller auth.Caller
+	// listening ends when the client hangs up, or cancels the call.
+	listening context.Context
+	// run and onBehalfOf are from the client's configuration. session is the id that it got when it connected, if any.
+	run, onBehalfOf, session string
+}
+
+// envelope is what must be known of a JSON-RPC message before the SDK takes it.
+type envelope struct {
+	ID     jsontext.Value `json:"id"`
+	Method string         `json:"method"`
+	Params struct {
+		RequestID jsontext.Value `json:"requestId"`
+	} `json:"params"`
+}
+
+func (s *Server) serveMCP(c *gin.Context, caller auth.Caller) error {
+	if caller.Agent == nil {
+		return api.Problemf(api.ProblemForbidden, "The MCP server takes an agent's key.")
+	}
+	message, err := peek(c.Request)
+	if err != nil {
+		return err
+	}
+	r := &mcpRequest{
+		Server: s, caller: caller, listening: c.Request.Context(), session: c.GetHeader(sessionHeader),
+		run:        cmp.Or(c.GetHeader("Twokey-Run"), c.Query("run")),
+		onBehalfOf: cmp.Or(c.GetHeader("Twokey-On-Behalf-Of"), c.Query("on_behalf_of")),
+	}
+	switch message.Method {
+	case "initialize":
+		c.Header(sessionHeader, strings.ToLower(rand.Text()))
+	case "tools/call":
+		var forget func()
+		r.listening, forget = s.mcpCalls.open(r.listening, r.callKey(message.ID))
+		defer forget()
+	case "notifications/cancelled":
+		s.mcpCalls.cancel(r.callKey(message.Params.RequestID))
+	}
+
+	server := mcp.NewServer(&mcp.Implementation{Name: "twokey", Title: "Twokey", Version: "1"}, &mcp.ServerOptions{
+		Instructions: mcpInstructions, Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
+	})
+	server.AddReceivingMiddleware(r.serveTools)
+	// Every request carries a key, so DNS rebinding gains nothing, and the check for it would refuse a proxy on this host.
+	options := &mcp.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}
+	mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, options).ServeHTTP(c.Writer, c.Request)
+	return nil
+}
+
+// peek holds the body to the same strict JSON as the REST API, and leaves it to be read again.
+func peek(request *http.Request) (message envelope, err error) {
+	text, err := readObject(request.Body)
+	request.Body = io.NopCloser(bytes.NewReader(text))
+	if err == nil {
+		_ = json.Unmarshal(text, &message) // The SDK says what is wrong with a message of another shape.
+	}
+	return message, err
+}
+
+func (r *mcpRequest) callKey(id jsontext.Value) callKey {
+	return callKey{agent: r.caller.Agent.Name, session: r.session, id: string(id)}
+}
+
+// serveTools takes every call, even of a tool that is not listed, so that a refusal is audited and has a reason.
+func (r *mcpRequest) serveTools(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		switch request := request.(type) {
+		case *mcp.CallToolRequest:
+			return r.callTool(ctx, request), nil
+		case *mcp.ListToolsRequest:
+			return r.listTools(ctx)
+		}
+		return next(ctx, method, request)
+	}
+}
+
+func (r *mcpRequest) listTools(ctx context.Context) (mcp.Result, error) {
+	tools, err := r.Actions.Tools(ctx, r.caller, r.run)
+	if err != nil {
+		return nil, new(r.classify(ctx, mcpPath, err))
+	}
+	list := &mcp.ListToolsResult{Cacheable: mcp.Cacheable{CacheScope: "private"}}
+	for _, tool := range tools {
+		readOnly := !slices.Contains(tool.Effects, "write") && !slices.Contains(tool.Effects, "mutate")
+		list.Tools = append(list.Tools, &mcp.Tool{
+			Name: tool.Name, Description: tool.Description, InputSchema: toolcall.ObjectSchema(tool.Schema),
+			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: readOnly},
+		})
+	}
+	list.Tools = append(list.Tools, waitTool)
+	return list, nil
+}

@@ -1,0 +1,114 @@
+package handlers
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/toolcall"
+	"github.com/twokey/twokey/models"
+)
+
+const (
+	// DefaultMCPWait is a little under the 60 seconds after which most clients give up.
+	DefaultMCPWait   = 50 * time.Second
+	progressInterval = 5 * time.Second
+)
+
+func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest) *mcp.CallToolResult {
+	action, joined, err := r.actionOf(ctx, request.Params)
+	if err != nil {
+		return r.refusal(ctx, request.Params.Name, err)
+	}
+	described := r.describe(ctx, r.caller, r.follow(ctx, request, action))
+	text := toolcall.Text(described)
+	switch {
+	case !described.Done:
+		text = fmt.Sprintf("The action %s is %s. %s\nReview link: %s\nCall %s with {\"action_id\": %q} for its result.",
+			described.ID, described.Status, described.Message, described.ReviewURL, api.WaitTool, described.ID)
+	case joined:
+		text = fmt.Sprintf("This is the result of the same call, made at %s. It was not made again.\n\n%s", described.CreatedAt.Format(time.RFC3339), text)
+	}
+	// If this is not recorded, a repeat gets the same result again, which is the safe side.
+	if described.Done && r.listening.Err() == nil {
+		if err := r.Actions.Collect(r.listening, r.caller, described.ID); err != nil && r.listening.Err() == nil {
+			r.Log.Warn("cannot record that a result was collected", "action", described.ID, "error", err)
+		}
+	}
+	return &mcp.CallToolResult{
+		Content: []mcp.Content{&mcp.TextContent{Text: text}}, IsError: described.Done && described.Status != api.StatusSucceeded,
+		Meta: mcp.Meta{"twokey/action": map[string]string{
+			"id": described.ID, "status": string(described.Status), "code": string(described.Code), "review_url": described.ReviewURL,
+		}},
+	}
+}
+
+// actionOf submits the call, or finds the action that it waits for. joined is true if the call repeats one that had already ended.
+func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw) (action *models.Action, joined bool, err error) {
+	if params.Name == api.WaitTool {
+		var arguments struct {
+			ID string `json:"action_id"`
+		}
+		if json.Unmarshal(params.Arguments, &arguments) != nil || arguments.ID == "" {
+			return nil, false, api.Problemf(api.ProblemInvalidArguments, "action_id is required, as a string.")
+		}
+		action, err = r.Actions.Get(ctx, r.caller, arguments.ID)
+		return action, false, err
+	}
+	meta := func(key string) string {
+		text, _ := params.Meta["twokey/"+key].(string)
+		return text
+	}
+	var spareRun string
+	if r.session != "" {
+		spareRun = "mcp-" + r.session
+	}
+	action, created, err := r.Actions.SubmitOrJoin(ctx, r.caller, api.Submission{
+		Tool: params.Name, Arguments: jsontext.Value(params.Arguments), Reason: meta("reason"),
+		Run: cmp.Or(r.run, meta("run")), OnBehalfOf: cmp.Or(r.onBehalfOf, meta("on_behalf_of")),
+	}, spareRun)
+	return action, err == nil && !created && action.Status.Done(), err
+}
+
+// follow returns the action once it is done, or as it was last seen when the wait is over. It reports progress meanwhile.
+func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, action *models.Action) *models.Action {
+	patience, cancel := context.WithTimeout(r.listening, cmp.Or(r.MCPWait, DefaultMCPWait))
+	defer cancel()
+	defer context.AfterFunc(r.stopping, cancel)()
+	for step := 1.0; !action.Status.Done() && patience.Err() == nil; step++ {
+		if token := request.Params.GetProgressToken(); token != nil && step > 1 {
+			message := approvals.Explanation(action) + " " + r.BaseURL + "/actions/" + action.ID
+			// A client that cannot be told will not hear the result either, and `listening` says so.
+			_ = request.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Progress: step - 1, Message: message})
+		}
+		was := action.Status
+		moved := func(status api.Status) bool { return status != was && parked(status) }
+		interval, endInterval := context.WithTimeout(patience, progressInterval)
+		later, err := r.Actions.Wait(ctx, r.caller, action.ID, moved, interval.Done())
+		if endInterval(); err != nil {
+			break // The action is stored, so the answer must not be an error that invites another.
+		}
+		action = later
+	}
+	return action
+}
+
+// refusal is for a call that did not come to an action.
+func (r *mcpRequest) refusal(ctx context.Context, tool string, err error) *mcp.CallToolResult {
+	problem, advice := r.classify(ctx, mcpPath, err), "Nothing was executed. Try again only with corrected arguments."
+	switch {
+	case problem.Status >= http.StatusInternalServerError:
+		advice = "Make exactly the same call again; it will not run twice."
+	case tool == api.WaitTool:
+		advice = "Give the id from the answer that said that the action was pending."
+	}
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: problem.Detail + " " + advice}}, IsError: true}
+}
