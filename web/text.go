@@ -36,6 +36,9 @@ func replaceHidden(text, format string) string {
 const blankBraille = '\u2800'
 
 func hidden(r rune) bool {
+	if ' ' <= r && r <= '~' {
+		return false // Most of a large file, spared the tables below.
+	}
 	// IsPrint is false for controls, format characters, unassigned ones, and every space but U+0020.
 	return r != '\n' && r != '\t' && (!unicode.IsPrint(r) || r == blankBraille ||
 		unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point))
