@@ -79,6 +79,13 @@ const (
 	CodeResolved          Code = "resolved"
 )
 
+// Codes of an action that succeeded. CodeReconciled is also that of one that a look-up found to have failed.
+const (
+	CodeReconciled     Code = "reconciled"
+	CodeOutputWithheld Code = "output_withheld"
+	CodeRefundPending  Code = "refund_pending"
+)
+
 // Codes of an expired action.
 const (
 	CodeReviewExpired    Code = "review_expired"

@@ -1,12 +1,17 @@
 package approvals
 
 import (
+	"time"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/models"
 )
 
 // Claims make writes to one target run one at a time, in the order of approval.
 // Every action has the same turn in all of its queues, so no two can wait for each other.
+
+// retryWindow is how long after an unknown outcome has settled itself an identical call is taken for a retry.
+const retryWindow = time.Hour
 
 func (c *change) joinQueues() error {
 	a := c.action
@@ -67,8 +72,10 @@ func (c *change) mayRepeat() (string, error) {
 			return marked.DuplicateOf, nil
 		}
 	}
+	// A look-up can settle an action within moments of its agent being told `unknown`, and so before the retry comes.
 	twin, err := models.Find[models.Action](c.tx.Select("id").Where(
-		"was_unknown AND ? AND status = ? AND finished_at > ?", twinOf(a), api.StatusSucceeded, max(a.CreatedAt, a.ParkedAt)))
+		"was_unknown AND ? AND status = ? AND finished_at > ? AND (finished_at > ? OR decided_by = '')",
+		twinOf(a), api.StatusSucceeded, max(a.CreatedAt.Add(-retryWindow), a.ParkedAt), a.CreatedAt))
 	if twin == nil {
 		return "", err
 	}

@@ -110,7 +110,7 @@ func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error
 	// The deadline keeps InFlightUntil true even for a process that freezes on the next line.
 	bounded, cancel := context.WithDeadline(context.WithoutCancel(ctx), next.asked.Add(w.timing.Lease+next.call.Timeout()))
 	defer cancel()
-	result := w.executor.Run(bounded, next.call, fmt.Sprintf("%s-%d", next.actionID, next.revision))
+	result := w.executor.Run(bounded, next.call, idempotencyKey(next.actionID, next.revision))
 	action, err := w.recordResult(ctx, next, result)
 	return err == nil && action.Status == api.StatusSubmitted, err
 }
@@ -130,9 +130,9 @@ func (w *Worker) recover(ctx context.Context, id string) error {
 		if err != nil {
 			return err
 		}
-		var call policy.Call
+		call, ok := c.storedCall()
 		switch {
-		case !c.keys.Sealed(keyring.Call, sealedCall(a), a.CallSeal) || json.Unmarshal(a.StoredCall, &call) != nil:
+		case !ok:
 			return c.giveUp("its stored call was not written by Twokey")
 		case call.ReadOnly:
 			return c.move(api.StatusFailed, cause{code: api.CodeToolUnreachable, detail: lost})
@@ -157,6 +157,17 @@ func (w *Worker) recover(ctx context.Context, id string) error {
 
 func (w *Worker) mayResend(c *change, call policy.Call) bool {
 	return call.Idempotent && c.action.Attempts <= len(w.timing.Resend) && c.now < c.action.StartedAt.Add(resendWindow)
+}
+
+func idempotencyKey(actionID string, revision int) string {
+	return fmt.Sprintf("%s-%d", actionID, revision)
+}
+
+// storedCall returns the call that was sent, unless Twokey did not write it.
+func (c *change) storedCall() (call policy.Call, ok bool) {
+	a := c.action
+	ok = c.keys.Sealed(keyring.Call, sealedCall(a), a.CallSeal) && json.Unmarshal(a.StoredCall, &call) == nil
+	return call, ok
 }
 
 // sealedCall ties the stored call to its action, its idempotency key and the time that it was first sent.

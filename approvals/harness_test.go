@@ -47,7 +47,7 @@ type world struct {
 // frozen is a pace at which nothing falls due by itself. Tests move the clocks with skipWait and pass.
 func frozen() approvals.Timing {
 	pauses := []time.Duration{time.Hour, time.Hour}
-	return approvals.Timing{Lease: time.Hour, Sweep: 50 * time.Millisecond, Reread: pauses, Resend: pauses}
+	return approvals.Timing{Lease: time.Hour, Sweep: 50 * time.Millisecond, Reread: pauses, Resend: pauses, LookUp: pauses}
 }
 
 // each runs a test on both databases under usualRules, and verifies the audit log afterwards.

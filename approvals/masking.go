@@ -40,7 +40,7 @@ func maskedPayload(m mask.Mask, payload *audit.Payload) *audit.Payload {
 		return nil
 	}
 	safe := *payload
-	safe.Text, safe.Output = m.Text(payload.Text), m.Document(payload.Output)
+	safe.Text, safe.Output, safe.Reference = m.Text(payload.Text), m.Document(payload.Output), m.Text(payload.Reference)
 	if from := payload.Submission; from != nil {
 		safe.Submission = &api.Submission{
 			Tool: from.Tool, Run: m.Text(from.Run), OnBehalfOf: m.Text(from.OnBehalfOf),
@@ -63,16 +63,33 @@ func maskedFacts(m mask.Mask, facts policy.Facts) policy.Facts {
 		target.Watched = mapValues(target.Watched, func(value jsontext.Value) jsontext.Value { return m.Document(value) })
 		return target
 	})
-	maskText := func(text policy.Text) policy.Text {
-		return mapSlice(text, func(part policy.Part) policy.Part {
-			return policy.Part{Literal: m.Text(part.Literal), Secret: part.Secret}
-		})
-	}
-	if request := &facts.Call.HTTP; request.Method != "" {
-		request.URL, request.Headers, request.Body = maskText(request.URL), mapValues(request.Headers, maskText), m.Arguments(request.Body)
+	call := &facts.Call
+	call.HTTP, call.Reading = maskedRequest(m, call.HTTP), maskedReading(m, call.Reading)
+	if call.Lookup != nil {
+		call.Lookup = &policy.Lookup{HTTP: maskedRequest(m, call.Lookup.HTTP), Reading: maskedReading(m, call.Lookup.Reading)}
 	}
 	facts.Call = maskedBuiltin(m, facts.Call)
 	return facts
+}
+
+func maskedRequest(m mask.Mask, request policy.Request) policy.Request {
+	if request.Method == "" {
+		return request
+	}
+	maskText := func(text policy.Text) policy.Text {
+		return mapSlice(text, func(part policy.Part) policy.Part {
+			part.Literal = m.Text(part.Literal)
+			return part
+		})
+	}
+	request.URL, request.Headers = maskText(request.URL), mapValues(request.Headers, maskText)
+	request.Body, request.Form = m.Arguments(request.Body), m.Form(request.Form)
+	return request
+}
+
+func maskedReading(m mask.Mask, reading policy.Reading) policy.Reading {
+	reading.Known = mapValues(reading.Known, func(value jsontext.Value) jsontext.Value { return m.Arguments(value) })
+	return reading
 }
 
 // maskedBuiltin matters only for an action that was submitted before the policy had its tool.

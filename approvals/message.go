@@ -82,11 +82,18 @@ var backForReview = map[api.Code]string{
 }
 
 func result(a *models.Action) string {
+	const succeeded = api.Code(api.StatusSucceeded)
 	switch {
 	case a.DecidedBy != "":
 		return withComment(fmt.Sprintf("Its outcome was unknown, and %s found that it had %s", a.DecidedBy, a.Status), a.Detail)
-	case a.Status == api.StatusSucceeded:
+	case a.Status == api.StatusSucceeded && cmp.Or(a.Code, succeeded) == succeeded:
 		return "Executed successfully."
+	case strings.HasPrefix(a.Detail, settledByLookup):
+		return sentence(a.Detail)
+	case a.Code == api.CodeRefundPending:
+		return "Accepted, but not finished: " + sentence(a.Detail)
+	case a.Status == api.StatusSucceeded:
+		return "Executed successfully: " + sentence(a.Detail)
 	}
 	return "Failed: " + sentence(a.Detail)
 }
@@ -99,6 +106,8 @@ func advice(a *models.Action) string {
 		return "Not executed yet; do not submit it again."
 	case a.Status == api.StatusSucceeded:
 		return "Do not submit it again."
+	case a.Status == api.StatusUnknown && a.DueAt != 0:
+		return "Do not submit it again; Twokey is looking it up in the tool's records, so check this action again shortly."
 	case a.Status == api.StatusUnknown:
 		return "Do not submit it again; a person must find out what happened."
 	case a.Code == api.CodeRunWindowExpired && a.DuplicateOf != "":

@@ -4,10 +4,8 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
@@ -57,7 +55,10 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	why := cause{
 		detail:  result.Cause,
 		details: audit.Details{Attempt: done.number, ToolStatus: result.Status},
-		payload: audit.Payload{Output: outputJSON(result.Output)},
+		payload: payloadOf(result),
+	}
+	if result.Outcome == executor.Succeeded {
+		why.code = result.Code
 	}
 	if a.Lease != done.lease {
 		return c.settleLate(done, result, why)
@@ -101,8 +102,8 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 func (c *change) settleLate(done *attempt, result executor.Result, why cause) error {
 	a := c.action
 	a.LateAnswer = fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause)
-	// Someone said that it had failed, and the agent may have acted on that.
-	a.Attention = a.Attention || (result.Outcome == executor.Succeeded && a.Code == api.CodeResolved)
+	// A person or a look-up said that it had failed, and the agent may have acted on that.
+	a.Attention = a.Attention || (result.Outcome == executor.Succeeded && a.Status == api.StatusFailed && a.WasUnknown)
 	why.payload.Text = why.detail
 	if err := c.record(audit.LateAnswer, why.details, &why.payload); err != nil {
 		return err
@@ -122,25 +123,13 @@ func (c *change) keepAnswer(done *attempt, result executor.Result) {
 		a.Source = models.Storable(done.call.Source)
 	}
 	if result.Outcome == executor.Succeeded && !done.call.ReadOnly {
-		reference := lookUp(result.Output, cmp.Or(done.call.Reference, "id"))
+		reference := cmp.Or(result.Reference, done.call.ReferenceIn(result.Output))
 		a.Reference = models.Storable(clip(maskOf(a).Text(reference), maxName))
 	}
 }
 
-// lookUp returns the string or number at a dotted path in a JSON answer, or "".
-func lookUp(answer jsontext.Value, path string) string {
-	for name := range strings.SplitSeq(path, ".") {
-		var fields map[string]jsontext.Value
-		if json.Unmarshal(answer, &fields) != nil {
-			return ""
-		}
-		answer = fields[name]
-	}
-	if answer.Kind() == jsontext.KindNumber {
-		return string(answer)
-	}
-	text, _ := jsontext.AppendUnquote(nil, answer)
-	return string(text)
+func payloadOf(result executor.Result) audit.Payload {
+	return audit.Payload{Output: outputJSON(result.Output), Reference: result.Reference}
 }
 
 // startOver begins the next revision after the tool found the target changed.
@@ -160,7 +149,7 @@ func (c *change) startOver(why cause) error {
 	return nil
 }
 
-// giveUp says `unknown`. The action keeps its targets until someone resolves it.
+// giveUp says `unknown`. The action keeps its targets until a person or a look-up settles it.
 func (c *change) giveUp(detail string) error {
 	if !c.action.Reviewed() {
 		// It had no seats, so it is for any reviewer to look into.
@@ -169,7 +158,13 @@ func (c *change) giveUp(detail string) error {
 		}
 	}
 	c.action.WasUnknown = true
-	return c.move(api.StatusUnknown, cause{detail: detail})
+	if err := c.move(api.StatusUnknown, cause{detail: detail}); err != nil {
+		return err
+	}
+	if call, ok := c.storedCall(); ok && call.CanLookUp() {
+		c.handOver()
+	}
+	return nil
 }
 
 // outputJSON returns a tool's answer as it is if it is sound JSON, and otherwise as a string.

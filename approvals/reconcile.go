@@ -177,7 +177,7 @@ func (st *story) checkPayloads() error {
 		return st.mismatch(st.payloadGone, "the event's payload was deleted, but the action was never erased")
 	case !bytes.Equal(comparableOutput(maskOf(a).Document(outputJSON(a.Output))), comparableOutput(st.output)):
 		return st.mismatch(st.moved.ID, "its output was changed")
-	case a.Reference != expectedReference(a):
+	case a.Reference != expectedReference(a, st.moved.Payload.Reference):
 		return st.mismatch(st.moved.ID, "its reference is not the one in the tool's answer")
 	case st.moved.Actor != audit.System && a.Detail != models.Storable(st.moved.Payload.Text):
 		return st.mismatch(st.moved.ID, "its comment was changed")

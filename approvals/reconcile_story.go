@@ -95,14 +95,14 @@ func comparableOutput(output jsontext.Value) []byte {
 	return canon.Marshal(audit.Payload{Output: output})
 }
 
-// expectedReference takes the reference from the stored answer again, on a copy of the row.
-func expectedReference(a *models.Action) string {
+// expectedReference takes the reference from the event or the stored answer again, on a copy of the row.
+func expectedReference(a *models.Action, logged string) string {
 	var done attempt
 	if a.Status != api.StatusSucceeded || json.Unmarshal(a.StoredCall, &done.call) != nil {
 		return ""
 	}
 	again := change{action: new(*a)}
 	again.action.Reference = ""
-	again.keepAnswer(&done, executor.Result{Outcome: executor.Succeeded, Output: a.Output})
+	again.keepAnswer(&done, executor.Result{Outcome: executor.Succeeded, Output: a.Output, Reference: logged})
 	return again.action.Reference
 }

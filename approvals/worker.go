@@ -24,6 +24,8 @@ type Timing struct {
 	Reread []time.Duration
 	// Resend holds the pause before each further attempt at an idempotent call.
 	Resend []time.Duration
+	// LookUp holds the pause before each further look-up of an unknown outcome. The first is at once.
+	LookUp []time.Duration
 	// Retention is how long a finished action keeps its payloads. Zero is for ever.
 	Retention time.Duration
 }
@@ -35,6 +37,10 @@ func DefaultTiming() Timing {
 		Sweep:  500 * time.Millisecond,
 		Reread: []time.Duration{time.Second, 2 * time.Second, 4 * time.Second},
 		Resend: []time.Duration{time.Second, 3 * time.Second, 9 * time.Second},
+		LookUp: []time.Duration{
+			2 * time.Second, 5 * time.Second, 15 * time.Second, 30 * time.Second, time.Minute, 2 * time.Minute, 5 * time.Minute,
+			15 * time.Minute, 30 * time.Minute, time.Hour, 2 * time.Hour, 4 * time.Hour, 8 * time.Hour, 8 * time.Hour,
+		},
 	}
 }
 
@@ -90,6 +96,8 @@ func (w *Worker) Process(ctx context.Context, id string) error {
 			again, err = w.execute(ctx, id)
 		case action.Status == api.StatusRunning:
 			return w.recover(ctx, id)
+		case action.Status == api.StatusUnknown && action.DueAt != 0:
+			return w.lookUp(ctx, id)
 		default:
 			return nil
 		}

@@ -55,10 +55,10 @@ func (e *Executor) runHTTP(ctx context.Context, call policy.Call, idempotencyKey
 	case err != nil:
 		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
 	}
-	return Result{
+	return interpret(call, answerOf(answer, idempotencyKey), Result{
 		Outcome: outcomeOf(answer.Status), Status: answer.Status, Output: answer.Body, Truncated: answer.Truncated,
 		Cause: "the tool answered " + statusLine(answer.Status), Lingering: slices.Contains(gatewayGaveUp, answer.Status),
-	}
+	})
 }
 
 // gatewayGaveUp lists the statuses with which something between us and the tool answers in its place.

@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"sync"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/policy"
@@ -74,6 +75,10 @@ type Result struct {
 	Cause string
 	// Lingering is true if the tool may still be at work: we or a gateway stopped waiting, or the connection broke.
 	Lingering bool
+	// Reference is the tool's own id for what it did, where Output is not the whole answer.
+	Reference string
+	// Code qualifies a success. The agent is then told the Cause too.
+	Code api.Code
 }
 
 // Inspect holds a built-in call against the world as it is now, and changes nothing.

@@ -43,7 +43,11 @@ func build(ctx context.Context, spec policy.Request, secrets *secrets) (*http.Re
 	if err != nil {
 		return nil, err
 	}
-	request, err := http.NewRequestWithContext(ctx, spec.Method, address, bytes.NewReader(spec.Body))
+	body, contentType := []byte(spec.Body), "application/json"
+	if spec.Form != "" {
+		body, contentType = []byte(spec.Form), "application/x-www-form-urlencoded"
+	}
+	request, err := http.NewRequestWithContext(ctx, spec.Method, address, bytes.NewReader(body))
 	if err != nil || request.URL.Host == "" || (request.URL.Scheme != "http" && request.URL.Scheme != "https") {
 		return nil, setupError("the URL is not a valid http or https URL once its secrets are filled in")
 	}
@@ -52,8 +56,8 @@ func build(ctx context.Context, spec policy.Request, secrets *secrets) (*http.Re
 	}
 	request.Header.Set("User-Agent", "twokey")
 	request.Header.Set("Accept", "application/json, */*;q=0.5")
-	if len(spec.Body) > 0 {
-		request.Header.Set("Content-Type", "application/json")
+	if len(body) > 0 {
+		request.Header.Set("Content-Type", contentType)
 	}
 	for name, text := range spec.Headers {
 		value, err := secrets.resolve(text, false)

@@ -101,8 +101,9 @@ type Action struct {
 	// DueAt is when the sweeper hands it to a worker, if no job has done the work by then.
 	DueAt Instant
 	// Lease names the worker's hold on it. No other worker starts on it before BusyUntil.
-	Lease        string
-	BusyUntil    Instant
+	Lease     string
+	BusyUntil Instant
+	// ReadFailures counts the reads of its targets, or the look-ups of its outcome, that came to nothing.
 	ReadFailures int
 
 	// Its call, which is sealed because a worker may have to send it again.

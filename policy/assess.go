@@ -165,6 +165,13 @@ func (s *scope) call(targets []Target) (Call, error) {
 	case spec.hasBody():
 		request.Body = s.proposal.Arguments
 	}
+	if err == nil && spec.form {
+		request.Form, err = encodeForm(request.Body)
+		request.Body = nil
+	}
+	if err != nil {
+		return Call{}, err
+	}
 	call := Call{HTTP: request, TimeoutMillis: spec.timeout.Milliseconds(), Idempotent: spec.idempotent, ReadOnly: s.tool.readOnly()}
 	call.Reference = spec.reference
 	if slices.Contains(s.tool.effects, effectNetwork) {
@@ -175,5 +182,9 @@ func (s *scope) call(targets []Target) (Call, error) {
 			call.IfMatch = target.etag
 		}
 	}
+	if call.Reading, err = s.reading(spec.reading); err != nil {
+		return Call{}, err
+	}
+	call.Lookup, err = s.lookup(spec.lookup)
 	return call, err
 }

@@ -130,7 +130,8 @@ func (t *tool) loadTarget(f field) *target {
 }
 
 func (t *tool) loadHTTP(f field) httpCall {
-	f.only("method", "url", "headers", "body", "timeout", "idempotent", "if_match", "reference")
+	f.only("method", "url", "headers", "body", "timeout", "idempotent", "if_match", "reference",
+		"encoding", "failed_when", "output", "reconcile")
 	call := httpCall{
 		url:        f.get("url").required().url(false),
 		headers:    loadHeaders(f.get("headers"), false),
@@ -139,12 +140,17 @@ func (t *tool) loadHTTP(f field) httpCall {
 		idempotent: f.get("idempotent").flag(false),
 		ifMatch:    f.get("if_match").text(),
 		reference:  f.get("reference").matching(namePattern, "a path into the answer, such as refund.id"),
+		form:       f.get("encoding").oneOf("json", "form") == 1,
+		reading:    loadReading(f),
+		lookup:     t.loadLookup(f.get("reconcile")),
 	}
 	if i := f.get("method").required().oneOf(methods...); i >= 0 {
 		call.method = methods[i]
 	}
-	if f.get("body").present() && !call.hasBody() {
-		f.get("body").fail("a %s request has no body", call.method)
+	for _, key := range []string{"body", "encoding"} {
+		if f.get(key).present() && !call.hasBody() {
+			f.get(key).fail("a %s request has no body", call.method)
+		}
 	}
 	switch i := t.targetIndex(call.ifMatch); {
 	case !f.get("if_match").present():
@@ -159,6 +165,11 @@ func (t *tool) loadHTTP(f field) httpCall {
 func (c httpCall) hasBody() bool { return c.method != http.MethodGet && c.method != http.MethodHead }
 
 func loadHeaders(f field, hasItem bool) []header {
+	return loadHeadersWith(f, templateOptions{hasItem: hasItem})
+}
+
+func loadHeadersWith(f field, options templateOptions) []header {
+	options.secrets = true
 	var headers []header
 	for _, key := range f.keys() {
 		name := http.CanonicalHeaderKey(key)
@@ -170,7 +181,7 @@ func loadHeaders(f field, hasItem bool) []header {
 		case slices.ContainsFunc(headers, func(h header) bool { return h.name == name }):
 			f.get(key).fail("this header appears twice")
 		}
-		value := f.get(key).template(templateOptions{hasItem: hasItem, secrets: true})
+		value := f.get(key).template(options)
 		if value != nil && slices.ContainsFunc(value.pieces, func(p piece) bool { return strings.ContainsAny(p.text, "\r\n\x00") }) {
 			f.get(key).fail("a header must be one line")
 		}

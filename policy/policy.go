@@ -121,6 +121,9 @@ type httpCall struct {
 	idempotent bool
 	ifMatch    string
 	reference  string
+	form       bool
+	reading    reading
+	lookup     *lookup
 }
 
 type header struct {

@@ -30,7 +30,7 @@ type placer func(soFar Text, e *expression, value jsontext.Value) (string, error
 func (s *scope) render(t *template, place placer) (Text, error) {
 	var text Text
 	for _, p := range t.pieces {
-		part := Part{Literal: p.text, Secret: p.secret}
+		part := Part{Literal: p.text, Secret: p.secret, Key: p.key}
 		if p.value != nil {
 			value, err := s.json(p.value)
 			if err != nil {

@@ -74,7 +74,8 @@ func (s *scope) withDocument(name string, document expr.Value) *scope {
 	return inner
 }
 
-func (s *scope) eval(e *expression) (expr.Value, error) {
+// bindings works out what an expression uses.
+func (s *scope) bindings(e *expression) (expr.Bindings, error) {
 	bindings := maps.Clone(s.names)
 	for _, use := range e.Uses {
 		switch use.Root {
@@ -98,6 +99,14 @@ func (s *scope) eval(e *expression) (expr.Value, error) {
 			}
 			bindings[expr.Amount] = expr.Number(money.Major(*amount))
 		}
+	}
+	return bindings, nil
+}
+
+func (s *scope) eval(e *expression) (expr.Value, error) {
+	bindings, err := s.bindings(e)
+	if err != nil {
+		return nil, err
 	}
 	value, err := e.Eval(bindings)
 	if err != nil {

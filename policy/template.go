@@ -12,13 +12,14 @@ import (
 // Secrets are found when the file is loaded, so a value can never name one.
 type template struct{ pieces []piece }
 
-// piece is exactly one of the file's own text, a secret's name, or an expression.
+// piece is exactly one of the file's own text, a secret's name, an expression, or the idempotency key.
 type piece struct {
 	text, secret string
 	value        *expression
+	key          bool
 }
 
-type templateOptions struct{ hasItem, secrets bool }
+type templateOptions struct{ hasItem, hasKey, secrets bool }
 
 var secretPattern = regexp.MustCompile(`\$\{([A-Za-z_][A-Za-z0-9_]*)\}`)
 
@@ -40,7 +41,11 @@ func (f field) template(options templateOptions) *template {
 			f.fail("a {{ is never closed; if the text holds a #, put quotes around it")
 			break
 		}
-		t.pieces = append(t.pieces, piece{value: f.compile(after[:end], expr.Options{HasItem: options.hasItem})})
+		if options.hasKey && strings.TrimSpace(after[:end]) == expr.IdempotencyKey {
+			t.pieces = append(t.pieces, piece{key: true})
+		} else {
+			t.pieces = append(t.pieces, piece{value: f.compile(after[:end], expr.Options{HasItem: options.hasItem})})
+		}
 		rest = after[end+len("}}"):]
 	}
 	if len(*f.problems) > faults {
@@ -93,8 +98,11 @@ func expressionEnd(text string) int {
 }
 
 // url compiles a URL whose scheme, host and port are fixed before the first expression.
-func (f field) url(hasItem bool) *template {
-	t := f.template(templateOptions{hasItem: hasItem, secrets: true})
+func (f field) url(hasItem bool) *template { return f.urlWith(templateOptions{hasItem: hasItem}) }
+
+func (f field) urlWith(options templateOptions) *template {
+	options.secrets = true
+	t := f.template(options)
 	if t == nil {
 		return nil
 	}
@@ -106,7 +114,7 @@ func (f field) url(hasItem bool) *template {
 			sample.WriteString("https://host")
 		case p.secret != "":
 			sample.WriteString("1")
-		case p.value == nil:
+		case p.value == nil && !p.key:
 			sample.WriteString(p.text)
 		default:
 			if !endsHost(sample.String()) {

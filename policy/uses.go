@@ -42,7 +42,7 @@ func (t *tool) checkUses(f field) {
 		}
 	}
 	last := slices.Concat([]*expression{t.http.body}, t.summary.expressions(), t.consequence.expressions(),
-		t.http.url.expressions(), headerExpressions(t.http.headers))
+		t.http.url.expressions(), headerExpressions(t.http.headers), t.http.reading.expressions(), t.http.lookup.expressions())
 	for _, c := range t.checks {
 		last = slices.Concat(last, []*expression{c.that}, c.refusal.expressions())
 	}

@@ -90,9 +90,11 @@ type Payload struct {
 	Submission *api.Submission `json:"submission,omitzero"`
 	Facts      *policy.Facts   `json:"facts,omitzero"`
 	// Text is a comment, a refusal or an error.
-	Text    string         `json:"text,omitzero"`
-	Output  jsontext.Value `json:"output,omitzero"`
-	Address string         `json:"address,omitzero"`
+	Text   string         `json:"text,omitzero"`
+	Output jsontext.Value `json:"output,omitzero"`
+	// Reference is the tool's own id for what it did, where Output is not its whole answer.
+	Reference string `json:"reference,omitzero"`
+	Address   string `json:"address,omitzero"`
 }
 
 // body is the part of an event that is hashed into the tree.

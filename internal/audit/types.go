@@ -11,6 +11,7 @@ const (
 	TargetUnread     Type = "action.target_unread"
 	AttemptUncertain Type = "action.attempt_uncertain"
 	Resent           Type = "action.resent"
+	LookedUp         Type = "action.looked_up"
 	LateAnswer       Type = "action.late_answer"
 	VoteCast         Type = "vote.cast"
 	VoteWithdrawn    Type = "vote.withdrawn"

@@ -119,6 +119,22 @@ func (m Mask) Arguments(arguments []byte) []byte {
 	return canon.Marshal(fields)
 }
 
+// Form is Arguments for an encoded form, where a nested argument is several pairs.
+func (m Mask) Form(form string) string {
+	if len(m.names) == 0 || form == "" {
+		return form
+	}
+	pairs := strings.Split(form, "&")
+	for i, pair := range pairs {
+		name, _, _ := strings.Cut(pair, "=")
+		name, _, _ = strings.Cut(name, "[")
+		if pairs[i] = m.Text(pair); slices.ContainsFunc(m.names, func(hidden string) bool { return url.QueryEscape(hidden) == name }) {
+			pairs[i] = name + "=" + Hidden
+		}
+	}
+	return strings.Join(slices.Compact(pairs), "&")
+}
+
 // rewrite passes each string and number through change, and member names too if asked. A number that changes becomes a string.
 func rewrite(document jsontext.Value, names bool, change func(string) string) jsontext.Value {
 	var out bytes.Buffer

@@ -31,6 +31,14 @@ const (
 	Document = "@document"
 )
 
+// The names that only an expression over an answer can see.
+const (
+	Status         = "status"
+	Body           = "body"
+	Text           = "text"
+	IdempotencyKey = "idempotency_key"
+)
+
 // Value is the result of an expression.
 type Value = ref.Val
 
@@ -45,13 +53,17 @@ type Options struct {
 	Watch bool
 	// Condition demands true or false.
 	Condition bool
+	// Answer puts Status, Body, Text and IdempotencyKey in scope.
+	Answer bool
 }
 
 // Expr is a compiled expression. It is safe for concurrent use.
 type Expr struct {
 	Source string
 	// Uses lists what must be worked out before the expression can run.
-	Uses    []Use
+	Uses []Use
+	// Names lists the names that it reads, such as Args.
+	Names   []string
 	program cel.Program
 }
 
@@ -79,9 +91,21 @@ var environment = sync.OnceValues(func() (*cel.Env, error) {
 	return cel.NewEnv(append(options, functions()...)...)
 })
 
+var answerEnvironment = sync.OnceValues(func() (*cel.Env, error) {
+	env, err := environment()
+	if err != nil {
+		return nil, err
+	}
+	return env.Extend(cel.Variable(Status, cel.DynType), cel.Variable(Body, cel.DynType),
+		cel.Variable(Text, cel.StringType), cel.Variable(IdempotencyKey, cel.StringType))
+})
+
 // Compile checks an expression and readies it to run.
 func Compile(source string, options Options) (*Expr, error) {
 	env, err := environment()
+	if options.Answer {
+		env, err = answerEnvironment()
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -89,6 +113,7 @@ func Compile(source string, options Options) (*Expr, error) {
 	if issues.Err() != nil {
 		return nil, firstIssue(issues)
 	}
+	names := freeNames(tree.NativeRep())
 	uses, err := rewrite(tree.NativeRep(), options)
 	if err != nil {
 		return nil, err
@@ -103,7 +128,7 @@ func Compile(source string, options Options) (*Expr, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Expr{Source: strings.TrimSpace(source), Uses: uses, program: program}, nil
+	return &Expr{Source: strings.TrimSpace(source), Uses: uses, Names: names, program: program}, nil
 }
 
 func firstIssue(issues *cel.Issues) error {

@@ -101,6 +101,15 @@ func (r *rewriter) id() int64 {
 
 func (r *rewriter) text(s string) ast.Expr { return r.NewLiteral(r.id(), types.String(s)) }
 
+func freeNames(tree *ast.AST) []string {
+	var names []string
+	for _, ident := range ast.MatchDescendants(ast.NavigateAST(tree), isFreeName) {
+		names = append(names, ident.AsIdent())
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
 // namespaces prefix the extensions' functions, as in math.abs(x).
 var namespaces = []string{"math", "strings", "lists", "sets", "optional"}
 

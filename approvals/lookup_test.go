@@ -1,0 +1,136 @@
+package approvals_test
+
+import (
+	"fmt"
+	"net/http"
+	"testing"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/testenv"
+)
+
+// reconciled gives the refund tool a look-up, which the shop counts as a call with no effect.
+var reconciled = refundWith(`reconcile:
+        url: "SHOP/tools/lookup/{{ args.order }}?key={{ idempotency_key }}"
+        headers: {Authorization: "Bearer ${SHOP_TOKEN}"}
+        succeeded_when: body.refunds.exists(r, r.state == "paid" && r.amount == amount)
+        failed_when: body.refunds.exists(r, r.state == "void")
+        output: body.refunds[0]`)
+
+const (
+	paidRecord = `{"amount":10,"id":"r1","state":"paid"}`
+	voidRecord = `{"amount":10,"id":"r1","state":"void"}`
+)
+
+func records(list string) fault { return performAndAnswer(http.StatusOK, `{"refunds": [`+list+`]}`) }
+
+func TestLookupSettlesAndHoldsBackTheRetries(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		a := w.unknown("a")
+		testenv.Contains(t, approvals.Message(a), "Do not submit it again", "looking it up")
+		waiter := w.is(w.refund("a", small+1), api.StatusApproved)
+		w.publish(usualRules) // The look-up is the stored call's.
+
+		w.shop.next(records(paidRecord))
+		a = w.is(w.process(a), api.StatusSucceeded, api.CodeReconciled)
+		testenv.Contains(t, approvals.Message(a), "a look-up settled it", "Do not submit it again.")
+		testenv.Equal(t, []string{string(a.Output), a.Reference}, []string{paidRecord, "r1"})
+		testenv.Equal(t, a.Attention, false)
+
+		w.is(w.process(waiter), api.StatusPending, api.CodeLikelyDuplicate)
+		retry := w.is(w.refund("a", small), api.StatusPending, api.CodeLikelyDuplicate)
+		calls := w.shop.saw(2, 1)
+		testenv.Equal(t, calls[1], call{Path: "/tools/lookup/a?key=" + calls[0].Key, Authorization: "Bearer " + shopToken})
+		w.is(w.process(w.approve(retry, w.rex)), api.StatusSucceeded)
+	})
+}
+
+func TestLookupThatProvesNothingBacksOffAndEnds(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		for i, answers := range [][]fault{
+			{records(""), refuse(http.StatusNotFound), performAndAnswer(500, `{"refunds": [`+voidRecord+`]}`)},
+			{records(paidRecord + "," + voidRecord), performAndAnswer(200, "<html>"), records(`{"state": "paid", "amount": 11}`)},
+		} {
+			a := w.unknown([]string{"a", "b"}[i])
+			w.shop.next(answers...)
+			for n := range answers {
+				w.process(a)
+				a = w.is(w.process(a), api.StatusUnknown) // A repeated job does not cut the pause short.
+				testenv.Equal(t, len(w.events(a, audit.LookedUp)), n+1)
+				if testenv.Equal(t, a.DueAt != 0, n < 2); n < 2 {
+					w.skipWait(a)
+				}
+			}
+			testenv.Contains(t, approvals.Message(a), "a person must find out")
+			w.shop.saw(4*(i+1), i+1)
+		}
+	})
+}
+
+func TestLookupProvesFailureOnlyOnceNothingIsUnderWay(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		w.shop.next(func(http.ResponseWriter, func() int) { panic(http.ErrAbortHandler) }, records(voidRecord))
+		a := w.is(w.process(w.process(w.approved("a"))), api.StatusUnknown)
+
+		// The call's time runs out while this look-up is on its way, so what it read may be from before.
+		finish := w.processUntil(w.shop.holdCall(records(voidRecord)), w.skipWait(a))
+		w.pass(a, "in_flight_until")
+		w.is(finish(), api.StatusUnknown)
+
+		w.shop.next(records(voidRecord))
+		a = w.is(w.process(w.skipWait(a)), api.StatusFailed, api.CodeReconciled)
+		testenv.Contains(t, approvals.Message(a), "a look-up settled it", "It had no effect.")
+		testenv.Equal(t, a.Attention, true)
+		w.shop.saw(4, 0)
+	})
+}
+
+func TestPersonResolvesDuringALookup(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		a := w.unknown("a")
+		finish := w.processUntil(w.shop.holdCall(records(voidRecord)), a)
+		w.process(a) // The lease keeps a second worker off.
+		testenv.Must(t, w.resolve(a, w.admin, api.StatusSucceeded))
+		testenv.Equal(t, w.is(finish(), api.StatusSucceeded).DecidedBy, "admin@example.com")
+		w.shop.saw(2, 1)
+	})
+}
+
+func TestLookupThatContradictsAPersonIsShown(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		a := w.unknown("a")
+		finish := w.processUntil(w.shop.holdCall(records(paidRecord)), a)
+		testenv.Must(t, w.resolve(a, w.admin, api.StatusFailed))
+		a = w.is(finish(), api.StatusFailed, api.CodeResolved)
+		testenv.Equal(t, a.Attention, true)
+		testenv.Contains(t, a.LateAnswer, "look-up", "records show the call")
+	})
+}
+
+func TestForgedLookupIsNotSent(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		a := w.unknown("a")
+		set(w, a, "stored_call", fmt.Appendf(nil, "%s ", a.StoredCall))
+		testenv.Equal(t, w.is(w.process(a), api.StatusUnknown).DueAt, 0)
+		w.shop.saw(1, 1)
+	})
+}
+
+func TestRunningWorkerLooksUpAtOnce(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		w.shop.next(performAndHangUp, records(paidRecord))
+		defer w.run(w.worker)()
+		a := w.await(w.submit(w.bot, refundOf("a", small)), api.StatusSucceeded)
+		testenv.Equal(t, w.history(a), "submitted approved running attempt_uncertain unknown succeeded")
+		w.shop.saw(2, 1)
+	})
+}
