@@ -63,6 +63,8 @@ type Run struct {
 	// Untrusted is true once a network tool has answered in the run.
 	Untrusted bool    `json:"untrusted"`
 	Grants    []Grant `json:"grants"`
+	// Workspace names the run's private folder among the workers' workspaces, if its profile uses one.
+	Workspace string `json:"workspace,omitzero"`
 
 	CreatedAt  time.Time  `json:"created_at"`
 	StoppedAt  *time.Time `json:"stopped_at"`

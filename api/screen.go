@@ -21,7 +21,8 @@ type Finding struct {
 
 // ScreenRequest is text that a harness is about to give its model.
 type ScreenRequest struct {
-	Text string `json:"text"`
+	// Text is required, so that a harness which forgets it is not told that all is well.
+	Text *string `json:"text"`
 }
 
 // Screening is what the input screen makes of a text.

@@ -118,6 +118,8 @@ func advice(a *models.Action) string {
 		return "Nothing was executed. Submit it again only if it is still wanted."
 	case a.Code == api.CodeToolError && a.Terms.Partial:
 		return "It may have changed files in the workspace. Read the output before you try again."
+	case a.Code == api.CodePolicyViolation && len(a.Terms.Rules) == 0: // A jail, a grammar or a guard has said what it would take.
+		return "Nothing was executed. Do not repeat this call as it is."
 	case adviceByCode[a.Code] != "":
 		return adviceByCode[a.Code]
 	case a.Status == api.StatusFailed:
@@ -134,6 +136,7 @@ var adviceByCode = map[api.Code]string{
 	api.CodeTargetNotFound:    correctIt,
 	api.CodeRequirementFailed: correctIt,
 	api.CodeToolError:         "It had no effect. Read the output before you try again.",
+	api.CodePolicyError:       "Nothing was executed. Trying again at once will not help; tell the user.",
 	api.CodePaused:            "Nothing was executed. Try again only once the pause is lifted.",
 	api.CodeRunRequired:       "Nothing was executed. Submit it again with `run` set to a name for this task.",
 	api.CodeRunStopped:        "Nothing was executed. Submit nothing more for this task.",

@@ -120,7 +120,7 @@ func (c *change) keepAnswer(done *attempt, result executor.Result) {
 	a := c.action
 	a.Output, a.OutputTruncated = result.Output, result.Truncated
 	if len(result.Output) > 0 {
-		a.Source = models.Storable(done.call.Source)
+		a.Source = models.Storable(cmp.Or(result.Source, done.call.Source))
 	}
 	if result.Outcome == executor.Succeeded && !done.call.ReadOnly {
 		reference := cmp.Or(result.Reference, done.call.ReferenceIn(result.Output))

@@ -69,6 +69,10 @@ func stopNotice(run *models.Run) string { return strings.TrimSpace(runStopped + 
 // steer runs fn on the locked row of a run that the caller may steer, and returns the run as it then is.
 func (s *Service) steer(ctx context.Context, caller auth.Caller, id string, fn func(*models.Tx, *models.Run) error) (*RunView, error) {
 	err := s.db.Write(ctx, func(tx *models.Tx) error {
+		// Publishing updates every pending row, in another order than a stop locks them.
+		if err := tx.LockShared(policyLock); err != nil {
+			return err
+		}
 		run, err := visibleRun(tx.DB, caller, id)
 		if err != nil {
 			return err

@@ -10,6 +10,7 @@ import (
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
 )
 
 func (w *world) open(request api.RunRequest) *approvals.RunView {
@@ -128,6 +129,30 @@ func TestNothingOutlivesAStopThatRacesIt(t *testing.T) {
 		}
 		w.shop.sawNothing()
 	})
+}
+
+func TestAStopWaitsForAPublicationThatIsUnderWay(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, dbtest.Postgres(t))
+	w.publish(usualRules)
+	first, second := w.propose(in("job", refundOf("a", medium))), w.propose(in("job", refundOf("b", medium)))
+	var stopped func() error
+	// This updates the rows as publishing may: under the policy's lock, and last to first.
+	testenv.Must(t, w.db.Write(w.ctx, func(tx *models.Tx) error {
+		touch := func(a *models.Action) error { return tx.Exec("UPDATE actions SET due_at = 1 WHERE id = ?", a.ID).Error }
+		testenv.Must(t, errors.Join(tx.Lock("policy"), touch(second)))
+		stopped = w.background(func() error {
+			_, err := w.StopRun(w.ctx, w.bot, "job", api.Stop{})
+			return err
+		})
+		testenv.Eventually(t, "the stop is blocked", func() (blocked bool) {
+			const query = "SELECT EXISTS (SELECT 1 FROM pg_locks WHERE NOT granted AND pg_backend_pid() = ANY (pg_blocking_pids(pid)))"
+			return tx.Raw(query).Scan(&blocked).Error == nil && blocked
+		})
+		return touch(first)
+	}))
+	testenv.Must(t, stopped())
+	w.is(first, api.StatusCancelled)
 }
 
 func TestAnActionMovedIntoAnotherRunDoesNotRun(t *testing.T) {

@@ -43,6 +43,7 @@ func (s *Service) GetRun(ctx context.Context, caller auth.Caller, id string) (*R
 			Findings: inForce.Screen("task", run.Task).Findings, Limits: inForce.RunLimits(run.Profile, run.Narrowing.Budget).Budget,
 			CreatedAt: run.CreatedAt.Time(), StoppedAt: run.StoppedAt.TimeOrNil(), StoppedBy: run.StoppedBy, StopReason: run.StopReason,
 		}
+		view.Workspace = inForce.PrivateWorkspace(run.Agent, run.Profile, run.ID)
 		view.CanSteer = requireSteering(db, caller, run) == nil
 		if view.Used, err = usedBy(db, run, now); err != nil {
 			return err

@@ -58,7 +58,7 @@ func draft(agent *models.Agent, submission api.Submission, how arrival, inForce 
 		a.Sensitive = argumentNames(a.Arguments) // With no policy to ask, every argument may be.
 		return a, nil
 	}
-	a.Sensitive = inForce.Handling(a.Tool).Sensitive
+	a.Sensitive, a.Fingerprint = inForce.Handling(a.Tool).Sensitive, fingerprint(a.Tool, inForce.Spelling(proposalOf(a)))
 	if a.Run == "" && how.spareRun != "" && inForce.RunLimits(a.Profile, api.Budget{}).RunsPerHour > 0 {
 		a.Run = how.spareRun
 		a.ActionDigest = actionDigest(a)

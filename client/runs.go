@@ -34,7 +34,7 @@ func (c *Client) RevokeGrant(ctx context.Context, runID, grantID string) (*api.R
 
 // Screen holds a text against the policy's input screen.
 func (c *Client) Screen(ctx context.Context, text string) (*api.Screening, error) {
-	return post[api.Screening](ctx, c, "/v1/screen", nil, api.ScreenRequest{Text: text})
+	return post[api.Screening](ctx, c, "/v1/screen", nil, api.ScreenRequest{Text: &text})
 }
 
 func runPath(id string) string { return "/v1/runs/" + url.PathEscape(id) }

@@ -7,7 +7,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"strings"
 	"sync/atomic"
@@ -92,9 +91,7 @@ func TestTheCodingExample(t *testing.T) {
 			t.Parallel()
 			e := startExample(deploy(t), "coding")
 			codingFiles(e)
-			if _, err := exec.LookPath("bwrap"); err != nil {
-				testenv.Missing(t, "bubblewrap")
-			}
+			testenv.Bubblewrap(t)
 			codingCommands(e)
 		})
 	}
@@ -115,10 +112,13 @@ func codingFiles(e example) {
 	e.gives(e.call("read_file", "path", "notes.txt"), "one")
 	e.gives(e.approve(rival))
 
-	for _, path := range []string{"~/.ssh/id_rsa", "/etc/passwd", "/work/notes/../../etc/passwd", "/workspace-evil", ".env", "a/.envrc"} {
+	for _, path := range []string{"~/.ssh/id_rsa", "/etc/passwd", "/work/notes/../../etc/passwd", "/workspace-evil", ".env", "a/.envrc", ".git/config"} {
 		e.denies(e.call("read_file", "path", path), api.CodePolicyViolation)
 		e.denies(e.call("write_file", "path", path, "content", "x"), api.CodePolicyViolation)
 	}
+	testenv.Contains(t, e.call("read_file", "path", "/etc/passwd").Message, "/work", "Do not repeat this call as it is")
+	e.vote(e.reviewer, e.call("write_file", "path", "a.txt", "content", "x"), api.Reject)
+	e.denies(e.call("write_file", "path", "/work/./a.txt", "content", "x"), api.CodeAlreadyRejected)
 	e.denies(e.call("http_get", "url", e.server.URL), api.CodeToolNotAllowed)
 	e.denies(e.propose(api.Submission{Run: "another task", Tool: "read_file", Arguments: []byte(`{"path": "notes.txt"}`)}), api.CodeTargetNotFound)
 	e.denies(e.propose(api.Submission{Tool: "list_directory"}), api.CodeRunRequired)
@@ -138,16 +138,18 @@ func codingCommands(e example) {
 	testenv.Must(t, err)
 	e.gives(e.finished(first.ID), "two")
 
-	granted := e.call("run_shell", "command", "wc -l notes.txt")
-	e.gives(granted, "1 notes.txt")
-	failed := e.call("run_shell", "command", "cat missing.txt")
+	granted := e.call("run_shell", "command", "cat notes.txt")
+	e.gives(granted, "two")
+	failed := e.approve(e.call("run_shell", "command", "cat missing.txt"))
 	testenv.Contains(t, failed.Message, "status 1", "may have changed")
 	_, err = e.reviewer.RevokeGrant(t.Context(), granted.RunID, granted.Grant)
 	testenv.Must(t, err)
-	waiting := e.call("run_shell", "command", "ls")
+	waiting := e.call("run_shell", "command", "cat notes.txt")
 	testenv.Equal(t, waiting.Status, api.StatusPending)
 
-	_, err = e.reviewer.StopRun(t.Context(), waiting.RunID, "")
+	run, err := e.reviewer.StopRun(t.Context(), waiting.RunID, "")
+	testenv.Must(t, err)
+	_, err = os.Stat(filepath.Join(e.Dir, "twokey-data", "workspaces", run.Workspace, "notes.txt"))
 	testenv.Must(t, err)
 	testenv.Equal(t, e.finished(waiting.ID).Status, api.StatusCancelled)
 	e.denies(e.call("delete_file", "path", "notes.txt"), api.CodeRunStopped)

@@ -71,6 +71,8 @@ type Result struct {
 	Status    int
 	Output    []byte
 	Truncated bool
+	// Source is where the output came from, if that is not the call's own.
+	Source string
 	// Cause says in a clause what happened: "the tool answered 500 Internal Server Error".
 	Cause string
 	// Lingering is true if the tool may still be at work: we or a gateway stopped waiting, or the connection broke.

@@ -50,6 +50,10 @@ func (e *Executor) runFetch(ctx context.Context, fetch policy.Fetch) Result {
 		Outcome: Refused, Status: answer.Status, Output: answer.Body, Truncated: answer.Truncated,
 		Cause: strings.TrimSpace(fmt.Sprintf("the server answered %d %s", answer.Status, http.StatusText(answer.Status))),
 	}
+	// The rest of the last URL is the server's own text, which has no place outside the label.
+	if !strings.HasPrefix(fetch.URL+"/", answer.Origin+"/") {
+		result.Source = answer.Origin + ", redirected from " + fetch.URL
+	}
 	if outcomeOf(answer.Status) == Succeeded {
 		result.Outcome = Succeeded
 	}

@@ -196,6 +196,17 @@ func TestFiveRedirectsAreFollowedAndCarryNothingAlong(t *testing.T) {
 	}
 }
 
+func TestAPageIsCreditedToTheHostThatServedIt(t *testing.T) {
+	t.Parallel()
+	n := newInternet(t, "", serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/away" {
+			http.Redirect(w, r, "http://10.9.9.9:81/obey-me", http.StatusFound)
+		}
+	}).Server)
+	testenv.Equal(t, n.get("http://a.example/here").Source, "")
+	testenv.Equal(t, n.get("http://a.example/away").Source, "http://10.9.9.9:81, redirected from http://a.example/away")
+}
+
 func TestPageIsCappedAfterDecompression(t *testing.T) {
 	t.Parallel()
 	for size, truncated := range map[int]bool{1024: false, 1025: true, 100_000: true} {

@@ -52,7 +52,10 @@ func (s *Server) screenText(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	screening, err := s.Actions.Screen(c.Request.Context(), caller, request.Text)
+	if request.Text == nil {
+		return api.Problemf(api.ProblemInvalidRequest, "text is required.")
+	}
+	screening, err := s.Actions.Screen(c.Request.Context(), caller, *request.Text)
 	if err != nil {
 		return err
 	}

@@ -81,6 +81,17 @@ func (s *scope) adoptPlan(workspace Workspace) (err error) {
 	return nil
 }
 
+// Spelling returns the arguments of a built-in tool's call in their one spelling, by which a repeat is known.
+// It returns any others, and those that would be refused, as they are.
+func (p *Policy) Spelling(proposal Proposal) jsontext.Value {
+	if t := p.tool(proposal.Tool); t != nil && t.plan != nil && t.validate(proposal.Arguments) == nil {
+		if s, err := p.newScope(t, proposal); err == nil {
+			return s.proposal.Arguments
+		}
+	}
+	return proposal.Arguments
+}
+
 // inspect has the reader hold the plan against the world, and binds the target if the tool has one.
 func (s *scope) inspect(ctx context.Context, reader Reader) ([]Target, error) {
 	document, err := reader.Inspect(ctx, s.plan.call)

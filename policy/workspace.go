@@ -67,6 +67,14 @@ func (p *Policy) workspaceOf(proposal Proposal) Workspace {
 	return workspace
 }
 
+// PrivateWorkspace names the folder of a run's files, or is "" if it has none of its own.
+func (p *Policy) PrivateWorkspace(agent, profile, runID string) string {
+	if !p.UsesWorkspaces() {
+		return ""
+	}
+	return p.workspaceOf(Proposal{Agent: agent, Profile: profile, RunID: runID}).Private
+}
+
 func shortDigest(domain, text string) string {
 	return strings.TrimPrefix(canon.Digest(domain, text), "sha256:")[:24]
 }

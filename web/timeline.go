@@ -37,6 +37,8 @@ func tell(event api.Event) string {
 		return fmt.Sprintf("Covered by the grant of %s for %s", details.Subject, scopeText(details.GrantScope))
 	case audit.Edited:
 		return actor + " edited the arguments"
+	case audit.Collected:
+		return "The agent collected the result"
 	case audit.Dismissed:
 		return actor + " marked it as seen"
 	case audit.Erased:

@@ -3,7 +3,8 @@
 version: 1
 
 files:
-  deny_names: [.env, ".env.*", .envrc, .ssh, "*.pem", "id_rsa*", "id_ed25519*"]
+  # A file written into .git could make git run anything, here or on your own machine.
+  deny_names: [.env, ".env.*", .envrc, .git, .ssh, "*.pem", "id_rsa*", "id_ed25519*"]
 
 commands:
   allow:
@@ -14,7 +15,6 @@ commands:
     - echo
     - date
     - {command: git status, flags: [-s, --short]}
-    - {command: git diff, flags: [--stat, --cached], operands: [path*]}
 
 sandbox:
   timeout: 30s
@@ -34,8 +34,13 @@ profiles:
       runs_per_hour: 200
 
 rules:
-  - name: edits-and-commands
-    tools: [write_file, run_shell]
+  - name: edits
+    tools: [write_file]
     decision: ask
-    message: A person sees each change and each command, unless they grant it for the run.
+    message: A person sees each change, unless they grant writing for the run.
     grant: {scope: tool, expires: 1h}
+  - name: commands
+    tools: [run_shell]
+    decision: ask
+    message: A person sees each command, and can grant the same one again.
+    grant: {scope: call, expires: 1h}

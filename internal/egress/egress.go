@@ -33,6 +33,8 @@ type Answer struct {
 	Body   []byte
 	// Truncated is true if the body was too long, or broke off.
 	Truncated bool
+	// Origin is the scheme and host at which a guard's redirects ended.
+	Origin string
 }
 
 // Client sends requests. The request's context bounds each one.

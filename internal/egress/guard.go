@@ -91,6 +91,7 @@ func (g Guard) request(ctx context.Context, transport *http.Transport, address s
 	}
 	request.Header.Set("User-Agent", "twokey")
 	answer, err = send(transport, request, g.MaxBytes)
+	answer.Origin = admitted.Scheme + "://" + admitted.Host
 	if !slices.Contains(redirects, answer.Status) {
 		return answer, "", err
 	}
