@@ -62,11 +62,12 @@ func reviewDigest(a *models.Action, facts policy.Facts) string {
 		File         *policy.File    `json:"file,omitzero"`
 		Command      *policy.Command `json:"command,omitzero"`
 		Fetch        *policy.Fetch   `json:"fetch,omitzero"`
+		MCP          *policy.MCP     `json:"mcp,omitzero"`
 		// Editors is here so that no one can be struck off the list to make their approval suffice.
 		Editors []string `json:"editors,omitempty"`
 	}{
 		a.ID, a.Revision, actionDigest(a), targetDigest(facts), facts.Summary,
-		facts.Call.HTTP, facts.Call.File, facts.Call.Command, facts.Call.Fetch, a.Editors,
+		facts.Call.HTTP, facts.Call.File, facts.Call.Command, facts.Call.Fetch, facts.Call.MCP, a.Editors,
 	})
 }
 

@@ -68,6 +68,10 @@ func maskedFacts(m mask.Mask, facts policy.Facts) policy.Facts {
 	if call.Lookup != nil {
 		call.Lookup = &policy.Lookup{HTTP: maskedRequest(m, call.Lookup.HTTP), Reading: maskedReading(m, call.Lookup.Reading)}
 	}
+	if call := facts.Call.MCP; call != nil {
+		facts.Call.MCP = new(*call)
+		facts.Call.MCP.Arguments = m.Arguments(call.Arguments)
+	}
 	facts.Call = maskedBuiltin(m, facts.Call)
 	return facts
 }

@@ -92,6 +92,9 @@ func (p *Policy) Assess(ctx context.Context, proposal Proposal, reader Reader) (
 }
 
 func (p *Policy) admit(proposal Proposal) (*tool, error) {
+	if err := p.unlisted(proposal); err != nil {
+		return nil, err
+	}
 	t := p.tool(proposal.Tool)
 	switch {
 	case p.Version == "":
@@ -99,7 +102,7 @@ func (p *Policy) admit(proposal Proposal) (*tool, error) {
 			"No policy is in force, so every action is denied. An operator can write one with `twokey init`.")
 	case !p.HasProfile(proposal.Profile):
 		return nil, refuse(api.CodeToolNotAllowed, "The policy has no profile named %q, so this agent has no tools.", proposal.Profile)
-	case t == nil || !p.profiles[proposal.Profile].admits(t):
+	case t == nil || t.missing() || !p.profiles[proposal.Profile].admits(t):
 		// One answer for both, so that an agent cannot probe for other profiles' tools.
 		return nil, refuse(api.CodeToolNotAllowed, "This agent has no tool named %q.", proposal.Tool)
 	case narrowed(proposal.Narrowing, t) == Deny:
@@ -156,6 +159,9 @@ func (s *scope) facts(targets []Target) (facts Facts, err error) {
 }
 
 func (s *scope) call(targets []Target) (Call, error) {
+	if s.tool.remote != nil {
+		return s.remoteCall(), nil
+	}
 	spec := s.tool.http
 	request, err := s.request(spec.method, spec.url, spec.headers)
 	switch {

@@ -11,11 +11,12 @@ import (
 
 // Call is a tool call, ready to send but for its secrets.
 type Call struct {
-	// Exactly one of these four is set.
+	// Exactly one of these is set.
 	HTTP    Request  `json:"http,omitzero"`
 	File    *File    `json:"file,omitzero"`
 	Command *Command `json:"command,omitzero"`
 	Fetch   *Fetch   `json:"fetch,omitzero"`
+	MCP     *MCP     `json:"mcp,omitzero"`
 
 	// Source labels the answer as untrusted content. It is empty unless the tool has the network effect.
 	Source string `json:"source,omitzero"`

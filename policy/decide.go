@@ -51,6 +51,9 @@ func (a *Assessment) insist(name, message string) {
 }
 
 func (a *Assessment) consider(ctx context.Context, reader Reader, r *rule, s *scope) (err error) {
+	if r, err = r.appliedTo(s.tool); err != nil {
+		return err
+	}
 	c := candidate{rule: r, decision: r.decision}
 	if r.over != nil {
 		// The action counts towards the total whatever `when` says.

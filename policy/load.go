@@ -27,14 +27,16 @@ const nameHint = "letters, digits, _, . and -"
 var namePattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
 
 // Load compiles a policy file. Its error is always Problems.
-func Load(source []byte) (*Policy, error) {
+func Load(source []byte) (*Policy, error) { return compile(source, nil) }
+
+func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 	tree, fault := yamltree.Parse(source)
 	if fault != nil {
 		return nil, Problems{{Line: fault.Line, Cause: fault.Cause}}
 	}
 	var problems Problems
 	file := field{node: tree, line: 1, problems: &problems}.
-		only("version", "review", "tools", "files", "commands", "sandbox", "web", "screen", "profiles", "rules")
+		only("version", "review", "tools", "upstreams", "files", "commands", "sandbox", "web", "screen", "profiles", "rules")
 	file.get("version").required().oneOf("1")
 
 	review := file.get("review").only("expires", "run_within", "allow_tokens")
@@ -46,14 +48,17 @@ func Load(source []byte) (*Policy, error) {
 			RunWithin:   review.get("run_within").duration(defaultRunWithin, longestWait),
 			AllowTokens: review.get("allow_tokens").flag(false),
 		},
-		profiles: map[string]*profile{},
+		profiles:   map[string]*profile{},
+		catalogues: catalogues,
 	}
+	p.loadUpstreams(file.get("upstreams"))
 	for _, name := range names(file.get("tools")) {
-		p.tools = append(p.tools, loadTool(name, file.get("tools").get(name)))
+		p.tools = append(p.tools, p.loadTool(name, file.get("tools").get(name)))
 	}
 	p.addBuiltins(file.get("files"), p.loadFiles(file.get("files")))
 	p.addBuiltins(file.get("commands"), loadCommands(file.get("commands"), loadSandbox(file.get("sandbox"))))
 	p.addBuiltins(file.get("web"), loadWeb(file.get("web")))
+	p.addOffers(file)
 	p.screen = loadScreen(file.get("screen"))
 	for _, name := range names(file.get("profiles")) {
 		p.profiles[name] = p.loadProfile(file.get("profiles").get(name))
@@ -64,7 +69,7 @@ func Load(source []byte) (*Policy, error) {
 	if len(problems) > 0 {
 		return nil, problems.sorted()
 	}
-	p.Warnings = p.Warnings.sorted()
+	p.Warnings, p.Mismatches = p.Warnings.sorted(), p.Mismatches.sorted()
 	return p, nil
 }
 
@@ -100,7 +105,7 @@ func (p *Policy) loadProfile(f field) *profile {
 func (p *Policy) loadPatterns(f field) []string {
 	var patterns []string
 	for _, item := range f.items() {
-		if len(p.toolsMatching(item.text(), item)) == 0 {
+		if len(p.toolsMatching(item.text(), item)) == 0 && !p.awaits(item.text(), item) {
 			p.Warnings = append(p.Warnings, item.problem("no tool matches %q%s", item.text(), suggest(item.text(), p.toolNames())))
 		}
 		patterns = append(patterns, item.text())
@@ -111,7 +116,7 @@ func (p *Policy) loadPatterns(f field) []string {
 // toolsNamed is toolsMatching for a pattern that must match.
 func (p *Policy) toolsNamed(pattern string, f field) []string {
 	matched := p.toolsMatching(pattern, f)
-	if len(matched) == 0 {
+	if len(matched) == 0 && !p.awaits(pattern, f) {
 		f.fail("no tool matches %q%s", pattern, suggest(pattern, p.toolNames()))
 	}
 	return matched
@@ -162,7 +167,7 @@ func (p *Policy) loadRule(f field) *rule {
 	p.loadRuleScope(r, f)
 	r.grant = p.loadGrant(r, f.get("grant"))
 	for _, name := range r.tools {
-		r.checkAgainst(p.tool(name), f)
+		p.checkRule(r, p.tool(name), f)
 	}
 	return r
 }

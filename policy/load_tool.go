@@ -32,9 +32,9 @@ var (
 	bareCodePattern   = regexp.MustCompile(`^[A-Za-z]{3}$`)
 )
 
-func loadTool(name string, f field) *tool {
+func (p *Policy) loadTool(name string, f field) *tool {
 	f.only("description", "effects", "irreversible", "schema", "targets", "let",
-		"amount", "currency", "summary", "consequence", "require", "http",
+		"amount", "currency", "summary", "consequence", "require", "http", "upstream",
 		"facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons")
 	t := &tool{
 		name:         name,
@@ -69,7 +69,11 @@ func loadTool(name string, f field) *tool {
 			refusal: item.get("else").template(templateOptions{}),
 		})
 	}
-	if f.get("http").required().present() {
+	if f.get("upstream").present() {
+		if t.remote = p.loadRemote(name, f.get("upstream")); f.get("http").present() {
+			f.get("http").fail("a tool of an upstream makes no request of its own")
+		}
+	} else if f.get("http").required().present() {
 		t.http = t.loadHTTP(f.get("http"))
 	}
 	t.loadHandling(f)

@@ -56,6 +56,9 @@ func (p *Policy) BucketOf(per string, proposal Proposal, targets []Target) (Buck
 		if r.over == nil || r.over.perID() != per || !r.covers(proposal.Tool, proposal.Profile) {
 			continue
 		}
+		if _, err := r.appliedTo(p.tool(proposal.Tool)); err != nil {
+			continue
+		}
 		s, err := p.newScope(p.tool(proposal.Tool), proposal)
 		if err != nil || s.restore(targets) != nil {
 			break

@@ -27,6 +27,8 @@ type Policy struct {
 	Review  Review
 	// Warnings are likely mistakes that do not stop the file from loading.
 	Warnings Problems
+	// Mismatches are where the file and its upstreams' catalogues do not fit together.
+	Mismatches Problems
 
 	tools    []*tool
 	profiles map[string]*profile
@@ -34,6 +36,9 @@ type Policy struct {
 	// denyNames holds patterns for the file names that no tool may touch.
 	denyNames []string
 	screen    screen
+
+	upstreams  []Upstream
+	catalogues map[string]Catalogue
 }
 
 // Review holds the settings that apply to every review.
@@ -76,6 +81,8 @@ type tool struct {
 	schema            *jsonschema.Schema
 	// plan is set for a built-in tool, and stands in for the expressions below.
 	plan planner
+	// remote is set for an upstream's tool.
+	remote *remote
 
 	targets              []*target
 	vars                 []variable
@@ -196,7 +203,7 @@ func (p *Policy) HasProfile(name string) bool { return p.profiles[name] != nil }
 func (p *Policy) Tools(profileName string, narrowing api.Narrowing) []api.Tool {
 	var tools []api.Tool
 	for _, t := range p.tools {
-		if !p.profiles[profileName].admits(t) || narrowed(narrowing, t) == Deny {
+		if t.missing() || !p.profiles[profileName].admits(t) || narrowed(narrowing, t) == Deny {
 			continue
 		}
 		described := api.Tool{Name: t.name, Description: t.description, Irreversible: t.irreversible, Schema: t.schemaJSON}
