@@ -117,7 +117,7 @@ func (c *change) preview(ctx context.Context, inForce *policy.Policy, arguments 
 	}
 	verdict, err := assessment.Decide(c.usageBefore(c.now, assessment.Facts))
 	if verdict.Decision == policy.Deny {
-		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", denial(verdict))
+		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", verdict.Denial())
 	}
 	return err
 }

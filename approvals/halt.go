@@ -10,13 +10,15 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
+const agentRevoked = "The agent was revoked."
+
 // halt returns why someone has stopped the action from going on, or nil. Callers
 // share the policy's lock and pausing takes it alone, so nothing starts once a pause has returned.
 func (c *change) halt() (*policy.Refusal, error) {
 	a := c.action
 	revoked, err := models.Find[models.Agent](c.tx.Where("name = ? AND revoked_at <> 0", a.Agent))
 	if revoked != nil {
-		return &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: "The agent was revoked."}, nil
+		return &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: agentRevoked}, nil
 	}
 	if err == nil && a.RunID != "" {
 		var stopped *models.Run

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"slices"
-	"strings"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
@@ -57,7 +56,7 @@ func (c *change) judge(f finding) (proceed bool, err error) {
 
 	switch {
 	case j.Decision != policy.Allow && j.Decision != policy.Ask:
-		return false, c.deny(j, &policy.Refusal{Code: api.CodePolicyViolation, Reason: denial(j.Verdict)})
+		return false, c.deny(j, &policy.Refusal{Code: api.CodePolicyViolation, Reason: j.Denial()})
 	case !a.Reviewed():
 		return c.judgeUnreviewed(f, j)
 	case a.Status == api.StatusSubmitted && a.EditedRevision == a.Revision:
@@ -101,12 +100,6 @@ func (c *change) deny(j judgement, refusal *policy.Refusal) error {
 		}
 	}
 	return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason, payload: audit.Payload{Facts: &j.facts}})
-}
-
-func denial(verdict policy.Verdict) string {
-	return strings.Join(mapSlice(verdict.Reasons, func(reason policy.Reason) string {
-		return cmp.Or(reason.Message, "The rule "+reason.Rule+" forbids it.")
-	}), " ")
 }
 
 // adopt makes the facts those of the action's present revision.

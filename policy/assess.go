@@ -50,14 +50,20 @@ type Assessment struct {
 // Assess checks the profile, the schema and the screen, reads the targets, runs the tool's
 // checks and builds the call. Its error is a *Refusal or an *UnavailableError.
 func (p *Policy) Assess(ctx context.Context, proposal Proposal, reader Reader) (*Assessment, error) {
+	return p.assess(ctx, proposal, reader, &progress{})
+}
+
+func (p *Policy) assess(ctx context.Context, proposal Proposal, reader Reader, reached *progress) (*Assessment, error) {
 	t, err := p.admit(proposal)
 	if err != nil {
 		return nil, err
 	}
+	reached.step = stepScreen
 	findings, err := p.screenProposal(proposal)
 	if err != nil {
 		return nil, err
 	}
+	reached.step = stepTargets
 	s, err := p.newScope(t, proposal)
 	if err != nil {
 		return nil, err
@@ -66,13 +72,16 @@ func (p *Policy) Assess(ctx context.Context, proposal Proposal, reader Reader) (
 	if err != nil {
 		return nil, err
 	}
+	reached.step, reached.scope, reached.targets = stepChecks, s, targets
 	if err := s.runChecks(); err != nil {
 		return nil, err
 	}
 	a := &Assessment{review: p.Review, editorAlone: t.editorAlone, fallback: p.profiles[proposal.Profile].decide(t), findings: findings}
+	reached.step = stepCall
 	if a.Facts, err = s.facts(targets); err != nil {
 		return nil, err
 	}
+	reached.step, reached.facts = stepRules, a.Facts
 	for _, r := range p.rules {
 		if r.covers(t.name, proposal.Profile) {
 			if err := a.consider(ctx, reader, r, s); err != nil {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twokey/twokey/api"
@@ -26,6 +27,15 @@ type Verdict struct {
 	Grant GrantOffer
 	// Findings is what the input screen matched.
 	Findings []api.Finding
+}
+
+// Denial words a verdict of Deny for the agent.
+func (v Verdict) Denial() string {
+	sentences := make([]string, len(v.Reasons))
+	for i, reason := range v.Reasons {
+		sentences[i] = cmp.Or(reason.Message, "The rule "+reason.Rule+" forbids it.")
+	}
+	return strings.Join(sentences, " ")
 }
 
 // Reason is a matching rule's explanation.
@@ -77,7 +87,7 @@ func (a *Assessment) consider(ctx context.Context, reader Reader, r *rule, s *sc
 	if r.hook != nil {
 		var message string
 		// A hook that allows leaves its rule unmatched, so it can never loosen.
-		if c.decision, message, err = s.consult(ctx, reader, r, a.Facts); err != nil || c.decision == Allow {
+		if c.decision, message, err = s.consult(ctx, forHook(reader, r), r, a.Facts); err != nil || c.decision == Allow {
 			return err
 		}
 		c.message = cmp.Or(message, c.message)
@@ -89,12 +99,16 @@ func (a *Assessment) consider(ctx context.Context, reader Reader, r *rule, s *sc
 // Decide gives the verdict: every matching rule counts, and the strictest wins.
 // It fails only if earlier does, which totals the actions before this one.
 func (a *Assessment) Decide(earlier func(Limit) (Usage, error)) (Verdict, error) {
+	return a.decide(func(c candidate) (Usage, error) { return earlier(*c.limit) })
+}
+
+func (a *Assessment) decide(earlier func(candidate) (Usage, error)) (Verdict, error) {
 	verdict := Verdict{Requirement: dualcontrol.OneReviewer(), Expires: a.review.Expires, RunWithin: a.review.RunWithin, Findings: a.findings}
 	verdict.Requirement.EditorAlone = a.editorAlone
 	var matched []candidate
 	for _, c := range a.candidates {
 		if c.limit != nil {
-			usage, err := earlier(*c.limit)
+			usage, err := earlier(c)
 			if err != nil {
 				return Verdict{}, err
 			}

@@ -90,7 +90,7 @@ func (s *scope) consult(ctx context.Context, reader Reader, r *rule, facts Facts
 	var cause string
 	switch {
 	case errors.Is(err, errNotRecalled):
-		return Deny, "", &UnavailableError{Target: "of the rule " + r.name, Err: err}
+		return Deny, "", &UnavailableError{Target: "of the rule " + r.name, Rule: r.name, Err: err}
 	case ctx.Err() != nil:
 		cause = "no answer came within " + r.hook.timeout.String()
 	case errors.Is(err, ErrTargetNotFound):

@@ -57,7 +57,9 @@ type Target struct {
 // UnavailableError says that a target could not be read. It may be worth another try.
 type UnavailableError struct {
 	Target string
-	Err    error
+	// Rule is set if what could not be read is that rule's hook.
+	Rule string
+	Err  error
 }
 
 func (e *UnavailableError) Error() string {
@@ -81,7 +83,7 @@ func (s *scope) readTargets(ctx context.Context, reader Reader) ([]Target, error
 		documents := make([]expr.Value, len(scopes))
 		for i, inner := range scopes {
 			var target Target
-			if target, documents[i], err = inner.readTarget(ctx, t, reader); err != nil {
+			if target, documents[i], err = inner.readTarget(ctx, t, forTarget(reader, t, i, len(scopes))); err != nil {
 				return nil, err
 			}
 			if size += len(target.Document); size > maxTargetBytes {

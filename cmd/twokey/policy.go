@@ -5,7 +5,11 @@ import (
 	_ "embed"
 	"errors"
 	"fmt"
+	"io"
 	"os"
+	"strconv"
+	"strings"
+	"unicode"
 
 	"github.com/urfave/cli/v3"
 
@@ -56,22 +60,12 @@ func (o *operator) policyCommand() *cli.Command {
 				}
 				return checkPolicy(append(args, o.Config)[0])
 			},
-		}},
+		}, o.policyTestCommand(), o.policyExplainCommand(), o.policyReplayCommand()},
 	}
 }
 
 func checkPolicy(file string) error {
-	source, err := os.ReadFile(file)
-	if err != nil {
-		return err
-	}
-	loaded, err := policy.Load(source)
-	if problems, ok := errors.AsType[policy.Problems](err); ok {
-		for _, problem := range problems {
-			fmt.Printf("%s:%d: %s\n", file, problem.Line, problem.Cause)
-		}
-		return fmt.Errorf("%s cannot be loaded", file)
-	}
+	loaded, err := loadFile(os.Stdout, file, policy.Load)
 	if err != nil {
 		return err
 	}
@@ -80,4 +74,33 @@ func checkPolicy(file string) error {
 	}
 	fmt.Printf("%s is valid, as version %s\n", file, loaded.Version)
 	return nil
+}
+
+// loadFile reads a policy or a table of tests, and lists its problems as editors expect them.
+func loadFile[Loaded any](report io.Writer, file string, load func([]byte) (*Loaded, error)) (*Loaded, error) {
+	source, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	loaded, err := load(source)
+	if problems, ok := errors.AsType[policy.Problems](err); ok {
+		for _, problem := range problems {
+			fmt.Fprintf(report, "%s:%d: %s\n", file, problem.Line, problem.Cause)
+		}
+		return nil, fmt.Errorf("%s cannot be loaded", file)
+	}
+	return loaded, err
+}
+
+// say prints one line. Agents wrote some of it, so what a terminal would act on is spelt out.
+func say(format string, args ...any) {
+	var line strings.Builder
+	for _, r := range fmt.Sprintf(format, args...) {
+		if unicode.IsGraphic(r) {
+			line.WriteRune(r)
+		} else {
+			line.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
+		}
+	}
+	fmt.Println(line.String())
 }

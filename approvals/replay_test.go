@@ -1,0 +1,96 @@
+package approvals_test
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy/replay"
+)
+
+const perOrder = `
+  - {name: split, tools: [refund], over: {per: targets.order.id, window: 1d, amount: 100}, decision: ask}`
+
+func (w *world) replay(rules string, edits ...edit) replay.Report {
+	w.t.Helper()
+	report, err := w.Replay(w.ctx, w.load(rules, edits...), time.Hour)
+	testenv.Must(w.t, err)
+	return report
+}
+
+func TestAReplayTotalsByTheCandidatesOwnVerdicts(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(allowSmall + perOrder)
+		w.is(w.refund("a", 60), api.StatusSucceeded)
+		rejected := w.asks(w.refund("a", 50))
+		behind := w.asks(w.refund("a", 20))
+		testenv.Must(t, w.vote(rejected, w.rex, api.Reject))
+		last := w.is(w.refund("a", 15), api.StatusSucceeded)
+
+		// The rejected one counted for as long as it was pending.
+		same := w.replay(allowSmall + perOrder)
+		testenv.Equal(t, []int{same.Actions, same.Unchanged}, []int{4, 4})
+
+		// Once it is let through it counts for good, and takes the room of those behind it.
+		looser := w.replay(allowSmall + strings.Replace(perOrder, "100", "130", 1))
+		testenv.Equal(t, looser.Changes["ask_to_allow"].Examples, ids(rejected, behind))
+		testenv.Equal(t, looser.Changes["allow_to_ask"].Examples, ids(last))
+		testenv.Equal(t, []int{looser.ReviewsSaved, looser.ReviewsAdded}, []int{2, 1})
+		testenv.Equal(t, []string{looser.LetThrough.Money.String(), looser.LetThroughRejected.Money.String()}, []string{"$70.00", "$50.00"})
+
+		// One that is denied leaves its room to them.
+		stricter := w.replay(allowSmall + perOrder + "\n  - {name: cap, tools: [refund], when: amount == 60, decision: deny}")
+		testenv.Equal(t, []string{stricter.StoppedSucceeded.Money.String(), stricter.LetThrough.Money.String()}, []string{"$60.00", "$70.00"})
+
+		// What came before the period is not compared, but is in the totals.
+		testenv.Must(t, w.db.Write(w.ctx, func(tx *models.Tx) error {
+			const back = 2 * time.Hour / time.Microsecond
+			return tx.Exec("UPDATE actions SET authorized_at = authorized_at - ?, created_at = created_at - ? WHERE amount_minor = 6000", int64(back), int64(back)).Error
+		}))
+		later := w.replay(allowSmall + perOrder)
+		testenv.Equal(t, []int{later.Actions, later.Unchanged}, []int{3, 3})
+		shortWindow := w.replay(allowSmall + strings.Replace(perOrder, "1d", "90m", 1))
+		testenv.Equal(t, shortWindow.LetThrough.Examples, ids(rejected, behind))
+	})
+}
+
+func TestAReplaySaysWhatItCouldNotCompare(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules)
+		paid, tooMuch, waiting := w.refund("a", small), w.refund("1", 1e9), w.submit(w.bot, refundOf("b", small))
+		overtaken := w.asks(w.refund("b", medium))
+		w.publish(denyRefunds)
+		w.is(w.process(overtaken), api.StatusDenied, api.CodePolicyViolation)
+
+		report := w.replay("\n  - {name: fraud, tools: [refund], hook: {url: 'https://fraud.example/'}}")
+		got := map[replay.Gap][]string{}
+		for gap, group := range report.NotReplayed {
+			got[gap] = group.Examples
+		}
+		testenv.Equal(t, got, map[replay.Gap][]string{
+			replay.GapHook: ids(paid), replay.GapTargets: ids(tooMuch), replay.GapUndecided: ids(waiting), replay.GapOvertaken: ids(overtaken),
+		})
+		testenv.Equal(t, []int{report.Actions, report.Unchanged}, []int{4, 0})
+	})
+}
+
+func TestAReplayTakesTheAgentsOwnArgumentsAndCountsOnlyRealReviews(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules+grantable, editable)
+		w.edited(w.refund("a", medium), w.sam, `{"amount": 5}`)
+		w.granted("job", api.GrantTool)
+		covered := w.is(w.propose(note(1)), api.StatusSucceeded)
+		testenv.Equal(t, w.replay(usualRules+grantable).Unchanged, 3)
+
+		open := w.replay(strings.Replace(allowSmall, "100", "500", 1))
+		testenv.Equal(t, []int{open.LetThrough.Count, open.ReviewsSaved}, []int{3, 2})
+		testenv.Equal(t, open.LetThroughEdited.Money.String(), "$500.00")
+
+		noGrant := w.replay(usualRules + strings.Replace(grantable, ", grant: {scope: tool, expires: 1h}", "", 1))
+		testenv.Equal(t, noGrant.Changes[replay.GrantWithdrawn].Examples, ids(covered))
+		testenv.Equal(t, noGrant.ReviewsAdded, 1)
+	})
+}

@@ -1,0 +1,125 @@
+// Package replay runs a candidate policy over actions that were decided earlier, and reports what would change.
+// It reads no target and asks no hook.
+package replay
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/mask"
+	"github.com/twokey/twokey/policy"
+)
+
+// Action is a stored action, as its agent proposed it.
+type Action struct {
+	ID string
+	// At is its place in the order that `over` rules count by.
+	At       time.Time
+	Proposal policy.Proposal
+	// Facts is nil if none were stored.
+	Facts *policy.Facts
+	// Sensitive names the arguments that were sensitive then.
+	Sensitive []string
+
+	// Gap says why there is no decision to compare with, if there is none.
+	Gap           Gap
+	Decision      policy.Decision
+	PolicyVersion string
+	// Requirement is unknown, and empty, if reviewers edited the action.
+	Requirement     dualcontrol.Requirement
+	Edited, Granted bool
+
+	Status api.Status
+	Ran    bool
+	// Counted is the amount that it added to totals, after any edit. It did so from At
+	// until Released, which is zero if it has taken effect or still may.
+	Counted  api.Amount
+	Released time.Time
+}
+
+// Replay holds the candidate's running totals. Give it actions in the order of At.
+type Replay struct {
+	candidate *policy.Policy
+	ledger    ledger
+	report    Report
+}
+
+// New starts a replay.
+func New(candidate *policy.Policy) *Replay {
+	return &Replay{
+		candidate: candidate,
+		ledger:    ledger{totals: map[account]policy.Usage{}},
+		report:    Report{Candidate: candidate.Version, Changes: map[Change]*Group{}, NotReplayed: map[Gap]*Group{}},
+	}
+}
+
+// Lead is how long before the first action to compare the totals must start.
+func (r *Replay) Lead() (longest time.Duration) {
+	for _, scope := range r.candidate.Scopes() {
+		longest = max(longest, scope.Window)
+	}
+	return longest
+}
+
+// Count adds an action to the totals as it really went, without comparing it.
+func (r *Replay) Count(a Action) {
+	r.ledger.advance(a.At)
+	if a.Facts != nil {
+		r.ledger.add(r.candidate.Shares(a.Proposal, a.Facts.Targets), a.Counted, a.At, a.Released)
+	}
+}
+
+// Compare puts an action to the candidate, and adds it to the totals as the candidate's verdict would have.
+func (r *Replay) Compare(ctx context.Context, a Action) error {
+	r.ledger.advance(a.At)
+	var now policy.Outcome
+	if a.Gap == "" {
+		var err error
+		now, err = r.candidate.Try(ctx, a.Proposal, policy.Stored{Facts: a.Facts}, r.ledger.total)
+		switch unread, isUnread := errors.AsType[*policy.UnavailableError](err); {
+		case isUnread && unread.Rule != "":
+			a.Gap = GapHook
+		case isUnread:
+			a.Gap = GapTargets
+		case err != nil:
+			return err
+		}
+	}
+	if a.Gap != "" {
+		r.report.skip(a)
+		r.Count(a)
+		return nil
+	}
+	r.report.compare(a, now)
+	if now.Decision == policy.Deny {
+		return nil
+	}
+	var amount api.Amount
+	if now.Facts.Amount != nil {
+		amount = *now.Facts.Amount
+	}
+	// What people and tools did stands, unless the candidate would not have left it to them.
+	switch unasked := a.Decision == policy.Ask && now.Decision == policy.Allow; {
+	case a.Decision == policy.Deny, unasked && !a.Ran:
+		a.Released = time.Time{}
+	case a.Edited && !unasked && a.Counted.Currency == amount.Currency:
+		amount = a.Counted
+	}
+	r.ledger.add(r.candidate.Shares(a.Proposal, now.Facts.Targets), amount, a.At, a.Released)
+	return nil
+}
+
+// Explain explains what the candidate says of an action, given the totals so far.
+// It masks what either the candidate or the policy of the time calls sensitive.
+func (r *Replay) Explain(ctx context.Context, a Action) (policy.Explanation, error) {
+	r.ledger.advance(a.At)
+	sensitive := slices.Concat(a.Sensitive, r.candidate.Handling(a.Proposal.Tool).Sensitive)
+	return r.candidate.Explain(ctx, a.Proposal, policy.Stored{Facts: a.Facts}, r.ledger.total, mask.New(sensitive, a.Proposal.Arguments))
+}
+
+// Report returns what has been found so far.
+func (r *Replay) Report() Report { return r.report }

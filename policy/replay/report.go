@@ -1,0 +1,168 @@
+package replay
+
+import (
+	"maps"
+	"math/big"
+	"slices"
+	"strings"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/policy"
+)
+
+const maxExamples = 3
+
+// Gap is a reason why an action cannot be replayed.
+type Gap string
+
+// The gaps. The first two depend on the candidate.
+const (
+	GapTargets   Gap = "targets_not_stored"
+	GapHook      Gap = "hook"
+	GapErased    Gap = "erased"
+	GapUndecided Gap = "undecided"
+	GapRun       Gap = "run_limit_or_pause"
+	GapOvertaken Gap = "overtaken"
+)
+
+// Change is how the candidate's verdict differs: "ask_to_allow" and its like, or one of these.
+type Change string
+
+// The changes to an action that both policies send to review.
+const (
+	FewerApprovers Change = "fewer_approvers"
+	MoreApprovers  Change = "more_approvers"
+	OtherApprovers Change = "other_approvers"
+	GrantWithdrawn Change = "grant_withdrawn"
+)
+
+// Report is what a candidate would change. It holds ids, counts and sums, and no argument or document.
+type Report struct {
+	Candidate string `json:"candidate"`
+	// Actions is Unchanged, Changes and NotReplayed together.
+	Actions      int               `json:"actions"`
+	Unchanged    int               `json:"unchanged"`
+	Changes      map[Change]*Group `json:"changes"`
+	ReviewsSaved int               `json:"reviews_saved"`
+	ReviewsAdded int               `json:"reviews_added"`
+
+	// LetThrough is what would now run with no one asked. The three after it are parts of it.
+	LetThrough         Group `json:"let_through"`
+	LetThroughRejected Group `json:"let_through_rejected"`
+	LetThroughEdited   Group `json:"let_through_edited"`
+	LetThroughDenied   Group `json:"let_through_denied"`
+	// Stopped is what would now be denied. The two after it are parts of it.
+	Stopped          Group `json:"stopped"`
+	StoppedSucceeded Group `json:"stopped_succeeded"`
+	StoppedByError   Group `json:"stopped_by_policy_error"`
+
+	NotReplayed map[Gap]*Group `json:"not_replayed"`
+}
+
+// Group is some actions.
+type Group struct {
+	Count    int      `json:"count"`
+	Money    Money    `json:"minor_by_currency"`
+	Examples []string `json:"examples"`
+}
+
+// Money is a sum of minor units for each currency.
+type Money map[string]*big.Int
+
+func (m Money) String() string {
+	var sums []string
+	for _, code := range slices.Sorted(maps.Keys(m)) {
+		sums = append(sums, money.Sum{Currency: code}.Plus(m[code]).String())
+	}
+	return strings.Join(sums, " and ")
+}
+
+func (g *Group) addIf(applies bool, id string, amount *api.Amount) {
+	if !applies {
+		return
+	}
+	if g.Count++; len(g.Examples) < maxExamples {
+		g.Examples = append(g.Examples, id)
+	}
+	if amount == nil {
+		return
+	}
+	if g.Money == nil {
+		g.Money = Money{}
+	}
+	sum := big.NewInt(amount.Minor)
+	if earlier := g.Money[amount.Currency]; earlier != nil {
+		sum.Add(sum, earlier)
+	}
+	g.Money[amount.Currency] = sum
+}
+
+func addTo[Key comparable](groups map[Key]*Group, key Key, id string, amount *api.Amount) {
+	if groups[key] == nil {
+		groups[key] = &Group{}
+	}
+	groups[key].addIf(true, id, amount)
+}
+
+func (a Action) amount() *api.Amount {
+	switch {
+	case a.Facts != nil:
+		return a.Facts.Amount
+	case a.Counted.Currency != "":
+		return &a.Counted
+	}
+	return nil
+}
+
+func (r *Report) skip(a Action) {
+	r.Actions++
+	addTo(r.NotReplayed, a.Gap, a.ID, a.amount())
+}
+
+func (r *Report) compare(a Action, now policy.Outcome) {
+	r.Actions++
+	change, amount := changeOf(a, now), now.Facts.Amount
+	if change == "" {
+		r.Unchanged++
+		return
+	}
+	if amount == nil {
+		amount = a.amount()
+	}
+	addTo(r.Changes, change, a.ID, amount)
+	switch reviewed := a.Decision == policy.Ask && !a.Granted; {
+	case reviewed && now.Decision != policy.Ask:
+		r.ReviewsSaved++
+	case now.Decision == policy.Ask && (a.Decision != policy.Ask || (a.Granted && now.Grant.Scope == "")):
+		r.ReviewsAdded++
+	}
+	allowed, denied := now.Decision == policy.Allow, now.Decision == policy.Deny
+	r.LetThrough.addIf(allowed, a.ID, amount)
+	r.LetThroughRejected.addIf(allowed && a.Status == api.StatusRejected, a.ID, amount)
+	r.LetThroughEdited.addIf(allowed && a.Edited, a.ID, amount)
+	r.LetThroughDenied.addIf(allowed && a.Decision == policy.Deny, a.ID, amount)
+	r.Stopped.addIf(denied, a.ID, amount)
+	r.StoppedSucceeded.addIf(denied && a.Status == api.StatusSucceeded, a.ID, amount)
+	r.StoppedByError.addIf(now.Code == api.CodePolicyError, a.ID, amount)
+}
+
+// changeOf returns "" if nothing changes.
+func changeOf(a Action, now policy.Outcome) Change {
+	before, after := policy.ApproversOf(a.Requirement), policy.ApproversOf(now.Requirement)
+	switch {
+	case a.Decision != now.Decision:
+		return Change(a.Decision.String() + "_to_" + now.Decision.String())
+	case a.Decision != policy.Ask || a.Edited:
+		return ""
+	case len(after) < len(before):
+		return FewerApprovers
+	case len(after) > len(before):
+		return MoreApprovers
+	case !slices.Equal(before, after) || a.Requirement.SelfApproval != now.Requirement.SelfApproval:
+		return OtherApprovers
+	case a.Granted && now.Grant.Scope == "":
+		return GrantWithdrawn
+	}
+	return ""
+}
