@@ -53,21 +53,22 @@ func targetDigest(facts policy.Facts) string {
 // an ETag also changes with fields that no one watches.
 func reviewDigest(a *models.Action, facts policy.Facts) string {
 	return canon.Digest("review", struct {
-		ID           string          `json:"id"`
-		Revision     int             `json:"revision"`
-		ActionDigest string          `json:"action_digest"`
-		TargetDigest string          `json:"target_digest"`
-		Summary      string          `json:"summary"`
-		HTTP         policy.Request  `json:"http,omitzero"`
-		File         *policy.File    `json:"file,omitzero"`
-		Command      *policy.Command `json:"command,omitzero"`
-		Fetch        *policy.Fetch   `json:"fetch,omitzero"`
-		MCP          *policy.MCP     `json:"mcp,omitzero"`
+		ID           string               `json:"id"`
+		Revision     int                  `json:"revision"`
+		ActionDigest string               `json:"action_digest"`
+		TargetDigest string               `json:"target_digest"`
+		Summary      string               `json:"summary"`
+		HTTP         policy.Request       `json:"http,omitzero"`
+		File         *policy.File         `json:"file,omitzero"`
+		Command      *policy.Command      `json:"command,omitzero"`
+		Fetch        *policy.Fetch        `json:"fetch,omitzero"`
+		MCP          *policy.MCP          `json:"mcp,omitzero"`
+		Stripe       *policy.StripeRefund `json:"stripe,omitzero"`
 		// Editors is here so that no one can be struck off the list to make their approval suffice.
 		Editors []string `json:"editors,omitempty"`
 	}{
 		a.ID, a.Revision, actionDigest(a), targetDigest(facts), facts.Summary,
-		facts.Call.HTTP, facts.Call.File, facts.Call.Command, facts.Call.Fetch, facts.Call.MCP, a.Editors,
+		facts.Call.HTTP, facts.Call.File, facts.Call.Command, facts.Call.Fetch, facts.Call.MCP, facts.Call.Stripe, a.Editors,
 	})
 }
 

@@ -72,6 +72,10 @@ func maskedFacts(m mask.Mask, facts policy.Facts) policy.Facts {
 		facts.Call.MCP = new(*call)
 		facts.Call.MCP.Arguments = m.Arguments(call.Arguments)
 	}
+	if call.Stripe != nil {
+		call.Stripe = new(*call.Stripe)
+		call.Stripe.Charge, call.Stripe.Reason = m.Text(call.Stripe.Charge), m.Text(call.Stripe.Reason)
+	}
 	facts.Call = maskedBuiltin(m, facts.Call)
 	return facts
 }

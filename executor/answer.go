@@ -48,6 +48,9 @@ func answerOf(answer egress.Answer, idempotencyKey string) policy.Answer {
 func (e *Executor) LookUp(ctx context.Context, call policy.Call, idempotencyKey string) Result {
 	ctx, cancel := context.WithTimeout(ctx, call.Timeout())
 	defer cancel()
+	if call.Stripe != nil {
+		return e.lookUpRefund(ctx, *call.Stripe, idempotencyKey)
+	}
 	return e.lookUpHTTP(ctx, *call.Lookup, idempotencyKey)
 }
 

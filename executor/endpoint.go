@@ -20,6 +20,9 @@ const targetTimeout = 10 * time.Second
 func (e *Executor) Read(ctx context.Context, request policy.Request) (policy.Document, error) {
 	ctx, cancel := context.WithTimeout(ctx, targetTimeout)
 	defer cancel()
+	if request.Stripe != nil {
+		return e.readCharge(ctx, *request.Stripe)
+	}
 	// A cached copy would defeat revalidation.
 	answer, err := e.send(ctx, e.client.Read, request, http.Header{"Cache-Control": {"no-cache"}})
 	switch {

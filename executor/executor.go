@@ -107,6 +107,8 @@ func (e *Executor) Run(ctx context.Context, call policy.Call, idempotencyKey str
 		return e.runCommand(ctx, *call.Command)
 	case call.Fetch != nil:
 		return e.runFetch(ctx, *call.Fetch)
+	case call.Stripe != nil:
+		return e.runRefund(ctx, *call.Stripe, idempotencyKey)
 	}
 	return e.runHTTP(ctx, call, idempotencyKey)
 }

@@ -163,6 +163,9 @@ func (s *scope) facts(targets []Target) (facts Facts, err error) {
 	if facts.Labelled, err = s.labelled(); err != nil {
 		return Facts{}, err
 	}
+	if s.tool.stripe != nil {
+		return s.withRefund(facts)
+	}
 	facts.Call, err = s.call(targets)
 	return facts, err
 }

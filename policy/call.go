@@ -12,11 +12,12 @@ import (
 // Call is a tool call, ready to send but for its secrets.
 type Call struct {
 	// Exactly one of these is set.
-	HTTP    Request  `json:"http,omitzero"`
-	File    *File    `json:"file,omitzero"`
-	Command *Command `json:"command,omitzero"`
-	Fetch   *Fetch   `json:"fetch,omitzero"`
-	MCP     *MCP     `json:"mcp,omitzero"`
+	HTTP    Request       `json:"http,omitzero"`
+	File    *File         `json:"file,omitzero"`
+	Command *Command      `json:"command,omitzero"`
+	Fetch   *Fetch        `json:"fetch,omitzero"`
+	Stripe  *StripeRefund `json:"stripe,omitzero"`
+	MCP     *MCP          `json:"mcp,omitzero"`
 
 	// Source labels the answer as untrusted content. It is empty unless the tool has the network effect.
 	Source string `json:"source,omitzero"`
@@ -35,7 +36,7 @@ type Call struct {
 }
 
 // CanLookUp reports whether the tool's own records can settle an unknown outcome.
-func (c Call) CanLookUp() bool { return c.Lookup != nil }
+func (c Call) CanLookUp() bool { return c.Lookup != nil || c.Stripe != nil }
 
 // ReferenceIn returns the tool's own id from a JSON answer, or "".
 func (c Call) ReferenceIn(answer jsontext.Value) string {
@@ -76,6 +77,8 @@ type Request struct {
 	Body jsontext.Value `json:"body,omitzero"`
 	// Form takes its place for a form, and is the very bytes that are sent.
 	Form string `json:"form,omitzero"`
+	// Stripe, in the read of a target, takes the place of all the rest.
+	Stripe *StripeCharge `json:"stripe,omitzero"`
 }
 
 // WithKey fills in the holes for the idempotency key, which needs no escaping.

@@ -35,18 +35,13 @@ var (
 func (p *Policy) loadTool(name string, f field) *tool {
 	f.only("description", "effects", "irreversible", "schema", "targets", "let",
 		"amount", "currency", "summary", "consequence", "require", "http", "upstream",
-		"facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons")
-	t := &tool{
-		name:         name,
-		description:  strings.TrimSpace(f.get("description").text()),
-		irreversible: f.get("irreversible").flag(false),
-		vars:         loadVars(f.get("let")),
-		amount:       f.get("amount").expression(expr.Options{}),
-		hasAmount:    f.get("amount").present(),
-		currency:     loadCurrency(f.get("currency")),
-		summary:      f.get("summary").template(templateOptions{}),
-		consequence:  f.get("consequence").template(templateOptions{}),
-	}
+		"stripe", "facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons")
+	t := &tool{name: name}
+	f = t.loadStripe(f)
+	t.description, t.irreversible = strings.TrimSpace(f.get("description").text()), f.get("irreversible").flag(false)
+	t.vars, t.currency = loadVars(f.get("let")), loadCurrency(f.get("currency"))
+	t.amount, t.hasAmount = f.get("amount").expression(expr.Options{}), f.get("amount").present()
+	t.summary, t.consequence = f.get("summary").template(templateOptions{}), f.get("consequence").template(templateOptions{})
 	if name == api.WaitTool {
 		f.fail("this name is Twokey's own")
 	}
@@ -62,23 +57,27 @@ func (p *Policy) loadTool(name string, f field) *tool {
 	for _, item := range f.get("targets").items() {
 		t.targets = append(t.targets, t.loadTarget(item))
 	}
-	for _, item := range f.get("require").items() {
+	t.loadChecks(f.get("require"))
+	if f.get("upstream").present() {
+		if t.remote = p.loadRemote(name, f.get("upstream")); f.get("http").present() {
+			f.get("http").fail("a tool of an upstream makes no request of its own")
+		}
+	} else if t.stripe == nil && f.get("http").required().present() {
+		t.http = t.loadHTTP(f.get("http"))
+	}
+	t.loadHandling(f)
+	t.checkUses(f)
+	return t
+}
+
+func (t *tool) loadChecks(f field) {
+	for _, item := range f.items() {
 		item.only("that", "else")
 		t.checks = append(t.checks, check{
 			that:    item.get("that").required().expression(expr.Options{Condition: true}),
 			refusal: item.get("else").template(templateOptions{}),
 		})
 	}
-	if f.get("upstream").present() {
-		if t.remote = p.loadRemote(name, f.get("upstream")); f.get("http").present() {
-			f.get("http").fail("a tool of an upstream makes no request of its own")
-		}
-	} else if f.get("http").required().present() {
-		t.http = t.loadHTTP(f.get("http"))
-	}
-	t.loadHandling(f)
-	t.checkUses(f)
-	return t
 }
 
 // loadVars reads `let`, which is a mapping or a list of mappings.
@@ -121,16 +120,21 @@ func (t *tool) loadTarget(f field) *target {
 		each:    f.get("each").expression(expr.Options{}),
 		url:     f.get("url").required().url(hasItem),
 		headers: loadHeaders(f.get("headers"), hasItem),
-		key:     f.get("key").template(templateOptions{hasItem: hasItem}),
 		lock:    f.get("lock").flag(true),
 	}
-	for _, item := range f.get("watch").someItems() {
-		loaded.watch = append(loaded.watch, item.expression(expr.Options{HasItem: hasItem, Watch: true}))
-	}
+	loaded.loadIdentity(f)
 	if t.targetIndex(loaded.name) >= 0 {
 		f.get("name").fail("another target has this name")
 	}
 	return loaded
+}
+
+func (t *target) loadIdentity(f field) {
+	hasItem := f.get("each").present()
+	t.key = f.get("key").template(templateOptions{hasItem: hasItem})
+	for _, item := range f.get("watch").someItems() {
+		t.watch = append(t.watch, item.expression(expr.Options{HasItem: hasItem, Watch: true}))
+	}
 }
 
 func (t *tool) loadHTTP(f field) httpCall {

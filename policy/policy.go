@@ -90,6 +90,7 @@ type tool struct {
 	summary, consequence *template
 	checks               []check
 	http                 httpCall
+	stripe               *stripeTool
 	labels               []label
 	handling             Handling
 	// editorAlone lets an editor's own approval suffice.
@@ -106,6 +107,8 @@ type target struct {
 	key     *template
 	watch   []*expression
 	lock    bool
+	// charge marks the target of a Stripe tool, which has no URL.
+	charge bool
 }
 
 type variable struct {

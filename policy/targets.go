@@ -128,7 +128,7 @@ func (s *scope) scopesOf(t *target) ([]*scope, error) {
 }
 
 func (s *scope) readTarget(ctx context.Context, t *target, reader Reader) (Target, expr.Value, error) {
-	request, err := s.request(http.MethodGet, t.url, t.headers)
+	request, err := s.targetRequest(t)
 	if err != nil {
 		return Target{}, nil, err
 	}
@@ -149,6 +149,13 @@ func (s *scope) readTarget(ctx context.Context, t *target, reader Reader) (Targe
 	target := Target{Name: t.name, Key: request.URL.String(), Lock: t.lock, Document: document.Body, etag: document.ETag}
 	target.Source = sourceOf(request)
 	return target, value, s.withDocument(t.name, value).identify(t, &target)
+}
+
+func (s *scope) targetRequest(t *target) (Request, error) {
+	if t.charge {
+		return s.chargeRequest()
+	}
+	return s.request(http.MethodGet, t.url, t.headers)
 }
 
 // identify fills in the target's key and watched values.

@@ -1,0 +1,187 @@
+// Package stripetest is a stateful fake of the part of Stripe's API that refunds use.
+// It follows Stripe's documentation, and misbehaves on request.
+package stripetest
+
+import (
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"strconv"
+	"strings"
+	"sync"
+	"testing"
+
+	"github.com/twokey/twokey/internal/canon"
+)
+
+// Key is the only API key that the fake accepts.
+const Key = "sk_test_4eFakeKeyOfTheTests9Zq7"
+
+// Charge has Stripe's fields, and so Stripe's units.
+type Charge struct {
+	ID             string `json:"id"`
+	PaymentIntent  string `json:"payment_intent"`
+	Status         string `json:"status"`
+	Currency       string `json:"currency"`
+	Amount         int64  `json:"amount"`
+	AmountCaptured int64  `json:"amount_captured"`
+	AmountRefunded int64  `json:"amount_refunded"`
+	Captured       bool   `json:"captured"`
+	Disputed       bool   `json:"disputed"`
+}
+
+// Refund is a line of the ledger.
+type Refund struct {
+	ID       string            `json:"id"`
+	Charge   string            `json:"charge"`
+	Status   string            `json:"status"`
+	Currency string            `json:"currency"`
+	Amount   int64             `json:"amount"`
+	Reason   string            `json:"reason,omitzero"`
+	Metadata map[string]string `json:"metadata"`
+}
+
+// Stripe is one account, on a server of its own.
+type Stripe struct {
+	URL string
+	t   testing.TB
+
+	mu      sync.Mutex
+	charges map[string]*Charge
+	// intents holds each payment intent's latest charge.
+	intents map[string]string
+	ledger  []Refund
+	// keys holds each idempotency key with which execution has begun.
+	keys   map[string]*execution
+	script []Fault
+	// unfinished is the work that Finish will do.
+	unfinished []func()
+	posts      []Post
+}
+
+// New starts a fake that stops with the test.
+func New(t testing.TB) *Stripe {
+	s := &Stripe{t: t, charges: map[string]*Charge{}, intents: map[string]string{}, keys: map[string]*execution{}}
+	routes := http.NewServeMux()
+	routes.Handle("GET /v1/charges/{id}", s.endpoint(s.getCharge))
+	routes.Handle("GET /v1/payment_intents/{id}", s.endpoint(s.getIntent))
+	routes.Handle("GET /v1/refunds", s.endpoint(s.listRefunds))
+	routes.Handle("POST /v1/refunds", s.endpoint(s.postRefund))
+	server := httptest.NewServer(routes)
+	t.Cleanup(server.Close)
+	s.URL = server.URL
+	return s
+}
+
+// Pay adds the captured charge ch_NAME, which is the latest of the payment intent pi_NAME.
+func (s *Stripe) Pay(name, currency string, amount int64, edits ...func(*Charge)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	charge := &Charge{
+		ID: "ch_" + name, PaymentIntent: "pi_" + name, Status: "succeeded",
+		Currency: currency, Amount: amount, AmountCaptured: amount, Captured: true,
+	}
+	for _, edit := range edits {
+		edit(charge)
+	}
+	s.charges[charge.ID], s.intents[charge.PaymentIntent] = charge, charge.ID
+}
+
+// Intend adds a payment intent that has no charge yet.
+func (s *Stripe) Intend(id string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.intents[id] = ""
+}
+
+// Add makes a refund as someone else would, in the dashboard.
+func (s *Stripe) Add(refund Refund) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.book(refund)
+}
+
+// Ledger returns every refund, oldest first.
+func (s *Stripe) Ledger() []Refund {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.ledger)
+}
+
+// reply is an answer. The zero reply drops the connection.
+type reply struct {
+	status   int
+	body     []byte
+	replayed bool
+}
+
+func ok[Body any](body Body) reply { return reply{status: http.StatusOK, body: canon.Marshal(body)} }
+
+// failure always quotes the end of the key, as some of Stripe's messages do.
+func failure(status int, kind, code string) reply {
+	message := "The request with the key sk_test_****" + Key[len(Key)-4:] + " failed."
+	return reply{status: status, body: canon.Marshal(map[string]map[string]string{"error": {"type": kind, "code": code, "message": message}})}
+}
+
+func invalid(status int, code string) reply { return failure(status, "invalid_request_error", code) }
+
+func (s *Stripe) endpoint(answer func(*http.Request) reply) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		for name := range r.Header {
+			if strings.HasPrefix(name, "X-Stripe-Client") {
+				s.t.Errorf("Stripe was sent telemetry in %s", name)
+			}
+		}
+		s.mu.Lock()
+		given := invalid(http.StatusUnauthorized, "")
+		if r.Header.Get("Authorization") == "Bearer "+Key {
+			given = answer(r)
+		}
+		s.mu.Unlock()
+		if given.status == 0 {
+			panic(http.ErrAbortHandler)
+		}
+		if given.replayed {
+			w.Header().Set("Idempotent-Replayed", "true")
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(given.status)
+		fmt.Fprintf(w, "%s", given.body)
+	}
+}
+
+func (s *Stripe) getCharge(r *http.Request) reply {
+	if charge := s.charges[r.PathValue("id")]; charge != nil {
+		return ok(charge)
+	}
+	return invalid(http.StatusNotFound, "resource_missing")
+}
+
+func (s *Stripe) getIntent(r *http.Request) reply {
+	latest, found := s.intents[r.PathValue("id")]
+	if !found {
+		return invalid(http.StatusNotFound, "resource_missing")
+	}
+	return ok(struct {
+		ID           string `json:"id"`
+		LatestCharge string `json:"latest_charge,omitzero"`
+	}{r.PathValue("id"), latest})
+}
+
+func (s *Stripe) listRefunds(r *http.Request) reply {
+	limit, err := strconv.Atoi(r.FormValue("limit"))
+	if err != nil {
+		limit = 10
+	}
+	if limit < 1 || limit > 100 {
+		return invalid(http.StatusBadRequest, "parameter_invalid_integer")
+	}
+	refunds := slices.DeleteFunc(slices.Clone(s.ledger), func(refund Refund) bool { return refund.Charge != r.FormValue("charge") })
+	slices.Reverse(refunds)
+	refunds = refunds[1+slices.IndexFunc(refunds, func(refund Refund) bool { return refund.ID == r.FormValue("starting_after") }):]
+	return ok(struct {
+		Data    []Refund `json:"data"`
+		HasMore bool     `json:"has_more"`
+	}{refunds[:min(limit, len(refunds))], len(refunds) > limit})
+}
