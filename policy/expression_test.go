@@ -70,6 +70,19 @@ func TestFloatNoiseFlipsNoComparison(t *testing.T) {
 	})
 }
 
+func TestPickTakesEachElementOnce(t *testing.T) {
+	t.Parallel()
+	const lines = "[{'k': 'a', 'n': 1}, {'k': 5, 'n': 2}, {'k': 'a', 'n': 3}]"
+	picked := func(values string) string { return "pick(" + lines + ", 'k', " + values + ").map(l, l.n)" }
+	checkValues(t, map[string]string{
+		picked("['a', 5, 'a']"):   "[1,2,3]",
+		picked("[5.0, 'a']"):      "[2,1]",
+		picked("['a', 'a', 'a']"): "[1,3]",
+		picked("['5', 'b']"):      "[]",
+		picked("[]"):              "[]",
+	})
+}
+
 func TestBigIDsKeepEveryDigit(t *testing.T) {
 	t.Parallel()
 	checkValues(t, map[string]string{
@@ -134,25 +147,29 @@ func TestMapsAreWalkedInKeyOrder(t *testing.T) {
 func TestAnExpressionThatFailsDenies(t *testing.T) {
 	t.Parallel()
 	for expression, cause := range map[string]string{
-		"args.absent":         "no such key: absent",
-		"args.prices[3]":      "out of bounds",
-		"args.whole / 0":      "division by zero",
-		"args.whole % 0.0":    "division by zero",
-		"args.text + 1":       "cannot apply + to a string and a number",
-		"args.nothing < 1":    "cannot apply < to null and a number",
-		"1 in args.text":      "cannot apply in to a number and a string",
-		"double('NaN') > 1":   "cannot apply >",
-		"double('Inf')":       "no JSON form",
-		"1e308 * 10":          "out of range",
-		"int(args.huge)":      "big integer",
-		"sum(['a'])":          "cannot apply +",
-		"sum(args.map)":       "sum needs a list",
-		"zip([1], [1, 2])":    "same length",
-		"minor(0.001, 'USD')": "finer than USD",
-		"major(1, 'XYZ')":     "ISO 4217",
-		"{1: 2}":              "key must be a string",
-		"args.text.map(c, c)": "iterable",
-		"args.lines.sort()":   "must be comparable",
+		"args.absent":                  "no such key: absent",
+		"args.prices[3]":               "out of bounds",
+		"args.whole / 0":               "division by zero",
+		"args.whole % 0.0":             "division by zero",
+		"args.text + 1":                "cannot apply + to a string and a number",
+		"args.nothing < 1":             "cannot apply < to null and a number",
+		"1 in args.text":               "cannot apply in to a number and a string",
+		"double('NaN') > 1":            "cannot apply >",
+		"double('Inf')":                "no JSON form",
+		"1e308 * 10":                   "out of range",
+		"int(args.huge)":               "big integer",
+		"sum(['a'])":                   "cannot apply +",
+		"sum(args.map)":                "sum needs a list",
+		"pick(args.map, 'k', [])":      "pick needs a list",
+		"pick([1], 'k', [1])":          "has no field k",
+		"pick([{'j': 1}], 'k', [1])":   "a string or a number in every k",
+		"pick([{'k': 1}], 'k', [[1]])": "looks for strings or numbers",
+		"zip([1], [1, 2])":             "same length",
+		"minor(0.001, 'USD')":          "finer than USD",
+		"major(1, 'XYZ')":              "ISO 4217",
+		"{1: 2}":                       "key must be a string",
+		"args.text.map(c, c)":          "iterable",
+		"args.lines.sort()":            "must be comparable",
 		"lists.range(2000).map(a, lists.range(2000).map(b, a)).size()": "limit",
 	} {
 		t.Run(expression, func(t *testing.T) {
@@ -170,6 +187,7 @@ func TestTheCostLimitCountsWorkOnLongLists(t *testing.T) {
 	for _, expression := range []string{
 		"args.list.all(x, sum(args.list) > 0)",
 		"args.list.all(x, size(zip(args.list, args.list)) > 0)",
+		"args.list.all(x, size(pick([], 'k', args.list)) == 0)",
 		"args.list.all(x, args.list == args.list)",
 		"args.list.exists(x, 'a' in args.list)",
 	} {

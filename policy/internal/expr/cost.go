@@ -32,6 +32,8 @@ func (costs) CallCost(function, _ string, args []Value, _ Value) *uint64 {
 		return new(1 + additionCost*length(args[0]))
 	case function == "zip", function == sortable:
 		return new(1 + length(args[0]))
+	case function == "pick":
+		return new(1 + length(args[0]) + length(args[2]))
 	case !isOperator:
 		return nil
 	case operator == operators.In && args[1].Type() == types.ListType:

@@ -29,6 +29,8 @@ func functions() []cel.EnvOption {
 		unary(digits, spellNumber),
 		binary(decimalName(operators.In), cel.BoolType, within),
 		binary("zip", cel.DynType, zip),
+		cel.Function("pick", cel.Overload("pick_dyn", []*cel.Type{cel.DynType, cel.StringType, cel.DynType}, cel.DynType,
+			cel.FunctionBinding(func(args ...Value) Value { return pick(args[0], args[1], args[2]) }))),
 		onAmount("minor", func(amount api.Amount) Value { return types.Int(amount.Minor) }),
 		onAmount("money", func(amount api.Amount) Value { return types.String(money.Format(amount)) }),
 		binary("major", cel.DynType, major),
