@@ -19,6 +19,8 @@ type Setup struct {
 	Bin, Policy string
 	// DatabaseURL and RedisURL are empty for the embedded deployment.
 	DatabaseURL, RedisURL string
+	// DuringReview, if set, can change the shop while a task's writes wait for their reviewers.
+	DuringReview func(task string, store *shop.Shop)
 }
 
 // Run sets a deployment up with the operator's own commands, replays through its REST API, and verifies its audit log.
@@ -42,7 +44,7 @@ func Run(ctx context.Context, setup Setup, recording Recording) (_ *Report, err 
 	if err != nil {
 		return nil, err
 	}
-	players.shop = store
+	players.shop, players.duringReview = store, setup.DuringReview
 	report, err := players.play(ctx, recording)
 	if err == nil {
 		err = d.Close()

@@ -2,19 +2,17 @@
 package replay
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/demo/shop"
 )
 
@@ -30,6 +28,25 @@ type Call struct {
 	ID        string         `json:"action_id"`
 	Tool      string         `json:"name"`
 	Arguments jsontext.Value `json:"arguments"`
+}
+
+// asOpenAI returns the call as a chat completion holds it.
+func (c Call) asOpenAI() jsontext.Value {
+	return canon.Marshal(struct {
+		ID       string            `json:"id"`
+		Type     string            `json:"type"`
+		Function map[string]string `json:"function"`
+	}{c.ID, "function", map[string]string{"name": c.Tool, "arguments": string(c.Arguments)}})
+}
+
+// subject returns the order or customer that the call names, if any.
+func (c Call) subject() string {
+	var names struct {
+		Order    string `json:"order_id"`
+		Customer string `json:"user_id"`
+	}
+	_ = json.Unmarshal(c.Arguments, &names) // Twokey judges the arguments.
+	return cmp.Or(names.Order, names.Customer)
 }
 
 // Load reads db.json and actions.jsonl from a folder.
@@ -52,6 +69,9 @@ func Load(folder string) (recording Recording, err error) {
 			recording.Calls = append(recording.Calls, call)
 		}
 	})
+	if err == nil && len(recording.Calls) == 0 {
+		err = errors.New("actions.jsonl holds no call")
+	}
 	return recording, err
 }
 
@@ -64,55 +84,4 @@ func readFile(path string, read func(io.Reader) error) error {
 		return fmt.Errorf("%s: %w", path, err)
 	}
 	return nil
-}
-
-// cast is who takes part in a replay.
-type cast struct {
-	agent     *client.Client
-	reviewers []*client.Client
-	shop      *shop.Shop
-}
-
-// play sends each call whose tool the policy defines. Every task starts from a fresh shop.
-func (c cast) play(ctx context.Context, recording Recording) (*Report, error) {
-	tools, err := c.agent.Tools(ctx)
-	if err != nil {
-		return nil, err
-	}
-	report, task := &Report{Recorded: len(recording.Calls)}, ""
-	for _, call := range recording.Calls {
-		if !slices.ContainsFunc(tools, func(tool api.Tool) bool { return tool.Name == call.Tool }) {
-			continue
-		}
-		if call.Task != task {
-			task = call.Task
-			c.shop.Restock(recording.Shop)
-		}
-		action, err := c.send(ctx, call)
-		if err != nil {
-			return nil, fmt.Errorf("call %s: %w", call.ID, err)
-		}
-		report.Results = append(report.Results, Result{Call: call, Action: action})
-	}
-	report.Ledger = c.shop.Ledger()
-	return report, nil
-}
-
-func (c cast) send(ctx context.Context, call Call) (*api.Action, error) {
-	action, err := c.agent.Submit(ctx, api.Submission{Tool: call.Tool, Arguments: call.Arguments, Run: "task-" + call.Task}, call.ID)
-	if err == nil {
-		action, err = c.agent.WaitParked(ctx, action.ID)
-	}
-	for _, reviewer := range c.reviewers {
-		if err == nil && action.Status == api.StatusPending {
-			action, err = reviewer.Vote(ctx, action.ID, api.Ballot{Vote: api.Approve, ReviewDigest: action.ReviewDigest})
-		}
-	}
-	if err == nil {
-		action, err = c.agent.WaitParked(ctx, action.ID)
-	}
-	if err == nil && !action.Done {
-		err = fmt.Errorf("every reviewer approved, and it still says: %s", action.Message)
-	}
-	return action, err
 }

@@ -13,9 +13,10 @@ import (
 
 // Report is what came of a replay.
 type Report struct {
-	Recorded int
-	Results  []Result
-	// Ledger is the shop's own record.
+	// Results has one entry for each recorded call, in order.
+	Results []*Result
+	// Writes and Ledger are the shop's own record.
+	Writes []shop.Write
 	Ledger []shop.Refund
 	// Verification is what `twokey audit verify` printed.
 	Verification string
@@ -23,60 +24,68 @@ type Report struct {
 
 // Result is a call and the finished action that it became.
 type Result struct {
-	Call   Call
-	Action *api.Action
+	Call    Call
+	Mutates bool
+	Action  *api.Action
+	// Reviews counts the times that it was put to reviewers.
+	Reviews int
 }
 
-// Refunds returns the amounts that Twokey says were paid, in order.
-func (r *Report) Refunds() []shop.Cents {
-	var amounts []shop.Cents
-	for _, result := range r.Results {
-		if result.paid() {
-			amounts = append(amounts, shop.Cents(result.Action.Amount.Minor))
-		}
+func (r *Result) amount() shop.Cents {
+	if r.Action.Amount == nil {
+		return 0
 	}
-	return amounts
-}
-
-func (r Result) paid() bool { return r.Action.Amount != nil && r.Action.Status == api.StatusSucceeded }
-
-// Check holds Twokey's account against the shop's ledger, refund by refund.
-func (r *Report) Check() error {
-	if !slices.EqualFunc(r.Refunds(), r.Ledger, func(amount shop.Cents, refund shop.Refund) bool { return amount == refund.Amount }) {
-		return fmt.Errorf("the %d refunds that Twokey reports are not the %d in the shop's ledger", len(r.Refunds()), len(r.Ledger))
-	}
-	return nil
+	return shop.Cents(r.Action.Amount.Minor)
 }
 
 // Print writes the report for people.
 func (r *Report) Print(out io.Writer) {
-	outcomes, byApprovals := map[string]int{}, map[int]int{}
-	var failures []string
+	r.printOutcomes(out)
+	var byApprovals [3]int
+	secondReviews := 0
 	for _, result := range r.Results {
-		action := result.Action
-		outcomes[action.Tool+" "+string(action.Status)]++
-		if result.paid() {
-			byApprovals[action.Approvals.Given]++
+		if result.Reviews > 1 {
+			secondReviews++
 		}
-		if action.Status != api.StatusSucceeded {
-			failures = append(failures, fmt.Sprintf("  %s %s: %s, %s\n", result.Call.ID, action.Arguments, action.Status, action.Code))
+		switch outcome := result.outcome(); {
+		case outcome == denied:
+			fmt.Fprintf(out, "%s, after %d reviews: %s\n", result.Call.ID, result.Reviews, result.Action.Message)
+		case outcome == succeeded && result.Mutates:
+			byApprovals[min(result.Action.Approvals.Given, 2)]++
 		}
 	}
-	fmt.Fprintf(out, "Replayed %d of %d recorded calls; the policy defines no tool for the rest.\n", len(r.Results), r.Recorded)
-	for _, outcome := range slices.Sorted(maps.Keys(outcomes)) {
-		fmt.Fprintf(out, "  %4d %s\n", outcomes[outcome], outcome)
+	fmt.Fprintf(out, "Writes: %d with no approval, %d with one, %d with two. Second reviews: %d.\n", byApprovals[0], byApprovals[1], byApprovals[2], secondReviews)
+
+	count, total := map[string]int{}, map[string]shop.Cents{}
+	for _, write := range r.Writes {
+		for _, payment := range write.Payments {
+			count[payment.Type]++
+			total[payment.Type] += payment.Amount
+		}
 	}
-	fmt.Fprintf(out, "Refunds, by the approvals that they took:\n")
-	for _, approvals := range slices.Sorted(maps.Keys(byApprovals)) {
-		fmt.Fprintf(out, "  %4d with %d\n", byApprovals[approvals], approvals)
-	}
-	if len(failures) > 0 {
-		fmt.Fprintf(out, "Calls that did not succeed:\n%s", strings.Join(failures, ""))
-	}
-	var total shop.Cents
-	for _, refund := range r.Ledger {
-		total += refund.Amount
-	}
+	fmt.Fprintf(out, "The shop got %d writes, and made %d refunds (%s) and %d charges (%s).\n",
+		len(r.Writes), count[shop.Refunded], total[shop.Refunded], count[shop.Charged], total[shop.Charged])
 	verdict, _, _ := strings.Cut(r.Verification, "\n")
-	fmt.Fprintf(out, "The shop's ledger: %d refunds, %s.\n%s\n", len(r.Ledger), total, verdict)
+	fmt.Fprintln(out, verdict)
+}
+
+func (r *Report) printOutcomes(out io.Writer) {
+	type counts [other + 1]int
+	var all counts
+	byTool := map[string]counts{}
+	for _, result := range r.Results {
+		tool := byTool[result.Call.Tool]
+		tool[result.outcome()]++
+		all[result.outcome()]++
+		byTool[result.Call.Tool] = tool
+	}
+	const format = "%-30s %9v %10v %7v %6v\n"
+	row := func(name string, c counts) {
+		fmt.Fprintf(out, format, name, c[succeeded], c[notFound], c[denied], c[other])
+	}
+	fmt.Fprintf(out, format, "", "succeeded", "not found", "denied", "other")
+	for _, tool := range slices.Sorted(maps.Keys(byTool)) {
+		row(tool, byTool[tool])
+	}
+	row(fmt.Sprintf("All %d calls", len(r.Results)), all)
 }

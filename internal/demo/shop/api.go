@@ -9,25 +9,14 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 )
 
-// orderView is an order with the totals that the API adds.
-type orderView struct {
-	Order
-	Currency string `json:"currency"`
-	Total    Cents  `json:"total"`
-	Refunded Cents  `json:"refunded"`
-}
-
-// write is the body of any of the API's writes.
-type write struct {
-	Amount   Cents    `json:"amount"`
-	ItemIDs  []string `json:"item_ids"`
-	MethodID string   `json:"payment_method_id"`
-}
+// handler runs with the shop locked.
+type handler func(r *http.Request, body []byte) answer
 
 type answer struct {
-	status int
-	body   []byte
-	etag   string
+	status   int
+	body     []byte
+	etag     string
+	payments []Payment
 	// request is a digest of what was asked, so that a key cannot be reused for something else.
 	request string
 }
@@ -36,14 +25,14 @@ func refusal(status int, reason string) answer {
 	return answer{status: status, body: canon.Marshal(map[string]string{"error": reason})}
 }
 
-func etagOf(order Order) string {
-	return `"` + canon.Digest("order", order)[len("sha256:"):][:16] + `"`
+func etagOf[Resource Order | Customer](resource Resource) string {
+	return `"` + canon.Digest("resource", resource)[len("sha256:"):][:16] + `"`
 }
 
 // Handler returns the shop's API.
 func (s *Shop) Handler() http.Handler {
 	mux := http.NewServeMux()
-	route := func(pattern string, handle func(r *http.Request, body []byte) answer) {
+	route := func(pattern string, handle handler) {
 		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
 			a := s.serve(r, handle)
 			w.Header().Set("Content-Type", "application/json")
@@ -56,17 +45,23 @@ func (s *Shop) Handler() http.Handler {
 	}
 	route("GET /orders/{id}", s.getOrder)
 	route("GET /customers/{id}", s.getCustomer)
-	route("POST /orders/{id}/refunds", s.once(func(order *Order, w write) (Refund, error) {
-		return s.refund(order, w.Amount, originalMethod(*order))
-	}))
-	route("POST /orders/{id}/returns", s.once(func(order *Order, w write) (Refund, error) {
-		return s.returnItems(order, w.ItemIDs, w.MethodID)
-	}))
-	route("POST /orders/{id}/cancellation", s.once(func(order *Order, _ write) (Refund, error) { return s.cancel(order) }))
+	route("GET /customers/lookup", s.findCustomer)
+	route("GET /products/{id}", s.getProduct)
+	route("GET /items/{id}", s.getItem)
+	route("GET /calculator", calculate)
+	route("POST /orders/{id}/refunds", s.once(onOrder(s, s.refundPart)))
+	route("POST /orders/{id}/returns", s.once(onOrder(s, s.returnItems)))
+	route("POST /orders/{id}/cancellation", s.once(onOrder(s, s.cancel)))
+	route("POST /orders/{id}/exchanges", s.once(onOrder(s, s.exchangeItems)))
+	route("POST /orders/{id}/item-changes", s.once(onOrder(s, s.changeItems)))
+	route("POST /orders/{id}/payment-changes", s.once(onOrder(s, s.changePayment)))
+	route("POST /orders/{id}/address-changes", s.once(onOrder(s, changeAddress)))
+	route("POST /customers/{id}/address-changes", s.once(s.moveCustomer))
+	route("POST /handoffs", s.once(s.handOff))
 	return mux
 }
 
-func (s *Shop) serve(r *http.Request, handle func(*http.Request, []byte) answer) answer {
+func (s *Shop) serve(r *http.Request, handle handler) answer {
 	if r.Header.Get("Authorization") != "Bearer "+s.token {
 		return refusal(http.StatusUnauthorized, "the token is missing or wrong")
 	}
@@ -79,25 +74,8 @@ func (s *Shop) serve(r *http.Request, handle func(*http.Request, []byte) answer)
 	return handle(r, body)
 }
 
-func (s *Shop) getOrder(r *http.Request, _ []byte) answer {
-	order, ok := s.orders[r.PathValue("id")]
-	if !ok {
-		return refusal(http.StatusNotFound, ErrNoOrder.Error())
-	}
-	view := orderView{Order: order, Currency: Currency, Total: order.Paid(), Refunded: order.Refunded()}
-	return answer{status: http.StatusOK, body: canon.Marshal(view), etag: etagOf(order)}
-}
-
-func (s *Shop) getCustomer(r *http.Request, _ []byte) answer {
-	customer, ok := s.customers[r.PathValue("id")]
-	if !ok {
-		return refusal(http.StatusNotFound, "there is no such customer")
-	}
-	return answer{status: http.StatusOK, body: canon.Marshal(customer)}
-}
-
-// once makes a write answer a repeated Idempotency-Key with its first answer.
-func (s *Shop) once(change func(*Order, write) (Refund, error)) func(*http.Request, []byte) answer {
+// once records a write, and makes it answer a repeated Idempotency-Key with its first answer.
+func (s *Shop) once(write handler) handler {
 	return func(r *http.Request, body []byte) answer {
 		key, request := r.Header.Get("Idempotency-Key"), canon.DigestBytes(append([]byte(r.URL.Path+"\n"), body...))
 		if first, repeated := s.answers[key]; repeated {
@@ -106,7 +84,8 @@ func (s *Shop) once(change func(*Order, write) (Refund, error)) func(*http.Reque
 			}
 			return first
 		}
-		a := s.apply(r, body, change)
+		a := write(r, body)
+		s.writes = append(s.writes, Write{IdempotencyKey: key, Path: r.URL.Path, Body: body, Status: a.status, Payments: a.payments})
 		if a.request = request; key != "" {
 			s.answers[key] = a
 		}
@@ -114,22 +93,31 @@ func (s *Shop) once(change func(*Order, write) (Refund, error)) func(*http.Reque
 	}
 }
 
-func (s *Shop) apply(r *http.Request, body []byte, change func(*Order, write) (Refund, error)) answer {
-	order, ok := s.orders[r.PathValue("id")]
-	if !ok {
-		return refusal(http.StatusNotFound, ErrNoOrder.Error())
+// onOrder makes a handler of a change to the order in the path, which is kept only if it succeeds.
+func onOrder[Body, Reply any](s *Shop, change func(*Order, Body) (Reply, error)) handler {
+	return func(r *http.Request, text []byte) answer {
+		order, ok := s.orders[r.PathValue("id")]
+		if !ok {
+			return refusal(http.StatusNotFound, ErrNoOrder.Error())
+		}
+		if isStale(r, etagOf(order)) {
+			return refusal(http.StatusPreconditionFailed, "the order has changed")
+		}
+		var body Body
+		if err := json.Unmarshal(text, &body); err != nil {
+			return refusal(http.StatusBadRequest, err.Error())
+		}
+		earlier := len(order.Payments)
+		reply, err := change(&order, body)
+		if err != nil {
+			return refusal(http.StatusUnprocessableEntity, err.Error())
+		}
+		s.orders[order.ID] = order
+		return answer{status: http.StatusCreated, body: canon.Marshal(reply), payments: order.Payments[earlier:]}
 	}
-	if expected := r.Header.Get("If-Match"); expected != "" && expected != etagOf(order) {
-		return refusal(http.StatusPreconditionFailed, "the order has changed")
-	}
-	var w write
-	if err := json.Unmarshal(body, &w); err != nil {
-		return refusal(http.StatusBadRequest, err.Error())
-	}
-	refund, err := change(&order, w)
-	if err != nil {
-		return refusal(http.StatusUnprocessableEntity, err.Error())
-	}
-	s.orders[order.ID] = order
-	return answer{status: http.StatusCreated, body: canon.Marshal(refund)}
+}
+
+func isStale(r *http.Request, etag string) bool {
+	expected := r.Header.Get("If-Match")
+	return expected != "" && expected != etag
 }

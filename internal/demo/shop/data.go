@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"io"
 	"math/big"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 
@@ -16,41 +17,75 @@ const Currency = "USD"
 
 // The statuses of an order that the shop's rules turn on.
 const (
-	Pending         = "pending"
-	Delivered       = "delivered"
-	Cancelled       = "cancelled"
-	ReturnRequested = "return requested"
+	Pending           = "pending"
+	Delivered         = "delivered"
+	Cancelled         = "cancelled"
+	ReturnRequested   = "return requested"
+	ExchangeRequested = "exchange requested"
+	ItemsModified     = "pending (items modified)"
 )
 
-// Data is the shop's stock of orders and customers. Its JSON is that of tau2-bench's retail domain.
+// The types of a Payment.
+const (
+	Charged  = "payment"
+	Refunded = "refund"
+)
+
+const giftCard = "gift_card"
+
+// Data is the shop's stock of orders, customers and products. Its JSON is that of tau2-bench's retail domain.
 type Data struct {
 	Orders    map[string]Order    `json:"orders"`
 	Customers map[string]Customer `json:"users"`
+	Products  map[string]Product  `json:"products"`
 }
 
 // Order is what a customer bought, and what they have paid and been refunded.
 type Order struct {
-	ID         string            `json:"order_id"`
-	CustomerID string            `json:"user_id"`
-	Status     string            `json:"status"`
-	Address    map[string]string `json:"address,omitempty"`
-	Items      []Item            `json:"items"`
-	Payments   []Payment         `json:"payment_history"`
+	ID           string            `json:"order_id"`
+	CustomerID   string            `json:"user_id"`
+	Status       string            `json:"status"`
+	Address      map[string]string `json:"address,omitempty"`
+	Items        []Item            `json:"items"`
+	Payments     []Payment         `json:"payment_history"`
+	Fulfillments []Fulfillment     `json:"fulfillments,omitempty"`
 	// Note is free text for the shop's staff.
 	Note string `json:"note,omitzero"`
 }
 
+// Fulfillment is a shipment of some of an order's items.
+type Fulfillment struct {
+	TrackingIDs []string `json:"tracking_id"`
+	ItemIDs     []string `json:"item_ids"`
+}
+
+// Product is a kind of thing that the shop sells.
+type Product struct {
+	ID       string             `json:"product_id"`
+	Name     string             `json:"name"`
+	Variants map[string]Variant `json:"variants"`
+}
+
+// Variant is a product with its options chosen.
+type Variant struct {
+	ID        string            `json:"item_id"`
+	Options   map[string]string `json:"options"`
+	Available bool              `json:"available"`
+	Price     Cents             `json:"price"`
+}
+
 // Item is one line of an order.
 type Item struct {
-	ID      string            `json:"item_id"`
-	Name    string            `json:"name"`
-	Price   Cents             `json:"price"`
-	Options map[string]string `json:"options,omitempty"`
+	ID        string            `json:"item_id"`
+	ProductID string            `json:"product_id,omitzero"`
+	Name      string            `json:"name"`
+	Price     Cents             `json:"price"`
+	Options   map[string]string `json:"options,omitempty"`
 }
 
 // Payment is money in or out.
 type Payment struct {
-	// Type is "payment" or "refund".
+	// Type is Charged or Refunded.
 	Type     string `json:"transaction_type"`
 	Amount   Cents  `json:"amount"`
 	MethodID string `json:"payment_method_id"`
@@ -58,14 +93,28 @@ type Payment struct {
 
 // Customer is a buyer.
 type Customer struct {
-	ID      string            `json:"user_id"`
-	Methods map[string]Method `json:"payment_methods"`
+	ID       string            `json:"user_id"`
+	Name     Name              `json:"name"`
+	Email    string            `json:"email"`
+	Address  map[string]string `json:"address"`
+	Methods  map[string]Method `json:"payment_methods"`
+	OrderIDs []string          `json:"orders"`
+}
+
+// Name is what a customer is called.
+type Name struct {
+	First string `json:"first_name"`
+	Last  string `json:"last_name"`
 }
 
 // Method is a way to pay.
 type Method struct {
-	ID     string `json:"id"`
-	Source string `json:"source"`
+	ID       string `json:"id"`
+	Source   string `json:"source"`
+	Brand    string `json:"brand,omitzero"`
+	LastFour string `json:"last_four,omitzero"`
+	// Balance is nil for all but a gift card.
+	Balance *Cents `json:"balance,omitzero"`
 }
 
 // Load reads a shop's data.
@@ -75,10 +124,20 @@ func Load(source io.Reader) (data Data, err error) {
 }
 
 // Paid returns all that the customer paid.
-func (o Order) Paid() Cents { return o.total("payment") }
+func (o Order) Paid() Cents { return o.total(Charged) }
 
 // Refunded returns all that went back.
-func (o Order) Refunded() Cents { return o.total("refund") }
+func (o Order) Refunded() Cents { return o.total(Refunded) }
+
+// paidWith returns the method of the latest charge.
+func (o Order) paidWith() string {
+	for _, payment := range slices.Backward(o.Payments) {
+		if payment.Type == Charged {
+			return payment.MethodID
+		}
+	}
+	return ""
+}
 
 func (o Order) total(kind string) (total Cents) {
 	for _, payment := range o.Payments {

@@ -4,7 +4,6 @@ package shop
 
 import (
 	"errors"
-	"fmt"
 	"maps"
 	"slices"
 	"sync"
@@ -17,7 +16,9 @@ type Shop struct {
 	mu        sync.Mutex
 	customers map[string]Customer
 	orders    map[string]Order
+	products  map[string]Product
 	ledger    []Refund
+	writes    []Write
 	answers   map[string]answer
 }
 
@@ -27,6 +28,15 @@ type Refund struct {
 	OrderID  string `json:"order_id"`
 	Amount   Cents  `json:"amount"`
 	MethodID string `json:"payment_method_id"`
+}
+
+// Write is a request to change something, whether or not the shop did. A repeat under one key is not another.
+type Write struct {
+	IdempotencyKey, Path string
+	Body                 []byte
+	Status               int
+	// Payments is the money that it moved.
+	Payments []Payment
 }
 
 // ErrNoOrder is returned for an order that the shop does not have.
@@ -39,11 +49,12 @@ func New(token string, data Data) *Shop {
 	return s
 }
 
-// Restock replaces the orders and customers. The ledger stays.
+// Restock replaces the orders, customers and products. The ledger and the writes stay.
 func (s *Shop) Restock(data Data) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.customers, s.orders = data.Customers, map[string]Order{}
+	s.products, s.customers, s.orders = data.Products, map[string]Customer{}, map[string]Order{}
+	maps.Copy(s.customers, data.Customers)
 	maps.Copy(s.orders, data.Orders)
 }
 
@@ -72,10 +83,17 @@ func (s *Shop) Ledger() []Refund {
 	return slices.Clone(s.ledger)
 }
 
+// Writes returns every write that reached the API, oldest first.
+func (s *Shop) Writes() []Write {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.writes)
+}
+
 // RefundAtCounter refunds an order as the shop's own staff would, without Twokey.
 func (s *Shop) RefundAtCounter(orderID string, amount Cents) error {
 	return s.edit(orderID, func(order *Order) error {
-		_, err := s.refund(order, amount, originalMethod(*order))
+		_, err := s.refund(order, amount, order.paidWith())
 		return err
 	})
 }
@@ -100,51 +118,4 @@ func (s *Shop) edit(orderID string, change func(*Order) error) error {
 	}
 	s.orders[orderID] = order
 	return nil
-}
-
-// refund pays out. It is the last step of any change, so that a refused one leaves nothing in the ledger.
-func (s *Shop) refund(order *Order, amount Cents, methodID string) (Refund, error) {
-	if left := order.Paid() - order.Refunded(); amount <= 0 || amount > left {
-		return Refund{}, fmt.Errorf("cannot refund %s of the %s that is left", amount, left)
-	}
-	refund := Refund{ID: fmt.Sprintf("re_%d", len(s.ledger)+1), OrderID: order.ID, Amount: amount, MethodID: methodID}
-	s.ledger = append(s.ledger, refund)
-	order.Payments = append(slices.Clip(order.Payments), Payment{Type: "refund", Amount: amount, MethodID: methodID})
-	return refund, nil
-}
-
-func (s *Shop) returnItems(order *Order, itemIDs []string, methodID string) (Refund, error) {
-	if order.Status != Delivered {
-		return Refund{}, errors.New("only a delivered order can be returned")
-	}
-	if methodID != originalMethod(*order) && s.customers[order.CustomerID].Methods[methodID].Source != "gift_card" {
-		return Refund{}, errors.New("a refund goes to the original payment method or to one of the customer's gift cards")
-	}
-	var amount Cents
-	kept := slices.Clone(order.Items)
-	for _, id := range itemIDs {
-		i := slices.IndexFunc(kept, func(item Item) bool { return item.ID == id })
-		if i < 0 {
-			return Refund{}, fmt.Errorf("the order has no item %s left to return", id)
-		}
-		amount += kept[i].Price
-		kept = slices.Delete(kept, i, i+1)
-	}
-	order.Status = ReturnRequested
-	return s.refund(order, amount, methodID)
-}
-
-func (s *Shop) cancel(order *Order) (Refund, error) {
-	if order.Status != Pending {
-		return Refund{}, errors.New("only a pending order can be cancelled")
-	}
-	order.Status = Cancelled
-	return s.refund(order, order.Paid()-order.Refunded(), originalMethod(*order))
-}
-
-func originalMethod(order Order) string {
-	if len(order.Payments) == 0 {
-		return ""
-	}
-	return order.Payments[0].MethodID
 }
