@@ -10,6 +10,8 @@ import (
 func (s *Server) route(r *gin.Engine) {
 	r.GET("/healthz", gin.WrapF(s.Health.Live))
 	r.GET("/readyz", gin.WrapF(s.Health.Ready))
+	r.GET("/openapi.json", s.serveOpenAPI)
+	r.GET("/v1/openapi.json", s.serveOpenAPI)
 	r.GET("/static/:version/:file", func(c *gin.Context) { static.Serve(c.Writer, c.Request, c.Param("version"), c.Param("file")) })
 
 	// The API takes only bearer credentials, and the console only the session cookie.

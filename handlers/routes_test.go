@@ -25,6 +25,8 @@ func everyone(status int) access {
 var coreAccess = map[string]access{
 	"GET /healthz":               everyone(200),
 	"GET /readyz":                everyone(200),
+	"GET /openapi.json":          everyone(200),
+	"GET /v1/openapi.json":       everyone(200),
 	"GET /static/:version/:file": everyone(200),
 	"GET /signin":                everyone(200),
 	"POST /signin":               everyone(401),

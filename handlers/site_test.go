@@ -94,7 +94,7 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	}
 	s.Server, err = New(config)
 	testenv.Must(t, err)
-	front.Config.Handler = s.Server
+	front.Config.Handler = s
 	front.Start()
 	s.publish(testPolicy)
 

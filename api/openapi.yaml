@@ -1,0 +1,938 @@
+openapi: 3.1.0
+info:
+  title: Twokey
+  version: "1"
+  summary: An approval gateway between AI agents and the tools that do real things.
+  description: |
+    An agent proposes a tool call as an **action**. Policy allows it, denies it or asks people, and Twokey runs the tool.
+
+    1. `GET /v1/tools` lists what the agent may propose.
+    2. `POST /v1/actions?wait=25&until=pending` proposes a call. If it is `pending`, show someone its `review_url`.
+    3. Repeat `GET /v1/actions/{id}?wait=25` until `done`. A wait that runs out is no rejection.
+    4. Give the model `tool_result`, or `message` and `output`.
+
+    A call that policy or a person refuses is no HTTP error: it is an action that ended `denied` or `rejected`.
+    An action that ends `unknown` may have taken effect, so never propose it again.
+
+    A request with an unknown field is refused. Replies may gain fields and codes, so ignore what you do not know.
+    A body holds at most 1 MiB. What the caller may not see is a 404.
+    The same tools are served over MCP at `/mcp`, which this document does not describe.
+servers:
+  - url: /
+security:
+  - bearer: []
+tags:
+  - {name: actions, description: Propose tool calls and follow them.}
+  - {name: review, description: Decide as a person.}
+  - {name: runs, description: "One task of one agent, with its budget and grants."}
+  - {name: agents, description: What a harness needs before it prompts its model.}
+  - {name: audit, description: The log of every change.}
+  - {name: service, description: Probes and this document. They need no credential.}
+
+paths:
+  /v1/actions:
+    post:
+      operationId: submitAction
+      tags: [actions]
+      summary: Propose a tool call
+      description: |
+        For an agent. Once this answers, the action survives any crash.
+
+        It is safe to repeat with an `Idempotency-Key`, or with a `tool_call` that has an id: that is a repeat
+        if the id, `run`, `on_behalf_of`, tool and arguments all match. With neither, every request is a new action.
+      parameters:
+        - name: Idempotency-Key
+          in: header
+          description: Names this submission among the agent's own. Choose it once, and send it with every retry.
+          schema: {type: string, maxLength: 255}
+        - $ref: "#/components/parameters/Wait"
+        - $ref: "#/components/parameters/Until"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Submission"}
+            examples:
+              plain:
+                value: {tool: refund_order, arguments: {order_id: "#1042", amount: 1250.5}, reason: The desk arrived broken., run: ticket-17}
+              openai:
+                value:
+                  tool_call: {id: call_1, type: function, function: {name: get_order, arguments: '{"order_id": "#1042"}'}}
+              openai-responses:
+                value:
+                  tool_call: {type: function_call, call_id: call_1, name: get_order, arguments: '{"order_id": "#1042"}'}
+              anthropic:
+                value:
+                  tool_call: {type: tool_use, id: toolu_1, name: get_order, input: {order_id: "#1042"}}
+      responses:
+        "201":
+          description: The new action, even if policy denies it.
+          headers:
+            Location: {$ref: "#/components/headers/Location"}
+          content: &action
+            application/json:
+              schema: {$ref: "#/components/schemas/Action"}
+        "200": {description: "A repeat. This is the first action, and nothing runs again.", content: *action}
+        "400": &badRequest {$ref: "#/components/responses/BadRequest"}
+        "401": &unauthenticated {$ref: "#/components/responses/Unauthenticated"}
+        "403": &forbidden {$ref: "#/components/responses/Forbidden"}
+        "409":
+          description: "`idempotency_conflict`: the key was used with another body."
+          content: &problem
+            application/problem+json:
+              schema: {$ref: "#/components/schemas/Problem"}
+        "413": &tooLarge {$ref: "#/components/responses/TooLarge"}
+        "422":
+          description: "`invalid_request`, `invalid_arguments` or `nesting_too_deep`. No action is made, so give the model the `detail`."
+          content: *problem
+        "500": &internal {$ref: "#/components/responses/Internal"}
+        "503": &unavailable {$ref: "#/components/responses/Unavailable"}
+    get:
+      operationId: listActions
+      tags: [actions]
+      summary: List actions
+      description: |
+        Newest first. An agent sees its own, a reviewer those that concern them, and an auditor or admin all.
+        Sensitive arguments are masked.
+      parameters:
+        - name: status
+          in: query
+          description: Only actions with one of these statuses.
+          explode: false
+          schema: {type: array, items: {$ref: "#/components/schemas/Status"}}
+        - {name: run, in: query, description: "A run's id, or for an agent its name.", schema: {type: string}}
+        - $ref: "#/components/parameters/Cursor"
+        - $ref: "#/components/parameters/Limit"
+      responses:
+        "200":
+          description: A page of actions.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ActionPage"}
+        "400": *badRequest
+        "401": *unauthenticated
+        "404": &notFound {$ref: "#/components/responses/NotFound"}
+        "500": *internal
+        "503": *unavailable
+
+  /v1/actions/{id}:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    get:
+      operationId: getAction
+      tags: [actions]
+      summary: Get an action, or wait for it
+      parameters:
+        - $ref: "#/components/parameters/Wait"
+        - $ref: "#/components/parameters/Until"
+      responses:
+        "200": &theAction {description: The action as it now stands., content: *action}
+        "400": *badRequest
+        "401": *unauthenticated
+        "404": *notFound
+        "500": *internal
+        "503": *unavailable
+
+  /v1/actions/{id}/cancel:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    post:
+      operationId: cancelAction
+      tags: [actions]
+      summary: Call off an action
+      description: For its agent or an admin. After a 200 the tool is never called. Safe to repeat.
+      responses:
+        "200": *theAction
+        "401": *unauthenticated
+        "403": *forbidden
+        "404": *notFound
+        "409": {description: "`not_cancellable`: it is running or has ended.", content: *problem}
+        "500": *internal
+        "503": *unavailable
+
+  /v1/actions/{id}/votes:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    post:
+      operationId: voteOnAction
+      tags: [review]
+      summary: Approve or reject
+      description: For a reviewer, if the policy sets `review.allow_tokens`. One rejection ends the action. Safe to repeat.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Ballot"}
+      responses:
+        "200": *theAction
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": &mayNotVote {$ref: "#/components/responses/MayNotVote"}
+        "404": *notFound
+        "409": &changed
+          description: "`not_pending`: it is not waiting for review. `digest_mismatch`: it has changed since you looked."
+          content: *problem
+        "413": *tooLarge
+        "422": {description: "`invalid_request`, or `not_grantable` if policy does not offer that grant.", content: *problem}
+        "500": *internal
+        "503": *unavailable
+
+  /v1/actions/{id}/withdraw:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    post:
+      operationId: withdrawApproval
+      tags: [review]
+      summary: Take back an approval
+      description: For whoever gave it, if the policy sets `review.allow_tokens`. If the answer is lost, get the action before you try again.
+      responses:
+        "200": *theAction
+        "401": *unauthenticated
+        "403": *mayNotVote
+        "404": *notFound
+        "409": {description: "`not_pending`: it is running or has ended. `not_approved`: you have no approval on it.", content: *problem}
+        "500": *internal
+        "503": *unavailable
+
+  /v1/actions/{id}/edit:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    post:
+      operationId: editAction
+      tags: [review]
+      summary: Change arguments
+      description: |
+        For a reviewer, if the policy sets `review.allow_tokens`. It starts a new revision, in which no earlier vote counts,
+        and approves nothing. Wait with `until=pending` for the new `review_digest`. If the answer is lost, get the action before you try again.
+      parameters:
+        - $ref: "#/components/parameters/Wait"
+        - $ref: "#/components/parameters/Until"
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Edit"}
+      responses:
+        "200": *theAction
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *mayNotVote
+        "404": *notFound
+        "409": *changed
+        "413": *tooLarge
+        "422": {description: "`not_editable`, `invalid_request`, `invalid_arguments` or `nesting_too_deep`.", content: *problem}
+        "500": *internal
+        "503": *unavailable
+
+  /v1/actions/{id}/resolve:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    post:
+      operationId: resolveAction
+      tags: [review]
+      summary: Settle an unknown outcome
+      description: For an admin or one of its reviewers, who has found out what happened. If the answer is lost, get the action before you try again.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Resolution"}
+      responses:
+        "200": *theAction
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "404": *notFound
+        "409": {description: "`not_unknown`: there is nothing to settle. `call_under_way`: it is too early to call it failed.", content: *problem}
+        "413": *tooLarge
+        "422": &invalid {$ref: "#/components/responses/Invalid"}
+        "500": *internal
+        "503": *unavailable
+
+  /v1/runs:
+    post:
+      operationId: openRun
+      tags: [runs]
+      summary: Open a run
+      description: |
+        For an agent, to give a run a task text or less than the profile allows. Otherwise a new name in an action's `run` opens one.
+        Safe to repeat only with a `name`.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/RunRequest"}
+      responses:
+        "201":
+          description: The new run.
+          headers:
+            Location: {$ref: "#/components/headers/Location"}
+          content: &run
+            application/json:
+              schema: {$ref: "#/components/schemas/Run"}
+        "200": {description: A repeat. This is the first run., content: *run}
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "409": {description: "`already_exists`: a run with another body has this name.", content: *problem}
+        "413": *tooLarge
+        "422": {description: "`invalid_request`, or `widens_profile` if it asks for more than the profile has.", content: *problem}
+        "429":
+          description: "`too_many_runs`: the agent has opened its limit of runs in the last hour."
+          headers:
+            Retry-After: {$ref: "#/components/headers/RetryAfter"}
+          content: *problem
+        "500": *internal
+        "503": *unavailable
+
+  /v1/runs/{run}:
+    parameters: [{$ref: "#/components/parameters/RunID"}]
+    get:
+      operationId: getRun
+      tags: [runs]
+      summary: Get a run
+      responses:
+        "200": &theRun {description: The run as it now stands., content: *run}
+        "401": *unauthenticated
+        "404": *notFound
+        "500": *internal
+        "503": *unavailable
+
+  /v1/runs/{run}/usage:
+    parameters: [{$ref: "#/components/parameters/RunID"}]
+    post:
+      operationId: reportUsage
+      tags: [runs]
+      summary: Report tokens and cost
+      description: For the run's agent. The figures are totals so far, so it is safe to repeat.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Usage"}
+      responses: &steered
+        "200": *theRun
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "404": *notFound
+        "413": *tooLarge
+        "422": *invalid
+        "500": *internal
+        "503": *unavailable
+
+  /v1/runs/{run}/stop:
+    parameters: [{$ref: "#/components/parameters/RunID"}]
+    post:
+      operationId: stopRun
+      tags: [runs]
+      summary: Stop a run
+      description: |
+        For its agent, one of its reviewers or an admin. It cancels what is waiting and refuses what follows.
+        A call that is under way ends as it will. Safe to repeat.
+      requestBody:
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Stop"}
+      responses: *steered
+
+  /v1/runs/{run}/grants/{grant}/revoke:
+    parameters:
+      - $ref: "#/components/parameters/RunID"
+      - {name: grant, in: path, required: true, description: The grant's id., schema: {type: string}}
+    post:
+      operationId: revokeGrant
+      tags: [runs]
+      summary: End a grant
+      description: For whoever may stop the run. Safe to repeat.
+      responses:
+        "200": *theRun
+        "401": *unauthenticated
+        "403": *forbidden
+        "404": *notFound
+        "500": *internal
+        "503": *unavailable
+
+  /v1/tools:
+    get:
+      operationId: listTools
+      tags: [agents]
+      summary: List the agent's tools
+      parameters:
+        - name: format
+          in: query
+          description: Gives `items` in a vendor's shape, to pass to the model as its `tools`. A name that vendors refuse gets an alias, which works in `tool_call`.
+          schema: {$ref: "#/components/schemas/Format"}
+        - {name: run, in: query, description: A run's name or id. Tools that it lacks are left out., schema: {type: string}}
+      responses:
+        "200":
+          description: Every tool, on one page.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ToolPage"}
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "500": *internal
+        "503": *unavailable
+
+  /v1/screen:
+    post:
+      operationId: screenText
+      tags: [agents]
+      summary: Screen a text for prompt injection
+      description: For an agent. It matches the policy's patterns, and stores nothing.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/ScreenRequest"}
+      responses:
+        "200":
+          description: What matched.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Screening"}
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "413": *tooLarge
+        "422": *invalid
+        "500": *internal
+        "503": *unavailable
+
+  /v1/audit/events:
+    get:
+      operationId: listEvents
+      tags: [audit]
+      summary: Read the audit log
+      description: For an auditor. Oldest first.
+      parameters:
+        - {name: action, in: query, description: Only the events of the action with this id., schema: {type: string}}
+        - $ref: "#/components/parameters/Cursor"
+        - $ref: "#/components/parameters/Limit"
+      responses:
+        "200":
+          description: A page of events.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/EventPage"}
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "500": *internal
+        "503": *unavailable
+
+  /v1/openapi.json:
+    get:
+      operationId: getOpenAPI
+      tags: [service]
+      summary: Get this document
+      description: It is also at `/openapi.json`.
+      security: []
+      responses:
+        "200":
+          description: This document.
+          content:
+            application/json:
+              schema: {type: object}
+
+  /healthz:
+    get:
+      operationId: getLiveness
+      tags: [service]
+      summary: Is the process alive?
+      security: []
+      responses:
+        "200":
+          description: It is.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/Liveness"}
+
+  /readyz:
+    get:
+      operationId: getReadiness
+      tags: [service]
+      summary: Can the server take requests?
+      security: []
+      responses:
+        "200":
+          description: It can, with or without its queue.
+          content: &readiness
+            application/json:
+              schema: {$ref: "#/components/schemas/Readiness"}
+        "503": {description: It cannot reach its database., content: *readiness}
+
+components:
+  securitySchemes:
+    bearer:
+      type: http
+      scheme: bearer
+      description: An agent's key from `twokey agent add`, or a person's token from `twokey user token`.
+
+  parameters:
+    ActionID: {name: id, in: path, required: true, description: The action's id., schema: {type: string}}
+    RunID: {name: run, in: path, required: true, description: "The run's id, or for its agent its name.", schema: {type: string}}
+    Wait:
+      name: wait
+      in: query
+      description: Seconds to hold the reply for `until`; more than 60 counts as 60. When they run out, the reply is the action as it stands.
+      schema: {type: number, minimum: 0, default: 0}
+    Until:
+      name: until
+      in: query
+      description: "`done` waits for the end. `pending` also answers as soon as the action waits for a person."
+      schema: {type: string, enum: [done, pending], default: done}
+    Cursor: {name: cursor, in: query, description: The `next_cursor` of the page before., schema: {type: string}}
+    Limit: {name: limit, in: query, description: Items on a page; more than 200 counts as 200., schema: {type: integer, minimum: 1, default: 50}}
+
+  headers:
+    Location: {description: The path of what was made., required: true, schema: {type: string}}
+    RetryAfter: {description: Seconds to wait before trying again., required: true, schema: {type: integer}}
+
+  responses:
+    BadRequest: {description: "`invalid_json` or `invalid_parameter`.", content: *problem}
+    Unauthenticated: {description: "`unauthenticated`: the credential is missing, wrong or revoked.", content: *problem}
+    Forbidden: {description: "`forbidden`: this is not for this kind of caller.", content: *problem}
+    MayNotVote:
+      description: |
+        `forbidden`: an agent never can. `tokens_not_allowed`: the policy takes votes from the console only.
+        `not_eligible`: you lack the role or the group. `self_approval`: it was made for you or by your agent. `no_open_seat`: your seat is taken.
+      content: *problem
+    NotFound: {description: "`not_found`: there is no such thing, or the caller may not see it.", content: *problem}
+    TooLarge: {description: "`body_too_large`.", content: *problem}
+    Invalid: {description: "`invalid_request`: a field is missing, unknown or wrong.", content: *problem}
+    Internal: {description: "`internal`: the server's log has the cause.", content: *problem}
+    Unavailable:
+      description: "`unavailable`: the database cannot be used just now."
+      headers:
+        Retry-After: {$ref: "#/components/headers/RetryAfter"}
+      content: *problem
+
+  schemas:
+    Submission:
+      type: object
+      description: Either `tool` and `arguments`, or `tool_call`.
+      additionalProperties: false
+      properties:
+        tool: {type: string, maxLength: 255}
+        arguments: {$ref: "#/components/schemas/Arguments"}
+        tool_call: {$ref: "#/components/schemas/ToolCall"}
+        reason: {type: string, maxLength: 10000, description: "Why, for the reviewers."}
+        run: {type: string, maxLength: 255, description: A run's name or id. A new name opens a run. Keep it out of the model's hands.}
+        on_behalf_of: {type: string, maxLength: 255, description: Who asked. A person with this address cannot approve the action.}
+      oneOf:
+        - required: [tool]
+        - required: [tool_call]
+    Arguments:
+      type: [object, string, "null"]
+      description: An object at most 64 levels deep, or a string that holds one. Null and the empty string mean `{}`.
+
+    Format:
+      type: string
+      description: A vendor's shape for definitions, calls and results.
+      enum: [openai, openai-responses, anthropic]
+    ToolCall:
+      description: One call exactly as the model emitted it. Other fields are ignored.
+      anyOf:
+        - $ref: "#/components/schemas/OpenAICall"
+        - $ref: "#/components/schemas/OpenAIResponsesCall"
+        - $ref: "#/components/schemas/AnthropicCall"
+    OpenAICall:
+      type: object
+      description: An entry of a chat completion's `tool_calls`.
+      additionalProperties: true
+      required: [function]
+      properties:
+        id: {type: [string, "null"]}
+        type: {type: string, const: function}
+        function:
+          type: object
+          additionalProperties: true
+          required: [name]
+          properties:
+            name: {type: string}
+            arguments: {$ref: "#/components/schemas/Arguments"}
+    OpenAIResponsesCall:
+      type: object
+      description: An item of a response's `output`.
+      additionalProperties: true
+      required: [type, name]
+      properties:
+        type: {type: string, const: function_call}
+        call_id: {type: [string, "null"]}
+        name: {type: string}
+        arguments: {$ref: "#/components/schemas/Arguments"}
+    AnthropicCall:
+      type: object
+      description: A block of a message's `content`.
+      additionalProperties: true
+      required: [type, name]
+      properties:
+        type: {type: string, const: tool_use}
+        id: {type: [string, "null"]}
+        name: {type: string}
+        input: {$ref: "#/components/schemas/Arguments"}
+    ToolResult:
+      description: |
+        The answer to a `tool_call`, in its shape, once the action is done. Append it to the conversation.
+        Its text is the tool's answer after a plain success, and otherwise starts with the action's `message`.
+      oneOf:
+        - $ref: "#/components/schemas/OpenAIResult"
+        - $ref: "#/components/schemas/OpenAIResponsesResult"
+        - $ref: "#/components/schemas/AnthropicResult"
+    OpenAIResult:
+      type: object
+      required: [role, tool_call_id, content]
+      properties:
+        role: {type: string, const: tool}
+        tool_call_id: {type: string}
+        content: {type: string}
+    OpenAIResponsesResult:
+      type: object
+      required: [type, call_id, output]
+      properties:
+        type: {type: string, const: function_call_output}
+        call_id: {type: string}
+        output: {type: string}
+    AnthropicResult:
+      type: object
+      required: [type, tool_use_id, content, is_error]
+      properties:
+        type: {type: string, const: tool_result}
+        tool_use_id: {type: string}
+        content: {type: string}
+        is_error: {type: boolean}
+
+    Action:
+      type: object
+      description: One proposed tool call, and what has become of it.
+      required: [
+        id, status, done, code, message, agent, run, on_behalf_of, tool, arguments, reason, summary, amount, rules, policy_version,
+        approvals, revision, action_digest, target_digest, review_digest, created_at, expires_at, finished_at, review_url, output]
+      properties:
+        id: {type: string}
+        status: {$ref: "#/components/schemas/Status"}
+        done: {type: boolean, description: "Whether to stop waiting. Once it is true, only `unknown` can change."}
+        code: {$ref: "#/components/schemas/Code"}
+        message: {type: string, description: "For the model: what happened, why, and whether to try again."}
+        agent: {type: string}
+        run: {type: string, description: "As it was submitted, or empty."}
+        on_behalf_of: {type: string}
+        tool: {type: string}
+        arguments:
+          type: [object, "null"]
+          description: What runs. Sensitive values are masked, except for its agent and, while it is pending, for reviewers.
+        reason: {type: string}
+        original_arguments: {type: object, description: "What the agent proposed, if reviewers edited it."}
+        edited_by: {type: array, items: {type: string}}
+        summary: {type: string, description: The policy's one line about the call.}
+        amount:
+          oneOf: [{$ref: "#/components/schemas/Amount"}, {type: "null"}]
+        rules: {type: array, items: {type: string}, description: The names of the rules that decided.}
+        policy_version: {type: string}
+        approvals: {$ref: "#/components/schemas/Approvals"}
+        revision: {type: integer, description: "Starts at 1. An edit or a changed target starts the next, and voids the votes."}
+        action_digest: {type: string, description: "Covers the agent, `on_behalf_of`, run, tool and arguments."}
+        target_digest: {type: string, description: Covers the watched fields of the targets. Empty until they are read.}
+        review_digest: {type: string, description: Covers all that a reviewer decides on. A vote or an edit must name it.}
+        blocked_by: {type: string, description: The action that must finish with a shared target first.}
+        run_id: {type: string}
+        budget: {$ref: "#/components/schemas/Budget", description: What its run has left.}
+        completed: {type: array, items: {$ref: "#/components/schemas/Step"}, description: "On `budget_exhausted`, what the run got done."}
+        grant: {type: string, description: The id of the grant that let it through.}
+        grant_offer: {$ref: "#/components/schemas/GrantScope", description: The widest grant that may go with an approval.}
+        untrusted: {type: boolean, description: The run had read untrusted content before it proposed this.}
+        findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
+        created_at: {type: string, format: date-time}
+        expires_at: {type: [string, "null"], format: date-time, description: "The deadline to decide while pending, and to run while approved."}
+        finished_at: {type: [string, "null"], format: date-time}
+        review_url: {type: string, description: Its page in the console.}
+        output:
+          description: "The tool's answer, as JSON if it is JSON and otherwise as a string, or null. A network tool's is always a string, wrapped in `<untrusted_content>`."
+        output_truncated: {type: boolean}
+        call_format: {$ref: "#/components/schemas/Format"}
+        call_id: {type: string, description: The model's id for the call.}
+        tool_result: {$ref: "#/components/schemas/ToolResult"}
+        reference: {type: string, description: The tool's own id for what it did.}
+        erased: {type: boolean, description: "The arguments, summary, comments and output have been removed."}
+    Status:
+      type: string
+      description: |
+        `submitted`, `pending` (waiting for people), `approved` and `running` are open. The rest are done.
+        `denied` (by policy), `rejected` (by a person), `expired`, `cancelled` and `stale` (its target kept changing) never ran.
+        `unknown` may have taken effect, and later becomes `succeeded` or `failed`.
+      enum: [submitted, pending, approved, running, succeeded, failed, unknown, denied, rejected, expired, cancelled, stale]
+    Code:
+      description: Why the action has its status. Where there is no more to say, it is the status.
+      anyOf:
+        - $ref: "#/components/schemas/Status"
+        - title: Why pending
+          type: string
+          enum: [approval_required, target_changed, policy_changed, edited, likely_duplicate]
+        - title: Why denied
+          type: string
+          enum: [
+            tool_not_allowed, invalid_arguments, invalid_amount, target_not_found, requirement_failed, policy_violation, policy_error,
+            action_changed, paused, budget_exhausted, run_stopped, run_required, loop_detected, already_rejected]
+        - title: Why failed
+          type: string
+          enum: [tool_error, tool_unreachable, target_unavailable, resolved]
+        - title: More about a success
+          description: "`reconciled` is also the code of an action that a look-up found to have failed."
+          type: string
+          enum: [reconciled, output_withheld, refund_pending]
+        - title: Why expired
+          type: string
+          enum: [review_expired, run_window_expired]
+    Amount:
+      type: object
+      required: [minor, currency]
+      properties:
+        minor: {type: integer, format: int64, description: "In the currency's smallest unit, such as cents."}
+        currency: {type: string, description: An ISO 4217 code.}
+    Approvals:
+      type: object
+      required: [needed, given]
+      properties:
+        needed: {type: integer}
+        given: {type: integer}
+    Step:
+      type: object
+      required: [id, tool, summary]
+      properties:
+        id: {type: string, description: The action's id.}
+        tool: {type: string}
+        summary: {type: string}
+    ActionPage:
+      type: object
+      required: [items, next_cursor]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Action"}}
+        next_cursor: &cursor {type: [string, "null"], description: Null on the last page.}
+
+    Vote: {type: string, enum: [approve, reject]}
+    Ballot:
+      type: object
+      additionalProperties: false
+      required: [vote, review_digest]
+      properties:
+        vote: {$ref: "#/components/schemas/Vote"}
+        review_digest: &seen {type: string, description: That of the action as the person saw it. Never fetch it afresh just to send it.}
+        comment: {type: string, maxLength: 10000, description: The agent is told the comment of a rejection.}
+        grant: {$ref: "#/components/schemas/GrantScope", description: "Extends an approval to the rest of the run, up to the action's `grant_offer`."}
+    Edit:
+      type: object
+      additionalProperties: false
+      required: [arguments, review_digest]
+      properties:
+        arguments: {$ref: "#/components/schemas/Arguments", description: Only those to change. The tool must list them as `editable`.}
+        review_digest: *seen
+        comment: {type: string, maxLength: 10000}
+    Resolution:
+      type: object
+      additionalProperties: false
+      required: [outcome, comment]
+      properties:
+        outcome: {type: string, enum: [succeeded, failed]}
+        comment: {type: string, minLength: 1, maxLength: 10000, description: How you know.}
+
+    RunRequest:
+      type: object
+      additionalProperties: false
+      properties:
+        name: {type: string, maxLength: 255, description: What its actions give as `run`. The default is its id.}
+        task: {type: string, maxLength: 100000, description: What the agent was asked to do. Reviewers see it.}
+        tools: &tools {type: array, items: {type: string}, description: "Names and patterns to keep of the profile's tools. Absent keeps all, and empty none."}
+        effects: &effects
+          type: object
+          description: A stricter decision for an effect. No rule or grant loosens it.
+          additionalProperties: {type: string, enum: [ask, deny]}
+        budget: {$ref: "#/components/schemas/Budget"}
+    Narrowing:
+      type: object
+      description: What a run gave up of its profile.
+      properties:
+        tools: *tools
+        effects: *effects
+        budget: {$ref: "#/components/schemas/Budget"}
+    Budget:
+      type: object
+      description: A run's limits, what it has used, or what it has left. An absent limit is no limit.
+      properties:
+        steps: {type: integer, description: "Actions submitted, refused ones included."}
+        calls: {type: object, additionalProperties: {type: integer}, description: "By tool, the actions that have run or still may."}
+        tokens: {type: integer, format: int64, description: As the harness reports them.}
+        cost: {type: number, description: In whatever unit the harness reports.}
+        seconds: {type: integer, description: Since the run was opened.}
+        approvals: {type: integer, description: Actions sent to review.}
+        repeats: {type: integer, description: How often the run may make one call. A limit only.}
+    Usage:
+      type: object
+      additionalProperties: false
+      properties:
+        tokens: {type: integer, format: int64, minimum: 0}
+        cost: {type: number, minimum: 0}
+    Stop:
+      type: object
+      additionalProperties: false
+      properties:
+        reason: {type: string, maxLength: 10000, description: The agent is told.}
+    Run:
+      type: object
+      required: [id, name, agent, task, narrowing, findings, limits, used, budget, untrusted, grants, created_at, stopped_at, url]
+      properties:
+        id: {type: string}
+        name: {type: string}
+        agent: {type: string}
+        task: {type: string}
+        narrowing: {$ref: "#/components/schemas/Narrowing"}
+        findings: {type: array, items: {$ref: "#/components/schemas/Finding"}, description: What the input screen matched in the task.}
+        limits: {$ref: "#/components/schemas/Budget", description: The stricter of the profile's and its own.}
+        used: {$ref: "#/components/schemas/Budget"}
+        budget: {$ref: "#/components/schemas/Budget", description: What is left.}
+        untrusted: {type: boolean, description: A network tool has answered in it.}
+        grants: {type: array, items: {$ref: "#/components/schemas/Grant"}}
+        created_at: {type: string, format: date-time}
+        stopped_at: {type: [string, "null"], format: date-time}
+        workspace: {type: string, description: "The name of its private folder among the workers' workspaces, if its profile uses one."}
+        stopped_by: {type: string}
+        stop_reason: {type: string}
+        url: {type: string, description: Its page in the console.}
+    GrantScope:
+      type: string
+      description: "`call` covers the same tool with the same arguments, and `tool` the tool with any."
+      enum: [call, tool]
+    Grant:
+      type: object
+      description: A reviewer's standing approval within one run.
+      required: [id, scope, tool, action, granted_by, uses, active, expires_at, revoked_at]
+      properties:
+        id: {type: string}
+        scope: {$ref: "#/components/schemas/GrantScope"}
+        tool: {type: string}
+        action: {type: string, description: The action whose approval gave it.}
+        granted_by: {type: string}
+        uses: {type: integer}
+        active: {type: boolean}
+        expires_at: {type: string, format: date-time}
+        revoked_at: {type: [string, "null"], format: date-time}
+
+    ToolPage:
+      type: object
+      required: [items, next_cursor]
+      properties:
+        items:
+          type: array
+          description: Each is a `Tool`, or with `format` that vendor's definition.
+          items:
+            anyOf:
+              - $ref: "#/components/schemas/Tool"
+              - $ref: "#/components/schemas/OpenAITool"
+              - $ref: "#/components/schemas/OpenAIResponsesTool"
+              - $ref: "#/components/schemas/AnthropicTool"
+        next_cursor: *cursor
+    Tool:
+      type: object
+      required: [name, description, effects, irreversible, schema]
+      properties:
+        name: {type: string}
+        description: {type: string}
+        effects: {type: array, items: {type: string}, description: "What it can do, such as `read`, `mutate` or `network`."}
+        irreversible: {type: boolean}
+        schema: {type: [object, boolean], description: The JSON Schema of its arguments.}
+    OpenAITool:
+      type: object
+      required: [type, function]
+      properties:
+        type: {type: string, const: function}
+        function:
+          type: object
+          required: [name, description, parameters]
+          properties:
+            name: {type: string}
+            description: {type: string}
+            parameters: {type: object}
+    OpenAIResponsesTool:
+      type: object
+      required: [type, name, description, parameters, strict]
+      properties:
+        type: {type: string, const: function}
+        name: {type: string}
+        description: {type: string}
+        parameters: {type: object}
+        strict: {type: boolean}
+    AnthropicTool:
+      type: object
+      required: [name, description, input_schema]
+      properties:
+        name: {type: string}
+        description: {type: string}
+        input_schema: {type: object}
+
+    ScreenRequest:
+      type: object
+      additionalProperties: false
+      required: [text]
+      properties:
+        text: {type: string}
+    Screening:
+      type: object
+      required: [decision, findings]
+      properties:
+        decision: {$ref: "#/components/schemas/ScreenDecision", description: The strictest among the findings.}
+        findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
+    ScreenDecision: {type: string, description: From the mildest., enum: [allow, flag, ask, deny]}
+    Finding:
+      type: object
+      description: A pattern of the input screen that matched. It never quotes the text.
+      required: [pattern, in, decision]
+      properties:
+        pattern: {type: string}
+        in: {type: string, enum: [task, reason, arguments, text]}
+        decision: {$ref: "#/components/schemas/ScreenDecision"}
+
+    EventPage:
+      type: object
+      required: [items, next_cursor]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Event"}}
+        next_cursor: *cursor
+    Event:
+      type: object
+      required: [id, position, at, type, actor, details]
+      properties:
+        id: {type: integer, format: int64}
+        position: {type: [integer, "null"], format: int64, description: "Its place in the sealed log, or null until it is sealed."}
+        at: {type: string, format: date-time}
+        type: {type: string}
+        actor: {type: string}
+        action: {type: string, description: The action's id.}
+        details: {type: object, description: "Codes, rule names, amounts and digests, and never a user's text."}
+        payload: {type: object, description: "The arguments, targets, comment or answer, until they are erased."}
+
+    Liveness:
+      type: object
+      required: [status]
+      properties:
+        status: {type: string, const: ok}
+    Readiness:
+      type: object
+      required: [status, database, queue]
+      properties:
+        status: &health {type: string, enum: [ok, unavailable]}
+        database: *health
+        queue: *health
+
+    Problem:
+      type: object
+      description: An error, as in RFC 9457.
+      required: [type, title, status, code, detail]
+      properties:
+        type: {type: string, const: "about:blank"}
+        title: {type: string}
+        status: {type: integer}
+        code: {$ref: "#/components/schemas/ProblemCode"}
+        detail: {type: string, description: "The cause, fit to show to a person or a model."}
+    ProblemCode:
+      type: string
+      description: The stable name of a cause. Only the console gives `link_expired` and `throttled`.
+      enum: [
+        invalid_json, invalid_parameter, invalid_request, invalid_arguments, nesting_too_deep, body_too_large,
+        unauthenticated, forbidden, tokens_not_allowed, not_eligible, self_approval, no_open_seat, not_found, method_not_allowed,
+        already_exists, idempotency_conflict, not_pending, digest_mismatch, not_cancellable, not_editable, not_approved, not_unknown,
+        call_under_way, not_grantable, widens_profile, too_many_runs, link_expired, throttled, unavailable, internal]
