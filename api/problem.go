@@ -61,6 +61,11 @@ func Problemf(code ProblemCode, format string, args ...any) *Problem {
 
 func (p *Problem) Error() string { return p.Detail }
 
+// Is lets errors.Is match a problem by its code, as in errors.Is(err, api.ProblemNotFound).
+func (p *Problem) Is(target error) bool { return target == p.Code }
+
+func (c ProblemCode) Error() string { return string(c) }
+
 // ProblemCodeOf returns the code of the problem in err's chain, or "" if there is none.
 func ProblemCodeOf(err error) ProblemCode {
 	if problem, ok := errors.AsType[*Problem](err); ok {

@@ -1,17 +1,18 @@
-// Package client calls Twokey's REST API. A refused request is returned as an *api.Problem.
+// Package client calls Twokey's REST API. An agent needs only [Client.Do] or [Client.ToolResult].
+//
+// A refused request is an *api.Problem, which errors.Is matches by its code. A request that is safe to repeat is
+// retried after a transport error, 429, 502, 503 or 504. The methods that are not say so.
 package client
 
 import (
-	"bytes"
-	"cmp"
 	"context"
-	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
-	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 )
@@ -19,26 +20,24 @@ import (
 // longPoll is how many seconds one request waits, which is under most proxies' idle limit.
 const longPoll = "25"
 
-// Client acts as one agent or person.
+// Client acts as one agent or person. Once its fields are set, it is safe for concurrent use.
 type Client struct {
-	// HTTP is used for every request. Nil means http.DefaultClient.
+	// HTTP is used for every request, but follows no redirect. Nil means http.DefaultClient.
 	HTTP *http.Client
+	// RetryFor is how long after its first failure a request may be sent again. New sets 5 seconds, and zero means never.
+	RetryFor time.Duration
+	// WaitRetryFor is RetryFor while waiting for an action, which should outlast a restart. New sets 5 minutes.
+	WaitRetryFor time.Duration
 
 	baseURL, credential string
 }
 
 // New returns a client that signs in with an agent's key or a person's token.
 func New(baseURL, credential string) *Client {
-	return &Client{baseURL: strings.TrimRight(baseURL, "/"), credential: credential}
-}
-
-// Submit proposes a tool call. Repeating an idempotency key returns the first action; an empty one is never a repeat.
-func (c *Client) Submit(ctx context.Context, submission api.Submission, idempotencyKey string) (*api.Action, error) {
-	header := http.Header{}
-	if idempotencyKey != "" {
-		header.Set("Idempotency-Key", idempotencyKey)
+	return &Client{
+		RetryFor: 5 * time.Second, WaitRetryFor: 5 * time.Minute,
+		baseURL: strings.TrimRight(baseURL, "/"), credential: strings.TrimSpace(credential),
 	}
-	return post[api.Action](ctx, c, "/v1/actions", header, submission)
 }
 
 // Get returns an action as it stands.
@@ -46,7 +45,7 @@ func (c *Client) Get(ctx context.Context, id string) (*api.Action, error) {
 	return get[api.Action](ctx, c, actionPath(id), nil)
 }
 
-// Wait returns the action once it is done.
+// Wait returns the action once it is done, however it ended. It outlasts an outage of up to WaitRetryFor.
 func (c *Client) Wait(ctx context.Context, id string) (*api.Action, error) {
 	return c.wait(ctx, id, "done")
 }
@@ -57,8 +56,9 @@ func (c *Client) WaitParked(ctx context.Context, id string) (*api.Action, error)
 }
 
 func (c *Client) wait(ctx context.Context, id, until string) (*api.Action, error) {
+	poll := request{method: http.MethodGet, path: actionPath(id) + "?wait=" + longPoll + "&until=" + until, retryFor: c.WaitRetryFor}
 	for {
-		action, err := get[api.Action](ctx, c, actionPath(id), url.Values{"wait": {longPoll}, "until": {until}})
+		action, err := send[api.Action](ctx, c, poll)
 		if err != nil || action.Done || string(action.Status) == until {
 			return action, err
 		}
@@ -67,6 +67,7 @@ func (c *Client) wait(ctx context.Context, id, until string) (*api.Action, error
 
 // ListOptions selects a page of actions. Its zero value is the first page of all of them.
 type ListOptions struct {
+	// Status may list several, with commas.
 	Status api.Status
 	// Run is a run's id, or for an agent its name.
 	Run    string
@@ -85,32 +86,42 @@ func (c *Client) List(ctx context.Context, options ListOptions) (*api.Page[api.A
 
 // Vote approves or rejects an action.
 func (c *Client) Vote(ctx context.Context, id string, ballot api.Ballot) (*api.Action, error) {
-	return post[api.Action](ctx, c, actionPath(id)+"/votes", nil, ballot)
+	return post[api.Action](ctx, c, c.RetryFor, actionPath(id)+"/votes", ballot)
 }
 
-// Withdraw takes back the caller's approval, until the action runs.
+// Withdraw takes back the caller's approval, until the action runs. It is never retried: that could take back a newer approval.
 func (c *Client) Withdraw(ctx context.Context, id string) (*api.Action, error) {
-	return post[api.Action](ctx, c, actionPath(id)+"/withdraw", nil, struct{}{})
+	return post[api.Action](ctx, c, once, actionPath(id)+"/withdraw", struct{}{})
 }
 
 // Edit changes editable arguments, which starts a new revision. Use WaitParked for its review digest.
+// It is never retried: the repeat of an edit that worked would be refused.
 func (c *Client) Edit(ctx context.Context, id string, edit api.Edit) (*api.Action, error) {
-	return post[api.Action](ctx, c, actionPath(id)+"/edit", nil, edit)
+	return post[api.Action](ctx, c, once, actionPath(id)+"/edit", edit)
 }
 
 // Cancel calls off an action that has not begun to run.
 func (c *Client) Cancel(ctx context.Context, id string) (*api.Action, error) {
-	return post[api.Action](ctx, c, actionPath(id)+"/cancel", nil, struct{}{})
+	return post[api.Action](ctx, c, c.RetryFor, actionPath(id)+"/cancel", struct{}{})
 }
 
-// Resolve settles an unknown outcome.
+// Resolve settles an unknown outcome. It is never retried: the repeat of one that worked would be refused.
 func (c *Client) Resolve(ctx context.Context, id string, resolution api.Resolution) (*api.Action, error) {
-	return post[api.Action](ctx, c, actionPath(id)+"/resolve", nil, resolution)
+	return post[api.Action](ctx, c, once, actionPath(id)+"/resolve", resolution)
 }
 
 // Tools returns what the agent may propose.
 func (c *Client) Tools(ctx context.Context) ([]api.Tool, error) {
 	page, err := get[api.Page[api.Tool]](ctx, c, "/v1/tools", nil)
+	if err != nil {
+		return nil, err
+	}
+	return page.Items, nil
+}
+
+// ToolDefinitions returns the agent's tools in a vendor's shape, to give to a model. A run, if one is named, can narrow them.
+func (c *Client) ToolDefinitions(ctx context.Context, format api.Format, run string) ([]jsontext.Value, error) {
+	page, err := get[api.Page[jsontext.Value]](ctx, c, "/v1/tools", url.Values{"format": {string(format)}, "run": {run}})
 	if err != nil {
 		return nil, err
 	}
@@ -123,47 +134,3 @@ func (c *Client) Events(ctx context.Context, actionID, cursor string) (*api.Page
 }
 
 func actionPath(id string) string { return "/v1/actions/" + url.PathEscape(id) }
-
-func get[Reply any](ctx context.Context, c *Client, path string, query url.Values) (*Reply, error) {
-	return send[Reply](ctx, c, http.MethodGet, path+"?"+query.Encode(), nil, nil)
-}
-
-func post[Reply, Body any](ctx context.Context, c *Client, path string, header http.Header, body Body) (*Reply, error) {
-	text, err := json.Marshal(body)
-	if err != nil {
-		return nil, err
-	}
-	return send[Reply](ctx, c, http.MethodPost, path, header, text)
-}
-
-func send[Reply any](ctx context.Context, c *Client, method, path string, header http.Header, body []byte) (*Reply, error) {
-	request, err := http.NewRequestWithContext(ctx, method, c.baseURL+path, bytes.NewReader(body))
-	if err != nil {
-		return nil, err
-	}
-	if header != nil {
-		request.Header = header
-	}
-	request.Header.Set("Authorization", "Bearer "+c.credential)
-	if body != nil {
-		request.Header.Set("Content-Type", "application/json")
-	}
-	response, err := cmp.Or(c.HTTP, http.DefaultClient).Do(request)
-	if err != nil {
-		return nil, err
-	}
-	defer response.Body.Close()
-
-	if response.StatusCode >= http.StatusMultipleChoices {
-		problem := &api.Problem{}
-		if json.UnmarshalRead(response.Body, problem) != nil || problem.Code == "" {
-			problem = &api.Problem{Status: response.StatusCode, Detail: "the server answered " + response.Status}
-		}
-		return nil, problem
-	}
-	reply := new(Reply)
-	if err := json.UnmarshalRead(response.Body, reply); err != nil {
-		return nil, fmt.Errorf("read the reply to %s %s: %w", method, request.URL.Path, err)
-	}
-	return reply, nil
-}
