@@ -431,7 +431,7 @@ func suggestingField(label, name, typed string, suggestions []string) templ.Comp
 			return templ_7745c5c3_Err
 		}
 		for _, suggestion := range suggestions {
-			if !strings.ContainsFunc(suggestion, hidden) {
+			if !strings.ContainsFunc(suggestion, Hidden) {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 37, "<option value=\"")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err

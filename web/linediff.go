@@ -101,7 +101,7 @@ func (s stretch) cost() int {
 	cost := len(s.lines)
 	for _, line := range s.lines {
 		for _, r := range splitLine(line).text {
-			if hidden(r) {
+			if Hidden(r) {
 				cost++
 			}
 		}

@@ -24,7 +24,7 @@ func Text(text string) templ.Component {
 func replaceHidden(text, format string) string {
 	var shown strings.Builder
 	for _, r := range strings.ReplaceAll(text, "\r\n", "\n") {
-		if hidden(r) {
+		if Hidden(r) {
 			fmt.Fprintf(&shown, format, r)
 		} else {
 			shown.WriteRune(r)
@@ -35,7 +35,8 @@ func replaceHidden(text, format string) string {
 
 const blankBraille = '\u2800'
 
-func hidden(r rune) bool {
+// Hidden reports whether a character is invisible or reorders its neighbours. Newlines and tabs are neither.
+func Hidden(r rune) bool {
 	if ' ' <= r && r <= '~' {
 		return false // Most of a large file, spared the tables below.
 	}

@@ -1,4 +1,4 @@
-// Command twokey is the operator's tool. It works on the database directly, whether or not a server is running.
+// Command twokey is the operator's tool. Apart from `actions`, it works on the database directly, whether or not a server is running.
 package main
 
 import (
@@ -20,7 +20,7 @@ func main() {
 		Usage:    "manage a Twokey deployment",
 		Flags:    o.Flags(),
 		Suggest:  true,
-		Commands: append([]*cli.Command{o.initCommand(), o.policyCommand(), o.userCommand(), o.agentCommand(), o.exportCommand()}, o.auditCommands()...),
+		Commands: append([]*cli.Command{o.initCommand(), o.policyCommand(), o.userCommand(), o.agentCommand(), o.actionsCommand(), o.exportCommand()}, o.auditCommands()...),
 	})
 }
 
