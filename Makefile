@@ -9,7 +9,7 @@ TEMPL := $(TOOLS)/templ-$(TEMPL_VERSION)/templ
 
 # Where there is no npm, the tests that need axe-core report themselves as skipped.
 test:
-	scripts/install-missing gcc postgresql redis chromium compose curl npm bubblewrap
+	scripts/install-missing gcc postgresql redis chromium compose curl npm python3 bubblewrap
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
 	go run ./scripts/runtests -race -count=1 -timeout 20m ./...
 
@@ -22,6 +22,8 @@ lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
 	$(GOLANGCI) run --allow-parallel-runners
 	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict \
 		--target esnext --module esnext --lib esnext,dom,dom.iterable static/assets/*.js
+	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --preserveSymlinks \
+		--target esnext --module nodenext --lib esnext,dom e2e/testdata/agents/*.* e2e/testdata/agents/examples/*.mjs
 
 generate: $(TEMPL)
 	$(TEMPL) fmt .
