@@ -3,6 +3,8 @@ package approvals
 import (
 	"time"
 
+	"gorm.io/gorm"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/models"
 )
@@ -10,7 +12,7 @@ import (
 // Claims make writes to one target run one at a time, in the order of approval.
 // Every action has the same turn in all of its queues, so no two can wait for each other.
 
-// retryWindow is how long after an unknown outcome has settled itself an identical call is taken for a retry.
+// retryWindow is how long after an unknown outcome has settled itself a call like it is taken for a retry.
 const retryWindow = time.Hour
 
 func (c *change) joinQueues() error {
@@ -61,7 +63,7 @@ func (c *change) holdClaims() (blocker string, err error) {
 
 // mayRepeat names an unknown action that had in fact succeeded, if this one was queued behind it.
 // An identical call counts even if it had not yet joined the queue, unless it was submitted or parked afterwards.
-func (c *change) mayRepeat() (string, error) {
+func (c *change) mayRepeat(claims []string) (string, error) {
 	a := c.action
 	if a.Status == api.StatusApproved {
 		marked, err := models.Find[models.Claim](c.tx.Where("action_id = ? AND duplicate_of <> ''", a.ID))
@@ -72,10 +74,13 @@ func (c *change) mayRepeat() (string, error) {
 			return marked.DuplicateOf, nil
 		}
 	}
-	// A look-up can settle an action within moments of its agent being told `unknown`, and so before the retry comes.
+	// A look-up can settle an action within moments of its agent being told `unknown`,
+	// and so before the retry comes to wait behind it. That retry may be worded differently.
+	sameTarget := gorm.Expr("(tool = ? AND id IN (SELECT action_id FROM action_targets WHERE locked AND target IN ?))", a.Tool, claims)
+	settledItself := gorm.Expr("(decided_by = '' AND finished_at > ? AND (? OR ?))", a.CreatedAt.Add(-retryWindow), twinOf(a), sameTarget)
 	twin, err := models.Find[models.Action](c.tx.Select("id").Where(
-		"was_unknown AND ? AND status = ? AND finished_at > ? AND (finished_at > ? OR decided_by = '')",
-		twinOf(a), api.StatusSucceeded, max(a.CreatedAt.Add(-retryWindow), a.ParkedAt), a.CreatedAt))
+		"was_unknown AND status = ? AND finished_at > ? AND ((? AND finished_at > ?) OR ?)",
+		api.StatusSucceeded, a.ParkedAt, twinOf(a), a.CreatedAt, settledItself))
 	if twin == nil {
 		return "", err
 	}

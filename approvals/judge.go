@@ -40,7 +40,7 @@ func (c *change) judge(f finding) (proceed bool, err error) {
 	if j.Verdict, err = c.decide(f.assessment); err != nil {
 		return false, err
 	}
-	if j.duplicateOf, err = c.mayRepeat(); err != nil {
+	if j.duplicateOf, err = c.mayRepeat(claimsOf(a, j.facts)); err != nil {
 		return false, err
 	}
 	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement))

@@ -42,9 +42,16 @@ func TestLookupSettlesAndHoldsBackTheRetries(t *testing.T) {
 
 		w.is(w.process(waiter), api.StatusPending, api.CodeLikelyDuplicate)
 		retry := w.is(w.refund("a", small), api.StatusPending, api.CodeLikelyDuplicate)
+		w.is(w.refund("a", small+2), api.StatusPending, api.CodeLikelyDuplicate)
 		calls := w.shop.saw(2, 1)
 		testenv.Equal(t, calls[1], call{Path: "/tools/lookup/a?key=" + calls[0].Key, Authorization: "Bearer " + shopToken})
 		w.is(w.process(w.approve(retry, w.rex)), api.StatusSucceeded)
+
+		// Another target's refund is no retry, and nor is one that comes much later.
+		w.is(w.refund("b", small), api.StatusSucceeded)
+		w.pass(a, "finished_at")
+		w.is(w.refund("a", small), api.StatusSucceeded)
+		set(w, a, "finished_at", a.FinishedAt)
 	})
 }
 

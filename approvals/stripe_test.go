@@ -14,6 +14,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/stripetest"
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/internal/toolcall"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -245,7 +246,7 @@ func TestStripeTrouble(t *testing.T) {
 			testenv.Equal(t, a.Reference, fmt.Sprint("re_", len(b.stripe.Ledger())))
 			testenv.Contains(t, approvals.Message(a), "Do not submit it again.")
 			if c.code == api.CodeRefundPending {
-				testenv.Contains(t, approvals.Message(a), a.Reference)
+				testenv.Contains(t, toolcall.Text(approvals.Describe(a, "")), "the refund "+a.Reference+" is pending", "Do not submit it again.")
 				testenv.Contains(t, string(a.Output), a.Reference, `"status":"pending"`)
 			}
 		}

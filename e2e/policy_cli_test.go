@@ -22,7 +22,7 @@ func (r *rig) put(name, text string) {
 
 func TestTheExamplesPassTheirOwnTables(t *testing.T) {
 	t.Parallel()
-	for _, example := range []string{"support", "coding"} {
+	for _, example := range []string{"support", "coding", "stripe"} {
 		table, err := filepath.Abs(filepath.Join("..", "examples", example, "twokey.test.yaml"))
 		testenv.Must(t, err)
 		embedded(t).runPolicy("test", table).prints(t, 0, `\d+ of \d+ cases passed against .*/`+example+`/twokey.yaml\n`)

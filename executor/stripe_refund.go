@@ -76,7 +76,7 @@ func (e *Executor) lookUpRefund(ctx context.Context, asked policy.StripeRefund, 
 		switch {
 		case err != nil:
 			return Result{Status: s.status, Cause: s.describe(err)}
-		case refund == nil || refund.Metadata[policy.StripeMetadataKey] != idempotencyKey:
+		case refund.Metadata[policy.StripeMetadataKey] != idempotencyKey:
 		case refund.Amount != asked.Amount:
 			return Result{Status: s.status, Cause: "the refund " + refund.ID + " has this action's key, but another amount"}
 		default:

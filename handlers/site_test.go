@@ -21,6 +21,7 @@ import (
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/queue"
+	"github.com/twokey/twokey/internal/stripetest"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -98,7 +99,12 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	front.Start()
 	s.publish(testPolicy)
 
-	tools := executor.New(executor.Config{Workspaces: t.TempDir(), Secret: func(string) (string, bool) { return tool.URL, true }})
+	tools := executor.New(executor.Config{Workspaces: t.TempDir(), Secret: func(name string) (string, bool) {
+		if name == "STRIPE_KEY" {
+			return stripetest.Key, true
+		}
+		return tool.URL, true
+	}})
 	ctx, stop := context.WithCancel(t.Context())
 	var worker sync.WaitGroup
 	worker.Go(func() {

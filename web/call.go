@@ -2,6 +2,8 @@ package web
 
 import (
 	"fmt"
+	"net/http"
+	"net/url"
 	"slices"
 	"strconv"
 	"strings"
@@ -92,6 +94,18 @@ func documents(facts policy.Facts) []policy.Target {
 		return nil
 	}
 	return facts.Targets
+}
+
+// refundRequest is a Stripe refund as the request that makes it.
+func refundRequest(refund policy.StripeRefund) policy.Request {
+	form := url.Values{"charge": {refund.Charge}, "amount": {strconv.FormatInt(refund.Amount, 10)}}
+	if refund.Reason != "" {
+		form.Set("reason", refund.Reason)
+	}
+	return policy.Request{
+		Method: http.MethodPost, URL: append(slices.Clip(refund.Account.BaseURL), policy.Part{Literal: "/v1/refunds"}),
+		Headers: map[string]policy.Text{"Authorization": {{Literal: "Bearer "}, {Secret: refund.Account.APIKey}}}, Form: form.Encode(),
+	}
 }
 
 func sandboxLimits(limits policy.SandboxLimits) []policy.Fact {

@@ -151,6 +151,9 @@ func requestText(request policy.Request) string {
 	if len(request.Body) > 0 {
 		lines = append(lines, "", indented(request.Body))
 	}
+	if request.Form != "" {
+		lines = append(lines, "", strings.ReplaceAll(request.Form, "&", "&\n"))
+	}
 	return strings.Join(lines, "\n")
 }
 

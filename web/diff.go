@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -64,6 +65,8 @@ func (f *fields) addCall(revision *models.Revision) {
 		for _, limit := range sandboxLimits(call.Command.Limits) {
 			f.addText("Limit: "+limit.Label, limit.Value)
 		}
+	case call.Stripe != nil:
+		f.addRequest(refundRequest(*call.Stripe), revision.Arguments)
 	case call.Fetch != nil:
 		f.addText("Request", "GET "+call.Fetch.URL)
 	case call.File == nil:
@@ -78,6 +81,10 @@ func (f *fields) addRequest(request policy.Request, arguments []byte) {
 	}
 	if len(request.Body) > 0 && !bytes.Equal(request.Body, arguments) {
 		parseDocument(request.Body).flatten("body", f.add)
+	}
+	for pair := range strings.FieldsFuncSeq(request.Form, func(r rune) bool { return r == '&' }) {
+		name, value, _ := strings.Cut(pair, "=")
+		f.addText("Form "+name, value)
 	}
 }
 

@@ -53,11 +53,20 @@ func tell(event api.Event) string {
 		return fmt.Sprintf("Attempt %d sent, with the same idempotency key", details.Attempt)
 	case audit.LateAnswer:
 		return fmt.Sprintf("Attempt %d reported late", details.Attempt)
+	case audit.LookedUp:
+		return tellLookup(details)
 	case audit.Tampered:
 		return "This event was tampered with"
 	default:
 		return tellStatus(details, actor, code)
 	}
+}
+
+func tellLookup(details audit.Details) string {
+	if details.Status != api.StatusUnknown {
+		return "A look-up reported late that it had succeeded"
+	}
+	return fmt.Sprintf("Look-up %d did not settle it", details.Attempt)
 }
 
 func tellStatus(details audit.Details, actor, code string) string {
@@ -82,6 +91,9 @@ func tellStatus(details audit.Details, actor, code string) string {
 	text := cmp.Or(looks[details.Status].label, string(details.Status))
 	if actor != audit.System {
 		return text + ", as recorded by " + actor
+	}
+	if details.Code == string(api.CodeReconciled) {
+		return text + ", as a look-up found"
 	}
 	if details.Code != string(details.Status) {
 		text += ": " + code
