@@ -39,7 +39,7 @@ func TestFormIsSentAsReviewedAndLoggedMasked(t *testing.T) {
 func TestFailedWhen(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, refundWith("failed_when: has(body.error) || (status == 202 && body.amount != amount)"))
-		for _, c := range []struct {
+		for i, c := range []struct {
 			status int
 			body   string
 			want   api.Status
@@ -59,12 +59,13 @@ func TestFailedWhen(t *testing.T) {
 			if a := w.is(w.refund("a", small), c.want, c.code); c.want == api.StatusUnknown {
 				testenv.Must(t, w.resolve(a, w.admin, api.StatusFailed))
 			}
+			w.shop.saw(i+1, i+1)
 		}
 	})
 }
 
 func TestFailedWhenProvesNothingOfALaterAttemptAndOutlivesItsPolicy(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	each(t, func(_ *testing.T, w *world) {
 		w.publish(usualRules, idempotent, refundWith("failed_when: has(body.error)"))
 		w.shop.next(performAndHangUp, refuse(http.StatusOK), refuse(http.StatusOK))
 		a := w.is(w.refund("a", small), api.StatusRunning)

@@ -45,7 +45,7 @@ type Refund struct {
 // Stripe is one account, on a server of its own.
 type Stripe struct {
 	URL string
-	t   testing.TB
+	t   *testing.T
 
 	mu      sync.Mutex
 	charges map[string]*Charge
@@ -61,7 +61,7 @@ type Stripe struct {
 }
 
 // New starts a fake that stops with the test.
-func New(t testing.TB) *Stripe {
+func New(t *testing.T) *Stripe {
 	s := &Stripe{t: t, charges: map[string]*Charge{}, intents: map[string]string{}, keys: map[string]*execution{}}
 	routes := http.NewServeMux()
 	routes.Handle("GET /v1/charges/{id}", s.endpoint(s.getCharge))
