@@ -97,3 +97,14 @@ func TestPolicyReplayAndExplainWorkFromStoredHistoryAlone(t *testing.T) {
 		r.paid(2000, 3000)
 	})
 }
+
+func TestInitPointsEditorsAtTheSchemaThatPolicySchemaPrints(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	testenv.Must(t, os.Remove(filepath.Join(r.Dir, "twokey.yaml")))
+	r.twokey("init")
+	line, _, _ := strings.Cut(r.policyText(), "\n")
+	written, err := os.ReadFile(filepath.Join(r.Dir, strings.TrimPrefix(line, "# yaml-language-server: $schema=")))
+	testenv.Must(t, err)
+	testenv.Equal(t, r.runPolicy("schema").prints(t, 0, `(?s)\{.*"Twokey policy".*\}\n`)+"\n", string(written))
+}

@@ -117,6 +117,9 @@ func (e *explainer) ofRule(ctx context.Context, r *rule) Note {
 	case !r.covers(proposal.Tool, proposal.Profile):
 		return add("it does not cover the profile %s", proposal.Profile)
 	}
+	if _, err := r.appliedTo(e.scope.tool); err != nil {
+		return add("error: %v", err)
+	}
 	holds, words := true, ""
 	if r.when != nil {
 		holds, words = e.ofCondition(r.when)

@@ -67,6 +67,7 @@ func (f field) keys() []string {
 
 // only refuses every key of a mapping but the known ones.
 func (f field) only(known ...string) field {
+	keysSeen(f.place, known)
 	for _, key := range f.keys() {
 		if !slices.Contains(known, key) {
 			f.at(f.get(key).line).fail("unknown key %q%s", key, suggest(key, known))

@@ -43,8 +43,12 @@ func (p *Policy) Test(ctx context.Context, table *Table) (results []Result, unma
 }
 
 func (p *Policy) tryCase(ctx context.Context, c Case) (Outcome, error) {
+	p, err := p.Supposing(c.proposal.Tool)
+	if err != nil {
+		return Outcome{}, err
+	}
 	// A misspelt name is denied, and must not pass for the denial that the case is about.
-	err := among([]string{c.proposal.Profile}, slices.Sorted(maps.Keys(p.profiles)), "no profile is")
+	err = among([]string{c.proposal.Profile}, slices.Sorted(maps.Keys(p.profiles)), "no profile is")
 	if err == nil && c.want.code != api.CodeToolNotAllowed && p.tool(c.proposal.Tool) == nil {
 		err = among([]string{c.proposal.Tool}, p.toolNames(), "no tool is")
 	}

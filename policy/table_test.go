@@ -14,7 +14,9 @@ import (
 const authored = `
 version: 1
 files: {}
+upstreams: {crm: {command: [crm]}}
 tools:
+  refund: {stripe: {api_key: "${KEY}", base_url: "${STRIPE}"}}
   pay:
     effects: [mutate]
     sensitive: [iban]
@@ -41,28 +43,31 @@ rules:
 func TestACasePassesOnlyIfThePolicySaysWhatItExpects(t *testing.T) {
 	t.Parallel()
 	const (
-		pay   = "profile: clerk, tool: pay, "
-		payee = "targets: {payee: {currency: USD}}, "
-		petty = pay + payee + "arguments: {to: 1, amount: 0.1}, "
-		iban  = pay + payee + "arguments: {to: 1, amount: 1, iban: DE02}, "
-		bills = pay + "arguments: {to: 1, amount: 1, bills: [a, b]}, targets: {payee: {currency: USD}, bills: "
-		write = "profile: clerk, tool: write_file, arguments: {path: a, content: b}, "
+		pay    = "profile: clerk, tool: pay, "
+		payee  = "targets: {payee: {currency: USD}}, "
+		petty  = pay + payee + "arguments: {to: 1, amount: 0.1}, "
+		iban   = pay + payee + "arguments: {to: 1, amount: 1, iban: DE02}, "
+		bills  = pay + "arguments: {to: 1, amount: 1, bills: [a, b]}, targets: {payee: {currency: USD}, bills: "
+		charge = "{id: ch_1, status: succeeded, captured: true, disputed: false, currency: USD, refundable: 20}"
+		write  = "profile: clerk, tool: write_file, arguments: {path: a, content: b}, "
 	)
 	p := load(t, authored)
 	for text, fault := range map[string]string{
-		petty + "expect: {decision: allow, rules: [petty], amount: 0.10, currency: usd}":                               "",
-		petty + "earlier: {daily: 99.9, busy: 4}, expect: allow":                                                       "",
-		petty + "earlier: {daily: 99.91, busy: 5}, expect: {decision: ask, approvers: [{count: 2}, {group: Finance}]}": "",
-		pay + payee + "arguments: {to: 9007199254740993, amount: 1}, expect: {decision: deny, message: Not them}":      "",
-		pay + payee + "arguments: {to: 9007199254740992, amount: 1}, expect: allow":                                    "",
-		bills + "[{late: false}, {late: true}]}, expect: {decision: deny, rules: [overdue, petty]}":                    "",
-		bills + "[{late: false}, not_found]}, expect: {decision: deny, code: target_not_found}":                        "",
-		iban + "hooks: {fraud: allow}, expect: allow":                                                                  "",
-		iban + "hooks: {fraud: {decision: deny, message: Stolen.}}, expect: {decision: deny, message: Stolen}":         "",
-		write + "targets: {file: {text: hello}}, expect: deny":                                                         "",
-		write + "targets: {file: not_found}, expect: ask":                                                              "",
-		"profile: clerk, tool: gone, expect: {decision: deny, code: tool_not_allowed}":                                 "",
-		strings.Replace(petty, "clerk", "intern", 1) + "on_behalf_of: ' Bo@Example.com', untrusted: yes, expect: deny": "",
+		petty + "expect: {decision: allow, rules: [petty], amount: 0.10, currency: usd}":                                                  "",
+		petty + "earlier: {daily: 99.9, busy: 4}, expect: allow":                                                                          "",
+		petty + "earlier: {daily: 99.91, busy: 5}, expect: {decision: ask, approvers: [{count: 2}, {group: Finance}]}":                    "",
+		pay + payee + "arguments: {to: 9007199254740993, amount: 1}, expect: {decision: deny, message: Not them}":                         "",
+		pay + payee + "arguments: {to: 9007199254740992, amount: 1}, expect: allow":                                                       "",
+		bills + "[{late: false}, {late: true}]}, expect: {decision: deny, rules: [overdue, petty]}":                                       "",
+		bills + "[{late: false}, not_found]}, expect: {decision: deny, code: target_not_found}":                                           "",
+		iban + "hooks: {fraud: allow}, expect: allow":                                                                                     "",
+		iban + "hooks: {fraud: {decision: deny, message: Stolen.}}, expect: {decision: deny, message: Stolen}":                            "",
+		write + "targets: {file: {text: hello}}, expect: deny":                                                                            "",
+		write + "targets: {file: not_found}, expect: ask":                                                                                 "",
+		"profile: clerk, tool: gone, expect: {decision: deny, code: tool_not_allowed}":                                                    "",
+		strings.Replace(petty, "clerk", "intern", 1) + "on_behalf_of: ' Bo@Example.com', untrusted: yes, expect: deny":                    "",
+		"profile: clerk, tool: crm_find, expect: {decision: ask, rules: []}":                                                              "",
+		"profile: clerk, tool: refund, arguments: {charge: ch_1}, targets: {charge: " + charge + "}, expect: {decision: ask, amount: 20}": "",
 		petty + "expect: ask":                                                          "decision: got allow, want ask",
 		petty + "expect: {decision: allow, rules: []}":                                 `rules: got ["petty"], want []`,
 		petty + "expect: {decision: allow, amount: 0.101}":                             "amount: got 0.1, want 0.101",
@@ -145,4 +150,15 @@ func TestAnExplanationGivesEveryRulesReasonAndNoSensitiveValue(t *testing.T) {
 		{Name: "boss", Why: []string{"it does not cover the profile clerk"}},
 		{Name: "big-file", Why: []string{"it does not cover the tool pay"}},
 	})
+}
+
+func TestARuleThatDoesNotFitAnUpstreamsToolIsExplainedAsAnError(t *testing.T) {
+	t.Parallel()
+	p, err := load(t, authored+"  - {name: costly, tools: [crm_*], when: amount > 1, decision: ask}").Supposing("crm_find")
+	testenv.Must(t, err)
+	call := policy.Proposal{Profile: "clerk", Tool: "crm_find", Arguments: jsontext.Value("{}")}
+	e, err := p.Explain(t.Context(), call, policy.Fixtures{}, p.Totals(policy.Fixtures{}), mask.Mask{})
+	testenv.Must(t, err)
+	testenv.Contains(t, e.Message, "costly cannot be applied")
+	testenv.Equal(t, e.Matches[len(e.Matches)-1].Why, []string{"error: " + e.Message})
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"unicode"
@@ -18,31 +19,43 @@ import (
 )
 
 //go:embed starter.yaml
-var starter []byte
+var starter string
+
+// schemaFile is what the starter's first line points editors to.
+const schemaFile = "twokey.schema.json"
 
 func (o *operator) initCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "init",
-		Usage: "write a commented starter policy file",
+		Usage: "write a commented starter policy file, and its schema for editors",
 		Action: func(_ context.Context, command *cli.Command) error {
 			if _, err := app.Arguments(command, 0, 0); err != nil {
 				return err
 			}
-			file, err := os.OpenFile(o.Config, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+			err := createFile(o.Config, starter)
 			if errors.Is(err, os.ErrExist) {
 				return fmt.Errorf("%s exists already, and was left as it is", o.Config)
 			}
-			if err != nil {
-				return err
+			if err == nil {
+				err = createFile(filepath.Join(filepath.Dir(o.Config), schemaFile), policy.FileSchema)
 			}
-			_, err = file.Write(starter)
-			if err := errors.Join(err, file.Close()); err != nil {
+			if err != nil && !errors.Is(err, os.ErrExist) {
 				return err
 			}
 			fmt.Printf("Wrote %s. Point its tools at your own endpoints, then run `twokey policy check`.\n", o.Config)
 			return nil
 		},
 	}
+}
+
+// createFile never overwrites.
+func createFile(path, content string) error {
+	file, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteString(content)
+	return errors.Join(err, file.Close())
 }
 
 func (o *operator) policyCommand() *cli.Command {
@@ -59,6 +72,16 @@ func (o *operator) policyCommand() *cli.Command {
 					return err
 				}
 				return checkPolicy(append(args, o.Config)[0])
+			},
+		}, {
+			Name:  "schema",
+			Usage: "print a JSON Schema of the policy file, for editors",
+			Action: func(_ context.Context, command *cli.Command) error {
+				_, err := app.Arguments(command, 0, 0)
+				if err == nil {
+					_, err = os.Stdout.WriteString(policy.FileSchema)
+				}
+				return err
 			},
 		}, o.policyTestCommand(), o.policyExplainCommand(), o.policyReplayCommand()},
 	}

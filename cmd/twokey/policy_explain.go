@@ -102,7 +102,10 @@ func explainCall(ctx context.Context, loaded *policy.Policy, command *cli.Comman
 	if call.Profile == "" || call.Tool == "" {
 		return errors.New("give an action's id, or --profile and --tool")
 	}
-	var err error
+	loaded, err := loaded.Supposing(call.Tool)
+	if err != nil {
+		return err
+	}
 	if call.Arguments, err = document(command.String("arguments")); err != nil {
 		return fmt.Errorf("--arguments: %w", err)
 	}

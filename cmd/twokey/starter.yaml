@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=./twokey.schema.json
 # Twokey's policy: which tools exist, who may propose them, and when people must approve.
 # Check it with `twokey policy check`. A running server reloads it on SIGHUP.
 version: 1
