@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"math/big"
@@ -8,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/policy/internal/expr"
@@ -182,11 +184,15 @@ func (e *explainer) ofCondition(condition *expression) (bool, string) {
 
 func (e *explainer) valueOf(input *expression) string {
 	value, err := e.scope.json(input)
-	switch {
-	case err != nil:
-		return input.Source + " absent"
-	case input.Source == expr.Args:
-		value = e.mask.Arguments(value)
+	if err != nil {
+		return oneLine(input.Source) + " absent"
+	}
+	if strings.HasPrefix(input.Source, expr.Args) {
+		// A sensitive argument is hidden whole, with its switches and its shape, which masking by value leaves.
+		arguments, _ := expr.FromJSON(e.mask.Arguments(e.scope.proposal.Arguments))
+		if masked, err := e.scope.with(expr.Args, arguments).json(input); err != nil || !bytes.Equal(masked, value) {
+			value = canon.Marshal(mask.Hidden)
+		}
 	}
 	return oneLine(input.Source) + " = " + e.shown(value)
 }

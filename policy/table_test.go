@@ -152,6 +152,16 @@ func TestAnExplanationGivesEveryRulesReasonAndNoSensitiveValue(t *testing.T) {
 	})
 }
 
+func TestAnExplanationHidesASensitiveArgumentOfAnyType(t *testing.T) {
+	t.Parallel()
+	p := load(t, authored+`  - {name: last, tools: [pay], when: 'args.iban["own"] && args.?gone.orValue(true)', decision: ask}`)
+	call := policy.Proposal{Profile: "clerk", Tool: "pay", Arguments: jsontext.Value(`{"amount":1,"iban":{"own":true},"to":7}`)}
+	fixtures := policy.Fixtures{Targets: map[string]jsontext.Value{"payee": []byte(`{"currency":"EUR"}`)}}
+	e, err := p.Explain(t.Context(), call, fixtures, p.Totals(fixtures), mask.New([]string{"iban"}, call.Arguments))
+	testenv.Contains(t, err.Error(), "the hook of the rule fraud needs an answer")
+	testenv.Contains(t, e.Matches[len(e.Matches)-1].Why[0], `with args.iban["own"] = "••••", args.gone absent`)
+}
+
 func TestARuleThatDoesNotFitAnUpstreamsToolIsExplainedAsAnError(t *testing.T) {
 	t.Parallel()
 	p, err := load(t, authored+"  - {name: costly, tools: [crm_*], when: amount > 1, decision: ask}").Supposing("crm_find")

@@ -87,8 +87,11 @@ func (o *operator) explainStored(ctx context.Context, core *app.Core, loaded *po
 	}
 	say("")
 	err = printExplanation(history.Explain(ctx, action))
-	if _, unread := errors.AsType[*policy.UnavailableError](err); unread {
-		return fmt.Errorf("%w; describe the call with flags instead", err)
+	switch unread, ok := errors.AsType[*policy.UnavailableError](err); {
+	case ok && unread.Rule != "":
+		return fmt.Errorf("the answer of the hook of %s is not stored; describe the call with flags, and give it as --hook", unread.Rule)
+	case ok:
+		return fmt.Errorf("the target %s is not stored as this policy reads it; describe the call with flags instead", unread.Target)
 	}
 	return err
 }
