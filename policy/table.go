@@ -2,6 +2,7 @@ package policy
 
 import (
 	"math/big"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -48,6 +49,8 @@ var outcomeCodes = []string{
 	string(api.CodeInvalidAmount), string(api.CodeRequirementFailed), string(api.CodePolicyViolation), string(api.CodePolicyError),
 }
 
+var caseNamePattern = regexp.MustCompile(`^.+$`)
+
 // LoadTable reads a table of tests. Its error is always Problems.
 func LoadTable(source []byte) (*Table, error) {
 	tree, fault := yamltree.Parse(source)
@@ -74,7 +77,7 @@ func loadCase(f field) Case {
 	f.only("name", "profile", "tool", "arguments", "agent", "run", "task", "on_behalf_of", "reason", "untrusted",
 		"targets", "hooks", "earlier", "expect")
 	c := Case{
-		Name: f.get("name").required().matching(ruleNamePattern, "one line of at most 128 characters"),
+		Name: f.get("name").required().matching(caseNamePattern, "one line of text"),
 		Line: f.line,
 		proposal: Proposal{
 			Profile: f.get("profile").required().text(), Tool: f.get("tool").required().text(), Arguments: jsontext.Value("{}"),

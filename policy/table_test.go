@@ -104,6 +104,7 @@ func TestATableIsReadStrictly(t *testing.T) {
 	const start = "cases:\n  - name: a\n    profile: p\n    tool: t\n    "
 	for text, want := range map[string]string{
 		"":                                 "line 1: cases: is required",
+		"policy:\u00a0a.yaml\n\ncases: []": "no-break space",
 		"cases: []":                        "line 1: cases: must not be empty",
 		"cases:\n  -\n":                    "is required",
 		start:                              "line 2: cases[0].expect: is required",

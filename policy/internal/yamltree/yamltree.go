@@ -130,6 +130,9 @@ func syntaxError(err error, lines [][]byte) *Error {
 	if i := slices.IndexFunc(lines[first:min(fault.Line+1, len(lines))], tabIndent.Match); i >= 0 {
 		return &Error{first + i + 1, "this line is indented with a tab; YAML needs spaces"}
 	}
+	if bytes.ContainsRune(lines[fault.Line-1], '\u00a0') {
+		fault.Cause += "; this line has a no-break space, and YAML needs a plain one"
+	}
 	if needsQuotes.Match(lines[fault.Line-1]) {
 		fault.Cause += "; put quotes around text that holds {{ or a colon"
 	}
