@@ -76,6 +76,8 @@ func TestTheSchemaHasTheLoadersKeysAtEveryPlace(t *testing.T) {
 		}
 	}
 	visit(&root, "", "HERE")
+	// The Stripe tool's built-in checks are read there too, but no file can hold them.
+	maps.DeleteFunc(loader, func(place string, _ []string) bool { return strings.HasPrefix(place, "tools.x.stripe.require[") })
 	testenv.Equal(t, schema, loader)
 }
 
