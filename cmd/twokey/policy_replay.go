@@ -18,7 +18,7 @@ import (
 )
 
 var gapWords = map[replay.Gap]string{
-	replay.GapTargets:   "the candidate needs a target, or an upstream's list of tools, that was not stored",
+	replay.GapTargets:   "the candidate needs a target, or an upstream's schema, that was not stored",
 	replay.GapHook:      "the candidate would ask a hook",
 	replay.GapErased:    "erased",
 	replay.GapUndecided: "policy never gave a verdict",

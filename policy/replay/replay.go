@@ -44,14 +44,17 @@ type Action struct {
 // Replay holds the candidate's running totals. Give it actions in the order of At.
 type Replay struct {
 	candidate *policy.Policy
-	ledger    ledger
-	report    Report
+	// supposed holds the candidate as it applies to each tool.
+	supposed map[string]*policy.Policy
+	ledger   ledger
+	report   Report
 }
 
 // New starts a replay.
 func New(candidate *policy.Policy) *Replay {
 	return &Replay{
 		candidate: candidate,
+		supposed:  map[string]*policy.Policy{},
 		ledger:    ledger{totals: map[account]policy.Usage{}},
 		report:    Report{Candidate: candidate.Version, Changes: map[Change]*Group{}, NotReplayed: map[Gap]*Group{}},
 	}
@@ -65,11 +68,28 @@ func (r *Replay) Lead() (longest time.Duration) {
 	return longest
 }
 
+// policyFor returns the candidate. An action that has facts got past its upstream's
+// own schema, if it has an upstream, so the tool is supposed to be on offer.
+func (r *Replay) policyFor(a Action) *policy.Policy {
+	tool := a.Proposal.Tool
+	if a.Facts == nil {
+		return r.candidate
+	}
+	if r.supposed[tool] == nil {
+		supposed, err := r.candidate.Supposing(tool)
+		if err != nil {
+			return r.candidate // It has no list of the upstream's tools, so the action is reported as a gap.
+		}
+		r.supposed[tool] = supposed
+	}
+	return r.supposed[tool]
+}
+
 // Count adds an action to the totals as it really went, without comparing it.
 func (r *Replay) Count(a Action) {
 	r.ledger.advance(a.At)
 	if a.Facts != nil {
-		r.ledger.add(r.candidate.Shares(a.Proposal, a.Facts.Targets), a.Counted, a.At, a.Released)
+		r.ledger.add(r.policyFor(a).Shares(a.Proposal, a.Facts.Targets), a.Counted, a.At, a.Released)
 	}
 }
 
@@ -79,7 +99,7 @@ func (r *Replay) Compare(ctx context.Context, a Action) error {
 	var now policy.Outcome
 	if a.Gap == "" {
 		var err error
-		now, err = r.candidate.Try(ctx, a.Proposal, policy.Stored{Facts: a.Facts}, r.ledger.total)
+		now, err = r.policyFor(a).Try(ctx, a.Proposal, policy.Stored{Facts: a.Facts}, r.ledger.total)
 		switch unread, isUnread := errors.AsType[*policy.UnavailableError](err); {
 		case isUnread && unread.Rule != "":
 			a.Gap = GapHook
@@ -109,7 +129,7 @@ func (r *Replay) Compare(ctx context.Context, a Action) error {
 	case a.Edited && !unasked && a.Counted.Currency == amount.Currency:
 		amount = a.Counted
 	}
-	r.ledger.add(r.candidate.Shares(a.Proposal, now.Facts.Targets), amount, a.At, a.Released)
+	r.ledger.add(r.policyFor(a).Shares(a.Proposal, now.Facts.Targets), amount, a.At, a.Released)
 	return nil
 }
 
@@ -118,7 +138,7 @@ func (r *Replay) Compare(ctx context.Context, a Action) error {
 func (r *Replay) Explain(ctx context.Context, a Action) (policy.Explanation, error) {
 	r.ledger.advance(a.At)
 	sensitive := slices.Concat(a.Sensitive, r.candidate.Handling(a.Proposal.Tool).Sensitive)
-	return r.candidate.Explain(ctx, a.Proposal, policy.Stored{Facts: a.Facts}, r.ledger.total, mask.New(sensitive, a.Proposal.Arguments))
+	return r.policyFor(a).Explain(ctx, a.Proposal, policy.Stored{Facts: a.Facts}, r.ledger.total, mask.New(sensitive, a.Proposal.Arguments))
 }
 
 // Report returns what has been found so far.

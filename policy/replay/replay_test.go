@@ -53,3 +53,18 @@ func TestAFileIsReplayedAsItWasStored(t *testing.T) {
 	testenv.Equal(t, r.Report().LetThrough.Examples, []string{"stored"})
 	testenv.Equal(t, r.Report().NotReplayed[replay.GapTargets].Examples, []string{"jailed"})
 }
+
+func TestAnUpstreamsToolIsReplayedWithoutTheUpstream(t *testing.T) {
+	t.Parallel()
+	r := replay.New(load(t, `upstreams: {crm: {command: [crm]}}
+rules:
+  - {name: finds, tools: [crm_find], decision: allow}
+  - {name: hourly, tools: [crm_*], over: {window: 1h, count: 1}, decision: ask}`))
+	call := policy.Proposal{Profile: "clerk", Tool: "crm_find", Arguments: jsontext.Value("{}")}
+	for _, id := range []string{"first", "second"} {
+		testenv.Must(t, r.Compare(t.Context(), replay.Action{ID: id, Proposal: call, Facts: &policy.Facts{}, Decision: policy.Ask}))
+	}
+	testenv.Must(t, r.Compare(t.Context(), replay.Action{ID: "refused", Proposal: call, Decision: policy.Deny}))
+	testenv.Equal(t, r.Report().LetThrough.Examples, []string{"first"})
+	testenv.Equal(t, r.Report().NotReplayed[replay.GapTargets].Examples, []string{"refused"})
+}
