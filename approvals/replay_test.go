@@ -74,6 +74,10 @@ func TestAReplaySaysWhatItCouldNotCompare(t *testing.T) {
 			replay.GapHook: ids(paid), replay.GapTargets: ids(tooMuch), replay.GapUndecided: ids(waiting), replay.GapOvertaken: ids(overtaken),
 		})
 		testenv.Equal(t, []int{report.Actions, report.Unchanged}, []int{4, 0})
+
+		// What another URL would have answered is not known.
+		moved := w.replay(usualRules, edit{"SHOP/orders/", "SHOP/v2/orders/"})
+		testenv.Equal(t, moved.NotReplayed[replay.GapTargets].Examples, ids(paid, tooMuch))
 	})
 }
 

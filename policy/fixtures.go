@@ -16,7 +16,7 @@ import (
 	"github.com/twokey/twokey/internal/money"
 )
 
-// NotFound, as a fixture, stands for a target that does not exist.
+// NotFound is the fixture of a target that does not exist.
 const NotFound = "not_found"
 
 // Fixtures is a Reader that stands in for the world with what a policy's author supposes of it.
