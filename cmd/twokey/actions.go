@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -118,7 +119,7 @@ func eachPage(ctx context.Context, server *client.Client, options client.ListOpt
 
 func listActions(ctx context.Context, server *client.Client, command *cli.Command) error {
 	const largestPage = 200
-	limit := int(command.Uint("limit"))
+	limit := int(min(command.Uint("limit"), math.MaxInt))
 	options := client.ListOptions{Status: api.Status(strings.Join(command.StringSlice("status"), ",")), Run: command.String("run"), Limit: largestPage}
 	var actions []api.Action
 	err := eachPage(ctx, server, options, func(page []api.Action) bool {

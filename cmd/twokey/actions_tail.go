@@ -68,7 +68,7 @@ func look(ctx context.Context, server *client.Client, before snapshot) (snapshot
 	}
 	// Whole pages are kept, since an action can be stored after one with a later id.
 	err := eachPage(ctx, server, client.ListOptions{}, func(page []api.Action) bool {
-		return keep(page) && before != nil && before[page[len(page)-1].ID].ID == ""
+		return keep(page) && before != nil && !slices.ContainsFunc(page, func(a api.Action) bool { return before[a.ID].ID != "" })
 	})
 	if err != nil {
 		return nil, err
