@@ -48,6 +48,7 @@ type Code string
 const (
 	CodeApprovalRequired Code = "approval_required"
 	CodeTargetChanged    Code = "target_changed"
+	CodeToolChanged      Code = "tool_changed"
 	CodePolicyChanged    Code = "policy_changed"
 	CodeEdited           Code = "edited"
 	CodeLikelyDuplicate  Code = "likely_duplicate"

@@ -663,7 +663,7 @@ components:
         - $ref: "#/components/schemas/Status"
         - title: Why pending
           type: string
-          enum: [approval_required, target_changed, policy_changed, edited, likely_duplicate]
+          enum: [approval_required, target_changed, tool_changed, policy_changed, edited, likely_duplicate]
         - title: Why denied
           type: string
           enum: [

@@ -39,7 +39,7 @@ type finding struct {
 // examine reads the action's targets afresh, and evaluates the policy in force.
 func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding, err error) {
 	f.seen = action
-	if f.policy, err = w.Policy(ctx); err != nil {
+	if f.policy, err = w.policyFor(ctx, action.Tool); err != nil {
 		return f, err
 	}
 	proposal := proposalOf(action)
@@ -75,7 +75,7 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		switch {
 		case err != nil:
 			return err
-		case inForce.Version != f.policy.Version:
+		case !inForce.Same(f.policy):
 			return errPolicyReplaced
 		case f.assessment != nil:
 			buckets := mapSlice(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })

@@ -60,6 +60,9 @@ func (f fleet) gaps(inForce *policy.Policy) (gaps []Gap) {
 			gaps = append(gaps, gap)
 		}
 	}
+	for _, gap := range f.upstreamGaps(inForce) {
+		add(gap)
+	}
 	var hosts []string
 	for _, w := range f {
 		hosts = append(hosts, w.Host)

@@ -93,7 +93,7 @@ func (w *Worker) state(id string, inForce *policy.Policy) models.Worker {
 	if err != nil {
 		host = "an unnamed host"
 	}
-	state := models.Worker{ID: id, Host: models.Storable(host)}
+	state := models.Worker{ID: id, Host: models.Storable(host), UpstreamFaults: w.upstreamFaults(inForce)}
 	if inForce.RunsCommands() {
 		if fault := w.executor.SandboxFault(); fault != nil {
 			state.SandboxFault, state.SandboxRemedy = models.Storable(fault.Cause), fault.Remedy

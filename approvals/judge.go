@@ -48,7 +48,7 @@ func (c *change) judge(f finding) (proceed bool, err error) {
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
 		RunWithinMillis: j.RunWithin.Milliseconds(), Claims: claimsOf(a, j.facts),
-		Findings: j.Findings, Partial: j.facts.Call.Command != nil,
+		Findings: j.Findings, Partial: j.facts.Call.Command != nil || (j.facts.Call.MCP != nil && !j.facts.Call.ReadOnly),
 	}
 	if a.GrantID = ""; a.RunID != "" && len(a.Editors) == 0 {
 		a.Terms.Grant = j.Grant
@@ -61,6 +61,8 @@ func (c *change) judge(f finding) (proceed bool, err error) {
 		return c.judgeUnreviewed(f, j)
 	case a.Status == api.StatusSubmitted && a.EditedRevision == a.Revision:
 		return false, c.park(j, api.CodeEdited)
+	case a.Status == api.StatusSubmitted && j.facts.Call.MCP != nil:
+		return false, c.park(j, api.CodeToolChanged)
 	case a.Status == api.StatusSubmitted:
 		// The tool itself refused the last revision, and that began this one.
 		return false, c.park(j, api.CodeTargetChanged)
@@ -139,6 +141,8 @@ func (c *change) reviewAgain(j judgement) error {
 		return err
 	case j.duplicateOf != "":
 		code = api.CodeLikelyDuplicate
+	case reviewed != nil && retooled(reviewed.Facts.Call, j.facts.Call):
+		code = api.CodeToolChanged
 	case j.newPolicy && reviewed != nil && (targetDigest(j.facts) == a.TargetDigest || sameDocuments(reviewed.Facts, j.facts)):
 		code = api.CodePolicyChanged
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 // Message tells the model what happened, why, and whether to try again.
@@ -77,6 +78,7 @@ func Explanation(a *models.Action) string {
 
 var backForReview = map[api.Code]string{
 	api.CodeTargetChanged:   "Its target changed, so it needs review again.",
+	api.CodeToolChanged:     "The upstream changed the tool, so it needs review again.",
 	api.CodePolicyChanged:   "The policy changed while it waited.",
 	api.CodeLikelyDuplicate: "An earlier action on the same target turned out to have succeeded, so this one may be a duplicate.",
 }
@@ -116,6 +118,8 @@ func advice(a *models.Action) string {
 		return adviceByCode[api.CodeRunStopped]
 	case a.Status == api.StatusExpired, a.Status == api.StatusStale, a.Status == api.StatusCancelled:
 		return "Nothing was executed. Submit it again only if it is still wanted."
+	case a.Code == api.CodeToolError && a.Terms.Partial && a.Tool != policy.CommandTool:
+		return "It may have done part of its work. Read the output before you try again."
 	case a.Code == api.CodeToolError && a.Terms.Partial:
 		return "It may have changed files in the workspace. Read the output before you try again."
 	case a.Code == api.CodePolicyViolation && len(a.Terms.Rules) == 0: // A jail, a grammar or a guard has said what it would take.

@@ -79,9 +79,10 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 		why.code = api.CodePolicyViolation
 		return c.move(api.StatusDenied, why)
 	case certain && result.Outcome == executor.Failed:
-		why.code, why.routine = api.CodeToolError, true
+		why.code, why.routine = api.CodeToolError, done.call.MCP == nil || done.call.ReadOnly
 		return c.move(api.StatusFailed, why)
 	case certain || done.call.ReadOnly:
+		a.Terms.Partial = false
 		if why.code = api.CodeToolError; result.Status == 0 && result.Outcome != executor.Refused {
 			why.code = api.CodeToolUnreachable
 		}

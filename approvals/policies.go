@@ -53,6 +53,9 @@ func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) erro
 	if err := tx.Create(&publication).Error; err != nil {
 		return err
 	}
+	if next, err = s.bind(tx.DB, next); err != nil {
+		return err
+	}
 	if err := backfillTallies(tx, next, now); err != nil {
 		return err
 	}
@@ -98,7 +101,7 @@ func (s *Service) policyInForce(db *gorm.DB) (*policy.Policy, error) {
 		return nil, ErrPolicyTampered
 	}
 	if cached := s.compiled.Load(); cached != nil && cached.Version == publication.Version {
-		return cached, nil
+		return s.bind(db, cached)
 	}
 	var stored models.Policy
 	if err := db.Take(&stored, "version = ?", publication.Version).Error; err != nil {
@@ -112,7 +115,7 @@ func (s *Service) policyInForce(db *gorm.DB) (*policy.Policy, error) {
 		return nil, fmt.Errorf("this build cannot load the policy in force: %w", err)
 	}
 	s.compiled.Store(compiled)
-	return compiled, nil
+	return s.bind(db, compiled)
 }
 
 // lastPublication returns the zero Publication if there is none.

@@ -138,7 +138,7 @@ func (s *Service) Tools(ctx context.Context, caller auth.Caller, runName string)
 	if caller.Agent == nil {
 		return nil, api.Problemf(api.ProblemForbidden, "Only an agent has tools.")
 	}
-	inForce, err := s.Policy(ctx)
+	inForce, err := s.listedPolicy(ctx)
 	if err != nil {
 		return nil, err
 	}

@@ -27,8 +27,8 @@ type Service struct {
 	keys  *keyring.Keyring
 	queue queue.Queue
 
-	// compiled caches the policy that was last found in force.
-	compiled atomic.Pointer[policy.Policy]
+	// compiled caches the policy that was last found in force, and bound that policy with its upstreams' tools.
+	compiled, bound atomic.Pointer[policy.Policy]
 }
 
 // New returns the service of a deployment.

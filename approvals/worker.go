@@ -54,6 +54,7 @@ type Worker struct {
 	// lastOutage is when the database last failed the sweeper, if ever.
 	lastOutage atomic.Pointer[time.Time]
 	heartbeat  heartbeat
+	listings   listings
 }
 
 // NewWorker returns a worker for the service's actions.
@@ -73,6 +74,7 @@ func (w *Worker) Run(ctx context.Context) error {
 		})
 	})
 	group.Go(func() error { return w.keepReporting(ctx) })
+	group.Go(func() error { return w.repeat(ctx, "publish the upstreams' tools", w.tendUpstreams) })
 	group.Go(func() error { return w.repeat(ctx, "sweep", w.Sweep) })
 	group.Go(func() error { return w.repeat(ctx, "seal the audit log", w.audit.Seal) })
 	if w.timing.Retention > 0 {

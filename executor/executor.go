@@ -3,12 +3,14 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/executor/sandbox"
+	"github.com/twokey/twokey/executor/upstream"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/policy"
 )
@@ -31,18 +33,26 @@ type Config struct {
 
 // Executor reads and acts on actions' behalf. It is a policy.Reader.
 type Executor struct {
-	config Config
-	client *egress.Client
+	config    Config
+	client    *egress.Client
+	upstreams *upstream.Pool
 
 	selfTest     sync.Once
 	sandboxFault *sandbox.Fault
 }
 
 // New returns an executor.
-func New(config Config) *Executor { return &Executor{config: config, client: egress.New()} }
+func New(config Config) *Executor {
+	e := &Executor{config: config, client: egress.New()}
+	e.upstreams = upstream.NewPool(e.resolveUpstream, cmp.Or(config.Log, slog.New(slog.DiscardHandler)))
+	return e
+}
 
-// Close drops idle connections.
-func (e *Executor) Close() { e.client.Close() }
+// Close stops the upstreams, and drops idle connections.
+func (e *Executor) Close() {
+	e.upstreams.Close()
+	e.client.Close()
+}
 
 // Outcome is what one attempt proves.
 type Outcome int
@@ -60,7 +70,7 @@ const (
 	NotSent
 	// Blocked means that a guard stopped this attempt before it had any effect.
 	Blocked
-	// Failed means that a command ran and did not succeed. It may have changed its workspace.
+	// Failed means that a command or an upstream's tool ran and did not succeed. It may have done part of its work.
 	Failed
 )
 
@@ -109,6 +119,8 @@ func (e *Executor) Run(ctx context.Context, call policy.Call, idempotencyKey str
 		return e.runFetch(ctx, *call.Fetch)
 	case call.Stripe != nil:
 		return e.runRefund(ctx, *call.Stripe, idempotencyKey)
+	case call.MCP != nil:
+		return e.runMCP(ctx, *call.MCP)
 	}
 	return e.runHTTP(ctx, call, idempotencyKey)
 }

@@ -9,4 +9,6 @@ type Worker struct {
 	SandboxFault, SandboxRemedy string
 	// WorkspaceMarker is the same for workers that share their workspaces. WorkspaceFault is why there is none.
 	WorkspaceMarker, WorkspaceFault string
+	// UpstreamFaults says why each upstream that is down is so.
+	UpstreamFaults map[string]string `gorm:"serializer:canon"`
 }

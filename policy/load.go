@@ -48,8 +48,7 @@ func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 			RunWithin:   review.get("run_within").duration(defaultRunWithin, longestWait),
 			AllowTokens: review.get("allow_tokens").flag(false),
 		},
-		profiles:   map[string]*profile{},
-		catalogues: catalogues,
+		profiles: map[string]*profile{},
 	}
 	p.loadUpstreams(file.get("upstreams"))
 	for _, name := range names(file.get("tools")) {
@@ -58,7 +57,7 @@ func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 	p.addBuiltins(file.get("files"), p.loadFiles(file.get("files")))
 	p.addBuiltins(file.get("commands"), loadCommands(file.get("commands"), loadSandbox(file.get("sandbox"))))
 	p.addBuiltins(file.get("web"), loadWeb(file.get("web")))
-	p.addOffers(file)
+	p.addOffers(file, catalogues)
 	p.screen = loadScreen(file.get("screen"))
 	for _, name := range names(file.get("profiles")) {
 		p.profiles[name] = p.loadProfile(file.get("profiles").get(name))

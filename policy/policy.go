@@ -37,8 +37,9 @@ type Policy struct {
 	denyNames []string
 	screen    screen
 
-	upstreams  []Upstream
-	catalogues map[string]Catalogue
+	upstreams []Upstream
+	// listed holds the digest of each catalogue that the policy is bound to.
+	listed map[string]string
 }
 
 // Review holds the settings that apply to every review.

@@ -3,6 +3,7 @@ package policy
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -33,6 +34,9 @@ type Offer struct {
 // SchemaDigest is what an approval of the tool holds for.
 func (o Offer) SchemaDigest() string { return canon.DigestBytes(o.Schema) }
 
+// Digest identifies the catalogue.
+func (c Catalogue) Digest() string { return canon.DigestBytes(canon.Marshal(c)) }
+
 // Find returns the tool of that name.
 func (c Catalogue) Find(name string) (Offer, bool) {
 	if i := slices.IndexFunc(c, func(o Offer) bool { return o.Name == name }); i >= 0 {
@@ -59,14 +63,29 @@ func (p *Policy) Supposing(toolName string) (*Policy, error) {
 
 // Listed reports whether the policy is bound to a catalogue of the upstream.
 func (p *Policy) Listed(u Upstream) bool {
-	_, listed := p.catalogues[u.Name]
-	return listed
+	return p.listed[u.Name] != ""
+}
+
+// Lists reports whether the policy is bound to this very catalogue of the upstream.
+func (p *Policy) Lists(u Upstream, c Catalogue) bool { return p.listed[u.Name] == c.Digest() }
+
+// BoundTo reports whether the policy is bound to just the catalogues with these digests, given by upstream.
+func (p *Policy) BoundTo(digests map[string]string) bool { return maps.Equal(p.listed, digests) }
+
+// Same reports whether two policies are one file, bound to the same catalogues.
+func (p *Policy) Same(other *Policy) bool {
+	return p.Version == other.Version && p.BoundTo(other.listed)
 }
 
 // addOffers comes after every other tool is known, so that an upstream can take no name from one.
-func (p *Policy) addOffers(file field) {
+func (p *Policy) addOffers(file field, catalogues map[string]Catalogue) {
+	p.listed = map[string]string{}
 	for _, u := range p.upstreams {
-		catalogue := p.catalogues[u.Name]
+		catalogue, listed := catalogues[u.Name]
+		if !listed {
+			continue
+		}
+		p.listed[u.Name] = catalogue.Digest()
 		counts := map[string]int{}
 		for _, offer := range catalogue {
 			counts[offer.Name]++
@@ -81,7 +100,7 @@ func (p *Policy) addOffers(file field) {
 			}
 		}
 		for _, t := range p.tools {
-			if t.remote != nil && t.remote.upstream.Name == u.Name && p.Listed(u) && counts[t.remote.name] == 0 {
+			if t.remote != nil && t.remote.upstream.Name == u.Name && counts[t.remote.name] == 0 {
 				p.mismatch(file.get("tools").get(t.name), "the upstream %s has no tool named %q", u.Name, t.remote.name)
 			}
 		}

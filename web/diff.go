@@ -69,6 +69,9 @@ func (f *fields) addCall(revision *models.Revision) {
 		f.addRequest(refundRequest(*call.Stripe), revision.Arguments)
 	case call.Fetch != nil:
 		f.addText("Request", "GET "+call.Fetch.URL)
+	case call.MCP != nil:
+		f.addText("Tool’s schema", call.MCP.Schema)
+		f.addText("Upstream’s settings", call.MCP.Config)
 	case call.File == nil:
 		f.addRequest(call.HTTP, revision.Arguments)
 	}

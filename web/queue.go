@@ -95,7 +95,8 @@ var inboxTabs = []tabLink{
 }
 
 var rowFlags = map[api.Code]string{
-	api.CodeTargetChanged: "Changed", api.CodePolicyChanged: "New policy", api.CodeLikelyDuplicate: "Duplicate?", api.CodeEdited: "Edited",
+	api.CodeTargetChanged: "Changed", api.CodeToolChanged: "Tool changed",
+	api.CodePolicyChanged: "New policy", api.CodeLikelyDuplicate: "Duplicate?", api.CodeEdited: "Edited",
 }
 
 var keyList = []struct{ key, does string }{

@@ -77,7 +77,11 @@ type Details struct {
 	// Via is the kind of credential that a person used.
 	Via models.CredentialKind `json:"via,omitzero"`
 
-	// Subject is the person or agent that the event is about.
+	// Tools names those that a catalogue adds, withdraws or gives another schema.
+	Tools           []string `json:"tools,omitempty"`
+	CatalogueDigest string   `json:"catalogue_digest,omitzero"`
+
+	// Subject is the person, agent or upstream that the event is about.
 	Subject string        `json:"subject,omitzero"`
 	Roles   []models.Role `json:"roles,omitempty"`
 	Groups  []string      `json:"groups,omitempty"`

@@ -33,6 +33,9 @@ const (
 	GrantRevoked Type = "grant.revoked"
 )
 
+// CataloguePublished says that an upstream lists other tools than before.
+const CataloguePublished Type = "upstream.catalogue_published"
+
 // Events of people, agents and policy.
 const (
 	PolicyPublished Type = "policy.published"

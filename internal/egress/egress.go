@@ -75,10 +75,15 @@ func (c *Client) SendOnce(request *http.Request) (Answer, error) {
 	return send(c.singleUse, request, MaxAnswer)
 }
 
+// OpenOnce is SendOnce for an answer that is read as it comes. The caller bounds its body, and closes it.
+func (c *Client) OpenOnce(request *http.Request) (*http.Response, error) {
+	return open(c.singleUse, request)
+}
+
 // Close drops idle connections.
 func (c *Client) Close() { c.pooled.CloseIdleConnections() }
 
-func send(transport *http.Transport, request *http.Request, limit int64) (Answer, error) {
+func open(transport *http.Transport, request *http.Request) (*http.Response, error) {
 	var connected atomic.Bool
 	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
 	response, err := transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
@@ -90,14 +95,22 @@ func send(transport *http.Transport, request *http.Request, limit int64) (Answer
 		if !connected.Load() {
 			err = fmt.Errorf("%w: %w", ErrNotSent, err)
 		}
+		return nil, err
+	}
+	// After this status the body is the bare connection, which the context no longer bounds.
+	if response.StatusCode == http.StatusSwitchingProtocols {
+		response.Body.Close()
+		response.Body = http.NoBody
+	}
+	return response, nil
+}
+
+func send(transport *http.Transport, request *http.Request, limit int64) (Answer, error) {
+	response, err := open(transport, request)
+	if err != nil {
 		return Answer{}, err
 	}
 	defer response.Body.Close()
-
-	// After this status the body is the bare connection, which the context no longer bounds.
-	if response.StatusCode == http.StatusSwitchingProtocols {
-		return Answer{Status: response.StatusCode, Header: response.Header}, nil
-	}
 
 	// The status has arrived, so trouble with the body no longer changes the outcome.
 	body, readErr := io.ReadAll(io.LimitReader(response.Body, limit+1))

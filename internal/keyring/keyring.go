@@ -24,6 +24,7 @@ const (
 	Grant      Purpose = "grant"
 	Revision   Purpose = "revision"
 	Policy     Purpose = "policy"
+	Catalogue  Purpose = "catalogue"
 	Call       Purpose = "call"
 	Event      Purpose = "event"
 	Checkpoint Purpose = "checkpoint"

@@ -1,0 +1,122 @@
+package executor
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net/http"
+	"slices"
+	"strings"
+
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+
+	"github.com/twokey/twokey/executor/upstream"
+	"github.com/twokey/twokey/policy"
+)
+
+// Upstreams returns the connections to MCP servers. It has none until it is told which to keep.
+func (e *Executor) Upstreams() *upstream.Pool { return e.upstreams }
+
+// resolveUpstream fills in a server's secrets.
+func (e *Executor) resolveUpstream(spec policy.Server) (server upstream.Server, err error) {
+	secrets := &secrets{lookup: e.config.Secret, used: map[string]string{}}
+	resolve := func(text policy.Text) string {
+		value, missing := secrets.resolve(text, false)
+		if err == nil {
+			err = missing
+		}
+		return value
+	}
+	if spec.URL != nil {
+		server.Send, err = e.senderTo(spec, secrets)
+	}
+	for _, argument := range spec.Command {
+		server.Command = append(server.Command, resolve(argument))
+	}
+	for _, name := range slices.Sorted(maps.Keys(spec.Env)) {
+		server.Env = append(server.Env, name+"="+resolve(spec.Env[name]))
+	}
+	server.Dir = resolve(spec.Dir)
+
+	// A log is read by the line, so each line of a key is a secret too.
+	for name, value := range maps.Clone(secrets.used) {
+		if lines := strings.FieldsFunc(value, func(r rune) bool { return r == '\n' || r == '\r' }); !slices.Equal(lines, []string{value}) {
+			for i, line := range lines {
+				secrets.used[fmt.Sprintf("%s, line %d", name, i+1)] = line
+			}
+		}
+	}
+	server.Redact = func(text []byte, cut bool) []byte { return redact(text, cut, secrets.used) }
+	return server, err
+}
+
+func (e *Executor) senderTo(spec policy.Server, secrets *secrets) (func(*http.Request) (*http.Response, error), error) {
+	model, err := build(context.Background(), policy.Request{Method: http.MethodPost, URL: spec.URL, Headers: spec.Headers}, secrets)
+	if err != nil {
+		return nil, err
+	}
+	model.Header.Del("Accept")
+	return func(request *http.Request) (*http.Response, error) {
+		request = request.Clone(request.Context())
+		request.URL, request.Host = model.URL, model.Host
+		maps.Copy(request.Header, model.Header)
+		response, err := e.client.OpenOnce(request)
+		if err != nil {
+			return nil, describedError{err}
+		}
+		return response, nil
+	}, nil
+}
+
+// describedError has our own words for its text.
+type describedError struct{ cause error }
+
+func (e describedError) Error() string { return describe(e.cause) }
+func (e describedError) Unwrap() error { return e.cause }
+
+func (e *Executor) runMCP(ctx context.Context, call policy.MCP) Result {
+	answer, err := e.upstreams.Call(ctx, call)
+	switch {
+	case errors.Is(err, upstream.ErrNotSent):
+		return Result{Outcome: NotSent, Cause: err.Error()}
+	case errors.Is(err, upstream.ErrChanged):
+		return Result{Outcome: TargetChanged, Cause: err.Error()}
+	case errors.Is(err, upstream.ErrUnreadable):
+		return Result{Outcome: Uncertain, Cause: err.Error()}
+	case err != nil:
+		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
+	}
+	result := Result{Outcome: Failed, Status: answer.Status, Output: answer.Output, Truncated: answer.Truncated}
+	switch {
+	case answer.Error != nil && answer.Status < http.StatusInternalServerError:
+		result.Outcome, result.Cause = outcomeOfCode(*answer.Error), fmt.Sprintf("the upstream answered with error %d", *answer.Error)
+		result.Lingering = result.Outcome == Uncertain
+	case answer.Status != 0:
+		result.Cause, result.Lingering = "the upstream answered "+statusLine(answer.Status), slices.Contains(gatewayGaveUp, answer.Status)
+		if result.Outcome = outcomeOf(answer.Status); result.Outcome == TargetChanged {
+			result.Outcome = Refused // The call had no precondition.
+		}
+	case answer.NeedsInput:
+		result.Cause = "the tool asked for more input, which Twokey does not give"
+	case answer.Failed:
+		result.Cause = "the tool reported an error"
+	default:
+		result.Outcome, result.Cause = Succeeded, "the tool answered"
+	}
+	return result
+}
+
+// The codes with which the TypeScript SDK, and so many a proxy, says that it gave up on the server behind it.
+const codeConnectionClosed, codeRequestTimeout = -32000, -32001
+
+func outcomeOfCode(code int64) Outcome {
+	switch code {
+	case jsonrpc.CodeParseError, jsonrpc.CodeInvalidRequest, jsonrpc.CodeMethodNotFound:
+		return Refused
+	case codeConnectionClosed, codeRequestTimeout:
+		return Uncertain
+	}
+	// A tool can raise any other halfway through its work, "invalid params" included.
+	return Failed
+}

@@ -1,0 +1,162 @@
+package upstream
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/twokey/twokey/internal/egress"
+	"github.com/twokey/twokey/policy"
+)
+
+// connectWait is how long a call waits for an upstream that is starting.
+const connectWait = 5 * time.Second
+
+// The errors of a call that certainly did not reach its tool. Their text is fit for an agent.
+var (
+	ErrNotSent = errors.New("the call was not sent")
+	ErrChanged = errors.New("the upstream has changed or withdrawn the tool")
+)
+
+// ErrUnreadable is for a call whose answer is not a tool's result.
+var ErrUnreadable = errors.New("the upstream's answer is not a tool's result")
+
+// Answer is what an upstream said to a call. With none of Status, Error, Failed and NeedsInput set, it is a success.
+type Answer struct {
+	// Status is the HTTP status that came in place of a result.
+	Status int
+	// Error is the code of a JSON-RPC error, whose message is then the Output.
+	Error *int64
+	// Failed is true if the tool itself reported an error.
+	Failed, NeedsInput bool
+
+	Output    []byte
+	Truncated bool
+}
+
+// exchange is what the wire saw of one call. The SDK's own account will not do: it rounds large
+// numbers, fails on content that it does not know, and gives its own errors JSON-RPC codes.
+type exchange struct {
+	sync.Mutex
+	sent     bool
+	status   int
+	response *jsonrpc.Response
+}
+
+type exchangeKey struct{}
+
+// exchangeOf returns one that no one reads for a message that is not a call of a tool.
+func exchangeOf(ctx context.Context) (x *exchange, isCall bool) {
+	if x, isCall = ctx.Value(exchangeKey{}).(*exchange); !isCall {
+		x = &exchange{}
+	}
+	return x, isCall
+}
+
+func (x *exchange) note(change func()) {
+	x.Lock()
+	defer x.Unlock()
+	change()
+}
+
+func (l *link) call(ctx context.Context, call policy.MCP) (Answer, error) {
+	s, catalogue := l.prepare(ctx)
+	if s == nil {
+		return Answer{}, fmt.Errorf("%w, since the upstream %s is not answering", ErrNotSent, l.name)
+	}
+	defer s.calls.Done()
+	if offer, offered := catalogue.Find(call.Tool); !offered || offer.SchemaDigest() != call.Schema {
+		return Answer{}, ErrChanged
+	}
+	s.working.Add(1)
+	defer s.working.Add(-1)
+	x := &exchange{}
+	_, _ = s.client.CallTool(context.WithValue(ctx, exchangeKey{}, x), &mcp.CallToolParams{Name: call.Tool, Arguments: call.Arguments})
+
+	x.Lock()
+	defer x.Unlock()
+	switch {
+	case !x.sent:
+		return Answer{}, fmt.Errorf("%w, since the upstream %s has just gone", ErrNotSent, l.name)
+	case x.response != nil:
+		return s.server.answerOf(x.status, x.response)
+	case x.status != 0:
+		return Answer{Status: x.status}, nil
+	}
+	return Answer{}, cmp.Or(ctx.Err(), io.ErrUnexpectedEOF)
+}
+
+// prepare borrows a session that has just listed its tools. Listing is harmless to repeat,
+// so a connection that has died unnoticed costs no call. It leaves the call half its time.
+func (l *link) prepare(ctx context.Context) (*session, policy.Catalogue) {
+	if deadline, bounded := ctx.Deadline(); bounded {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)
+		defer cancel()
+	}
+	patience, cancel := context.WithTimeout(ctx, connectWait)
+	defer cancel()
+	for s := l.borrow(patience, nil); s != nil; s = l.borrow(patience, s) {
+		catalogue, err := l.list(ctx, s)
+		if err == nil {
+			return s, catalogue
+		}
+		s.calls.Done()
+		signal(l.stale)
+	}
+	return nil, nil
+}
+
+func (s Server) answerOf(status int, response *jsonrpc.Response) (Answer, error) {
+	answer := Answer{Status: status}
+	var output []byte
+	if failure, ok := errors.AsType[*jsonrpc.Error](response.Error); ok {
+		answer.Error, output = &failure.Code, []byte(failure.Message)
+	} else {
+		var r *result
+		if json.Unmarshal(response.Result, &r, lenient) != nil || r == nil {
+			return Answer{}, ErrUnreadable
+		}
+		answer.Failed, answer.NeedsInput, output = r.IsError, r.Type == "input_required", r.output()
+	}
+	answer.Output, answer.Truncated = s.start(output, egress.MaxAnswer), len(output) > egress.MaxAnswer
+	return answer, nil
+}
+
+// lenient keeps a flaw in a tool's output from hiding that the tool has answered.
+var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+
+type result struct {
+	Type       string           `json:"resultType"`
+	IsError    bool             `json:"isError"`
+	Content    []jsontext.Value `json:"content"`
+	Structured jsontext.Value   `json:"structuredContent"`
+}
+
+// output has a line for each piece of content: its text, or else its JSON. With none, it is the structured content.
+func (r *result) output() []byte {
+	if len(r.Content) == 0 {
+		return r.Structured
+	}
+	lines := make([][]byte, len(r.Content))
+	for i, content := range r.Content {
+		var piece struct {
+			Type string `json:"type"`
+			Text string `json:"text"`
+		}
+		if lines[i] = content; json.Unmarshal(content, &piece, lenient) == nil && piece.Type == "text" {
+			lines[i] = []byte(piece.Text)
+		}
+	}
+	return bytes.Join(lines, []byte("\n"))
+}

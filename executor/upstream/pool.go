@@ -1,0 +1,111 @@
+// Package upstream keeps connections to MCP servers, lists their tools and calls them.
+// A call reaches its server at most once, and nothing that leaves this package holds a secret.
+package upstream
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"sync"
+
+	"github.com/twokey/twokey/policy"
+)
+
+// Server is how to reach an upstream, with its secrets filled in. It has either a Command or Send.
+type Server struct {
+	Command, Env []string
+	Dir          string
+	// Send addresses a request to the server and sends it at most once. Its error
+	// holds no secret, and is egress.ErrNotSent if no byte left.
+	Send func(*http.Request) (*http.Response, error)
+	// Redact takes the secrets out of what the server said. cut is true if that broke off.
+	Redact func(text []byte, cut bool) []byte
+}
+
+// State is what is known of an upstream.
+type State struct {
+	// Catalogue is what it last listed. Listing is new each time, and zero before the first.
+	Catalogue policy.Catalogue
+	Listing   int64
+	// Fault says why it is down. It is for operators: it may hold host paths, and the server's own words.
+	Fault string
+}
+
+// Pool holds one connection to each upstream.
+type Pool struct {
+	resolve func(policy.Server) (Server, error)
+	log     *slog.Logger
+	running sync.WaitGroup
+
+	mu    sync.Mutex
+	links []*link
+}
+
+// NewPool returns an empty pool. It calls resolve each time that it connects.
+func NewPool(resolve func(policy.Server) (Server, error), log *slog.Logger) *Pool {
+	return &Pool{resolve: resolve, log: log}
+}
+
+// Keep starts the upstreams that are new, and stops all others once their calls have ended. It waits for neither.
+func (p *Pool) Keep(wanted []policy.Upstream) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.links = slices.DeleteFunc(p.links, func(l *link) bool {
+		kept := slices.ContainsFunc(wanted, func(u policy.Upstream) bool { return l.serves(u.Name, u.Config) })
+		if !kept {
+			l.stop()
+		}
+		return !kept
+	})
+	for _, u := range wanted {
+		if slices.ContainsFunc(p.links, func(l *link) bool { return l.serves(u.Name, u.Config) }) {
+			continue
+		}
+		ctx, stop := context.WithCancel(context.Background())
+		l := &link{
+			name: u.Name, config: u.Config, stop: stop, log: p.log.With("upstream", u.Name),
+			resolve: func() (Server, error) { return p.resolve(u.Server) },
+			stale:   make(chan struct{}, 1), wanted: make(chan struct{}, 1), connected: make(chan struct{}),
+		}
+		p.links = append(p.links, l)
+		p.running.Go(func() { l.run(ctx) })
+	}
+}
+
+// Close stops every upstream, and returns once their processes have ended.
+func (p *Pool) Close() {
+	p.Keep(nil)
+	p.running.Wait()
+}
+
+// State returns the zero State for an upstream that is not kept.
+func (p *Pool) State(u policy.Upstream) State {
+	l := p.link(u.Name, u.Config)
+	if l == nil {
+		return State{}
+	}
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.state
+}
+
+// Call sends a call once, if the tool's schema is still the one that the call names.
+// An error other than ErrNotSent and ErrChanged means that it may have arrived.
+func (p *Pool) Call(ctx context.Context, call policy.MCP) (Answer, error) {
+	l := p.link(call.Upstream, call.Config)
+	if l == nil {
+		return Answer{}, fmt.Errorf("%w: the policy no longer has this upstream", ErrNotSent)
+	}
+	return l.call(ctx, call)
+}
+
+func (p *Pool) link(name, config string) *link {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if i := slices.IndexFunc(p.links, func(l *link) bool { return l.serves(name, config) }); i >= 0 {
+		return p.links[i]
+	}
+	return nil
+}

@@ -1,0 +1,172 @@
+package upstream
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/policy"
+)
+
+// startTimeout leaves a command such as npx the time to fetch its server.
+const startTimeout = time.Minute
+
+// Limits on what an upstream can make us hold.
+const (
+	maxMessage     = 16 << 20
+	maxCatalogue   = 4 << 20
+	maxTools       = 1000
+	maxDescription = 8 << 10
+	maxFault       = 300
+)
+
+// session is one connection to an upstream.
+type session struct {
+	server Server
+	wire   mcp.Connection
+	client *mcp.ClientSession
+	// life lasts until the wire is cut.
+	life    context.Context
+	endLife context.CancelFunc
+	// ended is closed when the connection has broken, and endedBy then says how.
+	ended   chan struct{}
+	endedBy error
+	// calls counts those that have borrowed the session, and working those that have been sent.
+	calls   sync.WaitGroup
+	working atomic.Int64
+}
+
+func dial(server Server, log *slog.Logger) (s *session, err error) {
+	s = &session{server: server, ended: make(chan struct{})}
+	s.life, s.endLife = context.WithCancel(context.Background())
+	if server.Send != nil {
+		s.wire, err = dialHTTP(server)
+	} else {
+		s.wire, err = dialCommand(server, log)
+	}
+	return s, err
+}
+
+// Connect makes the session a transport. Holding the wire ourselves lets us cut it, whatever the client is waiting for.
+func (s *session) Connect(context.Context) (mcp.Connection, error) { return s.wire, nil }
+
+func (s *session) begin(ctx context.Context, onChange func()) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	defer context.AfterFunc(ctx, func() { _ = s.cut() })()
+
+	client := mcp.NewClient(&mcp.Implementation{Name: "twokey", Version: "1"}, &mcp.ClientOptions{
+		Capabilities: &mcp.ClientCapabilities{}, // The default offers roots.
+		// Or the client sends a call again whenever its answer asks for input.
+		MultiRoundTrip:         &mcp.MultiRoundTripOptions{Disabled: true},
+		ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { onChange() },
+	})
+	client.AddSendingMiddleware(neverCache, s.endListening)
+	if s.client, err = client.Connect(ctx, s, nil); err != nil {
+		return cmp.Or(ctx.Err(), err)
+	}
+	go func() {
+		s.endedBy = cmp.Or(s.client.Wait(), errors.New("it closed the connection"))
+		close(s.ended)
+	}()
+	return nil
+}
+
+// neverCache keeps the client from answering the check before a call from its memory.
+func neverCache(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		result, err := next(ctx, method, request)
+		if list, ok := result.(*mcp.ListToolsResult); ok {
+			list.TTLMs = 0
+		}
+		return result, err
+	}
+}
+
+// endListening is for the one request that the client makes with no deadline, and that closing the wire leaves waiting.
+func (s *session) endListening(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		if method == "subscriptions/listen" {
+			ctx = s.life
+		}
+		return next(ctx, method, request)
+	}
+}
+
+func (s *session) cut() error {
+	defer s.endLife()
+	return s.wire.Close()
+}
+
+// end closes the session. It returns the cause, with how the process ended if that failed.
+func (s *session) end(cause error) error {
+	err := s.cut()
+	if s.client != nil {
+		_ = s.client.Close() // The wire has said what there is to say.
+	}
+	if exit, ok := errors.AsType[exitError](err); ok {
+		return fmt.Errorf("%w (%w)", exit, cause)
+	}
+	return cause
+}
+
+// list returns the server's tools in the order of their names.
+func (s *session) list(ctx context.Context) (policy.Catalogue, error) {
+	catalogue, size := policy.Catalogue{}, 0
+	for tool, err := range s.client.Tools(ctx, nil) {
+		if err != nil {
+			return nil, err
+		}
+		offer := policy.Offer{
+			Name: s.server.clean(tool.Name, maxFault), Description: s.server.clean(tool.Description, maxDescription), Schema: s.schemaOf(tool),
+		}
+		catalogue, size = append(catalogue, offer), size+len(offer.Description)+len(offer.Schema)
+		if len(catalogue) > maxTools || size > maxCatalogue {
+			return nil, fmt.Errorf("it lists more than %d tools, or more than %d MiB of them", maxTools, maxCatalogue>>20)
+		}
+	}
+	slices.SortStableFunc(catalogue, func(a, b policy.Offer) int { return cmp.Compare(a.Name, b.Name) })
+	return catalogue, nil
+}
+
+func (s *session) schemaOf(tool *mcp.Tool) jsontext.Value {
+	text, err := json.Marshal(tool.InputSchema)
+	if err == nil {
+		text, err = canon.Parse(s.server.Redact(text, false))
+	}
+	if err != nil {
+		return jsontext.Value("null")
+	}
+	return text
+}
+
+// start returns the start of what the server said, without its secrets.
+func (s Server) start(text []byte, most int) []byte {
+	return s.Redact(text[:min(len(text), most)], len(text) > most)
+}
+
+func (s Server) clean(text string, most int) string {
+	return strings.ToValidUTF8(string(s.start([]byte(text), most)), "")
+}
+
+func (s Server) explain(err error) string {
+	if failure, ok := errors.AsType[sendError](err); ok {
+		return failure.Error()
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return "it did not answer in time"
+	}
+	return strings.Join(strings.Fields(s.clean(err.Error(), maxFault)), " ")
+}
