@@ -118,10 +118,8 @@ func advice(a *models.Action) string {
 		return adviceByCode[api.CodeRunStopped]
 	case a.Status == api.StatusExpired, a.Status == api.StatusStale, a.Status == api.StatusCancelled:
 		return "Nothing was executed. Submit it again only if it is still wanted."
-	case a.Code == api.CodeToolError && a.Terms.Partial && a.Tool != policy.CommandTool:
-		return "It may have done part of its work. Read the output before you try again."
 	case a.Code == api.CodeToolError && a.Terms.Partial:
-		return "It may have changed files in the workspace. Read the output before you try again."
+		return partialEffect(a) + " Read the output before you try again."
 	case a.Code == api.CodePolicyViolation && len(a.Terms.Rules) == 0: // A jail, a grammar or a guard has said what it would take.
 		return "Nothing was executed. Do not repeat this call as it is."
 	case adviceByCode[a.Code] != "":
@@ -130,6 +128,13 @@ func advice(a *models.Action) string {
 		return "It had no effect. You may try again later."
 	}
 	return "Nothing was executed. Do not try it again."
+}
+
+func partialEffect(a *models.Action) string {
+	if a.Tool == policy.CommandTool {
+		return "It may have changed files in the workspace."
+	}
+	return "It may have done part of its work."
 }
 
 const correctIt = "Nothing was executed. Try again only with corrected arguments."

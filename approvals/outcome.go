@@ -14,6 +14,7 @@ import (
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 const (
@@ -79,7 +80,7 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 		why.code = api.CodePolicyViolation
 		return c.move(api.StatusDenied, why)
 	case certain && result.Outcome == executor.Failed:
-		why.code, why.routine = api.CodeToolError, done.call.MCP == nil || done.call.ReadOnly
+		why.code, why.routine = api.CodeToolError, failsRoutinely(done.call)
 		return c.move(api.StatusFailed, why)
 	case certain || done.call.ReadOnly:
 		a.Terms.Partial = false
@@ -98,6 +99,9 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	}
 	return c.giveUp(result.Cause)
 }
+
+// failsRoutinely is false of an upstream's write, which a person should know may be half done.
+func failsRoutinely(call policy.Call) bool { return call.MCP == nil || call.ReadOnly }
 
 // settleLate is for an answer that comes after the worker lost the action. Only a success settles anything.
 func (c *change) settleLate(done *attempt, result executor.Result, why cause) error {

@@ -29,7 +29,7 @@ func (e *Executor) resolveUpstream(spec policy.Server) (server upstream.Server, 
 		return value
 	}
 	if spec.URL != nil {
-		server.Send, err = e.senderTo(spec, secrets)
+		server.Send, err = e.senderTo(spec, secrets) //nolint:bodyclose // Nothing is sent here.
 	}
 	for _, argument := range spec.Command {
 		server.Command = append(server.Command, resolve(argument))

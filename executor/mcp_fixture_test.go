@@ -91,7 +91,7 @@ func newToolServer(ledger string, crash func()) *mcp.Server {
 			return &mcp.CallToolResult{InputRequests: mcp.InputRequestMap{}, RequestState: "again"}, nil
 		case "capabilities":
 			offered := request.ClientCapabilities()
-			text = fmt.Sprint(offered.RootsV2, offered.Sampling, offered.Elicitation)
+			text = fmt.Sprint(offered.RootsV2, offered.Sampling, offered.Elicitation) //nolint:staticcheck // Deprecated, and yet offered by default.
 		case "environment":
 			text = strings.Join(os.Environ(), " ")
 		case "grow":
