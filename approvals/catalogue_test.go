@@ -23,6 +23,7 @@ import (
 // crm is an upstream whose tools all claim to be harmless. It sends no notice of a change.
 type crm struct {
 	*mcp.Server
+	entry string
 	calls atomic.Int64
 }
 
@@ -34,10 +35,10 @@ func (c *crm) offer(name, title string) {
 	})
 }
 
-func (w *world) publishUpstream(entry string) {
+func (w *world) publishUpstream(entry string, moreTools ...string) {
 	next, err := policy.Load([]byte(`version: 1
 upstreams: {crm: ` + entry + `}
-tools: {crm_tag: {upstream: crm, effects: [mutate]}}
+tools: {crm_tag: {upstream: crm, effects: [mutate]}, ` + strings.Join(moreTools, ", ") + `}
 profiles: {support: {tools: ["crm_*"]}}
 rules: [{name: tags, tools: [crm_tag], decision: ask, grant: {scope: tool}}]`))
 	testenv.Must(w.t, err)
@@ -61,7 +62,8 @@ func (w *world) withCRM() *crm {
 	}
 	server := httptest.NewServer(mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return c.Server }, &mcp.StreamableHTTPOptions{Stateless: true}))
 	w.t.Cleanup(server.Close)
-	w.publishUpstream(`{url: "` + server.URL + `"}`)
+	c.entry = `{url: "` + server.URL + `"}`
+	w.publishUpstream(c.entry)
 	w.awaitTools()
 	return c
 }
@@ -75,6 +77,19 @@ func TestAnUpstreamsToolAsksWhateverItClaims(t *testing.T) {
 		failed := w.is(w.process(w.approve(w.propose(proposal("crm_fail", "{}")), w.rex)), api.StatusFailed, api.CodeToolError)
 		testenv.Contains(t, approvals.Message(failed), "may have done part")
 		testenv.Equal(t, c.calls.Load(), 2)
+	})
+}
+
+func TestAnUpstreamsErrorLeavesAPaymentUnknown(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		c := w.withCRM()
+		w.publishUpstream(c.entry, "crm_fail: {upstream: crm, effects: [mutate], amount: args.amount, currency: USD}")
+		pay := func() *models.Action {
+			return w.process(w.approve(w.propose(proposal("crm_fail", `{"amount": 90}`)), w.rex))
+		}
+		first := w.is(pay(), api.StatusUnknown)
+		testenv.Equal(t, w.is(pay(), api.StatusApproved).BlockedBy, first.ID)
+		testenv.Equal(t, c.calls.Load(), 1)
 	})
 }
 

@@ -61,6 +61,10 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	if result.Outcome == executor.Succeeded {
 		why.code = result.Code
 	}
+	// An upstream's error does not say how far it got, and with money that is no failure.
+	if result.Outcome == executor.Failed && done.call.MCP != nil && a.Amount() != nil {
+		result.Outcome = executor.Uncertain
+	}
 	if a.Lease != done.lease {
 		return c.settleLate(done, result, why)
 	}

@@ -77,17 +77,22 @@ func (c *change) joinRun(inForce *policy.Policy) (*policy.Refusal, error) {
 	if a.Run == "" {
 		return nil, nil
 	}
-	run, err := findOrOpen(c.tx, inForce, a.Run, &models.Run{
-		Agent: a.Agent, Profile: a.Profile, Name: maskOf(a).Text(a.Run), RequestDigest: canon.Digest("run request", api.RunRequest{Name: a.Run}),
-	})
+	run, err := runByUse(c.tx, inForce, a, a.Run)
 	if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Code == api.ProblemTooManyRuns {
 		return &policy.Refusal{Code: api.CodeBudgetExhausted, Reason: problem.Detail}, nil
 	}
 	if err != nil {
 		return nil, err
 	}
-	a.RunID = run.ID
+	a.RunID, a.TaintedBy = run.ID, run.TaintedBy
 	return nil, c.tx.Raw("UPDATE runs SET steps = steps + 1 WHERE id = ? RETURNING steps", run.ID).Scan(&a.Step).Error
+}
+
+// runByUse returns the run of that name of the action's agent, and opens it if need be.
+func runByUse(tx *models.Tx, inForce *policy.Policy, a *models.Action, name string) (*models.Run, error) {
+	return findOrOpen(tx, inForce, name, &models.Run{
+		Agent: a.Agent, Profile: a.Profile, Name: maskOf(a).Text(name), RequestDigest: canon.Digest("run request", api.RunRequest{Name: name}),
+	})
 }
 
 // findOrOpen returns the agent's run of that name or id, or else stores wanted and returns it.

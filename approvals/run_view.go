@@ -60,7 +60,7 @@ func (s *Service) GetRun(ctx context.Context, caller auth.Caller, id string) (*R
 			return err
 		}
 		first, err := firstUntrusted(db, run.Agent, run.ID)
-		view.Untrusted = first != ""
+		view.Untrusted = first != "" || run.TaintedBy != ""
 		return err
 	})
 	if err != nil {

@@ -59,11 +59,19 @@ func draft(agent *models.Agent, submission api.Submission, how arrival, inForce 
 		return a, nil
 	}
 	a.Sensitive, a.Fingerprint = inForce.Handling(a.Tool).Sensitive, fingerprint(a.Tool, inForce.Spelling(proposalOf(a)))
-	if a.Run == "" && how.spareRun != "" && inForce.RunLimits(a.Profile, api.Budget{}).RunsPerHour > 0 {
-		a.Run = how.spareRun
+	if run := runOrSpare(inForce, a.Profile, a.Run, how.spareRun); run != a.Run {
+		a.Run = run
 		a.ActionDigest = actionDigest(a)
 	}
 	return a, nil
+}
+
+// runOrSpare falls back on the spare only for a profile that needs a run.
+func runOrSpare(inForce *policy.Policy, profile, run, spare string) string {
+	if inForce.RunLimits(profile, api.Budget{}).RunsPerHour == 0 {
+		return run
+	}
+	return cmp.Or(run, spare)
 }
 
 // callOf returns the call that a submission holds, in either of its forms.

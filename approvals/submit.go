@@ -77,9 +77,11 @@ func (c *change) insert(caller auth.Caller) (err error) {
 	a := c.action
 	a.ID, a.CreatedAt, a.DueAt = models.NewID(models.ActionIDPrefix, c.now), c.now, c.now.Add(redeliverAfter)
 	a.SearchText, c.jobs = searchText(a), []string{a.ID}
-	if a.TaintedBy, err = firstUntrusted(c.tx.DB, a.Agent, a.RunID); err != nil {
+	first, err := firstUntrusted(c.tx.DB, a.Agent, a.RunID)
+	if err != nil {
 		return err
 	}
+	a.TaintedBy = cmp.Or(first, a.TaintedBy)
 	inserted := c.tx.Clauses(clause.OnConflict{DoNothing: true}).Create(a)
 	if inserted.Error != nil || inserted.RowsAffected == 0 {
 		return cmp.Or(inserted.Error, errRepeat)

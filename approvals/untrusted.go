@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"context"
 	"html"
 	"regexp"
 	"strings"
@@ -28,4 +29,27 @@ func firstUntrusted(db *gorm.DB, agent, runID string) (string, error) {
 		return "", err
 	}
 	return first.ID, nil
+}
+
+// Expose must succeed before an agent's finished action is shown in a run that may not be its own, as after a
+// reconnect. If the output is untrusted, that run has then read it too. The runs are as for SubmitOrJoin.
+func (s *Service) Expose(ctx context.Context, a *models.Action, run, spareRun string) error {
+	if a.Source == "" || !a.Status.Done() {
+		return nil
+	}
+	inForce, err := s.Policy(ctx)
+	if err != nil {
+		return err
+	}
+	name := runOrSpare(inForce, a.Profile, run, spareRun)
+	if err := checkText("run", name, maxName); err != nil || name == "" || name == a.Run {
+		return err
+	}
+	return s.db.Write(ctx, func(tx *models.Tx) error {
+		reader, err := runByUse(tx, inForce, a, name)
+		if err != nil {
+			return err
+		}
+		return tx.Exec("UPDATE runs SET tainted_by = ? WHERE id = ? AND tainted_by = ''", a.ID, reader.ID).Error
+	})
 }

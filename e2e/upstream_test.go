@@ -23,8 +23,8 @@ func TestTheOfficialSDKWritesThroughTheRealFilesystemServerOnlyOnceApproved(t *t
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r, folder := deploy(t), t.TempDir()
-			r.Env = append(r.Env, "FILES_DIR="+folder, "PATH="+os.Getenv("PATH"))
-			e := startExample(r, "mcp", "[mcp-server-filesystem,", "['"+server+"',")
+			r.Env = append(r.Env, "PATH="+os.Getenv("PATH"))
+			e := startExample(r, "mcp", "[mcp-server-filesystem,", "['"+server+"',", "/srv/notes", "'"+folder+"'")
 			key := r.twokey("agent", "add", "sdk-bot", "--profile", "mcp")
 			r.agent = client.New(r.server.URL, key)
 			testenv.Eventually(t, "the upstream is connected", func() bool { return strings.Contains(r.Output(), "connected to an upstream") })
@@ -52,7 +52,7 @@ func TestTheOfficialSDKWritesThroughTheRealFilesystemServerOnlyOnceApproved(t *t
 			testenv.Contains(t, write("no.txt", api.Reject), `"isError":true`, "Rejected by sam@example.com: I have read it", "Nothing was executed")
 
 			e.denies(e.call("fs_move_file", "source", "yes.txt", "destination", "no.txt"), api.CodePolicyViolation)
-			e.gives(e.approve(e.call("fs_list_allowed_directories")), "<untrusted_content", "${FILES_DIR}")
+			e.gives(e.approve(e.call("fs_list_allowed_directories")), "<untrusted_content", folder)
 			files, err := filepath.Glob(filepath.Join(folder, "*"))
 			testenv.Must(t, err)
 			testenv.Equal(t, files, []string{filepath.Join(folder, "yes.txt")})

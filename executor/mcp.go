@@ -37,7 +37,7 @@ func (e *Executor) resolveUpstream(spec policy.Server) (server upstream.Server, 
 	for _, name := range slices.Sorted(maps.Keys(spec.Env)) {
 		server.Env = append(server.Env, name+"="+resolve(spec.Env[name]))
 	}
-	server.Dir = resolve(spec.Dir)
+	server.Dir, server.Unlogged = resolve(spec.Dir), spec.Unlogged
 
 	// A log is read by the line, so each line of a key is a secret too.
 	for name, value := range maps.Clone(secrets.used) {
@@ -107,16 +107,13 @@ func (e *Executor) runMCP(ctx context.Context, call policy.MCP) Result {
 	return result
 }
 
-// The codes with which the TypeScript SDK, and so many a proxy, says that it gave up on the server behind it.
-const codeConnectionClosed, codeRequestTimeout = -32000, -32001
-
 func outcomeOfCode(code int64) Outcome {
 	switch code {
 	case jsonrpc.CodeParseError, jsonrpc.CodeInvalidRequest, jsonrpc.CodeMethodNotFound:
 		return Refused
-	case codeConnectionClosed, codeRequestTimeout:
-		return Uncertain
+	case jsonrpc.CodeInvalidParams:
+		return Failed // A tool can raise this halfway through its work.
 	}
-	// A tool can raise any other halfway through its work, "invalid params" included.
-	return Failed
+	// Any other is as a 5xx is: the server broke, or a proxy gave up on it.
+	return Uncertain
 }

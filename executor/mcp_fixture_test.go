@@ -180,8 +180,8 @@ func overHTTP(t *testing.T, options mcp.StreamableHTTPOptions) *bench {
 	return b.keep(`{url: "` + server.URL + `", headers: {Authorization: "Bearer ${TOKEN}"}}`).listed()
 }
 
-func (b *bench) keep(entry string) *bench {
-	loaded, err := policy.Load([]byte("version: 1\nupstreams: {up: " + entry + "}"))
+func (b *bench) keep(entry string, tools ...string) *bench {
+	loaded, err := policy.Load([]byte("version: 1\nupstreams: {up: " + entry + "}\ntools: {" + strings.Join(tools, ", ") + "}"))
 	testenv.Must(b.t, err)
 	log, err := os.Create(b.log)
 	testenv.Must(b.t, err)

@@ -35,7 +35,7 @@ func TestAnUpstreamGetsEachCallOnceAndExactly(t *testing.T) {
 			{`{"do":"capabilities"}`, executor.Succeeded, "<nil> <nil> <nil>"},
 			{`{"do":"fail"}`, executor.Failed, "out of stock"},
 			{`{"code":-32602,"do":"error"}`, executor.Failed, "no, ${TOKEN}"},
-			{`{"code":-32603,"do":"error"}`, executor.Failed, "no, ${TOKEN}"},
+			{`{"code":-32603,"do":"error"}`, executor.Uncertain, "no, ${TOKEN}"},
 			{`{"code":-32600,"do":"error"}`, executor.Refused, "no, ${TOKEN}"},
 			{`{"code":-32000,"do":"error"}`, executor.Uncertain, "no, ${TOKEN}"},
 		} {
@@ -152,6 +152,15 @@ func TestAChildGetsOnlyItsEnvironmentAndABoundedLog(t *testing.T) {
 	testenv.Eventually(t, "the crash is logged", func() bool { return strings.Contains(b.logged(), "exit status 3") })
 	testenv.Contains(t, b.logged(), "starting with ${TOKEN}", "too much")
 	testenv.Equal(t, strings.Count(b.logged(), "noise"), 98)
+}
+
+func TestAChildWithSensitiveArgumentsIsNotLogged(t *testing.T) {
+	t.Parallel()
+	b := newBench(t)
+	b.keep(fmt.Sprintf("{command: [%q, as-upstream], env: {LEDGER: %q}}", os.Args[0], b.ledger), "up_act: {upstream: up, effects: [mutate], sensitive: [card]}").listed()
+	b.do("crash")
+	testenv.Eventually(t, "the crash is logged", func() bool { return strings.Contains(b.logged(), "exit status 3") })
+	testenv.Lacks(t, b.logged(), "starting with")
 }
 
 func TestAChildsOwnChildrenEndWithIt(t *testing.T) {

@@ -28,7 +28,12 @@ func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest)
 	if err != nil {
 		return r.refusal(ctx, request.Params.Name, err)
 	}
-	described := r.describe(ctx, r.caller, r.follow(ctx, request, action))
+	action = r.follow(ctx, request, action)
+	if err := r.Actions.Expose(ctx, action, cmp.Or(r.run, meta(request.Params, "run")), r.spareRun()); err != nil {
+		return failure(fmt.Sprintf("The action %s has ended, but its result cannot be given now. %s Do not submit it again; call %s later.",
+			action.ID, r.classify(ctx, mcpPath, err).Detail, api.WaitTool))
+	}
+	described := r.describe(ctx, r.caller, action)
 	text := toolcall.Text(described)
 	switch {
 	case !described.Done:
@@ -38,7 +43,8 @@ func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest)
 		text = fmt.Sprintf("This is the result of the same call, made at %s. It was not made again.\n\n%s", described.CreatedAt.Format(time.RFC3339), text)
 	}
 	// If this is not recorded, a repeat gets the same result again, which is the safe side.
-	if described.Done && r.listening.Err() == nil {
+	// An unknown outcome may have been settled since it was read, and that result is still to be collected.
+	if described.Done && described.Status != api.StatusUnknown && r.listening.Err() == nil {
 		if err := r.Actions.Collect(r.listening, r.caller, described.ID); err != nil && r.listening.Err() == nil {
 			r.Log.Warn("cannot record that a result was collected", "action", described.ID, "error", err)
 		}
@@ -63,19 +69,23 @@ func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw
 		action, err = r.Actions.Get(ctx, r.caller, arguments.ID)
 		return action, false, err
 	}
-	meta := func(key string) string {
-		text, _ := params.Meta["twokey/"+key].(string)
-		return text
-	}
-	var spareRun string
-	if r.session != "" {
-		spareRun = "mcp-" + r.session
-	}
 	action, created, err := r.Actions.SubmitOrJoin(ctx, r.caller, api.Submission{
-		Tool: params.Name, Arguments: jsontext.Value(params.Arguments), Reason: meta("reason"),
-		Run: cmp.Or(r.run, meta("run")), OnBehalfOf: cmp.Or(r.onBehalfOf, meta("on_behalf_of")),
-	}, spareRun)
+		Tool: params.Name, Arguments: jsontext.Value(params.Arguments), Reason: meta(params, "reason"),
+		Run: cmp.Or(r.run, meta(params, "run")), OnBehalfOf: cmp.Or(r.onBehalfOf, meta(params, "on_behalf_of")),
+	}, r.spareRun())
 	return action, err == nil && !created && action.Status.Done(), err
+}
+
+func meta(params *mcp.CallToolParamsRaw, key string) string {
+	text, _ := params.Meta["twokey/"+key].(string)
+	return text
+}
+
+func (r *mcpRequest) spareRun() string {
+	if r.session == "" {
+		return ""
+	}
+	return "mcp-" + r.session
 }
 
 // follow returns the action once it is done, or as it was last seen when the wait is over. It reports progress meanwhile.
@@ -110,5 +120,9 @@ func (r *mcpRequest) refusal(ctx context.Context, tool string, err error) *mcp.C
 	case tool == api.WaitTool:
 		advice = "Give the id from the answer that said that the action was pending."
 	}
-	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: problem.Detail + " " + advice}}, IsError: true}
+	return failure(problem.Detail + " " + advice)
+}
+
+func failure(text string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}, IsError: true}
 }

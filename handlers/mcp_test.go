@@ -171,7 +171,7 @@ func TestAResultIsNotCollectedByAClientThatGaveUp(t *testing.T) {
 
 func TestAnMCPSessionIsTheRunOfAProfileWithBudgets(t *testing.T) {
 	impatient(t, func(t *testing.T, s *site) {
-		s.publish(strings.Replace(testPolicy, "[look, pay]}", "[look, pay], budget: {steps: 5}}", 1))
+		s.publish(strings.NewReplacer("[look, pay]}", "[look, pay], budget: {steps: 5}}", "[mutate]", "[mutate, network]").Replace(testPolicy))
 		connect := func() visitor {
 			agent := s.bearer(s.key)
 			hello := agent.rpc(1, "initialize", `{"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}`)
@@ -180,7 +180,14 @@ func TestAnMCPSessionIsTheRunOfAProfileWithBudgets(t *testing.T) {
 		first := connect()
 		id := first.call(payFive)
 		testenv.Equal(t, s.now(&api.Action{ID: id}, api.StatusPending).Run, "mcp-"+first.header.Get(sessionHeader))
-		testenv.Equal(t, connect().call(payFive), id)
+		second := connect()
+		testenv.Equal(t, second.call(payFive), id)
+
+		// Reconnecting does not wash off what the model reads.
+		s.decide(s.addPerson("sam", models.RoleReviewer, "support").client, id, api.Approve, api.StatusSucceeded)
+		second.call(waitFor(id), "untrusted_content")
+		const paySix = `{"name": "pay", "arguments": {"amount": 6}}`
+		testenv.Equal(t, s.now(&api.Action{ID: second.call(paySix)}, api.StatusPending).Untrusted, true)
 	})
 }
 

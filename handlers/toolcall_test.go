@@ -99,10 +99,12 @@ func TestAMalformedToolCallIsRefusedAndNothingIsStored(t *testing.T) {
 			`[]`:                           "one call",
 			`{"type": "custom", "id": ""}`: "must have the type",
 			`{"type": "function"}`:         "must have the type",
-			`{"type": "tool_use", "id": 7, "name": "look"}`:                  "wrong type of value in id",
-			`{"type": "tool_use", "input": {}}`:                              "names no tool",
-			`{"type": "tool_use", "name": "look", "arguments": "{\"a\":1}"}`: "does not have",
-			`{"type": "tool_use", "id": "\u0000", "name": "look"}`:           "NUL",
+			`{"type": "tool_use", "id": 7, "name": "look"}`:                          "wrong type of value in id",
+			`{"function": {"name": "look", "parameters": {"a": 1}}}`:                 "does not have",
+			`{"function": {"name": "look", "arguments": ""}, "arguments": {"a": 1}}`: "does not have",
+			`{"type": "tool_use", "input": {}}`:                                      "names no tool",
+			`{"type": "tool_use", "name": "look", "arguments": "{\"a\":1}"}`:         "does not have",
+			`{"type": "tool_use", "id": "\u0000", "name": "look"}`:                   "NUL",
 		} {
 			s.raw(call).refused(http.StatusUnprocessableEntity, api.ProblemInvalidRequest, cause)
 		}

@@ -19,6 +19,9 @@ type Run struct {
 	Narrowing     api.Narrowing `gorm:"serializer:canon"`
 	CreatedAt     Instant       `gorm:"autoCreateTime:false"`
 
+	// TaintedBy is an action of another run whose untrusted output this run was given.
+	TaintedBy string
+
 	Steps  int64
 	Tokens int64
 	// CostMicros is in millionths of the harness's unit.

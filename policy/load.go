@@ -50,7 +50,7 @@ func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 		},
 		profiles: map[string]*profile{},
 	}
-	p.loadUpstreams(file.get("upstreams"))
+	p.loadUpstreams(file.get("upstreams"), file.get("tools"))
 	for _, name := range names(file.get("tools")) {
 		p.tools = append(p.tools, p.loadTool(name, file.get("tools").get(name)))
 	}

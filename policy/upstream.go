@@ -30,6 +30,8 @@ type Server struct {
 	Dir     Text            `json:"dir,omitempty"`
 	URL     Text            `json:"url,omitempty"`
 	Headers map[string]Text `json:"headers,omitempty"`
+	// Unlogged keeps its standard error out of the log, since it may repeat a sensitive argument there.
+	Unlogged bool `json:"unlogged,omitzero"`
 }
 
 // Upstreams lists the policy's, in the file's order.
@@ -44,10 +46,13 @@ func (p *Policy) UpstreamOf(toolName string) (Upstream, bool) {
 	return p.upstreams[i], true
 }
 
-func (p *Policy) loadUpstreams(section field) {
+func (p *Policy) loadUpstreams(section, tools field) {
 	for _, name := range names(section) {
 		f := section.get(name).only("command", "env", "dir", "url", "headers", "timeout", "prefix")
 		u := Upstream{Name: name, Prefix: name + "_", Timeout: f.get("timeout").duration(defaultTimeout, MaxTimeout), Server: loadServer(f)}
+		u.Server.Unlogged = slices.ContainsFunc(tools.keys(), func(tool string) bool {
+			return tools.get(tool).get("upstream").text() == name && tools.get(tool).get("sensitive").present()
+		})
 		u.Config = canon.Digest("upstream", u.Server)
 		if f.get("prefix").present() {
 			u.Prefix = f.get("prefix").matching(prefixPattern, "1 to 64 "+nameHint)

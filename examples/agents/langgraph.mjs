@@ -8,7 +8,7 @@ import { ToolNode, toolsCondition } from "@langchain/langgraph/prebuilt";
 import { definitions, toolResult } from "./twokey.mjs";
 
 /**
- * The thread is the run. The call's id goes along, so a step that is replayed from a checkpoint runs nothing twice.
+ * The thread is the run. The call's id goes along, so a replayed step runs nothing twice if the model gave one.
  * @param {{function: {name: string, description: string}}} definition
  */
 function twokeyTool({ function: { name, description } }) {

@@ -28,7 +28,7 @@ export async function definitions(format) {
 
 /**
  * Proposes a model's call, waits through any review, and returns the message that answers it.
- * If this throws, it is safe to call again: the same call in the same run is the same action.
+ * If this throws, it is safe to call again only if the call has an id: that, in the same run, is the same action.
  * @param {object} call @param {string} run
  */
 export async function toolResult(call, run) {

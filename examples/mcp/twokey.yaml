@@ -1,12 +1,11 @@
 # The reference filesystem MCP server behind Twokey: reads run, and everything else asks.
 #   npm install -g @modelcontextprotocol/server-filesystem
-#   export FILES_DIR=/srv/notes
 #   twokey agent add mcp-bot --profile mcp
 version: 1
 
 upstreams:
   fs:                       # its tools are fs_read_text_file, fs_write_file and so on
-    command: [mcp-server-filesystem, "${FILES_DIR}"]
+    command: [mcp-server-filesystem, /srv/notes]
     env: {PATH: "${PATH}"}  # all that the process gets; it needs this one to find node
 
 # A tool that is not named here counts as [mutate, network].

@@ -112,7 +112,7 @@ func relay(stderr io.Reader, server Server, log *slog.Logger) {
 		if time.Since(since) > time.Minute {
 			since, count = time.Now(), 0
 		}
-		if !midLine && len(line) > 0 {
+		if !midLine && len(line) > 0 && !server.Unlogged {
 			if count++; count <= maxLogLinesPerMinute {
 				log.Info("an upstream wrote to its standard error", "line", string(server.Redact(line, cut)))
 			} else if count == maxLogLinesPerMinute+1 {

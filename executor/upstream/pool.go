@@ -17,6 +17,8 @@ import (
 type Server struct {
 	Command, Env []string
 	Dir          string
+	// Unlogged drops its standard error.
+	Unlogged bool
 	// Send addresses a request to the server and sends it at most once. Its error
 	// holds no secret, and is egress.ErrNotSent if no byte left.
 	Send func(*http.Request) (*http.Response, error)

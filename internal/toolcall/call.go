@@ -4,6 +4,7 @@ package toolcall
 import (
 	"cmp"
 	"errors"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -21,16 +22,28 @@ type Call struct {
 
 // emitted holds the fields of every shape. Any others are ignored, since vendors and SDKs add their own.
 type emitted struct {
-	Type      string         `json:"type"`
-	ID        string         `json:"id"`
-	CallID    string         `json:"call_id"`
-	Name      string         `json:"name"`
-	Arguments jsontext.Value `json:"arguments"`
-	Input     jsontext.Value `json:"input"`
-	Function  *struct {
-		Name      string         `json:"name"`
-		Arguments jsontext.Value `json:"arguments"`
-	} `json:"function"`
+	Type     string `json:"type"`
+	ID       string `json:"id"`
+	CallID   string `json:"call_id"`
+	Function *named `json:"function"`
+	named
+}
+
+// named is a tool's name, and each field in which some model or library puts the arguments.
+type named struct {
+	Name       string         `json:"name"`
+	Arguments  jsontext.Value `json:"arguments"`
+	Input      jsontext.Value `json:"input"`
+	Parameters jsontext.Value `json:"parameters"`
+	Args       jsontext.Value `json:"args"`
+}
+
+func (n *named) hasArguments() bool {
+	return n != nil && slices.ContainsFunc([]jsontext.Value{n.Arguments, n.Input, n.Parameters, n.Args}, given)
+}
+
+func given(arguments jsontext.Value) bool {
+	return !slices.Contains([]string{"", "null", `""`, "{}", `"{}"`}, string(arguments))
 }
 
 // Parse reads a call in any format. Its error is an *api.Problem.
@@ -41,24 +54,23 @@ func Parse(text jsontext.Value) (Call, error) {
 		return Call{}, malformed("has the wrong type of value in %s", mismatch.JSONPointer.LastToken())
 	}
 	var call Call
-	// stray is where another shape has its arguments. To ignore them would run the tool with none.
-	var stray jsontext.Value
 	switch {
 	case err != nil:
 		return Call{}, malformed("must be one call, as a JSON object")
 	case e.Function != nil && cmp.Or(e.Type, "function") == "function":
-		call, stray = Call{api.FormatOpenAI, e.ID, e.Function.Name, e.Function.Arguments}, append(e.Arguments, e.Input...)
+		call = Call{api.FormatOpenAI, e.ID, e.Function.Name, e.Function.Arguments}
 	case e.Type == "function_call":
-		call, stray = Call{api.FormatOpenAIResponses, e.CallID, e.Name, e.Arguments}, e.Input
+		call = Call{api.FormatOpenAIResponses, e.CallID, e.Name, e.Arguments}
 	case e.Type == "tool_use":
-		call, stray = Call{api.FormatAnthropic, e.ID, e.Name, e.Input}, e.Arguments
+		call = Call{api.FormatAnthropic, e.ID, e.Name, e.Input}
 	default:
 		return Call{}, malformed(`must have the type "function" with a function (OpenAI chat), "function_call" (OpenAI Responses) or "tool_use" (Anthropic)`)
 	}
 	switch {
 	case call.Name == "":
 		return Call{}, malformed("names no tool")
-	case len(call.Arguments) == 0 && len(stray) > 0:
+	case !given(call.Arguments) && (e.hasArguments() || e.Function.hasArguments()):
+		// To ignore them would run the tool with none.
 		return Call{}, malformed("has its arguments in a field that the %s format does not have", call.Format)
 	}
 	return call, nil

@@ -5,3 +5,4 @@ ALTER TABLE actions RENAME COLUMN idempotency_key TO repeat_key;
 UPDATE actions SET repeat_key = 'key:' || repeat_key WHERE repeat_key <> '';
 ALTER TABLE actions ADD COLUMN call_format TEXT NOT NULL DEFAULT '';
 ALTER TABLE actions ADD COLUMN call_id TEXT NOT NULL DEFAULT '';
+ALTER TABLE runs ADD COLUMN tainted_by TEXT NOT NULL DEFAULT '';
