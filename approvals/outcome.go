@@ -61,10 +61,6 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	if result.Outcome == executor.Succeeded {
 		why.code = result.Code
 	}
-	// An upstream's error does not say how far it got, and with money that is no failure.
-	if result.Outcome == executor.Failed && done.call.MCP != nil && a.Amount() != nil {
-		result.Outcome = executor.Uncertain
-	}
 	if a.Lease != done.lease {
 		return c.settleLate(done, result, why)
 	}
@@ -74,7 +70,7 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	c.keepAnswer(done, result)
 
 	// After one attempt that may have taken effect, a refusal of a later one proves nothing.
-	certain := done.number == 1 && result.Outcome != executor.Uncertain
+	certain := done.number == 1 && !inconclusive(result, done.call, a)
 	switch {
 	case result.Outcome == executor.Succeeded:
 		return c.move(api.StatusSucceeded, why)
@@ -102,6 +98,11 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 		return nil
 	}
 	return c.giveUp(result.Cause)
+}
+
+// inconclusive includes an upstream's error about money, since that does not say how far the tool got.
+func inconclusive(result executor.Result, call policy.Call, a *models.Action) bool {
+	return result.Outcome == executor.Uncertain || (result.Outcome == executor.Failed && call.MCP != nil && a.Amount() != nil)
 }
 
 // failsRoutinely is false of an upstream's write, which a person should know may be half done.
