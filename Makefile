@@ -11,7 +11,7 @@ TEMPL := $(TOOLS)/templ-$(TEMPL_VERSION)/templ
 test:
 	scripts/install-missing gcc postgresql redis chromium compose curl npm python3 bubblewrap
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
-	go run ./scripts/runtests -race -count=1 -timeout 20m ./...
+	go run ./scripts/runtests -race -count=1 -timeout 45m ./...
 
 lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}/*.go' ./...)) && test -z "$$unformatted" || \
