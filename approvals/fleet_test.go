@@ -97,7 +97,8 @@ func TestWorkersMustShareTheirWorkspaces(t *testing.T) {
 		testenv.Contains(t, leave(), "do not share their workspaces")
 
 		// A worker that was killed leaves its row, which stops counting and is then removed.
-		dbtest.Exec(t, w.db, "INSERT INTO workers VALUES ('dead', 'gone', 1, '', '', 'another', '')")
+		dbtest.Exec(t, w.db, `INSERT INTO workers (id, host, seen_at, sandbox_fault, sandbox_remedy, workspace_marker, workspace_fault)
+			VALUES ('dead', 'gone', 1, '', '', 'another', '')`)
 		testenv.Lacks(t, w.warnings(), "do not share")
 		w.await(w.submit(w.bot, write), api.StatusSucceeded)
 		testenv.Equal(t, notes(w.workspaces), 1)
