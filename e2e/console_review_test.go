@@ -232,6 +232,8 @@ func TestReviewByKeyboardAlone(t *testing.T) {
 	c.paid()
 	p.press("\r")
 	p.sees("#card-header", "Succeeded")
+	// The socket can bring the result before the form's answer closes the sheet, which takes the keys until then.
+	p.until(element(":popover-open") + " === null")
 
 	p.press("j")
 	p.sees(card(actions[2].ID), "$203.00")
