@@ -22,6 +22,8 @@ type change struct {
 	dirty, announce bool
 	// jobs lists the actions to enqueue once the transaction has committed.
 	jobs []string
+	// moves lists the changes of status to log then.
+	moves []statusChange
 }
 
 // change runs fn on an action and returns the action as it was committed.
@@ -71,6 +73,7 @@ func (c *change) apply(fn func(*change) error) error {
 
 // committed wakes whoever the change concerns.
 func (c *change) committed() {
+	c.logMoves()
 	for _, job := range c.jobs {
 		c.queue.Enqueue(job)
 	}

@@ -25,6 +25,12 @@ func (s *Service) liveWorkers(ctx context.Context) (fleet, error) {
 	return fleetAt(s.db.Read(ctx), now)
 }
 
+// NoWorker reports whether no worker is running.
+func (s *Service) NoWorker(ctx context.Context) (bool, error) {
+	workers, err := s.liveWorkers(ctx)
+	return len(workers) == 0, err
+}
+
 func fleetAt(db *gorm.DB, now models.Instant) (workers fleet, err error) {
 	err = db.Where("seen_at > ?", now.Add(-heartbeatLife)).Order("host, id").Find(&workers).Error
 	return workers, err
@@ -60,18 +66,12 @@ func (f fleet) gaps(inForce *policy.Policy) (gaps []Gap) {
 			gaps = append(gaps, gap)
 		}
 	}
-	for _, gap := range f.upstreamGaps(inForce) {
+	for _, gap := range slices.Concat(f.secretGaps(inForce), f.upstreamGaps(inForce), f.sandboxGaps(inForce)) {
 		add(gap)
 	}
 	var hosts []string
 	for _, w := range f {
 		hosts = append(hosts, w.Host)
-		if w.SandboxFault != "" && inForce.RunsCommands() {
-			add(Gap{
-				fmt.Sprintf("Commands are off on %s, since the sandbox does not work there: %s.", w.Host, w.SandboxFault),
-				w.SandboxRemedy + " Then restart Twokey there.",
-			})
-		}
 		if w.WorkspaceFault != "" && inForce.UsesWorkspaces() {
 			add(Gap{
 				fmt.Sprintf("The worker on %s cannot keep workspaces: %s.", w.Host, w.WorkspaceFault),
@@ -86,4 +86,30 @@ func (f fleet) gaps(inForce *policy.Policy) (gaps []Gap) {
 		})
 	}
 	return gaps
+}
+
+func (f fleet) secretGaps(inForce *policy.Policy) (gaps []Gap) {
+	for _, w := range f {
+		// Its last report may be about an earlier policy.
+		missing := slices.DeleteFunc(slices.Clone(w.MissingSecrets), func(name string) bool { return !slices.Contains(inForce.Secrets, name) })
+		if len(missing) > 0 {
+			gaps = append(gaps, Gap{
+				fmt.Sprintf("The worker on %s lacks %s, which the policy uses.", w.Host, strings.Join(missing, ", ")),
+				"Set each in the environment of that worker, or of the server that has it inside, and restart it.",
+			})
+		}
+	}
+	return slices.Compact(gaps)
+}
+
+func (f fleet) sandboxGaps(inForce *policy.Policy) (gaps []Gap) {
+	for _, w := range f {
+		if w.SandboxFault != "" && inForce.RunsCommands() {
+			gaps = append(gaps, Gap{
+				fmt.Sprintf("Commands are off on %s, since the sandbox does not work there: %s.", w.Host, w.SandboxFault),
+				w.SandboxRemedy + " Then restart Twokey there.",
+			})
+		}
+	}
+	return slices.Compact(gaps)
 }

@@ -111,7 +111,7 @@ func TestAWorkerChecksOnlyWhatThePolicyNeeds(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		file := filepath.Join(t.TempDir(), "file")
 		testenv.Must(t, os.WriteFile(file, nil, 0o600))
-		unfit := executor.Config{Workspaces: filepath.Join(file, "workspaces")}
+		unfit := executor.Config{Workspaces: filepath.Join(file, "workspaces"), Secret: func(string) (string, bool) { return "set", true }}
 		testenv.Equal(t, w.join(unfit)(), "")
 
 		w.join(unfit)

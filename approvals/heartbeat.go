@@ -94,6 +94,7 @@ func (w *Worker) state(id string, inForce *policy.Policy) models.Worker {
 		host = "an unnamed host"
 	}
 	state := models.Worker{ID: id, Host: models.Storable(host), UpstreamFaults: w.upstreamFaults(inForce)}
+	state.MissingSecrets = w.executor.MissingSecrets(inForce.Secrets)
 	if inForce.RunsCommands() {
 		if fault := w.executor.SandboxFault(); fault != nil {
 			state.SandboxFault, state.SandboxRemedy = models.Storable(fault.Cause), fault.Remedy

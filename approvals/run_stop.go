@@ -43,6 +43,9 @@ func (s *Service) StopRun(ctx context.Context, caller auth.Caller, id string, st
 		return s.saveRun(tx, run, audit.Entry{Type: audit.RunStopped, Actor: caller.Actor(), Details: audit.Details{Via: caller.Via}})
 	})
 	for _, c := range changes {
+		if err != nil {
+			c.moves = nil
+		}
 		c.committed() // A wake-up for a change that was rolled back is harmless.
 	}
 	return view, err

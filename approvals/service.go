@@ -6,6 +6,7 @@
 package approvals
 
 import (
+	"log/slog"
 	"sync/atomic"
 	"time"
 
@@ -26,6 +27,8 @@ type Service struct {
 	audit *audit.Log
 	keys  *keyring.Keyring
 	queue queue.Queue
+	// moveLog is told of each change of status.
+	moveLog *slog.Logger
 
 	// compiled caches the policy that was last found in force, and bound that policy with its upstreams' tools.
 	compiled, bound atomic.Pointer[policy.Policy]
@@ -33,7 +36,7 @@ type Service struct {
 
 // New returns the service of a deployment.
 func New(db *models.DB, log *audit.Log, keys *keyring.Keyring, jobs queue.Queue) *Service {
-	return &Service{db: db, audit: log, keys: keys, queue: jobs}
+	return &Service{db: db, audit: log, keys: keys, queue: jobs, moveLog: slog.New(slog.DiscardHandler)}
 }
 
 // errNotFound also answers for an action that the caller may not see.

@@ -77,6 +77,7 @@ func (c *change) insert(caller auth.Caller) (err error) {
 	a := c.action
 	a.ID, a.CreatedAt, a.DueAt = models.NewID(models.ActionIDPrefix, c.now), c.now, c.now.Add(redeliverAfter)
 	a.SearchText, c.jobs = searchText(a), []string{a.ID}
+	c.noteMove("")
 	first, err := firstUntrusted(c.tx.DB, a.Agent, a.RunID)
 	if err != nil {
 		return err

@@ -63,6 +63,7 @@ func (c *change) move(to api.Status, why cause) error {
 	a.Status, a.Code = to, cmp.Or(why.code, api.Code(to))
 	a.Detail, a.DecidedBy = models.Storable(maskOf(a).Text(why.detail)), why.by
 	a.BlockedBy, a.ReadFailures = "", 0
+	c.noteMove(from)
 	c.rest(0)
 	// People are told of what they approved and then did not happen.
 	fellThrough := from != api.StatusUnknown && slices.Contains(mishaps, to) && !why.routine

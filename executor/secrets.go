@@ -3,10 +3,22 @@ package executor
 import (
 	"fmt"
 	"net/url"
+	"slices"
 	"strings"
 
 	"github.com/twokey/twokey/policy"
 )
+
+// MissingSecrets returns those of the names that are unset or empty here.
+func (e *Executor) MissingSecrets(names []string) []string {
+	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
+		if e.config.Secret == nil {
+			return false
+		}
+		value, _ := e.config.Secret(name)
+		return value != ""
+	})
+}
 
 // secrets fills in one request's secrets, and remembers which it used.
 type secrets struct {

@@ -108,8 +108,12 @@ func (s *Server) Page(c *gin.Context, caller auth.Caller) (web.Page, error) {
 	if err != nil {
 		return web.Page{}, err
 	}
+	noWorker, err := s.lacksWorker(c.Request.Context())
+	if err != nil {
+		return web.Page{}, err
+	}
 	pauses, err := s.Actions.Pauses(c.Request.Context(), caller)
-	return web.Page{Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Pauses: pauses, Demo: s.demoBanner()}, err
+	return web.Page{Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Pauses: pauses, NoWorker: noWorker, Demo: s.demoBanner()}, err
 }
 
 func (s *Server) demoBanner() *web.Demo {

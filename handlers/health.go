@@ -21,19 +21,28 @@ func (Health) Live(w http.ResponseWriter, _ *http.Request) {
 
 // Ready fails without the database. It only reports on the queue, since requests are accepted without one.
 func (h Health) Ready(w http.ResponseWriter, r *http.Request) {
-	probe := func(ping func(context.Context) error) string {
-		ctx, cancel := context.WithTimeout(r.Context(), healthTimeout)
-		defer cancel()
-		if ping(ctx) != nil {
-			return "unavailable"
-		}
-		return "ok"
-	}
-	database, status := probe(h.Database), http.StatusOK
+	ctx, cancel := context.WithTimeout(r.Context(), healthTimeout)
+	defer cancel()
+	awaitDatabase, awaitQueue := probe(ctx, h.Database), probe(ctx, h.Queue)
+	database, status := <-awaitDatabase, http.StatusOK
 	if database != "ok" {
 		status = http.StatusServiceUnavailable
 	}
-	writeHealth(w, status, fmt.Sprintf(`{"status":%q,"database":%[1]q,"queue":%q}`, database, probe(h.Queue)))
+	writeHealth(w, status, fmt.Sprintf(`{"status":%q,"database":%[1]q,"queue":%q}`, database, <-awaitQueue))
+}
+
+// probe answers by the time that ctx ends, even if ping does not.
+func probe(ctx context.Context, ping func(context.Context) error) <-chan string {
+	state := make(chan string, 2)
+	context.AfterFunc(ctx, func() { state <- "unavailable" })
+	go func() {
+		if ping(ctx) != nil {
+			state <- "unavailable"
+			return
+		}
+		state <- "ok"
+	}()
+	return state
 }
 
 func writeHealth(w http.ResponseWriter, status int, body string) {

@@ -34,7 +34,8 @@ type screen struct {
 
 // update is the server's state for a screen.
 type update struct {
-	Counts map[approvals.Tab]int `json:"counts"`
+	Counts   map[approvals.Tab]int `json:"counts"`
+	NoWorker bool                  `json:"noWorker,omitzero"`
 	// Listed holds the queue's page, in order, and Departed the rows on screen that have left it.
 	Listed   []fragment `json:"listed"`
 	Departed []fragment `json:"departed"`
@@ -56,13 +57,19 @@ type feed struct {
 
 	sent     []byte
 	progress int64
+	noWorker bool
 	lookedAt time.Time
 }
 
 // updateIfBehind is the cheap check for lost wake-ups, and for sessions that another process has ended.
 func (f *feed) updateIfBehind(ctx context.Context) ([]byte, error) {
 	progress, err := f.Actions.Progress(ctx)
-	if err != nil || (progress == f.progress && time.Since(f.lookedAt) < maxQuiet) {
+	if err != nil {
+		return nil, err
+	}
+	// Workers come and go without an event.
+	noWorker, err := f.lacksWorker(ctx)
+	if err != nil || (progress == f.progress && noWorker == f.noWorker && time.Since(f.lookedAt) < maxQuiet) {
 		return nil, err
 	}
 	f.progress = progress
@@ -81,7 +88,10 @@ func (f *feed) update(ctx context.Context) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	u := update{Counts: counts.ByTab()}
+	if f.noWorker, err = f.lacksWorker(ctx); err != nil {
+		return nil, err
+	}
+	u := update{Counts: counts.ByTab(), NoWorker: f.noWorker}
 	if f.screen.Queue != nil {
 		query, _ := url.ParseQuery(*f.screen.Queue)
 		queue := web.QueueOf(query, caller.Person)

@@ -24,6 +24,8 @@ type Config struct {
 	Directory *auth.Directory
 	Health    Health
 	Log       *slog.Logger
+	// NoWorker, if set, reports whether every page should say that no worker is running.
+	NoWorker func(context.Context) (bool, error)
 	// BaseURL is the origin at which people reach the server.
 	BaseURL string
 	// TrustedProxies lists the addresses and ranges whose X-Forwarded-For is believed.
@@ -87,5 +89,12 @@ func (s *Server) Release() { s.stop() }
 
 // WaitForSockets returns when the last socket has closed. http.Server's Shutdown does not wait for them.
 func (s *Server) WaitForSockets() { s.sockets.Wait() }
+
+func (s *Server) lacksWorker(ctx context.Context) (bool, error) {
+	if s.NoWorker == nil {
+		return false, nil
+	}
+	return s.NoWorker(ctx)
+}
 
 func (s *Server) secure() bool { return strings.HasPrefix(s.BaseURL, "https://") }

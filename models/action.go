@@ -63,6 +63,8 @@ type Action struct {
 
 	Status api.Status
 	Code   api.Code
+	// MovedAt is when it got its status.
+	MovedAt Instant
 	// Detail is the cause of the status in words: a refusal, an error or a person's comment.
 	Detail     string
 	DecidedBy  string

@@ -22,13 +22,9 @@ const (
 
 // OpenPostgres connects to PostgreSQL and migrates it.
 func OpenPostgres(ctx context.Context, url string) (*DB, error) {
-	config, err := pgx.ParseConfig(url)
+	config, err := postgresConfig(url)
 	if err != nil {
-		// The parser's message can quote the URL, password and all.
-		return nil, errors.New("the database URL is not valid; it should look like postgres://user:password@host:5432/twokey")
-	}
-	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = connectTimeout
+		return nil, err
 	}
 	pool := stdlib.OpenDB(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
 		// A process that freezes inside a transaction must not keep its locks.
@@ -46,6 +42,32 @@ func OpenPostgres(ctx context.Context, url string) (*DB, error) {
 		return nil, errors.Join(err, pool.Close())
 	}
 	return &DB{writer: db, reader: db, dialect: postgresDialect{}}, nil
+}
+
+// PostgresIsSetUp reports whether a database holds a deployment. Unlike OpenPostgres, it changes nothing.
+func PostgresIsSetUp(ctx context.Context, url string) (setUp bool, err error) {
+	config, err := postgresConfig(url)
+	if err != nil {
+		return false, err
+	}
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return false, err
+	}
+	err = conn.QueryRow(ctx, "SELECT to_regclass('deployment') IS NOT NULL").Scan(&setUp)
+	return setUp, errors.Join(err, conn.Close(ctx))
+}
+
+func postgresConfig(url string) (*pgx.ConnConfig, error) {
+	config, err := pgx.ParseConfig(url)
+	if err != nil {
+		// The parser's message can quote the URL, password and all.
+		return nil, errors.New("the database URL is not valid; it should look like postgres://user:password@host:5432/twokey")
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectTimeout
+	}
+	return config, nil
 }
 
 // migratePostgres lets one process migrate while the others wait.

@@ -11,4 +11,6 @@ type Worker struct {
 	WorkspaceMarker, WorkspaceFault string
 	// UpstreamFaults says why each upstream that is down is so.
 	UpstreamFaults map[string]string `gorm:"serializer:canon"`
+	// MissingSecrets names the policy's ${SECRETS} that its environment lacks.
+	MissingSecrets []string `gorm:"serializer:canon"`
 }

@@ -20,6 +20,8 @@ type field struct {
 	line     int
 	place    string
 	problems *Problems
+	// secrets, if set, collects the name of every ${SECRET} that is read from the file.
+	secrets map[string]bool
 }
 
 func (f field) present() bool { return f.node != nil }
@@ -34,7 +36,7 @@ func (f field) fail(format string, args ...any) {
 
 // get returns a key of a mapping. An absent key keeps its parent's line.
 func (f field) get(key string) field {
-	child := field{line: f.line, place: strings.TrimPrefix(f.place+"."+key, "."), problems: f.problems}
+	child := field{line: f.line, place: strings.TrimPrefix(f.place+"."+key, "."), problems: f.problems, secrets: f.secrets}
 	if f.present() {
 		if i := slices.IndexFunc(f.node.Entries, func(e yamltree.Entry) bool { return e.Key == key }); i >= 0 {
 			child.node, child.line = f.node.Entries[i].Value, f.node.Entries[i].Line
@@ -90,7 +92,7 @@ func (f field) items() []field {
 	}
 	items := make([]field, len(f.node.Items))
 	for i, item := range f.node.Items {
-		items[i] = field{node: item, line: item.Line, place: fmt.Sprintf("%s[%d]", f.place, i), problems: f.problems}
+		items[i] = field{node: item, line: item.Line, place: fmt.Sprintf("%s[%d]", f.place, i), problems: f.problems, secrets: f.secrets}
 	}
 	return items
 }

@@ -35,7 +35,7 @@ func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 		return nil, Problems{{Line: fault.Line, Cause: fault.Cause}}
 	}
 	var problems Problems
-	file := field{node: tree, line: 1, problems: &problems}.
+	file := field{node: tree, line: 1, problems: &problems, secrets: map[string]bool{}}.
 		only("version", "review", "tools", "upstreams", "files", "commands", "sandbox", "web", "screen", "profiles", "rules")
 	file.get("version").required().oneOf("1")
 
@@ -68,6 +68,7 @@ func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 	if len(problems) > 0 {
 		return nil, problems.sorted()
 	}
+	p.Secrets = slices.Sorted(maps.Keys(file.secrets))
 	p.Warnings, p.Mismatches = p.Warnings.sorted(), p.Mismatches.sorted()
 	return p, nil
 }

@@ -85,7 +85,7 @@ func relocate(node *yamltree.Node, line int) {
 func loadSecret(f field) string {
 	text, ok := f.scalar()
 	if match := secretPattern.FindStringSubmatch(text); match != nil && match[0] == text {
-		return match[1]
+		return f.usesSecret(match[1])
 	}
 	if ok {
 		f.fail("must be one ${NAME}, since the policy file is stored and shown")

@@ -25,6 +25,8 @@ type Policy struct {
 	Version string
 	Source  []byte
 	Review  Review
+	// Secrets names every ${SECRET} that the file uses, in order.
+	Secrets []string
 	// Warnings are likely mistakes that do not stop the file from loading.
 	Warnings Problems
 	// Mismatches are where the file and its upstreams' catalogues do not fit together.

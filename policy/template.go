@@ -61,7 +61,7 @@ func (t *template) addText(text string, secrets bool, f field) {
 			break
 		}
 		t.addText(text[:match[0]], true, f)
-		t.pieces = append(t.pieces, piece{secret: text[match[2]:match[3]]})
+		t.pieces = append(t.pieces, piece{secret: f.usesSecret(text[match[2]:match[3]])})
 		text = text[match[1]:]
 	}
 	if secrets && strings.Contains(text, "${") {
@@ -70,6 +70,14 @@ func (t *template) addText(text string, secrets bool, f field) {
 	if text != "" {
 		t.pieces = append(t.pieces, piece{text: text})
 	}
+}
+
+// usesSecret notes that the policy needs a secret, and returns its name.
+func (f field) usesSecret(name string) string {
+	if f.secrets != nil {
+		f.secrets[name] = true
+	}
+	return name
 }
 
 // expressionEnd returns the index of the }} that closes an expression, passing over its strings and maps, or -1.

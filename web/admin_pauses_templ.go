@@ -136,7 +136,7 @@ func AdminOverview(page FormsPage, readiness approvals.Readiness, agents []*mode
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			if len(readiness.Gaps) == 0 {
+			if len(readiness.Gaps) == 0 && !page.NoWorker {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 10, "<p id=\"ready\" class=\"notice\">")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err

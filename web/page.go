@@ -17,6 +17,8 @@ type Page struct {
 	URL     *url.URL
 	BaseURL string
 	Pauses  []models.Pause
+	// NoWorker is true while no worker is running.
+	NoWorker bool
 	// Demo is nil except under --demo.
 	Demo *Demo
 }

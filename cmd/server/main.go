@@ -29,7 +29,7 @@ func main() {
 			reload := make(chan os.Signal, 1)
 			signal.Notify(reload, syscall.SIGHUP)
 			if command.Bool("demo") {
-				return demo.Run(ctx, settings.Listen, reload, os.Stdout, app.Logger())
+				return demo.Run(ctx, settings.Listen, reload, os.Stdout, app.Settings{}.Logger())
 			}
 			return serve(ctx, settings, reload)
 		},
@@ -37,7 +37,7 @@ func main() {
 }
 
 func serve(ctx context.Context, settings app.Settings, reload <-chan os.Signal) (err error) {
-	server, err := app.NewServer(ctx, settings, app.Logger())
+	server, err := app.NewServer(ctx, settings, settings.Logger())
 	if err != nil {
 		return err
 	}

@@ -20,7 +20,7 @@ func main() {
 		Usage:    "manage a Twokey deployment",
 		Flags:    o.Flags(),
 		Suggest:  true,
-		Commands: append([]*cli.Command{o.initCommand(), o.policyCommand(), o.userCommand(), o.agentCommand(), o.actionsCommand(), o.exportCommand()}, o.auditCommands()...),
+		Commands: append([]*cli.Command{o.initCommand(), o.doctorCommand(), o.policyCommand(), o.userCommand(), o.agentCommand(), o.actionsCommand(), o.exportCommand()}, o.auditCommands()...),
 	})
 }
 
@@ -30,7 +30,7 @@ func (o *operator) withCore(n int, run func(context.Context, *app.Core, *cli.Com
 		if _, err := app.Arguments(command, n, n); err != nil {
 			return err
 		}
-		core, err := app.Open(ctx, o.Settings, app.Logger())
+		core, err := app.Open(ctx, o.Settings, o.Logger())
 		if err != nil {
 			return err
 		}

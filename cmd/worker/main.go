@@ -23,7 +23,7 @@ func main() {
 			}
 			// A reload meant for the servers must not end a call: workers take the policy from the database.
 			signal.Ignore(syscall.SIGHUP)
-			return app.RunWorker(ctx, settings, app.Logger())
+			return app.RunWorker(ctx, settings, settings.Logger())
 		},
 	})
 }

@@ -64,13 +64,14 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 		core.Audit, err = audit.New(core.DB, keys, id)
 	}
 	if err == nil && settings.RedisURL != "" {
-		core.queue, err = queue.NewRedis(ctx, settings.RedisURL, "twokey-"+id, log)
+		core.queue, err = queue.NewRedis(ctx, settings.redis(), "twokey-"+id, log)
 	}
 	if err != nil {
 		return nil, errors.Join(err, core.DB.Close())
 	}
 	core.Directory = auth.New(core.DB, core.Audit)
 	core.Actions = approvals.New(core.DB, core.Audit, keys, core.queue)
+	core.Actions.LogMoves(log)
 	return core, nil
 }
 
@@ -87,6 +88,8 @@ func (c *Core) announceStop(ctx context.Context) (cancel func() bool) {
 func (c *Core) health() handlers.Health {
 	return handlers.Health{Database: c.DB.Ping, Queue: c.queue.Ping}
 }
+
+func (s Settings) redis() queue.Redis { return queue.Redis{URL: s.RedisURL, CAFile: s.RedisCA} }
 
 func openDatabase(ctx context.Context, settings Settings) (*models.DB, error) {
 	if settings.DatabaseURL != "" {

@@ -3,7 +3,6 @@ package app
 import (
 	"context"
 	"fmt"
-	"log/slog"
 	"os"
 	"os/signal"
 	"strings"
@@ -56,6 +55,3 @@ func Arguments(command *cli.Command, least, most int) ([]string, error) {
 	}
 	return command.Args().Slice(), nil
 }
-
-// Logger returns the log of a program, which goes to standard error.
-func Logger() *slog.Logger { return slog.New(slog.NewTextHandler(os.Stderr, nil)) }

@@ -31,6 +31,9 @@ type Server struct {
 
 	settings Settings
 	listener net.Listener
+	// certificate and metrics are nil unless the settings ask for them.
+	certificate *certificate
+	metrics     net.Listener
 }
 
 // NewServer takes the listen address, opens the deployment and publishes the policy file.
@@ -38,8 +41,12 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 	if _, err := settings.Origin(); err != nil {
 		return nil, err
 	}
+	certificate, err := settings.certificate()
+	if err != nil {
+		return nil, err
+	}
 	// Listening comes first, so that a second server started by mistake publishes nothing.
-	listener, err := listen(ctx, settings.Listen)
+	listener, err := listen(ctx, settings.Listen, "--listen")
 	if err != nil {
 		return nil, err
 	}
@@ -47,12 +54,18 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 		_, port, _ = net.SplitHostPort(listener.Addr().String())
 		settings.Listen = net.JoinHostPort(host, port)
 	}
-	s := &Server{settings: settings, listener: listener, Secrets: os.LookupEnv}
+	if certificate != nil {
+		listener = certificate.secure(listener)
+	}
+	s := &Server{settings: settings, listener: listener, certificate: certificate, Secrets: os.LookupEnv}
 	if s.BaseURL, err = settings.Origin(); err == nil {
 		s.Core, err = Open(ctx, settings, log)
 	}
 	if err != nil {
 		return nil, errors.Join(err, listener.Close())
+	}
+	if s.metrics, err = settings.listenForMetrics(ctx); err != nil {
+		return nil, errors.Join(err, s.Close())
 	}
 	if err := s.Reload(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
@@ -63,6 +76,9 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 // Close releases the address and the deployment.
 func (s *Server) Close() error {
 	_ = s.listener.Close() // Serving has usually closed it already.
+	if s.metrics != nil {
+		_ = s.metrics.Close()
+	}
 	return s.Core.Close()
 }
 
@@ -119,12 +135,13 @@ func (s *Server) Greet(ctx context.Context, out io.Writer) error {
 	return err
 }
 
-// Run serves until ctx ends, and reloads the policy at each signal. It then lets
+// Run serves until ctx ends, and reloads the certificate and the policy at each signal. It then lets
 // requests and tool calls that are under way finish.
 func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	handler, err := handlers.New(handlers.Config{
 		Actions: s.Actions, Directory: s.Directory, Health: s.health(), Log: s.log,
-		BaseURL: s.BaseURL, TrustedProxies: s.settings.TrustedProxies, MCPWait: s.settings.MCPWait, Demo: s.Demo,
+		NoWorker: s.noWorker(),
+		BaseURL:  s.BaseURL, TrustedProxies: s.settings.TrustedProxies, MCPWait: s.settings.MCPWait, Demo: s.Demo,
 	})
 	if err != nil {
 		return err
@@ -135,6 +152,7 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	group, ctx := errgroup.WithContext(ctx)
 	context.AfterFunc(ctx, handler.Release)
 	group.Go(func() error { return Serve(ctx, s.listener, handler, s.log) })
+	group.Go(func() error { return s.serveMetrics(ctx, s.metrics) })
 	if s.settings.RedisURL == "" {
 		group.Go(func() error { return s.work(ctx, s.Secrets) })
 	}
@@ -142,6 +160,7 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 		for {
 			select {
 			case <-reload:
+				s.reloadCertificate()
 				if err := s.Reload(ctx); err != nil {
 					s.log.Error("the policy was not reloaded", "error", err)
 				}
@@ -153,10 +172,10 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	return group.Wait()
 }
 
-func listen(ctx context.Context, address string) (net.Listener, error) {
+func listen(ctx context.Context, address, flag string) (net.Listener, error) {
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with --listen", err)
+		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
 	}
 	return listener, nil
 }

@@ -23,6 +23,11 @@ type Settings struct {
 	TrustedProxies                   []string
 	// WorkerListen is where a worker answers health probes, or empty.
 	WorkerListen string
+	// MetricsListen is where a server or a worker answers /metrics, or empty.
+	MetricsListen       string
+	LogFormat, LogLevel string
+	// TLSCert, TLSKey and RedisCA name PEM files.
+	TLSCert, TLSKey, RedisCA string
 	// Retention is how long finished actions keep their payloads, or empty for ever.
 	Retention string
 	// MCPWait is how long an MCP call waits before it answers that its action is pending.
@@ -46,6 +51,12 @@ func (s *Settings) Flags() []cli.Flag {
 		text("redis-url", "", "a Redis `URL`; with one, workers run apart from the server", &s.RedisURL),
 		text("secret", "", "the deployment's `secret`, of 32 characters or more; required with PostgreSQL", &s.Secret),
 		text("worker-listen", "", "an `address` at which a worker answers /healthz and /readyz", &s.WorkerListen),
+		text("metrics-listen", "", "an `address` of its own for Prometheus metrics (default: none are served)", &s.MetricsListen),
+		text("log-format", "text", "the log's `format`: text or json", &s.LogFormat),
+		text("log-level", "info", "the lowest `level` that is logged: debug, info, warn or error", &s.LogLevel),
+		text("tls-cert", "", "a PEM `file` with the certificate chain; with one, the server speaks HTTPS", &s.TLSCert),
+		text("tls-key", "", "a PEM `file` with the certificate's private key", &s.TLSKey),
+		text("redis-ca", "", "a PEM `file` with the authorities to trust for a rediss:// URL (default: the system's)", &s.RedisCA),
 		text("retention", "", "the `age`, such as 90d, at which workers erase the payloads of finished actions (default: never)", &s.Retention),
 		&cli.DurationFlag{
 			Name: "mcp-wait", Value: handlers.DefaultMCPWait, Usage: "the `time` that an MCP call waits for its result; keep it under the clients' time-out",
@@ -75,6 +86,9 @@ func (s Settings) Origin() (string, error) {
 			base.String() != base.Scheme+"://"+base.Host {
 			return "", errors.New("TWOKEY_BASE_URL must be a scheme and a host with no path, such as https://twokey.example.com")
 		}
+		if s.TLSCert != "" && base.Scheme != "https" {
+			return "", errors.New("TWOKEY_BASE_URL must start with https://, since TWOKEY_TLS_CERT is set")
+		}
 		return strings.ToLower(base.String()), nil
 	}
 	host, port, err := net.SplitHostPort(s.Listen)
@@ -83,6 +97,9 @@ func (s Settings) Origin() (string, error) {
 	}
 	if host == "" || net.ParseIP(host).IsUnspecified() {
 		host = "localhost"
+	}
+	if s.TLSCert != "" {
+		return "https://" + net.JoinHostPort(host, port), nil
 	}
 	return "http://" + net.JoinHostPort(host, port), nil
 }
@@ -95,8 +112,19 @@ func (s Settings) check() error {
 		return errors.New("TWOKEY_REDIS_URL needs TWOKEY_DATABASE_URL too: separate workers cannot share the embedded database")
 	case s.DatabaseURL != "" && s.Secret == "":
 		return errors.New("TWOKEY_SECRET is required with PostgreSQL; make one with `openssl rand -hex 32` and give it to every process")
+	case cutShort(s.DatabaseURL), cutShort(s.RedisURL):
+		return errPasswordCutShort
 	}
-	return nil
+	_, err := s.logHandler()
+	return err
+}
+
+var errPasswordCutShort = errors.New("the password in TWOKEY_DATABASE_URL or TWOKEY_REDIS_URL must have / written as %2F, and # as %23")
+
+// cutShort reports whether part of a URL's password would be taken for a host or a path, which errors quote.
+func cutShort(address string) bool {
+	parsed, err := url.Parse(address)
+	return err == nil && parsed.Host != "" && strings.Contains(parsed.EscapedPath()+parsed.Fragment, "@")
 }
 
 // retention has no unit for minutes: erasing cannot be undone, and someone will write 6m for six months.

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -28,9 +27,13 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 	defer func() { err = errors.Join(err, core.Close()) }()
 	defer core.announceStop(ctx)()
 
+	metrics, err := settings.listenForMetrics(ctx)
+	if err != nil {
+		return err
+	}
 	group, ctx := errgroup.WithContext(ctx)
 	if settings.WorkerListen != "" {
-		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", settings.WorkerListen)
+		listener, err := listen(ctx, settings.WorkerListen, "--worker-listen")
 		if err != nil {
 			return err
 		}
@@ -39,6 +42,7 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 		probes.HandleFunc("GET /readyz", core.health().Ready)
 		group.Go(func() error { return Serve(ctx, listener, probes, log) })
 	}
+	group.Go(func() error { return core.serveMetrics(ctx, metrics) })
 	log.Info("the worker is running")
 	group.Go(func() error { return core.work(ctx, os.LookupEnv) })
 	return group.Wait()
@@ -46,6 +50,9 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 
 func (c *Core) work(ctx context.Context, secrets func(name string) (string, bool)) error {
 	own := []string{c.settings.DataDir, c.settings.Config}
+	if c.settings.TLSKey != "" {
+		own = append(own, c.settings.TLSKey)
+	}
 	tools := executor.New(executor.Config{
 		Secret: secrets, Workspaces: filepath.Join(c.settings.DataDir, "workspaces"), Protected: own,
 		Sandbox: sandbox.Bubblewrap{Hidden: own}, Log: c.log,

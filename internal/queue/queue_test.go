@@ -28,7 +28,7 @@ func each(t *testing.T, test func(t *testing.T, server, worker Queue)) {
 }
 
 func connect(t *testing.T, url, name string) Queue {
-	q, err := NewRedis(t.Context(), url, name, testenv.Logger(t))
+	q, err := NewRedis(t.Context(), Redis{URL: url}, name, testenv.Logger(t))
 	testenv.Must(t, err)
 	t.Cleanup(func() { testenv.Must(t, q.Close()) })
 	return q

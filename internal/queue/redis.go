@@ -9,7 +9,6 @@ import (
 
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
-	"github.com/redis/go-redis/v9/logging"
 )
 
 const (
@@ -21,9 +20,6 @@ const (
 	redisTimeout = 2 * time.Second
 	senders      = 4
 )
-
-// Failures are reported through Ping and the senders, once for each outage.
-var silenceRedis = sync.OnceFunc(logging.Disable)
 
 // distributed delivers jobs through asynq, and wake-ups through Redis pub/sub.
 type distributed struct {
@@ -42,16 +38,11 @@ type distributed struct {
 }
 
 // NewRedis returns the queue of the distributed deployment. Redis need not be up yet.
-func NewRedis(ctx context.Context, url, name string, log *slog.Logger) (Queue, error) {
-	options, err := redis.ParseURL(url)
+func NewRedis(ctx context.Context, server Redis, name string, log *slog.Logger) (Queue, error) {
+	client, err := server.client()
 	if err != nil {
-		// The parser's message can quote the URL, password and all.
-		return nil, errors.New("the Redis URL is not valid; it should look like redis://:password@host:6379/0")
+		return nil, err
 	}
-	silenceRedis()
-	options.DialTimeout, options.DialerRetries, options.MaxRetries = redisTimeout, 1, 1
-	options.ContextTimeoutEnabled = true
-	client := redis.NewClient(options)
 	ctx = context.WithoutCancel(ctx)
 	q := &distributed{
 		name: name, redis: client, tasks: asynq.NewClientFromRedisClient(client), log: log,

@@ -67,7 +67,7 @@ func TestQueueMayStartBeforeRedis(t *testing.T) {
 func TestNothingWaitsForRedisWhileItIsDown(t *testing.T) {
 	t.Parallel()
 	redis, log := testenv.Redis(t), make(lines, 10)
-	q, err := NewRedis(t.Context(), redis.URL, "test", log.logger())
+	q, err := NewRedis(t.Context(), Redis{URL: redis.URL}, "test", log.logger())
 	testenv.Must(t, err)
 	testenv.Must(t, redis.Halt())
 	ctx, stop := context.WithCancel(t.Context())
@@ -90,7 +90,7 @@ func TestNothingWaitsForRedisWhileItIsDown(t *testing.T) {
 func TestCloseSendsWhatIsWaiting(t *testing.T) {
 	t.Parallel()
 	url := testenv.Redis(t).URL
-	q, err := NewRedis(t.Context(), url, "test", testenv.Logger(t))
+	q, err := NewRedis(t.Context(), Redis{URL: url}, "test", testenv.Logger(t))
 	testenv.Must(t, err)
 	q.Enqueue("act_1")
 	testenv.Must(t, q.Close())
@@ -118,7 +118,7 @@ func TestNamesKeepDeploymentsApart(t *testing.T) {
 func TestPanicInAJobIsLogged(t *testing.T) {
 	t.Parallel()
 	log := make(lines, 10)
-	q, err := NewRedis(t.Context(), testenv.Redis(t).URL, "test", log.logger())
+	q, err := NewRedis(t.Context(), Redis{URL: testenv.Redis(t).URL}, "test", log.logger())
 	testenv.Must(t, err)
 	ended := make(chan error, 1)
 	go func() { ended <- errors.Join(q.Consume(t.Context(), func(string) { panic("a bug") }), q.Close()) }()
@@ -131,7 +131,7 @@ func TestBadURLIsRefusedWithoutItsPassword(t *testing.T) {
 	t.Parallel()
 	host := strings.TrimPrefix(testenv.Redis(t).URL, "redis://")
 	for _, format := range []string{"redis://:hunter2%%zz@%s", "http://:hunter2@%s", "redis://%s/hunter2", "redis://%s?hunter2=1"} {
-		_, err := NewRedis(t.Context(), fmt.Sprintf(format, host), "test", testenv.Logger(t))
+		_, err := NewRedis(t.Context(), Redis{URL: fmt.Sprintf(format, host)}, "test", testenv.Logger(t))
 		testenv.Contains(t, fmt.Sprint(err), "the Redis URL is not valid")
 		testenv.Lacks(t, err.Error(), "hunter2")
 	}

@@ -4,7 +4,7 @@ import { byId } from "./dom.js";
 
 /**
  * @typedef {{ id: string, html: string }} Fragment
- * @typedef {{ counts: Record<string, number>, listed: Fragment[], departed: Fragment[], next: string, card?: Fragment }} Update
+ * @typedef {{ counts: Record<string, number>, noWorker?: boolean, listed: Fragment[], departed: Fragment[], next: string, card?: Fragment }} Update
  * @typedef {{ queue?: string, rows?: string[], card?: string, cardVersion?: string }} Shown
  */
 

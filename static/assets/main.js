@@ -12,10 +12,11 @@ import { showTimes } from "./time.js";
 showTimes(document);
 setInterval(() => showTimes(document), 1000);
 if (document.getElementById("queue")) startInbox();
-else connect(() => ({}), showCounts);
+else connect(() => ({}), showFrame);
 
 /** @param {Update} update */
-function showCounts({ counts }) {
+function showFrame({ counts, noWorker }) {
+  byId("no-worker").hidden = !noWorker;
   for (const badge of document.querySelectorAll("[data-count]")) {
     badge.textContent = String(counts[badge.getAttribute("data-count") ?? ""]);
     badge.setAttribute("data-value", badge.textContent);
@@ -32,7 +33,7 @@ function startInbox() {
   const report = connect(
     () => ({ queue: queue.query, rows: queue.ids, card: card.id, cardVersion: card.version }),
     (update) => {
-      showCounts(update);
+      showFrame(update);
       queue.apply(update);
       if (update.card) card.follow(parse(update.card.html));
     },

@@ -1,0 +1,73 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/models"
+)
+
+const (
+	// OtherTool stands for every tool that the policy in force does not have. No tool can bear this name.
+	OtherTool = "(other)"
+	// decisionWindow is how far back Vitals looks for decisions.
+	decisionWindow = 24 * time.Hour
+)
+
+// Vitals is the whole deployment in numbers. It holds nothing that an agent or a person wrote.
+type Vitals struct {
+	Census []Headcount
+	// Decisions holds how long people took over each action that they decided in the last day, shortest first.
+	Decisions []time.Duration
+	// OldestPending, QueueLag and SealLag are the longest current waits for people, a worker and the sealer.
+	OldestPending, QueueLag, SealLag time.Duration
+	Workers                          int
+}
+
+// Headcount is the number of a tool's actions that have a status.
+type Headcount struct {
+	Tool    string
+	Status  api.Status
+	Actions int64
+}
+
+// Vitals reads the numbers from the database, so they are the same in every process.
+func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
+	inForce, err := s.trustedPolicy(ctx)
+	if err != nil {
+		return Vitals{}, err
+	}
+	now, err := s.db.Now(ctx)
+	if err != nil {
+		return Vitals{}, err
+	}
+	actions := func() *gorm.DB { return s.db.Read(ctx).Model(&models.Action{}) }
+	var v Vitals
+	var parked, queued models.Instant
+	workers, workersErr := fleetAt(s.db.Read(ctx), now)
+	unsealed, sealErr := s.audit.UnsealedSince(ctx)
+	err = errors.Join(workersErr, sealErr,
+		actions().Select("COALESCE(MIN(parked_at), 0)").Where("status = 'pending'").Scan(&parked).Error,
+		// An action that a worker holds, or has put off, waits for no worker until busy_until.
+		actions().Select("COALESCE(MIN(CASE WHEN busy_until > moved_at THEN busy_until ELSE moved_at END), 0)").
+			Where("status IN ('submitted', 'approved')").Scan(&queued).Error,
+		actions().Select("(decided_at - parked_at) * 1000 AS nanoseconds").
+			Where("decided_at > 0 AND decided_at > ?", now.Add(-decisionWindow)).Order("nanoseconds").Scan(&v.Decisions).Error,
+		// The inner query reads only an index. The outer one folds the names that agents made up.
+		s.db.Read(ctx).Raw(`SELECT CASE WHEN tool IN ? THEN tool ELSE ? END AS tool, status, CAST(SUM(n) AS BIGINT) AS actions
+			FROM (SELECT tool, status, COUNT(*) AS n FROM actions GROUP BY tool, status) AS counted
+			GROUP BY 1, 2 ORDER BY 1, 2`, inForce.Outline().Tools, OtherTool).Scan(&v.Census).Error,
+	)
+	age := func(since models.Instant) time.Duration {
+		if since == 0 {
+			return 0
+		}
+		return max(now.Sub(since), 0)
+	}
+	v.OldestPending, v.QueueLag, v.SealLag, v.Workers = age(parked), age(queued), age(unsealed), len(workers)
+	return v, err
+}
