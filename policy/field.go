@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"fmt"
 	"math/big"
 	"regexp"
@@ -165,7 +166,7 @@ func (f field) count(fallback, most int) int {
 	}
 	n, err := strconv.Atoi(text)
 	if err != nil || n < 1 || n > most {
-		f.fail("must be a whole number from 1 to %d, not %s", most, text)
+		f.fail("must be a whole number from 1 to %d, not %s", most, cmp.Or(text, `""`))
 		return fallback
 	}
 	return n

@@ -3,12 +3,14 @@ package policy
 import (
 	"bytes"
 	"errors"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/santhosh-tekuri/jsonschema/v6"
+	"github.com/santhosh-tekuri/jsonschema/v6/kind"
 	"golang.org/x/text/language"
 	"golang.org/x/text/message"
 
@@ -41,12 +43,23 @@ func loadSchema(f field) (jsontext.Value, *jsonschema.Schema) {
 	schema, err := compileSchema(text)
 	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
 		for _, fault := range schemaFaults(invalid.Err) {
-			f.descend(fault.InstanceLocation).fail("%s", fault.ErrorKind.LocalizedString(english))
+			at := f.descend(fault.InstanceLocation)
+			at.fail("%s%s", fault.ErrorKind.LocalizedString(english), at.spellingHint(fault.ErrorKind))
 		}
 	} else if err != nil {
 		f.fail("%v", err)
 	}
 	return text, schema
+}
+
+var looseSpelling = regexp.MustCompile(`(?i)^(yes|no|on|off|true|false|-?[\d.]+)$`)
+
+// spellingHint explains why a spelling that the rest of the file takes is refused in a schema.
+func (f field) spellingHint(fault jsonschema.ErrorKind) string {
+	if wrong, ok := fault.(*kind.Type); ok && wrong.Got == "string" && f.present() && looseSpelling.MatchString(f.node.Text) {
+		return "; a schema is JSON, so write true, false and numbers plainly, with no quotes"
+	}
+	return ""
 }
 
 func compileSchema(text jsontext.Value) (*jsonschema.Schema, error) {

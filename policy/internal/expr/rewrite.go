@@ -34,6 +34,8 @@ func rewrite(tree *ast.AST, options Options) ([]Use, error) {
 			uses = append(uses, Use{Root: name, Name: member})
 		case options.Watch:
 			fields = append(fields, ident)
+		case name == Amount && comparedWithText(ident):
+			return nil, errors.New("amount is a number, so take the quotes off what it is compared with")
 		case name == Amount, name == Currency:
 			uses = append(uses, Use{Root: name})
 		case name == Item:
@@ -137,6 +139,18 @@ func isFreeName(e ast.NavigableExpr) bool {
 		}
 		child = parent
 	}
+}
+
+func comparedWithText(e ast.NavigableExpr) bool {
+	parent, ok := e.Parent()
+	if !ok || parent.Kind() != ast.CallKind {
+		return false
+	}
+	call := parent.AsCall()
+	return comparisons[call.FunctionName()] != nil && slices.ContainsFunc(call.Args(), func(side ast.Expr) bool {
+		_, isText := side.AsLiteral().(types.String)
+		return isText
+	})
 }
 
 // memberOf returns NAME where e is the left side of e.NAME or e["NAME"].

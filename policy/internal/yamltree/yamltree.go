@@ -4,14 +4,11 @@ package yamltree
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
 	"regexp"
-	"slices"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
@@ -62,10 +59,8 @@ type Error struct {
 
 func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cause) }
 
-var (
-	tabIndent   = regexp.MustCompile(`^ *\t`)
-	needsQuotes = regexp.MustCompile(`\{\{|^[^{]*: [^{]*: `)
-)
+// tabbedComment matches a comment behind a leading tab, which YAML allows and the parser does not.
+var tabbedComment = regexp.MustCompile(`^\t[ \t]*#`)
 
 // Parse reads one document, in UTF-8 or marked UTF-16, with any line endings.
 func Parse(source []byte) (*Node, *Error) {
@@ -81,6 +76,9 @@ func Parse(source []byte) (*Node, *Error) {
 		}
 		if len(bytes.Trim(line, " \t")) == 0 {
 			lines[i] = nil // The parser takes a stray tab here for indentation.
+		}
+		if tabbedComment.Match(line) {
+			lines[i] = bytes.TrimLeft(line, " \t")
 		}
 	}
 
@@ -118,25 +116,6 @@ func secondDocument(tokens token.Tokens) *token.Token {
 		}
 	}
 	return nil
-}
-
-func syntaxError(err error, lines [][]byte) *Error {
-	fault := &Error{1, err.Error()}
-	if located, ok := errors.AsType[yaml.Error](err); ok && located.GetToken() != nil {
-		fault = &Error{min(max(located.GetToken().Position.Line, 1), len(lines)), located.GetMessage()}
-	}
-	// The parser may notice a tab one line early or late.
-	first := max(fault.Line-2, 0)
-	if i := slices.IndexFunc(lines[first:min(fault.Line+1, len(lines))], tabIndent.Match); i >= 0 {
-		return &Error{first + i + 1, "this line is indented with a tab; YAML needs spaces"}
-	}
-	if bytes.ContainsRune(lines[fault.Line-1], '\u00a0') {
-		fault.Cause += "; this line has a no-break space, and YAML needs a plain one"
-	}
-	if needsQuotes.Match(lines[fault.Line-1]) {
-		fault.Cause += "; put quotes around text that holds {{ or a colon"
-	}
-	return fault
 }
 
 // Get returns the value of a mapping's key, or nil. It is safe on a nil node.
