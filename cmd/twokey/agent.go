@@ -3,12 +3,14 @@ package main
 import (
 	"context"
 	"fmt"
+	"io"
 	"os"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/internal/app"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/policy"
 )
 
 func (o *operator) agentCommand() *cli.Command {
@@ -23,7 +25,7 @@ func (o *operator) agentCommand() *cli.Command {
 				&cli.StringFlag{Name: "profile", Required: true, Usage: "the agent's `profile` in the policy"},
 				&cli.StringFlag{Name: "owner", Usage: "the `address` of the person who answers for it, and so cannot approve its actions"},
 			},
-			Action: o.withCore(1, addAgent),
+			Action: o.withCore(1, o.addAgent),
 		}, {
 			Name:      "rotate",
 			Usage:     "print a new key for an agent, revoked or not; its old key stops working",
@@ -38,15 +40,21 @@ func (o *operator) agentCommand() *cli.Command {
 	}
 }
 
-func addAgent(ctx context.Context, core *app.Core, command *cli.Command) error {
+func (o *operator) addAgent(ctx context.Context, core *app.Core, command *cli.Command) error {
 	agent := auth.NewAgent{Name: command.Args().First(), Profile: command.String("profile"), Owner: command.String("owner")}
 	key, err := core.Directory.AddAgent(ctx, auth.Operator(), agent)
 	if err != nil {
 		return err
 	}
 	fmt.Println(key)
-	if inForce, err := core.Actions.Policy(ctx); err == nil && inForce.Version != "" && !inForce.HasProfile(agent.Profile) {
-		fmt.Fprintf(os.Stderr, "The policy in force has no profile %q. Until it does, all of this agent's actions are denied.\n", agent.Profile)
+	rules, err := core.Actions.Policy(ctx)
+	source := "The policy in force"
+	if err == nil && rules.Version == "" { // No server has started yet.
+		rules, err = loadFile(io.Discard, o.Config, policy.Load)
+		source = o.Config
+	}
+	if err == nil && !rules.HasProfile(agent.Profile) {
+		fmt.Fprintf(os.Stderr, "%s has no profile %q. Until it does, all of this agent's actions are denied.\n", source, agent.Profile)
 	}
 	return nil
 }

@@ -71,7 +71,11 @@ func (o *operator) policyCommand() *cli.Command {
 				if err != nil {
 					return err
 				}
-				return checkPolicy(append(args, o.Config)[0])
+				err = checkPolicy(append(args, o.Config)[0])
+				if len(args) == 0 && errors.Is(err, os.ErrNotExist) {
+					return fmt.Errorf("%w; write a policy with `twokey init`, or name your file", err)
+				}
+				return err
 			},
 		}, {
 			Name:  "schema",

@@ -8,7 +8,7 @@ review:
   run_within: 15m       # how long an approval stays good
   allow_tokens: false   # true lets people vote over the API as well as in the console
 
-# ${NAME} comes from the environment of the process that runs the tools. Agents never see it.
+# ${NAME} comes from the environment of twokey-server, or of the workers if you run any. Agents never see it.
 tools:
   get_order:
     description: Look up an order by its id.
