@@ -5,11 +5,15 @@ TEMPL_VERSION := $(shell awk '$$1 == "github.com/a-h/templ" { print $$2 }' go.mo
 GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 TEMPL := $(TOOLS)/templ-$(TEMPL_VERSION)/templ
 
-.PHONY: test lint generate build
+PREFIX ?= $(HOME)/.local
+DIST ?= dist
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+
+.PHONY: test lint generate build install dist
 
 # Where there is no npm, the tests that need axe-core report themselves as skipped.
 test:
-	scripts/install-missing gcc postgresql redis chromium compose curl npm python3 bubblewrap
+	scripts/install-missing gcc git postgresql redis chromium compose curl npm python3 bubblewrap
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
 	go run ./scripts/runtests -race -count=1 -timeout 45m ./...
 
@@ -30,7 +34,13 @@ generate: $(TEMPL)
 	$(TEMPL) generate
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/server ./cmd/worker ./cmd/twokey
+	scripts/build bin
+
+install:
+	scripts/build "$(PREFIX)/bin"
+
+dist:
+	scripts/dist "$(DIST)" $(PLATFORMS)
 
 e2e/node_modules: e2e/package-lock.json
 	scripts/install-missing npm

@@ -17,7 +17,6 @@ import (
 func main() {
 	var settings app.Settings
 	app.Main(&cli.Command{
-		Name:  "server",
 		Usage: "serve Twokey's console and API, with the worker inside unless a Redis URL is set",
 		Flags: append(settings.Flags(), &cli.BoolFlag{
 			Name: "demo", Usage: "run on loopback in a temporary folder, with a demo shop, accounts and agent",

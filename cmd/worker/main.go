@@ -14,7 +14,6 @@ import (
 func main() {
 	var settings app.Settings
 	app.Main(&cli.Command{
-		Name:  "worker",
 		Usage: "authorize, execute and sweep Twokey's actions; needs PostgreSQL and Redis",
 		Flags: settings.Flags(),
 		Action: func(ctx context.Context, command *cli.Command) error {

@@ -12,9 +12,15 @@ import (
 )
 
 // Main runs a program and exits. The first SIGINT or SIGTERM asks it to stop gracefully, and a second one ends it.
+// A command with no name takes that of its file, so its messages name it as it was installed.
 func Main(command *cli.Command) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
+	command.Version, command.EnableShellCompletion = Version(), true
+	command.ConfigureShellCompletionCommand = func(completion *cli.Command) {
+		completion.Hidden, completion.Usage = false, "print a completion script for bash, zsh, fish or pwsh"
+		quietUsage(completion)
+	}
 	quietUsage(command)
 	if err := command.Run(ctx, os.Args); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", command.Name, err)
