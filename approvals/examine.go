@@ -141,6 +141,9 @@ func (w *Worker) authorize(ctx context.Context, action *models.Action) (approved
 		return false, err
 	}
 	_, err = w.conclude(ctx, f, func(c *change) error {
+		if held, err := c.holdIfUnconfirmed(); held || err != nil {
+			return err
+		}
 		if err := c.move(api.StatusApproved, cause{}); err != nil {
 			return err
 		}

@@ -18,7 +18,9 @@ import (
 )
 
 // Message tells the model what happened, why, and whether to try again.
-func Message(a *models.Action) string { return Explanation(a) + edits(a) + " " + advice(a) }
+func Message(a *models.Action) string {
+	return Explanation(a) + restoreWarning(a) + edits(a) + " " + advice(a)
+}
 
 // edits tells the model what differs from its proposal, so that it does not report its own figures as fact.
 func edits(a *models.Action) string {
@@ -102,6 +104,8 @@ func result(a *models.Action) string {
 
 func advice(a *models.Action) string {
 	switch {
+	case mayHaveRunBefore(a):
+		return "Do not submit it again until a person has checked."
 	case a.Status == api.StatusRunning:
 		return "Wait for the result; do not submit it again."
 	case !a.Status.Done():

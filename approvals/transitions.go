@@ -13,16 +13,21 @@ import (
 
 // transitions is the whole state machine. A status that is not a key is final.
 var transitions = map[api.Status][]api.Status{
-	api.StatusSubmitted: {api.StatusPending, api.StatusApproved, api.StatusDenied, api.StatusFailed, api.StatusCancelled},
+	api.StatusSubmitted: {
+		api.StatusPending, api.StatusApproved, api.StatusDenied, api.StatusFailed, api.StatusCancelled,
+		api.StatusUnknown, // restored
+	},
 	api.StatusPending: {
 		api.StatusPending,   // in a new revision
 		api.StatusSubmitted, // edited
+		api.StatusUnknown,   // restored, and then cleared without a new approval
 		api.StatusApproved, api.StatusRejected, api.StatusDenied, api.StatusExpired, api.StatusCancelled,
 	},
 	api.StatusApproved: {
 		api.StatusRunning, api.StatusPending, api.StatusDenied, api.StatusFailed,
 		api.StatusExpired, api.StatusCancelled, api.StatusStale,
 		api.StatusSubmitted, // edited
+		api.StatusUnknown,   // restored
 	},
 	api.StatusRunning: {
 		api.StatusSucceeded, api.StatusFailed, api.StatusUnknown, api.StatusStale,

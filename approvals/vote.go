@@ -92,6 +92,9 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 
 // count casts a ballot that has passed every check, and acts on it.
 func (c *change) count(voter auth.Caller, ballot api.Ballot) error {
+	if err := c.awaitRestoreChecks(ballot.Vote); err != nil {
+		return err
+	}
 	if err := c.cast(voter, ballot); err != nil {
 		return err
 	}

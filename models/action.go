@@ -99,6 +99,8 @@ type Action struct {
 	ApprovedAt Instant
 	RunBy      Instant
 	BlockedBy  string
+	// RestoredAt is set if it was pending in a database that was restored, and so may have run already.
+	RestoredAt Instant
 
 	// DueAt is when the sweeper hands it to a worker, if no job has done the work by then.
 	DueAt Instant

@@ -16,6 +16,8 @@ type DB struct {
 	// SQLite has one writing connection and a pool of readers. In PostgreSQL the two are one pool.
 	writer, reader *gorm.DB
 	dialect        dialect
+	// secretCheck is set by Fence.
+	secretCheck string
 }
 
 // dialect is what the two databases do differently.
@@ -25,6 +27,7 @@ type dialect interface {
 	// lockingSuffix is appended to a SELECT whose rows must stay as they are until commit.
 	lockingSuffix(skipLocked bool) string
 	snapshotOptions() *sql.TxOptions
+	exclude(db *gorm.DB) error
 }
 
 func gormConfig() *gorm.Config {
@@ -39,6 +42,9 @@ func (db *DB) Read(ctx context.Context) *gorm.DB { return db.reader.WithContext(
 // Inside fn, use tx alone: waiting for a second connection can deadlock.
 func (db *DB) Write(ctx context.Context, fn func(tx *Tx) error) error {
 	return db.writer.WithContext(ctx).Transaction(func(inner *gorm.DB) error {
+		if err := db.checkFence(inner); err != nil {
+			return err
+		}
 		return fn(&Tx{DB: inner, dialect: db.dialect})
 	})
 }
@@ -51,8 +57,13 @@ func (db *DB) Snapshot(ctx context.Context, fn func(view *gorm.DB) error) error 
 // Now reads the database's clock, the only one that deadlines and leases go by.
 func (db *DB) Now(ctx context.Context) (Instant, error) { return db.dialect.now(db.Read(ctx)) }
 
-// Ping reports whether the database answers.
-func (db *DB) Ping(ctx context.Context) error { return db.Read(ctx).Exec("SELECT 1").Error }
+// Ping reports whether the database answers, and would take this process's writes.
+func (db *DB) Ping(ctx context.Context) error {
+	if db.secretCheck == "" {
+		return db.Read(ctx).Exec("SELECT 1").Error
+	}
+	return db.checkFence(db.Read(ctx))
+}
 
 // Close closes every connection.
 func (db *DB) Close() error { return errors.Join(closePool(db.reader), closePool(db.writer)) }

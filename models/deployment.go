@@ -5,7 +5,19 @@ type Deployment struct {
 	Singleton   int `gorm:"primaryKey;autoIncrement:false"`
 	ID          string
 	SecretCheck string
+	Standby     Standby
+	// RetiredKeys is what the audit log still needs of earlier secrets, encrypted under the present one.
+	RetiredKeys []byte
 }
+
+// Standby says why no process may start on a database: its approvals may have run elsewhere. It is empty for a live one.
+type Standby string
+
+// The reasons for standing by.
+const (
+	StandbyBackup Standby = "backup"
+	StandbyMoved  Standby = "moved"
+)
 
 // TableName tells gorm not to pluralize.
 func (Deployment) TableName() string { return "deployment" }

@@ -22,6 +22,14 @@ const (
 
 // OpenPostgres connects to PostgreSQL and migrates it.
 func OpenPostgres(ctx context.Context, url string) (*DB, error) {
+	pool, err := postgresPool(url)
+	if err != nil {
+		return nil, err
+	}
+	return openPostgres(ctx, pool)
+}
+
+func postgresPool(url string) (*sql.DB, error) {
 	config, err := postgresConfig(url)
 	if err != nil {
 		return nil, err
@@ -33,7 +41,10 @@ func OpenPostgres(ctx context.Context, url string) (*DB, error) {
 	}))
 	pool.SetMaxOpenConns(postgresPoolSize)
 	pool.SetMaxIdleConns(postgresPoolSize)
+	return pool, nil
+}
 
+func openPostgres(ctx context.Context, pool *sql.DB) (*DB, error) {
 	if err := migratePostgres(ctx, pool); err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}

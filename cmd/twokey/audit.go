@@ -27,7 +27,7 @@ func (o *operator) auditCommand() *cli.Command {
 			Usage:     "recompute the deployment's log or a bundle, and name the first broken event",
 			ArgsUsage: "[BUNDLE]",
 			Flags: []cli.Flag{
-				&cli.StringFlag{Name: "key", Usage: "the log's public `key`, or a file that holds it; required with a bundle"},
+				&cli.StringFlag{Name: "key", Usage: "the log's public `key`, or a file that holds it; required with a bundle. A retired key may follow it, for --checkpoint"},
 				&cli.StringFlag{Name: "checkpoint", Usage: "a `file` with an earlier checkpoint, which the log must extend"},
 			},
 			Action: o.verify,

@@ -20,7 +20,7 @@ func main() {
 		Usage:    "manage a Twokey deployment",
 		Flags:    o.Flags(),
 		Suggest:  true,
-		Commands: append([]*cli.Command{o.initCommand(), o.doctorCommand(), o.policyCommand(), o.userCommand(), o.agentCommand(), o.actionsCommand(), o.exportCommand()}, o.auditCommands()...),
+		Commands: append([]*cli.Command{o.initCommand(), o.doctorCommand(), o.policyCommand(), o.userCommand(), o.agentCommand(), o.actionsCommand(), o.exportCommand()}, append(o.auditCommands(), o.dataCommands()...)...),
 	})
 }
 

@@ -22,12 +22,16 @@ type Log struct {
 	db     *models.DB
 	keys   *keyring.Keyring
 	notary notary
+
+	deploymentID string
+	// retired holds the keys of earlier secrets, oldest first.
+	retired []retiredKeys
 }
 
 // New returns the log of a deployment.
 func New(db *models.DB, keys *keyring.Keyring, deploymentID string) (*Log, error) {
 	notary, err := newNotary(keys, "twokey/"+deploymentID)
-	return &Log{db: db, keys: keys, notary: notary}, err
+	return &Log{db: db, keys: keys, notary: notary, deploymentID: deploymentID}, err
 }
 
 // Entry is an event to append.
@@ -87,6 +91,9 @@ type Details struct {
 	Groups  []string      `json:"groups,omitempty"`
 	Profile string        `json:"profile,omitzero"`
 	Owner   string        `json:"owner,omitzero"`
+
+	// RetiredKey is the public key of the checkpoints from before a rotation.
+	RetiredKey string `json:"retired_key,omitzero"`
 }
 
 // Payload is the users' data that an event is about. It is stored apart, so that it can be erased.
@@ -145,7 +152,7 @@ func payloadDigest(payload *models.Payload) string {
 }
 
 func (l *Log) authentic(event models.Event) bool {
-	return l.keys.Sealed(keyring.Event, event.Body, event.Seal)
+	return keyring.SealedWith(l.eventKey(event), event.Body, event.Seal)
 }
 
 // ErasePayloads deletes the payloads of an action's events, and with them the keys of their digests.

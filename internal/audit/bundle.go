@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/note"
@@ -50,18 +49,20 @@ type bundlePayload struct {
 
 // VerifyBundle checks a bundle a line at a time, with only the log's public key. If earlier
 // is not nil, the bundle must extend that checkpoint. A fault in the log is a *BrokenError.
-func VerifyBundle(ctx context.Context, bundle io.Reader, publicKey string, earlier []byte) (Report, error) {
-	key, err := note.NewVerifier(strings.TrimSpace(publicKey))
-	if err != nil {
-		return Report{}, errors.New("the key is not a public key; it should look like twokey/NAME+1a2b3c4d+AbC…")
-	}
-	r, err := newReplay(key, earlier)
+// Retired keys may follow the first, after white space. They count only for the earlier checkpoint.
+func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, earlier []byte) (Report, error) {
+	keys, err := parseVerifiers(publicKeys)
 	if err != nil {
 		return Report{}, err
 	}
+	r, err := newReplay(keys, earlier)
+	if err != nil {
+		return Report{}, err
+	}
+	r.keys = keys[:1]
 	lines := bufio.NewScanner(bundle)
 	lines.Buffer(nil, maxLine)
-	last, err := readHeader(lines, key)
+	last, err := readHeader(lines, keys[0].key)
 	if err != nil {
 		return Report{}, err
 	}

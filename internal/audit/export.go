@@ -37,7 +37,7 @@ func (l *Log) Export(ctx context.Context, out io.Writer, options ExportOptions) 
 	}
 	for first := int64(0); first < last.Size; first += batchSize {
 		end := min(first+batchSize, last.Size)
-		batch, err := bundleLines(l.db.Read(ctx), first, end, options.Payloads)
+		batch, err := l.bundleLines(l.db.Read(ctx), first, end, options.Payloads)
 		if err != nil {
 			return err
 		}
@@ -54,7 +54,8 @@ func (l *Log) Export(ctx context.Context, out io.Writer, options ExportOptions) 
 }
 
 // bundleLines returns the events from position first up to end, each checkpoint after the last event that it covers.
-func bundleLines(db *gorm.DB, first, end int64, withPayloads bool) ([]bundleLine, error) {
+// Checkpoints under retired keys are left out, so that one public key verifies the bundle.
+func (l *Log) bundleLines(db *gorm.DB, first, end int64, withPayloads bool) ([]bundleLine, error) {
 	var events []models.Event
 	if err := db.Where("position >= ? AND position < ?", first, end).Order("position").Find(&events).Error; err != nil {
 		return nil, err
@@ -75,7 +76,7 @@ func bundleLines(db *gorm.DB, first, end int64, withPayloads bool) ([]bundleLine
 			e.Payload = &bundlePayload{Salt: payload.Salt, Body: string(payload.Body)}
 		}
 		lines = append(lines, bundleLine{Event: e})
-		if checkpoint, ok := checkpoints[position+1]; ok {
+		if checkpoint, ok := checkpoints[position+1]; ok && position+1 >= l.firstOwnCheckpoint() {
 			lines = append(lines, bundleLine{Checkpoint: checkpoint})
 		}
 	}

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"github.com/go-json-experiment/json"
-	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
 
 	"github.com/twokey/twokey/models"
@@ -14,7 +13,7 @@ import (
 // replay rebuilds the tree from events and holds it against checkpoints. It needs
 // only the public key, so a database and a bundle are verified by the same code.
 type replay struct {
-	key  note.Verifier
+	keys verifiers
 	tree *frontier
 	// earlier is the auditor's own checkpoint. Without one it has size zero, which every log extends.
 	earlier tlog.Tree
@@ -23,14 +22,14 @@ type replay struct {
 	report        Report
 }
 
-func newReplay(key note.Verifier, earlier []byte) (_ *replay, err error) {
-	r := &replay{key: key, tree: newFrontier(0)}
+func newReplay(keys verifiers, earlier []byte) (_ *replay, err error) {
+	r := &replay{keys: keys, tree: newFrontier(0)}
 	if earlier == nil {
 		return r, nil
 	}
 	// Mail and editors change line endings.
 	text := strings.TrimSpace(strings.ReplaceAll(string(earlier), "\r\n", "\n")) + "\n"
-	if r.earlier, err = openCheckpoint(key, text); err != nil {
+	if r.earlier, err = keys.open(text); err != nil {
 		return nil, fmt.Errorf("the earlier checkpoint cannot be used: %w", err)
 	}
 	r.report.Earlier = r.earlier.N
@@ -68,7 +67,7 @@ func (r *replay) add(event models.Event, stored tlog.Hash) ([]storedHash, error)
 
 // signed checks a checkpoint of exactly the events so far.
 func (r *replay) signed(checkpoint string) error {
-	signed, err := openCheckpoint(r.key, checkpoint)
+	signed, err := r.keys.open(checkpoint)
 	if err != nil {
 		return broken(r.firstUnsigned, "the checkpoint that covers it is not valid: %v", err)
 	}

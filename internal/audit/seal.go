@@ -52,6 +52,10 @@ func (l *Log) sealBatch(tx *models.Tx, batch []models.Event) error {
 	if err != nil {
 		return fmt.Errorf("the audit log cannot be extended; run `twokey audit verify`: %w", err)
 	}
+	return l.extend(tx, tree, batch)
+}
+
+func (l *Log) extend(tx *models.Tx, tree *frontier, batch []models.Event) error {
 	var positions []string
 	var hashes []models.TreeHash
 	for _, event := range batch {
@@ -71,7 +75,7 @@ func (l *Log) sealBatch(tx *models.Tx, batch []models.Event) error {
 	if len(positions) == 0 {
 		return nil
 	}
-	err = tx.Exec("UPDATE events SET position = placed.column2 FROM (VALUES " + strings.Join(positions, ", ") +
+	err := tx.Exec("UPDATE events SET position = placed.column2 FROM (VALUES " + strings.Join(positions, ", ") +
 		") AS placed WHERE events.id = placed.column1").Error
 	if err != nil {
 		return err

@@ -33,6 +33,16 @@ const (
 	GrantRevoked Type = "grant.revoked"
 )
 
+// Events of the deployment as a whole.
+const (
+	DatabaseRestored Type = "database.restored"
+	DatabaseMoved    Type = "database.moved"
+	SecretRotated    Type = "secret.rotated"
+)
+
+// Restored says that an action was pending in a database that was restored.
+const Restored Type = "action.restored"
+
 // CataloguePublished says that an upstream lists other tools than before.
 const CataloguePublished Type = "upstream.catalogue_published"
 

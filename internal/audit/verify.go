@@ -53,7 +53,11 @@ func (l *Log) Verify(ctx context.Context) (Report, error) { return l.VerifyWith(
 
 // VerifyWith is Verify with further checks.
 func (l *Log) VerifyWith(ctx context.Context, checks Checks) (Report, error) {
-	r, err := newReplay(l.notary.verifier, checks.Earlier)
+	keys, err := l.verifiers()
+	if err != nil {
+		return Report{}, err
+	}
+	r, err := newReplay(keys, checks.Earlier)
 	if err != nil {
 		return Report{}, err
 	}
@@ -100,9 +104,10 @@ func (v *verification) checkEnd() error {
 	if err != nil {
 		return err
 	}
-	var promised int64
+	// Only a checkpoint under the present key vouches for what retired keys signed.
+	promised := v.firstOwnCheckpoint()
 	if beyond != nil {
-		promised = beyond.Size
+		promised = max(promised, beyond.Size)
 	}
 	if err := v.end(promised); err != nil {
 		return err

@@ -17,7 +17,7 @@ const MinSecretLength = 32
 // Purpose separates keys: a seal made for one purpose is worthless for another.
 type Purpose string
 
-// What keys are derived for.
+// What keys are derived for. Rotating the secret must deal with each.
 const (
 	Deployment Purpose = "deployment"
 	Vote       Purpose = "vote"
@@ -28,6 +28,7 @@ const (
 	Call       Purpose = "call"
 	Event      Purpose = "event"
 	Checkpoint Purpose = "checkpoint"
+	Retired    Purpose = "retired keys"
 )
 
 // Keyring holds the key from which all others are derived.
@@ -46,13 +47,18 @@ func New(secret string) (*Keyring, error) {
 func (k *Keyring) Key(purpose Purpose) []byte { return MAC(k.root, []byte(purpose)) }
 
 // Seal returns a MAC of data.
-func (k *Keyring) Seal(purpose Purpose, data []byte) string {
-	return hex.EncodeToString(MAC(k.Key(purpose), data))
-}
+func (k *Keyring) Seal(purpose Purpose, data []byte) string { return seal(k.Key(purpose), data) }
+
+func seal(key, data []byte) string { return hex.EncodeToString(MAC(key, data)) }
 
 // Sealed reports, in constant time, whether seal is the seal of data.
 func (k *Keyring) Sealed(purpose Purpose, data []byte, seal string) bool {
-	return hmac.Equal([]byte(k.Seal(purpose, data)), []byte(seal))
+	return SealedWith(k.Key(purpose), data, seal)
+}
+
+// SealedWith is Sealed for one key that was kept from an earlier secret.
+func SealedWith(key, data []byte, given string) bool {
+	return hmac.Equal([]byte(seal(key, data)), []byte(given))
 }
 
 // MAC returns the HMAC-SHA256 of data.

@@ -1,0 +1,120 @@
+package approvals
+
+import (
+	"context"
+	"slices"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+// A restored database is from the past. Whatever is open in it may have run since, and whatever came later
+// is forgotten, its idempotency key included. So nothing that it holds runs without a person's new decision.
+
+const (
+	restorePause = "The database was restored from a backup. An admin must check what has run, and who has lost access, since it was made."
+	restoreDoubt = "the database was restored from a backup in which this was still open, so it may have run since"
+)
+
+// Quarantined lists what a restore did with the actions that were open.
+type Quarantined struct {
+	// Unknown holds those that were on their way to running, and Pending those that wait for review.
+	Unknown, Pending []string
+}
+
+// Quarantine makes a database from the past safe to start on. No worker may be running.
+func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
+	if err := s.Pause(ctx, auth.Operator(), models.PauseEverything, "", restorePause); err != nil {
+		return q, err
+	}
+	var open []string
+	statuses := slices.DeleteFunc(api.Statuses(), api.Status.Done)
+	if err := s.db.Read(ctx).Model(&models.Action{}).Where("status IN ?", statuses).Order("id").Pluck("id", &open).Error; err != nil {
+		return q, err
+	}
+	for _, id := range open {
+		_, err := s.change(ctx, id, audit.System, func(c *change) error {
+			if c.action.Status != api.StatusPending {
+				q.Unknown = append(q.Unknown, id)
+				return c.doubt()
+			}
+			q.Pending, c.action.RestoredAt = append(q.Pending, id), c.now
+			return c.record(audit.Restored, audit.Details{}, nil)
+		})
+		if err != nil {
+			return q, err
+		}
+	}
+	return q, s.db.Write(ctx, func(tx *models.Tx) error {
+		if err := s.revokeAllGrants(tx); err != nil {
+			return err
+		}
+		return s.audit.Append(tx, audit.Entry{Type: audit.DatabaseRestored, Actor: audit.Operator})
+	})
+}
+
+// revokeAllGrants is because a grant runs calls unasked, and may have been revoked since.
+func (s *Service) revokeAllGrants(tx *models.Tx) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	var runs []string
+	if err := tx.Model(&models.Grant{}).Where("revoked_at = 0 AND expires_at > ?", now).Distinct().Pluck("run_id", &runs).Error; err != nil {
+		return err
+	}
+	for _, run := range runs {
+		if _, err := s.revokeGrants(tx, audit.Operator, run, func(givenGrant) bool { return true }); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// doubt leaves the outcome to a person. A look-up would know only the key of this revision, and a later one may have run.
+func (c *change) doubt() error {
+	c.action.RestoredAt = 0
+	if err := c.giveUp(restoreDoubt); err != nil {
+		return err
+	}
+	c.rest(0)
+	return nil
+}
+
+// holdIfUnconfirmed is for a restored action that is cleared by a milder policy, and not by someone who was warned.
+func (c *change) holdIfUnconfirmed() (held bool, err error) {
+	if c.action.RestoredAt == 0 {
+		return false, nil
+	}
+	s, err := c.standing()
+	if err != nil || slices.ContainsFunc(s.votes, func(v CastVote) bool { return v.CastAt > c.action.RestoredAt }) {
+		return false, err
+	}
+	return true, c.doubt()
+}
+
+// awaitRestoreChecks keeps a restored action from being approved into the pause, which would deny it and waste its votes.
+func (c *change) awaitRestoreChecks(vote api.Vote) error {
+	if c.action.RestoredAt == 0 || vote != api.Approve {
+		return nil
+	}
+	pause, err := pauseOn(c.tx.DB, c.action)
+	if pause != nil {
+		return api.Problemf(api.ProblemForbidden, "It cannot be approved until the pause is lifted. %s", pause.Reason)
+	}
+	return err
+}
+
+// mayHaveRunBefore is true of a restored action of which it would otherwise be said that nothing was executed.
+func mayHaveRunBefore(a *models.Action) bool {
+	return a.RestoredAt != 0 && !slices.Contains([]api.Status{api.StatusRunning, api.StatusSucceeded, api.StatusUnknown}, a.Status)
+}
+
+func restoreWarning(a *models.Action) string {
+	if !mayHaveRunBefore(a) {
+		return ""
+	}
+	return " It was pending in a backup that has been restored, so it may have run already; check the tool's own records."
+}

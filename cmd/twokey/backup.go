@@ -1,0 +1,54 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"path/filepath"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/internal/app"
+)
+
+func (o *operator) dataCommands() []*cli.Command {
+	return []*cli.Command{o.backupCommand(), o.restoreCommand(), o.resumeCommand(), o.migrateCommand(), o.secretCommand()}
+}
+
+func (o *operator) backupCommand() *cli.Command {
+	return &cli.Command{
+		Name:      "backup",
+		Usage:     "copy the embedded database to a new file, also while the server runs",
+		ArgsUsage: "FILE",
+		Before:    o.requireEmbedded("back PostgreSQL up with pg_dump"),
+		Action: o.withCore(1, func(ctx context.Context, core *app.Core, command *cli.Command) error {
+			file := command.Args().First()
+			report, err := core.Backup(ctx, file)
+			if err != nil {
+				return err
+			}
+			fmt.Printf("Wrote %s. The copy is sound, and its audit log of %d events verifies.\n", file, report.Sealed+report.Unsealed)
+			fmt.Printf("It cannot be restored without the present secret, %s. Keep that apart from it.\n", o.secretPlace())
+			fmt.Printf("It does not hold the policy file, or the agents' files in %s.\n", filepath.Join(o.DataDir, "workspaces"))
+			return nil
+		}),
+	}
+}
+
+// requireEmbedded is requireDeployment for a command that does not apply to PostgreSQL.
+func (o *operator) requireEmbedded(otherwise string) cli.BeforeFunc {
+	return func(ctx context.Context, command *cli.Command) (context.Context, error) {
+		if o.DatabaseURL != "" {
+			return ctx, errors.New("this is for the embedded database, but TWOKEY_DATABASE_URL is set; " + otherwise)
+		}
+		return o.requireDeployment(ctx, command)
+	}
+}
+
+// secretPlace says where the secret is, and never what it is.
+func (o *operator) secretPlace() string {
+	if o.Secret != "" {
+		return "which is in TWOKEY_SECRET"
+	}
+	return "which is in " + app.SecretFile(o.DataDir)
+}
