@@ -104,11 +104,12 @@ linters:
           deny:
             - {pkg: github.com/twokey/twokey/internal/egress, desc: this package has no network}
         test-helpers:
-          files: [$all, "!$test", "!${config-path}/internal/testenv/**", "!${config-path}/internal/stripetest/**", "!${config-path}/models/dbtest/**", "!${config-path}/scripts/**"]
+          files: [$all, "!$test", "!${config-path}/internal/testenv/**", "!${config-path}/internal/stripetest/**", "!${config-path}/internal/ssotest/**", "!${config-path}/models/dbtest/**", "!${config-path}/scripts/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/testenv, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/models/dbtest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/internal/stripetest, desc: only tests may use it}
+            - {pkg: github.com/twokey/twokey/internal/ssotest, desc: only tests may use it}
 
 issues:
   max-issues-per-linter: 0

@@ -491,6 +491,7 @@ components:
     MayNotVote:
       description: |
         `forbidden`: an agent never can. `tokens_not_allowed`: the policy takes votes from the console only.
+        `sign_in_too_old`: a rule demands a recent sign-in for an approval, which a token never has.
         `not_eligible`: you lack the role or the group. `self_approval`: it was made for you or by your agent. `no_open_seat`: your seat is taken.
       content: *problem
     NotFound: {description: "`not_found`: there is no such thing, or the caller may not see it.", content: *problem}
@@ -933,6 +934,6 @@ components:
       description: The stable name of a cause. Only the console gives `link_expired` and `throttled`.
       enum: [
         invalid_json, invalid_parameter, invalid_request, invalid_arguments, nesting_too_deep, body_too_large,
-        unauthenticated, forbidden, tokens_not_allowed, not_eligible, self_approval, no_open_seat, not_found, method_not_allowed,
+        unauthenticated, forbidden, tokens_not_allowed, not_eligible, self_approval, no_open_seat, sign_in_too_old, not_found, method_not_allowed,
         already_exists, idempotency_conflict, not_pending, digest_mismatch, not_cancellable, not_editable, not_approved, not_unknown,
         call_under_way, not_grantable, widens_profile, too_many_runs, link_expired, throttled, unavailable, internal]

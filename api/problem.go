@@ -23,6 +23,7 @@ const (
 	ProblemNotEligible         ProblemCode = "not_eligible"
 	ProblemSelfApproval        ProblemCode = "self_approval"
 	ProblemNoOpenSeat          ProblemCode = "no_open_seat"
+	ProblemSignInTooOld        ProblemCode = "sign_in_too_old"
 	ProblemNotFound            ProblemCode = "not_found"
 	ProblemMethodNotAllowed    ProblemCode = "method_not_allowed"
 	ProblemAlreadyExists       ProblemCode = "already_exists"

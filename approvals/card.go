@@ -32,6 +32,8 @@ type Card struct {
 	Votes []CastVote
 	// CannotApprove and CannotReject say why the caller may not, or are empty.
 	CannotApprove, CannotReject string
+	// MustSignInAgain is true if that is all that keeps the caller from approving.
+	MustSignInAgain bool
 	// These say what else the caller may do now. CanSettle is resolving or dismissing, as the status asks.
 	CanEdit, CanWithdraw, CanCancel, CanSettle bool
 	// Grant is what the caller may grant with an approval.
@@ -88,7 +90,11 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 	for _, shown := range []*models.Revision{card.Revision, card.Previous} {
 		card.Tampered = card.Tampered || (shown != nil && !genuine(shown, s.keys))
 	}
-	card.weigh(caller)
+	now, err := s.db.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	card.weigh(caller, now)
 	card.Timeline, err = s.audit.Events(ctx, audit.Query{ActionID: id, Limit: maxTimeline, Payloads: card.Action.EditedRevision != 0})
 	for _, event := range card.Timeline {
 		var payload audit.Payload
@@ -139,7 +145,7 @@ func (card *Card) loadRun(view *gorm.DB, caller auth.Caller) error {
 	return err
 }
 
-func (card *Card) weigh(caller auth.Caller) {
+func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	a, person := card.Action, caller.Person
 	s := standingOf(a, card.Votes)
 	if a.Status == api.StatusPending {
@@ -161,6 +167,9 @@ func (card *Card) weigh(caller auth.Caller) {
 		return ""
 	}
 	card.CannotApprove, card.CannotReject = obstacle(api.Approve), obstacle(api.Reject)
+	if err := requireRecentSignIn(a.Terms, caller, now); err != nil && card.CannotApprove == "" {
+		card.CannotApprove, card.MustSignInAgain = err.Error(), true
+	}
 	if card.CannotApprove == "" && s.permitsGrant(person, api.GrantCall) == nil {
 		card.Grant = a.Terms.Grant
 	}

@@ -68,10 +68,10 @@ func needsMe(caller auth.Caller) clause.Expr {
 		return gorm.Expr("(1 = 0)")
 	}
 	return gorm.Expr(`(status = 'pending'
-		AND (self_approval OR (on_behalf_of <> ? AND owner <> ?))
+		AND (self_approval OR (on_behalf_of NOT IN ? AND owner NOT IN ?))
 		AND EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND wanted AND audience IN ?)
 		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ? AND withdrawn_at = 0))`,
-		person.Email, person.Email, audiencesOf(person), person.ID)
+		person.Addresses(), person.Addresses(), audiencesOf(person), person.ID)
 }
 
 // Counts returns the lengths of the caller's queues.

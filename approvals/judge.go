@@ -43,11 +43,12 @@ func (c *change) judge(f finding) (proceed bool, err error) {
 	if j.duplicateOf, err = c.mayRepeat(claimsOf(a, j.facts)); err != nil {
 		return false, err
 	}
-	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement))
+	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement)) ||
+		j.RecentSignIn.Milliseconds() != a.Terms.RecentSignInMillis
 	a.PolicyVersion, a.DuplicateOf, c.dirty = version, cmp.Or(j.duplicateOf, a.DuplicateOf), true
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
-		RunWithinMillis: j.RunWithin.Milliseconds(), Claims: claimsOf(a, j.facts),
+		RunWithinMillis: j.RunWithin.Milliseconds(), RecentSignInMillis: j.RecentSignIn.Milliseconds(), Claims: claimsOf(a, j.facts),
 		Findings: j.Findings, Partial: j.facts.Call.Command != nil || (j.facts.Call.MCP != nil && !j.facts.Call.ReadOnly),
 	}
 	if a.GrantID = ""; a.RunID != "" && len(a.Editors) == 0 {
@@ -158,6 +159,9 @@ func (c *change) reviewAgain(j judgement) error {
 // keepVotes counts the votes of an unchanged action against the requirement as it is now.
 func (c *change) keepVotes(j judgement) (met bool, err error) {
 	a, code := c.action, api.CodeApprovalRequired
+	if err := c.voidStaleApprovals(); err != nil {
+		return false, err
+	}
 	if met, err = c.recount(); err != nil || met {
 		return met, err
 	}

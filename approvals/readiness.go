@@ -80,17 +80,17 @@ func ruleGaps(inForce *policy.Policy, rule dualcontrol.Rule, reviewers []*models
 	if tally := without(func(*models.Person) bool { return false }); !tally.Met {
 		return []Gap{{fmt.Sprintf("No set of active people can meet the rule %s.", rule.Name), shortfall(tally)}}
 	}
-	if !without(func(p *models.Person) bool { return p.PasswordHash == "" }).Met {
+	if !without(func(p *models.Person) bool { return !p.Joined() }).Met {
 		gaps = append(gaps, Gap{
 			fmt.Sprintf("The rule %s depends on someone who cannot sign in yet.", rule.Name),
-			"Have the invited reviewers open their links and choose a password.",
+			"Have the invited reviewers open their links and choose a password, or use single sign-on.",
 		})
 	}
 	for _, agent := range agents {
 		if agent.Owner == "" || !inForce.BarsOwner(rule.Name, agent.Profile) {
 			continue
 		}
-		if tally := without(func(p *models.Person) bool { return p.Email == agent.Owner }); !tally.Met {
+		if tally := without(func(p *models.Person) bool { return p.KnownAs(agent.Owner) }); !tally.Met {
 			gaps = append(gaps, Gap{
 				fmt.Sprintf("The rule %s cannot be met for the agent %s, since its owner %s may not approve.", rule.Name, agent.Name, agent.Owner),
 				shortfall(tally),

@@ -36,7 +36,8 @@ func sealedVote(vote models.Vote) []byte {
 		Vote         api.Vote       `json:"vote"`
 		CastAt       models.Instant `json:"cast_at"`
 		WithdrawnAt  models.Instant `json:"withdrawn_at,omitzero"`
-	}{vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote, vote.CastAt, vote.WithdrawnAt})
+		SignedInAt   models.Instant `json:"signed_in_at,omitzero"`
+	}{vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote, vote.CastAt, vote.WithdrawnAt, vote.SignedInAt})
 }
 
 // castVotes returns the action's votes in every revision, oldest first, less any that Twokey did not seal.
@@ -73,7 +74,7 @@ func (c *change) standing() (standing, error) {
 func (s standing) reviewer(person *models.Person) dualcontrol.Reviewer {
 	return dualcontrol.Reviewer{
 		ID: person.ID, Groups: person.Groups,
-		Requester: person.Email == s.action.OnBehalfOf || person.Email == s.action.Owner,
+		Requester: person.KnownAs(s.action.OnBehalfOf) || person.KnownAs(s.action.Owner),
 		Editor:    slices.Contains(s.action.Editors, person.Email),
 	}
 }

@@ -82,6 +82,9 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 	if err := s.permits(voter.Person, ballot.Vote); err != nil {
 		return err
 	}
+	if err := requireRecentSignIn(a.Terms, voter, c.now); err != nil && ballot.Vote == api.Approve {
+		return err
+	}
 	if ballot.Grant != "" {
 		if err := s.permitsGrant(voter.Person, ballot.Grant); err != nil {
 			return err
@@ -181,7 +184,7 @@ func (s standing) permits(person *models.Person, vote api.Vote) error {
 	err := requirement.CheckApproval(s.approvers(), reviewer)
 	switch {
 	case vote == api.Approve && errors.Is(err, dualcontrol.ErrSelfApproval):
-		if person.Email == s.action.OnBehalfOf {
+		if person.KnownAs(s.action.OnBehalfOf) {
 			return api.Problemf(api.ProblemSelfApproval, "You asked for this, so someone else must approve it.")
 		}
 		return api.Problemf(api.ProblemSelfApproval, "You own this agent, so someone else must approve it.")
@@ -203,7 +206,7 @@ func (c *change) cast(voter auth.Caller, ballot api.Ballot) error {
 	a := c.action
 	vote := models.Vote{
 		ID: models.NewID("vote", c.now), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
-		PersonID: voter.Person.ID, Groups: voter.Person.Groups,
+		PersonID: voter.Person.ID, Groups: voter.Person.Groups, SignedInAt: voter.SignedInAt,
 		Vote: ballot.Vote, Comment: maskOf(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: c.now,
 	}
 	vote.Seal = c.keys.Seal(keyring.Vote, sealedVote(vote))

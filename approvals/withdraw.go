@@ -21,13 +21,7 @@ func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*
 		if err != nil {
 			return err
 		}
-		// Sealing it again keeps anyone from bringing it back by clearing the column.
-		approval.WithdrawnAt = c.now
-		approval.Seal = c.keys.Seal(keyring.Vote, sealedVote(approval))
-		if err := c.tx.Select("withdrawn_at", "seal").Updates(&approval).Error; err != nil {
-			return err
-		}
-		if err := c.record(audit.VoteWithdrawn, audit.Details{VoteID: approval.ID, Via: voter.Via}, nil); err != nil {
+		if err := c.strike(approval, audit.Details{Via: voter.Via}); err != nil {
 			return err
 		}
 		if met, err := c.recount(); err != nil || met || c.action.Status == api.StatusPending {
@@ -39,6 +33,16 @@ func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*
 		c.handOver() // A policy may have been published while it was not pending.
 		return nil
 	})
+}
+
+// strike withdraws an approval. Sealing it again keeps anyone from bringing it back by clearing the column.
+func (c *change) strike(approval models.Vote, details audit.Details) error {
+	approval.WithdrawnAt, details.VoteID = c.now, approval.ID
+	approval.Seal = c.keys.Seal(keyring.Vote, sealedVote(approval))
+	if err := c.tx.Select("withdrawn_at", "seal").Updates(&approval).Error; err != nil {
+		return err
+	}
+	return c.record(audit.VoteWithdrawn, details, nil)
 }
 
 func (s standing) withdrawable(person *models.Person) (models.Vote, error) {

@@ -33,7 +33,7 @@ func (s *Server) Public(handle func(*gin.Context) error) gin.HandlerFunc {
 // SignedIn serves a page to the holder of a session, and sends anyone else to sign in.
 func (s *Server) SignedIn(handle Handler) gin.HandlerFunc {
 	return s.Public(func(c *gin.Context) error {
-		caller, err := s.Directory.Session(c.Request.Context(), s.sessionOf(c))
+		caller, err := s.Directory.UseSession(c.Request.Context(), s.sessionOf(c))
 		if api.ProblemCodeOf(err) == api.ProblemUnauthenticated {
 			return redirect(c, signInPath(c))
 		}
@@ -93,11 +93,11 @@ func (s *Server) EnterSession(c *gin.Context, session, next string) error {
 }
 
 func (s *Server) setSessionCookie(c *gin.Context, session string) {
-	maxAge := int(auth.SessionLifetime.Seconds())
+	maxAge := int(s.Directory.Options().SessionLifetime.Seconds())
 	if session == "" {
 		maxAge = -1
 	}
-	// Lax, so that a review link in a mail or a chat opens signed in. No GET changes anything.
+	// Lax, so that a review link in a mail or a chat opens signed in. No GET decides anything.
 	c.SetSameSite(http.SameSiteLaxMode)
 	c.SetCookie(s.cookieName(), session, maxAge, "/", "", s.secure(), true)
 }

@@ -46,6 +46,9 @@ func (s *Server) invitePerson(c *gin.Context, caller auth.Caller) (string, web.R
 }
 
 func (s *Server) invitationReceipt(email, invitation string) web.Receipt {
+	if invitation == "" {
+		return web.Receipt{Message: "Added " + email + ". They can now use single sign-on."}
+	}
 	return web.Receipt{
 		Message: fmt.Sprintf("Send this link to %s. It works once, for %.0f hours.", email, auth.InvitationLifetime.Hours()),
 		Secret:  s.BaseURL + "/invitations/" + invitation,
@@ -93,4 +96,8 @@ func (s *Server) enablePerson(c *gin.Context, caller auth.Caller, person *models
 func (s *Server) resetPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
 	invitation, err := s.Directory.Reset(c.Request.Context(), caller, person.Email)
 	return s.invitationReceipt(person.Email, invitation), err
+}
+
+func (s *Server) unlinkPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	return web.Receipt{Message: "Unlinked " + person.Email + "."}, s.Directory.Unlink(c.Request.Context(), caller, person.Email)
 }

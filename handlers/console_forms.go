@@ -53,6 +53,7 @@ func (s *Server) renderForms(c *gin.Context, caller auth.Caller, status int, bui
 	if page.Page, err = s.Page(c, caller); err != nil {
 		return err
 	}
+	page.SignIn = s.Directory.Options()
 	component, err := build(c, caller, page)
 	if err != nil {
 		return err

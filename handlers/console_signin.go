@@ -11,18 +11,37 @@ import (
 )
 
 func (s *Server) showSignIn(c *gin.Context) error {
-	return Render(c, http.StatusOK, web.SignIn(web.Credentials{Next: LocalPath(c.Query("next"))}, s.demoBanner()))
+	form := web.Credentials{Next: LocalPath(c.Query("next")), Again: c.Query("again") != ""}
+	if caller, err := s.Directory.Session(c.Request.Context(), s.sessionOf(c)); err == nil && form.Again {
+		form.Email = caller.Person.Email
+	}
+	return Render(c, http.StatusOK, web.SignIn(form, s.Directory.Options(), s.demoBanner()))
 }
 
 func (s *Server) signIn(c *gin.Context) error {
-	form := web.Credentials{Email: c.PostForm("email"), Next: LocalPath(c.PostForm("next"))}
+	form := web.Credentials{Email: c.PostForm("email"), Next: LocalPath(c.PostForm("next")), Again: c.PostForm("again") != ""}
 	session, err := s.Directory.SignIn(c.Request.Context(), form.Email, c.PostForm("password"), c.ClientIP())
 	if err != nil {
-		problem := s.problemOf(c, err)
-		form.Error = problem.Detail
-		return Render(c, problem.Status, web.SignIn(form, s.demoBanner()))
+		return s.refuseSignIn(c, form, err)
 	}
-	return s.EnterSession(c, session, form.Next)
+	return s.replaceSession(c, session, form.Next)
+}
+
+func (s *Server) refuseSignIn(c *gin.Context, form web.Credentials, err error) error {
+	problem := s.problemOf(c, err)
+	form.Error = problem.Detail
+	return Render(c, problem.Status, web.SignIn(form, s.Directory.Options(), s.demoBanner()))
+}
+
+// replaceSession ends the session that the browser had, which signing out could no longer reach.
+func (s *Server) replaceSession(c *gin.Context, session, next string) error {
+	ctx, earlier := c.Request.Context(), s.sessionOf(c)
+	if caller, err := s.Directory.Session(ctx, earlier); err == nil {
+		if err := s.Directory.SignOut(ctx, caller, earlier); err != nil {
+			return err
+		}
+	}
+	return s.EnterSession(c, session, next)
 }
 
 func (s *Server) signOut(c *gin.Context, caller auth.Caller) error {

@@ -29,14 +29,15 @@ const (
 // live streams a page's state. Every message is the whole truth about what the
 // page shows, so nothing needs replaying after a reconnect or a lost wake-up.
 func (s *Server) live(c *gin.Context) {
-	// CrossOriginProtection lets every GET through, and so every upgrade.
-	if !s.sameOrigin(c.Request) {
-		s.fail(c, api.Problemf(api.ProblemForbidden, "This socket was opened by another site, so it was refused."))
-		return
-	}
+	// The session comes first, so that a page whose socket will not open can ask with a plain GET whether it has ended.
 	f := &feed{Server: s, session: s.sessionOf(c)}
 	if _, err := s.Directory.Session(c.Request.Context(), f.session); err != nil {
 		s.fail(c, err)
+		return
+	}
+	// CrossOriginProtection lets every GET through, and so every upgrade.
+	if !s.sameOrigin(c.Request) {
+		s.fail(c, api.Problemf(api.ProblemForbidden, "This socket was opened by another site, so it was refused."))
 		return
 	}
 	s.sockets.Add(1)

@@ -61,8 +61,11 @@ type feed struct {
 	lookedAt time.Time
 }
 
-// updateIfBehind is the cheap check for lost wake-ups, and for sessions that another process has ended.
+// updateIfBehind is the cheap check for lost wake-ups, and for sessions that have lapsed or that another process has ended.
 func (f *feed) updateIfBehind(ctx context.Context) ([]byte, error) {
+	if _, err := f.Directory.Session(ctx, f.session); err != nil {
+		return nil, err
+	}
 	progress, err := f.Actions.Progress(ctx)
 	if err != nil {
 		return nil, err

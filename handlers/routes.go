@@ -35,6 +35,8 @@ func (s *Server) route(r *gin.Engine) {
 
 	r.GET("/signin", s.Public(s.showSignIn))
 	r.POST("/signin", s.Public(s.signIn))
+	r.GET("/signin/oidc", s.Public(s.beginSSO))
+	r.GET(ssoCallbackPath, s.Public(s.finishSSO))
 	r.GET("/setup/:secret", s.Public(s.showSetup))
 	r.POST("/setup/:secret", s.Public(s.completeSetup))
 	r.GET("/invitations/:secret", s.Public(s.showInvitation))

@@ -14,6 +14,7 @@ func (s *Server) routeAdmin(r *gin.Engine) {
 	r.POST("/admin/people/:person/disable", s.takeForm(s.personPage, s.aboutPerson(s.disablePerson)))
 	r.POST("/admin/people/:person/enable", s.takeForm(s.personPage, s.aboutPerson(s.enablePerson)))
 	r.POST("/admin/people/:person/reset", s.takeForm(s.personPage, s.aboutPerson(s.resetPerson)))
+	r.POST("/admin/people/:person/unlink", s.takeForm(s.personPage, s.aboutPerson(s.unlinkPerson)))
 
 	// An agent's name travels in the form, since ".." is a valid one.
 	r.GET("/admin/agents", s.showForms(s.agentsPage))

@@ -30,6 +30,8 @@ var coreAccess = map[string]access{
 	"GET /static/:version/:file": everyone(200),
 	"GET /signin":                everyone(200),
 	"POST /signin":               everyone(401),
+	"GET /signin/oidc":           everyone(404), // This site has no provider.
+	"GET /signin/oidc/callback":  everyone(404),
 	"GET /setup/:secret":         everyone(410),
 	"POST /setup/:secret":        everyone(410),
 	"GET /invitations/:secret":   everyone(410),

@@ -1,6 +1,8 @@
 package models
 
 import (
+	"time"
+
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
@@ -143,6 +145,13 @@ type Terms struct {
 	Findings []api.Finding     `json:"findings,omitempty"`
 	// Partial is true if the call can fail and still have changed something.
 	Partial bool `json:"partial,omitzero"`
+
+	RecentSignInMillis int64 `json:"recent_sign_in_ms,omitzero"`
+}
+
+// RecentSignIn is how lately an approver must have signed in, or zero.
+func (t Terms) RecentSignIn() time.Duration {
+	return time.Duration(t.RecentSignInMillis) * time.Millisecond
 }
 
 // Amount returns the action's amount, or nil if it has none.
@@ -203,7 +212,9 @@ type Vote struct {
 	AskedAt     Instant
 	CastAt      Instant
 	WithdrawnAt Instant
-	Seal        string
+	// SignedInAt is when the voter had last proved who they are. It is zero for a token.
+	SignedInAt Instant
+	Seal       string
 }
 
 // Viewer lets an audience see an action.

@@ -25,7 +25,20 @@ type Person struct {
 	PasswordHash string
 	CreatedAt    Instant `gorm:"autoCreateTime:false"`
 	DisabledAt   Instant
+	// Issuer and Subject are who the person is at a sign-in provider, or empty.
+	Issuer, Subject string
+	// Aliases holds the other addresses that a provider has given for them.
+	Aliases []string `gorm:"serializer:canon"`
 }
+
+// Addresses lists every address that the person has had.
+func (p *Person) Addresses() []string { return append([]string{p.Email}, p.Aliases...) }
+
+// KnownAs reports whether the address is one of theirs.
+func (p *Person) KnownAs(email string) bool { return slices.Contains(p.Addresses(), email) }
+
+// Joined reports whether the person has chosen a password or come in through a provider.
+func (p *Person) Joined() bool { return p.PasswordHash != "" || p.Subject != "" }
 
 // Has reports whether the person is active and has the role. It is false for nil.
 func (p *Person) Has(role Role) bool {
@@ -41,6 +54,8 @@ const (
 	CredentialToken      CredentialKind = "token"
 	CredentialInvitation CredentialKind = "invitation"
 	CredentialSetup      CredentialKind = "setup"
+	// CredentialSpentFlow opens nothing: it marks a single sign-on as used.
+	CredentialSpentFlow CredentialKind = "spent_flow"
 )
 
 // Credential is the hash of a secret that a person holds.
@@ -53,6 +68,10 @@ type Credential struct {
 	CreatedAt Instant `gorm:"autoCreateTime:false"`
 	// ExpiresAt is zero for a credential that lasts until it is revoked.
 	ExpiresAt Instant
+	// SignedInAt is when a session's person proved who they are, or zero if that is not known.
+	SignedInAt Instant
+	// UsedAt is about when they last did something with it.
+	UsedAt Instant
 }
 
 // SignInAttempt is a recent sign-in that has not succeeded.

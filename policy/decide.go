@@ -23,6 +23,8 @@ type Verdict struct {
 	Requirement dualcontrol.Requirement
 	// Expires is the time to decide, and RunWithin the time from approval to execution.
 	Expires, RunWithin time.Duration
+	// RecentSignIn is how lately each approver must have signed in, or zero.
+	RecentSignIn time.Duration
 	// Grant is what a reviewer may grant, and what an earlier grant must be within.
 	Grant GrantOffer
 	// Findings is what the input screen matched.
@@ -132,6 +134,7 @@ func (a *Assessment) decide(earlier func(candidate) (Usage, error)) (Verdict, er
 	if verdict.Decision == Ask {
 		verdict.Requirement, verdict.Expires = requirementOf(deciding)
 		verdict.Requirement.EditorAlone, verdict.Grant = a.editorAlone, offerOf(deciding)
+		verdict.RecentSignIn = recentSignInOf(deciding)
 	}
 	return verdict, nil
 }
@@ -145,4 +148,14 @@ func requirementOf(asks []candidate) (dualcontrol.Requirement, time.Duration) {
 		expires = min(expires, c.rule.expires)
 	}
 	return requirement, expires
+}
+
+// recentSignInOf returns the shortest that any of the rules demands, or zero.
+func recentSignInOf(asks []candidate) (shortest time.Duration) {
+	for _, c := range asks {
+		if demand := c.rule.recentSignIn; demand != 0 {
+			shortest = min(cmp.Or(shortest, demand), demand)
+		}
+	}
+	return shortest
 }

@@ -45,6 +45,8 @@ func (p *Policy) loadGrant(r *rule, f field) GrantOffer {
 	switch {
 	case r.hook != nil:
 		f.fail("a rule with a hook cannot offer a grant")
+	case r.recentSignIn != 0:
+		f.fail("a rule that demands a recent sign-in cannot offer a grant")
 	case len(r.seats) > 1:
 		f.fail("a rule that needs more than one person cannot offer a grant")
 	}

@@ -142,7 +142,7 @@ func (p *Policy) loadRule(f field) *rule {
 	if name := f.get("name"); name.present() && name.text() != "" {
 		f.place = "rules." + name.text()
 	}
-	f.only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant")
+	f.only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant", "recent_sign_in")
 	r := &rule{
 		name:         f.get("name").required().matching(ruleNamePattern, "one line of at most 128 characters"),
 		when:         f.get("when").expression(expr.Options{Condition: true}),
@@ -153,6 +153,7 @@ func (p *Policy) loadRule(f field) *rule {
 		seats:        loadSeats(f.get("approvers")),
 		selfApproval: f.get("self_approval").flag(false),
 		expires:      f.get("expires").duration(p.Review.Expires, longestWait),
+		recentSignIn: f.get("recent_sign_in").duration(0, longestWait),
 	}
 	if r.name != "" && slices.ContainsFunc(p.rules, func(other *rule) bool { return other.name == r.name }) {
 		f.get("name").fail("another rule has this name")
@@ -182,7 +183,7 @@ func (r *rule) checkDecision(f field) {
 	if r.selfApproval && len(r.seats) > 1 {
 		f.get("self_approval").fail("only a rule with one seat may allow self-approval")
 	}
-	for _, key := range []string{"approvers", "self_approval", "expires", "grant"} {
+	for _, key := range []string{"approvers", "self_approval", "expires", "grant", "recent_sign_in"} {
 		if f.get(key).present() && (r.decision == Allow || r.decision == Deny) {
 			f.get(key).fail("applies only with `decision: ask`")
 		}

@@ -165,6 +165,7 @@ type rule struct {
 	seats        []string
 	selfApproval bool
 	expires      time.Duration
+	recentSignIn time.Duration
 }
 
 type over struct {

@@ -7,12 +7,14 @@ import (
 	"strings"
 
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
 
 // FormsPage is a page with forms, and how the last of them fared.
 type FormsPage struct {
 	Page
+	SignIn  auth.Options
 	Receipt Receipt
 	// Fault says why a form was refused, and Typed is what was in it.
 	Fault string
@@ -35,6 +37,18 @@ func (p FormsPage) access(person *models.Person) (roles []models.Role, groups st
 	return roles, p.typed("groups")
 }
 
+// mapped names what the provider replaces at each sign-in, or is empty.
+func (p FormsPage) mapped() string {
+	var parts []string
+	if p.SignIn.Provider.MapsRoles() {
+		parts = append(parts, "roles")
+	}
+	if p.SignIn.Provider.MapsGroups() {
+		parts = append(parts, "groups")
+	}
+	return strings.Join(parts, " and ")
+}
+
 var roleDuties = map[models.Role]string{
 	models.RoleReviewer: "Approves and rejects actions",
 	models.RoleAuditor:  "Reads every action and the audit log",
@@ -48,7 +62,9 @@ func personLook(person *models.Person) look {
 	switch {
 	case person.DisabledAt != 0:
 		return look{"Disabled", "–", "neutral"}
-	case person.PasswordHash == "":
+	case len(person.Roles) == 0:
+		return look{"No role", "–", "neutral"}
+	case !person.Joined():
 		return look{"Invited", "◔", "waiting"}
 	}
 	return look{"Active", "✓", "good"}

@@ -61,6 +61,10 @@ func (v CardView) formURL(name string) string {
 	return v.Queue.url("/actions/" + v.Action.ID + "/" + name)
 }
 
+func (v CardView) signInAgainURL() string {
+	return Credentials{Next: v.Queue.CardURL(v.Action.ID), Again: true}.at("/signin")
+}
+
 func (v CardView) approveLabel() string {
 	return strings.TrimSpace("Approve " + formatAmount(v.facts().Amount))
 }

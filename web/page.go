@@ -34,7 +34,27 @@ type Demo struct {
 type DemoAccount struct{ Name, Email string }
 
 // Credentials is the state of a form that asks for a password.
-type Credentials struct{ Email, Next, Error string }
+type Credentials struct {
+	Email, Next, Error string
+	// Again is true for someone whom a rule has sent to renew their sign-in.
+	Again bool
+}
+
+func (c Credentials) title() string {
+	if c.Again {
+		return "Sign in again"
+	}
+	return "Sign in"
+}
+
+// at returns the address of a step of signing in, with what the person came for.
+func (c Credentials) at(path string) string {
+	query := url.Values{}
+	if c.Again {
+		query.Set("again", "1")
+	}
+	return address(path, query, "next", c.Next)
+}
 
 func (p Page) title(name string) string {
 	if p.Counts.NeedsMe == 0 {

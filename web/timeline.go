@@ -30,6 +30,9 @@ func tell(event api.Event) string {
 	case audit.VoteRefused:
 		return fmt.Sprintf("%s tried to %s, and was refused: %s", actor, details.Vote, code)
 	case audit.VoteWithdrawn:
+		if details.Subject != "" {
+			return "The approval of " + details.Subject + " no longer counts: the policy now demands a more recent sign-in"
+		}
 		return actor + " withdrew their approval"
 	case audit.GrantGiven:
 		return fmt.Sprintf("%s granted %s for the rest of the run", actor, scopeText(details.GrantScope))

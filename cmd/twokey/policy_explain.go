@@ -189,6 +189,9 @@ func printExplanation(e policy.Explanation, err error) error {
 		requester = "who may be the requester"
 	}
 	say("Approvers: %s, %s", policy.ApproversOf(e.Requirement), requester)
+	if e.RecentSignIn != 0 {
+		say("Sign-in: within %s of approving", policy.Span(e.RecentSignIn))
+	}
 	say("Expires: %s to decide, then %s to run", policy.Span(e.Expires), policy.Span(e.RunWithin))
 	if e.Grant.Scope == "" {
 		say("Grant: none")

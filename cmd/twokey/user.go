@@ -24,13 +24,14 @@ func (o *operator) userCommand() *cli.Command {
 		Name:  "user",
 		Usage: "manage people",
 		Commands: []*cli.Command{
-			command("add", "add a person; without a password, print an invitation link", o.addUser,
+			command("add", "add a person; without a password, print an invitation link, unless passwords are off", o.addUser,
 				&cli.StringSliceFlag{Name: "role", Usage: "a `role`: reviewer, auditor or admin; none implies another"},
 				&cli.StringSliceFlag{Name: "group", Usage: "a `group` whose seats the person can take"},
 				&cli.BoolFlag{Name: "password-stdin", Usage: "read the password from standard input"}),
 			command("invite", "print a new link with which a person chooses a password", o.inviteUser),
 			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", disableUser),
 			command("enable", "let a disabled person sign in again", enableUser),
+			command("unlink", "part an account from its identity at the sign-in provider, so that a new one can join it", unlinkUser),
 			command("token", "print a new personal API token", printToken),
 		},
 	}
@@ -96,6 +97,14 @@ func enableUser(ctx context.Context, core *app.Core, command *cli.Command) error
 	}
 	fmt.Fprintf(os.Stderr, "Enabled %s.\n", person.Email)
 	return core.Actions.Recount(ctx, person)
+}
+
+func unlinkUser(ctx context.Context, core *app.Core, command *cli.Command) error {
+	err := core.Directory.Unlink(ctx, auth.Operator(), command.Args().First())
+	if err == nil {
+		fmt.Fprintf(os.Stderr, "Unlinked %s.\n", auth.NormalizeEmail(command.Args().First()))
+	}
+	return err
 }
 
 func printToken(ctx context.Context, core *app.Core, command *cli.Command) error {

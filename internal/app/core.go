@@ -37,6 +37,10 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	if err != nil {
 		return nil, err
 	}
+	signIn, err := settings.SignIn.options()
+	if err != nil {
+		return nil, err
+	}
 	stored, err := openStore(ctx, settings, shared)
 	if err != nil {
 		return nil, err
@@ -51,7 +55,7 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	if err != nil {
 		return nil, errors.Join(err, stored.close())
 	}
-	core.Directory = auth.New(core.DB, core.Audit)
+	core.Directory = auth.New(core.DB, core.Audit).With(signIn)
 	core.Actions = approvals.New(core.DB, core.Audit, keys, core.queue)
 	core.Actions.LogMoves(log)
 	return core, nil

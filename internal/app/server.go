@@ -128,6 +128,9 @@ func (s *Server) explainUnusable(ctx context.Context, cause error) {
 func (s *Server) Greet(ctx context.Context, out io.Writer) error {
 	link, err := s.Directory.SetupLink(ctx)
 	fmt.Fprintf(out, "Twokey is listening at %s\n", s.BaseURL)
+	if s.Directory.Options().PasswordsOff {
+		fmt.Fprintln(out, "Passwords are off, so there is no first-run link. Admins come from TWOKEY_OIDC_ROLES or `twokey user add`.")
+	}
 	if link != "" {
 		fmt.Fprintf(out, "Create the first admin with this link. It works once, for %.0f minutes:\n%s/setup/%s\n",
 			auth.SetupLifetime.Minutes(), s.BaseURL, link)

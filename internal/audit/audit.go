@@ -91,6 +91,8 @@ type Details struct {
 	Groups  []string      `json:"groups,omitempty"`
 	Profile string        `json:"profile,omitzero"`
 	Owner   string        `json:"owner,omitzero"`
+	Issuer  string        `json:"issuer,omitzero"`
+	Alias   string        `json:"alias,omitzero"`
 
 	// RetiredKey is the public key of the checkpoints from before a rotation.
 	RetiredKey string `json:"retired_key,omitzero"`

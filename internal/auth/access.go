@@ -17,17 +17,21 @@ func (d *Directory) SetAccess(ctx context.Context, by Caller, email string, role
 			return err
 		}
 		if !slices.Contains(roles, models.RoleAdmin) {
-			if err := requireAnotherAdmin(tx, by, person); err != nil {
+			if err := d.requireAnotherAdmin(tx, by, person); err != nil {
 				return err
 			}
 		}
-		person.Roles, person.Groups = roles, groups
-		if err := tx.Select("roles", "group_names").Updates(person).Error; err != nil {
-			return err
-		}
-		return d.audit.Append(tx, audit.Entry{
-			Type: audit.AccessChanged, Actor: by.Actor(), Details: audit.Details{Subject: person.Email, Roles: roles, Groups: groups},
-		})
+		return d.saveAccess(tx, by.Actor(), person, roles, groups)
+	})
+}
+
+func (d *Directory) saveAccess(tx *models.Tx, actor string, person *models.Person, roles []models.Role, groups []string) error {
+	person.Roles, person.Groups = roles, groups
+	if err := tx.Select("roles", "group_names").Updates(person).Error; err != nil {
+		return err
+	}
+	return d.audit.Append(tx, audit.Entry{
+		Type: audit.AccessChanged, Actor: actor, Details: audit.Details{Subject: person.Email, Roles: roles, Groups: groups},
 	})
 }
 
@@ -40,7 +44,7 @@ func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*mode
 		if err != nil || person.DisabledAt != 0 {
 			return err
 		}
-		if err := requireAnotherAdmin(tx, by, person); err != nil {
+		if err := d.requireAnotherAdmin(tx, by, person); err != nil {
 			return err
 		}
 		if err := tx.Model(person).Update("disabled_at", now).Error; err != nil {
@@ -61,6 +65,9 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 		if enabled = person; person.DisabledAt == 0 {
 			return nil
 		}
+		if err := requireSoleHolder(tx.DB, person, person.Addresses()...); err != nil {
+			return err
+		}
 		if err := tx.Model(person).Update("disabled_at", 0).Error; err != nil {
 			return err
 		}
@@ -75,7 +82,7 @@ func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitat
 		if by.Person != nil && by.Person.ID == person.ID {
 			return api.Problemf(api.ProblemInvalidRequest, "A reset would sign you out before you saw the link. Change your password under Account.")
 		}
-		if err := requireAnotherAdmin(tx, by, person); err != nil {
+		if err := d.requireAnotherAdmin(tx, by, person); err != nil {
 			return err
 		}
 		if err := tx.Model(person).Update("password_hash", "").Error; err != nil {
@@ -93,17 +100,17 @@ func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitat
 	return invitation, err
 }
 
-// requireAnotherAdmin keeps admins from locking themselves out. One who has no password
+// requireAnotherAdmin keeps admins from locking themselves out. One who has not signed in
 // yet is no safeguard, since their link may lapse. The operator can always add another.
-func requireAnotherAdmin(tx *models.Tx, by Caller, leaving *models.Person) error {
+func (d *Directory) requireAnotherAdmin(tx *models.Tx, by Caller, leaving *models.Person) error {
 	if by.operator || !leaving.Has(models.RoleAdmin) {
 		return nil
 	}
 	var others []*models.Person
-	if err := tx.Where("id <> ? AND password_hash <> ''", leaving.ID).Find(&others).Error; err != nil {
+	if err := tx.Where("id <> ?", leaving.ID).Find(&others).Error; err != nil {
 		return err
 	}
-	if slices.ContainsFunc(others, func(other *models.Person) bool { return other.Has(models.RoleAdmin) }) {
+	if slices.ContainsFunc(others, func(other *models.Person) bool { return other.Has(models.RoleAdmin) && d.hasWayIn(other) }) {
 		return nil
 	}
 	return api.Problemf(api.ProblemInvalidRequest, "%s is the last admin who can sign in. Make someone else an admin first.", leaving.Email)

@@ -16,6 +16,9 @@ func (d *Directory) ChangePassword(ctx context.Context, by Caller, current, next
 	if !by.signedIn() {
 		return "", errNeedsSession
 	}
+	if err := d.requirePasswords(); err != nil {
+		return "", err
+	}
 	hash, err := hashPassword(next)
 	if err != nil {
 		return "", err
@@ -61,7 +64,7 @@ func (d *Directory) own(ctx context.Context, by Caller, fn func(*models.Tx, *mod
 			return err
 		}
 		// The account may have been disabled or reset since the session was checked.
-		if person == nil || person.DisabledAt != 0 || person.PasswordHash != by.Person.PasswordHash {
+		if person == nil || person.DisabledAt != 0 || len(person.Roles) == 0 || person.PasswordHash != by.Person.PasswordHash {
 			return errUnauthenticated
 		}
 		return fn(tx, person)

@@ -16,8 +16,10 @@ import (
 )
 
 // How long each kind of credential lasts. Tokens and agent keys last until they are revoked.
+// The two limits on a session are defaults.
 const (
 	SessionLifetime    = 12 * time.Hour
+	SessionIdle        = 2 * time.Hour
 	InvitationLifetime = 72 * time.Hour
 	SetupLifetime      = time.Hour
 )
@@ -30,19 +32,24 @@ const (
 
 // Directory is the people and agents of a deployment.
 type Directory struct {
-	db    *models.DB
-	audit *audit.Log
+	db      *models.DB
+	audit   *audit.Log
+	options Options
 }
 
 // New returns the directory kept in db.
-func New(db *models.DB, log *audit.Log) *Directory { return &Directory{db: db, audit: log} }
+func New(db *models.DB, log *audit.Log) *Directory {
+	return &Directory{db: db, audit: log, options: DefaultOptions()}
+}
 
 // Caller is who is asking: a person, an agent or the operator.
 type Caller struct {
 	Person *models.Person
 	// Via is how the person proved who they are.
-	Via   models.CredentialKind
-	Agent *models.Agent
+	Via models.CredentialKind
+	// SignedInAt is when they did so for this session. It is zero for a token, and if a provider did not say.
+	SignedInAt models.Instant
+	Agent      *models.Agent
 
 	operator bool
 }
@@ -96,11 +103,6 @@ func (d *Directory) Bearer(ctx context.Context, secret string) (Caller, error) {
 	return Caller{Agent: agent}, err
 }
 
-// Session returns the person who is signed in with a session's secret.
-func (d *Directory) Session(ctx context.Context, secret string) (Caller, error) {
-	return d.holder(ctx, models.CredentialSession, secret)
-}
-
 func (d *Directory) holder(ctx context.Context, kind models.CredentialKind, secret string) (Caller, error) {
 	now, err := d.db.Now(ctx)
 	if err != nil {
@@ -127,7 +129,7 @@ func issue(tx *models.Tx, kind models.CredentialKind, personID string, lifetime 
 		return "", err
 	}
 	secret := newSecret("")
-	credential := models.Credential{Kind: kind, PersonID: personID, CreatedAt: now, ExpiresAt: now.Add(lifetime)}
+	credential := models.Credential{Kind: kind, PersonID: personID, CreatedAt: now, UsedAt: now, ExpiresAt: now.Add(lifetime)}
 	if kind == models.CredentialToken {
 		secret, credential.ExpiresAt = newSecret(tokenPrefix), 0
 	}

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 
 	"gorm.io/gorm"
@@ -24,7 +25,7 @@ func (d *Directory) Invite(ctx context.Context, by Caller, email string) (invita
 }
 
 func (d *Directory) invite(tx *models.Tx, by Caller, person *models.Person) (string, error) {
-	if err := requireActive(person); err != nil {
+	if err := cmp.Or(d.requirePasswords(), requireActive(person)); err != nil {
 		return "", err
 	}
 	if err := revoke(tx, person, models.CredentialInvitation); err != nil {
@@ -38,6 +39,9 @@ func (d *Directory) invite(tx *models.Tx, by Caller, person *models.Person) (str
 
 // Invitee returns the person whom an invitation is for.
 func (d *Directory) Invitee(ctx context.Context, invitation string) (*models.Person, error) {
+	if err := d.requirePasswords(); err != nil {
+		return nil, err
+	}
 	caller, err := d.holder(ctx, models.CredentialInvitation, invitation)
 	if api.ProblemCodeOf(err) == api.ProblemUnauthenticated {
 		err = errLinkExpired
@@ -78,8 +82,11 @@ func (d *Directory) setPassword(tx *models.Tx, person *models.Person, hash strin
 	return d.record(tx, audit.PasswordSet, Caller{Person: person}, person)
 }
 
-// SetupLink returns the secret of a link that creates the first admin, or "" if there are people already.
+// SetupLink returns the secret of a link that creates the first admin, or "" if there are people already or passwords are off.
 func (d *Directory) SetupLink(ctx context.Context) (link string, err error) {
+	if d.options.PasswordsOff {
+		return "", nil
+	}
 	err = d.change(ctx, func(tx *models.Tx) error {
 		if err := requireNoPeople(tx.DB); err != nil {
 			return err
@@ -98,6 +105,9 @@ func (d *Directory) SetupLink(ctx context.Context) (link string, err error) {
 
 // CheckSetupLink reports whether a first-run link still works.
 func (d *Directory) CheckSetupLink(ctx context.Context, link string) error {
+	if err := d.requirePasswords(); err != nil {
+		return err
+	}
 	now, err := d.db.Now(ctx)
 	if err != nil {
 		return err

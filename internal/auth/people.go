@@ -90,17 +90,20 @@ func (n NewPerson) row() (person *models.Person, err error) {
 	return person, err
 }
 
-// AddPerson creates an account. Without a password, it returns the secret of an invitation.
+// AddPerson creates an account. Without a password, it returns the secret of an invitation, unless passwords are off.
 func (d *Directory) AddPerson(ctx context.Context, by Caller, account NewPerson) (invitation string, err error) {
 	if err := by.Require(models.RoleAdmin); err != nil {
 		return "", err
+	}
+	if account.Password != nil && d.options.PasswordsOff {
+		return "", errPasswordsOff
 	}
 	person, err := account.row()
 	if err != nil {
 		return "", err
 	}
 	err = d.change(ctx, func(tx *models.Tx) error {
-		if err := d.insert(tx, by.Actor(), person); err != nil || account.Password != nil {
+		if err := d.insert(tx, by.Actor(), person); err != nil || account.Password != nil || d.options.PasswordsOff {
 			return err
 		}
 		invitation, err = d.invite(tx, by, person)
@@ -111,6 +114,9 @@ func (d *Directory) AddPerson(ctx context.Context, by Caller, account NewPerson)
 
 func (d *Directory) insert(tx *models.Tx, actor string, person *models.Person) (err error) {
 	if person.CreatedAt, err = tx.Now(); err != nil {
+		return err
+	}
+	if err := requireSoleHolder(tx.DB, person, person.Email); err != nil {
 		return err
 	}
 	person.ID = models.NewID("per", person.CreatedAt)
@@ -182,6 +188,9 @@ func personByEmail(db *gorm.DB, email string) (*models.Person, error) {
 func requireActive(person *models.Person) error {
 	if person.DisabledAt != 0 {
 		return api.Problemf(api.ProblemInvalidRequest, "%s is disabled.", person.Email)
+	}
+	if len(person.Roles) == 0 {
+		return api.Problemf(api.ProblemInvalidRequest, "%s has no role.", person.Email)
 	}
 	return nil
 }

@@ -13,6 +13,9 @@ var errWrongPassword = api.Problemf(api.ProblemUnauthenticated, "The e-mail addr
 // SignIn checks a password and returns a session's secret. It answers alike for a
 // wrong password, an unknown address and a disabled account.
 func (d *Directory) SignIn(ctx context.Context, email, password, address string) (session string, err error) {
+	if err := d.requirePasswords(); err != nil {
+		return "", err
+	}
 	attempt := newAttempt(email, address)
 	if err := d.db.Write(ctx, attempt.admit); err != nil {
 		return "", err
@@ -33,7 +36,7 @@ func (d *Directory) SignIn(ctx context.Context, email, password, address string)
 		if err != nil {
 			return err
 		}
-		if !matches || person == nil || person.PasswordHash != hash || person.DisabledAt != 0 {
+		if !matches || person == nil || person.PasswordHash != hash || person.DisabledAt != 0 || len(person.Roles) == 0 {
 			failure := audit.Entry{Type: audit.SignInFailed, Actor: audit.System, Payload: &audit.Payload{Address: address}}
 			if person != nil {
 				failure.Details.Subject = person.Email
@@ -52,15 +55,28 @@ func (d *Directory) SignIn(ctx context.Context, email, password, address string)
 	return session, err
 }
 
+// startSession is for a person who has just given or chosen their password.
 func (d *Directory) startSession(tx *models.Tx, person *models.Person, address string) (string, error) {
+	now, err := tx.Now()
+	if err != nil {
+		return "", err
+	}
+	return d.openSession(tx, person, address, "", now)
+}
+
+func (d *Directory) openSession(tx *models.Tx, person *models.Person, address, issuer string, signedInAt models.Instant) (string, error) {
 	err := d.audit.Append(tx, audit.Entry{
 		Type: audit.SignedIn, Actor: Caller{Person: person}.Actor(),
-		Details: audit.Details{Subject: person.Email}, Payload: &audit.Payload{Address: address},
+		Details: audit.Details{Subject: person.Email, Issuer: issuer}, Payload: &audit.Payload{Address: address},
 	})
 	if err != nil {
 		return "", err
 	}
-	return issue(tx, models.CredentialSession, person.ID, SessionLifetime)
+	session, err := issue(tx, models.CredentialSession, person.ID, d.options.SessionLifetime)
+	if err != nil {
+		return "", err
+	}
+	return session, tx.Model(&models.Credential{Hash: hashSecret(session)}).Update("signed_in_at", signedInAt).Error
 }
 
 // SignOut ends the caller's session. One that has ended already is no error.

@@ -118,7 +118,7 @@ export class Card {
     const page = await fetchPage(form.getAttribute("action") ?? "", { method: "POST", body });
     // Only Twokey's own pages say what became of it. A proxy's error page can follow a vote that counted.
     const verdict = page?.querySelector("#refusal, #failure")?.textContent?.trim();
-    const refusal = verdict ?? (page?.querySelector("form[action='/signin']") ? SIGNED_OUT : UNCERTAIN);
+    const refusal = verdict ?? (page?.querySelector("#sign-in") ? SIGNED_OUT : UNCERTAIN);
     this.#refuse(refusal);
 
     const next = page?.getElementById("card");

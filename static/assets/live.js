@@ -9,6 +9,7 @@ import { byId } from "./dom.js";
  */
 
 const SIGNED_OUT = 4401;
+const UNAUTHORIZED = 401;
 // The server speaks at least every ten seconds.
 const SILENCE = 25_000;
 const FIRST_RETRY = 300;
@@ -57,6 +58,8 @@ export function connect(shown, apply) {
     socket.onclose = socket.onmessage = null;
     socket.close();
     indicate("lost", "Reconnecting…");
+    // A refused handshake does not say why, and the session may have ended while the computer slept.
+    fetch("/live").then(({ status }) => status === UNAUTHORIZED && location.reload(), () => {});
     setTimeout(open, retry * (0.5 + Math.random()));
     retry = Math.min(retry * 2, LAST_RETRY);
   }

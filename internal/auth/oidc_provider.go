@@ -1,0 +1,154 @@
+package auth
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"net/url"
+	"regexp"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"golang.org/x/oauth2"
+
+	"github.com/twokey/twokey/api"
+)
+
+const providerTimeout = 10 * time.Second
+
+// ProviderConfig describes an OpenID Connect provider, and Twokey as its client.
+type ProviderConfig struct {
+	Issuer, ClientID, ClientSecret string
+	Scopes                         []string
+	// GroupsClaim names the claim whose values Roles and Groups map.
+	GroupsClaim string
+	// Where a mapping is empty, admins keep that part of a person's access themselves.
+	Roles, Groups Mapping
+}
+
+// Provider is an OpenID Connect provider. It is first contacted when someone signs in, so it may be down at start.
+type Provider struct {
+	config     ProviderConfig
+	client     *http.Client
+	discovered atomic.Pointer[oidc.Provider]
+}
+
+// NewProvider returns the provider, without contacting it.
+func NewProvider(config ProviderConfig) *Provider {
+	if !slices.Contains(config.Scopes, oidc.ScopeOpenID) {
+		config.Scopes = append([]string{oidc.ScopeOpenID}, config.Scopes...)
+	}
+	return &Provider{config: config, client: &http.Client{
+		Timeout: providerTimeout,
+		// A redirect could take the client secret elsewhere.
+		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
+	}}
+}
+
+// MapsRoles reports whether each sign-in replaces a person's roles. It is false for nil.
+func (p *Provider) MapsRoles() bool { return p != nil && len(p.config.Roles) > 0 }
+
+// MapsGroups is MapsRoles for groups.
+func (p *Provider) MapsGroups() bool { return p != nil && len(p.config.Groups) > 0 }
+
+var (
+	errProviderDown = api.Problemf(api.ProblemUnavailable,
+		"Twokey got no usable answer from the sign-in provider. Try again shortly; the server's log has the cause.")
+	errBadToken = api.Problemf(api.ProblemUnauthenticated,
+		"The sign-in provider's answer did not pass Twokey's checks. The server's log has the cause.")
+)
+
+func (p *Provider) connect(ctx context.Context, callback string) (*oidc.Provider, *oauth2.Config, error) {
+	remote := p.discovered.Load()
+	if remote == nil {
+		var err error
+		if remote, err = oidc.NewProvider(oidc.ClientContext(ctx, p.client), p.config.Issuer); err != nil {
+			return nil, nil, fmt.Errorf("%w (discovery: %.300s)", errProviderDown, err.Error())
+		}
+		p.discovered.Store(remote)
+	}
+	return remote, &oauth2.Config{
+		ClientID: p.config.ClientID, ClientSecret: p.config.ClientSecret, Scopes: p.config.Scopes,
+		Endpoint: remote.Endpoint(), RedirectURL: callback,
+	}, nil
+}
+
+func (p *Provider) authorizationURL(ctx context.Context, f flow, callback string) (string, error) {
+	_, client, err := p.connect(ctx, callback)
+	if err != nil {
+		return "", err
+	}
+	options := []oauth2.AuthCodeOption{oidc.Nonce(f.nonce()), oauth2.S256ChallengeOption(f.verifier())}
+	if f.Again {
+		options = append(options, oauth2.SetAuthURLParam("max_age", "0"), oauth2.SetAuthURLParam("prompt", "login"))
+	}
+	return client.AuthCodeURL(f.state(), options...), nil
+}
+
+// identify trades a code for what the provider says about the person. Its errors are safe to log.
+func (p *Provider) identify(ctx context.Context, f flow, code, callback string) (identity, error) {
+	remote, client, err := p.connect(ctx, callback)
+	if err != nil {
+		return identity{}, err
+	}
+	ctx = oidc.ClientContext(ctx, p.client)
+	tokens, err := client.Exchange(ctx, code, oauth2.VerifierOption(f.verifier()))
+	if err != nil {
+		return identity{}, fmt.Errorf("%w (token endpoint: %s)", errProviderDown, withoutBody(err))
+	}
+	subject, said, err := p.verify(ctx, remote, tokens, f.nonce())
+	if err != nil {
+		return identity{}, fmt.Errorf("%w (ID token: %.300s)", errBadToken, err.Error())
+	}
+	// Some providers keep the ID token small, and leave the rest to the UserInfo endpoint.
+	var more claims
+	if p.lacksSomething(said) && remote.UserInfoEndpoint() != "" {
+		info, err := remote.UserInfo(ctx, oauth2.StaticTokenSource(tokens))
+		if err != nil {
+			return identity{}, fmt.Errorf("%w (UserInfo endpoint: %s)", errProviderDown, withoutBody(err))
+		}
+		if info.Subject != subject || info.Claims(&more) != nil {
+			return identity{}, fmt.Errorf("%w (UserInfo is not about the ID token's subject)", errBadToken)
+		}
+	}
+	return p.identityOf(subject, said, more), nil
+}
+
+func (p *Provider) verify(ctx context.Context, remote *oidc.Provider, tokens *oauth2.Token, nonce string) (subject string, said claims, err error) {
+	raw, _ := tokens.Extra("id_token").(string)
+	token, err := remote.Verifier(&oidc.Config{ClientID: p.config.ClientID}).Verify(ctx, raw)
+	if err != nil {
+		return "", nil, err
+	}
+	if err := token.Claims(&said); err != nil {
+		return "", nil, err
+	}
+	switch party := claim[string](said, "azp"); {
+	case token.Nonce != nonce:
+		return "", nil, errors.New("its nonce is not that of this sign-in")
+	case party != "" && party != p.config.ClientID:
+		return "", nil, errors.New("it was issued to another client")
+	case !subjectPattern.MatchString(token.Subject):
+		return "", nil, errors.New("it has no usable subject")
+	}
+	return token.Subject, said, nil
+}
+
+var (
+	subjectPattern   = regexp.MustCompile(`^[^\p{C}\x{FFFD}]{1,255}$`)
+	errorCodePattern = regexp.MustCompile(`^[a-z_]{1,40}$`)
+)
+
+// withoutBody describes a failed request without the provider's own words, which may repeat a secret or a token.
+func withoutBody(err error) string {
+	if refusal, ok := errors.AsType[*oauth2.RetrieveError](err); ok {
+		return fmt.Sprintf("status %d %s", refusal.Response.StatusCode, errorCodePattern.FindString(refusal.ErrorCode))
+	}
+	if unreachable, ok := errors.AsType[*url.Error](err); ok {
+		return unreachable.Error()
+	}
+	return "it refused, or its answer cannot be read"
+}

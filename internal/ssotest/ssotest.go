@@ -1,0 +1,177 @@
+// Package ssotest is an OpenID Connect provider on loopback, for tests. It insists on the client's
+// secret, PKCE and the redirect address, and like a real one signs a known browser in without asking.
+package ssotest
+
+import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"fmt"
+	"maps"
+	"net/http"
+	"net/http/httptest"
+	"net/url"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/coreos/go-oidc/v3/oidc"
+	"github.com/coreos/go-oidc/v3/oidc/oidctest"
+	"golang.org/x/oauth2"
+
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/testenv"
+)
+
+// The one client that the provider knows, and how each of its access tokens starts.
+const (
+	ClientID     = "twokey"
+	ClientSecret = "the-client-secret"
+	TokenPrefix  = "access-token-"
+)
+
+// Claims is laid over an ID token's usual ones, and nil removes one. Two names are instructions:
+// "userinfo" holds the Claims of that endpoint, and "forged" has the token signed with an unknown key.
+type Claims map[string]any
+
+// Provider is a running provider.
+type Provider struct {
+	URL string
+
+	t      testing.TB
+	key    *ecdsa.PrivateKey
+	mu     sync.Mutex
+	down   bool
+	people map[string]Claims
+	codes  map[string]authorization
+}
+
+type authorization struct {
+	request url.Values
+	claims  Claims
+}
+
+// New starts a provider, which stops with the test.
+func New(t testing.TB) *Provider {
+	p := &Provider{t: t, key: newKey(t), people: map[string]Claims{}, codes: map[string]authorization{}}
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /.well-known/openid-configuration", p.describe)
+	mux.Handle("GET /keys", &oidctest.Server{PublicKeys: []oidctest.PublicKey{{PublicKey: p.key.Public(), KeyID: "key", Algorithm: oidc.ES256}}})
+	mux.HandleFunc("/authorize", p.authorize)
+	mux.HandleFunc("POST /token", p.token)
+	mux.HandleFunc("GET /userinfo", p.userInfo)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		if p.down {
+			http.Error(w, "down for maintenance", http.StatusServiceUnavailable)
+			return
+		}
+		mux.ServeHTTP(w, r)
+	}))
+	t.Cleanup(server.Close)
+	p.URL = server.URL
+	return p
+}
+
+func newKey(t testing.TB) *ecdsa.PrivateKey {
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	testenv.Must(t, err)
+	return key
+}
+
+// SetDown makes every endpoint fail, or work again.
+func (p *Provider) SetDown(down bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.down = down
+}
+
+// Set says what the provider tells about a subject, whose address is otherwise a verified SUBJECT@example.com.
+func (p *Provider) Set(subject string, claims Claims) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.people[subject] = claims
+}
+
+// Answer signs a subject in at an authorization URL without a browser, and returns where that leads.
+func (p *Provider) Answer(address, subject string) string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	request, err := url.Parse(address)
+	testenv.Must(p.t, err)
+	return p.issueCode(request.Query(), subject, time.Now())
+}
+
+func (p *Provider) describe(w http.ResponseWriter, _ *http.Request) {
+	reply(w, http.StatusOK, Claims{
+		"issuer": p.URL, "authorization_endpoint": p.URL + "/authorize", "token_endpoint": p.URL + "/token",
+		"userinfo_endpoint": p.URL + "/userinfo", "jwks_uri": p.URL + "/keys", "id_token_signing_alg_values_supported": []string{oidc.ES256},
+	})
+}
+
+// authorize dates a silent sign-in an hour back, as if the person had been there since the morning.
+func (p *Provider) authorize(w http.ResponseWriter, r *http.Request) {
+	known, err := r.Cookie("provider_session")
+	switch subject := r.PostFormValue("subject"); {
+	case subject != "":
+		http.SetCookie(w, &http.Cookie{Name: "provider_session", Value: subject})
+		http.Redirect(w, r, p.issueCode(r.URL.Query(), subject, time.Now()), http.StatusSeeOther)
+	case err == nil && r.URL.Query().Get("max_age") != "0":
+		http.Redirect(w, r, p.issueCode(r.URL.Query(), known.Value, time.Now().Add(-time.Hour)), http.StatusSeeOther)
+	default:
+		fmt.Fprint(w, `<!DOCTYPE html><title>Provider</title><form method="post"><input name="subject"></form>`)
+	}
+}
+
+func (p *Provider) issueCode(request url.Values, subject string, signedIn time.Time) (callback string) {
+	claims := Claims{
+		"iss": p.URL, "aud": ClientID, "sub": subject, "nonce": request.Get("nonce"), "exp": time.Now().Add(time.Hour).Unix(),
+		"auth_time": signedIn.Unix(), "email": subject + "@example.com", "email_verified": true,
+	}
+	maps.Copy(claims, p.people[subject])
+	maps.DeleteFunc(claims, func(_ string, value any) bool { return value == nil })
+	code := rand.Text()
+	p.codes[code] = authorization{request: request, claims: claims}
+	return request.Get("redirect_uri") + "?" + url.Values{"code": {code}, "state": {request.Get("state")}}.Encode()
+}
+
+// token takes a code more than once, so that tests see Twokey's own guard against a replay.
+func (p *Provider) token(w http.ResponseWriter, r *http.Request) {
+	code := r.PostFormValue("code")
+	given, known := p.codes[code]
+	id, secret, _ := r.BasicAuth()
+	if !known || id != ClientID || secret != ClientSecret || r.PostFormValue("redirect_uri") != given.request.Get("redirect_uri") ||
+		oauth2.S256ChallengeFromVerifier(r.PostFormValue("code_verifier")) != given.request.Get("code_challenge") {
+		// A careless provider repeats what it was sent.
+		reply(w, http.StatusBadRequest, Claims{"error": "invalid_grant", "error_description": secret + " " + r.PostForm.Encode()})
+		return
+	}
+	key := p.key
+	if given.claims["forged"] != nil {
+		key = newKey(p.t)
+	}
+	reply(w, http.StatusOK, Claims{
+		"token_type": "Bearer", "access_token": TokenPrefix + code,
+		"id_token": oidctest.SignIDToken(key, "key", oidc.ES256, string(canon.Marshal(given.claims))),
+	})
+}
+
+func (p *Provider) userInfo(w http.ResponseWriter, r *http.Request) {
+	for code, given := range p.codes {
+		if r.Header.Get("Authorization") == "Bearer "+TokenPrefix+code {
+			info := Claims{"sub": given.claims["sub"]}
+			more, _ := given.claims["userinfo"].(Claims)
+			maps.Copy(info, more)
+			reply(w, http.StatusOK, info)
+			return
+		}
+	}
+	w.WriteHeader(http.StatusUnauthorized)
+}
+
+func reply(w http.ResponseWriter, status int, body Claims) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(canon.Marshal(body))
+}

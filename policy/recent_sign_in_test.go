@@ -1,0 +1,29 @@
+package policy_test
+
+import (
+	"testing"
+	"time"
+
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/policy"
+)
+
+func TestTheShortestRecentSignInAppliesAndRulesOutAGrant(t *testing.T) {
+	t.Parallel()
+	source := oneTool() + rules(
+		"{name: hour, decision: ask, recent_sign_in: 1h}",
+		"{name: short, decision: ask, recent_sign_in: 10m}",
+		"{name: plain, decision: ask, grant: {scope: tool}}",
+		"{name: idle, decision: ask, recent_sign_in: 1m, when: 'false'}")
+	verdict := decide(t, assess(t, source, "{}", nil), policy.Usage{})
+	testenv.Equal(t, verdict.RecentSignIn, 10*time.Minute)
+	testenv.Equal(t, verdict.Grant, policy.GrantOffer{})
+
+	for rule, cause := range map[string]string{
+		"decision: deny, recent_sign_in: 10m":                      "applies only with `decision: ask`",
+		"decision: ask, recent_sign_in: 10":                        "must be a length of time",
+		"decision: ask, recent_sign_in: 10m, grant: {scope: call}": "cannot offer a grant",
+	} {
+		testenv.Contains(t, problemsOf(t, oneTool()+rules("{name: r, "+rule+"}")).Error(), cause)
+	}
+}
