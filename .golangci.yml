@@ -61,33 +61,37 @@ linters:
           files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/approvals, desc: imports point down}
+        notify:
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/e2e/**"]
+          deny:
+            - {pkg: github.com/twokey/twokey/internal/notify, desc: imports point down}
         auth:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/auth/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/auth, desc: imports point down}
         audit:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/audit, desc: imports point down}
             - {pkg: github.com/twokey/twokey/internal/queue, desc: imports point down}
         executor:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/executor, desc: imports point down}
         models:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/models, desc: imports point down}
         policy:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/policy, desc: imports point down}
         dualcontrol:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/dualcontrol, desc: imports point down}
         client:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/client/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/demo/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/client/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/client, desc: imports point down}
         api:
@@ -95,7 +99,7 @@ linters:
           deny:
             - {pkg: github.com/twokey/twokey/api, desc: imports point down}
         no-database:
-          files: ["${config-path}/executor/**", "${config-path}/policy/**", "${config-path}/dualcontrol/**"]
+          files: ["${config-path}/executor/**", "${config-path}/internal/notify/**", "${config-path}/policy/**", "${config-path}/dualcontrol/**"]
           deny:
             - {pkg: gorm.io, desc: this package has no database}
             - {pkg: github.com/twokey/twokey/models, desc: this package has no database}
@@ -104,11 +108,12 @@ linters:
           deny:
             - {pkg: github.com/twokey/twokey/internal/egress, desc: this package has no network}
         test-helpers:
-          files: [$all, "!$test", "!${config-path}/internal/testenv/**", "!${config-path}/internal/stripetest/**", "!${config-path}/internal/ssotest/**", "!${config-path}/models/dbtest/**", "!${config-path}/scripts/**"]
+          files: [$all, "!$test", "!${config-path}/internal/testenv/**", "!${config-path}/internal/stripetest/**", "!${config-path}/internal/notify/notifytest/**", "!${config-path}/internal/ssotest/**", "!${config-path}/models/dbtest/**", "!${config-path}/scripts/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/testenv, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/models/dbtest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/internal/stripetest, desc: only tests may use it}
+            - {pkg: github.com/twokey/twokey/internal/notify/notifytest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/internal/ssotest, desc: only tests may use it}
 
 issues:

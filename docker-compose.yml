@@ -13,6 +13,7 @@ x-twokey: &twokey
 
 x-settings: &settings
   TWOKEY_DATABASE_URL: "postgres://twokey:${POSTGRES_PASSWORD:?put one in .env, from openssl rand -hex 32}@postgres:5432/twokey?sslmode=disable"
+  TWOKEY_BASE_URL: "${TWOKEY_BASE_URL:-http://localhost:8080}"
   TWOKEY_REDIS_URL: redis://redis:6379/0
   TWOKEY_SECRET: "${TWOKEY_SECRET:?put one in .env, from openssl rand -hex 32}"
 
@@ -53,7 +54,6 @@ services:
       <<: *settings
       TWOKEY_LISTEN: 0.0.0.0:8080
       TWOKEY_CONFIG: /etc/twokey/twokey.yaml
-      TWOKEY_BASE_URL: "${TWOKEY_BASE_URL:-http://localhost:8080}"
       TWOKEY_TRUSTED_PROXIES: "${TWOKEY_TRUSTED_PROXIES:-}"
     ports:
       - "127.0.0.1:8080:8080"

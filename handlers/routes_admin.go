@@ -22,6 +22,9 @@ func (s *Server) routeAdmin(r *gin.Engine) {
 	r.POST("/admin/agents/rotate", s.takeForm(s.agentsPage, s.rotateAgent))
 	r.POST("/admin/agents/revoke", s.takeForm(s.agentsPage, s.revokeAgent))
 
+	r.GET("/admin/notifications", s.showForms(s.notificationsPage))
+	r.POST("/admin/notifications/test", s.takeForm(s.notificationsPage, s.testChannel))
+
 	r.GET("/admin/policy", s.SignedIn(s.showPolicy))
 	r.GET("/admin/policy/:version", s.SignedIn(s.showPolicy))
 

@@ -20,6 +20,9 @@ var adminAccess = map[string]access{
 	"POST /admin/agents/rotate": adminsGet(404),
 	"POST /admin/agents/revoke": adminsGet(404),
 
+	"GET /admin/notifications":       adminsGet(200),
+	"POST /admin/notifications/test": adminsGet(404),
+
 	"GET /admin/policy":          {toSignIn, toSignIn, toSignIn, 403, 403, 200, 200},
 	"GET /admin/policy/:version": {toSignIn, toSignIn, toSignIn, 403, 403, 404, 404},
 

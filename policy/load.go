@@ -36,7 +36,7 @@ func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 	}
 	var problems Problems
 	file := field{node: tree, line: 1, problems: &problems, secrets: map[string]bool{}}.
-		only("version", "review", "tools", "upstreams", "files", "commands", "sandbox", "web", "screen", "profiles", "rules")
+		only("version", "review", "tools", "upstreams", "files", "commands", "sandbox", "web", "screen", "profiles", "rules", "notifications")
 	file.get("version").required().oneOf("1")
 
 	review := file.get("review").only("expires", "run_within", "allow_tokens")
@@ -65,6 +65,7 @@ func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 	for _, f := range file.get("rules").items() {
 		p.rules = append(p.rules, p.loadRule(f))
 	}
+	p.loadNotifications(file.get("notifications"))
 	if len(problems) > 0 {
 		return nil, problems.sorted()
 	}

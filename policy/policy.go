@@ -32,6 +32,8 @@ type Policy struct {
 	// Mismatches are where the file and its upstreams' catalogues do not fit together.
 	Mismatches Problems
 
+	Notifications Notifications
+
 	tools    []*tool
 	profiles map[string]*profile
 	rules    []*rule

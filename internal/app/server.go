@@ -157,7 +157,7 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	group.Go(func() error { return Serve(ctx, s.listener, handler, s.log) })
 	group.Go(func() error { return s.serveMetrics(ctx, s.metrics) })
 	if s.settings.RedisURL == "" {
-		group.Go(func() error { return s.work(ctx, s.Secrets) })
+		group.Go(func() error { return s.work(ctx, s.BaseURL, s.Secrets) })
 	}
 	group.Go(func() error {
 		for {

@@ -13,12 +13,20 @@ import (
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/executor/sandbox"
+	"github.com/twokey/twokey/internal/notify"
 )
 
 // RunWorker runs a worker of the distributed deployment until ctx ends.
 func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err error) {
 	if settings.DatabaseURL == "" || settings.RedisURL == "" {
 		return errors.New("a worker needs both TWOKEY_DATABASE_URL and TWOKEY_REDIS_URL; without them, the server has its worker inside")
+	}
+	// The listen address says nothing of where a worker's server is.
+	var baseURL string
+	if settings.BaseURL != "" {
+		if baseURL, err = settings.Origin(); err != nil {
+			return err
+		}
 	}
 	core, err := Open(ctx, settings, log)
 	if err != nil {
@@ -44,11 +52,11 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 	}
 	group.Go(func() error { return core.serveMetrics(ctx, metrics) })
 	log.Info("the worker is running")
-	group.Go(func() error { return core.work(ctx, os.LookupEnv) })
+	group.Go(func() error { return core.work(ctx, baseURL, os.LookupEnv) })
 	return group.Wait()
 }
 
-func (c *Core) work(ctx context.Context, secrets func(name string) (string, bool)) error {
+func (c *Core) work(ctx context.Context, baseURL string, secrets func(name string) (string, bool)) error {
 	own := []string{c.settings.DataDir, c.settings.Config}
 	if c.settings.TLSKey != "" {
 		own = append(own, c.settings.TLSKey)
@@ -62,7 +70,13 @@ func (c *Core) work(ctx context.Context, secrets func(name string) (string, bool
 	if timing.Retention = c.retention; c.retention > 0 {
 		c.log.Info("the payloads of finished actions are erased", "after", c.retention)
 	}
-	err := approvals.NewWorker(c.Actions, tools, timing, c.log).Run(ctx)
+	worker := approvals.NewWorker(c.Actions, tools, timing, c.log)
+	group, running := errgroup.WithContext(ctx)
+	group.Go(func() error { return worker.Run(running) })
+	group.Go(func() error {
+		return approvals.NewNotifier(worker, notify.NewSender(baseURL, secrets), approvals.DefaultPace()).Run(running)
+	})
+	err := group.Wait()
 
 	// The last results were recorded after the sealer stopped.
 	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)

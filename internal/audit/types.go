@@ -46,6 +46,9 @@ const Restored Type = "action.restored"
 // CataloguePublished says that an upstream lists other tools than before.
 const CataloguePublished Type = "upstream.catalogue_published"
 
+// ChannelTested says that an admin asked for a test message.
+const ChannelTested Type = "notification.test_requested"
+
 // Events of people, agents and policy.
 const (
 	PolicyPublished Type = "policy.published"

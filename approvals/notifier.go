@@ -1,0 +1,105 @@
+package approvals
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/twokey/twokey/internal/notify"
+	"github.com/twokey/twokey/models"
+)
+
+// Notifications add nothing to a decision's transaction. The notifier follows the
+// audit log, queues a delivery for each recipient, and words it when it is sent.
+
+const (
+	// giveUpAfter ends a delivery that a backlog or Retry-After has kept from using up its attempts.
+	giveUpAfter    = 48 * time.Hour
+	keepDeliveries = 7 * 24 * time.Hour
+)
+
+// Pace sets how often a notifier sends.
+type Pace struct {
+	// Quiet is the rest after a mail or a Slack message. What comes meanwhile becomes one digest.
+	Quiet time.Duration
+	// Retry holds the pause before each further attempt.
+	Retry []time.Duration
+}
+
+// DefaultPace returns the pace of a real deployment.
+func DefaultPace() Pace {
+	return Pace{Quiet: time.Minute, Retry: []time.Duration{
+		5 * time.Second, 30 * time.Second, 2 * time.Minute, 10 * time.Minute, 30 * time.Minute, time.Hour, 4 * time.Hour, 8 * time.Hour,
+	}}
+}
+
+// Notifier tells people and programs what the policy's routes ask for. Any number may run against one database.
+type Notifier struct {
+	*Worker
+	sender *notify.Sender
+	pace   Pace
+
+	couriers    couriers
+	prunedAt    time.Time
+	warnOfLinks sync.Once
+}
+
+// NewNotifier returns a notifier that runs beside the worker.
+func NewNotifier(worker *Worker, sender *notify.Sender, pace Pace) *Notifier {
+	return &Notifier{Worker: worker, sender: sender, pace: pace, couriers: couriers{busy: map[string]map[string]bool{}}}
+}
+
+// Run works until ctx ends, and returns once the attempts under way have been recorded.
+func (n *Notifier) Run(ctx context.Context) error {
+	defer n.couriers.out.Wait()
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return n.repeat(ctx, "queue notifications", n.Gather) })
+	group.Go(func() error { return n.repeat(ctx, "send notifications", n.dispatch) })
+	return group.Wait()
+}
+
+// Gather queues the deliveries that have become due, and clears away old ones.
+func (n *Notifier) Gather(ctx context.Context) error {
+	inForce, err := n.Policy(ctx)
+	if err != nil {
+		return err
+	}
+	settings := inForce.Notifications
+	if len(settings.Routes) == 0 {
+		return errors.Join(n.stopFollowing(ctx), n.prune(ctx))
+	}
+	if !n.sender.HasLinks() {
+		n.warnOfLinks.Do(func() {
+			n.log.Warn("notifications have no links", "remedy", "Set TWOKEY_BASE_URL for this worker, as for the server.")
+		})
+	}
+	return errors.Join(n.follow(ctx, inForce), n.remind(ctx, settings), n.prune(ctx))
+}
+
+// prune runs once an hour. It keeps the rows of a pending action, since they say who has been told.
+func (n *Notifier) prune(ctx context.Context) error {
+	if time.Since(n.prunedAt) < time.Hour {
+		return nil
+	}
+	n.prunedAt = time.Now()
+	return n.db.Write(ctx, func(tx *models.Tx) error {
+		if err := tx.Lock("notifications"); err != nil {
+			return err
+		}
+		now, err := tx.Now()
+		if err != nil {
+			return err
+		}
+		const settled = "NOT EXISTS (SELECT 1 FROM actions WHERE actions.id = action_id AND finished_at = 0)"
+		return errors.Join(
+			tx.Exec("UPDATE deliveries SET state = 'failed', tried_at = ?, fault = ? WHERE state = 'queued' AND created_at < ?",
+				now, "It could not be sent within two days.", now.Add(-giveUpAfter)).Error,
+			tx.Exec("DELETE FROM deliveries WHERE tried_at < ? AND state <> 'queued' AND "+settled, now.Add(-keepDeliveries)).Error,
+			tx.Exec("DELETE FROM reminders WHERE "+settled).Error,
+			tx.Exec("DELETE FROM lanes WHERE busy_until < ?", now.Add(-keepDeliveries)).Error,
+		)
+	})
+}

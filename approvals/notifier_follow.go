@@ -1,0 +1,182 @@
+package approvals
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+const followBatch = 200
+
+var unlessPresent = clause.OnConflict{DoNothing: true}
+
+// news is an event of an action, before it has recipients.
+type news struct {
+	event    policy.Event
+	action   *models.Action
+	occasion string
+}
+
+// follow turns new audit events into deliveries. It works them out beforehand, and so holds no writer up.
+func (n *Notifier) follow(ctx context.Context, inForce *policy.Policy) error {
+	cursor, err := n.cursor(ctx)
+	for more := cursor != nil; more && err == nil; {
+		var records []audit.Record
+		if records, err = n.audit.From(ctx, cursor.Position, followBatch); len(records) == 0 {
+			break
+		}
+		// These events may be newer than the policy, and must not be passed over under its routes.
+		if latest, err := n.Policy(ctx); err != nil || latest.Version != inForce.Version {
+			return err
+		}
+		more, err = n.advance(ctx, cursor, records, inForce.Notifications)
+	}
+	return err
+}
+
+// advance queues the records' deliveries and moves the cursor past them, unless another worker has.
+func (n *Notifier) advance(ctx context.Context, cursor *models.NotificationCursor, records []audit.Record, settings policy.Notifications) (moved bool, err error) {
+	var all []news
+	for _, record := range records {
+		if !newsworthy(record) {
+			continue
+		}
+		a, err := models.Find[models.Action](n.db.Read(ctx).Where("id = ?", record.Action))
+		if err != nil {
+			return false, err
+		}
+		if a != nil && stillIs(a, record.Details.Status, record.Details.Revision) {
+			all = append(all, newsOf(record, a))
+		}
+	}
+	deliveries, err := n.address(ctx, settings, all)
+	if err != nil {
+		return false, err
+	}
+	from := cursor.Position
+	cursor.Position = *records[len(records)-1].Position + 1
+	err = n.db.Write(ctx, func(tx *models.Tx) error {
+		update := tx.Exec("UPDATE notification_cursors SET position = ? WHERE position = ?", cursor.Position, from)
+		if moved = update.RowsAffected == 1; !moved {
+			return update.Error
+		}
+		return enqueue(tx, deliveries)
+	})
+	return moved, err
+}
+
+// cursor starts at the publication that brought the routes, so older history is never replayed. It is nil until that is sealed.
+func (n *Notifier) cursor(ctx context.Context) (*models.NotificationCursor, error) {
+	cursor, err := models.Find[models.NotificationCursor](n.db.Read(ctx))
+	if cursor != nil || err != nil {
+		return cursor, err
+	}
+	start, err := n.audit.LastPublication(ctx)
+	if start == nil {
+		return nil, err
+	}
+	cursor = &models.NotificationCursor{Singleton: 1, Position: *start}
+	return cursor, n.db.Write(ctx, func(tx *models.Tx) error { return tx.Clauses(unlessPresent).Create(cursor).Error })
+}
+
+func (n *Notifier) stopFollowing(ctx context.Context) error {
+	cursor, err := models.Find[models.NotificationCursor](n.db.Read(ctx))
+	if cursor == nil {
+		return err
+	}
+	return n.db.Write(ctx, func(tx *models.Tx) error { return tx.Delete(cursor).Error })
+}
+
+// newsworthy picks the endings, and whatever can open a seat.
+func newsworthy(record audit.Record) bool {
+	status := record.Details.Status
+	switch audit.Type(record.Type) {
+	case audit.Became(status):
+		return status == api.StatusPending || status.Done()
+	case audit.Reassessed:
+		return status == api.StatusPending && record.Details.Code == string(api.CodePolicyChanged)
+	case audit.VoteWithdrawn:
+		return status == api.StatusPending
+	}
+	return false
+}
+
+// stillIs reports whether news of the action holds. If not, newer news follows it in the log.
+func stillIs(a *models.Action, status api.Status, revision int) bool {
+	return a.Status == status && a.Revision == revision
+}
+
+func newsOf(record audit.Record, a *models.Action) news {
+	told := news{event: policy.Finished, action: a, occasion: fmt.Sprintf("event %d", record.ID)}
+	switch {
+	case a.Status == api.StatusUnknown:
+		told.event = policy.OutcomeUnknown
+	case slices.Contains(mishaps, a.Status) && a.DecidedAt != 0 && (a.Attention || a.WasUnknown):
+		told.event = policy.FailedAfterApproval
+	case a.Status != api.StatusPending:
+	case audit.Type(record.Type) == audit.Became(a.Status) && models.InstantOf(record.At) != a.ParkedAt:
+		told.event = policy.BackForReview // It was approved, and has lost an approval.
+	default:
+		// With one occasion for the revision, a seat that opens later is news only to those who have not heard.
+		told.event, told.occasion = policy.NeedsReview, fmt.Sprintf("review %s %d", a.ID, a.Revision)
+		if a.Revision > 1 {
+			told.event = policy.BackForReview
+		}
+	}
+	return told
+}
+
+// remind reports each revision once as about to expire, and never before half its time has passed.
+func (n *Notifier) remind(ctx context.Context, settings policy.Notifications) error {
+	if !slices.ContainsFunc(settings.Routes, func(r policy.Route) bool { return slices.Contains(r.Events, policy.AboutToExpire) }) {
+		return nil
+	}
+	now, err := n.db.Now(ctx)
+	if err != nil {
+		return err
+	}
+	var late []*models.Action
+	err = n.db.Read(ctx).Where("status = 'pending' AND review_by > ? AND review_by <= ?", now, now.Add(settings.RemindBefore)).
+		Where("(parked_at + review_by) / 2 <= ?", now).
+		Where("NOT EXISTS (SELECT 1 FROM reminders WHERE action_id = actions.id AND reminders.revision = actions.revision)").
+		Order("review_by, id").Limit(followBatch).Find(&late).Error
+	if len(late) == 0 {
+		return err
+	}
+	deliveries, err := n.address(ctx, settings, mapSlice(late, func(a *models.Action) news {
+		return news{event: policy.AboutToExpire, action: a, occasion: fmt.Sprintf("expiry %s %d", a.ID, a.Revision)}
+	}))
+	if err != nil {
+		return err
+	}
+	reminders := mapSlice(late, func(a *models.Action) models.Reminder { return models.Reminder{ActionID: a.ID, Revision: a.Revision} })
+	return n.db.Write(ctx, func(tx *models.Tx) error {
+		if err := tx.Lock("notifications"); err != nil {
+			return err
+		}
+		if err := tx.Clauses(unlessPresent).Create(reminders).Error; err != nil {
+			return err
+		}
+		return enqueue(tx, deliveries)
+	})
+}
+
+// enqueue stores deliveries, less any whose lane already has that occasion. Their ids keep their order.
+func enqueue(tx *models.Tx, deliveries []models.Delivery) error {
+	now, err := tx.Now()
+	if err != nil || len(deliveries) == 0 {
+		return err
+	}
+	for i := range deliveries {
+		d := &deliveries[i]
+		d.ID, d.State, d.CreatedAt, d.DueAt = models.NewID("msg", now+models.Instant(i)), models.DeliveryQueued, now, now
+	}
+	return tx.Clauses(unlessPresent).CreateInBatches(deliveries, followBatch).Error
+}

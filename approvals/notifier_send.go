@@ -1,0 +1,199 @@
+package approvals
+
+import (
+	"context"
+	"crypto/rand"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twokey/twokey/internal/notify"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+const (
+	// laneLease outlasts any attempt, and so needs no renewing.
+	laneLease          = 3 * notify.Timeout
+	maxDigest          = 1000
+	couriersPerChannel = 4
+)
+
+// couriers are a worker's attempts under way. Each channel has its own few, so a dead one holds up no other.
+type couriers struct {
+	sync.Mutex
+	out sync.WaitGroup
+	// busy holds the lanes in use, by channel.
+	busy map[string]map[string]bool
+}
+
+func (c *couriers) send(channel, lane string, errand func()) {
+	c.Lock()
+	defer c.Unlock()
+	if c.busy[channel] == nil {
+		c.busy[channel] = map[string]bool{}
+	}
+	if c.busy[channel][lane] || len(c.busy[channel]) == couriersPerChannel {
+		return
+	}
+	c.busy[channel][lane] = true
+	c.out.Go(func() {
+		errand()
+		c.Lock()
+		defer c.Unlock()
+		delete(c.busy[channel], lane)
+	})
+}
+
+// Flush starts the attempts that are due, and waits for them. It is not for use beside Run.
+func (n *Notifier) Flush(ctx context.Context) error {
+	defer n.couriers.out.Wait()
+	return n.dispatch(ctx)
+}
+
+func (n *Notifier) dispatch(ctx context.Context) error {
+	now, err := n.db.Now(ctx)
+	if err != nil {
+		return err
+	}
+	var due []models.Delivery
+	err = n.db.Read(ctx).Select("channel, lane").Where("state = 'queued' AND due_at <= ?", now).
+		Where("NOT EXISTS (SELECT 1 FROM lanes WHERE name = lane AND busy_until > ?)", now).
+		Group("channel, lane").Order("MIN(due_at)").Find(&due).Error
+	for _, d := range due {
+		n.couriers.send(d.Channel, d.Lane, func() {
+			for again := true; again && ctx.Err() == nil; {
+				var err error
+				if again, err = n.attempt(ctx, d.Channel, d.Lane); err != nil {
+					n.log.Error("a notification was left half done, and will be tried again", "channel", d.Channel, "error", err)
+				}
+			}
+		})
+	}
+	return err
+}
+
+// attempt sends a lane's next message, and reports whether another may follow at once.
+func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (again bool, err error) {
+	// Stopping must not cut it short, or the message would go twice.
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), laneLease-notify.Timeout/2)
+	defer cancel()
+	inForce, err := n.Policy(ctx)
+	if err != nil {
+		return false, err
+	}
+	channel, exists := inForce.Notifications.Channel(channelName)
+	limit, rest := maxDigest, n.pace.Quiet
+	if channel.Webhook != nil {
+		limit, rest = 1, 0
+	}
+	lane, due, err := n.lease(ctx, laneName, limit)
+	if len(due) == 0 || err != nil {
+		return false, err
+	}
+	live, notices, err := n.stillWanted(ctx, inForce.Notifications, due)
+	if err != nil {
+		return false, err
+	}
+	var failure *notify.Failure
+	if exists && len(live) > 0 {
+		failure = n.sender.Send(ctx, channel, notify.Message{ID: live[0].ID, To: live[0].Recipient, Notices: notices})
+	} else {
+		live = nil
+	}
+	switch {
+	case failure != nil:
+		n.log.Warn("a notification did not arrive", "channel", channelName, "action", live[0].ActionID, "cause", failure.Cause)
+		rest = max(min(rest, n.pace.Retry[0]), failure.RetryAfter)
+	case len(live) == 0 || live[0].IsTest():
+		rest = 0
+	}
+	err = n.db.Write(ctx, func(tx *models.Tx) error { return n.settle(tx, lane, rest, due, live, failure) })
+	return failure == nil && rest == 0 && err == nil, err
+}
+
+// lease takes a lane that is free and has something due, and returns that.
+func (n *Notifier) lease(ctx context.Context, name string, limit int) (lane models.Lane, due []models.Delivery, err error) {
+	err = n.db.Write(ctx, func(tx *models.Tx) error {
+		now, err := tx.Now()
+		if err != nil {
+			return err
+		}
+		lane = models.Lane{Name: name, Lease: rand.Text(), BusyUntil: now.Add(laneLease)}
+		taken := tx.Exec(`INSERT INTO lanes (name, lease, busy_until) VALUES (?, ?, ?) ON CONFLICT (name)
+			DO UPDATE SET lease = excluded.lease, busy_until = excluded.busy_until WHERE lanes.busy_until <= ?`, name, lane.Lease, lane.BusyUntil, now)
+		if taken.RowsAffected == 0 {
+			return taken.Error
+		}
+		err = tx.Where("state = 'queued' AND lane = ? AND due_at <= ?", name, now).Order("id").Limit(limit).Find(&due).Error
+		if err != nil || len(due) > 0 {
+			return err
+		}
+		return tx.Delete(&lane).Error
+	})
+	return lane, due, err
+}
+
+// stillWanted keeps the deliveries that would be queued again now, and words them, with one notice for each action.
+func (n *Notifier) stillWanted(ctx context.Context, settings policy.Notifications, due []models.Delivery) (live []models.Delivery, notices []notify.Notice, err error) {
+	if due[0].IsTest() {
+		return due, nil, nil
+	}
+	actions := map[string]*models.Action{}
+	var all []news
+	for _, d := range due {
+		a, err := models.Find[models.Action](n.db.Read(ctx).Where("id = ?", d.ActionID))
+		if err != nil {
+			return nil, nil, err
+		}
+		if a != nil && stillIs(a, d.ActionStatus, d.Revision) {
+			actions[a.ID], all = a, append(all, news{event: d.Event, action: a, occasion: d.Occasion})
+		}
+	}
+	wanted, err := n.address(ctx, settings, all)
+	wanted = slices.DeleteFunc(wanted, func(w models.Delivery) bool { return w.Lane != due[0].Lane })
+	for _, d := range due {
+		if !slices.ContainsFunc(wanted, func(w models.Delivery) bool { return w.Occasion == d.Occasion }) {
+			continue
+		}
+		a := masked(actions[d.ActionID])
+		notices = slices.DeleteFunc(notices, func(earlier notify.Notice) bool { return earlier.Action.ID == a.ID })
+		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: Describe(a, ""), Explanation: Explanation(a)})
+		live = append(live, d)
+	}
+	return live, notices, err
+}
+
+// settle records an attempt at the live deliveries, drops the rest of those due, and lets the lane rest.
+func (n *Notifier) settle(tx *models.Tx, lane models.Lane, rest time.Duration, due, live []models.Delivery, failure *notify.Failure) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	if held := tx.Exec("UPDATE lanes SET lease = '', busy_until = ? WHERE name = ? AND lease = ?", now.Add(rest), lane.Name, lane.Lease); held.RowsAffected == 0 {
+		return held.Error
+	}
+	// Those with as many attempts behind them fare alike.
+	alike := map[int][]string{}
+	var dropped []string
+	for _, d := range due {
+		if slices.ContainsFunc(live, func(l models.Delivery) bool { return l.ID == d.ID }) {
+			alike[d.Attempts] = append(alike[d.Attempts], d.ID)
+		} else {
+			dropped = append(dropped, d.ID)
+		}
+	}
+	for attempts, ids := range alike {
+		next := models.Delivery{State: models.DeliverySent, Attempts: attempts + 1, TriedAt: now}
+		if failure != nil {
+			next.State, next.Fault = models.DeliveryFailed, models.Storable(failure.Cause)
+			if !failure.Permanent && !due[0].IsTest() && attempts < len(n.pace.Retry) {
+				next.State, next.DueAt = models.DeliveryQueued, now.Add(max(n.pace.Retry[attempts], failure.RetryAfter))
+			}
+		}
+		if err := tx.Select("state", "attempts", "tried_at", "fault", "due_at").Where("id IN ?", ids).Updates(&next).Error; err != nil {
+			return err
+		}
+	}
+	return tx.Delete(&models.Delivery{}, "id IN ?", dropped).Error
+}

@@ -1,0 +1,129 @@
+// Package notify words notifications, and sends them by SMTP, to Slack and as Standard Webhooks.
+// It knows nothing of the database, and is the only code that sees the channels' secrets.
+package notify
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/egress"
+	"github.com/twokey/twokey/policy"
+)
+
+// Timeout bounds one attempt.
+const Timeout = 20 * time.Second
+
+// Notice is one event, with its action as it is now. Its texts are masked already.
+type Notice struct {
+	Event  policy.Event
+	At     time.Time
+	Action api.Action
+	// Explanation says to people what the action's message says to its agent.
+	Explanation string
+}
+
+// Message is what one attempt carries.
+type Message struct {
+	// ID is the same in every attempt at a webhook.
+	ID string
+	// To is the recipient of a mail.
+	To string
+	// Several notices make a digest, which a webhook does not take. None make a test.
+	Notices []Notice
+}
+
+// Failure says why a message did not arrive. It holds no secret.
+type Failure struct {
+	Cause string
+	// Permanent is true if the receiver said that trying again is useless.
+	Permanent bool
+	// RetryAfter is how long the receiver asked to be left alone.
+	RetryAfter time.Duration
+}
+
+func failf(format string, args ...any) *Failure { return &Failure{Cause: fmt.Sprintf(format, args...)} }
+
+// Sender sends messages. It is safe for concurrent use.
+type Sender struct {
+	baseURL string
+	secret  func(name string) (string, bool)
+	client  *egress.Client
+}
+
+// NewSender returns a sender that looks each secret up at the moment of use.
+// With no base URL its messages have no links, since a guess would lead people astray.
+func NewSender(baseURL string, secret func(name string) (string, bool)) *Sender {
+	return &Sender{baseURL: baseURL, secret: secret, client: egress.New()}
+}
+
+// HasLinks reports whether the sender knows where the console is.
+func (s *Sender) HasLinks() bool { return s.baseURL != "" }
+
+// Send makes one attempt, and returns nil if the receiver took the message.
+func (s *Sender) Send(ctx context.Context, channel policy.Channel, message Message) *Failure {
+	ctx, cancel := context.WithTimeout(ctx, Timeout)
+	defer cancel()
+	switch {
+	case channel.Email != nil:
+		return s.sendMail(ctx, *channel.Email, message)
+	case channel.Slack != nil:
+		return s.sendSlack(ctx, *channel.Slack, message)
+	}
+	return s.sendWebhook(ctx, *channel.Webhook, message)
+}
+
+func (s *Sender) link(path string) string {
+	if !s.HasLinks() {
+		return ""
+	}
+	return s.baseURL + path
+}
+
+func (s *Sender) cardLink(a api.Action) string { return s.link("/actions/" + a.ID) }
+
+// resolve fills in the secrets of each text.
+func (s *Sender) resolve(texts ...policy.Text) ([]string, *Failure) {
+	resolved := make([]string, len(texts))
+	for i, text := range texts {
+		for _, part := range text {
+			resolved[i] += part.Literal
+			if part.Secret == "" {
+				continue
+			}
+			value, _ := s.secret(part.Secret)
+			if value = strings.TrimRight(value, "\r\n"); value == "" {
+				return nil, failf("The worker's environment lacks %s.", part.Secret)
+			}
+			resolved[i] += value
+		}
+	}
+	return resolved, nil
+}
+
+// connectionFault names a fault of the network in words of our own, since an error's text may quote an address.
+func connectionFault(err error) (cause string, known bool) {
+	if _, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return "The server's certificate is not trusted, has expired, or is for another name.", true
+	}
+	if _, ok := errors.AsType[tls.RecordHeaderError](err); ok {
+		return "The server does not start with TLS on this port.", true
+	}
+	if _, ok := errors.AsType[*net.DNSError](err); ok {
+		return "The server's name could not be resolved.", true
+	}
+	// Only the end of an attempt closes a connection from this side.
+	if netErr, ok := errors.AsType[net.Error](err); (ok && netErr.Timeout()) || errors.Is(err, net.ErrClosed) {
+		return "The server did not answer in time.", true
+	}
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		return "The server refused the connection.", true
+	}
+	return "The connection failed before the server had answered.", false
+}

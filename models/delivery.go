@@ -1,0 +1,65 @@
+package models
+
+import (
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/policy"
+)
+
+// DeliveryState says how far a notification has come.
+type DeliveryState string
+
+// The states.
+const (
+	DeliveryQueued DeliveryState = "queued"
+	DeliverySent   DeliveryState = "sent"
+	DeliveryFailed DeliveryState = "failed"
+)
+
+// Delivery is one notification to one recipient. It holds nothing that an agent or a tool wrote.
+type Delivery struct {
+	ID      string
+	Channel string
+	// Recipient is an e-mail address, or empty for a channel that has only one.
+	Recipient string
+	Lane      string
+	// Occasion names what is told. A lane is told of it once.
+	Occasion string
+
+	// These are empty for a test. The news is old once the action has another status or revision.
+	Event        policy.Event
+	ActionID     string
+	ActionStatus api.Status
+	Revision     int
+
+	State    DeliveryState
+	Attempts int
+	// Fault is why the last attempt failed.
+	Fault     string
+	CreatedAt Instant `gorm:"autoCreateTime:false"`
+	DueAt     Instant
+	TriedAt   Instant
+}
+
+// IsTest reports whether an admin asked for the delivery.
+func (d Delivery) IsTest() bool { return d.ActionID == "" }
+
+// Lane is the way to one recipient. Its lease covers all the deliveries that wait in it.
+type Lane struct {
+	Name  string `gorm:"primaryKey"`
+	Lease string
+	// BusyUntil is the end of the lease, or of the rest after a message.
+	BusyUntil Instant
+}
+
+// Reminder says that a revision has been reported as about to expire.
+type Reminder struct {
+	ActionID string `gorm:"primaryKey"`
+	Revision int    `gorm:"primaryKey;autoIncrement:false"`
+}
+
+// NotificationCursor is the position of the first audit event that has not been
+// turned into deliveries. There is one while the policy has routes, and else none.
+type NotificationCursor struct {
+	Singleton int `gorm:"primaryKey;autoIncrement:false"`
+	Position  int64
+}
