@@ -104,9 +104,14 @@ func (r *rig) start() *rig {
 	if r.redis != nil {
 		r.startWorker()
 	}
+	r.addAgent()
+	return r
+}
+
+func (r *rig) addAgent() {
+	r.t.Helper()
 	r.agentKey = r.twokey("agent", "add", "support-bot", "--profile", "support")
 	r.agent = client.New(r.server.URL, r.agentKey)
-	return r
 }
 
 func (r *rig) startServer(args ...string) *throwaway.Server {

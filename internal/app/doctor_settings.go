@@ -12,8 +12,9 @@ import (
 func (d doctor) checkSettings(ctx context.Context) {
 	origin, originErr := d.Origin()
 	_, retentionErr := d.retention()
+	_, signInErr := d.SignIn.options()
 	certificate, certificateErr := within(ctx, func(context.Context) (*certificate, error) { return d.certificate() })
-	faults := []error{d.check(), originErr, retentionErr, certificateErr, d.checkAddresses()}
+	faults := []error{d.check(), originErr, retentionErr, signInErr, certificateErr, d.checkAddresses()}
 	said := map[string]bool{}
 	for _, err := range faults {
 		if err != nil && !said[err.Error()] {

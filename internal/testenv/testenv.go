@@ -71,6 +71,14 @@ func Redis(t testing.TB) *throwaway.Service {
 	return service(t, "Redis", throwaway.Redis)
 }
 
+// RedisTLS is Redis, with a server that speaks only TLS.
+func RedisTLS(t testing.TB, pair KeyPair) *throwaway.Service {
+	t.Helper()
+	return service(t, "Redis", func(ctx context.Context) (*throwaway.Service, error) {
+		return throwaway.RedisTLS(ctx, pair.CertFile, pair.KeyFile)
+	})
+}
+
 // OwnPostgres starts a PostgreSQL server for a test that needs to stop it.
 func OwnPostgres(t testing.TB) *throwaway.Service {
 	t.Helper()

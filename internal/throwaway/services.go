@@ -83,7 +83,14 @@ func postgresFolder() (string, error) {
 }
 
 // Redis starts a Redis server that keeps nothing on disk, so a restart wipes it.
-func Redis(ctx context.Context) (_ *Service, err error) {
+func Redis(ctx context.Context) (*Service, error) { return startRedis(ctx, "redis", "--port") }
+
+// RedisTLS is Redis, with a server that speaks only TLS.
+func RedisTLS(ctx context.Context, certFile, keyFile string) (*Service, error) {
+	return startRedis(ctx, "rediss", "--tls-port", "--port", "0", "--tls-cert-file", certFile, "--tls-key-file", keyFile, "--tls-auth-clients", "no")
+}
+
+func startRedis(ctx context.Context, scheme, portOption string, options ...string) (_ *Service, err error) {
 	program, err := exec.LookPath("redis-server")
 	if err != nil {
 		return nil, fmt.Errorf("redis-server is %w", ErrNotInstalled)
@@ -93,9 +100,10 @@ func Redis(ctx context.Context) (_ *Service, err error) {
 		return nil, err
 	}
 	defer s.closeOn(&err)
-	s.URL = "redis://127.0.0.1:" + port
+	s.URL = scheme + "://127.0.0.1:" + port
+	args := append([]string{"--bind", "127.0.0.1", portOption, port, "--save", "", "--dir", s.folder}, options...)
 	s.command = func() *exec.Cmd {
-		return exec.CommandContext(context.WithoutCancel(ctx), program, "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", s.folder)
+		return exec.CommandContext(context.WithoutCancel(ctx), program, args...)
 	}
 	return s, s.Resume(ctx)
 }
