@@ -34,7 +34,7 @@ generate: $(TEMPL)
 	$(TEMPL) generate
 
 build:
-	scripts/build bin
+	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/server ./cmd/worker ./cmd/twokey
 
 install:
 	scripts/build "$(PREFIX)/bin"
