@@ -78,9 +78,14 @@ func (c *change) mayRepeat(claims []string) (string, error) {
 	// and so before the retry comes to wait behind it. That retry may be worded differently.
 	sameTarget := gorm.Expr("(tool = ? AND id IN (SELECT action_id FROM action_targets WHERE locked AND target IN ?))", a.Tool, claims)
 	settledItself := gorm.Expr("(decided_by = '' AND finished_at > ? AND (? OR ?))", a.CreatedAt.Add(-retryWindow), twinOf(a), sameTarget)
-	twin, err := models.Find[models.Action](c.tx.Select("id").Where(
-		"was_unknown AND status = ? AND finished_at > ? AND ((? AND finished_at > ?) OR ?)",
-		api.StatusSucceeded, a.ParkedAt, twinOf(a), a.CreatedAt, settledItself))
+	succeeded := gorm.Expr("(status = ? AND finished_at > ? AND ((? AND finished_at > ?) OR ?))",
+		api.StatusSucceeded, a.ParkedAt, twinOf(a), a.CreatedAt, settledItself)
+	// A restore can leave an action unknown before its targets were ever read, so nothing queues behind it.
+	holdsNothing := gorm.Expr("(status = ? AND authorized_at = 0 AND ?)", api.StatusUnknown, twinOf(a))
+	if a.Reviewed() {
+		holdsNothing = gorm.Expr("1 = 0")
+	}
+	twin, err := models.Find[models.Action](c.tx.Select("id").Where("was_unknown AND (? OR ?)", succeeded, holdsNothing))
 	if twin == nil {
 		return "", err
 	}

@@ -25,7 +25,7 @@ type judgement struct {
 	facts policy.Facts
 	// newPolicy is true if the last verdict came from another version, and newTerms if it demanded other approvals.
 	newPolicy, newTerms bool
-	// duplicateOf is an unknown action that turned out to have succeeded, and that this one may repeat.
+	// duplicateOf is an unknown action that has or may have succeeded, and that this one may repeat.
 	duplicateOf string
 	// earlierGrant is the grant that the last verdict relied on.
 	earlierGrant string

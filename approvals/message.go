@@ -82,7 +82,7 @@ var backForReview = map[api.Code]string{
 	api.CodeTargetChanged:   "Its target changed, so it needs review again.",
 	api.CodeToolChanged:     "The upstream changed the tool, so it needs review again.",
 	api.CodePolicyChanged:   "The policy changed while it waited.",
-	api.CodeLikelyDuplicate: "An earlier action on the same target turned out to have succeeded, so this one may be a duplicate.",
+	api.CodeLikelyDuplicate: "An earlier action on the same target, whose outcome was unknown, has or may have succeeded, so this one may be a duplicate.",
 }
 
 func result(a *models.Action) string {

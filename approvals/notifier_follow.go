@@ -123,6 +123,8 @@ func newsOf(record audit.Record, a *models.Action) news {
 	case a.Status != api.StatusPending:
 	case audit.Type(record.Type) == audit.Became(a.Status) && models.InstantOf(record.At) != a.ParkedAt:
 		told.event = policy.BackForReview // It was approved, and has lost an approval.
+	case audit.Type(record.Type) == audit.VoteWithdrawn && record.Actor == audit.System:
+		told.event = policy.BackForReview // The voter does not know that their approval was struck.
 	default:
 		// With one occasion for the revision, a seat that opens later is news only to those who have not heard.
 		told.event, told.occasion = policy.NeedsReview, fmt.Sprintf("review %s %d", a.ID, a.Revision)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -158,7 +159,9 @@ func (n *Notifier) stillWanted(ctx context.Context, settings policy.Notification
 		}
 		a := masked(actions[d.ActionID])
 		notices = slices.DeleteFunc(notices, func(earlier notify.Notice) bool { return earlier.Action.ID == a.ID })
-		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: Describe(a, ""), Explanation: Explanation(a)})
+		// The warning comes first, since a message may cut the text short.
+		explanation := strings.TrimSpace(restoreWarning(a) + " " + Explanation(a))
+		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: Describe(a, ""), Explanation: explanation})
 		live = append(live, d)
 	}
 	return live, notices, err

@@ -122,6 +122,26 @@ func TestMailGoesToThoseWhoCanActOnIt(t *testing.T) {
 	})
 }
 
+func TestMailTellsOfAStruckApprovalAndOfARestore(t *testing.T) {
+	eachPost(t, func(t *testing.T, p *post) {
+		const routes = "{channel: mail, events: [needs_review, finished]}"
+		p.route(askLarge, routes)
+		a := p.approve(p.refund("a", large), p.sam)
+		p.mailed("Needs review", "bo fay")
+		p.route(askLarge+"\n    recent_sign_in: 10m", routes)
+		p.process(a)
+		p.mailed("", "bo fay sam sue")
+
+		p.quarantine()
+		p.pass(a, "review_by")
+		testenv.Must(t, p.worker.Sweep(p.ctx))
+		p.later()
+		mails := p.mail.Take()
+		testenv.Equal(t, len(mails) > 0, true)
+		testenv.Contains(t, strings.Join(strings.Fields(mails[0].Text), " "), "may have run already")
+	})
+}
+
 func TestNothingOldOrOvertakenIsSent(t *testing.T) {
 	eachPost(t, func(t *testing.T, p *post) {
 		const routes = "{channel: mail, events: [needs_review]}, {channel: mail, events: [finished], tools: [lookup], to: [Ops@example.com]}"

@@ -2,6 +2,7 @@ package approvals
 
 import (
 	"context"
+	"errors"
 	"slices"
 
 	"github.com/twokey/twokey/api"
@@ -29,6 +30,9 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 	if err := s.Pause(ctx, auth.Operator(), models.PauseEverything, "", restorePause); err != nil {
 		return q, err
 	}
+	if err := s.db.Write(ctx, forgetErrands); err != nil {
+		return q, err
+	}
 	var open []string
 	statuses := slices.DeleteFunc(api.Statuses(), api.Status.Done)
 	if err := s.db.Read(ctx).Model(&models.Action{}).Where("status IN ?", statuses).Order("id").Pluck("id", &open).Error; err != nil {
@@ -53,6 +57,16 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 		}
 		return s.audit.Append(tx, audit.Entry{Type: audit.DatabaseRestored, Actor: audit.Operator})
 	})
+}
+
+// forgetErrands drops the look-ups and messages that were due. They have been carried out since, and
+// to say "failed" of an action again would invite a retry of a retry that may have paid.
+func forgetErrands(tx *models.Tx) error {
+	return errors.Join(
+		tx.Exec("UPDATE actions SET due_at = 0, lease = '' WHERE status = ?", api.StatusUnknown).Error,
+		tx.Exec("DELETE FROM deliveries WHERE state = ?", models.DeliveryQueued).Error,
+		tx.Exec("UPDATE notification_cursors SET position = (SELECT COALESCE(MAX(position) + 1, 0) FROM events)").Error,
+	)
 }
 
 // revokeAllGrants is because a grant runs calls unasked, and may have been revoked since.

@@ -41,6 +41,7 @@ func TestWhatWasOnItsWayToRunningIsUnknownAfterARestore(t *testing.T) {
 			w.card(a, w.admin)
 		}
 		testenv.Equal(t, w.refund("b", small).BlockedBy, approved.ID)
+		testenv.Equal(t, w.is(w.propose(note(0)), api.StatusPending, api.CodeLikelyDuplicate).DuplicateOf, submitted.ID)
 		testenv.Must(t, w.resolve(submitted, w.admin, api.StatusSucceeded))
 		w.shop.saw(1, 1)
 		w.rowsAgreeWithTheLog()
@@ -67,6 +68,16 @@ func TestARestoredPendingActionRunsOnlyOnANewApproval(t *testing.T) {
 		w.is(w.process(relaxed), api.StatusUnknown)
 		w.shop.saw(1, 1)
 		w.rowsAgreeWithTheLog()
+	})
+}
+
+func TestARestoreEndsLookups(t *testing.T) {
+	each(t, func(_ *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		a := w.unknown("a")
+		w.quarantine()
+		w.is(w.process(a), api.StatusUnknown)
+		w.shop.saw(1, 1)
 	})
 }
 

@@ -82,12 +82,26 @@ func (s standing) reviewer(person *models.Person) dualcontrol.Reviewer {
 // approvers returns those who approved and are still active reviewers.
 func (s standing) approvers() []dualcontrol.Reviewer {
 	var approvers []dualcontrol.Reviewer
-	for _, vote := range s.votes {
-		if vote.Vote.Vote == api.Approve && vote.Voter.Has(models.RoleReviewer) {
+	for i, vote := range s.votes {
+		if vote.counts() && otherAccount(s.votes[:i], vote.Voter) == nil {
 			approvers = append(approvers, s.approver(vote.Voter, vote.Groups))
 		}
 	}
 	return approvers
+}
+
+func (v CastVote) counts() bool {
+	return v.Vote.Vote == api.Approve && v.Voter.Has(models.RoleReviewer)
+}
+
+// otherAccount returns an approver who shares an address with the person, and so may be the same human.
+func otherAccount(votes []CastVote, person *models.Person) *models.Person {
+	for _, vote := range votes {
+		if vote.counts() && vote.PersonID != person.ID && slices.ContainsFunc(person.Addresses(), vote.Voter.KnownAs) {
+			return vote.Voter
+		}
+	}
+	return nil
 }
 
 // approver counts for the groups that the person had then and has now, so giving someone a group never approves anything.

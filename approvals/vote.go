@@ -192,6 +192,8 @@ func (s standing) permits(person *models.Person, vote api.Vote) error {
 		return api.Problemf(api.ProblemNotEligible, "Voting needs the reviewer role.")
 	case !requirement.Eligible(reviewer):
 		return api.Problemf(api.ProblemNotEligible, "Only %s can vote on this.", listGroups(requirement.Groups(), "or"))
+	case vote == api.Approve && otherAccount(s.votes, person) != nil:
+		return api.Problemf(api.ProblemNoOpenSeat, "Another account with your address has approved, so someone else must.")
 	case vote == api.Reject || err == nil:
 		return nil
 	case errors.Is(err, dualcontrol.ErrAlreadyApproved) && s.tally().NeedsSecond:

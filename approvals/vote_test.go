@@ -11,6 +11,7 @@ import (
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
 )
 
 func TestRefusedVotesAreAuditedAndCountForNothing(t *testing.T) {
@@ -189,6 +190,17 @@ func TestDisablingAVoterReopensTheirSeat(t *testing.T) {
 		testenv.Equal(t, w.process(a).ApprovalsGiven, 0)
 		testenv.Equal(t, w.inbox(w.sue, approvals.TabNeedsMe), ids(a))
 		w.is(w.process(w.approve(a, w.fay)), api.StatusPending, api.CodeApprovalRequired)
+		w.shop.sawNothing()
+	})
+}
+
+func TestTwoAccountsThatShareAnAddressFillOneSeat(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(askTwo)
+		before, after := w.approve(w.refund("a", small), w.sam, w.sue), w.approve(w.refund("b", small), w.sam)
+		dbtest.Exec(t, w.db, `UPDATE people SET aliases = '["sue@example.com"]' WHERE id = ?`, w.sam.Person.ID)
+		w.refused(w.vote(after, w.sue, api.Approve), api.ProblemNoOpenSeat, "your address")
+		testenv.Equal(t, w.asks(w.process(before)).ApprovalsGiven, 1)
 		w.shop.sawNothing()
 	})
 }

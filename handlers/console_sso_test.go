@@ -245,6 +245,14 @@ func TestOneHumanIsOnePerson(t *testing.T) {
 		testenv.Must(t, err)
 		s.arrive("second", as("fresh")).turnedAway(403, "disabled")
 		s.arrive("third", as("ana")).turnedAway(403, "disabled")
+
+		// Moving to the spare account does not shed the first one's addresses.
+		_, err = s.Directory.Enable(ctx, operator, spare.email)
+		testenv.Must(t, err)
+		testenv.Must(t, s.Directory.Unlink(ctx, operator, ana.email))
+		body := `{"tool": "pay", "arguments": {"amount": 6}, "on_behalf_of": "ana@example.com"}`
+		own := new(decode[api.Action](s.bearer(s.key).post("/v1/actions?wait=60&until=pending", body).is(201)))
+		s.enter("second", as("spare")).submit("/actions/"+own.ID+"/votes", ballotForm(api.Approve, own)).is(403, "You asked for this")
 		s.toolGot()
 	})
 }

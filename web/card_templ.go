@@ -554,7 +554,7 @@ func cardNotices(v CardView) templ.Component {
 				return templ_7745c5c3_Err
 			}
 			if v.Action.DuplicateOf != "" {
-				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 50, "<p>An earlier action’s outcome was unknown, and it turned out to have succeeded. This may be the agent’s retry of it.</p>")
+				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 50, "<p>An earlier action’s outcome was unknown, and it has or may have succeeded. This may be the agent’s retry of it.</p>")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

@@ -101,8 +101,18 @@ func (e *ssoEntry) link() error {
 		return api.Problemf(api.ProblemForbidden,
 			"The account for %s belongs to another identity at the provider. If that was you, ask an admin to unlink it.", e.who.email)
 	}
+	// A disabled account with this address was this human's, and what it asked for or owns is still theirs.
+	holders, err := peopleKnownAs(e.tx.DB, e.who.email)
+	if err != nil {
+		return err
+	}
+	for _, former := range holders {
+		if former.DisabledAt != 0 {
+			person.Aliases = append(person.Aliases, slices.DeleteFunc(former.Addresses(), person.KnownAs)...)
+		}
+	}
 	person.Issuer, person.Subject = e.who.issuer, e.who.subject
-	if err := e.tx.Select("issuer", "subject").Updates(person).Error; err != nil {
+	if err := e.tx.Select("issuer", "subject", "aliases").Updates(person).Error; err != nil {
 		return err
 	}
 	// The account has its holder now, so a link that is still about must not give it a second.
