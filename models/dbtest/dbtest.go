@@ -2,7 +2,11 @@
 package dbtest
 
 import (
+	"context"
+	"errors"
+	"os"
 	"path/filepath"
+	"sync"
 	"testing"
 
 	"github.com/twokey/twokey/internal/testenv"
@@ -26,9 +30,31 @@ func Each(t *testing.T, test func(t *testing.T, db *models.DB)) {
 // SQLite returns a migrated database that is closed when the test ends.
 func SQLite(t testing.TB) *models.DB {
 	t.Helper()
-	db, err := models.OpenSQLite(t.Context(), filepath.Join(t.TempDir(), "twokey.db"))
+	image, err := migrated()
+	testenv.Must(t, err)
+	path := filepath.Join(t.TempDir(), "twokey.db")
+	testenv.Must(t, os.WriteFile(path, image, 0o600))
+	db, err := models.OpenSQLite(t.Context(), path)
 	return opened(t, db, err)
 }
+
+// migrated is an empty database's file. Under the race detector, migrating takes longer than most tests.
+var migrated = sync.OnceValues(func() (image []byte, err error) {
+	folder, err := os.MkdirTemp("", "twokey-image-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(folder)) }()
+	path := filepath.Join(folder, "twokey.db")
+	db, err := models.OpenSQLite(context.Background(), path)
+	if err != nil {
+		return nil, err
+	}
+	if err := db.Close(); err != nil {
+		return nil, err
+	}
+	return os.ReadFile(path)
+})
 
 // Postgres returns a migrated database that is dropped when the test ends.
 func Postgres(t testing.TB) *models.DB {
