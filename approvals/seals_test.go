@@ -17,7 +17,8 @@ import (
 func TestVoteWrittenIntoTheTableDoesNotCount(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		other, a := w.approve(w.refund("b", large), w.fay), w.approve(w.refund("a", large), w.sam)
-		const forge = `INSERT INTO votes SELECT id || ?, ?, revision, ?, ?, '["finance"]', vote, comment, asked_at, cast_at, withdrawn_at, seal FROM votes WHERE action_id = ? AND person_id = ?`
+		const forge = `INSERT INTO votes (id, action_id, revision, review_digest, person_id, group_names, vote, comment, asked_at, cast_at, withdrawn_at, seal)
+			SELECT id || ?, ?, revision, ?, ?, '["finance"]', vote, comment, asked_at, cast_at, withdrawn_at, seal FROM votes WHERE action_id = ? AND person_id = ?`
 		dbtest.Exec(t, w.db, forge, "x", a.ID, a.ReviewDigest, w.bo.Person.ID, a.ID, w.sam.Person.ID)
 		dbtest.Exec(t, w.db, "UPDATE votes SET action_id = ?, review_digest = ? WHERE action_id = ?", a.ID, a.ReviewDigest, other.ID)
 		set(w, a, "status", api.StatusApproved)
