@@ -1,4 +1,4 @@
-// Package throwaway starts real programs on free loopback ports, for tests and the replay.
+// Package throwaway starts real programs on free loopback ports, for tests, the replay and the harnesses.
 package throwaway
 
 import (
@@ -54,6 +54,9 @@ func Start(ctx context.Context, cmd *exec.Cmd, ready func(*Process) bool) (*Proc
 
 // Output returns all that the program has printed so far.
 func (p *Process) Output() string { return p.output.String() }
+
+// PID returns the program's process id.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
 
 // Signal sends a signal. A program that has already ended is no error.
 func (p *Process) Signal(signal os.Signal) { _ = p.cmd.Process.Signal(signal) }

@@ -66,7 +66,7 @@ func (s Setup) start(ctx context.Context, d *throwaway.Deployment) (*throwaway.S
 		return nil, errors.Join(err, errors.New(problems))
 	}
 	if s.DatabaseURL != "" {
-		d.Env = append(d.Env, "TWOKEY_DATABASE_URL="+s.DatabaseURL, "TWOKEY_REDIS_URL="+s.RedisURL, "TWOKEY_SECRET="+rand.Text()+rand.Text())
+		d.Distribute(s.DatabaseURL, s.RedisURL)
 		for range 2 {
 			if _, err := d.StartWorker(ctx); err != nil {
 				return nil, err
@@ -78,17 +78,13 @@ func (s Setup) start(ctx context.Context, d *throwaway.Deployment) (*throwaway.S
 
 func addAccounts(ctx context.Context, d *throwaway.Deployment, url string) (players cast, err error) {
 	for _, group := range []string{"support", "finance"} {
-		email := group + "@example.com"
-		if _, err := d.Twokey(ctx, "", "user", "add", email, "--role", "reviewer", "--group", group); err != nil {
-			return players, err
-		}
-		token, err := d.Twokey(ctx, "", "user", "token", email)
+		token, err := d.AddReviewer(ctx, group+"@example.com", group)
 		if err != nil {
 			return players, err
 		}
 		players.reviewers = append(players.reviewers, client.New(url, token))
 	}
-	key, err := d.Twokey(ctx, "", "agent", "add", "retail-bot", "--profile", "retail")
+	key, err := d.AddAgent(ctx, "retail-bot", "retail")
 	players.agent = client.New(url, key)
 	return players, err
 }

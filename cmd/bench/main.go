@@ -1,0 +1,42 @@
+// Command bench measures Twokey against its speed targets. Run it from the checkout, on an idle Linux machine.
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"strings"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/internal/bench"
+	"github.com/twokey/twokey/internal/throwaway"
+)
+
+func main() {
+	app.Main(&cli.Command{
+		Name:      "bench",
+		Usage:     "measure throwaway deployments on loopback against the speed targets",
+		ArgsUsage: "[" + strings.Join(bench.Names(), "|") + "]...",
+		Flags: []cli.Flag{
+			&cli.FloatFlag{Name: "scale", Value: 1, Usage: "multiply sizes and durations by `factor`; the targets are meant for 1"},
+			&cli.StringFlag{Name: "bin", Usage: "measure the programs in this `folder`, and build none"},
+		},
+		Action: run,
+	})
+}
+
+func run(ctx context.Context, command *cli.Command) (err error) {
+	setup := bench.Setup{Bin: command.String("bin"), Scale: command.Float("scale"), Out: os.Stdout}
+	if setup.Bin == "" {
+		if setup.Bin, err = os.MkdirTemp("", "twokey-bin-"); err != nil {
+			return err
+		}
+		defer func() { err = errors.Join(err, os.RemoveAll(setup.Bin)) }()
+		if err := throwaway.Build(ctx, setup.Bin); err != nil {
+			return err
+		}
+	}
+	return bench.Run(ctx, setup, command.Args().Slice())
+}

@@ -1,0 +1,83 @@
+// Package bench measures the built programs against their targets, on servers that it starts on loopback.
+package bench
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+	"time"
+)
+
+// Setup is what every benchmark is given.
+type Setup struct {
+	// Bin holds the built programs.
+	Bin string
+	// Scale multiplies sizes and durations. The targets are meant for 1.
+	Scale float64
+	// Out gets the figures.
+	Out io.Writer
+}
+
+type benchmark struct {
+	name string
+	run  func(context.Context, Setup) error
+}
+
+var benchmarks = []benchmark{}
+
+// Names lists the benchmarks in the order that they run.
+func Names() []string {
+	var names []string
+	for _, b := range benchmarks {
+		names = append(names, b.name)
+	}
+	return names
+}
+
+// Run runs the named benchmarks, or all of them. A missed target is reported, and is no error.
+func Run(ctx context.Context, setup Setup, names []string) error {
+	for _, name := range names {
+		if !slices.Contains(Names(), name) {
+			return fmt.Errorf("there is no benchmark %q; choose from %s", name, strings.Join(Names(), ", "))
+		}
+	}
+	for _, b := range benchmarks {
+		if len(names) > 0 && !slices.Contains(names, b.name) {
+			continue
+		}
+		fmt.Fprintln(setup.Out, "==", b.name)
+		if err := b.run(ctx, setup); err != nil {
+			return fmt.Errorf("%s: %w", b.name, err)
+		}
+	}
+	return nil
+}
+
+// scaled returns a size under the setup's scale, and at least 1.
+func (s Setup) scaled(size int) int { return max(1, int(float64(size)*s.Scale)) }
+
+// note prints a figure that has no target.
+func (s Setup) note(measure, value string) { fmt.Fprintf(s.Out, "%-64s %14s\n", measure, value) }
+
+// judge prints a figure beside its target.
+func (s Setup) judge(measure, value, target string, met bool) {
+	verdict := "MISSED"
+	if met {
+		verdict = "met"
+	}
+	fmt.Fprintf(s.Out, "%-64s %14s   %-6s %s\n", measure, value, verdict, target)
+}
+
+// judgeTime is judge for a time that has an upper bound.
+func (s Setup) judgeTime(measure string, took, most time.Duration) {
+	s.judge(measure, millis(took), "at most "+most.String(), took <= most)
+}
+
+func millis(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
+
+// percentile returns the nearest-rank percentile of at least one sample.
+func percentile(samples []time.Duration, percent int) time.Duration {
+	return slices.Sorted(slices.Values(samples))[(len(samples)*percent+99)/100-1]
+}
