@@ -52,48 +52,49 @@ linters:
           deny:
             - {pkg: github.com/twokey/twokey/internal/app, desc: imports point down}
         handlers:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/handlers, desc: imports point down}
+            - {pkg: github.com/twokey/twokey/internal/metrics, desc: imports point down}
         web:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/web, desc: imports point down}
         approvals:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/approvals, desc: imports point down}
         notify:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/notify, desc: imports point down}
         auth:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/auth, desc: imports point down}
         audit:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/audit, desc: imports point down}
             - {pkg: github.com/twokey/twokey/internal/queue, desc: imports point down}
         executor:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/executor, desc: imports point down}
         models:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/models, desc: imports point down}
         policy:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/policy, desc: imports point down}
         dualcontrol:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/dualcontrol, desc: imports point down}
         client:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/client/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/client/**", "!${config-path}/e2e/**"]
           deny:
             - {pkg: github.com/twokey/twokey/client, desc: imports point down}
         api:

@@ -110,7 +110,7 @@ func TestTheStarterPolicyPutsAnEndpointBehindTwoPeople(t *testing.T) {
 	testenv.Must(t, os.Remove(filepath.Join(r.Dir, "twokey.yaml")))
 	r.runProgram("twokey", "policy", "check").refuses(t, "write a policy with `twokey init`")
 	r.runProgram("twokey", "init").prints(t, 0, `Wrote twokey\.yaml\. .*\n`)
-	testenv.Contains(t, r.runProgram("twokey", "agent", "add", "lost", "--profile", "suport").stderr, `twokey.yaml has no profile "suport"`)
+	testenv.Contains(t, r.runProgram("twokey", "agent", "add", "lost", "--profile", "helpdesk").stderr, `twokey.yaml has no profile "helpdesk"`)
 	r.runProgram("twokey", "policy", "check").prints(t, 0, `twokey\.yaml is valid, as version \S+\n`)
 	r.runProgram("twokey", "user", "add", "ana@example.com", "--role", "reviewer", "--password-stdin").prints(t, 0, "")
 	key := r.runProgram("twokey", "agent", "add", "bot", "--profile", "support").prints(t, 0, `twk_agent_[\w-]+\n`)

@@ -92,7 +92,7 @@ func TestAnApprovalNeedsARecentSignInAndARejectionDoesNot(t *testing.T) {
 }
 
 func TestANewDemandVoidsOnlyTheApprovalsThatWouldNotHaveMetIt(t *testing.T) {
-	eachSite(t, func(t *testing.T, s *site) {
+	eachSite(t, func(_ *testing.T, s *site) {
 		support, finance := s.addPerson("support", models.RoleReviewer, "support"), s.addPerson("finance", models.RoleReviewer, "finance")
 		voided, kept := s.propose("pay", `{"amount": 5000}`), s.propose("pay", `{"amount": 6000}`)
 		approve := func(p person, action *api.Action) {

@@ -53,6 +53,7 @@ type authorization struct {
 
 // New starts a provider, which stops with the test.
 func New(t testing.TB) *Provider {
+	t.Helper()
 	p := &Provider{t: t, key: newKey(t), people: map[string]Claims{}, codes: map[string]authorization{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /.well-known/openid-configuration", p.describe)
@@ -75,6 +76,7 @@ func New(t testing.TB) *Provider {
 }
 
 func newKey(t testing.TB) *ecdsa.PrivateKey {
+	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	testenv.Must(t, err)
 	return key

@@ -30,8 +30,15 @@ type Service struct {
 	ready   string
 }
 
-// Postgres starts a PostgreSQL server with an empty database.
-func Postgres(ctx context.Context) (_ *Service, err error) {
+// Postgres starts a PostgreSQL server with an empty database and the default durability.
+func Postgres(ctx context.Context) (*Service, error) { return startPostgres(ctx) }
+
+// PostgresUnsynced is Postgres for a server that holds hundreds of short-lived databases, and never waits for the disk.
+func PostgresUnsynced(ctx context.Context) (*Service, error) {
+	return startPostgres(ctx, "--fsync=off", "--full-page-writes=off")
+}
+
+func startPostgres(ctx context.Context, options ...string) (_ *Service, err error) {
 	bin, err := postgresFolder()
 	if err != nil {
 		return nil, err
@@ -65,7 +72,7 @@ func Postgres(ctx context.Context) (_ *Service, err error) {
 	}
 	s.URL = fmt.Sprintf("postgres://twokey:%s@127.0.0.1:%s/postgres?sslmode=disable", password, port)
 	s.command = func() *exec.Cmd {
-		return command("postgres", "-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-N", "500")
+		return command("postgres", append([]string{"-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-N", "500"}, options...)...)
 	}
 	return s, s.Resume(ctx)
 }

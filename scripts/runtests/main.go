@@ -39,8 +39,12 @@ func run(args []string) (err error) {
 	test.Stdout, test.Stderr = os.Stdout, os.Stderr
 	// The race detector would idle for a second at the exit of every program that a test runs.
 	test.Env = append(os.Environ(), testenv.SkipsVariable+"="+skips.Name(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	if slices.Contains(args, "-race") {
+		// SQLite is C translated to Go, and is many times slower when watched. Our own code still is.
+		test.Env = append(test.Env, "GOFLAGS=-gcflags=modernc.org/sqlite/lib=-race=false "+os.Getenv("GOFLAGS"))
+	}
 
-	switch postgres, startErr := throwaway.Postgres(ctx); {
+	switch postgres, startErr := throwaway.PostgresUnsynced(ctx); {
 	case startErr == nil:
 		defer func() { err = errors.Join(err, postgres.Close()) }()
 		test.Env = append(test.Env, testenv.PostgresVariable+"="+postgres.URL)
