@@ -9,7 +9,7 @@ PREFIX ?= $(HOME)/.local
 DIST ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: test lint generate build install dist
+.PHONY: bench test lint generate build install dist
 
 # Where there is no npm, the tests that need axe-core report themselves as skipped.
 test:
@@ -28,6 +28,11 @@ lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
 		--target esnext --module esnext --lib esnext,dom,dom.iterable static/assets/*.js
 	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --preserveSymlinks \
 		--target esnext --module nodenext --lib esnext,dom e2e/testdata/agents/*.* e2e/testdata/agents/examples/*.mjs
+
+# BENCH holds flags and names, such as BENCH="--scale 0.1 latency".
+bench:
+	scripts/install-missing postgresql redis
+	go run ./cmd/bench $(BENCH)
 
 generate: $(TEMPL)
 	$(TEMPL) fmt .

@@ -43,9 +43,7 @@ func needPrograms(t *testing.T, programs ...string) {
 func TestTheArchiveTakesARefund(t *testing.T) {
 	t.Parallel()
 	out, name := t.TempDir(), fmt.Sprintf("twokey_v1.2.3_%s_%s", runtime.GOOS, runtime.GOARCH)
-	// A release's own flags would compile every package again.
-	runIn(t, "..", "make", "dist", "DIST="+out, "VERSION=v1.2.3", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH,
-		"GO_BUILD=go build "+strings.Join(buildFlags(), " "))
+	runIn(t, "..", "env", "make", "dist", "DIST="+out, "VERSION=v1.2.3", "PLATFORMS="+runtime.GOOS+"/"+runtime.GOARCH)
 	testenv.Equal(t, namesIn(t, out), []string{"checksums.txt", name + ".tar.gz"})
 	testenv.Equal(t, textOf(t, out, "checksums.txt"), fmt.Sprintf("%x  %s.tar.gz\n", sha256.Sum256([]byte(textOf(t, out, name+".tar.gz"))), name))
 
@@ -77,8 +75,8 @@ func TestGoInstallFromACloneTakesARefund(t *testing.T) {
 	clone, installed := t.TempDir(), t.TempDir()
 	runIn(t, clone, "git", "clone", "--depth", "1", "--no-tags", "file://"+checkout, ".")
 	runIn(t, clone, "git", "-c", "tag.gpgSign=false", "tag", "v1.999.0")
-	runIn(t, clone, append(append([]string{"env", "GOBIN=" + installed, "go", "install", "-buildvcs=auto", "-ldflags=-s"}, buildFlags()...),
-		"./cmd/twokey", "./cmd/server", "./cmd/worker")...)
+	// With a release's flags, the compiled packages are shared with it whatever the folder.
+	runIn(t, clone, "env", "GOBIN="+installed, "CGO_ENABLED=0", "go", "install", "-buildvcs=auto", "-trimpath", "-ldflags=-s", "./cmd/twokey", "./cmd/server", "./cmd/worker")
 	testenv.Equal(t, runIn(t, clone, "env", "VERSION=", "scripts/version"), "v1.999.0")
 	testenv.Must(t, os.RemoveAll(clone))
 	useInstalled(t, installed, "server", "worker", `v1\.999\.0`)

@@ -31,7 +31,7 @@ func TestMain(m *testing.M) {
 func buildFlags() []string {
 	info, _ := debug.ReadBuildInfo()
 	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return []string{"-race"}
+		return []string{"-race", throwaway.UnwatchedSQLite}
 	}
 	return nil
 }

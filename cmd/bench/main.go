@@ -22,13 +22,14 @@ func main() {
 		Flags: []cli.Flag{
 			&cli.FloatFlag{Name: "scale", Value: 1, Usage: "multiply sizes and durations by `factor`; the targets are meant for 1"},
 			&cli.StringFlag{Name: "bin", Usage: "measure the programs in this `folder`, and build none"},
+			&cli.StringFlag{Name: "profiles", Usage: "save the programs' profiles of the lifecycle load in this `folder`"},
 		},
 		Action: run,
 	})
 }
 
 func run(ctx context.Context, command *cli.Command) (err error) {
-	setup := bench.Setup{Bin: command.String("bin"), Scale: command.Float("scale"), Out: os.Stdout}
+	setup := bench.Setup{Bin: command.String("bin"), Scale: command.Float("scale"), Profiles: command.String("profiles"), Out: os.Stdout}
 	if setup.Bin == "" {
 		if setup.Bin, err = os.MkdirTemp("", "twokey-bin-"); err != nil {
 			return err

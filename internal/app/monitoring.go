@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"time"
 
 	"github.com/twokey/twokey/internal/metrics"
@@ -26,6 +27,9 @@ func (c *Core) serveMetrics(ctx context.Context, listener net.Listener) error {
 	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /metrics", metrics.Handler(c.Actions.Vitals, c.queue.Ping, c.log))
+	// These hold stacks and sizes, and no data. The rest of pprof would show the command line.
+	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	routes.Handle("GET /debug/pprof/heap", pprof.Handler("heap"))
 	c.log.Info("metrics are served", "url", "http://"+listener.Addr().String()+"/metrics")
 	return Serve(ctx, listener, routes, c.log)
 }

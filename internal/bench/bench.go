@@ -16,6 +16,8 @@ type Setup struct {
 	Bin string
 	// Scale multiplies sizes and durations. The targets are meant for 1.
 	Scale float64
+	// Profiles is a folder for the programs' profiles, or empty.
+	Profiles string
 	// Out gets the figures.
 	Out io.Writer
 }
@@ -25,7 +27,10 @@ type benchmark struct {
 	run  func(context.Context, Setup) error
 }
 
-var benchmarks = []benchmark{}
+var benchmarks = []benchmark{
+	{"lifecycles", lifecycles},
+	{"latency", latencies},
+}
 
 // Names lists the benchmarks in the order that they run.
 func Names() []string {

@@ -127,6 +127,9 @@ func newService(ctx context.Context, ready string) (_ *Service, port string, err
 	return &Service{folder: folder, ready: ready}, port, err
 }
 
+// PID returns the running server's process id.
+func (s *Service) PID() int { return s.process.PID() }
+
 // Halt stops the server and keeps its files.
 func (s *Service) Halt() error {
 	if s.process == nil {

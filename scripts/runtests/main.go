@@ -40,8 +40,7 @@ func run(args []string) (err error) {
 	// The race detector would idle for a second at the exit of every program that a test runs.
 	test.Env = append(os.Environ(), testenv.SkipsVariable+"="+skips.Name(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
 	if slices.Contains(args, "-race") {
-		// SQLite is C translated to Go, and is many times slower when watched. Our own code still is.
-		test.Env = append(test.Env, "GOFLAGS=-gcflags=modernc.org/sqlite/lib=-race=false "+os.Getenv("GOFLAGS"))
+		test.Args = slices.Insert(test.Args, 2, throwaway.UnwatchedSQLite)
 	}
 
 	switch postgres, startErr := throwaway.PostgresUnsynced(ctx); {

@@ -1,0 +1,105 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"net/http"
+	"os"
+	"path/filepath"
+	"regexp"
+	"time"
+
+	"github.com/prometheus/procfs"
+	"golang.org/x/sync/errgroup"
+)
+
+// lifecycleCosts says whose CPU time a lifecycle takes.
+type lifecycleCosts struct {
+	parts []costPart
+	done  int64
+}
+
+// costPart is a process, and its children if it has them do its work.
+type costPart struct {
+	name     string
+	pid      int
+	children bool
+	seconds  float64
+}
+
+func newLifecycleCosts(desk *refundDesk) *lifecycleCosts {
+	return &lifecycleCosts{parts: []costPart{
+		{name: "PostgreSQL", pid: desk.Postgres.PID(), children: true},
+		{name: "server", pid: desk.programs[0].PID()},
+		{name: "worker", pid: desk.programs[1].PID()},
+		{name: "Redis", pid: desk.Redis.PID()},
+		{name: "clients and shop", pid: os.Getpid()},
+	}}
+}
+
+func (c *lifecycleCosts) during(run func() (load, error)) (load, error) {
+	if err := c.add(-1); err != nil {
+		return load{}, err
+	}
+	result, err := run()
+	if err != nil {
+		return result, err
+	}
+	c.done += result.done
+	return result, c.add(1)
+}
+
+func (c *lifecycleCosts) add(sign float64) error {
+	processes, err := procfs.AllProcs()
+	for _, process := range processes {
+		stat, err := process.Stat()
+		if err != nil {
+			continue // It has just ended.
+		}
+		for i, part := range c.parts {
+			if stat.PID == part.pid && part.children {
+				stat.UTime, stat.STime = stat.UTime+uint(stat.CUTime), stat.STime+uint(stat.CSTime)
+			}
+			if stat.PID == part.pid || (stat.PPID == part.pid && part.children) {
+				c.parts[i].seconds += sign * stat.CPUTime()
+			}
+		}
+	}
+	return err
+}
+
+func (c *lifecycleCosts) print(setup Setup) {
+	for _, part := range c.parts {
+		setup.note("CPU time of a lifecycle: "+part.name, millis(time.Duration(part.seconds/float64(c.done)*float64(time.Second))))
+	}
+}
+
+var metricsAddress = regexp.MustCompile(`(http://\S+)/metrics`)
+
+// profileRefunds saves each program's CPU and heap profiles of one more round, which counts for no figure.
+func profileRefunds(ctx context.Context, setup Setup, desk *refundDesk) error {
+	if setup.Profiles == "" {
+		return nil
+	}
+	names := []string{"embedded"}
+	if desk.Postgres != nil {
+		names = []string{"server", "worker"}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for i, program := range desk.programs {
+		for kind, path := range map[string]string{"cpu": fmt.Sprintf("profile?seconds=%.0f", max(1, setup.round().Seconds())), "heap": "heap"} {
+			group.Go(func() error {
+				profile, err := desk.fetch(ctx, http.MethodGet, metricsAddress.FindStringSubmatch(program.Output())[1]+"/debug/pprof/"+path, "")
+				if err != nil {
+					return err
+				}
+				return os.WriteFile(filepath.Join(setup.Profiles, names[i]+"."+kind+".pprof"), profile, 0o600)
+			})
+		}
+	}
+	group.Go(func() error {
+		_, err := driveRefunds(ctx, setup, desk)
+		return err
+	})
+	return group.Wait()
+}
