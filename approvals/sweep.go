@@ -23,10 +23,16 @@ func (w *Worker) Sweep(ctx context.Context) error {
 	return err
 }
 
+// redeliver fills its batch from each agent and status in turn, so that no backlog keeps other work out of it.
 func (w *Worker) redeliver(ctx context.Context, now models.Instant) error {
 	var due []string
-	err := w.db.Write(ctx, func(tx *models.Tx) (err error) {
-		due, err = tx.Postpone(now, now.Add(redeliverAfter), sweepBatch)
+	err := w.db.Read(ctx).Raw(`SELECT id FROM actions WHERE due_at > 0 AND due_at <= ?
+		ORDER BY ROW_NUMBER() OVER (PARTITION BY agent, status ORDER BY due_at) LIMIT ?`, now, sweepBatch).Scan(&due).Error
+	if err != nil || len(due) == 0 {
+		return err
+	}
+	err = w.db.Write(ctx, func(tx *models.Tx) (err error) {
+		due, err = tx.Postpone(due, now, now.Add(redeliverAfter))
 		return err
 	})
 	for _, id := range due {

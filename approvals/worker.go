@@ -28,6 +28,8 @@ type Timing struct {
 	LookUp []time.Duration
 	// Retention is how long a finished action keeps its payloads. Zero is for ever.
 	Retention time.Duration
+	// Slots is how many actions it works on at once. Zero is DefaultSlots.
+	Slots int
 }
 
 // DefaultTiming returns the pace of a real deployment.
@@ -66,13 +68,7 @@ func NewWorker(service *Service, tools *executor.Executor, timing Timing, log *s
 // tool calls that are under way have ended and been recorded.
 func (w *Worker) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error {
-		return w.queue.Consume(ctx, func(id string) {
-			if err := w.Process(ctx, id); err != nil && ctx.Err() == nil {
-				w.log.Error("a job failed; the sweeper will bring it back", "action", id, "error", err)
-			}
-		})
-	})
+	group.Go(func() error { return w.dispatch(ctx) })
 	group.Go(func() error { return w.keepReporting(ctx) })
 	group.Go(func() error { return w.repeat(ctx, "publish the upstreams' tools", w.tendUpstreams) })
 	group.Go(func() error { return w.repeat(ctx, "sweep", w.Sweep) })
@@ -86,11 +82,17 @@ func (w *Worker) Run(ctx context.Context) error {
 // Process takes an action as far as it can go without a person. It is safe to call
 // at any time and from any number of workers: the row says what, if anything, is due.
 func (w *Worker) Process(ctx context.Context, id string) error {
-	for again := wellFormed(id); again; {
-		action, err := models.Find[models.Action](w.db.Read(ctx).Where("id = ?", id))
-		if action == nil {
-			return err
-		}
+	action, err := w.load(ctx, id)
+	if action == nil {
+		return err
+	}
+	return w.advance(ctx, action)
+}
+
+// advance is Process for an action that has just been read.
+func (w *Worker) advance(ctx context.Context, action *models.Action) (err error) {
+	for id := action.ID; action != nil; action, err = w.load(ctx, id) {
+		var again bool
 		switch {
 		case action.Status == api.StatusSubmitted, action.Status == api.StatusPending && action.DueAt != 0:
 			again, err = w.authorize(ctx, action)
@@ -103,13 +105,11 @@ func (w *Worker) Process(ctx context.Context, id string) error {
 		default:
 			return nil
 		}
-		if errors.Is(err, errPolicyReplaced) {
-			again = true
-		} else if err != nil {
+		if !errors.Is(err, errPolicyReplaced) && (err != nil || !again) {
 			return err
 		}
 	}
-	return nil
+	return err
 }
 
 // repeat runs a chore on every tick, and logs a failure once and not for as long as it lasts.

@@ -54,12 +54,12 @@ func (tx *Tx) LockRun(id string) (*Run, error) {
 	return Find[Run](tx.Raw("SELECT * FROM runs WHERE id = ?"+tx.dialect.lockingSuffix(false), id))
 }
 
-// Postpone returns up to limit actions that are due, and makes them due again at
+// Postpone returns those of the actions that are still due, and makes them due again at
 // the given time. Concurrent callers get different actions.
-func (tx *Tx) Postpone(now, until Instant, limit int) ([]string, error) {
+func (tx *Tx) Postpone(among []string, now, until Instant) ([]string, error) {
 	var ids []string
 	err := tx.Raw(`UPDATE actions SET due_at = ? WHERE id IN (
-		SELECT id FROM actions WHERE due_at > 0 AND due_at <= ? ORDER BY due_at LIMIT ?`+tx.dialect.lockingSuffix(true)+`
-	) RETURNING id`, until, now, limit).Scan(&ids).Error
+		SELECT id FROM actions WHERE id IN ? AND due_at > 0 AND due_at <= ?`+tx.dialect.lockingSuffix(true)+`
+	) RETURNING id`, until, among, now).Scan(&ids).Error
 	return ids, err
 }

@@ -1,0 +1,66 @@
+package approvals
+
+import (
+	"cmp"
+	"context"
+	"runtime/debug"
+	"sync"
+
+	"github.com/twokey/twokey/models"
+)
+
+// dispatcher takes jobs off the queue as fast as they come, so that none waits behind a flood, and runs each in a slot.
+type dispatcher struct {
+	*Worker
+	slots *slots
+	jobs  sync.WaitGroup
+}
+
+// dispatch works on jobs until ctx ends, and then waits for those that are under way.
+func (w *Worker) dispatch(ctx context.Context) error {
+	d := &dispatcher{Worker: w, slots: newSlots(cmp.Or(w.timing.Slots, DefaultSlots))}
+	defer d.jobs.Wait()
+	return w.queue.Consume(ctx, func(id string) {
+		action, err := w.load(ctx, id)
+		d.noteFailure(ctx, id, err)
+		if action == nil {
+			return
+		}
+		if j := jobOf(action); d.slots.take(j) {
+			d.run(ctx, j, func() error { return w.advance(ctx, action) })
+		}
+	})
+}
+
+// run does the work of a job that has a slot, and then starts those that were waiting for it.
+func (d *dispatcher) run(ctx context.Context, j job, work func() error) {
+	d.jobs.Go(func() {
+		defer func() {
+			// One action must not end the calls of all the others.
+			if cause := recover(); cause != nil {
+				d.log.Error("a job did not end cleanly", "action", j.id, "error", cause, "stack", string(debug.Stack()))
+			}
+			if ctx.Err() != nil {
+				return
+			}
+			for _, next := range d.slots.release(j) {
+				d.run(ctx, next, func() error { return d.Process(ctx, next.id) })
+			}
+		}()
+		d.noteFailure(ctx, j.id, work())
+	})
+}
+
+func (d *dispatcher) noteFailure(ctx context.Context, id string, err error) {
+	if err != nil && ctx.Err() == nil {
+		d.log.Error("a job failed; the sweeper will bring it back", "action", id, "error", err)
+	}
+}
+
+// load returns nil if there is no such action.
+func (w *Worker) load(ctx context.Context, id string) (*models.Action, error) {
+	if !wellFormed(id) {
+		return nil, nil
+	}
+	return models.Find[models.Action](w.db.Read(ctx).Where("id = ?", id))
+}
