@@ -76,6 +76,7 @@ paths:
         "400": &badRequest {$ref: "#/components/responses/BadRequest"}
         "401": &unauthenticated {$ref: "#/components/responses/Unauthenticated"}
         "403": &forbidden {$ref: "#/components/responses/Forbidden"}
+        "408": &tooSlow {$ref: "#/components/responses/TooSlow"}
         "409":
           description: "`idempotency_conflict`: the key was used with another body."
           content: &problem
@@ -85,6 +86,7 @@ paths:
         "422":
           description: "`invalid_request`, `invalid_arguments` or `nesting_too_deep`. No action is made, so give the model the `detail`."
           content: *problem
+        "429": &tooMany {$ref: "#/components/responses/TooMany"}
         "500": &internal {$ref: "#/components/responses/Internal"}
         "503": &unavailable {$ref: "#/components/responses/Unavailable"}
     get:
@@ -112,6 +114,7 @@ paths:
         "400": *badRequest
         "401": *unauthenticated
         "404": &notFound {$ref: "#/components/responses/NotFound"}
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -129,6 +132,7 @@ paths:
         "400": *badRequest
         "401": *unauthenticated
         "404": *notFound
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -145,6 +149,7 @@ paths:
         "403": *forbidden
         "404": *notFound
         "409": {description: "`not_cancellable`: it is running or has ended.", content: *problem}
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -166,11 +171,13 @@ paths:
         "401": *unauthenticated
         "403": &mayNotVote {$ref: "#/components/responses/MayNotVote"}
         "404": *notFound
+        "408": *tooSlow
         "409": &changed
           description: "`not_pending`: it is not waiting for review. `digest_mismatch`: it has changed since you looked."
           content: *problem
         "413": *tooLarge
         "422": {description: "`invalid_request`, or `not_grantable` if policy does not offer that grant.", content: *problem}
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -187,6 +194,7 @@ paths:
         "403": *mayNotVote
         "404": *notFound
         "409": {description: "`not_pending`: it is running or has ended. `not_approved`: you have no approval on it.", content: *problem}
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -213,9 +221,11 @@ paths:
         "401": *unauthenticated
         "403": *mayNotVote
         "404": *notFound
+        "408": *tooSlow
         "409": *changed
         "413": *tooLarge
         "422": {description: "`not_editable`, `invalid_request`, `invalid_arguments` or `nesting_too_deep`.", content: *problem}
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -237,9 +247,11 @@ paths:
         "401": *unauthenticated
         "403": *forbidden
         "404": *notFound
+        "408": *tooSlow
         "409": {description: "`not_unknown`: there is nothing to settle. `call_under_way`: it is too early to call it failed.", content: *problem}
         "413": *tooLarge
         "422": &invalid {$ref: "#/components/responses/Invalid"}
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -267,14 +279,11 @@ paths:
         "400": *badRequest
         "401": *unauthenticated
         "403": *forbidden
+        "408": *tooSlow
         "409": {description: "`already_exists`: a run with another body has this name.", content: *problem}
         "413": *tooLarge
         "422": {description: "`invalid_request`, or `widens_profile` if it asks for more than the profile has.", content: *problem}
-        "429":
-          description: "`too_many_runs`: the agent has opened its limit of runs in the last hour."
-          headers:
-            Retry-After: {$ref: "#/components/headers/RetryAfter"}
-          content: *problem
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -288,6 +297,7 @@ paths:
         "200": &theRun {description: The run as it now stands., content: *run}
         "401": *unauthenticated
         "404": *notFound
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -309,8 +319,10 @@ paths:
         "401": *unauthenticated
         "403": *forbidden
         "404": *notFound
+        "408": *tooSlow
         "413": *tooLarge
         "422": *invalid
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -343,6 +355,7 @@ paths:
         "401": *unauthenticated
         "403": *forbidden
         "404": *notFound
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -366,6 +379,7 @@ paths:
         "400": *badRequest
         "401": *unauthenticated
         "403": *forbidden
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -389,8 +403,10 @@ paths:
         "400": *badRequest
         "401": *unauthenticated
         "403": *forbidden
+        "408": *tooSlow
         "413": *tooLarge
         "422": *invalid
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -413,6 +429,7 @@ paths:
         "400": *badRequest
         "401": *unauthenticated
         "403": *forbidden
+        "429": *tooMany
         "500": *internal
         "503": *unavailable
 
@@ -496,6 +513,15 @@ components:
       content: *problem
     NotFound: {description: "`not_found`: there is no such thing, or the caller may not see it.", content: *problem}
     TooLarge: {description: "`body_too_large`.", content: *problem}
+    TooSlow: {description: "`body_too_slow`: the body did not arrive in time.", content: *problem}
+    TooMany:
+      description: |
+        A limit has been reached, and nothing was changed. `too_many_requests`: the caller's rate. `too_many_open_actions`: the agent's
+        actions that have not ended. `too_many_runs`: the runs that it has opened in the last hour. `too_many_waiters`: requests that wait.
+        `too_many_large_bodies`: the memory for bodies.
+      headers:
+        Retry-After: {$ref: "#/components/headers/RetryAfter"}
+      content: *problem
     Invalid: {description: "`invalid_request`: a field is missing, unknown or wrong.", content: *problem}
     Internal: {description: "`internal`: the server's log has the cause.", content: *problem}
     Unavailable:
@@ -931,9 +957,10 @@ components:
         detail: {type: string, description: "The cause, fit to show to a person or a model."}
     ProblemCode:
       type: string
-      description: The stable name of a cause. Only the console gives `link_expired` and `throttled`.
+      description: The stable name of a cause. Only the console gives `link_expired`, `throttled` and `too_many_sockets`.
       enum: [
         invalid_json, invalid_parameter, invalid_request, invalid_arguments, nesting_too_deep, body_too_large,
         unauthenticated, forbidden, tokens_not_allowed, not_eligible, self_approval, no_open_seat, sign_in_too_old, not_found, method_not_allowed,
         already_exists, idempotency_conflict, not_pending, digest_mismatch, not_cancellable, not_editable, not_approved, not_unknown,
-        call_under_way, not_grantable, widens_profile, too_many_runs, link_expired, throttled, unavailable, internal]
+        call_under_way, not_grantable, widens_profile, too_many_runs, too_many_open_actions, too_many_requests, too_many_waiters,
+        too_many_large_bodies, too_many_sockets, body_too_slow, link_expired, throttled, unavailable, internal]

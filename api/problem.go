@@ -38,6 +38,12 @@ const (
 	ProblemNotGrantable        ProblemCode = "not_grantable"
 	ProblemWidensProfile       ProblemCode = "widens_profile"
 	ProblemTooManyRuns         ProblemCode = "too_many_runs"
+	ProblemTooManyOpen         ProblemCode = "too_many_open_actions"
+	ProblemTooManyRequests     ProblemCode = "too_many_requests"
+	ProblemTooManyWaiters      ProblemCode = "too_many_waiters"
+	ProblemTooManyBodies       ProblemCode = "too_many_large_bodies"
+	ProblemTooManySockets      ProblemCode = "too_many_sockets"
+	ProblemBodyTooSlow         ProblemCode = "body_too_slow"
 	ProblemLinkExpired         ProblemCode = "link_expired"
 	ProblemThrottled           ProblemCode = "throttled"
 	ProblemUnavailable         ProblemCode = "unavailable"
@@ -58,6 +64,12 @@ type Problem struct {
 // Problemf returns a problem with a formatted detail.
 func Problemf(code ProblemCode, format string, args ...any) *Problem {
 	return &Problem{Code: code, Detail: fmt.Sprintf(format, args...)}
+}
+
+// After says when the request may be worth repeating, and returns the problem.
+func (p *Problem) After(wait time.Duration) *Problem {
+	p.RetryAfter = wait
+	return p
 }
 
 func (p *Problem) Error() string { return p.Detail }

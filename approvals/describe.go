@@ -35,7 +35,7 @@ func Describe(a *models.Action, baseURL string) api.Action {
 		Approvals: api.Approvals{Needed: a.ApprovalsNeeded, Given: a.ApprovalsGiven}, Revision: a.Revision,
 		ActionDigest: a.ActionDigest, TargetDigest: a.TargetDigest, ReviewDigest: a.ReviewDigest, BlockedBy: a.BlockedBy,
 		CreatedAt: a.CreatedAt.Time(), ExpiresAt: expires.TimeOrNil(), FinishedAt: a.FinishedAt.TimeOrNil(),
-		ReviewURL:  baseURL + "/actions/" + a.ID,
+		ReviewURL:  ReviewURL(a, baseURL),
 		CallFormat: a.CallFormat, CallID: a.CallID,
 		RunID: a.RunID, Grant: a.GrantID, Untrusted: a.TaintedBy != "", Findings: a.Terms.Findings,
 	}
@@ -50,6 +50,9 @@ func Describe(a *models.Action, baseURL string) api.Action {
 	}
 	return described
 }
+
+// ReviewURL returns the address of the action's card.
+func ReviewURL(a *models.Action, baseURL string) string { return baseURL + "/actions/" + a.ID }
 
 // soundJSON keeps tampering from making an action unreadable.
 func soundJSON(stored []byte) jsontext.Value {

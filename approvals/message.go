@@ -141,13 +141,14 @@ func partialEffect(a *models.Action) string {
 	return "It may have done part of its work."
 }
 
-const correctIt = "Nothing was executed. Try again only with corrected arguments."
+// CorrectIt is the advice to a model whose call was refused for its arguments.
+const CorrectIt = "Nothing was executed. Try again only with corrected arguments."
 
 var adviceByCode = map[api.Code]string{
-	api.CodeInvalidArguments:  correctIt,
-	api.CodeInvalidAmount:     correctIt,
-	api.CodeTargetNotFound:    correctIt,
-	api.CodeRequirementFailed: correctIt,
+	api.CodeInvalidArguments:  CorrectIt,
+	api.CodeInvalidAmount:     CorrectIt,
+	api.CodeTargetNotFound:    CorrectIt,
+	api.CodeRequirementFailed: CorrectIt,
 	api.CodeToolError:         "It had no effect. Read the output before you try again.",
 	api.CodePolicyError:       "Nothing was executed. Trying again at once will not help; tell the user.",
 	api.CodePaused:            "Nothing was executed. Try again only once the pause is lifted.",

@@ -29,6 +29,7 @@ type Service struct {
 	queue queue.Queue
 	// moveLog is told of each change of status.
 	moveLog *slog.Logger
+	intakes intakes
 
 	// compiled caches the policy that was last found in force, and bound that policy with its upstreams' tools.
 	compiled, bound atomic.Pointer[policy.Policy]
@@ -36,7 +37,10 @@ type Service struct {
 
 // New returns the service of a deployment.
 func New(db *models.DB, log *audit.Log, keys *keyring.Keyring, jobs queue.Queue) *Service {
-	return &Service{db: db, audit: log, keys: keys, queue: jobs, moveLog: slog.New(slog.DiscardHandler)}
+	return &Service{
+		db: db, audit: log, keys: keys, queue: jobs, moveLog: slog.New(slog.DiscardHandler),
+		intakes: intakes{maxOpen: DefaultMaxOpen, byAgent: map[string]*intake{}},
+	}
 }
 
 // errNotFound also answers for an action that the caller may not see.

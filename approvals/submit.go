@@ -35,7 +35,7 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 		if err != nil {
 			return nil, false, err
 		}
-		if err := s.store(ctx, caller, action, inForce); err == nil {
+		if err := s.withinLimit(ctx, action, func() error { return s.store(ctx, caller, action, inForce) }); err == nil {
 			return action, true, nil
 		} else if !errors.Is(err, errRepeat) {
 			return nil, false, err

@@ -19,10 +19,10 @@ func (s *Server) Public(handle func(*gin.Context) error) gin.HandlerFunc {
 	return func(c *gin.Context) {
 		// gin would swallow this error, and read an oversized form as an empty one.
 		err := c.Request.ParseForm()
-		if err != nil {
-			err = api.Problemf(api.ProblemInvalidParameter, "The form or address cannot be read: %v.", err)
-		} else {
+		if err == nil {
 			err = handle(c)
+		} else if api.ProblemCodeOf(err) == "" {
+			err = api.Problemf(api.ProblemInvalidParameter, "The form or address cannot be read: %v.", err)
 		}
 		if err != nil {
 			s.fail(c, err)

@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"io"
 	"net/http"
-	"slices"
 	"strings"
 
 	"github.com/gin-gonic/gin"
@@ -18,6 +17,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/toolcall"
+	"github.com/twokey/twokey/policy"
 )
 
 const (
@@ -52,7 +52,18 @@ type envelope struct {
 	Method string         `json:"method"`
 	Params struct {
 		RequestID jsontext.Value `json:"requestId"`
+		Name      string         `json:"name"`
 	} `json:"params"`
+}
+
+func (e envelope) kind() requestKind {
+	switch {
+	case e.Method == "notifications/cancelled":
+		return stops
+	case e.Method == "tools/call" && e.Params.Name != api.WaitTool:
+		return changes
+	}
+	return reads
 }
 
 func (s *Server) serveMCP(c *gin.Context, caller auth.Caller) error {
@@ -60,7 +71,7 @@ func (s *Server) serveMCP(c *gin.Context, caller auth.Caller) error {
 		return api.Problemf(api.ProblemForbidden, "The MCP server takes an agent's key.")
 	}
 	message, err := peek(c.Request)
-	if err != nil {
+	if err := cmp.Or(s.checkRate(caller, message.kind()), err); err != nil {
 		return err
 	}
 	r := &mcpRequest{
@@ -106,6 +117,9 @@ func (r *mcpRequest) callKey(id jsontext.Value) callKey {
 // serveTools takes every call, even of a tool that is not listed, so that a refusal is audited and has a reason.
 func (r *mcpRequest) serveTools(next mcp.MethodHandler) mcp.MethodHandler {
 	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		// The SDK's context does not end with the request's.
+		ctx, cancel := context.WithTimeout(ctx, r.Limits.Work+r.mcpWait())
+		defer cancel()
 		switch request := request.(type) {
 		case *mcp.CallToolRequest:
 			return r.callTool(ctx, request), nil
@@ -123,10 +137,9 @@ func (r *mcpRequest) listTools(ctx context.Context) (mcp.Result, error) {
 	}
 	list := &mcp.ListToolsResult{Cacheable: mcp.Cacheable{CacheScope: "private"}}
 	for _, tool := range tools {
-		readOnly := !slices.Contains(tool.Effects, "write") && !slices.Contains(tool.Effects, "mutate")
 		list.Tools = append(list.Tools, &mcp.Tool{
 			Name: tool.Name, Description: tool.Description, InputSchema: toolcall.ObjectSchema(tool.Schema),
-			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: readOnly},
+			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: policy.ReadOnly(tool.Effects)},
 		})
 	}
 	list.Tools = append(list.Tools, waitTool)

@@ -24,12 +24,17 @@ const (
 )
 
 func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest) *mcp.CallToolResult {
-	action, joined, err := r.actionOf(ctx, request.Params)
+	run := cmp.Or(r.run, meta(request.Params, "run"))
+	action, joined, err := r.actionOf(ctx, request.Params, run)
 	if err != nil {
 		return r.refusal(ctx, request.Params.Name, err)
 	}
-	action = r.follow(ctx, request, action)
-	if err := r.Actions.Expose(ctx, action, cmp.Or(r.run, meta(request.Params, "run")), r.spareRun()); err != nil {
+	release, crowded := r.holdWaiter(r.caller)
+	if crowded == nil {
+		defer release()
+		action = r.follow(ctx, request, action)
+	}
+	if err := r.Actions.Expose(ctx, action, run, r.spareRun()); err != nil {
 		return failure(fmt.Sprintf("The action %s has ended, but its result cannot be given now. %s Do not submit it again; call %s later.",
 			action.ID, r.classify(ctx, mcpPath, err).Detail, api.WaitTool))
 	}
@@ -39,6 +44,9 @@ func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest)
 	case !described.Done:
 		text = fmt.Sprintf("The action %s is %s. %s\nReview link: %s\nCall %s with {\"action_id\": %q} for its result.",
 			described.ID, described.Status, described.Message, described.ReviewURL, api.WaitTool, described.ID)
+		if crowded != nil {
+			text += "\n" + crowded.Error() + " Pause before you call again."
+		}
 	case joined:
 		text = fmt.Sprintf("This is the result of the same call, made at %s. It was not made again.\n\n%s", described.CreatedAt.Format(time.RFC3339), text)
 	}
@@ -58,7 +66,7 @@ func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest)
 }
 
 // actionOf submits the call, or finds the action that it waits for. joined is true if the call repeats one that had already ended.
-func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw) (action *models.Action, joined bool, err error) {
+func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw, run string) (action *models.Action, joined bool, err error) {
 	if params.Name == api.WaitTool {
 		var arguments struct {
 			ID string `json:"action_id"`
@@ -71,7 +79,7 @@ func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw
 	}
 	action, created, err := r.Actions.SubmitOrJoin(ctx, r.caller, api.Submission{
 		Tool: params.Name, Arguments: jsontext.Value(params.Arguments), Reason: meta(params, "reason"),
-		Run: cmp.Or(r.run, meta(params, "run")), OnBehalfOf: cmp.Or(r.onBehalfOf, meta(params, "on_behalf_of")),
+		Run: run, OnBehalfOf: cmp.Or(r.onBehalfOf, meta(params, "on_behalf_of")),
 	}, r.spareRun())
 	return action, err == nil && !created && action.Status.Done(), err
 }
@@ -90,12 +98,12 @@ func (r *mcpRequest) spareRun() string {
 
 // follow returns the action once it is done, or as it was last seen when the wait is over. It reports progress meanwhile.
 func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, action *models.Action) *models.Action {
-	patience, cancel := context.WithTimeout(r.listening, cmp.Or(r.MCPWait, DefaultMCPWait))
+	patience, cancel := context.WithTimeout(r.listening, r.mcpWait())
 	defer cancel()
 	defer context.AfterFunc(r.stopping, cancel)()
 	for step := 1.0; !action.Status.Done() && patience.Err() == nil; step++ {
 		if token := request.Params.GetProgressToken(); token != nil && step > 1 {
-			message := approvals.Explanation(action) + " " + r.BaseURL + "/actions/" + action.ID
+			message := approvals.Explanation(action) + " " + approvals.ReviewURL(action, r.BaseURL)
 			// A client that cannot be told will not hear the result either, and `listening` says so.
 			_ = request.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Progress: step - 1, Message: message})
 		}
@@ -113,10 +121,12 @@ func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, a
 
 // refusal is for a call that did not come to an action.
 func (r *mcpRequest) refusal(ctx context.Context, tool string, err error) *mcp.CallToolResult {
-	problem, advice := r.classify(ctx, mcpPath, err), "Nothing was executed. Try again only with corrected arguments."
+	problem, advice := r.classify(ctx, mcpPath, err), approvals.CorrectIt
 	switch {
 	case problem.Status >= http.StatusInternalServerError:
 		advice = "Make exactly the same call again; it will not run twice."
+	case problem.Status == http.StatusTooManyRequests:
+		advice = "Nothing was executed. Make the same call again later."
 	case tool == api.WaitTool:
 		advice = "Give the id from the answer that said that the action was pending."
 	}

@@ -11,14 +11,10 @@ import (
 	"github.com/twokey/twokey/api"
 )
 
-const (
-	maxBody = 1 << 20
+const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
+	"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 
-	contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
-		"connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
-)
-
-// protect sets the headers and limits that every route shares.
+// protect sets the headers that every route shares.
 func (s *Server) protect(c *gin.Context) {
 	c.Header("Content-Security-Policy", contentSecurityPolicy)
 	c.Header("X-Content-Type-Options", "nosniff")
@@ -29,7 +25,6 @@ func (s *Server) protect(c *gin.Context) {
 	if s.secure() {
 		c.Header("Strict-Transport-Security", "max-age=31536000")
 	}
-	c.Request.Body = http.MaxBytesReader(c.Writer, c.Request.Body, maxBody)
 	if !isAPI(c) && s.crossOrigin.Check(c.Request) != nil {
 		s.fail(c, api.Problemf(api.ProblemForbidden, "This request came from another site, so it was refused."))
 	}

@@ -7,12 +7,12 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/web"
 )
@@ -46,6 +46,12 @@ var statuses = map[api.ProblemCode]int{
 	api.ProblemNotGrantable:        http.StatusUnprocessableEntity,
 	api.ProblemWidensProfile:       http.StatusUnprocessableEntity,
 	api.ProblemTooManyRuns:         http.StatusTooManyRequests,
+	api.ProblemTooManyOpen:         http.StatusTooManyRequests,
+	api.ProblemTooManyRequests:     http.StatusTooManyRequests,
+	api.ProblemTooManyWaiters:      http.StatusTooManyRequests,
+	api.ProblemTooManyBodies:       http.StatusTooManyRequests,
+	api.ProblemTooManySockets:      http.StatusTooManyRequests,
+	api.ProblemBodyTooSlow:         http.StatusRequestTimeout,
 	api.ProblemThrottled:           http.StatusTooManyRequests,
 	api.ProblemUnavailable:         http.StatusServiceUnavailable,
 }
@@ -53,17 +59,14 @@ var statuses = map[api.ProblemCode]int{
 // classify is the one place where errors become statuses. What is not meant for the caller is logged and not shown.
 func (s *Server) classify(ctx context.Context, route string, err error) api.Problem {
 	known, isKnown := errors.AsType[*api.Problem](err)
-	_, isTooLarge := errors.AsType[*http.MaxBytesError](err)
 	switch {
 	case isKnown:
-	case isTooLarge:
-		known = api.Problemf(api.ProblemTooLarge, "The body is larger than %d MiB.", maxBody>>20)
 	case models.Unavailable(err), errors.Is(err, approvals.ErrPolicyTampered), ctx.Err() != nil:
-		known = api.Problemf(api.ProblemUnavailable, "Twokey cannot use its database just now. Try again shortly.")
+		known = api.Problemf(api.ProblemUnavailable, "Twokey cannot use its database just now. Try again shortly.").After(2 * time.Second)
 	default:
 		known = api.Problemf(api.ProblemInternal, "Something went wrong inside Twokey. Its log has the cause.")
 	}
-	if !isKnown && !isTooLarge && ctx.Err() == nil {
+	if !isKnown && !errors.Is(ctx.Err(), context.Canceled) {
 		s.Log.Error("a request failed", "route", route, "error", err)
 	}
 
@@ -80,10 +83,6 @@ func (s *Server) problemOf(c *gin.Context, err error) api.Problem {
 	switch {
 	case problem.RetryAfter > 0:
 		c.Header("Retry-After", strconv.Itoa(int(problem.RetryAfter.Seconds())))
-	case problem.Code == api.ProblemThrottled:
-		c.Header("Retry-After", strconv.Itoa(int(auth.ThrottleWindow.Seconds())))
-	case problem.Code == api.ProblemUnavailable:
-		c.Header("Retry-After", "2")
 	case problem.Code == api.ProblemUnauthenticated && isAPI(c):
 		c.Header("WWW-Authenticate", "Bearer")
 	}
@@ -96,6 +95,9 @@ func (s *Server) fail(c *gin.Context, err error) {
 	problem := s.problemOf(c, err)
 	if c.Writer.Written() {
 		return
+	}
+	if body, ok := c.Request.Body.(*meteredBody); ok && problem.RetryAfter > 0 {
+		body.discard()
 	}
 	if isAPI(c) {
 		err = writeJSON(c, problem.Status, "application/problem+json", problem)

@@ -3,7 +3,6 @@ package handlers
 import (
 	"errors"
 	"io"
-	"net/http"
 	"reflect"
 	"strconv"
 	"strings"
@@ -25,8 +24,18 @@ const (
 // Handler serves a request from a known caller. An error that it returns becomes the response.
 type Handler func(c *gin.Context, caller auth.Caller) error
 
-// rest admits the holder of a bearer credential.
+// rest admits the holder of a bearer credential, within their rate.
 func (s *Server) rest(handle Handler) gin.HandlerFunc {
+	return s.authenticated(func(c *gin.Context, caller auth.Caller) error {
+		if err := s.checkRate(caller, kindOf(c)); err != nil {
+			return err
+		}
+		return handle(c, caller)
+	})
+}
+
+// authenticated is rest for a handler that checks the rate itself.
+func (s *Server) authenticated(handle Handler) gin.HandlerFunc {
 	return func(c *gin.Context) {
 		scheme, credential, _ := strings.Cut(c.GetHeader("Authorization"), " ")
 		if !strings.EqualFold(scheme, "Bearer") {
@@ -35,6 +44,9 @@ func (s *Server) rest(handle Handler) gin.HandlerFunc {
 		}
 		caller, err := s.Directory.Bearer(c.Request.Context(), strings.TrimSpace(credential))
 		if err == nil {
+			if body, ok := c.Request.Body.(*meteredBody); ok {
+				body.sender = caller.Actor()
+			}
 			err = handle(c, caller)
 		}
 		if err != nil {
@@ -62,7 +74,7 @@ func readJSON[Body any](c *gin.Context) (body Body, err error) {
 
 func readObject(body io.Reader) ([]byte, error) {
 	text, err := io.ReadAll(body)
-	if _, tooLarge := errors.AsType[*http.MaxBytesError](err); tooLarge {
+	if api.ProblemCodeOf(err) != "" {
 		return nil, err
 	}
 	if err == nil {

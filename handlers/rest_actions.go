@@ -48,8 +48,16 @@ func waitOf(c *gin.Context) (wait, error) {
 	return w, nil
 }
 
-// await ends early if the client leaves or the server stops.
+// await ends early if the client leaves or the server stops. At the limit of waiters, it refuses only what would have to wait.
 func (s *Server) await(c *gin.Context, caller auth.Caller, id string, w wait) (*models.Action, error) {
+	release, refusal := s.holdWaiter(caller)
+	if refusal != nil {
+		if action, err := s.Actions.Get(c.Request.Context(), caller, id); err != nil || w.reached(action.Status) {
+			return action, err
+		}
+		return nil, refusal
+	}
+	defer release()
 	patience, cancel := context.WithTimeout(c.Request.Context(), w.length)
 	defer cancel()
 	defer context.AfterFunc(s.stopping, cancel)()

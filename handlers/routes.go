@@ -30,7 +30,7 @@ func (s *Server) route(r *gin.Engine) {
 	r.POST("/v1/runs/:run/grants/:grant/revoke", s.rest(s.revokeGrant))
 	r.POST("/v1/screen", s.rest(s.screenText))
 	r.GET("/v1/tools", s.rest(s.listTools))
-	r.POST(mcpPath, s.rest(s.serveMCP))
+	r.POST(mcpPath, s.authenticated(s.serveMCP))
 	r.GET("/v1/audit/events", s.rest(s.listEvents))
 
 	r.GET("/signin", s.Public(s.showSignIn))
@@ -51,7 +51,7 @@ func (s *Server) route(r *gin.Engine) {
 	r.POST("/actions/:id/cancel", s.SignedIn(s.decide(s.cancel)))
 	r.POST("/actions/:id/resolve", s.SignedIn(s.decide(s.resolve)))
 	r.POST("/actions/:id/dismiss", s.SignedIn(s.decide(s.dismiss)))
-	r.GET("/live", s.live)
+	r.GET("/live", s.limitSockets, s.live)
 
 	s.routeRuns(r)
 	s.routeReports(r)

@@ -32,6 +32,7 @@ type Config struct {
 	TrustedProxies []string
 	// MCPWait is how long an MCP call waits before it answers that its action is pending. Zero is the default.
 	MCPWait time.Duration
+	Limits  Limits
 	// Demo is nil except under --demo.
 	Demo Demo
 }
@@ -55,6 +56,7 @@ type Server struct {
 	stop     context.CancelFunc
 	sockets  sync.WaitGroup
 	mcpCalls openCalls
+	usage    *usage
 }
 
 var quietGin = sync.OnceFunc(func() { gin.SetMode(gin.ReleaseMode) })
@@ -62,7 +64,8 @@ var quietGin = sync.OnceFunc(func() { gin.SetMode(gin.ReleaseMode) })
 // New returns the handler.
 func New(config Config) (*Server, error) {
 	quietGin()
-	s := &Server{Config: config, engine: gin.New(), crossOrigin: http.NewCrossOriginProtection()}
+	config.Limits = config.Limits.orDefaults()
+	s := &Server{Config: config, usage: newUsage(config.Limits), engine: gin.New(), crossOrigin: http.NewCrossOriginProtection()}
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	// A reverse proxy may rewrite Host, so the base URL counts as this origin too.
 	if err := s.crossOrigin.AddTrustedOrigin(config.BaseURL); err != nil {
@@ -74,7 +77,7 @@ func New(config Config) (*Server, error) {
 	}
 	s.engine.RemoteIPHeaders = []string{"X-Forwarded-For"}
 	s.engine.HandleMethodNotAllowed = true
-	s.engine.Use(s.recoverPanic, s.protect)
+	s.engine.Use(s.recoverPanic, s.limitTime, s.limitBody, s.protect)
 	if s.Demo != nil {
 		s.Demo.Mount(s.engine, s)
 	}

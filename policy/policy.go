@@ -256,9 +256,12 @@ func (p *profile) decide(t *tool) Decision {
 	return strictest
 }
 
-func (t *tool) readOnly() bool {
-	return !slices.Contains(t.effects, effectWrite) && !slices.Contains(t.effects, effectMutate)
+// ReadOnly reports whether a tool with these effects changes nothing.
+func ReadOnly[Effect ~string](effects []Effect) bool {
+	return !slices.Contains(effects, Effect(effectWrite)) && !slices.Contains(effects, Effect(effectMutate))
 }
+
+func (t *tool) readOnly() bool { return ReadOnly(t.effects) }
 
 func (r *rule) covers(toolName, profileName string) bool {
 	return slices.Contains(r.tools, toolName) && (len(r.profiles) == 0 || slices.Contains(r.profiles, profileName))

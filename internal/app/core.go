@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -58,6 +59,7 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	core.Directory = auth.New(core.DB, core.Audit).With(signIn)
 	core.Actions = approvals.New(core.DB, core.Audit, keys, core.queue)
 	core.Actions.LogMoves(log)
+	core.Actions.LimitOpenActions(cmp.Or(settings.Limits.OpenActions, approvals.DefaultMaxOpen))
 	return core, nil
 }
 

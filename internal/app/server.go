@@ -143,8 +143,8 @@ func (s *Server) Greet(ctx context.Context, out io.Writer) error {
 func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	handler, err := handlers.New(handlers.Config{
 		Actions: s.Actions, Directory: s.Directory, Health: s.health(), Log: s.log,
-		NoWorker: s.noWorker(),
-		BaseURL:  s.BaseURL, TrustedProxies: s.settings.TrustedProxies, MCPWait: s.settings.MCPWait, Demo: s.Demo,
+		NoWorker: s.noWorker(), Limits: s.settings.Limits.Limits,
+		BaseURL: s.BaseURL, TrustedProxies: s.settings.TrustedProxies, MCPWait: s.settings.MCPWait, Demo: s.Demo,
 	})
 	if err != nil {
 		return err
@@ -185,7 +185,7 @@ func listen(ctx context.Context, address, flag string) (net.Listener, error) {
 
 // Serve answers HTTP until ctx ends, and then finishes the requests that are under way.
 func Serve(ctx context.Context, listener net.Listener, handler http.Handler, log *slog.Logger) error {
-	// There is no write time-out, since long polls and exports take their time.
+	// The handlers time bodies and replies themselves, since long polls and exports must not be cut short.
 	server := &http.Server{
 		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
 		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,

@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/url"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -33,6 +34,7 @@ type Settings struct {
 	// MCPWait is how long an MCP call waits before it answers that its action is pending.
 	MCPWait time.Duration
 	SignIn  SignInSettings
+	Limits  LimitSettings
 }
 
 // Flags returns the flags that fill in the settings.
@@ -43,7 +45,7 @@ func (s *Settings) Flags() []cli.Flag {
 			Destination: into, Config: cli.StringConfig{TrimSpace: true}, HideDefault: fallback == "",
 		}
 	}
-	return append(s.SignIn.flags(), []cli.Flag{
+	return slices.Concat(s.SignIn.flags(), s.Limits.flags(), []cli.Flag{
 		text("config", "twokey.yaml", "the policy `file`", &s.Config),
 		text("listen", "127.0.0.1:8080", "the server's `address`", &s.Listen),
 		text("base-url", "", "the `URL` at which people reach the server (default: from the listen address)", &s.BaseURL),
@@ -67,7 +69,7 @@ func (s *Settings) Flags() []cli.Flag {
 			Name: "trusted-proxies", Usage: "the `addresses` or ranges of proxies whose X-Forwarded-For is believed",
 			Sources: variable("trusted-proxies"), Destination: &s.TrustedProxies, Config: cli.StringConfig{TrimSpace: true},
 		},
-	}...)
+	})
 }
 
 // variable names a flag's environment variable. Set to nothing, as compose files often do, it counts as unset.

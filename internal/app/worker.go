@@ -67,6 +67,7 @@ func (c *Core) work(ctx context.Context, baseURL string, secrets func(name strin
 	})
 	defer tools.Close()
 	timing := approvals.DefaultTiming()
+	timing.Slots = c.settings.Limits.WorkerSlots
 	if timing.Retention = c.retention; c.retention > 0 {
 		c.log.Info("the payloads of finished actions are erased", "after", c.retention)
 	}

@@ -56,7 +56,7 @@ func (p *Provider) MapsGroups() bool { return p != nil && len(p.config.Groups) >
 
 var (
 	errProviderDown = api.Problemf(api.ProblemUnavailable,
-		"Twokey got no usable answer from the sign-in provider. Try again shortly; the server's log has the cause.")
+		"Twokey got no usable answer from the sign-in provider. Try again shortly; the server's log has the cause.").After(2 * time.Second)
 	errBadToken = api.Problemf(api.ProblemUnauthenticated,
 		"The sign-in provider's answer did not pass Twokey's checks. The server's log has the cause.")
 )

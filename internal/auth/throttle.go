@@ -60,7 +60,7 @@ func (a attempt) admit(tx *models.Tx) (err error) {
 		return err
 	}
 	if failures.Pair >= maxFailuresPerPair || failures.Account >= maxFailuresPerAccount || failures.Address >= maxFailuresPerAddress {
-		return api.Problemf(api.ProblemThrottled, "Too many failed sign-ins. Try again in %.0f minutes.", ThrottleWindow.Minutes())
+		return api.Problemf(api.ProblemThrottled, "Too many failed sign-ins. Try again in %.0f minutes.", ThrottleWindow.Minutes()).After(ThrottleWindow)
 	}
 	return tx.Create(new(models.SignInAttempt(a))).Error
 }
