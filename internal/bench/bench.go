@@ -30,6 +30,7 @@ type benchmark struct {
 var benchmarks = []benchmark{
 	{"lifecycles", lifecycles},
 	{"latency", latencies},
+	{"limits", limits},
 }
 
 // Names lists the benchmarks in the order that they run.

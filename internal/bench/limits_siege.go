@@ -1,0 +1,186 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/gorilla/websocket"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/twokey/twokey/api"
+)
+
+// The limits that one small machine could not pass all at once are lowered. The others have their defaults.
+const (
+	siegeWaiters = 1000
+	siegeSockets = 1000
+)
+
+var loweredLimits = []string{
+	"TWOKEY_MAX_RATE=200", "TWOKEY_MAX_OPEN_ACTIONS=100",
+	fmt.Sprint("TWOKEY_MAX_WAITERS=", 2*siegeWaiters), fmt.Sprint("TWOKEY_MAX_SOCKETS=", siegeSockets),
+}
+
+// assault is one agent that keeps running into one limit.
+type assault struct {
+	name    string
+	clients int
+	// pause is each client's rest between two requests.
+	pause              time.Duration
+	method, path, body string
+	// refusal is in every reply that the limit gives.
+	refusal string
+
+	mu    sync.Mutex
+	times []time.Duration
+}
+
+func assaults(pending string) []*assault {
+	const submit, await, post = "/v1/actions", "/v1/actions?wait=60", http.MethodPost
+	call := func(tool, value string) string { return `{"tool": "` + tool + `", "arguments": {"n": ` + value + `}}` }
+	text := func(length int) string { return `"` + strings.Repeat("x", length) + `"` }
+	return []*assault{
+		{name: "waiters", clients: siegeWaiters + 20, pause: time.Second, method: http.MethodGet, path: submit + "/" + pending + "?wait=60", refusal: string(api.ProblemTooManyWaiters)},
+		{name: "body size", clients: 4, pause: time.Second, method: post, path: submit, body: call("look", text(1<<20)), refusal: string(api.ProblemTooLarge)},
+		{name: "large bodies at once", clients: 64, pause: time.Second, method: post, path: await, body: call("hang", text(1e6)), refusal: string(api.ProblemTooManyBodies)},
+		{name: "nesting", clients: 4, pause: time.Second, method: post, path: submit, body: call("look", strings.Repeat("[", 8000)), refusal: string(api.ProblemTooDeep)},
+		{name: "request rate", clients: 8, pause: 10 * time.Millisecond, method: post, path: submit, body: "{}", refusal: string(api.ProblemTooManyRequests)},
+		{name: "open actions", clients: 4, pause: 50 * time.Millisecond, method: post, path: submit, body: call("pay", "0"), refusal: string(api.ProblemTooManyOpen)},
+		{name: "expression cost", clients: 1, pause: time.Second, method: post, path: await, body: call("ponder", "["+strings.Repeat("1,", 999)+"1]"), refusal: string(api.CodePolicyError)},
+		{name: "tool output", clients: 4, pause: time.Second, method: post, path: await, body: call("gush", "0"), refusal: `"output_truncated":true`},
+	}
+}
+
+func (r *limitsRig) everyLimit(ctx context.Context, setup Setup) (err error) {
+	keys := make([]string, len(assaults("")))
+	for n := range keys {
+		if keys[n], err = r.AddAgent(ctx, fmt.Sprint("agent-", n), "any"); err != nil {
+			return err
+		}
+	}
+	pending, err := r.client(keys[0]).Submit(ctx, r.call("pay"), "")
+	if err != nil {
+		return err
+	}
+	page, err := r.signIn(ctx)
+	if err != nil {
+		return err
+	}
+
+	all, sockets := assaults(pending.ID), &assault{name: "sockets", clients: siegeSockets / 4, pause: time.Second}
+	siege, lift := context.WithTimeout(ctx, time.Duration(max(10, setup.scaled(30)))*time.Second)
+	defer lift()
+	var group errgroup.Group
+	for n, a := range all {
+		for range a.clients {
+			group.Go(func() error { return a.repeat(siege, func() (bool, error) { return r.send(siege, a, keys[n]) }) })
+		}
+	}
+	for range sockets.clients {
+		group.Go(func() error { return sockets.repeat(siege, func() (bool, error) { return r.openSocket(siege, page) }) })
+	}
+	var quiet []time.Duration
+	for siege.Err() == nil && err == nil {
+		var took time.Duration
+		took, err = r.approvalToCall(ctx)
+		quiet = append(quiet, took)
+	}
+	if err := errors.Join(err, group.Wait()); err != nil {
+		return err
+	}
+
+	for _, a := range append(all, sockets) {
+		if len(a.times) == 0 {
+			setup.judge(a.name, "never refused", "a refusal", false)
+			continue
+		}
+		setup.note(fmt.Sprintf("%s, %d refusals, median and slowest", a.name, len(a.times)), millis(percentile(a.times, 50))+", "+millis(percentile(a.times, 100)))
+	}
+	setup.note("approval to call meanwhile, median and slowest", millis(percentile(quiet, 50))+", "+millis(percentile(quiet, 100)))
+	used, err := usageOf(r.programs...)
+	setup.note("peak resident size, all programs together", megabytes(used.peakBytes))
+	return err
+}
+
+// repeat keeps trying until ctx ends, and notes how long each refusal took.
+func (a *assault) repeat(ctx context.Context, try func() (refused bool, err error)) error {
+	for {
+		began := time.Now()
+		refused, err := try()
+		if refused {
+			a.mu.Lock()
+			a.times = append(a.times, time.Since(began))
+			a.mu.Unlock()
+		}
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(a.pause):
+		}
+		if err != nil && ctx.Err() == nil {
+			return fmt.Errorf("%s: %w", a.name, err)
+		}
+	}
+}
+
+func (r *limitsRig) send(ctx context.Context, a *assault, key string) (refused bool, err error) {
+	request, err := http.NewRequestWithContext(ctx, a.method, r.url+a.path, strings.NewReader(a.body))
+	if err != nil {
+		return false, err
+	}
+	request.Header.Set("Authorization", "Bearer "+key)
+	reply, err := r.http.Do(request)
+	if err != nil {
+		return false, err
+	}
+	defer reply.Body.Close()
+	text, err := io.ReadAll(reply.Body)
+	if reply.StatusCode >= http.StatusInternalServerError {
+		return false, fmt.Errorf("the server answered %s", text)
+	}
+	return strings.Contains(string(text), a.refusal), err
+}
+
+// signIn returns the headers of a page that is signed in.
+func (r *limitsRig) signIn(ctx context.Context) (http.Header, error) {
+	const email, password = "watcher@example.com", "a password for the benchmark"
+	if _, err := r.Twokey(ctx, password, "user", "add", email, "--role", "reviewer", "--password-stdin"); err != nil {
+		return nil, err
+	}
+	form := url.Values{"email": {email}, "password": {password}}
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, r.url+"/signin", strings.NewReader(form.Encode()))
+	if err != nil {
+		return nil, err
+	}
+	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+	reply, err := r.http.Transport.RoundTrip(request)
+	if err != nil {
+		return nil, err
+	}
+	defer reply.Body.Close()
+	session, _, _ := strings.Cut(reply.Header.Get("Set-Cookie"), ";")
+	return http.Header{"Cookie": {session}, "Origin": {r.url}}, nil
+}
+
+// openSocket keeps the socket that it gets until ctx ends.
+func (r *limitsRig) openSocket(ctx context.Context, page http.Header) (refused bool, err error) {
+	conn, reply, err := new(websocket.Dialer).DialContext(ctx, "ws"+strings.TrimPrefix(r.url, "http")+"/live", page)
+	if reply == nil {
+		return false, err
+	}
+	defer reply.Body.Close()
+	if reply.StatusCode == http.StatusTooManyRequests {
+		return true, nil
+	}
+	if err == nil {
+		context.AfterFunc(ctx, func() { _ = conn.Close() })
+	}
+	return false, err
+}
