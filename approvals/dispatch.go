@@ -16,18 +16,19 @@ type dispatcher struct {
 	jobs  sync.WaitGroup
 }
 
-// dispatch works on jobs until ctx ends, and then waits for those that are under way.
-func (w *Worker) dispatch(ctx context.Context) error {
-	d := &dispatcher{Worker: w, slots: newSlots(cmp.Or(w.timing.Slots, DefaultSlots))}
-	defer d.jobs.Wait()
-	return w.queue.Consume(ctx, func(id string) {
-		action, err := w.load(ctx, id)
+func newDispatcher(w *Worker) *dispatcher {
+	return &dispatcher{Worker: w, slots: newSlots(cmp.Or(w.timing.Slots, DefaultSlots))}
+}
+
+func (d *dispatcher) takeQueued(ctx context.Context) error {
+	return d.queue.Consume(ctx, func(id string) {
+		action, err := d.load(ctx, id)
 		d.noteFailure(ctx, id, err)
 		if action == nil {
 			return
 		}
 		if j := jobOf(action); d.slots.take(j) {
-			d.run(ctx, j, func() error { return w.advance(ctx, action) })
+			d.run(ctx, j, func() error { return d.advance(ctx, action) })
 		}
 	})
 }

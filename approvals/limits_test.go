@@ -51,17 +51,21 @@ func TestAHangingToolDoesNotHoldUpOtherWork(t *testing.T) {
 func TestABacklogDoesNotKeepOthersOutOfTheSweep(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		lost := []*models.Action{w.approved("a"), w.submit(w.otherBot, refundOf("b", small))}
-		backlog := slices.Repeat([]models.Action{*w.submit(w.bot, refundOf("c", small))}, 600)
+		backlog := slices.Repeat([]models.Action{*w.submit(w.bot, proposal("no_such_tool", "{}"))}, 600)
 		for n := range backlog {
 			backlog[n].ID, backlog[n].DueAt = models.NewID(models.ActionIDPrefix, models.Instant(n)), 1
 		}
 		testenv.Must(t, w.db.Write(w.ctx, func(tx *models.Tx) error { return tx.CreateInBatches(backlog, 10).Error }))
 		dbtest.Exec(t, w.db, "UPDATE actions SET due_at = 2 WHERE id IN ?", ids(lost...))
 
-		testenv.Must(t, w.worker.Sweep(w.ctx))
+		w.restart()
+		timing := frozen()
+		timing.Sweep = time.Hour // There is one batch, at the start.
+		stop := w.run(w.newWorker(timing))
 		for _, a := range lost {
-			testenv.Equal(t, w.reload(a).DueAt > 2, true)
+			w.await(a, api.StatusSucceeded)
 		}
+		stop()
 	})
 }
 

@@ -64,6 +64,13 @@ func (s *slots) take(j job) bool {
 	return s.start(j)
 }
 
+// waiting reports whether the job is set aside.
+func (s *slots) waiting(j job) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.arrivals[j] != 0
+}
+
 // release frees a job's slot, and returns the jobs that have now been given one.
 func (s *slots) release(j job) (started []job) {
 	s.mu.Lock()

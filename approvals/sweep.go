@@ -3,19 +3,24 @@ package approvals
 import (
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 )
 
-const sweepBatch = 500
+const (
+	sweepBatch = 500
+	// setAsideRecheck is for a job that already waits for a slot here. It covers this worker's death, and lets an idler one help.
+	setAsideRecheck = 10 * time.Second
+)
 
-// Sweep expires what is late, and enqueues what is due: lost jobs, retries and lapsed leases alike.
+// Sweep expires what is late.
 func (w *Worker) Sweep(ctx context.Context) error {
 	now, err := w.db.Now(ctx)
 	if err == nil {
-		err = errors.Join(w.redeliver(ctx, now), w.expire(ctx, now))
+		err = w.expire(ctx, now)
 	}
 	if models.Unavailable(err) {
 		w.lastOutage.Store(new(time.Now()))
@@ -23,22 +28,42 @@ func (w *Worker) Sweep(ctx context.Context) error {
 	return err
 }
 
-// redeliver fills its batch from each agent and status in turn, so that no backlog keeps other work out of it.
-func (w *Worker) redeliver(ctx context.Context, now models.Instant) error {
-	var due []string
-	err := w.db.Read(ctx).Raw(`SELECT id FROM actions WHERE due_at > 0 AND due_at <= ?
+// takeOverdue takes up what is due: lost jobs, retries and lapsed leases alike. They skip the queue, where a backlog
+// sent again and again would delay everyone. The batch is filled from each agent and status in turn, for the same reason.
+func (d *dispatcher) takeOverdue(ctx context.Context) error {
+	now, err := d.db.Now(ctx)
+	if err != nil {
+		return err
+	}
+	var due []*models.Action
+	err = d.db.Read(ctx).Raw(`SELECT id, agent, tool, status FROM actions WHERE due_at > 0 AND due_at <= ?
 		ORDER BY ROW_NUMBER() OVER (PARTITION BY agent, status ORDER BY due_at) LIMIT ?`, now, sweepBatch).Scan(&due).Error
 	if err != nil || len(due) == 0 {
 		return err
 	}
-	err = w.db.Write(ctx, func(tx *models.Tx) (err error) {
-		due, err = tx.Postpone(due, now, now.Add(redeliverAfter))
+	var fresh, waiting []string
+	for _, action := range due {
+		if d.slots.waiting(jobOf(action)) {
+			waiting = append(waiting, action.ID)
+		} else {
+			fresh = append(fresh, action.ID)
+		}
+	}
+	err = d.db.Write(ctx, func(tx *models.Tx) (err error) {
+		if _, err = tx.Postpone(waiting, now, now.Add(setAsideRecheck)); err == nil {
+			fresh, err = tx.Postpone(fresh, now, now.Add(redeliverAfter))
+		}
 		return err
 	})
-	for _, id := range due {
-		w.queue.Enqueue(id)
+	if err != nil {
+		return err
 	}
-	return err
+	for _, action := range due {
+		if j := jobOf(action); slices.Contains(fresh, j.id) && d.slots.take(j) {
+			d.run(ctx, j, func() error { return d.Process(ctx, j.id) })
+		}
+	}
+	return nil
 }
 
 func (w *Worker) expire(ctx context.Context, now models.Instant) error {

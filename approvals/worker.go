@@ -68,7 +68,10 @@ func NewWorker(service *Service, tools *executor.Executor, timing Timing, log *s
 // tool calls that are under way have ended and been recorded.
 func (w *Worker) Run(ctx context.Context) error {
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return w.dispatch(ctx) })
+	d := newDispatcher(w)
+	defer d.jobs.Wait()
+	group.Go(func() error { return d.takeQueued(ctx) })
+	group.Go(func() error { return w.repeat(ctx, "take up overdue work", d.takeOverdue) })
 	group.Go(func() error { return w.keepReporting(ctx) })
 	group.Go(func() error { return w.repeat(ctx, "publish the upstreams' tools", w.tendUpstreams) })
 	group.Go(func() error { return w.repeat(ctx, "sweep", w.Sweep) })

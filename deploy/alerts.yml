@@ -25,7 +25,7 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: Twokey cannot reach Redis.
-          description: Work waits in the database until it is back.
+          description: Until it is back, work starts a few seconds late.
 
       - alert: TwokeyNoWorker
         expr: max by (job) (twokey_workers) == 0

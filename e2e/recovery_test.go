@@ -196,7 +196,7 @@ func TestAfterACrashMidCallOnlyAnIdempotentCallIsSentAgain(t *testing.T) {
 	})
 }
 
-func TestWorkIsAcceptedWithoutRedisAndMovesOnceItIsBackEmpty(t *testing.T) {
+func TestWorkIsAcceptedAndDoneWithoutRedis(t *testing.T) {
 	t.Parallel()
 	r := distributed(t).start()
 	support := r.tokenReviewer("support")
@@ -210,8 +210,8 @@ func TestWorkIsAcceptedWithoutRedisAndMovesOnceItIsBackEmpty(t *testing.T) {
 	// Without this, the jobs could still be on their way when Redis is back.
 	testenv.Eventually(t, "the server loses a job", func() bool { return strings.Contains(r.server.Output(), "Redis is unreachable") })
 
-	testenv.Must(t, r.redis.Resume(t.Context()))
 	testenv.Equal(t, r.finished(reviewed.ID).Status, api.StatusSucceeded)
+	testenv.Must(t, r.redis.Resume(t.Context()))
 	testenv.Equal(t, r.finished(unasked.ID).Status, api.StatusSucceeded)
 	ledger := r.shop.Ledger()
 	testenv.Equal(t, len(ledger), 2)

@@ -150,7 +150,7 @@ func (o *outage) note(log *slog.Logger, err error) {
 	defer o.mu.Unlock()
 	switch {
 	case err != nil && !o.down:
-		log.Warn("Redis is unreachable; work waits in the database until it is back", "error", err)
+		log.Warn("Redis is unreachable; until it is back, work starts a few seconds late", "error", err)
 	case err == nil && o.down:
 		log.Info("Redis is reachable again")
 	}
