@@ -81,7 +81,7 @@ func (s *Service) listedPolicy(ctx context.Context) (*policy.Policy, error) {
 		if err != nil || !slices.ContainsFunc(inForce.Upstreams(), func(u policy.Upstream) bool { return !inForce.Listed(u) }) {
 			return inForce, err
 		}
-		publication, err := lastPublication(s.db.Read(ctx))
+		publication, err := lastPublication(s.db.Read(ctx)).One()
 		if err != nil {
 			return nil, err
 		}

@@ -68,9 +68,7 @@ func (s *Service) publishCatalogue(ctx context.Context, u policy.Upstream, catal
 	row := models.Catalogue{Upstream: u.Name, Config: u.Config, Tools: canon.Marshal(catalogue), Digest: catalogue.Digest()}
 	row.Seal = s.keys.Seal(keyring.Catalogue, sealedCatalogue(row))
 	return s.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock(policyLock); err != nil {
-			return err
-		}
+		tx.Lock(policyLock)
 		inForce, err := s.policyInForce(tx.DB)
 		if err != nil || !s.counts(row, inForce) {
 			return err

@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 
 	"github.com/twokey/twokey/internal/audit"
@@ -16,42 +17,55 @@ type change struct {
 	tx     *models.Tx
 	now    models.Instant
 	actor  string
+	id     string
 	action *models.Action
+
+	// votes and claims were asked for along with the row. Each is used once, and read afresh after that.
+	votes  func() ([]CastVote, error)
+	claims *models.Answer[models.Claim]
 
 	// dirty is set by whatever alters the action, and announce by whatever a watcher would see.
 	dirty, announce bool
 	// jobs lists the actions to enqueue once the transaction has committed.
 	jobs []string
+	// successors are the next in line for the targets that it has left. They are enqueued too.
+	successors []*models.Answer[string]
 	// moves lists the changes of status to log then.
 	moves []statusChange
 }
 
-// change runs fn on an action and returns the action as it was committed.
-func (s *Service) change(ctx context.Context, id, actor string, fn func(*change) error) (*models.Action, error) {
-	return s.changeAfter(ctx, id, actor, func(*models.Tx) error { return nil }, fn)
+// prelude is what a change sends to the database together with its row's lock. Either part may be nil.
+type prelude struct {
+	// locks takes those that come before the row's.
+	locks func(*models.Tx)
+	// reads asks for what the change will need. Of the action, it knows only the id.
+	reads func(*change)
 }
 
-// changeAfter is change for callers that need locks which come before the row's.
-func (s *Service) changeAfter(
-	ctx context.Context, id, actor string, lock func(*models.Tx) error, fn func(*change) error,
-) (*models.Action, error) {
+// change runs fn on an action and returns the action as it was committed.
+func (s *Service) change(ctx context.Context, id, actor string, fn func(*change) error) (*models.Action, error) {
+	return s.changeAfter(ctx, id, actor, prelude{}, fn)
+}
+
+// changeAfter is change with a prelude.
+func (s *Service) changeAfter(ctx context.Context, id, actor string, first prelude, fn func(*change) error) (*models.Action, error) {
 	if !wellFormed(id) {
 		return nil, errNotFound
 	}
-	c := &change{Service: s, actor: actor}
+	c := &change{Service: s, actor: actor, id: id}
 	err := s.db.Write(ctx, func(tx *models.Tx) (err error) {
-		c.tx = tx
-		if err := lock(tx); err != nil {
-			return err
+		if c.tx = tx; first.locks != nil {
+			first.locks(tx)
 		}
-		if c.action, err = tx.LockAction(id); err != nil {
-			return err
-		}
-		if c.action == nil {
-			return errNotFound
+		row := tx.LockAction(id)
+		if first.reads != nil {
+			first.reads(c)
 		}
 		if c.now, err = tx.Now(); err != nil {
 			return err
+		}
+		if c.action, err = row.First(); c.action == nil {
+			return cmp.Or[error](err, errNotFound)
 		}
 		return c.apply(fn)
 	})
@@ -68,12 +82,17 @@ func (c *change) apply(fn func(*change) error) error {
 		return err
 	}
 	c.action.SearchText = searchText(c.action)
-	return c.tx.Select("*").Updates(c.action).Error
+	c.tx.SaveAction(c.action)
+	return nil
 }
 
 // committed wakes whoever the change concerns.
 func (c *change) committed() {
 	c.logMoves()
+	for _, successor := range c.successors {
+		next, _ := successor.All() // They were answered, or nothing would have committed.
+		c.jobs = append(c.jobs, next...)
+	}
 	for _, job := range c.jobs {
 		c.queue.Enqueue(job)
 	}

@@ -63,5 +63,5 @@ func (w *Worker) load(ctx context.Context, id string) (*models.Action, error) {
 	if !wellFormed(id) {
 		return nil, nil
 	}
-	return models.Find[models.Action](w.db.Read(ctx).Where("id = ?", id))
+	return models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", id).First()
 }

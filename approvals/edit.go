@@ -138,9 +138,7 @@ func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment
 	a.Editors = withEditor(a.Editors, email)
 	a.Revision++
 	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, actionDigest(a), "", 0
-	if err := admit(c.tx, a.ID, personAudience(email)); err != nil {
-		return err
-	}
+	admit(c.tx, a.ID, personAudience(email))
 	if err := c.move(api.StatusSubmitted, cause{}); err != nil {
 		return err
 	}

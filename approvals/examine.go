@@ -67,27 +67,27 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 // conclude applies a finding in one transaction, and calls cleared if nothing
 // stands in the action's way. A finding that events have overtaken is dropped.
 func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) error) (*models.Action, error) {
-	lock := func(tx *models.Tx) error {
-		if err := tx.LockShared(policyLock); err != nil {
-			return err
+	var (
+		publication *models.Answer[models.Publication]
+		halt        func() (*policy.Refusal, error)
+		mayRepeat   func(claims []string) (string, error)
+	)
+	first := prelude{locks: f.lock, reads: func(c *change) {
+		publication, halt, mayRepeat = lastPublication(c.tx.DB), askHalt(c.tx.DB, f.seen), c.askRepeats(f.seen)
+		if f.seen.Reviewed() {
+			c.askVotes()
 		}
-		inForce, err := w.policyInForce(tx.DB)
-		switch {
-		case err != nil:
+	}}
+	return w.changeAfter(ctx, f.seen.ID, audit.System, first, func(c *change) error {
+		if inForce, err := w.policyOf(c.tx.DB, publication); err != nil {
 			return err
-		case !inForce.Same(f.policy):
+		} else if !inForce.Same(f.policy) {
 			return errPolicyReplaced
-		case f.assessment != nil:
-			buckets := mapSlice(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })
-			return tx.Lock(append(buckets, f.budgetLocks()...)...)
 		}
-		return nil
-	}
-	return w.changeAfter(ctx, f.seen.ID, audit.System, lock, func(c *change) error {
 		if err := c.expireIfLate(); err != nil || f.overtaken(c.action) {
 			return err
 		}
-		refusal, err := c.halt()
+		refusal, err := halt()
 		if refusal == nil && err == nil {
 			refusal, err = c.restrain(f)
 		}
@@ -105,11 +105,19 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		case f.unread != nil:
 			return c.rereadLater(f.unread, w.timing.Reread)
 		}
-		if proceed, err := c.judge(f); err != nil || !proceed {
+		if proceed, err := c.judge(f, mayRepeat); err != nil || !proceed {
 			return err
 		}
 		return cleared(c)
 	})
+}
+
+func (f finding) lock(tx *models.Tx) {
+	tx.LockShared(policyLock)
+	if f.assessment != nil {
+		buckets := mapSlice(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })
+		tx.Lock(append(buckets, f.budgetLocks()...)...)
+	}
 }
 
 func (f finding) overtaken(now *models.Action) bool {

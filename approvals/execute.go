@@ -87,7 +87,8 @@ func (c *change) requeue() error {
 	}
 	c.rest(0)
 	c.handOver()
-	return c.joinQueues()
+	c.joinQueues()
+	return nil
 }
 
 func (c *change) beginAttempt(call policy.Call, token string, lease time.Duration, asked time.Time) *attempt {
@@ -119,14 +120,14 @@ func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error
 func (w *Worker) recover(ctx context.Context, id string) error {
 	var next *attempt
 	asked := time.Now()
-	sharePolicy := func(tx *models.Tx) error { return tx.LockShared(policyLock) }
+	sharePolicy := prelude{locks: func(tx *models.Tx) { tx.LockShared(policyLock) }}
 	action, err := w.changeAfter(ctx, id, audit.System, sharePolicy, func(c *change) error {
 		a := c.action
 		if a.Status != api.StatusRunning || c.now < a.BusyUntil || (a.Lease != "" && w.recentOutage()) {
 			return nil
 		}
 		const lost = "the worker stopped before it recorded an answer"
-		halted, err := c.halt()
+		halted, err := askHalt(c.tx.DB, a)()
 		if err != nil {
 			return err
 		}

@@ -12,30 +12,46 @@ import (
 
 const agentRevoked = "The agent was revoked."
 
-// halt returns why someone has stopped the action from going on, or nil. Callers
+// askHalt asks why someone has stopped the action from going on, which is nil if no one has. Callers
 // share the policy's lock and pausing takes it alone, so nothing starts once a pause has returned.
-func (c *change) halt() (*policy.Refusal, error) {
-	a := c.action
-	revoked, err := models.Find[models.Agent](c.tx.Where("name = ? AND revoked_at <> 0", a.Agent))
-	if revoked != nil {
-		return &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: agentRevoked}, nil
+func askHalt(db *gorm.DB, a *models.Action) func() (*policy.Refusal, error) {
+	revoked := models.Values[string](db, "SELECT name FROM agents WHERE name = ? AND revoked_at <> 0", a.Agent)
+	pauses := pausesOn(db, a)
+	var stopped *models.Answer[models.Run]
+	if a.RunID != "" {
+		stopped = models.Select[models.Run](db, "WHERE id = ? AND stopped_at <> 0", a.RunID)
 	}
-	if err == nil && a.RunID != "" {
-		var stopped *models.Run
-		if stopped, err = models.Find[models.Run](c.tx.Omit("task").Where("id = ? AND stopped_at <> 0", a.RunID)); stopped != nil {
-			return &policy.Refusal{Code: api.CodeRunStopped, Reason: stopNotice(stopped)}, nil
+	return func() (*policy.Refusal, error) {
+		if agent, err := revoked.First(); err != nil {
+			return nil, err
+		} else if agent != nil {
+			return &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: agentRevoked}, nil
 		}
+		if stopped != nil {
+			if run, err := stopped.First(); err != nil {
+				return nil, err
+			} else if run != nil {
+				return &policy.Refusal{Code: api.CodeRunStopped, Reason: stopNotice(run)}, nil
+			}
+		}
+		if a.Status == api.StatusPending {
+			return nil, nil // It can wait a pause out.
+		}
+		return pauseRefusal(pauses)
 	}
-	// A pending action can wait a pause out.
-	if err != nil || a.Status == api.StatusPending {
-		return nil, err
-	}
-	return pauseOn(c.tx.DB, a)
 }
 
 func pauseOn(db *gorm.DB, a *models.Action) (*policy.Refusal, error) {
-	pause, err := models.Find[models.Pause](db.Where("scope = ? OR (scope = ? AND name = ?) OR (scope = ? AND name = ?)",
-		models.PauseEverything, models.PauseAgent, a.Agent, models.PauseTool, a.Tool))
+	return pauseRefusal(pausesOn(db, a))
+}
+
+func pausesOn(db *gorm.DB, a *models.Action) *models.Answer[models.Pause] {
+	return models.Select[models.Pause](db, "WHERE scope = ? OR (scope = ? AND name = ?) OR (scope = ? AND name = ?) LIMIT 1",
+		models.PauseEverything, models.PauseAgent, a.Agent, models.PauseTool, a.Tool)
+}
+
+func pauseRefusal(pauses *models.Answer[models.Pause]) (*policy.Refusal, error) {
+	pause, err := pauses.First()
 	if pause == nil {
 		return nil, err
 	}

@@ -60,9 +60,7 @@ func (w *Worker) report(ctx context.Context) error {
 	var workers fleet
 	err = w.db.Write(ctx, func(tx *models.Tx) (err error) {
 		// One at a time, or two workers back from an outage could each wait to prune the other's row.
-		if err := tx.Lock("workers"); err != nil {
-			return err
-		}
+		tx.Lock("workers")
 		if state.SeenAt, err = tx.Now(); err != nil {
 			return err
 		}

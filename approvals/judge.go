@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
@@ -34,13 +33,13 @@ type judgement struct {
 // judge holds the action against fresh facts and the policy in force. It is the one
 // decision behind authorizing, reassessing and the last check before a call. It
 // reports whether the action may go on, and otherwise has already moved it.
-func (c *change) judge(f finding) (proceed bool, err error) {
+func (c *change) judge(f finding, mayRepeat func(claims []string) (string, error)) (proceed bool, err error) {
 	a, version := c.action, f.policy.Version
 	j := judgement{facts: f.assessment.Facts, newPolicy: a.PolicyVersion != version, earlierGrant: a.GrantID}
 	if j.Verdict, err = c.decide(f.assessment); err != nil {
 		return false, err
 	}
-	if j.duplicateOf, err = c.mayRepeat(claimsOf(a, j.facts)); err != nil {
+	if j.duplicateOf, err = mayRepeat(claimsOf(a, j.facts)); err != nil {
 		return false, err
 	}
 	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement)) ||
@@ -80,7 +79,8 @@ func (c *change) judgeUnreviewed(f finding, j judgement) (proceed bool, err erro
 	case j.duplicateOf != "":
 		code = api.CodeLikelyDuplicate
 	case j.Decision == policy.Allow:
-		return true, c.adopt(j.facts)
+		c.adopt(j.facts)
+		return true, nil
 	default:
 		if covered, err := c.useGrant(j); covered || err != nil {
 			return err == nil, err
@@ -98,35 +98,33 @@ func (c *change) judgeUnreviewed(f finding, j judgement) (proceed bool, err erro
 func (c *change) deny(j judgement, refusal *policy.Refusal) error {
 	// What reviewers saw stays as they saw it. The event holds the facts that were denied.
 	if !c.action.Reviewed() || c.action.Status == api.StatusSubmitted {
-		if err := c.adopt(j.facts); err != nil {
-			return err
-		}
+		c.adopt(j.facts)
 	}
 	return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason, payload: audit.Payload{Facts: &j.facts}})
 }
 
 // adopt makes the facts those of the action's present revision.
-func (c *change) adopt(facts policy.Facts) error {
+func (c *change) adopt(facts policy.Facts) {
 	a, amount, digest := c.action, amountOf(facts), reviewDigest(c.action, facts)
 	if digest == a.ReviewDigest && !a.Reviewed() {
-		return nil
+		return
 	}
 	a.ReviewDigest, a.TargetDigest, a.Summary = digest, targetDigest(facts), models.Storable(maskOf(a).Text(facts.Summary))
 	a.AmountMinor, a.Currency = amount.Minor, amount.Currency
-	if err := c.indexTargets(facts.Targets); err != nil {
-		return err
-	}
+	c.indexTargets(facts.Targets)
 	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Arguments: a.Arguments, Facts: facts, ReadAt: c.now}
 	revision.Seal = c.keys.Seal(keyring.Revision, sealedRevision(revision))
-	return c.tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&revision).Error
+	models.Insert(c.tx, `ON CONFLICT (action_id, number) DO UPDATE
+		SET arguments = excluded.arguments, facts = excluded.facts, read_at = excluded.read_at, seal = excluded.seal`, revision)
 }
 
 // park sends the action to review with no votes and a new deadline.
 func (c *change) park(j judgement, code api.Code) error {
-	c.action.ParkedAt, c.action.ReviewBy = c.now, c.now.Add(j.Expires)
-	if err := c.adopt(j.facts); err != nil {
-		return err
+	if !c.action.Reviewed() {
+		c.votes = func() ([]CastVote, error) { return nil, nil } // No one has been asked yet.
 	}
+	c.action.ParkedAt, c.action.ReviewBy = c.now, c.now.Add(j.Expires)
+	c.adopt(j.facts)
 	if _, err := c.recount(); err != nil {
 		return err
 	}

@@ -28,7 +28,7 @@ func (c *change) lease(token string, length time.Duration) {
 // Waiting occupies no worker.
 func (w *Worker) takeLease(ctx context.Context, id string) (*models.Action, error) {
 	token := rand.Text()
-	action, err := w.change(ctx, id, audit.System, func(c *change) error {
+	action, err := w.changeAfter(ctx, id, audit.System, prelude{reads: (*change).askClaims}, func(c *change) error {
 		a := c.action
 		if err := c.expireIfLate(); err != nil || a.Status != api.StatusApproved || c.now < a.BusyUntil {
 			return err

@@ -86,9 +86,7 @@ func (n *Notifier) prune(ctx context.Context) error {
 	}
 	n.prunedAt = time.Now()
 	return n.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock("notifications"); err != nil {
-			return err
-		}
+		tx.Lock("notifications")
 		now, err := tx.Now()
 		if err != nil {
 			return err

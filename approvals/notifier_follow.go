@@ -160,9 +160,7 @@ func (n *Notifier) remind(ctx context.Context, settings policy.Notifications) er
 	}
 	reminders := mapSlice(late, func(a *models.Action) models.Reminder { return models.Reminder{ActionID: a.ID, Revision: a.Revision} })
 	return n.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock("notifications"); err != nil {
-			return err
-		}
+		tx.Lock("notifications")
 		if err := tx.Clauses(unlessPresent).Create(reminders).Error; err != nil {
 			return err
 		}

@@ -33,7 +33,8 @@ func (w *Worker) recordResult(ctx context.Context, done *attempt, result executo
 	})()
 
 	for warned := false; ; warned = true {
-		action, err := w.change(patient, done.actionID, audit.System, func(c *change) error { return w.settle(c, done, result) })
+		action, err := w.changeAfter(patient, done.actionID, audit.System, prelude{reads: (*change).askClaims},
+			func(c *change) error { return w.settle(c, done, result) })
 		if err == nil {
 			return action, nil
 		}
@@ -163,9 +164,7 @@ func (c *change) startOver(why cause) error {
 func (c *change) giveUp(detail string) error {
 	if !c.action.Reviewed() {
 		// It had no seats, so it is for any reviewer to look into.
-		if err := admit(c.tx, c.action.ID, groupAudience(dualcontrol.AnyReviewer)); err != nil {
-			return err
-		}
+		admit(c.tx, c.action.ID, groupAudience(dualcontrol.AnyReviewer))
 	}
 	c.action.WasUnknown = true
 	if err := c.move(api.StatusUnknown, cause{detail: detail}); err != nil {

@@ -31,9 +31,7 @@ func (s *Service) Pause(ctx context.Context, by auth.Caller, scope models.PauseS
 		return err
 	}
 	return s.db.Write(ctx, func(tx *models.Tx) (err error) {
-		if err := tx.Lock(policyLock); err != nil {
-			return err
-		}
+		tx.Lock(policyLock)
 		if err := s.requirePausable(tx, pause); err != nil {
 			return err
 		}
@@ -77,9 +75,7 @@ func (s *Service) Resume(ctx context.Context, by auth.Caller, scope models.Pause
 		return err
 	}
 	return s.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock(policyLock); err != nil {
-			return err
-		}
+		tx.Lock(policyLock)
 		lifted := tx.Where("scope = ? AND name = ?", models.Storable(string(scope)), models.Storable(name)).Delete(&models.Pause{})
 		if lifted.Error != nil {
 			return lifted.Error

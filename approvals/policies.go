@@ -26,14 +26,12 @@ var ErrPolicyTampered = errors.New("the stored policy was not published by Twoke
 // It reports false if that policy was in force already.
 func (s *Service) Publish(ctx context.Context, next *policy.Policy) (published bool, err error) {
 	err = s.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock(policyLock); err != nil {
-			return err
-		}
+		tx.Lock(policyLock)
 		// Storing it even when nothing is new mends a row that was tampered with.
 		if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&models.Policy{Version: next.Version, Source: next.Source}).Error; err != nil {
 			return err
 		}
-		last, err := lastPublication(tx.DB)
+		last, err := lastPublication(tx.DB).One()
 		if err != nil || (last.Version == next.Version && s.sealed(last)) {
 			return err
 		}
@@ -69,9 +67,7 @@ func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) erro
 // alone, because publishing updates the same rows in another order.
 func (s *Service) reassess(ctx context.Context, which clause.Expr) error {
 	return s.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock(policyLock); err != nil {
-			return err
-		}
+		tx.Lock(policyLock)
 		return reassessPending(tx, tx.Where(which))
 	})
 }
@@ -91,7 +87,12 @@ func (s *Service) Policy(ctx context.Context) (*policy.Policy, error) {
 }
 
 func (s *Service) policyInForce(db *gorm.DB) (*policy.Policy, error) {
-	publication, err := lastPublication(db)
+	return s.policyOf(db, lastPublication(db))
+}
+
+// policyOf is policyInForce for a caller that has asked for the last publication already.
+func (s *Service) policyOf(db *gorm.DB, last *models.Answer[models.Publication]) (*policy.Policy, error) {
+	publication, err := last.One()
 	switch {
 	case err != nil:
 		return nil, err
@@ -118,10 +119,8 @@ func (s *Service) policyInForce(db *gorm.DB) (*policy.Policy, error) {
 	return s.bind(db, compiled)
 }
 
-// lastPublication returns the zero Publication if there is none.
-func lastPublication(db *gorm.DB) (last models.Publication, err error) {
-	err = db.Order("number DESC").Limit(1).Find(&last).Error
-	return last, err
+func lastPublication(db *gorm.DB) *models.Answer[models.Publication] {
+	return models.Select[models.Publication](db, "ORDER BY number DESC LIMIT 1")
 }
 
 func sealedPublication(p models.Publication) []byte {

@@ -30,11 +30,14 @@ func get(db *gorm.DB, caller auth.Caller, id string) (*models.Action, error) {
 	if !wellFormed(id) {
 		return nil, errNotFound
 	}
-	action, err := models.Find[models.Action](visible(db, caller).Where("id = ?", id))
-	if action == nil && err == nil {
-		err = errNotFound
+	action, err := models.Select[models.Action](db, "WHERE id = ?", id).First()
+	if err == nil {
+		err = askVisible(db, caller, id)(action)
 	}
-	return action, err
+	if err != nil {
+		return nil, err
+	}
+	return action, nil
 }
 
 // Watch signals after any action changes. Signals can be lost, so also look every Recheck.

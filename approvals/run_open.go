@@ -100,9 +100,7 @@ func findOrOpen(tx *models.Tx, inForce *policy.Policy, name string, wanted *mode
 	if run, err := runNamed(tx.DB, wanted.Agent, name); run != nil || err != nil {
 		return run, err
 	}
-	if err := tx.Lock(canon.Digest("runs of", wanted.Agent)); err != nil {
-		return nil, err
-	}
+	tx.Lock(canon.Digest("runs of", wanted.Agent))
 	if run, err := runNamed(tx.DB, wanted.Agent, name); run != nil || err != nil {
 		return run, err
 	}

@@ -34,7 +34,7 @@ func (s *Service) StopRun(ctx context.Context, caller auth.Caller, id string, st
 		run.StoppedBy, run.StopReason, run.ErasedAt = caller.Name(), strings.TrimSpace(stop.Reason), 0
 		why := cause{by: caller.Name(), detail: stopNotice(run)}
 		for _, action := range waiting {
-			c := &change{Service: s, tx: tx, now: run.StoppedAt, actor: caller.Actor(), action: action}
+			c := &change{Service: s, tx: tx, now: run.StoppedAt, actor: caller.Actor(), id: action.ID, action: &action}
 			if err := c.apply(func(c *change) error { return c.move(api.StatusCancelled, why) }); err != nil {
 				return err
 			}
@@ -52,10 +52,9 @@ func (s *Service) StopRun(ctx context.Context, caller auth.Caller, id string, st
 }
 
 // lockWaiting locks every row before any target, and the targets all at once, as the order of locks demands.
-func lockWaiting(tx *models.Tx, runID string) ([]*models.Action, error) {
-	open := []api.Status{api.StatusSubmitted, api.StatusPending, api.StatusApproved, api.StatusRunning}
+func lockWaiting(tx *models.Tx, runID string) ([]models.Action, error) {
 	// A running action is locked too, so that it cannot slip back into waiting and be authorized unseen.
-	actions, err := tx.LockActionsOf(runID, open)
+	actions, err := tx.LockActionsOf(runID).All()
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +63,8 @@ func lockWaiting(tx *models.Tx, runID string) ([]*models.Action, error) {
 	if err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(actions, func(a *models.Action) bool { return !cancellable(a) }), tx.Lock(targets...)
+	tx.Lock(targets...)
+	return slices.DeleteFunc(actions, func(a models.Action) bool { return !cancellable(&a) }), nil
 }
 
 func stopNotice(run *models.Run) string { return strings.TrimSpace(runStopped + " " + run.StopReason) }
@@ -73,9 +73,7 @@ func stopNotice(run *models.Run) string { return strings.TrimSpace(runStopped + 
 func (s *Service) steer(ctx context.Context, caller auth.Caller, id string, fn func(*models.Tx, *models.Run) error) (*RunView, error) {
 	err := s.db.Write(ctx, func(tx *models.Tx) error {
 		// Publishing updates every pending row, in another order than a stop locks them.
-		if err := tx.LockShared(policyLock); err != nil {
-			return err
-		}
+		tx.LockShared(policyLock)
 		run, err := visibleRun(tx.DB, caller, id)
 		if err != nil {
 			return err

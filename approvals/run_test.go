@@ -140,7 +140,8 @@ func TestAStopWaitsForAPublicationThatIsUnderWay(t *testing.T) {
 	// This updates the rows as publishing may: under the policy's lock, and last to first.
 	testenv.Must(t, w.db.Write(w.ctx, func(tx *models.Tx) error {
 		touch := func(a *models.Action) error { return tx.Exec("UPDATE actions SET due_at = 1 WHERE id = ?", a.ID).Error }
-		testenv.Must(t, errors.Join(tx.Lock("policy"), touch(second)))
+		tx.Lock("policy")
+		testenv.Must(t, touch(second))
 		stopped = w.background(func() error {
 			_, err := w.StopRun(w.ctx, w.bot, "job", api.Stop{})
 			return err

@@ -59,7 +59,7 @@ func (s *Service) GetRun(ctx context.Context, caller auth.Caller, id string) (*R
 		if view.Grants, err = s.describeGrants(db, run, now); err != nil {
 			return err
 		}
-		first, err := firstUntrusted(db, run.Agent, run.ID)
+		first, err := firstUntrusted(db, run.Agent, run.ID).One()
 		view.Untrusted = first != "" || run.TaintedBy != ""
 		return err
 	})

@@ -4,7 +4,6 @@ import (
 	"strings"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
@@ -49,14 +48,10 @@ func clip(text string, most int) string {
 }
 
 // indexTargets notes which targets the action has read, for finding its neighbours.
-func (c *change) indexTargets(targets []policy.Target) error {
-	if len(targets) == 0 {
-		return nil
-	}
+func (c *change) indexTargets(targets []policy.Target) {
 	m := maskOf(c.action)
-	rows := mapSlice(targets, func(target policy.Target) models.ActionTarget {
+	for _, target := range targets {
 		label := models.Storable(clip(m.Text(target.Key), maxName))
-		return models.ActionTarget{ActionID: c.action.ID, Target: targetID(target.Key), Label: label, Locked: target.Lock}
-	})
-	return c.tx.Clauses(clause.OnConflict{DoNothing: true}).Create(rows).Error
+		models.Insert(c.tx, "ON CONFLICT DO NOTHING", models.ActionTarget{ActionID: c.id, Target: targetID(target.Key), Label: label, Locked: target.Lock})
+	}
 }

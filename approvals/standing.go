@@ -42,22 +42,26 @@ func sealedVote(vote models.Vote) []byte {
 
 // castVotes returns the action's votes in every revision, oldest first, less any that Twokey did not seal.
 func (s *Service) castVotes(db *gorm.DB, actionID string) ([]CastVote, error) {
-	var votes []models.Vote
-	if err := db.Where("action_id = ?", actionID).Order("id").Find(&votes).Error; err != nil || len(votes) == 0 {
-		return nil, err
-	}
-	var voters []*models.Person
-	if err := db.Where("id IN (SELECT person_id FROM votes WHERE action_id = ?)", actionID).Find(&voters).Error; err != nil {
-		return nil, err
-	}
-	var cast []CastVote
-	for _, vote := range votes {
-		i := slices.IndexFunc(voters, func(p *models.Person) bool { return p.ID == vote.PersonID })
-		if i >= 0 && s.keys.Sealed(keyring.Vote, sealedVote(vote), vote.Seal) {
-			cast = append(cast, CastVote{Vote: vote, Voter: voters[i]})
+	return s.askCastVotes(db, actionID)()
+}
+
+func (s *Service) askCastVotes(db *gorm.DB, actionID string) func() ([]CastVote, error) {
+	askedVotes := models.Select[models.Vote](db, "WHERE action_id = ? ORDER BY id", actionID)
+	askedVoters := models.Select[models.Person](db, "WHERE id IN (SELECT person_id FROM votes WHERE action_id = ?)", actionID)
+	return func() (cast []CastVote, err error) {
+		votes, err := askedVotes.All()
+		if err != nil {
+			return nil, err
 		}
+		voters, err := askedVoters.All()
+		for _, vote := range votes {
+			i := slices.IndexFunc(voters, func(p models.Person) bool { return p.ID == vote.PersonID })
+			if i >= 0 && s.keys.Sealed(keyring.Vote, sealedVote(vote), vote.Seal) {
+				cast = append(cast, CastVote{Vote: vote, Voter: &voters[i]})
+			}
+		}
+		return cast, err
 	}
-	return cast, nil
 }
 
 func standingOf(a *models.Action, votes []CastVote) standing {
@@ -66,8 +70,14 @@ func standingOf(a *models.Action, votes []CastVote) standing {
 	})}
 }
 
+func (c *change) askVotes() { c.votes = c.askCastVotes(c.tx.DB, c.id) }
+
 func (c *change) standing() (standing, error) {
-	votes, err := c.castVotes(c.tx.DB, c.action.ID)
+	if c.votes == nil {
+		c.askVotes()
+	}
+	votes, err := c.votes()
+	c.votes = nil
 	return standingOf(c.action, votes), err
 }
 
@@ -128,22 +138,28 @@ func (s standing) hasCast(person *models.Person, vote api.Vote) bool {
 	return slices.ContainsFunc(s.votes, func(v CastVote) bool { return v.PersonID == person.ID && v.Vote.Vote == vote })
 }
 
-// recount tallies the votes, and notes on the action what is still wanted and from whom.
+// recount tallies the votes against the action's terms, which may be new.
 func (c *change) recount() (met bool, err error) {
 	s, err := c.standing()
 	if err != nil {
 		return false, err
 	}
-	a, tally := c.action, s.tally()
+	tally := s.tally()
+	if !tally.Met {
+		admit(c.tx, c.id, groupAudiences(c.action.Terms.Requirement.Groups())...)
+	}
+	c.noteTally(tally)
+	return tally.Met, nil
+}
+
+// noteTally notes on the action what is still wanted, and from whom.
+func (c *change) noteTally(tally dualcontrol.Tally) {
+	a := c.action
 	a.ApprovalsGiven, a.ApprovalsNeeded, a.WaitingFor = tally.Given, tally.Given+tally.Missing, awaited(tally)
 	a.SelfApproval, c.dirty = a.Terms.Requirement.SelfApproval, true
-	if tally.Met {
-		return true, nil
+	if !tally.Met {
+		c.tx.Queue("UPDATE viewers SET wanted = NOT wanted WHERE action_id = ? AND wanted <> COALESCE(audience IN ?, FALSE)", c.id, groupAudiences(tally.Wanted))
 	}
-	if err := admit(c.tx, a.ID, groupAudiences(a.Terms.Requirement.Groups())...); err != nil {
-		return false, err
-	}
-	return false, c.tx.Exec("UPDATE viewers SET wanted = COALESCE(audience IN ?, FALSE) WHERE action_id = ?", groupAudiences(tally.Wanted), a.ID).Error
 }
 
 // awaited lists the groups to name as missing. While a seat is open to anyone, every

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 
-	"gorm.io/gorm/clause"
-
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
@@ -71,25 +69,23 @@ func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.
 var errRepeat = errors.New("the repeat key is taken")
 
 func (c *change) insert(caller auth.Caller) (err error) {
+	a := c.action
+	untrusted := firstUntrusted(c.tx.DB, a.Agent, a.RunID)
 	if c.now, err = c.tx.Now(); err != nil {
 		return err
 	}
-	a := c.action
 	a.ID, a.CreatedAt, a.DueAt = models.NewID(models.ActionIDPrefix, c.now), c.now, c.now.Add(redeliverAfter)
-	a.SearchText, c.jobs = searchText(a), []string{a.ID}
+	a.SearchText, c.id, c.jobs = searchText(a), a.ID, []string{a.ID}
 	c.noteMove("")
-	first, err := firstUntrusted(c.tx.DB, a.Agent, a.RunID)
+	first, err := untrusted.One()
 	if err != nil {
 		return err
 	}
 	a.TaintedBy = cmp.Or(first, a.TaintedBy)
-	inserted := c.tx.Clauses(clause.OnConflict{DoNothing: true}).Create(a)
-	if inserted.Error != nil || inserted.RowsAffected == 0 {
-		return cmp.Or(inserted.Error, errRepeat)
+	if inserted, err := c.tx.InsertAction(a); !inserted {
+		return cmp.Or(err, errRepeat)
 	}
-	if err := admit(c.tx, a.ID, requesterAudiences(a)...); err != nil {
-		return err
-	}
+	admit(c.tx, a.ID, requesterAudiences(a)...)
 	return c.audit.Append(c.tx, audit.Entry{
 		Type: audit.Became(api.StatusSubmitted), Actor: caller.Actor(), ActionID: a.ID,
 		Details: audit.Details{

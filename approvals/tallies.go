@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/models"
@@ -61,18 +60,14 @@ func (c *change) takePlace(assessment *policy.Assessment) error {
 			return err
 		}
 	}
-	return addTallies(c.tx, a, assessment.Buckets...)
+	addTallies(c.tx, a, assessment.Buckets...)
+	return nil
 }
 
-func addTallies(tx *models.Tx, a *models.Action, buckets ...policy.Bucket) error {
-	if len(buckets) == 0 {
-		return nil
+func addTallies(tx *models.Tx, a *models.Action, buckets ...policy.Bucket) {
+	for _, bucket := range buckets {
+		models.Insert(tx, "ON CONFLICT DO NOTHING", models.Tally{ActionID: a.ID, Per: bucket.Per, Bucket: bucket.Key, AuthorizedAt: a.AuthorizedAt})
 	}
-	tallies := make([]models.Tally, len(buckets))
-	for i, bucket := range buckets {
-		tallies[i] = models.Tally{ActionID: a.ID, Per: bucket.Per, Bucket: bucket.Key, AuthorizedAt: a.AuthorizedAt}
-	}
-	return tx.Clauses(clause.OnConflict{DoNothing: true}).Create(tallies).Error
 }
 
 // backfillTallies makes a new `over` rule count the actions that are already inside its window.
@@ -99,9 +94,7 @@ func backfill(tx *models.Tx, next *policy.Policy, per string, actions []*models.
 			continue
 		}
 		if bucket, ok := next.BucketOf(per, proposalOf(a), revision.Facts.Targets); ok {
-			if err := addTallies(tx, a, bucket); err != nil {
-				return err
-			}
+			addTallies(tx, a, bucket)
 		}
 	}
 	return nil

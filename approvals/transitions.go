@@ -99,7 +99,7 @@ func (c *change) keepQueues(from api.Status) error {
 	switch had, has := slices.Contains(claiming, from), slices.Contains(claiming, to); {
 	case has && !had:
 		a.ApprovedAt, a.RunBy = c.now, c.now.Add(time.Duration(a.Terms.RunWithinMillis)*time.Millisecond)
-		return c.joinQueues()
+		c.joinQueues()
 	case had && !has:
 		return c.leaveQueues(from == api.StatusUnknown && to == api.StatusSucceeded)
 	}

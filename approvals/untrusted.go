@@ -21,14 +21,10 @@ func labelUntrusted(source string, content []byte) string {
 	return `<untrusted_content source="` + html.EscapeString(source) + "\">\n" + inside + "\n</untrusted_content>"
 }
 
-// firstUntrusted returns the id of the first action that brought untrusted
-// content into a run, or "". An agent's actions that name no run count as one.
-func firstUntrusted(db *gorm.DB, agent, runID string) (string, error) {
-	first, err := models.Find[models.Action](db.Select("id").Where("agent = ? AND run_id = ? AND source <> ''", agent, runID).Order("id"))
-	if first == nil {
-		return "", err
-	}
-	return first.ID, nil
+// firstUntrusted asks for the id of the first action that brought untrusted
+// content into a run. An agent's actions that name no run count as one.
+func firstUntrusted(db *gorm.DB, agent, runID string) *models.Answer[string] {
+	return models.Values[string](db, "SELECT COALESCE(MIN(id), '') FROM actions WHERE agent = ? AND run_id = ? AND source <> ''", agent, runID)
 }
 
 // Expose must succeed before an agent's finished action is shown in a run that may not be its own, as after a

@@ -5,7 +5,6 @@ import (
 	"strings"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/auth"
@@ -47,18 +46,13 @@ func audiencesOf(person *models.Person) []string {
 	return audiences
 }
 
-func admit(tx *models.Tx, actionID string, audiences ...string) error {
-	if len(audiences) == 0 {
-		return nil
+func admit(tx *models.Tx, actionID string, audiences ...string) {
+	for _, audience := range audiences {
+		models.Insert(tx, "ON CONFLICT DO NOTHING", models.Viewer{ActionID: actionID, Audience: audience})
 	}
-	viewers := make([]models.Viewer, len(audiences))
-	for i, audience := range audiences {
-		viewers[i] = models.Viewer{ActionID: actionID, Audience: audience}
-	}
-	return tx.Clauses(clause.OnConflict{DoNothing: true}).Create(viewers).Error
 }
 
-// visible selects the actions that the caller may see. Every read of actions starts here.
+// visible selects the actions that the caller may see. Every read of actions starts here, or with askVisible.
 func visible(db *gorm.DB, caller auth.Caller) *gorm.DB {
 	actions := db.Model(&models.Action{})
 	switch {
@@ -83,11 +77,26 @@ func admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
 	return actions.Where("EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND audience IN ?)", audiencesOf(caller.Person))
 }
 
-// requireVisible answers for an action that the caller may not see as if it did not exist.
-func (c *change) requireVisible(caller auth.Caller) error {
-	found, err := models.Find[models.Action](visible(c.tx.DB, caller).Select("id").Where("id = ?", c.action.ID))
-	if found == nil && err == nil {
+// askVisible is visible for one action. Its check answers for one that the caller may not see as if it did not exist.
+func askVisible(db *gorm.DB, caller auth.Caller, id string) (check func(*models.Action) error) {
+	var admissions *models.Answer[string]
+	if caller.Person.Has(models.RoleReviewer) && !seesEverything(caller) {
+		admissions = models.Values[string](db, "SELECT audience FROM viewers WHERE action_id = ? AND audience IN ?", id, audiencesOf(caller.Person))
+	}
+	return func(a *models.Action) error {
+		switch {
+		case a == nil:
+		case admissions != nil:
+			if audience, err := admissions.One(); audience != "" || err != nil {
+				return err
+			}
+		case seesEverything(caller), caller.Agent != nil && caller.Agent.Name == a.Agent:
+			return nil
+		}
 		return errNotFound
 	}
-	return err
+}
+
+func (c *change) requireVisible(caller auth.Caller) error {
+	return askVisible(c.tx.DB, caller, c.id)(c.action)
 }

@@ -37,8 +37,13 @@ func (s *Service) review(
 	ctx context.Context, voter auth.Caller, id string, attempt api.Vote, act func(*change) error,
 ) (*models.Action, error) {
 	var refusal *api.Problem
-	action, err := s.change(ctx, id, voter.Actor(), func(c *change) error {
-		err := c.admitVoter(voter)
+	var admitVoter func() error
+	first := prelude{reads: func(c *change) {
+		admitVoter = c.askAboutVoter(voter)
+		c.askVotes()
+	}}
+	action, err := s.changeAfter(ctx, id, voter.Actor(), first, func(c *change) error {
+		err := admitVoter()
 		if err == nil {
 			err = c.expireIfLate()
 		}
@@ -90,17 +95,19 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 			return err
 		}
 	}
-	return c.count(voter, ballot)
+	return c.count(s, voter, ballot)
 }
 
 // count casts a ballot that has passed every check, and acts on it.
-func (c *change) count(voter auth.Caller, ballot api.Ballot) error {
+func (c *change) count(s standing, voter auth.Caller, ballot api.Ballot) error {
 	if err := c.awaitRestoreChecks(ballot.Vote); err != nil {
 		return err
 	}
-	if err := c.cast(voter, ballot); err != nil {
+	vote, err := c.cast(voter, ballot)
+	if err != nil {
 		return err
 	}
+	s.votes = append(s.votes, CastVote{Vote: vote, Voter: voter.Person})
 	if ballot.Vote == api.Reject {
 		return c.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
 	}
@@ -109,13 +116,12 @@ func (c *change) count(voter auth.Caller, ballot api.Ballot) error {
 			return err
 		}
 	}
-	return c.approveIfMet()
+	return c.approveIfMet(s.tally())
 }
 
-func (c *change) approveIfMet() error {
-	met, err := c.recount()
-	if err != nil || !met {
-		return err
+func (c *change) approveIfMet(tally dualcontrol.Tally) error {
+	if c.noteTally(tally); !tally.Met {
+		return nil
 	}
 	if err := c.move(api.StatusApproved, cause{}); err != nil {
 		return err
@@ -124,22 +130,26 @@ func (c *change) approveIfMet() error {
 	return nil
 }
 
-// admitVoter checks the caller, whatever their vote.
-func (c *change) admitVoter(voter auth.Caller) error {
+// askAboutVoter returns the check of the caller that holds whatever their vote.
+func (c *change) askAboutVoter(voter auth.Caller) (check func() error) {
 	if voter.Person == nil {
-		return errAgentVote
+		return func() error { return errAgentVote }
 	}
-	if err := c.requireVisible(voter); err != nil {
+	visible := askVisible(c.tx.DB, voter, c.id)
+	if voter.Via == models.CredentialSession {
+		return func() error { return visible(c.action) }
+	}
+	publication := lastPublication(c.tx.DB)
+	return func() error {
+		if err := visible(c.action); err != nil {
+			return err
+		}
+		inForce, err := c.policyOf(c.tx.DB, publication)
+		if err == nil && !inForce.Review.AllowTokens {
+			err = api.Problemf(api.ProblemTokensNotAllowed, "The policy accepts votes only from the console; see review.allow_tokens.")
+		}
 		return err
 	}
-	if voter.Via == models.CredentialSession {
-		return nil
-	}
-	inForce, err := c.policyInForce(c.tx.DB)
-	if err == nil && !inForce.Review.AllowTokens {
-		err = api.Problemf(api.ProblemTokensNotAllowed, "The policy accepts votes only from the console; see review.allow_tokens.")
-	}
-	return err
 }
 
 func checkBallot(ballot api.Ballot) error {
@@ -204,7 +214,7 @@ func (s standing) permits(person *models.Person, vote api.Vote) error {
 	return api.Problemf(api.ProblemNoOpenSeat, "Your seat is taken; %s is next.", listGroups(s.tally().Wanted, "or"))
 }
 
-func (c *change) cast(voter auth.Caller, ballot api.Ballot) error {
+func (c *change) cast(voter auth.Caller, ballot api.Ballot) (models.Vote, error) {
 	a := c.action
 	vote := models.Vote{
 		ID: models.NewID("vote", c.now), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
@@ -212,17 +222,13 @@ func (c *change) cast(voter auth.Caller, ballot api.Ballot) error {
 		Vote: ballot.Vote, Comment: maskOf(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: c.now,
 	}
 	vote.Seal = c.keys.Seal(keyring.Vote, sealedVote(vote))
-	if err := c.tx.Create(&vote).Error; err != nil {
-		return err
-	}
-	if err := admit(c.tx, a.ID, personAudience(voter.Person.Email)); err != nil {
-		return err
-	}
+	models.Insert(c.tx, "", vote)
+	admit(c.tx, a.ID, personAudience(voter.Person.Email))
 	var payload *audit.Payload
 	if vote.Comment != "" {
 		payload = &audit.Payload{Text: vote.Comment}
 	}
-	return c.record(audit.VoteCast, audit.Details{VoteID: vote.ID, Vote: vote.Vote, Groups: vote.Groups, Via: voter.Via}, payload)
+	return vote, c.record(audit.VoteCast, audit.Details{VoteID: vote.ID, Vote: vote.Vote, Groups: vote.Groups, Via: voter.Via}, payload)
 }
 
 // Recount has workers tally again the pending actions that a person voted on. Call it

@@ -18,16 +18,24 @@ type DB struct {
 	dialect        dialect
 	// secretCheck is set by Fence.
 	secretCheck string
+	// inside is set by Tx.View.
+	inside *Tx
 }
 
 // dialect is what the two databases do differently.
 type dialect interface {
 	now(db *gorm.DB) (Instant, error)
-	lock(db *gorm.DB, shared bool, names []string) error
+	begin() string
+	// send runs statements in order, up to the first that fails.
+	send(ctx context.Context, conn *sql.Conn, batch []statement) error
+	lock(tx *Tx, shared bool, name string)
 	// lockingSuffix is appended to a SELECT whose rows must stay as they are until commit.
 	lockingSuffix(skipLocked bool) string
 	snapshotOptions() *sql.TxOptions
 	exclude(db *gorm.DB) error
+	// lastID is an expression for the id that the last insert generated.
+	lastID() string
+	placeEvents(tx *Tx, ids []int64, first int64, hashes []TreeHash)
 }
 
 func gormConfig() *gorm.Config {
@@ -41,16 +49,34 @@ func (db *DB) Read(ctx context.Context) *gorm.DB { return db.reader.WithContext(
 // Write runs fn in a transaction, and commits if it returns nil.
 // Inside fn, use tx alone: waiting for a second connection can deadlock.
 func (db *DB) Write(ctx context.Context, fn func(tx *Tx) error) error {
-	return db.writer.WithContext(ctx).Transaction(func(inner *gorm.DB) error {
-		if err := db.checkFence(inner); err != nil {
-			return err
-		}
-		return fn(&Tx{DB: inner, dialect: db.dialect})
-	})
+	if db.inside != nil {
+		return fn(db.inside)
+	}
+	pool, err := db.writer.DB()
+	if err != nil {
+		return err
+	}
+	conn, err := pool.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = conn.Close() }() // This only returns it to the pool.
+
+	p := &pipeline{ctx: ctx, conn: conn, dialect: db.dialect}
+	tx := &Tx{DB: db.writer.WithContext(ctx), pipeline: p, stored: map[string][]any{}}
+	tx.Statement.ConnPool = p
+	tx.Queue(db.dialect.begin())
+	if db.secretCheck != "" {
+		p.queue(db.fence())
+	}
+	return p.run(func() error { return fn(tx) })
 }
 
 // Snapshot runs fn against one unchanging view of the database, and blocks no writer.
 func (db *DB) Snapshot(ctx context.Context, fn func(view *gorm.DB) error) error {
+	if db.inside != nil {
+		return fn(db.Read(ctx))
+	}
 	return db.reader.WithContext(ctx).Transaction(fn, db.dialect.snapshotOptions())
 }
 
@@ -62,7 +88,7 @@ func (db *DB) Ping(ctx context.Context) error {
 	if db.secretCheck == "" {
 		return db.Read(ctx).Exec("SELECT 1").Error
 	}
-	return db.checkFence(db.Read(ctx))
+	return askNow(db.Read(ctx), db.fence())
 }
 
 // Close closes every connection.

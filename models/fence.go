@@ -12,24 +12,25 @@ var ErrSecretRotated = errors.New("the secret has been rotated; restart this pro
 // Fence makes every write fail once the deployment has another secret check. Call it before db is shared.
 func (db *DB) Fence(secretCheck string) { db.secretCheck = secretCheck }
 
-// checkFence is the first statement of a write. In PostgreSQL its lock on the table
+// fence is the first statement of a write. In PostgreSQL its lock on the table
 // lasts until commit, so a write ends before a rotation begins, or else sees it.
-func (db *DB) checkFence(tx *gorm.DB) error {
-	if db.secretCheck == "" {
-		return nil
-	}
-	var stored string
-	if err := tx.Raw("SELECT secret_check FROM deployment").Scan(&stored).Error; err != nil {
-		return err
-	}
-	if stored != db.secretCheck {
+func (db *DB) fence() statement {
+	return statement{sql: "SELECT secret_check FROM deployment", scan: func(rows rowReader) error {
+		var stored string
+		for rows.Next() {
+			if err := rows.Scan(&stored); err != nil {
+				return err
+			}
+		}
+		if err := rows.Err(); err != nil || stored == db.secretCheck {
+			return err
+		}
 		return ErrSecretRotated
-	}
-	return nil
+	}}
 }
 
 // Exclude waits for the writes of every other process, and holds off new ones until the transaction ends.
-func (tx *Tx) Exclude() error { return tx.dialect.exclude(tx.DB) }
+func (tx *Tx) Exclude() error { return tx.pipeline.dialect.exclude(tx.DB) }
 
 func (sqliteDialect) exclude(*gorm.DB) error { return nil }
 
@@ -40,4 +41,6 @@ func (postgresDialect) exclude(db *gorm.DB) error {
 }
 
 // View returns a database that works inside the transaction, and so sees what it has not yet committed. Do not close it.
-func (tx *Tx) View() *DB { return &DB{writer: tx.DB, reader: tx.DB, dialect: tx.dialect} }
+func (tx *Tx) View() *DB {
+	return &DB{writer: tx.DB, reader: tx.DB, dialect: tx.pipeline.dialect, inside: tx}
+}

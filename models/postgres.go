@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -94,31 +93,4 @@ func migratePostgres(ctx context.Context, pool *sql.DB) (err error) {
 	err = migrate(ctx, pool, goose.DialectPostgres, "postgres")
 	_, unlockErr := conn.ExecContext(ctx, "SELECT pg_advisory_unlock_all()")
 	return errors.Join(err, unlockErr)
-}
-
-type postgresDialect struct{}
-
-func (postgresDialect) now(db *gorm.DB) (now Instant, err error) {
-	err = db.Raw("SELECT (extract(epoch FROM clock_timestamp()) * 1000000)::bigint").Scan(&now).Error
-	return now, err
-}
-
-func (postgresDialect) lock(db *gorm.DB, shared bool, names []string) error {
-	function := "pg_advisory_xact_lock"
-	if shared {
-		function += "_shared"
-	}
-	return db.Exec("SELECT "+function+"(hashtextextended(name, 0)) FROM unnest(string_to_array(?, ',')) AS name",
-		strings.Join(names, ",")).Error
-}
-
-func (postgresDialect) lockingSuffix(skipLocked bool) string {
-	if skipLocked {
-		return " FOR NO KEY UPDATE SKIP LOCKED"
-	}
-	return " FOR NO KEY UPDATE"
-}
-
-func (postgresDialect) snapshotOptions() *sql.TxOptions {
-	return &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true}
 }

@@ -53,10 +53,7 @@ func OpenSQLite(ctx context.Context, path string) (_ *DB, err error) {
 
 func openSQLitePool(path string, size int, options string) (*gorm.DB, *sql.DB, error) {
 	source := url.URL{Scheme: "file", Path: filepath.ToSlash(path), RawQuery: "_pragma=busy_timeout(10000)&" + options}
-	pool, err := sql.Open(sqlite.DriverName, source.String())
-	if err != nil {
-		return nil, nil, err
-	}
+	pool := sql.OpenDB(&preparingConnector{source: source.String()})
 	pool.SetMaxOpenConns(size)
 	pool.SetMaxIdleConns(size)
 	db, err := gorm.Open(sqlite.New(sqlite.Config{Conn: pool}), gormConfig())
@@ -69,8 +66,29 @@ func openSQLitePool(path string, size int, options string) (*gorm.DB, *sql.DB, e
 // sqliteDialect needs no locks: a write transaction already excludes all others.
 type sqliteDialect struct{}
 
-// now is this machine's clock, which is also SQLite's.
-func (sqliteDialect) now(*gorm.DB) (Instant, error)       { return InstantOf(time.Now()), nil }
-func (sqliteDialect) lock(*gorm.DB, bool, []string) error { return nil }
-func (sqliteDialect) lockingSuffix(bool) string           { return "" }
-func (sqliteDialect) snapshotOptions() *sql.TxOptions     { return nil }
+// now is this machine's clock, which is also SQLite's. In a write it is read once the lock is held.
+func (sqliteDialect) now(db *gorm.DB) (_ Instant, err error) {
+	if p, inWrite := db.Statement.ConnPool.(*pipeline); inWrite {
+		err = p.flush()
+	}
+	return InstantOf(time.Now()), err
+}
+
+func (sqliteDialect) send(ctx context.Context, conn *sql.Conn, batch []statement) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
+	// Queued statements are short, and an interrupted COMMIT would leave its outcome in doubt.
+	ctx = context.WithoutCancel(ctx)
+	for _, s := range batch {
+		if err := s.run(ctx, conn, false); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (sqliteDialect) begin() string                   { return "BEGIN IMMEDIATE" }
+func (sqliteDialect) lock(*Tx, bool, string)          {}
+func (sqliteDialect) lockingSuffix(bool) string       { return "" }
+func (sqliteDialect) snapshotOptions() *sql.TxOptions { return nil }

@@ -128,8 +128,12 @@ func (f field) text() string {
 
 // matching returns text that fits a pattern, which the hint describes.
 func (f field) matching(pattern *regexp.Regexp, hint string) string {
+	return f.satisfying(pattern.MatchString, hint)
+}
+
+func (f field) satisfying(valid func(string) bool, hint string) string {
 	text, ok := f.scalar()
-	if ok && !pattern.MatchString(text) {
+	if ok && !valid(text) {
 		f.fail("%q is not valid: use %s", text, hint)
 	}
 	return text

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/policy/internal/expr"
@@ -145,7 +146,7 @@ func (p *Policy) loadRule(f field) *rule {
 	}
 	f.only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant", "recent_sign_in")
 	r := &rule{
-		name:         f.get("name").required().matching(ruleNamePattern, "one line of at most 128 characters"),
+		name:         f.get("name").required().satisfying(isRuleName, "one line of at most 128 characters"),
 		when:         f.get("when").expression(expr.Options{Condition: true}),
 		over:         loadOver(f.get("over")),
 		decision:     f.get("decision").decision(),
@@ -191,7 +192,11 @@ func (r *rule) checkDecision(f field) {
 	}
 }
 
-var ruleNamePattern = regexp.MustCompile(`^[^\p{C}]{1,128}$`)
+var controlPattern = regexp.MustCompile(`\p{C}`)
+
+func isRuleName(text string) bool {
+	return text != "" && utf8.RuneCountInString(text) <= 128 && !controlPattern.MatchString(text)
+}
 
 func (p *Policy) loadRuleScope(r *rule, f field) {
 	for _, item := range f.get("profiles").someItems() {

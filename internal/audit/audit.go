@@ -5,7 +5,6 @@ package audit
 import (
 	"crypto/rand"
 	"encoding/hex"
-	"fmt"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -122,7 +121,7 @@ type body struct {
 	Payload  string         `json:"payload,omitzero"`
 }
 
-// Append writes an event in the caller's transaction. If it fails, so must the change.
+// Append writes an event in the caller's transaction. If the event cannot be written, the transaction fails.
 func (l *Log) Append(tx *models.Tx, entry Entry) error {
 	now, err := tx.Now()
 	if err != nil {
@@ -139,13 +138,7 @@ func (l *Log) Append(tx *models.Tx, entry Entry) error {
 	}
 	event := models.Event{ActionID: entry.ActionID, Body: canon.Marshal(b)}
 	event.Seal = l.keys.Seal(keyring.Event, event.Body)
-	if err = tx.Create(&event).Error; err == nil && payload != nil {
-		payload.EventID = event.ID
-		err = tx.Create(payload).Error
-	}
-	if err != nil {
-		return fmt.Errorf("append audit event %s: %w", entry.Type, err)
-	}
+	tx.InsertEvent("append audit event "+string(entry.Type), event, payload)
 	return nil
 }
 

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strings"
 
 	"golang.org/x/mod/sumdb/tlog"
 	"gorm.io/gorm"
@@ -28,9 +27,7 @@ func (l *Log) Seal(ctx context.Context) error {
 	for after := int64(0); ; {
 		var batch []models.Event
 		err := l.db.Write(ctx, func(tx *models.Tx) error {
-			if err := tx.Lock("audit sealer"); err != nil {
-				return err
-			}
+			tx.Lock("audit sealer")
 			if err := unsealed(tx.DB, after).Limit(batchSize).Find(&batch).Error; err != nil {
 				return err
 			}
@@ -56,14 +53,15 @@ func (l *Log) sealBatch(tx *models.Tx, batch []models.Event) error {
 }
 
 func (l *Log) extend(tx *models.Tx, tree *frontier, batch []models.Event) error {
-	var positions []string
+	first := tree.size
+	var ids []int64
 	var hashes []models.TreeHash
 	for _, event := range batch {
 		// An event that Twokey did not write is never signed for. Verify reports it.
 		if !l.authentic(event) {
 			continue
 		}
-		positions = append(positions, fmt.Sprintf("(%d, %d)", event.ID, tree.size))
+		ids = append(ids, event.ID)
 		added, err := tree.add(leaf(event))
 		if err != nil {
 			return err
@@ -72,17 +70,10 @@ func (l *Log) extend(tx *models.Tx, tree *frontier, batch []models.Event) error 
 			hashes = append(hashes, models.TreeHash{StoredIndex: stored.index, Hash: stored.hash[:]})
 		}
 	}
-	if len(positions) == 0 {
+	if len(ids) == 0 {
 		return nil
 	}
-	err := tx.Exec("UPDATE events SET position = placed.column2 FROM (VALUES " + strings.Join(positions, ", ") +
-		") AS placed WHERE events.id = placed.column1").Error
-	if err != nil {
-		return err
-	}
-	if err := tx.Create(hashes).Error; err != nil {
-		return err
-	}
+	tx.PlaceEvents(ids, first, hashes)
 	return l.checkpoint(tx, tree)
 }
 

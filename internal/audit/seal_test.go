@@ -57,8 +57,9 @@ func TestEventThatCommitsOutOfOrderIsSealed(t *testing.T) {
 	t.Parallel()
 	f := open(t, dbtest.Postgres(t), testenv.Secret)
 	testenv.Must(t, f.db.Write(t.Context(), func(slow *models.Tx) error {
-		testenv.Must(t, slow.Exec("SET LOCAL idle_in_transaction_session_timeout = 0").Error)
 		testenv.Must(t, f.Append(slow, entry(0)))
+		// This also sends the queued event, which so gets the lower id.
+		testenv.Must(t, slow.Exec("SET LOCAL idle_in_transaction_session_timeout = 0").Error)
 		f.grow(1)
 		f.verifies(1, 0)
 		return nil

@@ -94,26 +94,23 @@ var errUnauthenticated = api.Problemf(api.ProblemUnauthenticated, "The credentia
 // Bearer returns the agent or person to whom an API credential belongs.
 func (d *Directory) Bearer(ctx context.Context, secret string) (Caller, error) {
 	if !strings.HasPrefix(secret, agentKeyPrefix) {
-		return d.holder(ctx, models.CredentialToken, secret)
+		return d.tokenHolder(ctx, secret)
 	}
-	agent, err := models.Find[models.Agent](d.db.Read(ctx).Where("key_hash = ? AND revoked_at = 0", hashSecret(secret)))
+	agent, err := models.Select[models.Agent](d.db.Read(ctx), "WHERE key_hash = ? AND revoked_at = 0", hashSecret(secret)).First()
 	if agent == nil && err == nil {
 		err = errUnauthenticated
 	}
 	return Caller{Agent: agent}, err
 }
 
-func (d *Directory) holder(ctx context.Context, kind models.CredentialKind, secret string) (Caller, error) {
-	now, err := d.db.Now(ctx)
-	if err != nil {
-		return Caller{}, err
-	}
-	db := d.db.Read(ctx)
-	person, err := models.Find[models.Person](db.Where("disabled_at = 0 AND id IN (?)", valid(db, kind, secret, now).Select("person_id")))
+// tokenHolder need not read the clock, since a token is issued with no end.
+func (d *Directory) tokenHolder(ctx context.Context, secret string) (Caller, error) {
+	person, err := models.Select[models.Person](d.db.Read(ctx), `WHERE disabled_at = 0
+		AND id = (SELECT person_id FROM credentials WHERE hash = ? AND kind = ? AND expires_at = 0)`, hashSecret(secret), models.CredentialToken).First()
 	if person == nil && err == nil {
 		err = errUnauthenticated
 	}
-	return Caller{Person: person, Via: kind}, err
+	return Caller{Person: person, Via: models.CredentialToken}, err
 }
 
 // valid selects the credential that a secret matches, if it has not expired.

@@ -42,11 +42,17 @@ func (d *Directory) Invitee(ctx context.Context, invitation string) (*models.Per
 	if err := d.requirePasswords(); err != nil {
 		return nil, err
 	}
-	caller, err := d.holder(ctx, models.CredentialInvitation, invitation)
-	if api.ProblemCodeOf(err) == api.ProblemUnauthenticated {
+	now, err := d.db.Now(ctx)
+	if err != nil {
+		return nil, err
+	}
+	db := d.db.Read(ctx)
+	invited := valid(db, models.CredentialInvitation, invitation, now).Select("person_id")
+	person, err := models.Find[models.Person](db.Where("disabled_at = 0 AND id IN (?)", invited))
+	if person == nil && err == nil {
 		err = errLinkExpired
 	}
-	return caller.Person, err
+	return person, err
 }
 
 // AcceptInvitation sets the person's password, ends their other sessions, and returns a new one.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync/atomic"
 	"time"
+	"unicode/utf8"
 
 	"github.com/coreos/go-oidc/v3/oidc"
 	"golang.org/x/oauth2"
@@ -131,14 +132,14 @@ func (p *Provider) verify(ctx context.Context, remote *oidc.Provider, tokens *oa
 		return "", nil, errors.New("its nonce is not that of this sign-in")
 	case party != "" && party != p.config.ClientID:
 		return "", nil, errors.New("it was issued to another client")
-	case !subjectPattern.MatchString(token.Subject):
+	case !subjectPattern.MatchString(token.Subject) || utf8.RuneCountInString(token.Subject) > 255:
 		return "", nil, errors.New("it has no usable subject")
 	}
 	return token.Subject, said, nil
 }
 
 var (
-	subjectPattern   = regexp.MustCompile(`^[^\p{C}\x{FFFD}]{1,255}$`)
+	subjectPattern   = regexp.MustCompile(`^[^\p{C}\x{FFFD}]+$`)
 	errorCodePattern = regexp.MustCompile(`^[a-z_]{1,40}$`)
 )
 

@@ -157,9 +157,7 @@ func (d *Directory) Person(ctx context.Context, by Caller, id string) (*models.P
 // change runs a transaction that creates or changes an account.
 func (d *Directory) change(ctx context.Context, fn func(tx *models.Tx) error) error {
 	return d.db.Write(ctx, func(tx *models.Tx) error {
-		if err := tx.Lock(peopleLock); err != nil {
-			return err
-		}
+		tx.Lock(peopleLock)
 		return fn(tx)
 	})
 }

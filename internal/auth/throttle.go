@@ -42,9 +42,7 @@ func hostOf(address string) string {
 // admit counts the attempt as a failure before the password is checked, so that
 // parallel guesses cannot pass the limit. The count is in the database, and so holds across servers.
 func (a attempt) admit(tx *models.Tx) (err error) {
-	if err := tx.Lock("sign-in attempts"); err != nil {
-		return err
-	}
+	tx.Lock("sign-in attempts")
 	if a.At, err = tx.Now(); err != nil {
 		return err
 	}

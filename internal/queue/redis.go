@@ -2,8 +2,10 @@ package queue
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
 	"log/slog"
+	"strings"
 	"sync"
 	"time"
 
@@ -25,11 +27,14 @@ const (
 type distributed struct {
 	hub
 	// name keeps deployments that share a Redis server apart.
-	name   string
-	redis  *redis.Client
-	tasks  *asynq.Client
-	outbox chan func(context.Context) error
-	log    *slog.Logger
+	name  string
+	redis *redis.Client
+	tasks *asynq.Client
+	log   *slog.Logger
+
+	// jobs and changes hold the ids that wait to be sent. origin starts this process's wake-ups, so that it can skip their echo.
+	jobs, changes chan string
+	origin        string
 
 	closing      chan struct{}
 	subscription *redis.PubSub
@@ -46,43 +51,59 @@ func NewRedis(ctx context.Context, server Redis, name string, log *slog.Logger) 
 	ctx = context.WithoutCancel(ctx)
 	q := &distributed{
 		name: name, redis: client, tasks: asynq.NewClientFromRedisClient(client), log: log,
-		outbox: make(chan func(context.Context) error, backlog), closing: make(chan struct{}),
-		subscription: client.Subscribe(ctx, name),
+		jobs: make(chan string, backlog), changes: make(chan string, backlog), origin: rand.Text(),
+		closing: make(chan struct{}), subscription: client.Subscribe(ctx, name),
 	}
-	q.background.Go(func() {
-		for message := range q.subscription.Channel() {
-			q.wake(message.Payload)
-		}
-	})
+	q.background.Go(q.listen)
+	q.background.Go(func() { q.send(ctx, q.changes, q.publish) })
 	for range senders {
-		q.background.Go(func() { q.send(ctx) })
+		q.background.Go(func() { q.send(ctx, q.jobs, q.enqueue) })
 	}
 	return q, nil
 }
 
-func (q *distributed) Enqueue(actionID string) {
-	offer(q.outbox, func(ctx context.Context) error {
-		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, []byte(actionID)),
-			asynq.Queue(q.name), asynq.MaxRetry(0), asynq.Timeout(handlerLimit))
-		return err
-	})
-}
+func (q *distributed) Enqueue(actionID string) { offer(q.jobs, actionID) }
 
 func (q *distributed) Announce(actionID string) {
 	q.wake(actionID) // Watchers in this process do not depend on Redis.
-	offer(q.outbox, func(ctx context.Context) error { return q.redis.Publish(ctx, q.name, actionID).Err() })
+	offer(q.changes, actionID)
 }
 
 // send keeps Redis off the path of requests, so that they are accepted while it is down.
-func (q *distributed) send(ctx context.Context) {
+func (q *distributed) send(ctx context.Context, waiting <-chan string, deliver func(context.Context, string) error) {
 	for {
 		select {
-		case deliver := <-q.outbox:
+		case actionID := <-waiting:
 			bounded, cancel := context.WithTimeout(ctx, redisTimeout)
-			q.outage.note(q.log, deliver(bounded))
+			q.outage.note(q.log, deliver(bounded, actionID))
 			cancel()
 		case <-q.closing:
 			return
+		}
+	}
+}
+
+func (q *distributed) enqueue(ctx context.Context, actionID string) error {
+	_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, []byte(actionID)),
+		asynq.Queue(q.name), asynq.MaxRetry(0), asynq.Timeout(handlerLimit))
+	return err
+}
+
+// publish sends a wake-up, and in the same message all that wait behind it.
+func (q *distributed) publish(ctx context.Context, actionID string) error {
+	words := []string{q.origin, actionID}
+	for range len(q.changes) {
+		words = append(words, <-q.changes)
+	}
+	return q.redis.Publish(ctx, q.name, strings.Join(words, " ")).Err()
+}
+
+func (q *distributed) listen() {
+	for message := range q.subscription.Channel() {
+		if origin, actionIDs, _ := strings.Cut(message.Payload, " "); origin != q.origin {
+			for actionID := range strings.FieldsSeq(actionIDs) {
+				q.wake(actionID)
+			}
 		}
 	}
 }
@@ -124,7 +145,7 @@ func (q *distributed) Ping(ctx context.Context) error { return q.redis.Ping(ctx)
 
 func (q *distributed) Close() error {
 	// Let the last changes be heard, but do not wait out an outage.
-	for deadline := time.Now().Add(redisTimeout); len(q.outbox) > 0 && !q.outage.ongoing() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(redisTimeout); len(q.jobs)+len(q.changes) > 0 && !q.outage.ongoing() && time.Now().Before(deadline); {
 		time.Sleep(pollInterval)
 	}
 	close(q.closing)
