@@ -6,6 +6,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"slices"
 	"strings"
 
 	"github.com/jackc/pgx/v5/pgconn"
@@ -16,8 +17,8 @@ import (
 // Unavailable reports whether err means that the database is out of reach or overloaded, and not that a query is wrong.
 func Unavailable(err error) bool {
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
-		// Connection exceptions, insufficient resources, and shutdown.
-		return strings.HasPrefix(pgErr.Code, "08") || strings.HasPrefix(pgErr.Code, "53") || strings.HasPrefix(pgErr.Code, "57")
+		// Connection exceptions, insufficient resources, shutdown, and a session that was ended because this process stalled.
+		return slices.ContainsFunc([]string{"08", "53", "57", "25P03"}, func(class string) bool { return strings.HasPrefix(pgErr.Code, class) })
 	}
 	if sqliteErr, ok := errors.AsType[*sqlite.Error](err); ok {
 		code := sqliteErr.Code() & 0xff
