@@ -68,10 +68,16 @@ func declined(status int, fault stripeFault) bool {
 }
 
 // lookUpRefund pages through the charge's refunds, since Stripe cannot search them by metadata.
-func (e *Executor) lookUpRefund(ctx context.Context, asked policy.StripeRefund, idempotencyKey string) Result {
+func (e *Executor) lookUpRefund(ctx context.Context, asked policy.StripeRefund, idempotencyKey string) (found Result) {
 	s := e.stripeSession(asked.Account)
+	defer func() {
+		// stripe-go panics on a list that holds a null, and the look-up would bring down each worker that took it up.
+		if recover() != nil {
+			found = Result{Status: s.status, Cause: s.describe(nil)}
+		}
+	}()
 	params := &stripe.RefundListParams{Charge: &asked.Charge, ListParams: stripe.ListParams{Limit: new(int64(refundsPerPage))}}
-	found := Result{Status: http.StatusOK, Cause: "Stripe lists no such refund of the charge"}
+	found = Result{Status: http.StatusOK, Cause: "Stripe lists no such refund of the charge"}
 	for refund, err := range s.V1Refunds.List(ctx, params).All(ctx) {
 		switch {
 		case err != nil:

@@ -30,6 +30,7 @@ func TestOddAnswersFromStripeAreSentOnceAndQuoteNothing(t *testing.T) {
 		"a key that is in use":    {answer(400, `{"error": {"type": "idempotency_error"}}`), executor.Uncertain},
 		"a failed dependency":     {answer(424, `{"error": {"type": "api_error"}}`), executor.Uncertain},
 		"a 200 that is no refund": {answer(200, `{}`), executor.Uncertain},
+		"a list that holds null":  {answer(200, `{"data": [null]}`), executor.Uncertain},
 		"a 200 that is cut off":   {answer(200, `{"id": "re_1", "amount": 500, "sta`), executor.Uncertain},
 		"another amount":          {answer(200, `{"id": "re_1", "amount": 5, "status": "succeeded"}`), executor.Uncertain},
 		"a status that is new":    {answer(200, `{"id": "re_1", "amount": 500, "status": "queued"}`), executor.Succeeded},
