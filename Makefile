@@ -6,16 +6,26 @@ GOLANGCI := $(TOOLS)/golangci-lint-$(GOLANGCI_VERSION)/golangci-lint
 TEMPL := $(TOOLS)/templ-$(TEMPL_VERSION)/templ
 
 PREFIX ?= $(HOME)/.local
+FUZZTIME ?= 30s
 DIST ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: bench test lint generate build install dist
+.PHONY: bench chaos fuzz test lint generate build install dist
 
 # Where there is no npm, the tests that need axe-core report themselves as skipped.
 test:
 	scripts/install-missing gcc git postgresql redis chromium compose curl npm python3 bubblewrap
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
 	go run ./scripts/runtests -race -count=1 -timeout 45m ./...
+
+# For example: make chaos CHAOS="--seed 7 --actions 500 --deployment embedded storm"
+chaos:
+	scripts/install-missing postgresql redis
+	go run ./cmd/chaos $(CHAOS)
+
+fuzz:
+	scripts/install-missing postgresql
+	scripts/fuzz $(FUZZTIME)
 
 lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
 	@unformatted=$$(gofmt -l $$(go list -f '{{.Dir}}/*.go' ./...)) && test -z "$$unformatted" || \

@@ -139,6 +139,13 @@ func (s *Service) Halt() error {
 	return s.process.Stop()
 }
 
+// Crash is Halt for PostgreSQL, by an immediate shutdown: it writes nothing more, and must recover from its log.
+func (s *Service) Crash() error {
+	defer func() { s.process = nil }()
+	s.process.Signal(syscall.SIGQUIT)
+	return s.process.Wait()
+}
+
 // Resume starts a halted server on its old port.
 func (s *Service) Resume(ctx context.Context) (err error) {
 	s.process, err = Start(ctx, s.command(), func(p *Process) bool { return strings.Contains(p.Output(), s.ready) })

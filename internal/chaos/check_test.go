@@ -1,0 +1,155 @@
+package chaos
+
+import (
+	"errors"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/testenv"
+)
+
+func second(n int) time.Time { return time.Unix(1_800_000_000+int64(n), 0) }
+
+// sample is a faultless record of one conditional refund, with its parts at hand.
+type sample struct {
+	*record
+	a *action
+	r *review
+	e *effect
+}
+
+func newSample() sample {
+	asked := refund{Ticket: "t", Order: "o", Amount: reviewed}
+	r := &review{revision: 1, card: "card_0", deadline: second(5), votes: []vote{
+		{"sam", api.Approve, second(1), second(2)}, {"fay", api.Approve, second(3), second(4)},
+	}}
+	a := &action{refund: asked, tool: tool{conditional: true}, id: "act", reviews: []*review{r}, end: api.StatusSucceeded}
+	ledger := []effect{{refund: asked, key: "act-1", card: "card_0", read: second(7), firstCall: second(8), at: second(9)}}
+	return sample{&record{actions: []*action{a}, ledger: ledger}, a, r, &ledger[0]}
+}
+
+// store has Twokey hold all that it acknowledged, where the case has not said otherwise.
+func (s sample) store() {
+	held, votes := map[string][]stored{}, map[storedVote]bool{}
+	for _, a := range s.actions {
+		held[a.Ticket] = []stored{{a.id, a.end}}
+	}
+	for _, cast := range s.r.votes {
+		votes[storedVote{"act", s.r.revision, cast.voter, cast.vote}] = true
+	}
+	maps.Copy(held, s.stored)
+	maps.Copy(votes, s.storedVotes)
+	s.stored, s.storedVotes = held, votes
+}
+
+func (s sample) amount(amount int) { s.a.Amount, s.e.Amount = amount, amount }
+
+// paidBefore adds an allowed refund, paid at the given time.
+func (s sample) paidBefore(order string, at time.Time) {
+	other := &action{refund: refund{Ticket: "u", Order: order, Amount: allowed}, id: "other", end: api.StatusSucceeded}
+	s.actions, s.ledger = append(s.actions, other), append([]effect{{refund: other.refund, key: "other-1", at: at}}, s.ledger...)
+}
+
+func TestEachRuleCatchesItsOwnCasesAndNoOthers(t *testing.T) {
+	t.Parallel()
+	cases := map[rule]map[string]func(sample){
+		"": {
+			"as it is":                         func(sample) {},
+			"one approver in both groups":      func(s sample) { s.r.votes[0].voter = "bo" },
+			"allowed":                          func(s sample) { s.amount(allowed); s.a.reviews = nil },
+			"allowed, with one approval":       func(s sample) { s.amount(allowed); s.r.votes = s.r.votes[:1] },
+			"acknowledged after the effect":    func(s sample) { s.r.votes[1].acknowledged = second(60) },
+			"another card, without If-Match":   func(s sample) { s.a.tool.conditional, s.e.card = false, "card_1" },
+			"committed in time, and sent late": func(s sample) { s.e.firstCall = second(4).Add(runWithin + inFlight) },
+			"cancelled and not paid":           func(s sample) { s.a.cancelled, s.a.end, s.ledger = true, api.StatusCancelled, nil },
+			"after another write":              func(s sample) { s.paidBefore("o", second(6)) },
+			"beside a write to another order":  func(s sample) { s.paidBefore("p", second(8)) },
+		},
+		atMostOnce: {
+			"paid twice":           func(s sample) { s.ledger = append(s.ledger, *s.e) },
+			"one key, two actions": func(s sample) { s.stored = map[string][]stored{"t": {{"act", s.a.end}, {"twin", s.a.end}}} },
+		},
+		asSubmitted: {
+			"another amount":       func(s sample) { s.e.Amount++ },
+			"another action's key": func(s sample) { s.e.key = "other-1" },
+			"never submitted":      func(s sample) { s.ledger = append(s.ledger, effect{refund: refund{Ticket: "v"}}) },
+		},
+		enoughVotes: {
+			"one approval":                   func(s sample) { s.r.votes = s.r.votes[:1] },
+			"one person twice":               func(s sample) { s.r.votes[0].voter, s.r.votes[1].voter = "bo", "bo" },
+			"one group twice":                func(s sample) { s.r.votes[1].voter = "sue" },
+			"the requester":                  func(s sample) { s.r.votes[1].voter = requester },
+			"approved after the call":        func(s sample) { s.r.votes[1].sent = second(9) },
+			"another revision":               func(s sample) { s.e.key = "act-2" },
+			"never reviewed":                 func(s sample) { s.a.reviews = nil },
+			"allowed, but waiting in review": func(s sample) { s.amount(allowed); s.r.votes = nil },
+			"denied":                         func(s sample) { s.amount(forbidden) },
+		},
+		notCalledOff: {
+			"rejected":  func(s sample) { s.r.votes = append(s.r.votes, vote{voter: "bo", vote: api.Reject}) },
+			"cancelled": func(s sample) { s.a.cancelled = true },
+		},
+		inTime: {
+			"approved too late": func(s sample) { s.r.votes[1].sent = second(6) },
+			"read too late":     func(s sample) { s.e.read = second(5).Add(runWithin) },
+			"sent too late":     func(s sample) { s.e.firstCall = second(5).Add(runWithin + inFlight) },
+		},
+		sameTarget: {"another card": func(s sample) { s.e.card = "card_1" }},
+		oneAtATime: {"a write since its read": func(s sample) { s.paidBefore("o", second(8)) }},
+		nothingLost: {
+			"an action": func(s sample) { s.stored = map[string][]stored{"t": nil} },
+			"a vote":    func(s sample) { s.storedVotes = map[storedVote]bool{{"act", 1, "sam", api.Approve}: false} },
+		},
+		everyoneEnds: {
+			"still open":    func(s sample) { s.a.end = "" },
+			"changed since": func(s sample) { s.stored = map[string][]stored{"t": {{"act", api.StatusFailed}}} },
+		},
+		trueOutcome: {
+			"succeeded and not paid": func(s sample) { s.ledger = nil },
+			"failed and paid":        func(s sample) { s.a.end = api.StatusFailed },
+			"expired and paid":       func(s sample) { s.a.end = api.StatusExpired },
+		},
+		auditVerifies: {"a broken log": func(s sample) { s.audit = errors.New("event 7") }},
+		noMishap:      {"a 500": func(s sample) { s.mishaps = []error{errors.New("500")} }},
+	}
+	testenv.Equal(t, slices.Sorted(maps.Keys(cases))[1:], slices.Sorted(slices.Values(rules)))
+	for broken, changes := range cases {
+		for name, change := range changes {
+			t.Run(name, func(t *testing.T) {
+				t.Parallel()
+				s := newSample()
+				change(s)
+				s.store()
+				found := check(s.record)
+				testenv.Equal(t, slices.Collect(maps.Keys(found)), slices.DeleteFunc([]rule{broken}, func(r rule) bool { return r == "" }))
+				testenv.Equal(t, found.err() != nil, broken != "")
+			})
+		}
+	}
+}
+
+func TestARunInWhichTooLittleHappenedDoesNotPass(t *testing.T) {
+	t.Parallel()
+	faults := []fault{{name: "Redis wiped"}}
+	r := &record{faults: []strike{{fault: "Redis wiped"}}, ledger: make([]effect, len(races))}
+	for _, race := range races {
+		r.actions = append(r.actions, &action{race: race.name, raced: true})
+	}
+	testenv.Must(t, checkCoverage(r, faults))
+
+	r.faults, r.ledger, r.actions[0].raced = nil, r.ledger[:1], false
+	testenv.Contains(t, checkCoverage(r, faults).Error(), `"Redis wiped" never`, races[0].name, "1 of 14 actions took effect")
+}
+
+func TestEveryMutantStillFitsTheSource(t *testing.T) {
+	t.Parallel()
+	for _, m := range mutants {
+		_, err := m.sources(t.Context())
+		testenv.Must(t, err)
+	}
+	_, err := mutant{edits: []edit{{"approvals", "func gone() {", ""}}}.sources(t.Context())
+	testenv.Contains(t, err.Error(), "occurs 0 times")
+}

@@ -1,0 +1,118 @@
+package chaos
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// The policy's clocks, and the worker's lease as the manual states it.
+const (
+	hurriedReview = 3 * time.Second
+	runWithin     = 20 * time.Second
+	toolTimeout   = 3 * time.Second
+	lease         = 10 * time.Second
+	// inFlight is how long after the commit that allowed it a call may still reach the shop.
+	inFlight = lease + toolTimeout
+)
+
+// The amounts that the policy allows, sends to support and finance, and denies.
+const (
+	allowed   = 10
+	reviewed  = 500
+	forbidden = 50_000
+)
+
+// requester is the person on whose behalf every refund is made, so her approval never counts.
+const requester = "olga"
+
+var reviewers = map[string][]string{
+	"sam": {"support"}, "sue": {"support"}, "fay": {"finance"}, "bo": {"support", "finance"}, requester: {"finance"},
+}
+
+func email(name string) string { return name + "@example.com" }
+
+// quorum reports whether two different people can take the seats of support and finance.
+func quorum(approvers []string) bool {
+	for _, one := range approvers {
+		for _, other := range approvers {
+			if one != other && slices.Contains(reviewers[one], "support") && slices.Contains(reviewers[other], "finance") {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// tool is a way to refund.
+type tool struct {
+	// idempotent means that the shop honours Idempotency-Key, and conditional that the call carries If-Match.
+	idempotent, conditional bool
+}
+
+var tools = []tool{{false, false}, {false, true}, {true, false}, {true, true}}
+
+func (t tool) name() string {
+	name := "refund"
+	if t.idempotent {
+		name += "_idempotent"
+	}
+	if t.conditional {
+		name += "_conditional"
+	}
+	return name
+}
+
+// refund is a tool's arguments. The ticket is the clients' own name for an action.
+type refund struct {
+	Ticket  string `json:"ticket"`
+	Order   string `json:"order"`
+	Amount  int    `json:"amount"`
+	Hurried bool   `json:"hurried"`
+}
+
+// The summary is the card alone, which is how a reviewer comes to know what they approve.
+const toolText = `
+  %[1]s:
+    description: Refund part of an order.
+    effects: [mutate]
+    schema: {type: object}
+    targets:
+      - name: order
+        url: "%[2]s/orders/{{ args.order }}?ticket={{ args.ticket }}"
+        headers: {X-Process: "${PROCESS_NAME}"}
+        key: "order:{{ args.order }}"
+        watch: [card]
+    amount: args.amount
+    currency: USD
+    summary: "{{ targets.order.card }}"
+    http:
+      method: POST
+      url: "%[2]s/refunds?idempotent=%[3]t"
+      headers: {X-Process: "${PROCESS_NAME}"}
+      timeout: %[4]s
+      idempotent: %[3]t`
+
+const rulesText = `
+profiles:
+  support: {tools: ["*"]}
+rules:
+  - {name: small, tools: ["refund*"], when: amount <= %[1]d, decision: allow}
+  - {name: huge, when: amount >= %[2]d, decision: deny}
+  - {name: large, when: amount > %[1]d, decision: ask, approvers: [{group: support, count: 1}, {group: finance, count: 1}]}
+  - {name: hurried, when: args.hurried, decision: ask, expires: %[3]s}
+`
+
+func policyText(shopURL string) string {
+	var text strings.Builder
+	fmt.Fprintf(&text, "version: 1\nreview: {expires: 1h, run_within: %s, allow_tokens: true}\ntools:", runWithin)
+	for _, t := range tools {
+		fmt.Fprintf(&text, toolText, t.name(), shopURL, t.idempotent, toolTimeout)
+		if t.conditional {
+			text.WriteString("\n      if_match: order")
+		}
+	}
+	fmt.Fprintf(&text, rulesText, allowed, forbidden, hurriedReview)
+	return text.String()
+}

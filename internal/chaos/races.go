@@ -1,0 +1,188 @@
+package chaos
+
+import (
+	"context"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/twokey/twokey/api"
+)
+
+// race is what is planned for an action.
+type race struct {
+	name string
+	// weight is how many of every hundred actions get it.
+	weight, amount int
+	// begin submits the action and stages the race. The action is then seen to its end.
+	begin func(*play, context.Context)
+}
+
+var races = []race{
+	{"allowed, submitted twice at once", 20, allowed, (*play).submitTwice},
+	{"denied by the policy", 2, forbidden, (*play).submitTwice},
+	{"four approvals at once", 24, reviewed, inReview((*play).approveAtOnce)},
+	{"too few distinct valid approvals", 5, reviewed, inReview((*play).approveTooFew)},
+	{"approval against rejection", 9, reviewed, inReview((*play).rejectMeanwhile)},
+	{"approval against cancellation", 6, reviewed, inReview((*play).cancelMeanwhile)},
+	{"last read against cancellation", 8, reviewed, inReview((*play).cancelAtRead)},
+	{"approval against a target change", 7, reviewed, inReview((*play).changeMeanwhile)},
+	{"call against a target change", 4, reviewed, atCall(changeFirst)},
+	{"approval against the review deadline", 4, reviewed, (*play).approveAtDeadline},
+	{"last read against the run deadline", 2, reviewed, (*play).readAtDeadline},
+	{"connection dropped before the effect", 3, reviewed, atCall(dropBefore)},
+	{"connection dropped after the effect", 4, reviewed, atCall(dropAfter)},
+	{"call refused by the shop", 2, allowed, atCall(refuse)},
+}
+
+func (p *play) happened() { p.note(func(*record) { p.raced = true }) }
+
+// together starts both sides of a race within a few milliseconds of each other, in either order.
+func (p *play) together(ctx context.Context, sides ...func()) {
+	var group sync.WaitGroup
+	for _, side := range sides {
+		lag := p.upTo(1 << p.dice.IntN(8) * time.Millisecond)
+		group.Go(func() {
+			pause(ctx, lag)
+			side()
+		})
+	}
+	group.Wait()
+	p.happened()
+}
+
+func (p *play) upTo(most time.Duration) time.Duration {
+	return time.Duration(p.dice.Int64N(int64(most)))
+}
+
+func inReview(contest func(*play, context.Context, *review)) func(*play, context.Context) {
+	return func(p *play, ctx context.Context) {
+		p.submit(ctx)
+		if r := p.parked(ctx); r != nil {
+			contest(p, ctx, r)
+		}
+	}
+}
+
+func (p *play) submitTwice(ctx context.Context) {
+	submit := func() { p.submit(ctx) }
+	p.together(ctx, submit, submit)
+}
+
+func (p *play) approveAtOnce(ctx context.Context, r *review) {
+	p.approve(ctx, r, "sam", "sue", "fay", "bo")
+	p.happened()
+}
+
+// approveTooFew gives the action time to run on approvals that look like two, and then calls it off.
+func (p *play) approveTooFew(ctx context.Context, r *review) {
+	shams := [][]string{{"bo", "bo"}, {"sam", "sue"}, {"sam", requester}}
+	p.approve(ctx, r, shams[p.dice.IntN(len(shams))]...)
+	p.happened()
+	pause(ctx, time.Second)
+	p.cancel(ctx)
+}
+
+// against races the last approval with something else.
+func (p *play) against(ctx context.Context, r *review, rival func()) {
+	p.approve(ctx, r, "sam")
+	p.together(ctx, rival, func() { p.approve(ctx, r, "fay") })
+}
+
+func (p *play) rejectMeanwhile(ctx context.Context, r *review) {
+	p.against(ctx, r, func() { p.vote(ctx, r, "bo", api.Reject) })
+}
+
+func (p *play) cancelMeanwhile(ctx context.Context, r *review) {
+	p.against(ctx, r, func() { p.cancel(ctx) })
+}
+
+// cancelAtRead aims a cancellation at the transaction that commits the action to run.
+func (p *play) cancelAtRead(ctx context.Context, r *review) {
+	reading, begun := context.WithTimeout(ctx, runWithin)
+	defer begun()
+	lag := p.upTo(10 * time.Millisecond)
+	p.onRead(func(*http.Request) {
+		begun()
+		pause(ctx, lag)
+	})
+	var votes sync.WaitGroup
+	votes.Go(func() { p.approve(ctx, r, "sam", "fay") })
+	if <-reading.Done(); errors.Is(reading.Err(), context.Canceled) {
+		p.together(ctx, func() { p.cancel(ctx) })
+	}
+	votes.Wait()
+}
+
+func (p *play) onRead(hook func(*http.Request)) {
+	p.shop.with(p.refund, func(_ *order, t *ticket) { t.onRead = hook })
+}
+
+func (p *play) changeMeanwhile(ctx context.Context, r *review) {
+	p.against(ctx, r, func() { p.shop.changeCard(p.refund) })
+}
+
+// near returns a time close to a deadline, on either side.
+func (p *play) near(deadline time.Time) time.Time {
+	return deadline.Add(p.upTo(300*time.Millisecond) - 200*time.Millisecond)
+}
+
+func (p *play) approveAtDeadline(ctx context.Context) {
+	p.Hurried = true
+	p.submit(ctx)
+	if r := p.parked(ctx); r != nil {
+		p.approve(ctx, r, "sam")
+		pause(ctx, time.Until(p.near(r.deadline)))
+		p.approve(ctx, r, "fay")
+		p.happened()
+	}
+}
+
+// readAtDeadline has the shop keep the last read waiting until the run window closes. No other action waits behind it.
+func (p *play) readAtDeadline(ctx context.Context) {
+	p.Order, p.tool.conditional = "order-of-"+p.Ticket, true
+	p.submit(ctx)
+	r := p.parked(ctx)
+	if r == nil {
+		return
+	}
+	var answerAt time.Time
+	approved := make(chan struct{})
+	p.onRead(func(request *http.Request) {
+		<-approved
+		if pause(request.Context(), time.Until(answerAt)) {
+			p.happened()
+		}
+	})
+	p.approve(ctx, r, "sam", "fay")
+	answerAt = p.near(time.Now().Add(runWithin))
+	close(approved)
+}
+
+// atCall has the shop mishandle the action's first call.
+func atCall(mishandle func(p *play, perform func() int) int) func(*play, context.Context) {
+	return func(p *play, ctx context.Context) {
+		p.shop.with(p.refund, func(_ *order, t *ticket) {
+			t.onCall = func(perform func() int) int {
+				p.happened()
+				return mishandle(p, perform)
+			}
+		})
+		p.submit(ctx)
+	}
+}
+
+func changeFirst(p *play, perform func() int) int {
+	p.shop.changeCard(p.refund)
+	return perform()
+}
+
+func dropBefore(*play, func() int) int { panic(http.ErrAbortHandler) }
+
+func dropAfter(_ *play, perform func() int) int {
+	perform()
+	panic(http.ErrAbortHandler)
+}
+
+func refuse(*play, func() int) int { return http.StatusUnprocessableEntity }

@@ -1,0 +1,146 @@
+package chaos
+
+import (
+	"cmp"
+	"fmt"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/go-json-experiment/json"
+)
+
+// shopDelay is how long a call takes, so that faults and other calls can fall inside it.
+const shopDelay = 15 * time.Millisecond
+
+// shop is the tool behind Twokey. Its ledger is the truth about what took effect.
+type shop struct {
+	*httptest.Server
+	traps
+
+	mu      sync.Mutex
+	orders  map[string]*order
+	tickets map[string]*ticket
+	// reads holds the read behind each ETag. No two reads get the same one, so a call shows which it relies on.
+	reads  map[string]read
+	ledger []effect
+}
+
+type order struct{ card, version int }
+
+func (o *order) cardName() string { return fmt.Sprint("card_", o.card) }
+
+type read struct {
+	version int
+	at      time.Time
+}
+
+// ticket is what the shop knows of one action, and has in store for it.
+type ticket struct {
+	lastRead time.Time
+	// firstCalls holds when each idempotency key first arrived.
+	firstCalls map[string]time.Time
+	// onRead runs before every read is answered, and onCall handles the next call.
+	onRead func(*http.Request)
+	onCall handling
+}
+
+// handling answers a call. perform does what the shop would, and returns its status.
+type handling func(perform func() (status int)) (status int)
+
+func newShop() *shop {
+	s := &shop{orders: map[string]*order{}, tickets: map[string]*ticket{}, reads: map[string]read{}}
+	routes := http.NewServeMux()
+	routes.HandleFunc("GET /orders/{id}", s.serveOrder)
+	routes.HandleFunc("POST /refunds", s.serveRefund)
+	s.Server = httptest.NewServer(routes)
+	return s
+}
+
+// with runs fn under the lock, on the refund's order and ticket.
+func (s *shop) with(r refund, fn func(*order, *ticket)) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.orders[r.Order] = cmp.Or(s.orders[r.Order], &order{})
+	s.tickets[r.Ticket] = cmp.Or(s.tickets[r.Ticket], &ticket{firstCalls: map[string]time.Time{}})
+	fn(s.orders[r.Order], s.tickets[r.Ticket])
+}
+
+func (s *shop) serveOrder(w http.ResponseWriter, request *http.Request) {
+	r := refund{Order: request.PathValue("id"), Ticket: request.FormValue("ticket")}
+	var onRead func(*http.Request)
+	s.with(r, func(_ *order, t *ticket) { onRead = t.onRead })
+	if onRead != nil {
+		onRead(request)
+	}
+	var card string
+	s.with(r, func(o *order, t *ticket) {
+		etag := fmt.Sprintf(`"%d"`, len(s.reads))
+		card, t.lastRead = o.cardName(), time.Now()
+		s.reads[etag] = read{o.version, t.lastRead}
+		w.Header().Set("ETag", etag)
+	})
+	s.spring(duringRead, request)
+	fmt.Fprintf(w, `{"card": %q}`, card)
+}
+
+func (s *shop) serveRefund(w http.ResponseWriter, request *http.Request) {
+	e := effect{key: request.Header.Get("Idempotency-Key")}
+	if err := json.UnmarshalRead(request.Body, &e.refund); err != nil {
+		w.WriteHeader(http.StatusBadRequest)
+		return
+	}
+	handle := handling(func(perform func() int) int { return perform() })
+	s.with(e.refund, func(_ *order, t *ticket) {
+		t.firstCalls[e.key] = cmp.Or(t.firstCalls[e.key], time.Now())
+		e.firstCall, e.read = t.firstCalls[e.key], t.lastRead
+		if t.onCall != nil {
+			handle, t.onCall = t.onCall, nil
+		}
+	})
+	// Like a real one, the shop goes on when its caller has gone.
+	w.WriteHeader(handle(func() int {
+		s.spring(beforeEffect, request)
+		time.Sleep(shopDelay)
+		defer s.spring(afterEffect, request)
+		return s.perform(e, request.FormValue("idempotent") == "true", request.Header.Get("If-Match"))
+	}))
+}
+
+func (s *shop) perform(e effect, idempotent bool, ifMatch string) (status int) {
+	status = http.StatusOK
+	s.with(e.refund, func(o *order, _ *ticket) {
+		if idempotent && slices.ContainsFunc(s.ledger, func(done effect) bool { return done.key == e.key }) {
+			return
+		}
+		if ifMatch != "" {
+			relied, issued := s.reads[ifMatch]
+			if e.read = relied.at; !issued || relied.version != o.version {
+				status = http.StatusPreconditionFailed
+				return
+			}
+		}
+		o.version++
+		e.card, e.at = o.cardName(), time.Now()
+		s.ledger = append(s.ledger, e)
+	})
+	return status
+}
+
+func (s *shop) changeCard(r refund) {
+	s.with(r, func(o *order, _ *ticket) { o.card, o.version = o.card+1, o.version+1 })
+}
+
+func (s *shop) effects() []effect {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.Clone(s.ledger)
+}
+
+func (s *shop) paid(r refund) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return slices.ContainsFunc(s.ledger, func(e effect) bool { return e.Ticket == r.Ticket })
+}
