@@ -141,23 +141,3 @@ func (c *change) rereadLater(unread *policy.UnavailableError, pauses []time.Dura
 	a.ReadFailures++
 	return c.record(audit.TargetUnread, audit.Details{Attempt: a.ReadFailures}, &audit.Payload{Text: unread.Error()})
 }
-
-// authorize assesses a submitted action, or a pending one again. It reports whether the action is now approved.
-func (w *Worker) authorize(ctx context.Context, action *models.Action) (approved bool, err error) {
-	f, err := w.examine(ctx, action)
-	if err != nil {
-		return false, err
-	}
-	_, err = w.conclude(ctx, f, func(c *change) error {
-		if held, err := c.holdIfUnconfirmed(); held || err != nil {
-			return err
-		}
-		if err := c.move(api.StatusApproved, cause{}); err != nil {
-			return err
-		}
-		// This job goes straight on; the due time covers its death.
-		c.action.DueAt, approved = c.now.Add(redeliverAfter), true
-		return nil
-	})
-	return approved, err
-}

@@ -23,7 +23,7 @@ const resendWindow = time.Hour
 
 // attempt is one committed permission to send a call.
 type attempt struct {
-	actionID, lease  string
+	hold
 	revision, number int
 	call             policy.Call
 	// asked is a monotonic reading from before the lease was last extended, so the lease outlasts asked + Timing.Lease.
@@ -39,17 +39,22 @@ func (w *Worker) execute(ctx context.Context, id string) (again bool, err error)
 	if leased == nil {
 		return false, err
 	}
-	defer w.keepLease(ctx, leased)()
-
+	held := hold{actionID: id, lease: leased.Lease}
+	defer w.keepLease(ctx, held)()
 	first, err := w.revalidate(ctx, leased)
+	return w.carryOut(ctx, held, first, err)
+}
+
+// carryOut acts on what came of the last check: it sends the first attempt if that was committed, and is still in time.
+func (w *Worker) carryOut(ctx context.Context, held hold, first *attempt, err error) (again bool, _ error) {
 	switch {
 	case err != nil:
 		// This also undoes a commit of `running` whose acknowledgement was lost.
-		return false, errors.Join(err, w.giveBack(ctx, leased))
+		return false, errors.Join(err, w.giveBack(ctx, held))
 	case first == nil:
 		return false, nil
 	case w.lapsed(first):
-		return false, w.giveBack(ctx, leased)
+		return false, w.giveBack(ctx, held)
 	}
 	return w.send(ctx, first)
 }
@@ -62,21 +67,26 @@ func (w *Worker) revalidate(ctx context.Context, leased *models.Action) (first *
 		return nil, err
 	}
 	asked := time.Now()
-	_, err = w.conclude(ctx, f, func(c *change) error {
-		a, facts := c.action, f.assessment.Facts
-		if !slices.Equal(a.Terms.Claims, leased.Terms.Claims) {
+	_, err = w.conclude(ctx, f, func(c *change) (err error) {
+		if !slices.Equal(c.action.Terms.Claims, leased.Terms.Claims) {
 			return c.requeue()
 		}
-		a.StoredCall, a.StartedAt, a.Attempts = canon.Marshal(facts.Call), c.now, 0
-		a.CallSeal = c.keys.Seal(keyring.Call, sealedCall(a))
-		why := cause{details: audit.Details{ActionDigest: a.ActionDigest}, payload: audit.Payload{Facts: &facts}}
-		if err := c.move(api.StatusRunning, why); err != nil {
-			return err
-		}
-		first = c.beginAttempt(facts.Call, leased.Lease, w.timing.Lease, asked)
-		return nil
+		first, err = c.start(f.assessment.Facts, leased.Lease, w.timing.Lease, asked)
+		return err
 	})
 	return first, err
+}
+
+// start stores the call of an approved action that has passed its last check, and makes it `running`.
+func (c *change) start(facts policy.Facts, token string, lease time.Duration, asked time.Time) (*attempt, error) {
+	a := c.action
+	a.StoredCall, a.StartedAt, a.Attempts = canon.Marshal(facts.Call), c.now, 0
+	a.CallSeal = c.keys.Seal(keyring.Call, sealedCall(a))
+	why := cause{details: audit.Details{ActionDigest: a.ActionDigest}, payload: audit.Payload{Facts: &facts}}
+	if err := c.move(api.StatusRunning, why); err != nil {
+		return nil, err
+	}
+	return c.beginAttempt(facts.Call, token, lease, asked), nil
 }
 
 // requeue is for an action whose targets are no longer the ones that it holds.
@@ -95,7 +105,7 @@ func (c *change) beginAttempt(call policy.Call, token string, lease time.Duratio
 	a := c.action
 	a.Attempts++
 	next := &attempt{
-		actionID: a.ID, lease: token, revision: a.Revision, number: a.Attempts,
+		hold: hold{actionID: a.ID, lease: token}, revision: a.Revision, number: a.Attempts,
 		call: call, asked: asked, earlierInFlight: a.InFlightUntil,
 	}
 	c.lease(token, lease)
@@ -121,7 +131,7 @@ func (w *Worker) recover(ctx context.Context, id string) error {
 	var next *attempt
 	asked := time.Now()
 	sharePolicy := prelude{locks: func(tx *models.Tx) { tx.LockShared(policyLock) }}
-	action, err := w.changeAfter(ctx, id, audit.System, sharePolicy, func(c *change) error {
+	_, err := w.changeAfter(ctx, id, audit.System, sharePolicy, func(c *change) error {
 		a := c.action
 		if a.Status != api.StatusRunning || c.now < a.BusyUntil || (a.Lease != "" && w.recentOutage()) {
 			return nil
@@ -148,7 +158,7 @@ func (w *Worker) recover(ctx context.Context, id string) error {
 	if err != nil || next == nil {
 		return err
 	}
-	defer w.keepLease(ctx, action)()
+	defer w.keepLease(ctx, next.hold)()
 	if w.lapsed(next) {
 		return nil // The next worker finds the lease lapsed, and carries on from there.
 	}

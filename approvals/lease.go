@@ -18,6 +18,9 @@ const (
 	releaseTimeout = 2 * time.Second
 )
 
+// hold names a worker's lease on an action.
+type hold struct{ actionID, lease string }
+
 // lease gives the action to this worker, or keeps it there, for the given time.
 func (c *change) lease(token string, length time.Duration) {
 	c.rest(c.now.Add(length))
@@ -52,9 +55,8 @@ func (w *Worker) takeLease(ctx context.Context, id string) (*models.Action, erro
 }
 
 // keepLease renews the action's lease until stop is called. It outlives ctx, as a call under way does.
-func (w *Worker) keepLease(ctx context.Context, action *models.Action) (stop func()) {
+func (w *Worker) keepLease(ctx context.Context, held hold) (stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
-	id, token := action.ID, action.Lease
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
 		for pause(ctx, w.timing.Lease/3) {
@@ -64,10 +66,11 @@ func (w *Worker) keepLease(ctx context.Context, action *models.Action) (stop fun
 					return err
 				}
 				until := now.Add(w.timing.Lease)
-				return tx.Exec("UPDATE actions SET busy_until = ?, due_at = ? WHERE id = ? AND lease = ?", until, until, id, token).Error
+				tx.Queue("UPDATE actions SET busy_until = ?, due_at = ? WHERE id = ? AND lease = ?", until, until, held.actionID, held.lease)
+				return nil
 			})
 			if err != nil && ctx.Err() == nil {
-				w.log.Warn("cannot renew a lease", "action", id, "error", err)
+				w.log.Warn("cannot renew a lease", "action", held.actionID, "error", err)
 			}
 		}
 	})
@@ -78,12 +81,12 @@ func (w *Worker) keepLease(ctx context.Context, action *models.Action) (stop fun
 }
 
 // giveBack ends a lease under which nothing was sent, so that the action need not wait for it to lapse.
-func (w *Worker) giveBack(ctx context.Context, leased *models.Action) error {
+func (w *Worker) giveBack(ctx context.Context, held hold) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
-	_, err := w.change(ctx, leased.ID, audit.System, func(c *change) error {
+	_, err := w.change(ctx, held.actionID, audit.System, func(c *change) error {
 		a := c.action
-		if a.Lease != leased.Lease {
+		if a.Lease != held.lease {
 			return nil
 		}
 		if a.Status == api.StatusRunning {

@@ -42,7 +42,7 @@ func (w *Worker) lookUp(ctx context.Context, id string) error {
 	if err != nil || asked == nil {
 		return err
 	}
-	defer w.keepLease(ctx, action)()
+	defer w.keepLease(ctx, hold{actionID: id, lease: action.Lease})()
 
 	// If the worker stops here the lease lapses, and another looks again.
 	result := w.executor.LookUp(ctx, asked.call, idempotencyKey(id, action.Revision))
