@@ -28,13 +28,14 @@ func (d *dispatcher) takeQueued(ctx context.Context) error {
 			return
 		}
 		if j := jobOf(action); d.slots.take(j) {
-			d.run(ctx, j, func() error { return d.advance(ctx, action) })
+			d.run(ctx, j, action)
 		}
 	})
 }
 
 // run does the work of a job that has a slot, and then starts those that were waiting for it.
-func (d *dispatcher) run(ctx context.Context, j job, work func() error) {
+// action is nil unless it has just been read.
+func (d *dispatcher) run(ctx context.Context, j job, action *models.Action) {
 	d.jobs.Go(func() {
 		defer func() {
 			// One action must not end the calls of all the others.
@@ -45,10 +46,14 @@ func (d *dispatcher) run(ctx context.Context, j job, work func() error) {
 				return
 			}
 			for _, next := range d.slots.release(j) {
-				d.run(ctx, next, func() error { return d.Process(ctx, next.id) })
+				d.run(ctx, next, nil)
 			}
 		}()
-		d.noteFailure(ctx, j.id, work())
+		if ctx := models.AsParty(ctx, j.agent); action == nil {
+			d.noteFailure(ctx, j.id, d.Process(ctx, j.id))
+		} else {
+			d.noteFailure(ctx, j.id, d.advance(ctx, action))
+		}
 	})
 }
 

@@ -60,7 +60,7 @@ func (d *dispatcher) takeOverdue(ctx context.Context) error {
 	}
 	for _, action := range due {
 		if j := jobOf(action); slices.Contains(fresh, j.id) && d.slots.take(j) {
-			d.run(ctx, j, func() error { return d.Process(ctx, j.id) })
+			d.run(ctx, j, nil)
 		}
 	}
 	return nil

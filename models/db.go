@@ -16,6 +16,7 @@ type DB struct {
 	// SQLite has one writing connection and a pool of readers. In PostgreSQL the two are one pool.
 	writer, reader *gorm.DB
 	dialect        dialect
+	turns          *turns
 	// secretCheck is set by Fence.
 	secretCheck string
 	// inside is set by Tx.View.
@@ -52,6 +53,10 @@ func (db *DB) Write(ctx context.Context, fn func(tx *Tx) error) error {
 	if db.inside != nil {
 		return fn(db.inside)
 	}
+	if err := db.turns.take(ctx); err != nil {
+		return err
+	}
+	defer db.turns.pass()
 	pool, err := db.writer.DB()
 	if err != nil {
 		return err

@@ -16,7 +16,9 @@ import (
 
 const (
 	postgresPoolSize = 12
-	connectTimeout   = 3 * time.Second
+	// postgresWriters leaves connections for reads.
+	postgresWriters = postgresPoolSize - 2
+	connectTimeout  = 3 * time.Second
 )
 
 // OpenPostgres connects to PostgreSQL and migrates it.
@@ -51,7 +53,7 @@ func openPostgres(ctx context.Context, pool *sql.DB) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	return &DB{writer: db, reader: db, dialect: postgresDialect{}}, nil
+	return &DB{writer: db, reader: db, dialect: postgresDialect{}, turns: newTurns(postgresWriters)}, nil
 }
 
 // PostgresIsSetUp reports whether a database holds a deployment. Unlike OpenPostgres, it changes nothing.

@@ -48,7 +48,7 @@ func OpenSQLite(ctx context.Context, path string) (_ *DB, err error) {
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	return &DB{writer: writer, reader: reader, dialect: sqliteDialect{}}, nil
+	return &DB{writer: writer, reader: reader, dialect: sqliteDialect{}, turns: newTurns(1)}, nil
 }
 
 func openSQLitePool(path string, size int, options string) (*gorm.DB, *sql.DB, error) {
