@@ -18,7 +18,7 @@ func limits(ctx context.Context, setup Setup) error {
 		distributed := deployment == "distributed"
 		err := withLimitsRig(ctx, setup, distributed, nil, func(r *limitsRig) error { return r.fairness(ctx, setup) })
 		if err == nil {
-			err = withLimitsRig(ctx, setup, distributed, loweredLimits, func(r *limitsRig) error { return r.everyLimit(ctx, setup) })
+			err = withLimitsRig(ctx, setup, distributed, loweredLimits(setup.scaled(siegeCrowd)), func(r *limitsRig) error { return r.everyLimit(ctx, setup) })
 		}
 		if err != nil {
 			return fmt.Errorf("%s: %w", deployment, err)

@@ -7,6 +7,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"time"
@@ -17,15 +18,15 @@ import (
 	"github.com/twokey/twokey/api"
 )
 
-// The limits that one small machine could not pass all at once are lowered. The others have their defaults.
-const (
-	siegeWaiters = 1000
-	siegeSockets = 1000
-)
+// siegeCrowd is how many waiters and sockets there is room for.
+const siegeCrowd = 1000
 
-var loweredLimits = []string{
-	"TWOKEY_MAX_RATE=200", "TWOKEY_MAX_OPEN_ACTIONS=100",
-	fmt.Sprint("TWOKEY_MAX_WAITERS=", 2*siegeWaiters), fmt.Sprint("TWOKEY_MAX_SOCKETS=", siegeSockets),
+// loweredLimits has those that one small machine could not pass all at once. The others keep their defaults.
+func loweredLimits(crowd int) []string {
+	return []string{
+		"TWOKEY_MAX_RATE=50", "TWOKEY_MAX_OPEN_ACTIONS=50",
+		fmt.Sprint("TWOKEY_MAX_WAITERS=", 2*crowd), fmt.Sprint("TWOKEY_MAX_SOCKETS=", crowd),
+	}
 }
 
 // assault is one agent that keeps running into one limit.
@@ -42,24 +43,25 @@ type assault struct {
 	times []time.Duration
 }
 
-func assaults(pending string) []*assault {
+func assaults(pending string, crowd int) []*assault {
 	const submit, await, post = "/v1/actions", "/v1/actions?wait=60", http.MethodPost
 	call := func(tool, value string) string { return `{"tool": "` + tool + `", "arguments": {"n": ` + value + `}}` }
 	text := func(length int) string { return `"` + strings.Repeat("x", length) + `"` }
 	return []*assault{
-		{name: "waiters", clients: siegeWaiters + 20, pause: time.Second, method: http.MethodGet, path: submit + "/" + pending + "?wait=60", refusal: string(api.ProblemTooManyWaiters)},
+		{name: "waiters", clients: crowd + 10, pause: time.Second, method: http.MethodGet, path: submit + "/" + pending + "?wait=60", refusal: string(api.ProblemTooManyWaiters)},
 		{name: "body size", clients: 4, pause: time.Second, method: post, path: submit, body: call("look", text(1<<20)), refusal: string(api.ProblemTooLarge)},
-		{name: "large bodies at once", clients: 64, pause: time.Second, method: post, path: await, body: call("hang", text(1e6)), refusal: string(api.ProblemTooManyBodies)},
+		{name: "large bodies at once", clients: 32, pause: time.Second, method: post, path: await, body: call("hang", text(1e6)), refusal: string(api.ProblemTooManyBodies)},
 		{name: "nesting", clients: 4, pause: time.Second, method: post, path: submit, body: call("look", strings.Repeat("[", 8000)), refusal: string(api.ProblemTooDeep)},
-		{name: "request rate", clients: 8, pause: 10 * time.Millisecond, method: post, path: submit, body: "{}", refusal: string(api.ProblemTooManyRequests)},
-		{name: "open actions", clients: 4, pause: 50 * time.Millisecond, method: post, path: submit, body: call("pay", "0"), refusal: string(api.ProblemTooManyOpen)},
+		{name: "request rate", clients: 16, pause: 100 * time.Millisecond, method: post, path: submit, body: "{}", refusal: string(api.ProblemTooManyRequests)},
+		{name: "open actions", clients: 4, pause: 200 * time.Millisecond, method: post, path: submit, body: call("pay", "0"), refusal: string(api.ProblemTooManyOpen)},
 		{name: "expression cost", clients: 1, pause: time.Second, method: post, path: await, body: call("ponder", "["+strings.Repeat("1,", 999)+"1]"), refusal: string(api.CodePolicyError)},
 		{name: "tool output", clients: 4, pause: time.Second, method: post, path: await, body: call("gush", "0"), refusal: `"output_truncated":true`},
 	}
 }
 
 func (r *limitsRig) everyLimit(ctx context.Context, setup Setup) (err error) {
-	keys := make([]string, len(assaults("")))
+	crowd := setup.scaled(siegeCrowd)
+	keys := make([]string, len(assaults("", crowd)))
 	for n := range keys {
 		if keys[n], err = r.AddAgent(ctx, fmt.Sprint("agent-", n), "any"); err != nil {
 			return err
@@ -74,8 +76,8 @@ func (r *limitsRig) everyLimit(ctx context.Context, setup Setup) (err error) {
 		return err
 	}
 
-	all, sockets := assaults(pending.ID), &assault{name: "sockets", clients: siegeSockets / 4, pause: time.Second}
-	siege, lift := context.WithTimeout(ctx, time.Duration(max(10, setup.scaled(30)))*time.Second)
+	all, sockets := assaults(pending.ID, crowd), &assault{name: "sockets", clients: crowd/20 + 1, pause: time.Second}
+	siege, lift := context.WithTimeout(ctx, 3*time.Minute)
 	defer lift()
 	var group errgroup.Group
 	for n, a := range all {
@@ -87,17 +89,22 @@ func (r *limitsRig) everyLimit(ctx context.Context, setup Setup) (err error) {
 		group.Go(func() error { return sockets.repeat(siege, func() (bool, error) { return r.openSocket(siege, page) }) })
 	}
 	var quiet []time.Duration
-	for siege.Err() == nil && err == nil {
+	// It goes on for a while after the last limit is reached.
+	for rounds := setup.scaled(100); rounds > 0 && siege.Err() == nil && err == nil; time.Sleep(100 * time.Millisecond) {
+		if !sockets.unrefused() && !slices.ContainsFunc(all, (*assault).unrefused) {
+			rounds--
+		}
 		var took time.Duration
 		took, err = r.approvalToCall(ctx)
 		quiet = append(quiet, took)
 	}
+	lift()
 	if err := errors.Join(err, group.Wait()); err != nil {
 		return err
 	}
 
 	for _, a := range append(all, sockets) {
-		if len(a.times) == 0 {
+		if a.unrefused() {
 			setup.judge(a.name, "never refused", "a refusal", false)
 			continue
 		}
@@ -107,6 +114,12 @@ func (r *limitsRig) everyLimit(ctx context.Context, setup Setup) (err error) {
 	used, err := usageOf(r.programs...)
 	setup.note("peak resident size, all programs together", megabytes(used.peakBytes))
 	return err
+}
+
+func (a *assault) unrefused() bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return len(a.times) == 0
 }
 
 // repeat keeps trying until ctx ends, and notes how long each refusal took.
