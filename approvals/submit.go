@@ -62,6 +62,7 @@ func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.
 	})
 	if err == nil {
 		c.committed()
+		s.queue.EnqueueNew(action.ID)
 	}
 	return err
 }
@@ -76,7 +77,7 @@ func (c *change) insert(caller auth.Caller) (err error) {
 		return err
 	}
 	a.ID, a.CreatedAt, a.DueAt = models.NewID(models.ActionIDPrefix, c.now), c.now, c.now.Add(redeliverAfter)
-	a.SearchText, c.id, c.jobs = searchText(a), a.ID, []string{a.ID}
+	a.SearchText, c.id = searchText(a), a.ID
 	c.noteMove("")
 	first, err := untrusted.One()
 	if err != nil {

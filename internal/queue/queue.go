@@ -10,6 +10,8 @@ import "context"
 type Queue interface {
 	// Enqueue asks some worker to look at an action. It never blocks.
 	Enqueue(actionID string)
+	// EnqueueNew is Enqueue for a new submission, which waits behind all other jobs.
+	EnqueueNew(actionID string)
 	// Announce wakes those who watch an action, in every process. It never blocks.
 	Announce(actionID string)
 	// Watch returns a channel that signals after the action changes, or after any does if the id is empty.

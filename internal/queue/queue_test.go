@@ -97,6 +97,37 @@ func TestEveryJobReachesAWorker(t *testing.T) {
 	})
 }
 
+func TestNewSubmissionsWaitBehindOtherJobs(t *testing.T) {
+	each(t, func(t *testing.T, server, worker Queue) {
+		arrived, proceed, ended := make(chan string), make(chan struct{}), make(chan error, 1)
+		for range 3 * concurrency {
+			server.EnqueueNew("act_new")
+		}
+		server.Enqueue("act_approved")
+		if q, ok := server.(*distributed); ok {
+			testenv.Eventually(t, "Redis has the jobs", func() bool {
+				return len(q.redis.Keys(t.Context(), "asynq:*:t:*").Val()) == 3*concurrency+1
+			})
+		}
+		go func() {
+			ended <- worker.Consume(t.Context(), func(actionID string) {
+				select {
+				case arrived <- actionID:
+					<-proceed
+				case <-proceed:
+				}
+			})
+		}()
+		t.Cleanup(func() { testenv.Must(t, receive(t, ended)) })
+		defer close(proceed)
+		first := map[string]int{}
+		for range concurrency {
+			first[receive(t, arrived)]++
+		}
+		testenv.Equal(t, first, map[string]int{"act_approved": 1, "act_new": concurrency - 1})
+	})
+}
+
 func TestWakeUpReachesOnlyThoseWhoWatch(t *testing.T) {
 	each(t, func(t *testing.T, server, worker Queue) {
 		same, all, other := watch(t, server, "act_1"), watch(t, server, ""), watch(t, server, "act_2")

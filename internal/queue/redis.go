@@ -15,6 +15,8 @@ import (
 
 const (
 	taskType = "action"
+	// newSuffix ends the name of the queue of new submissions.
+	newSuffix = "-new"
 	// asynq only polls, so this bounds the delay from approval to tool call. A shorter one costs idle CPU.
 	pollInterval = 20 * time.Millisecond
 	// handlerLimit must outlast any tool call: asynq abandons a handler after it.
@@ -32,9 +34,9 @@ type distributed struct {
 	tasks *asynq.Client
 	log   *slog.Logger
 
-	// jobs and changes hold the ids that wait to be sent. origin starts this process's wake-ups, so that it can skip their echo.
-	jobs, changes chan string
-	origin        string
+	// These hold the ids that wait to be sent. origin starts this process's wake-ups, so that it can skip their echo.
+	jobs, newJobs, changes chan string
+	origin                 string
 
 	closing      chan struct{}
 	subscription *redis.PubSub
@@ -51,18 +53,21 @@ func NewRedis(ctx context.Context, server Redis, name string, log *slog.Logger) 
 	ctx = context.WithoutCancel(ctx)
 	q := &distributed{
 		name: name, redis: client, tasks: asynq.NewClientFromRedisClient(client), log: log,
-		jobs: make(chan string, backlog), changes: make(chan string, backlog), origin: rand.Text(),
+		jobs: make(chan string, backlog), newJobs: make(chan string, backlog), changes: make(chan string, backlog), origin: rand.Text(),
 		closing: make(chan struct{}), subscription: client.Subscribe(ctx, name),
 	}
 	q.background.Go(q.listen)
 	q.background.Go(func() { q.send(ctx, q.changes, q.publish) })
 	for range senders {
-		q.background.Go(func() { q.send(ctx, q.jobs, q.enqueue) })
+		q.background.Go(func() { q.send(ctx, q.jobs, q.enqueueIn(name)) })
+		q.background.Go(func() { q.send(ctx, q.newJobs, q.enqueueIn(name+newSuffix)) })
 	}
 	return q, nil
 }
 
 func (q *distributed) Enqueue(actionID string) { offer(q.jobs, actionID) }
+
+func (q *distributed) EnqueueNew(actionID string) { offer(q.newJobs, actionID) }
 
 func (q *distributed) Announce(actionID string) {
 	q.wake(actionID) // Watchers in this process do not depend on Redis.
@@ -83,10 +88,12 @@ func (q *distributed) send(ctx context.Context, waiting <-chan string, deliver f
 	}
 }
 
-func (q *distributed) enqueue(ctx context.Context, actionID string) error {
-	_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, []byte(actionID)),
-		asynq.Queue(q.name), asynq.MaxRetry(0), asynq.Timeout(handlerLimit))
-	return err
+func (q *distributed) enqueueIn(queue string) func(context.Context, string) error {
+	return func(ctx context.Context, actionID string) error {
+		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, []byte(actionID)),
+			asynq.Queue(queue), asynq.MaxRetry(0), asynq.Timeout(handlerLimit))
+		return err
+	}
 }
 
 // publish sends a wake-up, and in the same message all that wait behind it.
@@ -111,7 +118,8 @@ func (q *distributed) listen() {
 func (q *distributed) Consume(ctx context.Context, handle func(actionID string)) error {
 	server := asynq.NewServerFromRedisClient(q.redis, asynq.Config{
 		Concurrency:       concurrency,
-		Queues:            map[string]int{q.name: 1},
+		Queues:            map[string]int{q.name: 2, q.name + newSuffix: 1},
+		StrictPriority:    true,
 		TaskCheckInterval: pollInterval,
 		ShutdownTimeout:   handlerLimit,
 		LogLevel:          asynq.FatalLevel,
@@ -145,7 +153,7 @@ func (q *distributed) Ping(ctx context.Context) error { return q.redis.Ping(ctx)
 
 func (q *distributed) Close() error {
 	// Let the last changes be heard, but do not wait out an outage.
-	for deadline := time.Now().Add(redisTimeout); len(q.jobs)+len(q.changes) > 0 && !q.outage.ongoing() && time.Now().Before(deadline); {
+	for deadline := time.Now().Add(redisTimeout); len(q.jobs)+len(q.newJobs)+len(q.changes) > 0 && !q.outage.ongoing() && time.Now().Before(deadline); {
 		time.Sleep(pollInterval)
 	}
 	close(q.closing)
