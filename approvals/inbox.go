@@ -69,23 +69,23 @@ func needsMe(caller auth.Caller) clause.Expr {
 	}
 	return gorm.Expr(`(status = 'pending'
 		AND (self_approval OR (on_behalf_of NOT IN ? AND owner NOT IN ?))
-		AND EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND wanted AND audience IN ?)
-		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ? AND withdrawn_at = 0))`,
+		AND EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND wanted AND audience IN ?`+oneByOne+`)
+		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ? AND withdrawn_at = 0`+oneByOne+`))`,
 		person.Addresses(), person.Addresses(), audiencesOf(person), person.ID)
 }
 
 // Counts returns the lengths of the caller's queues.
 func (s *Service) Counts(ctx context.Context, caller auth.Caller) (counts Counts, err error) {
 	db := s.db.Read(ctx)
-	attention := visible(db, caller).Where("attention").Select("COUNT(*)")
-	err = visible(db, caller).Where("status = 'pending'").
+	attention := visibleOfFew(db, caller).Where("attention").Select("COUNT(*)")
+	err = visibleOfFew(db, caller).Where("status = 'pending'").
 		Select("COUNT(*) AS pending, COUNT(*) FILTER (WHERE ?) AS needs_me, (?) AS attention", needsMe(caller), attention).Scan(&counts).Error
 	return counts, err
 }
 
 // onTab selects a tab's actions, and names the column that orders them.
 func onTab(db *gorm.DB, caller auth.Caller, tab Tab) (actions *gorm.DB, urgency string, err error) {
-	pending := visible(db, caller).Where("status = 'pending'")
+	pending := visibleOfFew(db, caller).Where("status = 'pending'")
 	switch tab {
 	case TabNeedsMe:
 		return pending.Where("?", needsMe(caller)), "review_by", nil
@@ -94,7 +94,7 @@ func onTab(db *gorm.DB, caller auth.Caller, tab Tab) (actions *gorm.DB, urgency 
 	case TabAll:
 		return pending, "review_by", nil
 	case TabAttention:
-		return visible(db, caller).Where("attention"), "finished_at", nil
+		return visibleOfFew(db, caller).Where("attention"), "finished_at", nil
 	}
 	return nil, "", api.Problemf(api.ProblemInvalidParameter, "%q is not a tab of the inbox.", tab)
 }
@@ -115,8 +115,12 @@ func (s *Service) Inbox(ctx context.Context, caller auth.Caller, query InboxQuer
 		actions = actions.Where("("+urgency+", id) > (?, ?)", after, id)
 	}
 	rows, err := s.rows(ctx, caller, actions.Order(urgency+", id").Limit(InboxPageSize+1))
-	return pageOf(rows, InboxPageSize, func(r Row) string { return fmt.Sprintf("%d-%s", cmp.Or(r.Deadline(), r.FinishedAt), r.ID) }), err
+	return pageOf(rows, InboxPageSize, func(r Row) string { return inboxCursor(r.Action) }), err
 }
+
+func urgencyOf(a *models.Action) models.Instant { return cmp.Or(a.Deadline(), a.FinishedAt) }
+
+func inboxCursor(a *models.Action) string { return fmt.Sprintf("%d-%s", urgencyOf(a), a.ID) }
 
 // Choices is the tools and agents that a queue can be narrowed to.
 type Choices struct{ Tools, Agents []string }
@@ -131,20 +135,12 @@ func (s *Service) Choices(ctx context.Context, caller auth.Caller, tab Tab) (cho
 		return choices, err
 	}
 	var pairs []struct{ Tool, Agent string }
-	err = actions.Distinct("tool", "agent").Scan(&pairs).Error
+	// This hides the indexes, through which SQLite would read every action to spare itself a sort.
+	err = actions.Select("DISTINCT tool || '' AS tool, agent || '' AS agent").Scan(&pairs).Error
 	for _, pair := range pairs {
 		choices.Tools, choices.Agents = append(choices.Tools, pair.Tool), append(choices.Agents, pair.Agent)
 	}
 	return Choices{Tools: union(choices.Tools, nil), Agents: union(choices.Agents, nil)}, err
-}
-
-// Rows returns those of the named actions that the caller may see, whatever has become of them.
-func (s *Service) Rows(ctx context.Context, caller auth.Caller, ids []string) ([]Row, error) {
-	ids = slices.DeleteFunc(slices.Clone(ids), func(id string) bool { return !wellFormed(id) })
-	if len(ids) == 0 {
-		return nil, nil
-	}
-	return s.rows(ctx, caller, visible(s.db.Read(ctx), caller).Where("id IN ?", ids).Order("id"))
 }
 
 func (s *Service) rows(ctx context.Context, caller auth.Caller, selection *gorm.DB) ([]Row, error) {

@@ -8,16 +8,33 @@ import (
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
-// inbox returns the ids on the first page of a tab.
+func (w *world) desk() *approvals.Desk {
+	w.t.Helper()
+	desk, err := w.Desk(w.ctx)
+	testenv.Must(w.t, err)
+	return desk
+}
+
+// inbox returns the ids on the first page of a tab, and checks that a desk says the same as the database.
 func (w *world) inbox(person auth.Caller, tab approvals.Tab) []string {
 	w.t.Helper()
 	page, err := w.Inbox(w.ctx, person, approvals.InboxQuery{Tab: tab})
 	testenv.Must(w.t, err)
+	desk := w.desk()
+	shared, err := desk.Inbox(w.ctx, person, approvals.InboxQuery{Tab: tab})
+	testenv.Must(w.t, err)
+	testenv.Equal(w.t, string(canon.Marshal(shared)), string(canon.Marshal(page)))
+	counts, err := w.Counts(w.ctx, person)
+	testenv.Must(w.t, err)
+	sharedCounts, err := desk.Counts(w.ctx, person)
+	testenv.Must(w.t, err)
+	testenv.Equal(w.t, sharedCounts, counts)
 	var list []string
 	for _, row := range page.Items {
 		testenv.Equal(w.t, row.In(tab), true)
@@ -62,6 +79,7 @@ func TestInboxPagesByNearestDeadline(t *testing.T) {
 		}
 		want = append(ids(w.refund("a", large)), want...)
 
+		testenv.Equal(t, w.inbox(w.sam, approvals.TabNeedsMe), want[:approvals.InboxPageSize])
 		first, err := w.Inbox(w.ctx, w.sam, approvals.InboxQuery{Tab: approvals.TabNeedsMe})
 		testenv.Must(t, err)
 		last, err := w.Inbox(w.ctx, w.sam, approvals.InboxQuery{Tab: approvals.TabNeedsMe, Cursor: *first.NextCursor})
@@ -82,7 +100,7 @@ func TestInboxPagesByNearestDeadline(t *testing.T) {
 
 func TestDecidedRowIsInNoTab(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		rows, err := w.Rows(w.ctx, w.sam, ids(w.approved("a")))
+		rows, err := w.desk().Rows(w.ctx, w.sam, ids(w.approved("a")))
 		testenv.Must(t, err)
 		testenv.Equal(t, rows[0].Status, api.StatusApproved)
 		testenv.Equal(t, rows[0].NeedsMe || rows[0].In(approvals.TabAll), false)

@@ -43,10 +43,6 @@ func get(db *gorm.DB, caller auth.Caller, id string) (*models.Action, error) {
 // Watch signals after any action changes. Signals can be lost, so also look every Recheck.
 func (s *Service) Watch() (changed <-chan struct{}, stop func()) { return s.queue.Watch("") }
 
-// Progress returns a number that grows whenever something happens. Ids can commit
-// out of order, so a watcher that relies on it should still look properly now and then.
-func (s *Service) Progress(ctx context.Context) (int64, error) { return s.audit.LastID(ctx) }
-
 // Wait returns the action once reached accepts its status, or as it stands when patience ends.
 func (s *Service) Wait(
 	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{},

@@ -48,7 +48,7 @@ func TestEachRoleSeesItsOwnShare(t *testing.T) {
 			{auth.Caller{}, nil},
 		} {
 			testenv.Equal(t, w.listed(c.caller), c.sees)
-			rows, err := w.Rows(w.ctx, c.caller, append(ids(all...), "\x00"))
+			rows, err := w.desk().Rows(w.ctx, c.caller, append(ids(all...), "\x00"))
 			testenv.Must(t, err)
 			testenv.Equal(t, len(rows), len(c.sees))
 			for _, a := range all {
@@ -121,18 +121,37 @@ func TestWaitEndsWithTheActionEvenIfTheWakeUpIsLost(t *testing.T) {
 	})
 }
 
-func TestWatchersHearOfAChange(t *testing.T) {
+func TestWatchersHearOfAChangeAndOfWhichCardsItTouches(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		a := w.refund("a", large)
-		before, err := w.Progress(w.ctx)
+		a, elsewhere := w.refund("a", large), w.refund("b", large)
+		card, err := w.Card(w.ctx, w.sam, a.ID)
 		testenv.Must(t, err)
+		ties, err := w.Ties(w.ctx, card)
+		testenv.Must(t, err)
+		var changes approvals.Changes
+		look := func() []bool {
+			changes, err = w.ChangesSince(w.ctx, changes)
+			testenv.Must(t, err)
+			return []bool{changes.Any(), changes.Touch(ties)}
+		}
+		testenv.Equal(t, look(), []bool{true, true})
+		look() // The first look leaves the unsealed events to the second.
+		testenv.Must(t, w.log.Seal(w.ctx))
+		testenv.Equal(t, look(), []bool{false, false})
+
 		changed, stop := w.Watch()
 		defer stop()
-
-		w.approve(a, w.sam)
+		w.approve(elsewhere, w.sam)
 		testenv.Equal(t, len(changed), 1)
-		after, err := w.Progress(w.ctx)
-		testenv.Must(t, err)
-		testenv.Equal(t, after > before, true)
+		testenv.Equal(t, look(), []bool{true, false})
+		for _, touch := range []func(){
+			func() { w.approve(a, w.sam) },
+			func() { w.refund("a", medium); testenv.Must(t, w.log.Seal(w.ctx)) },
+			func() { w.addPerson("new", []models.Role{models.RoleAuditor}) },
+		} {
+			touch()
+			testenv.Equal(t, look(), []bool{true, true})
+			testenv.Equal(t, look(), []bool{false, false})
+		}
 	})
 }

@@ -64,9 +64,23 @@ func visible(db *gorm.DB, caller auth.Caller) *gorm.DB {
 	return admitted(db, caller)
 }
 
+// oneByOne ends a subquery that is to be run for each row. PostgreSQL would otherwise
+// join it, or hash it, and so read its whole table for the sake of a few rows.
+const oneByOne = " LIMIT 1 OFFSET 0"
+
+// visibleOfFew is visible for a query that other conditions keep short.
+func visibleOfFew(db *gorm.DB, caller auth.Caller) *gorm.DB {
+	if seesEverything(caller) || !caller.Person.Has(models.RoleReviewer) {
+		return visible(db, caller)
+	}
+	return db.Model(&models.Action{}).Where("EXISTS ("+admission+oneByOne+")", audiencesOf(caller.Person))
+}
+
 func seesEverything(caller auth.Caller) bool {
 	return caller.Require(models.RoleAuditor) == nil || caller.Require(models.RoleAdmin) == nil
 }
+
+const admission = "SELECT 1 FROM viewers WHERE action_id = actions.id AND audience IN ?"
 
 // admitted selects the actions that the caller sees as a reviewer.
 func admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
@@ -74,7 +88,7 @@ func admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
 	if !caller.Person.Has(models.RoleReviewer) {
 		return actions.Where("1 = 0")
 	}
-	return actions.Where("EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND audience IN ?)", audiencesOf(caller.Person))
+	return actions.Where("EXISTS ("+admission+")", audiencesOf(caller.Person))
 }
 
 // askVisible is visible for one action. Its check answers for one that the caller may not see as if it did not exist.

@@ -12,25 +12,24 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
 )
 
 const (
 	// closeSignedOut tells the page to stop reconnecting and go to sign-in.
 	closeSignedOut = 4401
 	maxScreenBytes = 64 << 10
-	writeTimeout   = 10 * time.Second
+	// maxQueueBytes is small because every row repeats the queue's address.
+	maxQueueBytes = 4 << 10
+	writeTimeout  = 10 * time.Second
 	// heartbeat is how often each side hears from the other. Three missed ones end the socket.
 	heartbeat = 10 * time.Second
-	// minPushInterval merges a burst of changes into one update.
-	minPushInterval = 100 * time.Millisecond
 )
 
-// live streams a page's state. Every message is the whole truth about what the
-// page shows, so nothing needs replaying after a reconnect or a lost wake-up.
+// live streams a page's state. Every message names all that the page shows, and the
+// first holds all of it, so nothing needs replaying after a reconnect or a lost wake-up.
 func (s *Server) live(c *gin.Context) {
 	// The session comes first, so that a page whose socket will not open can ask with a plain GET whether it has ended.
-	f := &feed{Server: s, session: s.sessionOf(c)}
+	f := &feed{Server: s, session: s.sessionOf(c), offered: make(chan struct{}, 1)}
 	if _, err := s.Directory.Session(c.Request.Context(), f.session); err != nil {
 		s.fail(c, err)
 		return
@@ -79,32 +78,36 @@ func readScreens(ctx context.Context, conn *websocket.Conn, screens chan<- scree
 		if _, message, err := conn.ReadMessage(); err != nil || json.Unmarshal(message, &next) != nil {
 			return
 		}
+		if next.Queue != nil && len(*next.Queue) > maxQueueBytes {
+			return
+		}
 		select {
 		case screens <- next:
 		case <-ctx.Done():
 			return
 		}
+		time.Sleep(minRoundInterval) // A page that talks faster than it can be answered only wastes a core.
 	}
 }
 
 func (f *feed) stream(ctx context.Context, conn *websocket.Conn, screens <-chan screen) error {
-	changed, stop := f.Actions.Watch()
-	defer stop()
-	recheck, beat := time.NewTicker(approvals.Recheck), time.NewTicker(heartbeat)
-	defer recheck.Stop()
+	defer f.hub.join(f)()
+	beat := time.NewTicker(heartbeat)
 	defer beat.Stop()
 
 	for {
+		f.checkCard(ctx)
 		var message []byte
 		var err error
 		select {
 		case next := <-screens:
-			f.screen, f.sent = &next, nil
-			message, err = f.update(ctx)
-		case <-changed:
-			message, err = f.update(ctx)
-		case <-recheck.C:
-			message, err = f.updateIfBehind(ctx)
+			f.show(next)
+		case <-f.offered:
+			message, err = f.update()
+		case reading := <-f.card.reading:
+			if err = f.takeCard(reading); err == nil {
+				message, err = f.update()
+			}
 		case <-beat.C:
 			// A page cannot see pings, so it gets an empty message too.
 			message, err = []byte("{}"), conn.WriteControl(websocket.PingMessage, nil, time.Now().Add(writeTimeout))
@@ -119,6 +122,5 @@ func (f *feed) stream(ctx context.Context, conn *websocket.Conn, screens <-chan 
 		if err != nil {
 			return err
 		}
-		time.Sleep(minPushInterval)
 	}
 }

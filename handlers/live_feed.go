@@ -1,26 +1,20 @@
 package handlers
 
 import (
-	"bytes"
-	"context"
-	"net/url"
+	"maps"
 	"slices"
+	"sync/atomic"
 	"time"
-
-	"github.com/a-h/templ"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/web"
 )
 
-const (
-	maxShownRows = 10 * approvals.InboxPageSize
-	// maxQuiet is how long a feed trusts that nothing has happened.
-	maxQuiet = 30 * time.Second
-)
+const maxShownRows = 10 * approvals.InboxPageSize
+
+var errSignedOut = api.Problemf(api.ProblemUnauthenticated, "The session has ended.")
 
 // screen is what a page says that it shows. It sends one on connecting and whenever that changes.
 type screen struct {
@@ -30,6 +24,10 @@ type screen struct {
 	// Card is an action's id, and CardVersion the state in which it is shown.
 	Card        string `json:"card"`
 	CardVersion string `json:"cardVersion"`
+}
+
+func (s *screen) sameCard(other screen) bool {
+	return s != nil && s.Card == other.Card && s.CardVersion == other.CardVersion
 }
 
 // update is the server's state for a screen.
@@ -44,117 +42,102 @@ type update struct {
 	Card *fragment `json:"card,omitzero"`
 }
 
+func (u *update) equal(other *update) bool {
+	return other != nil && maps.Equal(u.Counts, other.Counts) && u.NoWorker == other.NoWorker && u.Next == other.Next &&
+		slices.Equal(u.Listed, other.Listed) && slices.Equal(u.Departed, other.Departed)
+}
+
 type fragment struct {
-	ID   string `json:"id"`
-	HTML string `json:"html"`
+	ID string `json:"id"`
+	// HTML is left out of a row that is as it was in the socket's last update.
+	HTML string `json:"html,omitzero"`
 }
 
 // feed works out the updates for one socket.
 type feed struct {
 	*Server
 	session string
-	screen  *screen
 
-	sent     []byte
-	progress int64
-	noWorker bool
-	lookedAt time.Time
+	// The hub stores each round in latest, and then signals on offered.
+	latest  atomic.Pointer[round]
+	offered chan struct{}
+
+	screen *screen
+	// awaited is the first round that is no older than the screen.
+	awaited    int
+	card       cardWatch
+	unsentCard *fragment
+	sent       *update
 }
 
-// updateIfBehind is the cheap check for lost wake-ups, and for sessions that have lapsed or that another process has ended.
-func (f *feed) updateIfBehind(ctx context.Context) ([]byte, error) {
-	if _, err := f.Directory.Session(ctx, f.session); err != nil {
-		return nil, err
+func (f *feed) offer(r *round) {
+	f.card.notice(r.changes)
+	f.latest.Store(r)
+	signal(f.offered)
+}
+
+// show takes note of a new screen.
+func (f *feed) show(next screen) {
+	if !f.screen.sameCard(next) {
+		f.card.due, f.unsentCard = time.Time{}, nil
 	}
-	progress, err := f.Actions.Progress(ctx)
-	if err != nil {
-		return nil, err
-	}
-	// Workers come and go without an event.
-	noWorker, err := f.lacksWorker(ctx)
-	if err != nil || (progress == f.progress && noWorker == f.noWorker && time.Since(f.lookedAt) < maxQuiet) {
-		return nil, err
-	}
-	f.progress = progress
-	return f.update(ctx)
+	next.Rows = next.Rows[:min(len(next.Rows), maxShownRows)]
+	f.screen, f.awaited = &next, f.hub.ask()
 }
 
 // update returns the next message, or nil if the page is up to date.
-// It checks the session each time, so a person who was disabled learns nothing more.
-func (f *feed) update(ctx context.Context) ([]byte, error) {
-	caller, err := f.Directory.Session(ctx, f.session)
-	if err != nil || f.screen == nil {
-		return nil, err
-	}
-	f.lookedAt = time.Now()
-	counts, err := f.Actions.Counts(ctx, caller)
-	if err != nil {
-		return nil, err
-	}
-	if f.noWorker, err = f.lacksWorker(ctx); err != nil {
-		return nil, err
-	}
-	u := update{Counts: counts.ByTab(), NoWorker: f.noWorker}
-	if f.screen.Queue != nil {
-		query, _ := url.ParseQuery(*f.screen.Queue)
-		queue := web.QueueOf(query, caller.Person)
-		if err := f.addRows(ctx, caller, queue, &u); err != nil {
-			return nil, err
-		}
-		if err := f.addCard(ctx, caller, queue, &u); err != nil {
-			return nil, err
-		}
-	}
-	message := canon.Marshal(u)
-	if bytes.Equal(message, f.sent) {
+// Each round checks the session anew, so a person who was disabled learns nothing more.
+func (f *feed) update() ([]byte, error) {
+	r := f.latest.Load()
+	if r == nil {
 		return nil, nil
 	}
-	f.sent = message
-	return message, nil
+	caller, signedIn := r.callers[f.session]
+	switch {
+	case r.err != nil:
+		return nil, r.err
+	case !signedIn:
+		return nil, errSignedOut
+	case f.screen == nil || r.number < f.awaited:
+		return nil, nil
+	}
+	u, err := r.updateFor(caller, *f.screen)
+	if err != nil || (u.equal(f.sent) && f.unsentCard == nil) {
+		return nil, err
+	}
+	message := *u
+	if f.sent != nil {
+		known := slices.Concat(f.sent.Listed, f.sent.Departed)
+		message.Listed, message.Departed = abridged(u.Listed, known), abridged(u.Departed, known)
+	}
+	f.sent, message.Card, f.unsentCard = u, f.unsentCard, nil
+	return canon.Marshal(message), nil
 }
 
-func (f *feed) addRows(ctx context.Context, caller auth.Caller, queue web.Queue, u *update) error {
-	page, err := f.Actions.Inbox(ctx, caller, queue.InboxQuery)
-	if err != nil {
-		return err
+func (r *round) updateFor(caller auth.Caller, shown screen) (*update, error) {
+	counts, err := r.countsOf(caller)
+	u := &update{Counts: counts.ByTab(), NoWorker: r.noWorker}
+	if err != nil || shown.Queue == nil {
+		return u, err
 	}
-	missing := slices.DeleteFunc(slices.Clone(f.screen.Rows[:min(len(f.screen.Rows), maxShownRows)]), func(id string) bool {
-		return slices.ContainsFunc(page.Items, func(row approvals.Row) bool { return row.ID == id })
+	listed, err := r.listingOf(caller, *shown.Queue)
+	if err != nil {
+		return nil, err
+	}
+	missing := slices.DeleteFunc(slices.Clone(shown.Rows), func(id string) bool {
+		return slices.ContainsFunc(listed.rows, func(row fragment) bool { return row.ID == id })
 	})
-	departed, err := f.Actions.Rows(ctx, caller, missing)
-	if err != nil {
-		return err
-	}
-	u.Next = queue.NextURL(page.NextCursor)
-	if u.Listed, err = renderRows(ctx, page.Items, queue); err != nil {
-		return err
-	}
-	u.Departed, err = renderRows(ctx, departed, queue)
-	return err
+	u.Listed, u.Next = listed.rows, listed.next
+	u.Departed, err = r.rowsOf(caller, *shown.Queue, missing)
+	return u, err
 }
 
-func (f *feed) addCard(ctx context.Context, caller auth.Caller, queue web.Queue, u *update) error {
-	card, err := f.Actions.Card(ctx, caller, f.screen.Card)
-	if api.ProblemCodeOf(err) == api.ProblemNotFound {
-		return nil
-	}
-	view := web.CardView{Card: card, Queue: queue}
-	if err != nil || view.Version() == f.screen.CardVersion {
-		return err
-	}
-	html, err := templ.ToGoHTML(ctx, web.Card(view))
-	f.screen.CardVersion, u.Card = view.Version(), &fragment{ID: card.Action.ID, HTML: string(html)}
-	return err
-}
-
-func renderRows(ctx context.Context, rows []approvals.Row, queue web.Queue) ([]fragment, error) {
-	fragments := make([]fragment, len(rows))
-	for i, row := range rows {
-		html, err := templ.ToGoHTML(ctx, web.Row(row, queue, false))
-		if err != nil {
-			return nil, err
+func abridged(rows, known []fragment) []fragment {
+	rows = slices.Clone(rows)
+	for i := range rows {
+		if slices.Contains(known, rows[i]) {
+			rows[i].HTML = ""
 		}
-		fragments[i] = fragment{ID: row.ID, HTML: string(html)}
 	}
-	return fragments, nil
+	return rows
 }

@@ -90,11 +90,21 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 
 		conn = support.browser.watch(naming)
 		support.api.post("/v1/actions/"+action.ID+"/votes", ballotJSON(api.Reject, action)).is(200)
-		decided := nextUpdate(t, conn, func(u update) bool { return u.Card != nil && strings.Contains(u.Card.HTML, "Rejected by") })
-		if len(decided.Departed) == 0 {
-			decided = nextUpdate(t, conn, func(u update) bool { return len(u.Departed) == 1 })
-		}
-		testenv.Contains(t, decided.Departed[0].HTML, "settled", "by "+support.email)
+		var row, card string
+		nextUpdate(t, conn, func(u update) bool {
+			if len(u.Departed) == 1 {
+				row += u.Departed[0].HTML
+			}
+			if u.Card != nil {
+				card = u.Card.HTML
+			}
+			return row != "" && strings.Contains(card, "Rejected by")
+		})
+		testenv.Contains(t, row, "settled", "by "+support.email)
+
+		// A row that has not changed is named, and not sent again.
+		s.propose("pay", `{"amount": 6}`)
+		testenv.Equal(t, nextUpdate(t, conn, func(u update) bool { return len(u.Listed) == 1 }).Departed, []fragment{{ID: action.ID}})
 	})
 }
 

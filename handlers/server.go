@@ -57,6 +57,9 @@ type Server struct {
 	sockets  sync.WaitGroup
 	mcpCalls openCalls
 	usage    *usage
+	hub      hub
+	// cardTurns lets the sockets read one card at a time, so that a thousand cannot crowd out a vote.
+	cardTurns chan struct{}
 }
 
 var quietGin = sync.OnceFunc(func() { gin.SetMode(gin.ReleaseMode) })
@@ -66,6 +69,7 @@ func New(config Config) (*Server, error) {
 	quietGin()
 	config.Limits = config.Limits.orDefaults()
 	s := &Server{Config: config, usage: newUsage(config.Limits), engine: gin.New(), crossOrigin: http.NewCrossOriginProtection()}
+	s.cardTurns = make(chan struct{}, 1)
 	s.stopping, s.stop = context.WithCancel(context.Background())
 	// A reverse proxy may rewrite Host, so the base URL counts as this origin too.
 	if err := s.crossOrigin.AddTrustedOrigin(config.BaseURL); err != nil {

@@ -1,6 +1,8 @@
 package auth_test
 
 import (
+	"context"
+	"reflect"
 	"sync"
 	"testing"
 	"time"
@@ -65,6 +67,18 @@ func (f fixture) addInvited(email string) (invitation string) {
 func (f fixture) signIn(email string) (session string) {
 	f.t.Helper()
 	return f.must(f.SignIn(f.t.Context(), email, password, home))
+}
+
+// Session also checks that Sessions agrees, whatever a test has done to the session.
+func (f fixture) Session(ctx context.Context, secret string) (auth.Caller, error) {
+	f.t.Helper()
+	callers, err := f.Sessions(ctx, []string{"unknown", secret})
+	testenv.Must(f.t, err)
+	caller, err := f.Directory.Session(ctx, secret)
+	if got, found := callers[secret]; found != (err == nil) || (found && !reflect.DeepEqual(got, caller)) {
+		f.t.Errorf("Sessions has %+v, and Session %+v, %v", callers, caller, err)
+	}
+	return caller, err
 }
 
 func (f fixture) caller(session string) auth.Caller {

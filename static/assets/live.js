@@ -26,6 +26,8 @@ export function connect(shown, apply) {
   let socket;
   let retry = FIRST_RETRY;
   let watchdog = 0;
+  /** The rows of the last update. The next leaves out the HTML of those that are unchanged. @type {Map<string, string>} */
+  let known = new Map();
 
   const report = () => {
     if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify(shown()));
@@ -46,6 +48,9 @@ export function connect(shown, apply) {
       /** @type {Partial<Update>} */
       const update = JSON.parse(data);
       if (!update.counts) return;
+      const rows = [...(update.listed ?? []), ...(update.departed ?? [])];
+      for (const row of rows) row.html ??= known.get(row.id) ?? "";
+      known = new Map(rows.map(({ id, html }) => [id, html]));
       apply(/** @type {Update} */ (update));
       // Live means up to date, not merely connected.
       indicate("on", "Live");

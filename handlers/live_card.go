@@ -1,0 +1,111 @@
+package handlers
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/a-h/templ"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/web"
+)
+
+// maxCardQuiet is how long a card goes unread if nothing touches it.
+const maxCardQuiet = 5 * time.Minute
+
+// cardWatch keeps one page's card up to date. A card takes a dozen queries and is its reader's
+// alone, so it is read only when a change touches it, and beside the queue rather than before it.
+type cardWatch struct {
+	// The hub sets outdated if a round's changes touch the ties. Those are nil while they are being read.
+	outdated atomic.Bool
+	ties     atomic.Pointer[approvals.Ties]
+
+	// reading is not nil while a read is under way, and gets its result.
+	reading chan cardReading
+	due     time.Time
+}
+
+// cardReading is a card as it was read for a screen. HTML is empty if the screen has that version, or may not see the card.
+type cardReading struct {
+	screen        screen
+	version, html string
+	goodFor       time.Duration
+	err           error
+}
+
+func (w *cardWatch) notice(changes approvals.Changes) {
+	var ties approvals.Ties
+	if known := w.ties.Load(); known != nil {
+		ties = *known
+	}
+	if changes.Touch(ties) {
+		w.outdated.Store(true)
+	}
+}
+
+// checkCard starts a read if one is needed.
+func (f *feed) checkCard(ctx context.Context) {
+	w := &f.card
+	if f.screen == nil || f.screen.Queue == nil || f.screen.Card == "" || w.reading != nil || (!w.outdated.Load() && time.Now().Before(w.due)) {
+		return
+	}
+	result, shown := make(chan cardReading, 1), *f.screen
+	w.reading = result
+	f.sockets.Go(func() {
+		select {
+		case f.cardTurns <- struct{}{}:
+			defer func() { <-f.cardTurns }()
+			reading := cardReading{screen: shown, version: shown.CardVersion, goodFor: maxCardQuiet}
+			reading.err = f.readCard(ctx, &reading)
+			result <- reading
+		case <-ctx.Done():
+		}
+	})
+}
+
+func (f *feed) readCard(ctx context.Context, reading *cardReading) error {
+	f.card.ties.Store(nil)
+	f.card.outdated.Store(false)
+	// The turn may have come long after the round that checked the session.
+	caller, err := f.Directory.Session(ctx, f.session)
+	if err != nil {
+		return err
+	}
+	card, err := f.Actions.Card(ctx, caller, reading.screen.Card)
+	if api.ProblemCodeOf(err) == api.ProblemNotFound {
+		f.card.ties.Store(&approvals.Ties{reading.screen.Card})
+		return nil
+	} else if err != nil {
+		return err
+	}
+	ties, err := f.Actions.Ties(ctx, card)
+	if err != nil {
+		return err
+	}
+	f.card.ties.Store(&ties)
+	if card.Action.Terms.RecentSignIn() > 0 {
+		reading.goodFor = maxQuiet // A sign-in grows old without an event.
+	}
+	view := web.CardView{Card: card, Queue: queueOf(*reading.screen.Queue, caller)}
+	if reading.version = view.Version(); reading.version == reading.screen.CardVersion {
+		return nil
+	}
+	html, err := templ.ToGoHTML(ctx, web.Card(view))
+	reading.html = string(html)
+	return err
+}
+
+// takeCard keeps a reading for the next message, unless the page has moved on meanwhile.
+func (f *feed) takeCard(reading cardReading) error {
+	f.card.reading = nil
+	if !f.screen.sameCard(reading.screen) {
+		return reading.err
+	}
+	f.screen.CardVersion, f.card.due = reading.version, time.Now().Add(reading.goodFor)
+	if reading.html != "" {
+		f.unsentCard = &fragment{ID: reading.screen.Card, HTML: reading.html}
+	}
+	return reading.err
+}
