@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 
+	"gorm.io/gorm"
+
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
@@ -33,8 +35,14 @@ func (s *Service) Proof(ctx context.Context, caller auth.Caller) (proof Proof, e
 // Verify checks the log, and then every action and vote against it, for an auditor. If earlier is
 // not nil, the log must extend that checkpoint. A fault is an *audit.BrokenError or a *MismatchError.
 func (s *Service) Verify(ctx context.Context, caller auth.Caller, earlier []byte) (audit.Report, error) {
+	return s.VerifyWithProgress(ctx, caller, earlier, nil)
+}
+
+// VerifyWithProgress is Verify for someone who waits.
+func (s *Service) VerifyWithProgress(ctx context.Context, caller auth.Caller, earlier []byte, progress audit.Progress) (audit.Report, error) {
 	if err := caller.Require(models.RoleAuditor); err != nil {
 		return audit.Report{}, err
 	}
-	return s.audit.VerifyWith(ctx, audit.Checks{Earlier: earlier, Rows: s.reconcileAll})
+	rows := func(view *gorm.DB) error { return s.reconcileAll(view, progress) }
+	return s.audit.VerifyWith(ctx, audit.Checks{Earlier: earlier, Rows: rows, Progress: progress})
 }

@@ -34,7 +34,7 @@ func (e *MismatchError) Error() string {
 }
 
 // reconcileAll holds every action and vote against the log, a batch of actions at a time.
-func (s *Service) reconcileAll(view *gorm.DB) error {
+func (s *Service) reconcileAll(view *gorm.DB, progress audit.Progress) error {
 	const orphaned = "NOT EXISTS (SELECT 1 FROM actions WHERE actions.id = action_id)"
 	event, err := models.Find[models.Event](view.Where("action_id <> '' AND " + orphaned).Order("id"))
 	if err != nil {
@@ -50,8 +50,14 @@ func (s *Service) reconcileAll(view *gorm.DB) error {
 	if vote != nil {
 		return &MismatchError{vote.ActionID, 0, fmt.Sprintf("it does not exist, but has the vote %q", vote.ID)}
 	}
+	var done, total int64
+	if err := view.Model(&models.Action{}).Count(&total).Error; err != nil {
+		return err
+	}
 	var batch []*models.Action
 	return view.FindInBatches(&batch, reconcileBatch, func(*gorm.DB, int) error {
+		done += int64(len(batch))
+		progress.Tell("actions held against the log", done, total)
 		return s.reconcile(view, batch, func(audit.Record) {})
 	}).Error
 }

@@ -27,12 +27,12 @@ func openTerminal(t *testing.T) (person, program *os.File) {
 	return person, program
 }
 
-// atTerminal runs `twokey actions`, and types what answer returns once it has asked. It returns all that was on the screen.
+// atTerminal runs `twokey`, and types what answer returns once it has asked. It returns all that was on the screen.
 func (r *rig) atTerminal(answer func() string, args ...string) (screen string, code int) {
 	ctx, cancel := context.WithTimeout(r.t.Context(), testenv.Patience)
 	defer cancel()
 	person, program := openTerminal(r.t)
-	command := r.Command(ctx, "twokey", append([]string{"actions"}, args...)...)
+	command := r.Command(ctx, "twokey", args...)
 	command.Stdin, command.Stdout, command.Stderr = program, program, program
 	testenv.Must(r.t, command.Start())
 	testenv.Must(r.t, program.Close())
@@ -64,16 +64,31 @@ func TestAVoteAtATerminalIsOnWhatWasShown(t *testing.T) {
 		answer func() string
 		cause  string
 	}{{func() string { return "" }, "no vote was cast"}, {editMeanwhile, "digest_mismatch"}} {
-		screen, code := sam.atTerminal(refusal.answer, "approve", action.ID)
+		screen, code := sam.atTerminal(refusal.answer, "actions", "approve", action.ID)
 		testenv.Contains(t, screen, `"amount": 500`, "Approve refund_order for $500.00?", refusal.cause)
 		testenv.Equal(t, code, 1)
 		testenv.Equal(t, r.current(action.ID).Approvals.Given, 0)
 		r.paid()
 	}
 
-	screen, code := sam.atTerminal(func() string { return "yes" }, "approve", action.ID)
+	screen, code := sam.atTerminal(func() string { return "yes" }, "actions", "approve", action.ID)
 	testenv.Contains(t, screen, "sue@example.com", "Approve refund_order for $900.00?")
 	testenv.Equal(t, code, 0)
 	testenv.Equal(t, r.finished(action.ID).Status, api.StatusSucceeded)
 	r.paid(90000)
+}
+
+func TestExportAndVerifyShowABarOnATerminal(t *testing.T) {
+	t.Parallel()
+	r := embedded(t).start()
+	r.propose(refund("refund_order", r.newOrder(), 500))
+	for _, c := range []struct{ command, counts string }{
+		{"export --output log.jsonl", "events exported"},
+		{"verify log.jsonl --key " + r.twokey("audit", "key"), "events verified"},
+		{"verify", "1 of 1 actions"},
+	} {
+		screen, code := r.atTerminal(nil, strings.Fields("audit "+c.command)...)
+		testenv.Contains(t, screen, "[####################]", c.counts)
+		testenv.Equal(t, code, 0)
+	}
 }

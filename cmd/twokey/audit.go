@@ -89,7 +89,9 @@ func (o *operator) verify(ctx context.Context, command *cli.Command) error {
 		return err
 	}
 	return o.withCore(0, func(ctx context.Context, core *app.Core, _ *cli.Command) error {
-		report, err := core.Actions.Verify(ctx, auth.Operator(), earlier)
+		bar := newProgressBar()
+		report, err := core.Actions.VerifyWithProgress(ctx, auth.Operator(), earlier, bar.showOnTerminal)
+		bar.end()
 		if err != nil {
 			return err
 		}
@@ -113,7 +115,9 @@ func verifyBundle(ctx context.Context, path, key string, earlier []byte) error {
 	if err != nil {
 		return err
 	}
-	report, err := audit.VerifyBundle(ctx, bundle, key, earlier)
+	bar := newProgressBar()
+	report, err := audit.VerifyBundle(ctx, bundle, key, audit.Checks{Earlier: earlier, Progress: bar.showOnTerminal})
+	bar.end()
 	if err := errors.Join(err, bundle.Close()); err != nil {
 		return err
 	}
@@ -148,9 +152,10 @@ func exportLog(ctx context.Context, core *app.Core, command *cli.Command) (err e
 		}()
 	}
 	options := audit.ExportOptions{Payloads: command.Bool("payloads")}
-	if isatty.IsTerminal(os.Stderr.Fd()) && !isatty.IsTerminal(out.Fd()) {
-		options.Progress = func(done, total int64) { fmt.Fprintf(os.Stderr, "\rExported %d of %d events", done, total) }
-		defer fmt.Fprintln(os.Stderr)
+	if !isatty.IsTerminal(out.Fd()) {
+		bar := newProgressBar()
+		defer bar.end()
+		options.Progress = func(done, total int64) { bar.showOnTerminal("events exported", done, total) }
 	}
 	return core.Audit.Export(ctx, out, options)
 }

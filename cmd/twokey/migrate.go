@@ -7,11 +7,9 @@ import (
 	"os"
 	"strings"
 
-	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/models"
 )
 
 func (o *operator) migrateCommand() *cli.Command {
@@ -35,7 +33,14 @@ func (o *operator) migrate(ctx context.Context, command *cli.Command) error {
 	if url == "" {
 		return errors.New("--to must name the target, such as postgres://user@host:5432/twokey")
 	}
-	migrated, err := app.Migrate(ctx, o.Settings, url, progressBar())
+	bar := newProgressBar()
+	migrated, err := app.Migrate(ctx, o.Settings, url, func(table string, done, total int64) {
+		if bar.show("rows, "+table, done, total); done == total {
+			bar.end()
+			fmt.Fprintln(os.Stderr, "Verifying the copy.")
+		}
+	})
+	bar.end()
 	if err != nil {
 		return err
 	}
@@ -47,23 +52,4 @@ func (o *operator) migrate(ctx context.Context, command *cli.Command) error {
 The agents' workspaces stay in %s.
 `, o.secretPlace(), o.DataDir)
 	return nil
-}
-
-// progressBar redraws one line on a terminal. Elsewhere it writes a line only when the bar grows.
-func progressBar() models.Progress {
-	const width = 20
-	terminal, drawn := isatty.IsTerminal(os.Stderr.Fd()), -1
-	return func(table string, done, total int64) {
-		filled := int(done * width / total)
-		line := fmt.Sprintf("[%-*s] %d of %d rows, %s", width, strings.Repeat("#", filled), done, total, table)
-		switch {
-		case terminal:
-			fmt.Fprintf(os.Stderr, "\r\x1b[K%s", line)
-		case filled != drawn:
-			fmt.Fprintln(os.Stderr, line)
-		}
-		if drawn = filled; done == total {
-			fmt.Fprintln(os.Stderr, "\nVerifying the copy.")
-		}
-	}
 }

@@ -47,15 +47,15 @@ type bundlePayload struct {
 	Body string `json:"body"`
 }
 
-// VerifyBundle checks a bundle a line at a time, with only the log's public key. If earlier
-// is not nil, the bundle must extend that checkpoint. A fault in the log is a *BrokenError.
+// VerifyBundle checks a bundle a line at a time, with only the log's public key. A bundle has
+// no rows to check. A fault in the log is a *BrokenError.
 // Retired keys may follow the first, after white space. They count only for the earlier checkpoint.
-func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, earlier []byte) (Report, error) {
+func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, checks Checks) (Report, error) {
 	keys, err := parseVerifiers(publicKeys)
 	if err != nil {
 		return Report{}, err
 	}
-	r, err := newReplay(keys, earlier)
+	r, err := newReplay(keys, checks.Earlier)
 	if err != nil {
 		return Report{}, err
 	}
@@ -69,6 +69,9 @@ func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, earl
 	for number := 2; lines.Scan(); number++ {
 		if err := errors.Join(ctx.Err(), r.readLine(number, lines.Bytes())); err != nil {
 			return Report{}, err
+		}
+		if r.tree.size%batchSize == 0 || r.tree.size == last.N {
+			checks.Progress.Tell(eventsVerified, r.tree.size, last.N)
 		}
 	}
 	if err := lines.Err(); err != nil {

@@ -31,7 +31,7 @@ func (f fixture) checkpointNote() []byte {
 }
 
 func (f fixture) verifyOffline(lines []string, earlier []byte) (audit.Report, error) {
-	return audit.VerifyBundle(f.t.Context(), strings.NewReader(strings.Join(lines, "")), f.PublicKey(), earlier)
+	return audit.VerifyBundle(f.t.Context(), strings.NewReader(strings.Join(lines, "")), f.PublicKey(), audit.Checks{Earlier: earlier})
 }
 
 func isBroken(t *testing.T, err error, eventID int64, cause string) {

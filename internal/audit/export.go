@@ -1,6 +1,7 @@
 package audit
 
 import (
+	"bufio"
 	"context"
 	"io"
 
@@ -30,8 +31,9 @@ func (l *Log) Export(ctx context.Context, out io.Writer, options ExportOptions) 
 	if err != nil {
 		return err
 	}
+	buffered := bufio.NewWriterSize(out, 64<<10)
 	// The encoder ends each value with a line feed.
-	lines := jsontext.NewEncoder(out, jsontext.AllowInvalidUTF8(true))
+	lines := jsontext.NewEncoder(buffered, jsontext.AllowInvalidUTF8(true))
 	if err := json.MarshalEncode(lines, bundleHeader{Format: bundleFormat, Checkpoint: last.Note}); err != nil {
 		return err
 	}
@@ -50,7 +52,7 @@ func (l *Log) Export(ctx context.Context, out io.Writer, options ExportOptions) 
 			options.Progress(end, last.Size)
 		}
 	}
-	return nil
+	return buffered.Flush()
 }
 
 // bundleLines returns the events from position first up to end, each checkpoint after the last event that it covers.

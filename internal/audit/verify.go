@@ -45,7 +45,21 @@ type Checks struct {
 	Earlier []byte
 	// Rows holds other tables against the log, once that has verified, in the same snapshot. It may be nil.
 	Rows func(view *gorm.DB) error
+	// Progress may be nil.
+	Progress Progress
 }
+
+// Progress is told now and then how far a verification has got with some kind of thing.
+type Progress func(what string, done, total int64)
+
+// Tell does nothing if no one listens.
+func (p Progress) Tell(what string, done, total int64) {
+	if p != nil {
+		p(what, done, total)
+	}
+}
+
+const eventsVerified = "events verified"
 
 // Verify recomputes the whole log from its events, in constant memory, while
 // others go on writing. A fault in the log is a *BrokenError.
@@ -62,7 +76,7 @@ func (l *Log) VerifyWith(ctx context.Context, checks Checks) (Report, error) {
 		return Report{}, err
 	}
 	err = l.db.Snapshot(ctx, func(view *gorm.DB) error {
-		v := &verification{Log: l, replay: r, view: view}
+		v := &verification{Log: l, replay: r, view: view, progress: checks.Progress}
 		for _, check := range []func() error{v.checkSealed, v.checkEnd, v.checkUnsealed, v.checkEachOnce} {
 			if err := check(); err != nil {
 				return err
@@ -83,10 +97,15 @@ func (l *Log) VerifyWith(ctx context.Context, checks Checks) (Report, error) {
 type verification struct {
 	*Log
 	*replay
-	view *gorm.DB
+	view     *gorm.DB
+	progress Progress
 }
 
 func (v *verification) checkSealed() error {
+	total, err := End(v.view)
+	if err != nil {
+		return err
+	}
 	for after := int64(math.MinInt64); ; after = v.tree.size - 1 {
 		var batch []models.Event
 		if err := v.view.Where("position > ?", after).Order("position").Limit(batchSize).Find(&batch).Error; err != nil || len(batch) == 0 {
@@ -95,6 +114,7 @@ func (v *verification) checkSealed() error {
 		if err := v.checkBatch(batch); err != nil {
 			return err
 		}
+		v.progress.Tell(eventsVerified, v.tree.size, total)
 	}
 }
 
