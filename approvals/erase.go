@@ -37,12 +37,12 @@ func (s *Service) EraseBefore(ctx context.Context, caller auth.Caller, before ti
 }
 
 // applyRetention takes one batch a tick, so that a backlog does not crowd out other writers.
-func (w *Worker) applyRetention(ctx context.Context) error {
+func (w *Worker) applyRetention(ctx context.Context) (more bool, err error) {
 	now, err := w.db.Now(ctx)
 	if err == nil {
-		_, _, err = w.eraseOldest(ctx, audit.System, now.Add(-w.timing.Retention))
+		_, more, err = w.eraseOldest(ctx, audit.System, now.Add(-w.timing.Retention))
 	}
-	return err
+	return more, err
 }
 
 func (s *Service) eraseOldest(ctx context.Context, actor string, before models.Instant) (count int, more bool, err error) {

@@ -43,10 +43,11 @@ func (s *Service) Export(ctx context.Context, caller auth.Caller, filter History
 }
 
 func (s *Service) exportAfter(view *gorm.DB, caller auth.Caller, filter HistoryFilter, cursor string) ([]export.Record, error) {
-	selected, err := filter.narrow(visible(view, caller))
-	if err == nil {
-		selected, err = olderThan(selected, cursor)
+	firstID, endID, err := filter.ids(cursor)
+	if err != nil {
+		return nil, err
 	}
+	selected, err := filter.narrow(visible(view, caller).Where("id >= ? AND id < ?", firstID, endID).Order("id DESC"))
 	if err != nil {
 		return nil, err
 	}

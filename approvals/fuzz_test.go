@@ -41,7 +41,7 @@ func FuzzCursorsAndFilters(f *testing.F) {
 		filter := approvals.HistoryFilter{
 			From: in[1], To: in[2], Tool: in[3], Agent: in[4], Reviewer: in[5], Target: in[6], Min: in[7], Max: in[8], Currency: in[9], Search: in[10],
 		}
-		history, historyErr := service.History(t.Context(), reviewer, filter, in[0])
+		history, historyErr := service.History(t.Context(), reviewer, approvals.HistoryQuery{HistoryFilter: filter, Cursor: in[0]})
 		list, listErr := service.List(t.Context(), reviewer, approvals.ListQuery{Cursor: in[0], Run: in[11], Limit: 10})
 		_, inboxErr := service.Inbox(t.Context(), reviewer, approvals.InboxQuery{Tab: approvals.TabAll, Cursor: in[0], Tool: in[3], Agent: in[4], Search: in[10]})
 		_, eventsErr := service.Events(t.Context(), auditor, in[11], in[0], 10)

@@ -26,35 +26,81 @@ type HistoryRow struct {
 	ApprovedBy, RejectedBy []string
 }
 
+// HistoryQuery selects a page of the history.
+type HistoryQuery struct {
+	HistoryFilter
+	Cursor string
+	// TotalAll asks for the totals of all that the filter selects, however long that takes.
+	TotalAll bool
+}
+
 // History is one page of the actions that a filter selects, and the totals of them all.
 type History struct {
 	Rows api.Page[HistoryRow]
 	// Count includes actions without an amount, which Totals leaves out.
 	Count  int
 	Totals []Totals
+	// CountedSince is set if Count and Totals leave out what was submitted earlier, which would take long to read.
+	CountedSince models.Instant
 }
 
 // History returns the actions that the caller may see and the filter selects, newest first.
-func (s *Service) History(ctx context.Context, caller auth.Caller, filter HistoryFilter, cursor string) (history History, err error) {
-	err = s.db.Snapshot(ctx, func(view *gorm.DB) error {
-		selected, err := filter.narrow(visible(view, caller))
+func (s *Service) History(ctx context.Context, caller auth.Caller, query HistoryQuery) (history History, err error) {
+	firstID, endID, err := query.ids("")
+	if err != nil {
+		return history, err
+	}
+	_, pageEndID, err := query.ids(query.Cursor)
+	if err != nil {
+		return history, err
+	}
+	err = s.db.Survey(ctx, func(view *gorm.DB) error {
+		selected, err := query.narrow(visibleOfFew(view, caller))
 		if err != nil {
 			return err
 		}
-		selected = selected.Session(&gorm.Session{}) // Two queries build on it.
-		page, err := olderThan(selected, cursor)
+		all, err := segmentsIn(view)
 		if err != nil {
 			return err
 		}
-		rows, err := s.historyRows(view, brief(page).Limit(HistoryPageSize+1))
+		period := all.between(firstID, endID)
+		likely, err := query.sift(view, caller, period)
 		if err != nil {
 			return err
 		}
-		history.Rows = pageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID })
-		history.Count, history.Totals, err = totalsOf(selected)
-		return err
+		if history.Rows, err = s.historyPage(view, likely.between(firstID, pageEndID).actions(selected)); err != nil {
+			return err
+		}
+		switch {
+		case query.Cursor == "" && history.Rows.NextCursor == nil:
+			history.addUp(mapSlice(history.Rows.Items, func(r HistoryRow) models.SegmentTotal { return sumOf(r.Action) }))
+			return nil
+		case query.totalled() && seesEverything(caller):
+			totals, err := query.narrowTotals(period.derived(view, "segment_totals"))
+			if err != nil {
+				return err
+			}
+			return history.readTotals(totals, period.stale().actions(selected))
+		case !query.TotalAll:
+			likely, history.CountedSince = likely.newest(quickTotals)
+		}
+		return history.readTotals(nil, likely.actions(selected))
 	})
 	return history, err
+}
+
+func (s *Service) historyPage(view *gorm.DB, selections []*gorm.DB) (page api.Page[HistoryRow], err error) {
+	var rows []HistoryRow
+	for _, selection := range selections {
+		more, err := s.historyRows(view, brief(selection).Order("id DESC").Limit(HistoryPageSize+1-len(rows)))
+		if err != nil {
+			return page, err
+		}
+		if rows = append(rows, more...); len(rows) > HistoryPageSize {
+			break
+		}
+	}
+	return pageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID }), nil
 }
 
 func (s *Service) historyRows(view, selection *gorm.DB) ([]HistoryRow, error) {
@@ -86,17 +132,25 @@ func (s *Service) historyRows(view, selection *gorm.DB) ([]HistoryRow, error) {
 // HistoryNames is what a filter's fields can suggest.
 type HistoryNames struct{ Tools, Agents, Reviewers []string }
 
-// HistoryNames returns the names on the newest actions that the caller may see.
+// HistoryNames returns the names on those of the newest actions that the caller may see.
 func (s *Service) HistoryNames(ctx context.Context, caller auth.Caller) (names HistoryNames, err error) {
-	db := s.db.Read(ctx)
-	newest := func(column string) *gorm.DB {
-		return visible(db, caller).Select(column).Order("id DESC").Limit(suggestFrom)
-	}
-	err = errors.Join(
-		db.Raw("SELECT DISTINCT tool FROM (?) AS newest ORDER BY tool", newest("tool")).Scan(&names.Tools).Error,
-		db.Raw("SELECT DISTINCT agent FROM (?) AS newest ORDER BY agent", newest("agent")).Scan(&names.Agents).Error,
-		db.Raw("SELECT email FROM people WHERE id IN (SELECT person_id FROM votes WHERE action_id IN (?)) ORDER BY email",
-			newest("id")).Scan(&names.Reviewers).Error,
-	)
+	err = s.db.Survey(ctx, func(view *gorm.DB) error { return names.read(view, caller) })
 	return names, err
+}
+
+func (names *HistoryNames) read(db *gorm.DB, caller auth.Caller) error {
+	var oldest string
+	err := db.Model(&models.Action{}).Select("id").Order("id DESC").Offset(suggestFrom).Limit(1).Scan(&oldest).Error
+	newest := func() *gorm.DB { return visibleOfFew(db, caller).Where("id > ?", oldest) }
+	var pairs []struct{ Tool, Agent string }
+	err = errors.Join(err,
+		db.Raw("SELECT DISTINCT tool, agent FROM (?) AS newest", newest().Select("tool, agent").Order("id DESC").Limit(suggestFrom)).Scan(&pairs).Error,
+		db.Raw("SELECT email FROM people WHERE id IN (SELECT person_id FROM votes WHERE action_id > ? AND action_id IN (?)) ORDER BY email",
+			oldest, newest().Select("id")).Scan(&names.Reviewers).Error,
+	)
+	for _, pair := range pairs {
+		names.Tools, names.Agents = append(names.Tools, pair.Tool), append(names.Agents, pair.Agent)
+	}
+	names.Tools, names.Agents = union(names.Tools, nil), union(names.Agents, nil)
+	return err
 }

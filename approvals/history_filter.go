@@ -27,38 +27,47 @@ type HistoryFilter struct {
 	Search             string
 }
 
-// narrow applies the filter, or says what is wrong with it.
+// narrow applies all of the filter but its period, or says what is wrong with it.
 func (f HistoryFilter) narrow(actions *gorm.DB) (_ *gorm.DB, err error) {
 	status := "status"
 	if len(f.Statuses) > 1 {
 		// This hides the index, through which SQLite would read all that is left again for each batch of an export.
 		status = "(status || '')"
 	}
-	if actions, err = withStatuses(actions, status, f.Statuses); err != nil {
+	if actions, err = f.narrowKind(actions, status); err != nil {
 		return nil, err
 	}
-	if actions, err = f.narrowPeriod(actions); err != nil {
+	if actions, err = f.narrowAmount(actions, "amount_minor", "amount_minor"); err != nil {
 		return nil, err
-	}
-	if actions, err = f.narrowAmount(actions); err != nil {
-		return nil, err
-	}
-	if tool := strings.TrimSpace(f.Tool); tool != "" {
-		actions = actions.Where("tool = ?", models.Storable(tool))
-	}
-	if agent := strings.TrimSpace(f.Agent); agent != "" {
-		actions = actions.Where("agent = ?", models.Storable(agent))
 	}
 	if reviewer := strings.TrimSpace(f.Reviewer); reviewer != "" {
 		actions = actions.Where(`EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id
-			AND person_id IN (SELECT id FROM people WHERE email LIKE ? ESCAPE '\'))`, containing(reviewer))
+			AND person_id IN (SELECT id FROM people WHERE email LIKE ? ESCAPE '\')`+oneByOne+`)`, containing(reviewer))
 	}
 	if target := strings.TrimSpace(f.Target); target != "" {
 		// The database lowers both sides, because SQLite lowers only ASCII.
 		actions = actions.Where(`EXISTS (SELECT 1 FROM action_targets WHERE action_id = actions.id
-			AND REPLACE(LOWER(label), LOWER(?), '') <> LOWER(label))`, models.Storable(target))
+			AND REPLACE(LOWER(label), LOWER(?), '') <> LOWER(label)`+oneByOne+`)`, models.Storable(target))
 	}
 	return matching(actions, f.Search), nil
+}
+
+// narrowTotals selects the totals of segments that hold, or with amounts may hold, what narrow selects.
+func (f HistoryFilter) narrowTotals(totals *gorm.DB) (_ *gorm.DB, err error) {
+	if totals, err = f.narrowKind(totals, "status"); err != nil {
+		return nil, err
+	}
+	return f.narrowAmount(totals, "least_amount", "most_amount")
+}
+
+func (f HistoryFilter) narrowKind(rows *gorm.DB, statusColumn string) (*gorm.DB, error) {
+	if tool := strings.TrimSpace(f.Tool); tool != "" {
+		rows = rows.Where("tool = ?", models.Storable(tool))
+	}
+	if agent := strings.TrimSpace(f.Agent); agent != "" {
+		rows = rows.Where("agent = ?", models.Storable(agent))
+	}
+	return withStatuses(rows, statusColumn, f.Statuses)
 }
 
 func withStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm.DB, error) {
@@ -73,30 +82,36 @@ func withStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm
 	return actions.Where(column+" IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
 }
 
-// narrowPeriod needs no index of its own: ids sort by the time of submission.
-func (f HistoryFilter) narrowPeriod(actions *gorm.DB) (*gorm.DB, error) {
+// ids returns the range that the period covers: ids sort by the time of submission. A cursor leaves only what is older.
+func (f HistoryFilter) ids(cursor string) (firstID, endID string, err error) {
+	endID = endOfIDs
 	for _, end := range []struct {
-		text, condition string
-		daysLater       int
-	}{{f.From, "id >= ?", 0}, {f.To, "id < ?", 1}} {
+		text      string
+		bound     *string
+		daysLater int
+	}{{f.From, &firstID, 0}, {f.To, &endID, 1}} {
 		if end.text == "" {
 			continue
 		}
-		day, err := time.Parse(time.DateOnly, end.text)
+		date, err := time.Parse(time.DateOnly, end.text)
 		if err != nil {
-			return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a day. Write it as 2027-01-31.", end.text)
+			return "", "", api.Problemf(api.ProblemInvalidParameter, "%q is not a day. Write it as 2027-01-31.", end.text)
 		}
 		// Later times take more digits than an id has, and would sort first.
-		bound := min(models.InstantOf(day.AddDate(0, 0, end.daysLater)), 1<<56-1)
-		actions = actions.Where(end.condition, models.FirstID(models.ActionIDPrefix, bound))
+		*end.bound = models.FirstID(models.ActionIDPrefix, min(models.InstantOf(date.AddDate(0, 0, end.daysLater)), 1<<56-1))
 	}
-	if f.To != "" && f.From > f.To {
-		return nil, api.Problemf(api.ProblemInvalidParameter, "The period ends on %s, before it begins on %s.", f.To, f.From)
+	switch {
+	case f.To != "" && f.From > f.To:
+		return "", "", api.Problemf(api.ProblemInvalidParameter, "The period ends on %s, before it begins on %s.", f.To, f.From)
+	case cursor == "":
+		return firstID, endID, nil
+	case !wellFormed(cursor):
+		return "", "", errBadCursor
 	}
-	return actions, nil
+	return firstID, min(endID, cursor), nil
 }
 
-func (f HistoryFilter) narrowAmount(actions *gorm.DB) (*gorm.DB, error) {
+func (f HistoryFilter) narrowAmount(actions *gorm.DB, leastColumn, mostColumn string) (*gorm.DB, error) {
 	if text := strings.TrimSpace(f.Currency); text != "" {
 		code, err := money.Currency(text)
 		if err != nil {
@@ -119,7 +134,7 @@ func (f HistoryFilter) narrowAmount(actions *gorm.DB) (*gorm.DB, error) {
 	}
 	within := gorm.Expr("1 = 0")
 	for _, r := range money.Ranges(least, most) {
-		within = gorm.Expr("? OR (amount_minor BETWEEN ? AND ? AND currency IN ?)", within, r.Least, r.Most, r.Currencies)
+		within = gorm.Expr("? OR ("+mostColumn+" >= ? AND "+leastColumn+" <= ? AND currency IN ?)", within, r.Least, r.Most, r.Currencies)
 	}
 	return actions.Where("(?)", within), nil
 }

@@ -32,7 +32,7 @@ func (w *world) selects(caller auth.Caller, filter historyFilter, want ...*model
 	var listed, exported []string
 	for cursor := new(""); cursor != nil; cursor = history.Rows.NextCursor {
 		var err error
-		history, err = w.History(w.ctx, caller, filter, *cursor)
+		history, err = w.History(w.ctx, caller, approvals.HistoryQuery{HistoryFilter: filter, Cursor: *cursor})
 		testenv.Must(w.t, err)
 		for _, row := range history.Rows.Items {
 			listed = append(listed, row.ID)
@@ -89,7 +89,7 @@ func TestHistoryFiltersAndTotals(t *testing.T) {
 			{Min: "12,50"}, {Max: "1e9"}, {Min: "-1"}, {Min: "2", Max: "1"}, {Currency: "XX\x00"},
 			{From: "2027-02-30"}, {From: "2027-01-02", To: "2027-01-01"}, {Statuses: []api.Status{"paid"}},
 		} {
-			_, err := w.History(w.ctx, w.auditor, bad, "")
+			_, err := w.History(w.ctx, w.auditor, approvals.HistoryQuery{HistoryFilter: bad})
 			w.refused(err, api.ProblemInvalidParameter)
 		}
 

@@ -1,12 +1,23 @@
 package approvals
 
 import (
+	"cmp"
 	"math/big"
+	"slices"
 
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/models"
+)
+
+const (
+	// quickTotals is about how many actions are read for totals that the segments do not have, unless all are asked for.
+	quickTotals = 8000
+
+	sumsOfActions = "COUNT(*) AS count, CAST(SUM(amount_minor >> 24) AS BIGINT) AS high, CAST(SUM(amount_minor & 16777215) AS BIGINT) AS low"
+	sumsOfTotals  = "CAST(SUM(count) AS BIGINT) AS count, CAST(SUM(high) AS BIGINT) AS high, CAST(SUM(low) AS BIGINT) AS low"
 )
 
 // Subtotal is a number of actions and the sum of their amounts.
@@ -27,9 +38,11 @@ func newTotals(currency string) Totals {
 	return Totals{Currency: currency, Paid: none, Unknown: none, Open: none, NotPaid: none, Proposed: none}
 }
 
-func (t *Totals) add(status api.Status, count int, minor *big.Int) {
+func (t *Totals) add(group models.SegmentTotal) {
+	minor := new(big.Int).Lsh(big.NewInt(group.High), 24)
+	minor.Add(minor, big.NewInt(group.Low))
 	part := &t.NotPaid
-	switch {
+	switch status := group.Status; {
 	case status == api.StatusSucceeded:
 		part = &t.Paid
 	case status == api.StatusUnknown:
@@ -38,31 +51,57 @@ func (t *Totals) add(status api.Status, count int, minor *big.Int) {
 		part = &t.Open
 	}
 	for _, subtotal := range []*Subtotal{part, &t.Proposed} {
-		*subtotal = Subtotal{Count: subtotal.Count + count, Sum: subtotal.Sum.Plus(minor)}
+		*subtotal = Subtotal{Count: subtotal.Count + group.Count, Sum: subtotal.Sum.Plus(minor)}
 	}
 }
 
-// totalsOf sums the high and low bits of amounts apart, since SQLite fails on a sum past 64 bits.
-func totalsOf(actions *gorm.DB) (count int, totals []Totals, err error) {
-	var groups []struct {
-		Currency  string
-		Status    api.Status
-		Count     int
-		High, Low int64
+func sumOf(a *models.Action) models.SegmentTotal {
+	return models.SegmentTotal{Currency: a.Currency, Status: a.Status, Count: 1, High: a.AmountMinor >> 24, Low: a.AmountMinor & (1<<24 - 1)}
+}
+
+// sumsBy groups some segments' totals, unless they are nil, and then each selection of actions. A group can come more than once.
+func sumsBy(columns string, totals *gorm.DB, selections []*gorm.DB) (groups []models.SegmentTotal, err error) {
+	if totals != nil {
+		if err := totals.Select(columns + ", " + sumsOfTotals).Group(columns).Scan(&groups).Error; err != nil {
+			return nil, err
+		}
 	}
-	err = actions.Select(`currency, status, COUNT(*) AS count,
-		CAST(SUM(amount_minor >> 24) AS BIGINT) AS high, CAST(SUM(amount_minor & 16777215) AS BIGINT) AS low`).
-		Group("currency, status").Order("currency").Scan(&groups).Error
+	for _, actions := range selections {
+		var more []models.SegmentTotal
+		if err := actions.Select(columns + ", " + sumsOfActions).Group(columns).Scan(&more).Error; err != nil {
+			return nil, err
+		}
+		groups = append(groups, more...)
+	}
+	return groups, nil
+}
+
+func (h *History) readTotals(totals *gorm.DB, selections []*gorm.DB) error {
+	groups, err := sumsBy("currency, status", totals, selections)
+	h.addUp(groups)
+	return err
+}
+
+func (h *History) addUp(groups []models.SegmentTotal) {
+	slices.SortFunc(groups, func(a, b models.SegmentTotal) int { return cmp.Compare(a.Currency, b.Currency) })
 	for _, group := range groups {
-		count += group.Count
+		h.Count += group.Count
 		if group.Currency == "" {
 			continue
 		}
-		if len(totals) == 0 || totals[len(totals)-1].Currency != group.Currency {
-			totals = append(totals, newTotals(group.Currency))
+		if len(h.Totals) == 0 || h.Totals[len(h.Totals)-1].Currency != group.Currency {
+			h.Totals = append(h.Totals, newTotals(group.Currency))
 		}
-		minor := new(big.Int).Lsh(big.NewInt(group.High), 24)
-		totals[len(totals)-1].add(group.Status, group.Count, minor.Add(minor, big.NewInt(group.Low)))
+		h.Totals[len(h.Totals)-1].add(group)
 	}
-	return count, totals, err
+}
+
+// newest returns the last segments that hold at most so many actions. If that leaves any out, it also returns where they begin.
+func (all segments) newest(actions int) (_ segments, since models.Instant) {
+	for i, s := range slices.Backward(all) {
+		if actions -= s.Size; actions < 0 {
+			return all[i+1:], models.InstantOfID(s.EndID)
+		}
+	}
+	return all, 0
 }

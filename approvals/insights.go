@@ -3,8 +3,11 @@ package approvals
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
+
+	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
@@ -20,7 +23,6 @@ type Period struct {
 
 // Periods lists the periods that insights can cover.
 func Periods() []Period {
-	const day = 24 * time.Hour
 	return []Period{
 		{"24h", "24 hours", time.Hour, 24}, {"7d", "7 days", day, 7}, {"30d", "30 days", day, 30},
 		{"90d", "90 days", day, 90}, {"52w", "52 weeks", 7 * day, 52},
@@ -93,9 +95,18 @@ func (s *Service) Insights(ctx context.Context, caller auth.Caller, periodName s
 	for i := range period.Steps {
 		insights.Steps = append(insights.Steps, Activity{Start: start.Add(time.Duration(i) * period.Step), ByStatus: map[api.Status]int{}})
 	}
-	if err := insights.readActions(visible(s.db.Read(ctx), caller)); err != nil {
-		return nil, err
+	// One snapshot makes the figures agree with each other.
+	return insights, s.db.Survey(ctx, insights.read)
+}
+
+func (in *Insights) read(view *gorm.DB) (err error) {
+	all, start := unsegmented(), models.InstantOf(in.Whole.Start)
+	if in.Period.Step >= day { // Segments do not tell hours apart.
+		if all, err = segmentsIn(view); err != nil {
+			return err
+		}
 	}
-	insights.Reviewers, err = reviewerHabits(s.db.Read(ctx), models.InstantOf(start))
-	return insights, err
+	period := all.between(models.FirstID(models.ActionIDPrefix, start), endOfIDs)
+	in.Reviewers, err = reviewerHabits(view, start)
+	return errors.Join(err, in.readReviews(view, period), in.readAmounts(view, period))
 }

@@ -37,31 +37,39 @@ func (h ReviewerHabits) RubberStamps() bool {
 	return h.Votes >= EnoughVotes && h.Approved*100 >= h.Votes*95 && h.Hasty*2 >= h.Approved
 }
 
-func reviewerHabits(db *gorm.DB, since models.Instant) (reviewers []ReviewerHabits, err error) {
-	rows, err := db.Raw(`SELECT email, vote, asked_at, cast_at,
-			CASE WHEN edited_revision > 0 AND edited_revision = votes.revision THEN editors ELSE '' END
-		FROM votes JOIN people ON people.id = person_id JOIN actions ON actions.id = action_id
-		WHERE cast_at >= ? AND withdrawn_at = 0 ORDER BY person_id, cast_at`, since).Rows()
+func reviewerHabits(view *gorm.DB, since models.Instant) (reviewers []ReviewerHabits, err error) {
+	var people []models.Person
+	if err := view.Select("id", "email").Find(&people).Error; err != nil {
+		return nil, err
+	}
+	habits, previous := map[string]*ReviewerHabits{}, map[string]models.Instant{}
+	for _, person := range people {
+		habits[person.ID] = &ReviewerHabits{Email: person.Email}
+	}
+	// An edit makes a revision, so a vote on the first spares the look at its action.
+	rows, err := view.Raw(`SELECT person_id, vote, asked_at, cast_at, CASE WHEN revision > 1
+			THEN COALESCE((SELECT editors FROM actions WHERE actions.id = action_id AND edited_revision = votes.revision), '') ELSE '' END
+		FROM votes WHERE cast_at >= ? AND withdrawn_at = 0 ORDER BY cast_at`, since).Rows()
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, rows.Close()) }()
 
-	var previous models.Instant
+	var vote models.Vote
+	var editors string
 	for rows.Next() {
-		var email, editors string
-		var vote models.Vote
-		if err := rows.Scan(&email, &vote.Vote, &vote.AskedAt, &vote.CastAt, &editors); err != nil {
+		if err := rows.Scan(&vote.PersonID, &vote.Vote, &vote.AskedAt, &vote.CastAt, &editors); err != nil {
 			return nil, err
 		}
-		if len(reviewers) == 0 || reviewers[len(reviewers)-1].Email != email {
-			reviewers, previous = append(reviewers, ReviewerHabits{Email: email}), 0
+		if h := habits[vote.PersonID]; h != nil {
+			h.add(vote, previous[vote.PersonID], editors != "" && strings.Contains(editors, string(canon.Marshal(h.Email))))
+			previous[vote.PersonID] = vote.CastAt
 		}
-		reviewers[len(reviewers)-1].add(vote, previous, strings.Contains(editors, string(canon.Marshal(email))))
-		previous = vote.CastAt
 	}
-	for _, reviewer := range reviewers {
-		slices.Sort(reviewer.Waits)
+	for _, h := range habits {
+		if slices.Sort(h.Waits); h.Votes > 0 {
+			reviewers = append(reviewers, *h)
+		}
 	}
 	slices.SortFunc(reviewers, func(a, b ReviewerHabits) int { return cmp.Or(b.Votes-a.Votes, cmp.Compare(a.Email, b.Email)) })
 	return reviewers, rows.Err()

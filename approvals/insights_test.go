@@ -2,15 +2,11 @@ package approvals_test
 
 import (
 	"fmt"
-	"io"
 	"testing"
 	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/export"
-	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -57,45 +53,4 @@ func TestInsightsShowWhoClicksThroughAQueue(t *testing.T) {
 		_, err = w.Insights(w.ctx, w.admin, "forever")
 		w.refused(err, api.ProblemInvalidParameter)
 	})
-}
-
-// BenchmarkReports runs on 100,000 synthetic actions over 30 days, a third of them with a vote.
-func BenchmarkReports(b *testing.B) {
-	for name, open := range map[string]func(testing.TB) *models.DB{"sqlite": dbtest.SQLite, "postgres": dbtest.Postgres} {
-		db := open(b)
-		plant(b, db, []*models.Person{{ID: "sam", Email: "sam@example.com"}})
-		var actions []*models.Action
-		var votes []*models.Vote
-		for i := range 100_000 {
-			a := pastRefund(time.Now().Add(time.Duration(i-100_000)*25*time.Second), api.Statuses()[4+i%8], int64(i), []string{"USD", "JPY"}[i%2])
-			a.Summary, a.SearchText = fmt.Sprint("Refund order ", i), fmt.Sprint(a.ID, " refund order ", i)
-			a.Arguments, a.Output = fmt.Appendf(nil, `{"note":"%0200d"}`, i), fmt.Appendf(nil, `"%0500d"`, i)
-			if actions = append(actions, a); i%3 == 0 {
-				votes = append(votes, decidedAfter(a, time.Duration(i)*time.Millisecond, "sam", api.Approve))
-			}
-		}
-		plant(b, db, actions)
-		plant(b, db, votes)
-		if name == "postgres" {
-			dbtest.Exec(b, db, "ANALYZE") // Autovacuum would have, by the time that a deployment is this large.
-		}
-		keys, err := keyring.New(testenv.Secret)
-		testenv.Must(b, err)
-		s, ctx, caller := approvals.New(db, nil, keys, nil), b.Context(), auth.Operator()
-		measure := func(what string, run func() error) {
-			b.Run(name+"/"+what, func(b *testing.B) {
-				for b.Loop() {
-					testenv.Must(b, run())
-				}
-			})
-		}
-		for what, filter := range map[string]historyFilter{
-			"all": {}, "day": {From: time.Now().UTC().AddDate(0, 0, -1).Format(time.DateOnly)},
-			"mixed": {Statuses: []api.Status{api.StatusSucceeded, api.StatusDenied}, Min: "100", Reviewer: "sam", Search: "order"},
-		} {
-			measure("history/"+what, func() error { _, err := s.History(ctx, caller, filter, ""); return err })
-			measure("export/"+what, func() error { return export.Write(io.Discard, export.CSV, s.Export(ctx, caller, filter)) })
-		}
-		measure("insights", func() error { _, err := s.Insights(ctx, caller, "30d"); return err })
-	}
 }

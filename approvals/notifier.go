@@ -56,19 +56,25 @@ func NewNotifier(worker *Worker, sender *notify.Sender, pace Pace) *Notifier {
 func (n *Notifier) Run(ctx context.Context) error {
 	defer n.couriers.out.Wait()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return n.repeat(ctx, "queue notifications", n.Gather) })
+	group.Go(func() error { return n.repeat(ctx, "queue notifications", n.gatherNews) })
+	group.Go(func() error { return n.repeat(ctx, "queue reminders", sparingly(n.remind)) })
 	group.Go(func() error { return n.repeat(ctx, "send notifications", n.dispatch) })
 	return group.Wait()
 }
 
 // Gather queues the deliveries that have become due, and clears away old ones.
 func (n *Notifier) Gather(ctx context.Context) error {
+	newsErr := n.gatherNews(ctx)
+	_, err := n.remind(ctx)
+	return errors.Join(newsErr, err)
+}
+
+func (n *Notifier) gatherNews(ctx context.Context) error {
 	inForce, err := n.Policy(ctx)
 	if err != nil {
 		return err
 	}
-	settings := inForce.Notifications
-	if len(settings.Routes) == 0 {
+	if len(inForce.Notifications.Routes) == 0 {
 		return errors.Join(n.stopFollowing(ctx), n.prune(ctx))
 	}
 	if !n.sender.HasLinks() {
@@ -76,7 +82,7 @@ func (n *Notifier) Gather(ctx context.Context) error {
 			n.log.Warn("notifications have no links", "remedy", "Set TWOKEY_BASE_URL for this worker, as for the server.")
 		})
 	}
-	return errors.Join(n.follow(ctx, inForce), n.remind(ctx, settings), n.prune(ctx))
+	return errors.Join(n.follow(ctx, inForce), n.prune(ctx))
 }
 
 // prune runs once an hour. It keeps the rows of a pending action, since they say who has been told.

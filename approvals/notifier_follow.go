@@ -136,13 +136,18 @@ func newsOf(record audit.Record, a *models.Action) news {
 }
 
 // remind reports each revision once as about to expire, and never before half its time has passed.
-func (n *Notifier) remind(ctx context.Context, settings policy.Notifications) error {
+func (n *Notifier) remind(ctx context.Context) (found bool, err error) {
+	inForce, err := n.Policy(ctx)
+	if err != nil {
+		return false, err
+	}
+	settings := inForce.Notifications
 	if !slices.ContainsFunc(settings.Routes, func(r policy.Route) bool { return slices.Contains(r.Events, policy.AboutToExpire) }) {
-		return nil
+		return false, nil
 	}
 	now, err := n.db.Now(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	var late []*models.Action
 	err = n.db.Read(ctx).Where("status = 'pending' AND review_by > ? AND review_by <= ?", now, now.Add(settings.RemindBefore)).
@@ -150,16 +155,16 @@ func (n *Notifier) remind(ctx context.Context, settings policy.Notifications) er
 		Where("NOT EXISTS (SELECT 1 FROM reminders WHERE action_id = actions.id AND reminders.revision = actions.revision)").
 		Order("review_by, id").Limit(followBatch).Find(&late).Error
 	if len(late) == 0 {
-		return err
+		return false, err
 	}
 	deliveries, err := n.address(ctx, settings, mapSlice(late, func(a *models.Action) news {
 		return news{event: policy.AboutToExpire, action: a, occasion: fmt.Sprintf("expiry %s %d", a.ID, a.Revision)}
 	}))
 	if err != nil {
-		return err
+		return false, err
 	}
 	reminders := mapSlice(late, func(a *models.Action) models.Reminder { return models.Reminder{ActionID: a.ID, Revision: a.Revision} })
-	return n.db.Write(ctx, func(tx *models.Tx) error {
+	return true, n.db.Write(ctx, func(tx *models.Tx) error {
 		tx.Lock("notifications")
 		if err := tx.Clauses(unlessPresent).Create(reminders).Error; err != nil {
 			return err

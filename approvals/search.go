@@ -27,17 +27,23 @@ func searchText(a *models.Action) string {
 
 // matching selects the actions that hold every word of a search.
 func matching(actions *gorm.DB, search string) *gorm.DB {
-	words := strings.Fields(search)
-	for _, word := range words[:min(len(words), maxSearchWords)] {
+	for _, word := range searchWords(search) {
 		actions = actions.Where(`search_text LIKE ? ESCAPE '\'`, containing(word))
 	}
 	return actions
 }
 
+func searchWords(search string) []string {
+	words := strings.Fields(search)
+	return words[:min(len(words), maxSearchWords)]
+}
+
+// searchable writes what a person typed as stored text would have it.
+func searchable(text string) string { return strings.ToLower(models.Storable(clip(text, maxName))) }
+
 // containing returns a LIKE pattern for lower-case text that holds the given text literally.
 func containing(text string) string {
-	literal := strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`).Replace(clip(text, maxName))
-	return "%" + strings.ToLower(models.Storable(literal)) + "%"
+	return "%" + strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`).Replace(searchable(text)) + "%"
 }
 
 func clip(text string, most int) string {

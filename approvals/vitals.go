@@ -1,8 +1,10 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"gorm.io/gorm"
@@ -57,10 +59,10 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 			Where("status IN ('submitted', 'approved')").Scan(&queued).Error,
 		actions().Select("(decided_at - parked_at) * 1000 AS nanoseconds").
 			Where("decided_at > 0 AND decided_at > ?", now.Add(-decisionWindow)).Order("nanoseconds").Scan(&v.Decisions).Error,
-		// The inner query reads only an index. The outer one folds the names that agents made up.
-		s.db.Read(ctx).Raw(`SELECT CASE WHEN tool IN ? THEN tool ELSE ? END AS tool, status, CAST(SUM(n) AS BIGINT) AS actions
-			FROM (SELECT tool, status, COUNT(*) AS n FROM actions GROUP BY tool, status) AS counted
-			GROUP BY 1, 2 ORDER BY 1, 2`, inForce.Outline().Tools, OtherTool).Scan(&v.Census).Error,
+		s.db.Survey(ctx, func(view *gorm.DB) (err error) {
+			v.Census, err = census(view, inForce.Outline().Tools)
+			return err
+		}),
 	)
 	age := func(since models.Instant) time.Duration {
 		if since == 0 {
@@ -70,4 +72,26 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 	}
 	v.OldestPending, v.QueueLag, v.SealLag, v.Workers = age(parked), age(queued), age(unsealed), len(workers)
 	return v, err
+}
+
+// census folds the names that agents made up, in order of tool and status.
+func census(view *gorm.DB, tools []string) (counts []Headcount, err error) {
+	all, err := segmentsIn(view)
+	if err != nil {
+		return nil, err
+	}
+	groups, err := sumsBy("currency, status, tool", all.derived(view, "segment_totals"), all.stale().actions(view.Model(&models.Action{})))
+	for _, group := range groups {
+		if !slices.Contains(tools, group.Tool) {
+			group.Tool = OtherTool
+		}
+		i, found := slices.BinarySearchFunc(counts, group, func(h Headcount, group models.SegmentTotal) int {
+			return cmp.Or(cmp.Compare(h.Tool, group.Tool), cmp.Compare(h.Status, group.Status))
+		})
+		if !found {
+			counts = slices.Insert(counts, i, Headcount{Tool: group.Tool, Status: group.Status})
+		}
+		counts[i].Actions += int64(group.Count)
+	}
+	return counts, err
 }

@@ -26,6 +26,8 @@ type Timing struct {
 	Resend []time.Duration
 	// LookUp holds the pause before each further look-up of an unknown outcome. The first is at once.
 	LookUp []time.Duration
+	// Settle is how long reports read new or changed actions as they are, before their segment is built.
+	Settle time.Duration
 	// Retention is how long a finished action keeps its payloads. Zero is for ever.
 	Retention time.Duration
 	// Slots is how many actions it works on at once. Zero is DefaultSlots.
@@ -37,6 +39,7 @@ func DefaultTiming() Timing {
 	return Timing{
 		Lease:  10 * time.Second,
 		Sweep:  500 * time.Millisecond,
+		Settle: 30 * time.Second,
 		Reread: []time.Duration{time.Second, 2 * time.Second, 4 * time.Second},
 		Resend: []time.Duration{time.Second, 3 * time.Second, 9 * time.Second},
 		LookUp: []time.Duration{
@@ -76,8 +79,9 @@ func (w *Worker) Run(ctx context.Context) error {
 	group.Go(func() error { return w.repeat(ctx, "publish the upstreams' tools", w.tendUpstreams) })
 	group.Go(func() error { return w.repeat(ctx, "sweep", w.Sweep) })
 	group.Go(func() error { return w.repeat(ctx, "seal the audit log", w.audit.Seal) })
+	group.Go(func() error { return w.repeat(ctx, "prepare the reports", w.TendSegments) })
 	if w.timing.Retention > 0 {
-		group.Go(func() error { return w.repeat(ctx, "erase what is past its retention", w.applyRetention) })
+		group.Go(func() error { return w.repeat(ctx, "erase what is past its retention", sparingly(w.applyRetention)) })
 	}
 	return group.Wait()
 }

@@ -38,7 +38,9 @@ func (s *Server) showHistory(c *gin.Context, caller auth.Caller) (err error) {
 	if view.Names, err = s.Actions.HistoryNames(ctx, caller); err != nil {
 		return err
 	}
-	view.History, err = s.Actions.History(ctx, caller, view.Filter, c.Query("cursor"))
+	view.History, err = s.Actions.History(ctx, caller, approvals.HistoryQuery{
+		HistoryFilter: view.Filter, Cursor: c.Query("cursor"), TotalAll: c.Query("totals") == "all",
+	})
 	if api.ProblemCodeOf(err) == api.ProblemInvalidParameter {
 		problem := s.problemOf(c, err)
 		status, view.Fault = problem.Status, problem.Detail

@@ -5,6 +5,7 @@ import (
 	"crypto/rand"
 	"fmt"
 	"reflect"
+	"strconv"
 	"strings"
 	"time"
 
@@ -50,6 +51,13 @@ func NewID(prefix string, now Instant) string {
 // FirstID returns a bound that sorts before every id made at or after the given time.
 func FirstID(prefix string, at Instant) string {
 	return fmt.Sprintf("%s_%014x", prefix, int64(max(at, 0)))
+}
+
+// InstantOfID returns the time by which an id or a bound sorts, or zero for any other text.
+func InstantOfID(id string) Instant {
+	_, digits, _ := strings.Cut(id, "_")
+	at, _ := strconv.ParseInt(digits[:min(len(digits), 14)], 16, 64)
+	return Instant(at)
 }
 
 // Storable replaces what a text column cannot hold: NUL and invalid UTF-8.

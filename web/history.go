@@ -25,10 +25,12 @@ type HistoryView struct {
 	Fault string
 }
 
-// query is the filter as the address has it, without the place in the list.
+// query is the filter as the address has it, without the place in the list or the reach of the totals.
 func (v HistoryView) query() url.Values {
 	query := v.Page.URL.Query()
-	maps.DeleteFunc(query, func(name string, values []string) bool { return name == "cursor" || strings.Join(values, "") == "" })
+	maps.DeleteFunc(query, func(name string, values []string) bool {
+		return name == "cursor" || name == "totals" || strings.Join(values, "") == ""
+	})
 	return query
 }
 
@@ -38,6 +40,16 @@ func (v HistoryView) filtered() bool { return len(v.query()) > 0 }
 func (v HistoryView) refined() bool {
 	f := v.Filter
 	return f.Tool+f.Agent+f.Reviewer+f.Target+f.Min+f.Max+f.Currency != ""
+}
+
+// partial reports whether the count and the totals leave out older actions.
+func (v HistoryView) partial() bool { return v.CountedSince != 0 }
+
+func (v HistoryView) heading() string {
+	if v.partial() {
+		return "At least " + countOf(max(v.Count, len(v.Rows.Items)), "action")
+	}
+	return countOf(v.Count, "action")
 }
 
 func (v HistoryView) exportURL(format export.Format) string {

@@ -1,0 +1,132 @@
+package approvals
+
+import (
+	"slices"
+	"sort"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/sieve"
+	"github.com/twokey/twokey/models"
+)
+
+// Reports do not read every action. Workers cut the past into segments, and derive each one's totals
+// and sieve. A reader uses those only for segments in which nothing has happened since, and reads the
+// actions of the others, so a worker that is behind makes a report slower and never wrong.
+
+const (
+	// endOfIDs sorts after every id.
+	endOfIDs = models.ActionIDPrefix + "~"
+	// trailLimit is how far behind the audit log the segments may be, and still be of use.
+	trailLimit = 5000
+)
+
+// segments are in the order of their ids.
+type segments []models.Segment
+
+func storedSegments(db *gorm.DB) (all segments, err error) {
+	err = db.Order("first_id").Find(&all).Error
+	return all, err
+}
+
+// unsegmented is what there is before any has been built.
+func unsegmented() segments { return segments{{EndID: endOfIDs, Stale: true}} }
+
+// segmentsIn returns the segments as they stand in a snapshot: those that workers have yet to mark are stale too.
+func segmentsIn(view *gorm.DB) (segments, error) {
+	cursor, err := models.Find[models.SegmentCursor](view)
+	if cursor == nil {
+		return unsegmented(), err
+	}
+	all, err := storedSegments(view)
+	if len(all) < 2 {
+		return unsegmented(), err
+	}
+	trail, _, err := audit.Trail(view, cursor.Position, trailLimit)
+	if err != nil || len(trail) >= trailLimit {
+		return unsegmented(), err
+	}
+	// These alone can take a new amount or target before their next event.
+	var changed []string
+	err = view.Model(&models.Action{}).Where("status IN ('submitted', 'approved') AND id < ?", all[len(all)-1].FirstID).Pluck("id", &changed).Error
+	all.spoil(append(changed, mapSlice(trail, func(t audit.Trace) string { return t.ActionID })...))
+	return all, err
+}
+
+// spoil marks the segments of some actions stale, and returns the first ids of those that were not.
+func (all segments) spoil(actionIDs []string) (spoilt []string) {
+	for _, id := range actionIDs {
+		i := sort.Search(len(all), func(i int) bool { return all[i].EndID > id })
+		if id != "" && i < len(all) && !all[i].Stale {
+			all[i].Stale, spoilt = true, append(spoilt, all[i].FirstID)
+		}
+	}
+	return spoilt
+}
+
+// between cuts the segments down to a range. It must begin and end with a day, as all that a built segment holds lies in one.
+func (all segments) between(firstID, endID string) (within segments) {
+	for _, s := range all {
+		if s.FirstID, s.EndID = max(s.FirstID, firstID), min(s.EndID, endID); s.FirstID < s.EndID {
+			within = append(within, s)
+		}
+	}
+	return within
+}
+
+// where keeps the segments that pass a test, and the stale ones, of which nothing is known.
+func (all segments) where(passes func(models.Segment) bool) segments {
+	return slices.DeleteFunc(slices.Clone(all), func(s models.Segment) bool { return !s.Stale && !passes(s) })
+}
+
+func (all segments) stale() segments { return all.where(func(models.Segment) bool { return false }) }
+
+// actions returns a selection for each run of neighbouring segments, newest first.
+func (all segments) actions(selected *gorm.DB) (runs []*gorm.DB) {
+	selected = selected.Session(&gorm.Session{})
+	for end := len(all) - 1; end >= 0; {
+		start := end
+		for start > 0 && all[start-1].EndID == all[start].FirstID {
+			start--
+		}
+		runs, end = append(runs, selected.Where("id >= ? AND id < ?", all[start].FirstID, all[end].EndID)), start-1
+	}
+	return runs
+}
+
+// derived selects a table's rows for the segments that are not stale. There must be no gap between the segments.
+func (all segments) derived(view *gorm.DB, table string) *gorm.DB {
+	rows := view.Table(table)
+	if len(all.stale()) == len(all) {
+		return rows.Where("1 = 0")
+	}
+	// A bound that excludes nothing would only lead SQLite to the slower index.
+	if first, end := all[0].FirstID, all[len(all)-1].EndID; first != "" || end != endOfIDs {
+		rows = rows.Where("segment >= ? AND segment < ?", first, end)
+	}
+	// Asking for those that were built leaves out the newest, which is always stale.
+	outdated := slices.DeleteFunc(all.stale(), func(s models.Segment) bool { return s.BuiltAt == 0 })
+	if len(outdated) > 0 {
+		rows = rows.Where("segment NOT IN ?", mapSlice(outdated, func(s models.Segment) string { return s.FirstID }))
+	}
+	return rows
+}
+
+// sift keeps the segments that may hold one of the keys.
+func (all segments) sift(view *gorm.DB, anyOf ...sieve.Key) (_ segments, err error) {
+	built := slices.DeleteFunc(slices.Clone(all), func(s models.Segment) bool { return s.Stale })
+	if len(built) == 0 {
+		return all, nil
+	}
+	var parts []models.SegmentSieve
+	err = view.Where("part IN ? AND segment BETWEEN ? AND ?", mapSlice(anyOf, sieve.Key.Part), built[0].FirstID, built[len(built)-1].FirstID).
+		Find(&parts).Error
+	passed := map[string]bool{}
+	for _, part := range parts {
+		if slices.ContainsFunc(anyOf, func(key sieve.Key) bool { return key.Part() == part.Part && key.In(part.Bits) }) {
+			passed[part.Segment] = true
+		}
+	}
+	return all.where(func(s models.Segment) bool { return passed[s.FirstID] }), err
+}

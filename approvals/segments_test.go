@@ -1,0 +1,99 @@
+package approvals_test
+
+import (
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
+)
+
+// reports returns what the history under many filters, the insights and the census say.
+func (w *world) reports(today time.Time) (lines []string) {
+	w.t.Helper()
+	dayBefore := today.AddDate(0, 0, -2).Format(time.DateOnly)
+	for _, caller := range []auth.Caller{w.auditor, w.sam, w.fay} {
+		for _, filter := range []historyFilter{
+			{}, {From: dayBefore}, {To: dayBefore}, {Statuses: []api.Status{api.StatusPending}}, {Agent: "other-bot"}, {Min: "0.70", Max: "0.80"},
+			{Search: "ORDER 104207"}, {Search: "0420"}, {Search: "nothing"}, {Target: "Order:104299"}, {Reviewer: "sam"}, {Currency: "JPY"},
+		} {
+			h, err := w.History(w.ctx, caller, approvals.HistoryQuery{HistoryFilter: filter})
+			testenv.Must(w.t, err)
+			line := fmt.Sprint(caller.Name(), filter, h.Count, h.Totals, h.CountedSince)
+			for _, row := range h.Rows.Items {
+				line += " " + row.ID
+			}
+			lines = append(lines, line)
+		}
+	}
+	in, err := w.Insights(w.ctx, w.auditor, "30d")
+	testenv.Must(w.t, err)
+	return append(lines, fmt.Sprint(in.Whole, in.Steps[20:], in.Amounts, in.Rules), fmt.Sprint(w.vitals().Census))
+}
+
+func (w *world) countRows(from string) (n int) {
+	w.t.Helper()
+	testenv.Must(w.t, w.db.Read(w.ctx).Raw("SELECT COUNT(*) FROM "+from).Scan(&n).Error)
+	return n
+}
+
+func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		today := time.Now().UTC().Truncate(24 * time.Hour)
+		var actions []*models.Action
+		var votes []*models.Vote
+		for i := range 120 {
+			a := pastRefund(today.AddDate(0, 0, []int{-5, -2, -1}[i%3]).Add(time.Duration(i)*time.Minute), api.StatusSucceeded, int64(i), []string{"USD", "JPY"}[i%2])
+			a.SearchText = fmt.Sprint("refund order no.", 104200+i)
+			if actions = append(actions, a); i%3 == 1 {
+				votes = append(votes, decidedAfter(a, time.Duration(i)*time.Second, w.sam.Person.ID, api.Approve))
+			}
+		}
+		open, erased := actions[0], actions[7]
+		open.Status, open.Agent, open.ReviewBy = api.StatusPending, "other-bot", models.InstantOf(today.AddDate(0, 0, 9))
+		plant(t, w.db, actions)
+		plant(t, w.db, votes)
+		dbtest.Exec(t, w.db, "INSERT INTO viewers SELECT action_id, 'group:support', FALSE FROM votes")
+		dbtest.Exec(t, w.db, "INSERT INTO action_targets VALUES (?, 't', 'order:104299', TRUE)", actions[2].ID)
+		w.refund("a", medium)
+
+		tend := func() {
+			testenv.Must(t, w.log.Seal(w.ctx))
+			testenv.Must(t, w.worker.TendSegments(w.ctx))
+			testenv.Equal(t, []int{w.countRows("segments WHERE stale"), w.countRows("segments WHERE size = 40")}, []int{1, 3})
+		}
+		want := w.reports(today)
+		tend()
+		testenv.Equal(t, w.reports(today), want)
+
+		// A change shows at once: before it is sealed, and after its segment is built again.
+		testenv.Must(t, w.cancel(open, w.admin))
+		_, err := w.Erase(w.ctx, w.admin, erased.ID)
+		testenv.Must(t, err)
+		behind := w.reports(today)
+		testenv.Equal(t, behind[3] != want[3] && behind[6] != want[6], true)
+		tend()
+		testenv.Equal(t, w.reports(today), behind)
+
+		// The erased words have left the sieve, which is in use: they are not found even once they are put back.
+		set(w, erased, "search_text", erased.SearchText)
+		testenv.Equal(t, w.reports(today)[6], behind[6])
+		set(w, erased, "search_text", w.reload(erased).ID)
+		dbtest.Exec(t, w.db, "DELETE FROM segments")
+		testenv.Equal(t, w.reports(today), behind)
+		tend()
+
+		// Totals that would take long say where they stop, unless all are asked for.
+		dbtest.Exec(t, w.db, "UPDATE segments SET size = 4000 WHERE size = 40")
+		for all, want := range map[bool][]int64{false: {79, today.AddDate(0, 0, -4).UnixMicro()}, true: {118, 0}} {
+			h, err := w.History(w.ctx, w.auditor, approvals.HistoryQuery{HistoryFilter: historyFilter{Search: "order no.104"}, TotalAll: all})
+			testenv.Must(t, err)
+			testenv.Equal(t, []int64{int64(h.Count), int64(h.CountedSince)}, want)
+		}
+	})
+}
