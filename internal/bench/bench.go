@@ -31,6 +31,10 @@ var benchmarks = []benchmark{
 	{"lifecycles", lifecycles},
 	{"latency", latencies},
 	{"limits", limits},
+	{"sockets", sockets},
+	{"reports", reports},
+	{"audit", auditLog},
+	{"idle", idle},
 }
 
 // Names lists the benchmarks in the order that they run.

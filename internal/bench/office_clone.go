@@ -1,0 +1,127 @@
+package bench
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/twokey/twokey/models"
+)
+
+// firstTemplateOrder is the order of the first template. Each later one has the next.
+const firstTemplateOrder = 9_000_000
+
+// columns holds the SQL for the columns in which a copy differs from its original.
+type columns map[string]string
+
+func (o *office) exec(ctx context.Context, statements ...string) error {
+	for _, statement := range statements {
+		if _, err := o.db.ExecContext(ctx, statement); err != nil {
+			return fmt.Errorf("%.60s: %w", statement, err)
+		}
+	}
+	return nil
+}
+
+// copyRows inserts a copy of each row t that a FROM clause yields.
+func (o *office) copyRows(ctx context.Context, table string, changed columns, from string) error {
+	rows, err := o.db.QueryContext(ctx, "SELECT * FROM "+table+" LIMIT 0")
+	if err != nil {
+		return err
+	}
+	names, err := rows.Columns()
+	if err := errors.Join(err, rows.Err(), rows.Close()); err != nil {
+		return err
+	}
+	values := make([]string, len(names))
+	for i, name := range names {
+		values[i] = cmp.Or(changed[name], "t."+name)
+	}
+	return o.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", table, strings.Join(names, ", "), strings.Join(values, ", "), from))
+}
+
+// cloneOrder is the order that clone number n is about. No two share one, and they come in no order.
+func cloneOrder(n int) int { return 1_000_000 + n*7919%8_000_000 }
+
+// planClones fills the table clones with those numbered from first up to end. Number n is a copy of template
+// n modulo their count, submitted n+1 gaps before a time.
+func (o *office) planClones(ctx context.Context, templates []string, first, end int, before time.Time, gap time.Duration) error {
+	timeHex, randomHex := "printf('%014x', at)", "lower(hex(randomblob(8)))"
+	if o.Postgres != nil {
+		timeHex, randomHex = "lpad(to_hex(at), 14, '0')", "substr(md5(random()::text), 1, 16)"
+	}
+	slots := make([]string, len(templates))
+	for i, id := range templates {
+		slots[i] = fmt.Sprintf("WHEN %d THEN '%s'", i, id)
+	}
+	return o.exec(ctx, "DROP TABLE IF EXISTS clones", fmt.Sprintf(`CREATE TABLE clones AS
+		WITH RECURSIVE numbers(n) AS (SELECT CAST(%[2]d - 1 AS BIGINT) UNION ALL SELECT n - 1 FROM numbers WHERE n > %[1]d),
+			timed AS (SELECT n, n %% %[3]d AS slot, %[4]d - (n + 1) * %[5]d AS at FROM numbers)
+		SELECT 'act_' || %[6]s || %[7]s AS id, at, %[7]s AS nonce, CASE slot %[8]s END AS template,
+			CAST(%[9]d + slot AS TEXT) AS old_order, CAST(1000000 + n * 7919 %% 8000000 AS TEXT) AS new_order FROM timed`,
+		first, end, len(templates), models.InstantOf(before), gap.Microseconds(), timeHex, randomHex, strings.Join(slots, " "), firstTemplateOrder))
+}
+
+// ofClones joins each planned clone, as c, with its template's rows in a table.
+func ofClones(table, idColumn string) string {
+	return "clones AS c CROSS JOIN " + table + " AS t WHERE t." + idColumn + " = c.template"
+}
+
+// cloneActions stores the planned clones with their viewers, targets and votes, and without events or revisions.
+func (o *office) cloneActions(ctx context.Context, also columns) error {
+	reworded := func(text string) string {
+		return "REPLACE(REPLACE(" + text + ", c.old_order, c.new_order), '" + officeReference + "', 're_' || c.nonce)"
+	}
+	action := columns{
+		"id": "c.id", "repeat_key": "'key:' || c.nonce", "fingerprint": "c.nonce || t.fingerprint",
+		"summary": reworded("t.summary"), "reference": reworded("t.reference"), "search_text": "REPLACE(" + reworded("t.search_text") + ", t.id, c.id)",
+	}
+	for _, moment := range []string{"created_at", "moved_at", "authorized_at", "parked_at", "approved_at", "started_at"} {
+		action[moment] = "CASE WHEN t." + moment + " > 0 THEN c.at ELSE 0 END"
+	}
+	// People take up to ten minutes.
+	const decided = "c.at + CAST(c.new_order AS BIGINT) % 600 * 1000000"
+	action["decided_at"], action["finished_at"] = "CASE WHEN t.decided_at > 0 THEN "+decided+" ELSE 0 END", "CASE WHEN t.finished_at > 0 THEN "+decided+" ELSE 0 END"
+	for name, value := range also {
+		action[name] = value
+	}
+	if err := o.copyRows(ctx, "actions", action, ofClones("actions", "id")); err != nil {
+		return err
+	}
+	return errors.Join(
+		o.copyRows(ctx, "viewers", columns{"action_id": "c.id"}, ofClones("viewers", "action_id")),
+		o.copyRows(ctx, "action_targets", columns{"action_id": "c.id", "target": "c.nonce || t.target", "label": reworded("t.label")}, ofClones("action_targets", "action_id")),
+		o.copyRows(ctx, "votes", columns{"id": "c.id || t.id", "action_id": "c.id", "asked_at": "c.at", "cast_at": decided}, ofClones("votes", "action_id")),
+	)
+}
+
+// settle does what the database would have done by itself over time, and has the segments built anew: no event tells of a clone.
+func (o *office) settle(ctx context.Context) error {
+	if err := o.exec(ctx, "DROP TABLE clones"); err != nil {
+		return err
+	}
+	if o.Postgres != nil {
+		return o.exec(ctx, "DELETE FROM segments", "VACUUM ANALYZE", "CHECKPOINT")
+	}
+	return o.exec(ctx, "PRAGMA foreign_keys = 1; DELETE FROM segments; PRAGMA foreign_keys = 0", "PRAGMA wal_checkpoint(TRUNCATE)")
+}
+
+// awaitSegments returns once the worker has built all but the newest, which holds at most a day's or a few thousand actions.
+func (o *office) awaitSegments(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
+	defer cancel()
+	for {
+		var built bool
+		err := o.db.QueryRowContext(ctx, `SELECT COALESCE(MAX(first_id) >= $1 AND (SELECT COUNT(*) FROM actions WHERE id >= (SELECT MAX(first_id) FROM segments)) < 5000, FALSE)
+			FROM segments`, models.FirstID(models.ActionIDPrefix, models.InstantOf(time.Now().Truncate(24*time.Hour)))).Scan(&built)
+		if built || err != nil {
+			return err
+		}
+		if err := pauseFor(ctx, 500*time.Millisecond); err != nil {
+			return fmt.Errorf("wait for the segments: %w", err)
+		}
+	}
+}

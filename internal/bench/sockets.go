@@ -1,0 +1,171 @@
+package bench
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/internal/canon"
+)
+
+const (
+	openSockets   = 1000
+	tabsAPerson   = 4
+	socketBacklog = 200
+	stalledTabs   = 10
+	// socketPhase outlasts the time for which the server waits on a stalled socket.
+	socketPhase  = 20 * time.Second
+	socketTarget = 250 * time.Millisecond
+)
+
+func sockets(ctx context.Context, setup Setup) error {
+	people := max(setup.scaled(openSockets)/tabsAPerson, stalledTabs)
+	fmt.Fprintf(setup.Out, "%d reviewers with %d tabs each, every tab on one of %d pending cards. Each new action goes to all, and is then rejected.\n",
+		people, tabsAPerson, socketBacklog)
+	return inEachOffice(ctx, setup, func(o *office) error {
+		sessions, err := o.crowd(ctx, people)
+		if err != nil {
+			return err
+		}
+		token, err := o.AddReviewer(ctx, "rex@example.com", "support")
+		if err != nil {
+			return err
+		}
+		cards, err := o.backlog(ctx, socketBacklog)
+		if err != nil {
+			return err
+		}
+		probe := rowProbe{office: o, rejecter: client.New(o.url, token), tabs: people * tabsAPerson}
+		probe.arrivals = make(chan rowArrival, 10*probe.tabs)
+		closers := make([]func(), probe.tabs)
+		defer closeTabs(closers)
+		var opening errgroup.Group
+		opening.SetLimit(100)
+		for i := range closers {
+			opening.Go(func() error {
+				tab, err := o.openTab(ctx, sessions[i%people], cards[i%len(cards)])
+				if err == nil {
+					closers[i] = tab.follow(probe.arrivals)
+				}
+				return err
+			})
+		}
+		if err := opening.Wait(); err != nil {
+			return err
+		}
+		if err := probe.measure(ctx, setup, fmt.Sprintf("%d sockets", probe.tabs)); err != nil {
+			return err
+		}
+		used, err := usageOf(o.processes...)
+		if err != nil {
+			return err
+		}
+		setup.note(o.name+": peak resident size of the programs", megabytes(used.peakBytes))
+
+		closeTabs(closers[:stalledTabs])
+		probe.tabs -= stalledTabs
+		stop := o.stallTabs(ctx, sessions[:stalledTabs])
+		err = probe.measure(ctx, setup, fmt.Sprintf("%d of them stalled", stalledTabs))
+		return errors.Join(err, stop())
+	})
+}
+
+func closeTabs(closers []func()) {
+	for _, closeTab := range closers {
+		if closeTab != nil {
+			closeTab()
+		}
+	}
+}
+
+// crowd copies a reviewer and their session, to spare hashing a password for each. Half are in finance.
+func (o *office) crowd(ctx context.Context, people int) (sessions []*http.Cookie, err error) {
+	first, err := o.signIn(ctx, "sam@example.com", "--role", "reviewer", "--group", "support")
+	for i := 0; i < people && err == nil; i++ {
+		id, secret := fmt.Sprintf("'person_%d'", i), rand.Text()
+		groups := []string{`'["support"]'`, `'["support","finance"]'`}[i%2]
+		err = errors.Join(
+			o.copyRows(ctx, "people", columns{"id": id, "email": id + " || '@example.com'", "group_names": groups}, "people AS t WHERE email = 'sam@example.com'"),
+			o.copyRows(ctx, "credentials", columns{"hash": "'" + canon.DigestBytes([]byte(secret)) + "'", "person_id": id},
+				"credentials AS t WHERE hash = '"+canon.DigestBytes([]byte(first.Value))+"'"),
+		)
+		sessions = append(sessions, &http.Cookie{Name: first.Name, Value: secret})
+	}
+	return sessions, err
+}
+
+// stallTabs opens a tab for each session that never reads. stop fails unless the server was blocked on them all.
+func (o *office) stallTabs(ctx context.Context, sessions []*http.Cookie) (stop func() error) {
+	ctx, cancel := context.WithCancel(ctx)
+	var stalling sync.WaitGroup
+	var dropped atomic.Int64
+	for _, session := range sessions {
+		stalling.Go(func() {
+			began := time.Now()
+			// One that is dropped at once was refused, and never stalled.
+			if tab, err := o.dial(ctx, session); err == nil && tab.stall(ctx) && time.Since(began) > socketPhase/4 {
+				dropped.Add(1)
+			}
+		})
+	}
+	return func() error {
+		cancel()
+		if stalling.Wait(); int(dropped.Load()) < len(sessions) {
+			return fmt.Errorf("only %d of %d sockets stalled until the server gave them up", dropped.Load(), len(sessions))
+		}
+		return nil
+	}
+}
+
+// rowProbe times one action after another, from before its submission until its row is in each tab.
+type rowProbe struct {
+	*office
+	rejecter *client.Client
+	tabs     int
+	arrivals chan rowArrival
+	sent     int
+}
+
+func (p *rowProbe) measure(ctx context.Context, setup Setup, phase string) error {
+	var samples []time.Duration
+	for began := time.Now(); time.Since(began) < socketPhase; {
+		more, err := p.once(ctx)
+		if err = errors.Join(err, pauseFor(ctx, 100*time.Millisecond)); err != nil {
+			return err
+		}
+		samples = append(samples, more...)
+	}
+	setup.note(fmt.Sprintf("%s: submit to row, %s, median of %d", p.name, phase, len(samples)), millis(percentile(samples, 50)))
+	setup.judgeTime(fmt.Sprintf("%s: submit to row, %s, 99th percentile", p.name, phase), percentile(samples, 99), socketTarget)
+	return nil
+}
+
+func (p *rowProbe) once(ctx context.Context) (samples []time.Duration, err error) {
+	p.sent++
+	began, timeout := time.Now(), time.After(time.Minute)
+	// A large refund has the nearest deadline, and so lands on the first page.
+	action, err := p.park(ctx, p.sent, officeRefund(firstTemplateOrder+p.sent, 2000, "USD"), api.StatusPending)
+	for err == nil && len(samples) < p.tabs {
+		select {
+		case arrival := <-p.arrivals:
+			if arrival.id == action.ID {
+				samples = append(samples, arrival.at.Sub(began))
+			}
+		case <-timeout:
+			err = fmt.Errorf("a row came to only %d of %d tabs", len(samples), p.tabs)
+		}
+	}
+	if err == nil {
+		_, err = p.rejecter.Vote(ctx, action.ID, api.Ballot{Vote: api.Reject, ReviewDigest: action.ReviewDigest, Comment: "Only a probe."})
+	}
+	return samples, err
+}
