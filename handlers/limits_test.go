@@ -57,7 +57,7 @@ func (q *quota) awaitTaken(t *testing.T, want int) {
 func (s *site) startPost(key, path string, length int, start string) net.Conn {
 	conn, err := new(net.Dialer).DialContext(s.t.Context(), "tcp", strings.TrimPrefix(s.BaseURL, "http://"))
 	testenv.Must(s.t, err)
-	s.t.Cleanup(func() { conn.Close() })
+	s.t.Cleanup(func() { _ = conn.Close() })
 	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: twokey\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", path, key, length, start)
 	testenv.Must(s.t, err)
 	return conn

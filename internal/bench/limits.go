@@ -75,7 +75,7 @@ func (r *limitsRig) fairness(ctx context.Context, setup Setup) error {
 		flood.Go(func() error {
 			for {
 				if _, err := flooder.Submit(flooding, r.call("look"), ""); flooding.Err() != nil {
-					return nil
+					return nil //nolint:nilerr // The end of the flood cut this request short.
 				} else if err != nil && !errors.Is(err, api.ProblemTooManyOpen) && !errors.Is(err, api.ProblemTooManyRequests) {
 					return err
 				}

@@ -56,14 +56,14 @@ func (r *Relay) Close() error {
 }
 
 func (r *Relay) carry(ctx context.Context, near net.Conn, service string) {
-	defer near.Close()
+	defer func() { _ = near.Close() }()
 	era := r.era.Load()
 	open := func() bool { return era%2 == 0 && r.era.Load() == era }
 	far, err := new(net.Dialer).DialContext(ctx, "tcp", service)
 	if err != nil {
 		return
 	}
-	defer far.Close()
+	defer func() { _ = far.Close() }()
 	defer context.AfterFunc(ctx, func() { _ = near.Close() })()
 	r.copying.Go(func() {
 		if _, _ = io.Copy(valve{near, open}, far); open() {
