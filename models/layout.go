@@ -91,6 +91,8 @@ func (l *layout) values(row any) []any {
 	values := make([]any, len(l.columns))
 	for i, c := range l.columns {
 		switch value := fields.FieldByIndex(c.index); {
+		case c.json && value.Kind() == reflect.Slice && value.Len() == 0:
+			values[i] = "[]"
 		case c.json:
 			values[i] = string(canon.Marshal(value.Interface()))
 		case value.Kind() == reflect.String:

@@ -3,11 +3,13 @@
 package keyring
 
 import (
+	"bytes"
 	"crypto/hkdf"
 	"crypto/hmac"
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"sync"
 	"unicode/utf8"
 )
 
@@ -32,7 +34,11 @@ const (
 )
 
 // Keyring holds the key from which all others are derived.
-type Keyring struct{ root []byte }
+type Keyring struct {
+	root []byte
+	// derived caches the key of each purpose.
+	derived sync.Map
+}
 
 // New returns the keyring of a secret.
 func New(secret string) (*Keyring, error) {
@@ -44,7 +50,13 @@ func New(secret string) (*Keyring, error) {
 }
 
 // Key returns the 32-byte key for a purpose.
-func (k *Keyring) Key(purpose Purpose) []byte { return MAC(k.root, []byte(purpose)) }
+func (k *Keyring) Key(purpose Purpose) []byte {
+	key, ok := k.derived.Load(purpose)
+	if !ok {
+		key, _ = k.derived.LoadOrStore(purpose, MAC(k.root, []byte(purpose)))
+	}
+	return bytes.Clone(key.([]byte))
+}
 
 // Seal returns a MAC of data.
 func (k *Keyring) Seal(purpose Purpose, data []byte) string { return seal(k.Key(purpose), data) }
