@@ -26,8 +26,9 @@ type rig struct {
 	*throwaway.Deployment
 	t    *testing.T
 	shop *shop.Shop
-	// redis is nil in the embedded deployment.
-	redis *throwaway.Service
+	// database is PostgreSQL's URL. It is empty, and redis nil, in the embedded deployment.
+	database string
+	redis    *throwaway.Service
 
 	// These are set by start.
 	server   *throwaway.Server
@@ -70,7 +71,7 @@ func distributed(t *testing.T) *rig {
 	t.Helper()
 	database, redis := testenv.PostgresURL(t), testenv.Redis(t)
 	r := embedded(t)
-	r.redis = redis
+	r.database, r.redis = database, redis
 	r.Env = append(r.Env, "TWOKEY_DATABASE_URL="+database, "TWOKEY_REDIS_URL="+redis.URL, "TWOKEY_SECRET="+testenv.Secret)
 	return r
 }
