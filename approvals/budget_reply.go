@@ -10,6 +10,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -37,7 +39,7 @@ func (s *Service) AddBudgets(ctx context.Context, caller auth.Caller, actions []
 			}
 		}
 		if a.Budget = budgets[a.RunID]; a.Code == api.CodeBudgetExhausted && a.RunID != "" {
-			if err := addCompleted(inRun(visible(s.db.Read(ctx), caller), a.RunID), a); err != nil {
+			if err := addCompleted(inRun(selection.Visible(s.db.Read(ctx), caller), a.RunID), a); err != nil {
 				return err
 			}
 		}
@@ -72,7 +74,7 @@ func addCompleted(ofRun *gorm.DB, a *api.Action) error {
 		return err
 	}
 	slices.Reverse(a.Completed)
-	done := mapSlice(a.Completed, func(step api.Step) string { return clip(cmp.Or(step.Summary, step.Tool), maxName) })
+	done := lists.Map(a.Completed, func(step api.Step) string { return lists.Clip(cmp.Or(step.Summary, step.Tool), maxName) })
 	switch earlier := int(count) - len(done); {
 	case count == 0:
 		done = []string{"nothing"}

@@ -128,7 +128,7 @@ func (card *Card) loadUntrustedSource(view *gorm.DB) error {
 	}
 	first, err := models.Find[models.Action](view.Omit("output", "stored_call").Where("id = ?", card.Action.TaintedBy))
 	if first != nil {
-		card.UntrustedSource = masked(first).Source
+		card.UntrustedSource = Masked(first).Source
 	}
 	return err
 }

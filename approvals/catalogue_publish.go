@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm/clause"
 
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
@@ -128,7 +129,7 @@ func changedTools(u policy.Upstream, before, after policy.Catalogue) []string {
 			changed = append(changed, models.Storable(u.Prefix+offer.Name))
 		}
 	}
-	return union(changed, nil)
+	return lists.Union(changed, nil)
 }
 
 func (w *Worker) upstreamFaults(inForce *policy.Policy) map[string]string {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 )
@@ -49,7 +50,7 @@ func (s *Service) change(ctx context.Context, id, actor string, fn func(*change)
 
 // changeAfter is change with a prelude.
 func (s *Service) changeAfter(ctx context.Context, id, actor string, first prelude, fn func(*change) error) (*models.Action, error) {
-	if !wellFormed(id) {
+	if !selection.WellFormed(id) {
 		return nil, errNotFound
 	}
 	c := &change{Service: s, actor: actor, id: id}

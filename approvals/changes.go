@@ -6,6 +6,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 )
@@ -61,7 +62,7 @@ func (s *Service) ChangesSince(ctx context.Context, last Changes) (c Changes, er
 	if c.some, c.everything = len(ids) > 0, slices.Contains(ids, ""); c.everything || !c.some {
 		return c, nil
 	}
-	ties, err := tiesOf(db, union(ids, nil))
+	ties, err := tiesOf(db, lists.Union(ids, nil))
 	c.touched = make(map[string]bool, len(ties))
 	for _, tie := range ties {
 		c.touched[tie] = true

@@ -111,7 +111,7 @@ func (s *Service) TestChannel(ctx context.Context, by auth.Caller, name string) 
 	// In a lane of its own, it joins no digest and waits for none.
 	test.Lane = name + " " + test.Recipient + " test"
 	return s.db.Write(ctx, func(tx *models.Tx) error {
-		if err := enqueue(tx, []models.Delivery{test}); err != nil {
+		if err := tx.QueueDeliveries([]models.Delivery{test}); err != nil {
 			return err
 		}
 		return s.audit.Append(tx, audit.Entry{Type: audit.ChannelTested, Actor: by.Actor(), Details: audit.Details{Subject: name}})

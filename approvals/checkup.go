@@ -24,7 +24,7 @@ func (s *Service) Checkup(ctx context.Context, by auth.Caller) (Checkup, error) 
 	if err != nil {
 		return Checkup{}, err
 	}
-	inForce, err := s.trustedPolicy(ctx)
+	inForce, err := s.TrustedPolicy(ctx)
 	workers, workersErr := s.liveWorkers(ctx)
 	if err := errors.Join(err, workersErr); err != nil {
 		return Checkup{}, err
@@ -39,8 +39,8 @@ func (s *Service) Checkup(ctx context.Context, by auth.Caller) (Checkup, error) 
 	return checkup, nil
 }
 
-// trustedPolicy takes a tampered policy for none, since reports matter most when work has stopped.
-func (s *Service) trustedPolicy(ctx context.Context) (*policy.Policy, error) {
+// TrustedPolicy takes a tampered policy for none, since reports matter most when work has stopped.
+func (s *Service) TrustedPolicy(ctx context.Context) (*policy.Policy, error) {
 	inForce, err := s.Policy(ctx)
 	if errors.Is(err, ErrPolicyTampered) {
 		return &policy.Policy{}, nil

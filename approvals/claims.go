@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/models"
 )
 
@@ -24,7 +25,7 @@ func (c *change) lockClaims() (own []models.Claim, targets []string, err error) 
 		c.askClaims()
 	}
 	own, err = c.claims.All()
-	c.claims, targets = nil, mapSlice(own, func(claim models.Claim) string { return claim.Target })
+	c.claims, targets = nil, lists.Map(own, func(claim models.Claim) string { return claim.Target })
 	c.tx.Lock(targets...)
 	return own, targets, err
 }

@@ -13,7 +13,7 @@ import (
 // are masked but for its agent, and for a reviewer who is still to vote on them.
 func DescribeFor(caller auth.Caller, a *models.Action, baseURL string) api.Action {
 	if caller.Agent == nil && (a.Status != api.StatusPending || !caller.Person.Has(models.RoleReviewer)) {
-		a = masked(a)
+		a = Masked(a)
 	}
 	return Describe(a, baseURL)
 }

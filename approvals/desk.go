@@ -9,6 +9,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -97,8 +99,8 @@ func (d *Desk) Inbox(ctx context.Context, caller auth.Caller, query InboxQuery) 
 			break
 		}
 	}
-	page := pageOf(listed, InboxPageSize, inboxCursor)
-	rows, err := d.Rows(ctx, caller, mapSlice(page.Items, func(a *models.Action) string { return a.ID }))
+	page := selection.PageOf(listed, InboxPageSize, inboxCursor)
+	rows, err := d.Rows(ctx, caller, lists.Map(page.Items, func(a *models.Action) string { return a.ID }))
 	return api.Page[Row]{Items: rows, NextCursor: page.NextCursor}, err
 }
 
@@ -108,7 +110,7 @@ func (d *Desk) Rows(ctx context.Context, caller auth.Caller, ids []string) (rows
 	defer d.mu.Unlock()
 	unread := slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
 		_, read := d.rows[id]
-		return read || !wellFormed(id)
+		return read || !selection.WellFormed(id)
 	})
 	if len(unread) > 0 {
 		if err := d.read(ctx, unread); err != nil {
@@ -127,7 +129,7 @@ func (d *Desk) Rows(ctx context.Context, caller auth.Caller, ids []string) (rows
 func (d *Desk) read(ctx context.Context, ids []string) error {
 	var found []stakes
 	err := d.service.db.Snapshot(ctx, func(view *gorm.DB) (err error) {
-		found, err = stakesIn(view, brief(view), gorm.Expr("actions.id IN ?", ids))
+		found, err = stakesIn(view, selection.Brief(view), gorm.Expr("actions.id IN ?", ids))
 		return err
 	})
 	if err != nil {

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -62,9 +63,9 @@ type onlooker struct {
 }
 
 func onlookerOf(caller auth.Caller) onlooker {
-	who := onlooker{seesAll: seesEverything(caller), agent: caller.Agent}
+	who := onlooker{seesAll: selection.SeesEverything(caller), agent: caller.Agent}
 	if person := caller.Person; person.Has(models.RoleReviewer) {
-		who.id, who.audiences, who.addresses = person.ID, audiencesOf(person), person.Addresses()
+		who.id, who.audiences, who.addresses = person.ID, selection.AudiencesOf(person), person.Addresses()
 	}
 	return who
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
@@ -97,7 +98,7 @@ func claimsOf(a *models.Action, facts policy.Facts) []string {
 		}
 	}
 	// No file changes under a command, since the jail has checked its operands.
-	claims = append(claims, mapSlice(facts.Call.Workspace().Keys(), targetID)...)
+	claims = append(claims, lists.Map(facts.Call.Workspace().Keys(), targetID)...)
 	if len(claims) == 0 {
 		claims = fingerprints(a)
 	}

@@ -6,6 +6,7 @@ import (
 	"runtime/debug"
 	"sync"
 
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/models"
 )
 
@@ -65,7 +66,7 @@ func (d *dispatcher) noteFailure(ctx context.Context, id string, err error) {
 
 // load returns nil if there is no such action.
 func (w *Worker) load(ctx context.Context, id string) (*models.Action, error) {
-	if !wellFormed(id) {
+	if !selection.WellFormed(id) {
 		return nil, nil
 	}
 	return models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", id).First()

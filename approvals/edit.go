@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/canon"
@@ -138,7 +139,7 @@ func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment
 	a.Editors = withEditor(a.Editors, email)
 	a.Revision++
 	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, actionDigest(a), "", 0
-	admit(c.tx, a.ID, personAudience(email))
+	admit(c.tx, a.ID, selection.PersonAudience(email))
 	if err := c.move(api.StatusSubmitted, cause{}); err != nil {
 		return err
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
@@ -142,7 +143,7 @@ func (c *change) eraseRelated() error {
 	if a.OnBehalfOf != a.Owner {
 		err := c.tx.Exec(`DELETE FROM viewers WHERE action_id = ? AND audience = ? AND NOT EXISTS (
 			SELECT 1 FROM votes JOIN people ON people.id = person_id WHERE votes.action_id = viewers.action_id AND email = ?)`,
-			a.ID, personAudience(a.OnBehalfOf), a.OnBehalfOf).Error
+			a.ID, selection.PersonAudience(a.OnBehalfOf), a.OnBehalfOf).Error
 		if err != nil {
 			return err
 		}

@@ -86,7 +86,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 		e.fileVote(vote)
 	}
 	slices.SortFunc(e.Revisions, func(a, b *RevisionEvidence) int { return a.Number - b.Number })
-	e.Action = masked(e.Action)
+	e.Action = Masked(e.Action)
 	return e, nil
 }
 

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -97,7 +98,7 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		if !intact(c.action) || c.action.ActionDigest != f.seen.ActionDigest {
 			refusal = refusalChanged
 		}
-		c.action.Sensitive = union(c.action.Sensitive, f.policy.Handling(c.action.Tool).Sensitive)
+		c.action.Sensitive = lists.Union(c.action.Sensitive, f.policy.Handling(c.action.Tool).Sensitive)
 		switch refusal = cmp.Or(refusal, f.refusal); {
 		case refusal != nil:
 			c.action.PolicyVersion = f.policy.Version
@@ -115,7 +116,7 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 func (f finding) lock(tx *models.Tx) {
 	tx.LockShared(policyLock)
 	if f.assessment != nil {
-		buckets := mapSlice(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })
+		buckets := lists.Map(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })
 		tx.Lock(append(buckets, f.budgetLocks()...)...)
 	}
 }

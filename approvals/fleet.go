@@ -25,6 +25,12 @@ func (s *Service) liveWorkers(ctx context.Context) (fleet, error) {
 	return fleetAt(s.db.Read(ctx), now)
 }
 
+// LiveWorkers returns how many workers are running.
+func (s *Service) LiveWorkers(ctx context.Context) (int, error) {
+	workers, err := s.liveWorkers(ctx)
+	return len(workers), err
+}
+
 // NoWorker reports whether no worker is running.
 func (s *Service) NoWorker(ctx context.Context) (bool, error) {
 	workers, err := s.liveWorkers(ctx)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/keyring"
@@ -38,10 +39,10 @@ func FuzzCursorsAndFilters(f *testing.F) {
 	f.Fuzz(func(t *testing.T, field uint8, text string) {
 		var in [fields]string
 		in[field%fields] = text
-		filter := approvals.HistoryFilter{
+		filter := reports.HistoryFilter{
 			From: in[1], To: in[2], Tool: in[3], Agent: in[4], Reviewer: in[5], Target: in[6], Min: in[7], Max: in[8], Currency: in[9], Search: in[10],
 		}
-		history, historyErr := service.History(t.Context(), reviewer, approvals.HistoryQuery{HistoryFilter: filter, Cursor: in[0]})
+		history, historyErr := reports.New(service, db, log).History(t.Context(), reviewer, reports.HistoryQuery{HistoryFilter: filter, Cursor: in[0]})
 		list, listErr := service.List(t.Context(), reviewer, approvals.ListQuery{Cursor: in[0], Run: in[11], Limit: 10})
 		_, inboxErr := service.Inbox(t.Context(), reviewer, approvals.InboxQuery{Tab: approvals.TabAll, Cursor: in[0], Tool: in[3], Agent: in[4], Search: in[10]})
 		_, eventsErr := service.Events(t.Context(), auditor, in[11], in[0], 10)

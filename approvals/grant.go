@@ -7,6 +7,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
@@ -60,7 +61,7 @@ func (g givenGrant) active(now models.Instant) bool {
 
 func (s *Service) describeGrants(db *gorm.DB, run *models.Run, now models.Instant) ([]api.Grant, error) {
 	grants, err := s.grantsOf(db, run.ID)
-	return mapSlice(grants, func(g givenGrant) api.Grant {
+	return lists.Map(grants, func(g givenGrant) api.Grant {
 		return api.Grant{
 			ID: g.ID, Scope: g.Scope, Tool: g.Tool, Action: g.ActionID, GrantedBy: g.giver.Email, Uses: g.Uses,
 			Active: g.active(now) && run.StoppedAt == 0, ExpiresAt: g.ExpiresAt.Time(), RevokedAt: g.RevokedAt.TimeOrNil(),
@@ -102,7 +103,7 @@ func (c *change) grant(giver auth.Caller, scope api.GrantScope) error {
 }
 
 func ruleNames(requirement dualcontrol.Requirement) []string {
-	return mapSlice(requirement.Rules, func(rule dualcontrol.Rule) string { return rule.Name })
+	return lists.Map(requirement.Rules, func(rule dualcontrol.Rule) string { return rule.Name })
 }
 
 // RevokeGrant ends a grant. Once it returns, no call starts on that grant.

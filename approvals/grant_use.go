@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 )
@@ -33,7 +34,7 @@ func (c *change) useGrant(j judgement) (covered bool, err error) {
 	if c.adopt(j.facts); uses == 0 {
 		return true, nil
 	}
-	admit(c.tx, a.ID, personAudience(g.giver.Email))
+	admit(c.tx, a.ID, selection.PersonAudience(g.giver.Email))
 	return true, c.record(audit.GrantUsed, audit.Details{RunID: a.RunID, GrantID: g.ID, GrantScope: g.Scope, Subject: g.giver.Email}, nil)
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
@@ -79,6 +80,8 @@ func newWorld(t *testing.T, db *models.DB) *world {
 	w.auditor = w.addPerson("auditor", []models.Role{models.RoleAuditor})
 	return w
 }
+
+func (w *world) reporter() *reports.Service { return reports.New(w.Service, w.db, w.log) }
 
 // restart loses all that is not in the database, queued jobs included.
 func (w *world) restart() {

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/export"
@@ -15,11 +15,11 @@ import (
 	"github.com/twokey/twokey/models/dbtest"
 )
 
-type historyFilter = approvals.HistoryFilter
+type historyFilter = reports.HistoryFilter
 
 func (w *world) exported(caller auth.Caller, filter historyFilter) (records []export.Record) {
 	w.t.Helper()
-	for record, err := range w.Export(w.ctx, caller, filter) {
+	for record, err := range w.reporter().Export(w.ctx, caller, filter) {
 		testenv.Must(w.t, err)
 		records = append(records, record)
 	}
@@ -27,12 +27,12 @@ func (w *world) exported(caller auth.Caller, filter historyFilter) (records []ex
 }
 
 // selects checks that the pages of the history, their count and the export all agree on the actions.
-func (w *world) selects(caller auth.Caller, filter historyFilter, want ...*models.Action) (history approvals.History) {
+func (w *world) selects(caller auth.Caller, filter historyFilter, want ...*models.Action) (history reports.History) {
 	w.t.Helper()
 	var listed, exported []string
 	for cursor := new(""); cursor != nil; cursor = history.Rows.NextCursor {
 		var err error
-		history, err = w.History(w.ctx, caller, approvals.HistoryQuery{HistoryFilter: filter, Cursor: *cursor})
+		history, err = w.reporter().History(w.ctx, caller, reports.HistoryQuery{HistoryFilter: filter, Cursor: *cursor})
 		testenv.Must(w.t, err)
 		for _, row := range history.Rows.Items {
 			listed = append(listed, row.ID)
@@ -89,15 +89,15 @@ func TestHistoryFiltersAndTotals(t *testing.T) {
 			{Min: "12,50"}, {Max: "1e9"}, {Min: "-1"}, {Min: "2", Max: "1"}, {Currency: "XX\x00"},
 			{From: "2027-02-30"}, {From: "2027-01-02", To: "2027-01-01"}, {Statuses: []api.Status{"paid"}},
 		} {
-			_, err := w.History(w.ctx, w.auditor, approvals.HistoryQuery{HistoryFilter: bad})
+			_, err := w.reporter().History(w.ctx, w.auditor, reports.HistoryQuery{HistoryFilter: bad})
 			w.refused(err, api.ProblemInvalidParameter)
 		}
 
 		// A reviewer's rows, totals and suggestions give away nothing that they may not see.
 		testenv.Equal(t, len(w.selects(w.rex, historyFilter{Min: "0"}, unknown, pending, rejected).Totals), 1)
-		names, err := w.HistoryNames(w.ctx, w.rex)
+		names, err := w.reporter().HistoryNames(w.ctx, w.rex)
 		testenv.Must(t, err)
-		testenv.Equal(t, names, approvals.HistoryNames{Tools: []string{"refund"}, Agents: []string{"bot", "other-bot"}, Reviewers: []string{"rex@example.com"}})
+		testenv.Equal(t, names, reports.HistoryNames{Tools: []string{"refund"}, Agents: []string{"bot", "other-bot"}, Reviewers: []string{"rex@example.com"}})
 	})
 }
 

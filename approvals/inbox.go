@@ -10,6 +10,8 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -69,23 +71,23 @@ func needsMe(caller auth.Caller) clause.Expr {
 	}
 	return gorm.Expr(`(status = 'pending'
 		AND (self_approval OR (on_behalf_of NOT IN ? AND owner NOT IN ?))
-		AND EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND wanted AND audience IN ?`+oneByOne+`)
-		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ? AND withdrawn_at = 0`+oneByOne+`))`,
-		person.Addresses(), person.Addresses(), audiencesOf(person), person.ID)
+		AND EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND wanted AND audience IN ?`+selection.OneByOne+`)
+		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ? AND withdrawn_at = 0`+selection.OneByOne+`))`,
+		person.Addresses(), person.Addresses(), selection.AudiencesOf(person), person.ID)
 }
 
 // Counts returns the lengths of the caller's queues.
 func (s *Service) Counts(ctx context.Context, caller auth.Caller) (counts Counts, err error) {
 	db := s.db.Read(ctx)
-	attention := visibleOfFew(db, caller).Where("attention").Select("COUNT(*)")
-	err = visibleOfFew(db, caller).Where("status = 'pending'").
+	attention := selection.VisibleOfFew(db, caller).Where("attention").Select("COUNT(*)")
+	err = selection.VisibleOfFew(db, caller).Where("status = 'pending'").
 		Select("COUNT(*) AS pending, COUNT(*) FILTER (WHERE ?) AS needs_me, (?) AS attention", needsMe(caller), attention).Scan(&counts).Error
 	return counts, err
 }
 
 // onTab selects a tab's actions, and names the column that orders them.
 func onTab(db *gorm.DB, caller auth.Caller, tab Tab) (actions *gorm.DB, urgency string, err error) {
-	pending := visibleOfFew(db, caller).Where("status = 'pending'")
+	pending := selection.VisibleOfFew(db, caller).Where("status = 'pending'")
 	switch tab {
 	case TabNeedsMe:
 		return pending.Where("?", needsMe(caller)), "review_by", nil
@@ -94,7 +96,7 @@ func onTab(db *gorm.DB, caller auth.Caller, tab Tab) (actions *gorm.DB, urgency 
 	case TabAll:
 		return pending, "review_by", nil
 	case TabAttention:
-		return visibleOfFew(db, caller).Where("attention"), "finished_at", nil
+		return selection.VisibleOfFew(db, caller).Where("attention"), "finished_at", nil
 	}
 	return nil, "", api.Problemf(api.ProblemInvalidParameter, "%q is not a tab of the inbox.", tab)
 }
@@ -105,17 +107,17 @@ func (s *Service) Inbox(ctx context.Context, caller auth.Caller, query InboxQuer
 	if err != nil {
 		return api.Page[Row]{}, err
 	}
-	actions = matching(actions, query.Search).Where(&models.Action{Tool: models.Storable(query.Tool), Agent: models.Storable(query.Agent)})
+	actions = selection.Matching(actions, query.Search).Where(&models.Action{Tool: models.Storable(query.Tool), Agent: models.Storable(query.Agent)})
 	if query.Cursor != "" {
 		var after models.Instant
 		var id string
-		if _, err := fmt.Sscanf(query.Cursor, "%d-%s", &after, &id); err != nil || !wellFormed(id) {
-			return api.Page[Row]{}, errBadCursor
+		if _, err := fmt.Sscanf(query.Cursor, "%d-%s", &after, &id); err != nil || !selection.WellFormed(id) {
+			return api.Page[Row]{}, selection.ErrBadCursor
 		}
 		actions = actions.Where("("+urgency+", id) > (?, ?)", after, id)
 	}
 	rows, err := s.rows(ctx, caller, actions.Order(urgency+", id").Limit(InboxPageSize+1))
-	return pageOf(rows, InboxPageSize, func(r Row) string { return inboxCursor(r.Action) }), err
+	return selection.PageOf(rows, InboxPageSize, func(r Row) string { return inboxCursor(r.Action) }), err
 }
 
 func urgencyOf(a *models.Action) models.Instant { return cmp.Or(a.Deadline(), a.FinishedAt) }
@@ -140,12 +142,12 @@ func (s *Service) Choices(ctx context.Context, caller auth.Caller, tab Tab) (cho
 	for _, pair := range pairs {
 		choices.Tools, choices.Agents = append(choices.Tools, pair.Tool), append(choices.Agents, pair.Agent)
 	}
-	return Choices{Tools: union(choices.Tools, nil), Agents: union(choices.Agents, nil)}, err
+	return Choices{Tools: lists.Union(choices.Tools, nil), Agents: lists.Union(choices.Agents, nil)}, err
 }
 
-func (s *Service) rows(ctx context.Context, caller auth.Caller, selection *gorm.DB) ([]Row, error) {
+func (s *Service) rows(ctx context.Context, caller auth.Caller, selected *gorm.DB) ([]Row, error) {
 	var actions []*models.Action
-	if err := brief(selection).Find(&actions).Error; err != nil || len(actions) == 0 {
+	if err := selection.Brief(selected).Find(&actions).Error; err != nil || len(actions) == 0 {
 		return nil, err
 	}
 	ids := make([]string, len(actions))

@@ -6,6 +6,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/models"
@@ -17,8 +18,8 @@ func maskOf(a *models.Action) mask.Mask {
 	return mask.New(a.Sensitive, append(slices.Clip(a.InterimArguments), a.Arguments, a.OriginalArguments)...)
 }
 
-// masked returns a copy of a whole row that is fit for anywhere but the card.
-func masked(a *models.Action) *models.Action {
+// Masked returns a copy of a whole row that is fit for anywhere but the card.
+func Masked(a *models.Action) *models.Action {
 	if len(a.Sensitive) == 0 {
 		return a
 	}
@@ -28,7 +29,7 @@ func masked(a *models.Action) *models.Action {
 	for _, text := range []*string{&safe.Run, &safe.OnBehalfOf, &safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference, &safe.Source} {
 		*text = m.Text(*text)
 	}
-	safe.Terms.Reasons = mapSlice(a.Terms.Reasons, func(reason policy.Reason) policy.Reason {
+	safe.Terms.Reasons = lists.Map(a.Terms.Reasons, func(reason policy.Reason) policy.Reason {
 		return policy.Reason{Rule: reason.Rule, Message: m.Text(reason.Message)}
 	})
 	return &safe
@@ -55,10 +56,10 @@ func maskedPayload(m mask.Mask, payload *audit.Payload) *audit.Payload {
 
 func maskedFacts(m mask.Mask, facts policy.Facts) policy.Facts {
 	facts.Summary, facts.Consequence = m.Text(facts.Summary), m.Text(facts.Consequence)
-	facts.Labelled = mapSlice(facts.Labelled, func(fact policy.Fact) policy.Fact {
+	facts.Labelled = lists.Map(facts.Labelled, func(fact policy.Fact) policy.Fact {
 		return policy.Fact{Label: fact.Label, Value: m.Text(fact.Value)}
 	})
-	facts.Targets = mapSlice(facts.Targets, func(target policy.Target) policy.Target {
+	facts.Targets = lists.Map(facts.Targets, func(target policy.Target) policy.Target {
 		target.Key, target.Document = m.Text(target.Key), m.Document(target.Document)
 		target.Watched = mapValues(target.Watched, func(value jsontext.Value) jsontext.Value { return m.Document(value) })
 		return target
@@ -85,7 +86,7 @@ func maskedRequest(m mask.Mask, request policy.Request) policy.Request {
 		return request
 	}
 	maskText := func(text policy.Text) policy.Text {
-		return mapSlice(text, func(part policy.Part) policy.Part {
+		return lists.Map(text, func(part policy.Part) policy.Part {
 			part.Literal = m.Text(part.Literal)
 			return part
 		})
@@ -109,20 +110,12 @@ func maskedBuiltin(m mask.Mask, call policy.Call) policy.Call {
 		call.File.Path, call.File.Content = m.Text(call.File.Path), m.Text(call.File.Content)
 	case call.Command != nil:
 		call.Command = new(*call.Command)
-		call.Command.Argv, call.Command.Paths = mapSlice(call.Command.Argv, m.Text), mapSlice(call.Command.Paths, m.Text)
+		call.Command.Argv, call.Command.Paths = lists.Map(call.Command.Argv, m.Text), lists.Map(call.Command.Paths, m.Text)
 	case call.Fetch != nil:
 		call.Fetch = new(*call.Fetch)
 		call.Fetch.URL = m.Text(call.Fetch.URL)
 	}
 	return call
-}
-
-func mapSlice[From, To any](items []From, change func(From) To) []To {
-	changed := make([]To, len(items))
-	for i, item := range items {
-		changed[i] = change(item)
-	}
-	return changed
 }
 
 func mapValues[Value any](entries map[string]Value, change func(Value) Value) map[string]Value {
@@ -134,8 +127,4 @@ func mapValues[Value any](entries map[string]Value, change func(Value) Value) ma
 		changed[key] = change(value)
 	}
 	return changed
-}
-
-func union(a, b []string) []string {
-	return slices.Compact(slices.Sorted(slices.Values(slices.Concat(a, b))))
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -31,7 +32,7 @@ func edits(a *models.Action) string {
 	var changes []string
 	for _, name := range slices.Sorted(maps.Keys(after)) {
 		if !bytes.Equal(before[name], after[name]) {
-			changes = append(changes, fmt.Sprintf("%s is %s, not %s", name, clip(string(after[name]), maxName), clip(cmp.Or(string(before[name]), "absent"), maxName)))
+			changes = append(changes, fmt.Sprintf("%s is %s, not %s", name, lists.Clip(string(after[name]), maxName), lists.Clip(cmp.Or(string(before[name]), "absent"), maxName)))
 		}
 	}
 	if len(changes) == 0 {

@@ -6,6 +6,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -63,7 +64,7 @@ func (card *Card) loadNeighbours(view *gorm.DB, caller auth.Caller) error {
 		if neighbours.More == 0 {
 			continue
 		}
-		if err := brief(others(visible(view, caller))).Order("id DESC").Limit(maxNeighbours).Find(&neighbours.Actions).Error; err != nil {
+		if err := selection.Brief(others(selection.Visible(view, caller))).Order("id DESC").Limit(maxNeighbours).Find(&neighbours.Actions).Error; err != nil {
 			return err
 		}
 		neighbours.More -= int64(len(neighbours.Actions))

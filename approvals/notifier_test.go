@@ -13,6 +13,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/notifier"
 	"github.com/twokey/twokey/internal/notify"
 	"github.com/twokey/twokey/internal/notify/notifytest"
 	"github.com/twokey/twokey/internal/testenv"
@@ -45,10 +46,11 @@ notifications:
 }
 
 // notifier is new each time, so nothing outlives a round but what is in the database.
-func (p *post) notifier() *approvals.Notifier {
+func (p *post) notifier() *notifier.Notifier {
 	secrets := map[string]string{"SMTP_PASSWORD": notifytest.Password, "SLACK_URL": p.slack.URL, "HOOK_SECRET": notifytest.WebhookSecret}
 	sender := notify.NewSender("https://twokey.example.com", func(name string) (string, bool) { return secrets[name], true })
-	return approvals.NewNotifier(p.worker, sender, approvals.Pace{Quiet: time.Hour, Retry: []time.Duration{time.Hour, time.Hour}})
+	pace := notifier.Pace{Tick: 50 * time.Millisecond, Quiet: time.Hour, Retry: []time.Duration{time.Hour, time.Hour}}
+	return notifier.New(p.Service, p.db, p.log, sender, pace, testenv.Logger(p.t))
 }
 
 func (p *post) gather() {

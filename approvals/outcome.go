@@ -9,6 +9,8 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
@@ -135,7 +137,7 @@ func (c *change) keepAnswer(done *attempt, result executor.Result) {
 	}
 	if result.Outcome == executor.Succeeded && !done.call.ReadOnly {
 		reference := cmp.Or(result.Reference, done.call.ReferenceIn(result.Output))
-		a.Reference = models.Storable(clip(maskOf(a).Text(reference), maxName))
+		a.Reference = models.Storable(lists.Clip(maskOf(a).Text(reference), maxName))
 	}
 }
 
@@ -164,7 +166,7 @@ func (c *change) startOver(why cause) error {
 func (c *change) giveUp(detail string) error {
 	if !c.action.Reviewed() {
 		// It had no seats, so it is for any reviewer to look into.
-		admit(c.tx, c.action.ID, groupAudience(dualcontrol.AnyReviewer))
+		admit(c.tx, c.action.ID, selection.GroupAudience(dualcontrol.AnyReviewer))
 	}
 	c.action.WasUnknown = true
 	if err := c.move(api.StatusUnknown, cause{detail: detail}); err != nil {

@@ -8,6 +8,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
@@ -16,10 +18,7 @@ import (
 // Recheck is how often a watcher looks for itself, in case a wake-up was lost.
 const Recheck = 2 * time.Second
 
-var (
-	errBadCursor = api.Problemf(api.ProblemInvalidParameter, "cursor must be the next_cursor of an earlier page.")
-	errBadLimit  = api.Problemf(api.ProblemInvalidParameter, "limit must be at least 1.")
-)
+var errBadLimit = api.Problemf(api.ProblemInvalidParameter, "limit must be at least 1.")
 
 // Get returns an action that the caller may see.
 func (s *Service) Get(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
@@ -27,7 +26,7 @@ func (s *Service) Get(ctx context.Context, caller auth.Caller, id string) (*mode
 }
 
 func get(db *gorm.DB, caller auth.Caller, id string) (*models.Action, error) {
-	if !wellFormed(id) {
+	if !selection.WellFormed(id) {
 		return nil, errNotFound
 	}
 	action, err := models.Select[models.Action](db, "WHERE id = ?", id).First()
@@ -80,7 +79,7 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 	if query.Limit < 1 {
 		return api.Page[*models.Action]{}, errBadLimit
 	}
-	actions, err := withStatuses(visible(s.db.Read(ctx), caller), "status", query.Statuses)
+	actions, err := selection.WithStatuses(selection.Visible(s.db.Read(ctx), caller), "status", query.Statuses)
 	if err == nil && query.Run != "" {
 		var run *models.Run
 		if run, err = visibleRun(s.db.Read(ctx), caller, query.Run); err == nil {
@@ -88,30 +87,14 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 		}
 	}
 	if err == nil {
-		actions, err = olderThan(actions, query.Cursor)
+		actions, err = selection.OlderThan(actions, query.Cursor)
 	}
 	if err != nil {
 		return api.Page[*models.Action]{}, err
 	}
 	var rows []*models.Action
 	err = actions.Limit(query.Limit + 1).Find(&rows).Error
-	return pageOf(mapSlice(rows, masked), query.Limit, func(a *models.Action) string { return a.ID }), err
-}
-
-// olderThan orders actions newest first, starting after the cursor if there is one.
-func olderThan(actions *gorm.DB, cursor string) (*gorm.DB, error) {
-	if cursor != "" {
-		if !wellFormed(cursor) {
-			return nil, errBadCursor
-		}
-		actions = actions.Where("id < ?", cursor)
-	}
-	return actions.Order("id DESC"), nil
-}
-
-// brief leaves out arguments and outputs, which can be large.
-func brief(actions *gorm.DB) *gorm.DB {
-	return actions.Omit("arguments", "original_arguments", "interim_arguments", "reason", "stored_call", "output")
+	return selection.PageOf(lists.Map(rows, Masked), query.Limit, func(a *models.Action) string { return a.ID }), err
 }
 
 // Events returns a page of the audit log, oldest first, for an auditor.
@@ -125,11 +108,11 @@ func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, curs
 	query := audit.Query{ActionID: models.Storable(actionID), Limit: limit + 1, Payloads: true}
 	if cursor != "" {
 		if query.AfterID, err = strconv.ParseInt(cursor, 10, 64); err != nil {
-			return page, errBadCursor
+			return page, selection.ErrBadCursor
 		}
 	}
 	events, err := s.audit.Events(ctx, query)
-	return pageOf(events, limit, func(e api.Event) string { return strconv.FormatInt(e.ID, 10) }), err
+	return selection.PageOf(events, limit, func(e api.Event) string { return strconv.FormatInt(e.ID, 10) }), err
 }
 
 // Tools returns what the calling agent may propose, in one of its runs if it names one that is open.
@@ -162,12 +145,4 @@ func (s *Service) Screen(ctx context.Context, caller auth.Caller, text string) (
 		return api.Screening{}, err
 	}
 	return inForce.Screen("text", text), nil
-}
-
-// pageOf cuts rows that were fetched with one to spare.
-func pageOf[Row any](rows []Row, limit int, cursor func(Row) string) api.Page[Row] {
-	if len(rows) <= limit {
-		return api.Page[Row]{Items: rows}
-	}
-	return api.Page[Row]{Items: rows[:limit], NextCursor: new(cursor(rows[limit-1]))}
 }

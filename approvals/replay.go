@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -97,7 +98,7 @@ func (s *Service) eachPast(ctx context.Context, from models.Instant, end place, 
 // pastOf reads actions with their runs and the facts that their verdicts rest on. For an edited
 // action those are the first, since the agent's own arguments are what a policy would be asked about.
 func pastOf(view *gorm.DB, places []place) ([]replay.Action, error) {
-	ids := mapSlice(places, func(p place) string { return p.ID })
+	ids := lists.Map(places, func(p place) string { return p.ID })
 	var actions []*models.Action
 	var revisions []models.Revision
 	var runs []models.Run
@@ -108,9 +109,9 @@ func pastOf(view *gorm.DB, places []place) ([]replay.Action, error) {
 			FROM revisions AS own JOIN actions ON actions.id = own.action_id WHERE own.action_id = revisions.action_id)`, ids).Find(&revisions).Error
 	}
 	if err == nil {
-		err = view.Where("id IN ?", mapSlice(actions, func(a *models.Action) string { return a.RunID })).Find(&runs).Error
+		err = view.Where("id IN ?", lists.Map(actions, func(a *models.Action) string { return a.RunID })).Find(&runs).Error
 	}
-	return mapSlice(actions, func(a *models.Action) replay.Action {
+	return lists.Map(actions, func(a *models.Action) replay.Action {
 		past := pastAction(a)
 		if i := slices.IndexFunc(revisions, func(r models.Revision) bool { return r.ActionID == a.ID }); i >= 0 {
 			past.Facts, past.Proposal.Arguments = &revisions[i].Facts, revisions[i].Arguments

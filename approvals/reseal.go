@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 )
@@ -68,7 +69,7 @@ func (t sealedRows[Row]) reseal(r *resealing) error {
 		if err := query.Where(t.which).Order(t.key).Limit(resealBatch).Find(&batch).Error; err != nil {
 			return fmt.Errorf("read what is sealed as a %s: %w", t.purpose, err)
 		}
-		for _, row := range mapSlice(batch, t.read) {
+		for _, row := range lists.Map(batch, t.read) {
 			if !r.old.Sealed(t.purpose, row.data, row.seal) {
 				r.Invalid++
 				continue

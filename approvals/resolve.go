@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
@@ -75,7 +76,7 @@ func requireResolver(db *gorm.DB, caller auth.Caller, id string) error {
 		return nil
 	}
 	if caller.Person.Has(models.RoleReviewer) {
-		viewer, err := models.Find[models.Viewer](db.Where("action_id = ? AND audience IN ?", id, audiencesOf(caller.Person)))
+		viewer, err := models.Find[models.Viewer](db.Where("action_id = ? AND audience IN ?", id, selection.AudiencesOf(caller.Person)))
 		if viewer != nil || err != nil {
 			return err
 		}

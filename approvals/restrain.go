@@ -4,6 +4,7 @@ import (
 	"fmt"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -27,7 +28,7 @@ func (c *change) restrain(f finding) (*policy.Refusal, error) {
 
 func (c *change) justRejected(f finding) (*policy.Refusal, error) {
 	a := c.action
-	rejected, err := models.Find[models.Action](brief(inRun(c.tx.DB, a.RunID)).
+	rejected, err := models.Find[models.Action](selection.Brief(inRun(c.tx.DB, a.RunID)).
 		Where("? AND status = ? AND finished_at > ?", twinOf(a), api.StatusRejected, c.now.Add(-f.limits.AfterRejection)).Order("id DESC"))
 	if rejected == nil {
 		return nil, err

@@ -6,6 +6,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -50,7 +51,7 @@ func (s *Service) GetRun(ctx context.Context, caller auth.Caller, id string) (*R
 		}
 		if caller.Agent == nil {
 			var shown int64
-			if err := inRun(visible(db, caller), run.ID).Count(&shown).Error; err != nil {
+			if err := inRun(selection.Visible(db, caller), run.ID).Count(&shown).Error; err != nil {
 				return err
 			}
 			view.HiddenSteps = run.Steps - shown
@@ -77,10 +78,10 @@ func visibleRun(db *gorm.DB, caller auth.Caller, id string) (run *models.Run, er
 	switch {
 	case caller.Agent != nil:
 		run, err = runNamed(db, caller.Agent.Name, id)
-	case seesEverything(caller):
+	case selection.SeesEverything(caller):
 		run, err = models.Find[models.Run](db.Where("id = ?", id))
 	default:
-		run, err = models.Find[models.Run](db.Where("id = ? AND EXISTS (?)", id, inRun(visible(db, caller), id).Select("1")))
+		run, err = models.Find[models.Run](db.Where("id = ? AND EXISTS (?)", id, inRun(selection.Visible(db, caller), id).Select("1")))
 	}
 	if run == nil && err == nil {
 		err = errNoRun
@@ -93,7 +94,7 @@ func requireSteering(db *gorm.DB, caller auth.Caller, run *models.Run) error {
 	if caller.Agent != nil || caller.Require(models.RoleAdmin) == nil {
 		return nil
 	}
-	own, err := models.Find[models.Action](inRun(admitted(db, caller), run.ID).Select("id"))
+	own, err := models.Find[models.Action](inRun(selection.Admitted(db, caller), run.ID).Select("id"))
 	if own == nil && err == nil {
 		err = api.Problemf(api.ProblemForbidden, "Only its agent, an admin or a reviewer of one of its actions can do this to a run.")
 	}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -22,7 +22,7 @@ func (w *world) reports(today time.Time) (lines []string) {
 			{}, {From: dayBefore}, {To: dayBefore}, {Statuses: []api.Status{api.StatusPending}}, {Agent: "other-bot"}, {Min: "0.70", Max: "0.80"},
 			{Search: "ORDER 104207"}, {Search: "0420"}, {Search: "nothing"}, {Target: "Order:104299"}, {Reviewer: "sam"}, {Currency: "JPY"},
 		} {
-			h, err := w.History(w.ctx, caller, approvals.HistoryQuery{HistoryFilter: filter})
+			h, err := w.reporter().History(w.ctx, caller, reports.HistoryQuery{HistoryFilter: filter})
 			testenv.Must(w.t, err)
 			line := fmt.Sprint(caller.Name(), filter, h.Count, h.Totals, h.CountedSince)
 			for _, row := range h.Rows.Items {
@@ -31,7 +31,7 @@ func (w *world) reports(today time.Time) (lines []string) {
 			lines = append(lines, line)
 		}
 	}
-	in, err := w.Insights(w.ctx, w.auditor, "30d")
+	in, err := w.reporter().Insights(w.ctx, w.auditor, "30d")
 	testenv.Must(w.t, err)
 	return append(lines, fmt.Sprint(in.Whole, in.Steps[20:], in.Amounts, in.Rules), fmt.Sprint(w.vitals().Census))
 }
@@ -64,7 +64,7 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 
 		tend := func() {
 			testenv.Must(t, w.log.Seal(w.ctx))
-			testenv.Must(t, w.worker.TendSegments(w.ctx))
+			testenv.Must(t, w.reporter().TendSegments(w.ctx, 0))
 			testenv.Equal(t, []int{w.countRows("segments WHERE stale"), w.countRows("segments WHERE size = 40")}, []int{1, 3})
 		}
 		want := w.reports(today)
@@ -91,7 +91,7 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		// Totals that would take long say where they stop, unless all are asked for.
 		dbtest.Exec(t, w.db, "UPDATE segments SET size = 4000 WHERE size = 40")
 		for all, want := range map[bool][]int64{false: {79, today.AddDate(0, 0, -4).UnixMicro()}, true: {118, 0}} {
-			h, err := w.History(w.ctx, w.auditor, approvals.HistoryQuery{HistoryFilter: historyFilter{Search: "order no.104"}, TotalAll: all})
+			h, err := w.reporter().History(w.ctx, w.auditor, reports.HistoryQuery{HistoryFilter: historyFilter{Search: "order no.104"}, TotalAll: all})
 			testenv.Must(t, err)
 			testenv.Equal(t, []int64{int64(h.Count), int64(h.CountedSince)}, want)
 		}

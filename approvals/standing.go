@@ -6,6 +6,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
@@ -40,6 +41,11 @@ func sealedVote(vote models.Vote) []byte {
 	}{vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote, vote.CastAt, vote.WithdrawnAt, vote.SignedInAt})
 }
 
+// Genuine reports whether Twokey wrote the vote.
+func (s *Service) Genuine(vote models.Vote) bool {
+	return s.keys.Sealed(keyring.Vote, sealedVote(vote), vote.Seal)
+}
+
 // castVotes returns the action's votes in every revision, oldest first, less any that Twokey did not seal.
 func (s *Service) castVotes(db *gorm.DB, actionID string) ([]CastVote, error) {
 	return s.askCastVotes(db, actionID)()
@@ -56,7 +62,7 @@ func (s *Service) askCastVotes(db *gorm.DB, actionID string) func() ([]CastVote,
 		voters, err := askedVoters.All()
 		for _, vote := range votes {
 			i := slices.IndexFunc(voters, func(p models.Person) bool { return p.ID == vote.PersonID })
-			if i >= 0 && s.keys.Sealed(keyring.Vote, sealedVote(vote), vote.Seal) {
+			if i >= 0 && s.Genuine(vote) {
 				cast = append(cast, CastVote{Vote: vote, Voter: &voters[i]})
 			}
 		}
@@ -181,7 +187,7 @@ func awaited(tally dualcontrol.Tally) []string {
 func groupAudiences(groups []string) []string {
 	audiences := make([]string, len(groups))
 	for i, group := range groups {
-		audiences[i] = groupAudience(group)
+		audiences[i] = selection.GroupAudience(group)
 	}
 	return audiences
 }

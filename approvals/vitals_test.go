@@ -7,15 +7,15 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )
 
-func (w *world) vitals() approvals.Vitals {
+func (w *world) vitals() reports.Vitals {
 	w.t.Helper()
-	vitals, err := w.Vitals(w.ctx)
+	vitals, err := w.reporter().Vitals(w.ctx)
 	testenv.Must(w.t, err)
 	return vitals
 }
@@ -25,7 +25,7 @@ func TestVitalsCountAndTimeWhatWaits(t *testing.T) {
 		ago := func(hours time.Duration) models.Instant { return models.InstantOf(time.Now().Add(-hours * time.Hour)) }
 		testenv.Equal(t, w.vitals().SealLag > 0, true)
 		testenv.Must(t, w.log.Seal(w.ctx))
-		testenv.Equal(t, w.vitals(), approvals.Vitals{})
+		testenv.Equal(t, w.vitals(), reports.Vitals{})
 
 		w.unknown("c")
 		w.propose(proposal("made_up", `{}`))
@@ -35,8 +35,8 @@ func TestVitalsCountAndTimeWhatWaits(t *testing.T) {
 		set(w, approved, "parked_at", approved.DecidedAt.Add(-5*time.Hour))
 		set(w, approved, "created_at", ago(5))
 		v := w.vitals()
-		testenv.Equal(t, v.Census, []approvals.Headcount{
-			{Tool: approvals.OtherTool, Status: api.StatusDenied, Actions: 2},
+		testenv.Equal(t, v.Census, []reports.Headcount{
+			{Tool: reports.OtherTool, Status: api.StatusDenied, Actions: 2},
 			{Tool: "refund", Status: api.StatusApproved, Actions: 1},
 			{Tool: "refund", Status: api.StatusPending, Actions: 1},
 			{Tool: "refund", Status: api.StatusUnknown, Actions: 1},

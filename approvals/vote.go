@@ -9,6 +9,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
@@ -135,13 +136,13 @@ func (c *change) askAboutVoter(voter auth.Caller) (check func() error) {
 	if voter.Person == nil {
 		return func() error { return errAgentVote }
 	}
-	visible := askVisible(c.tx.DB, voter, c.id)
+	seen := askVisible(c.tx.DB, voter, c.id)
 	if voter.Via == models.CredentialSession {
-		return func() error { return visible(c.action) }
+		return func() error { return seen(c.action) }
 	}
 	publication := lastPublication(c.tx.DB)
 	return func() error {
-		if err := visible(c.action); err != nil {
+		if err := seen(c.action); err != nil {
 			return err
 		}
 		inForce, err := c.policyOf(c.tx.DB, publication)
@@ -223,7 +224,7 @@ func (c *change) cast(voter auth.Caller, ballot api.Ballot) (models.Vote, error)
 	}
 	vote.Seal = c.keys.Seal(keyring.Vote, sealedVote(vote))
 	models.Insert(c.tx, "", vote)
-	admit(c.tx, a.ID, personAudience(voter.Person.Email))
+	admit(c.tx, a.ID, selection.PersonAudience(voter.Person.Email))
 	var payload *audit.Payload
 	if vote.Comment != "" {
 		payload = &audit.Payload{Text: vote.Comment}

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/chore"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
 )
@@ -26,8 +27,6 @@ type Timing struct {
 	Resend []time.Duration
 	// LookUp holds the pause before each further look-up of an unknown outcome. The first is at once.
 	LookUp []time.Duration
-	// Settle is how long reports read new or changed actions as they are, before their segment is built.
-	Settle time.Duration
 	// Retention is how long a finished action keeps its payloads. Zero is for ever.
 	Retention time.Duration
 	// Slots is how many actions it works on at once. Zero is DefaultSlots.
@@ -39,7 +38,6 @@ func DefaultTiming() Timing {
 	return Timing{
 		Lease:  10 * time.Second,
 		Sweep:  500 * time.Millisecond,
-		Settle: 30 * time.Second,
 		Reread: []time.Duration{time.Second, 2 * time.Second, 4 * time.Second},
 		Resend: []time.Duration{time.Second, 3 * time.Second, 9 * time.Second},
 		LookUp: []time.Duration{
@@ -79,9 +77,10 @@ func (w *Worker) Run(ctx context.Context) error {
 	group.Go(func() error { return w.repeat(ctx, "publish the upstreams' tools", w.tendUpstreams) })
 	group.Go(func() error { return w.repeat(ctx, "sweep", w.Sweep) })
 	group.Go(func() error { return w.repeat(ctx, "seal the audit log", w.audit.Seal) })
-	group.Go(func() error { return w.repeat(ctx, "prepare the reports", w.TendSegments) })
 	if w.timing.Retention > 0 {
-		group.Go(func() error { return w.repeat(ctx, "erase what is past its retention", sparingly(w.applyRetention)) })
+		group.Go(func() error {
+			return w.repeat(ctx, "erase what is past its retention", chore.Sparingly(w.applyRetention))
+		})
 	}
 	return group.Wait()
 }
@@ -119,25 +118,6 @@ func (w *Worker) advance(ctx context.Context, action *models.Action) (err error)
 	return err
 }
 
-// repeat runs a chore on every tick, and logs a failure once and not for as long as it lasts.
-func (w *Worker) repeat(ctx context.Context, name string, chore func(context.Context) error) error {
-	ticker := time.NewTicker(w.timing.Sweep)
-	defer ticker.Stop()
-	for failing := false; ; {
-		err := chore(ctx)
-		switch {
-		case ctx.Err() != nil:
-			return nil // A chore that stopping cut short has not failed.
-		case err != nil && !failing:
-			w.log.Error("cannot "+name, "error", err)
-		case err == nil && failing:
-			w.log.Info("able to " + name + " again")
-		}
-		failing = err != nil
-		select {
-		case <-ticker.C:
-		case <-ctx.Done():
-			return nil
-		}
-	}
+func (w *Worker) repeat(ctx context.Context, name string, work func(context.Context) error) error {
+	return chore.Repeat(ctx, w.log, w.timing.Sweep, name, work)
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/export"
 	"github.com/twokey/twokey/web"
@@ -20,8 +20,8 @@ func (s *Server) routeReports(r *gin.Engine) {
 	r.GET("/insights", s.SignedIn(s.showInsights))
 }
 
-func historyFilterOf(c *gin.Context) approvals.HistoryFilter {
-	return approvals.HistoryFilter{
+func historyFilterOf(c *gin.Context) reports.HistoryFilter {
+	return reports.HistoryFilter{
 		From: c.Query("from"), To: c.Query("to"), Statuses: statusesOf(c),
 		Tool: c.Query("tool"), Agent: c.Query("agent"), Reviewer: c.Query("reviewer"), Target: c.Query("target"),
 		Min: c.Query("min"), Max: c.Query("max"), Currency: c.Query("currency"), Search: c.Query("q"),
@@ -35,10 +35,10 @@ func (s *Server) showHistory(c *gin.Context, caller auth.Caller) (err error) {
 	if view.Page, err = s.Page(c, caller); err != nil {
 		return err
 	}
-	if view.Names, err = s.Actions.HistoryNames(ctx, caller); err != nil {
+	if view.Names, err = s.Reports.HistoryNames(ctx, caller); err != nil {
 		return err
 	}
-	view.History, err = s.Actions.History(ctx, caller, approvals.HistoryQuery{
+	view.History, err = s.Reports.History(ctx, caller, reports.HistoryQuery{
 		HistoryFilter: view.Filter, Cursor: c.Query("cursor"), TotalAll: c.Query("totals") == "all",
 	})
 	if api.ProblemCodeOf(err) == api.ProblemInvalidParameter {
@@ -57,7 +57,7 @@ func (s *Server) exportHistory(c *gin.Context, caller auth.Caller) error {
 	}
 	c.Header("Content-Type", format.ContentType())
 	c.Header("Content-Disposition", fmt.Sprintf(`attachment; filename="twokey-history-%s.%s"`, time.Now().UTC().Format("20060102-150405"), format))
-	err = export.Write(c.Writer, format, s.Actions.Export(c.Request.Context(), caller, historyFilterOf(c)))
+	err = export.Write(c.Writer, format, s.Reports.Export(c.Request.Context(), caller, historyFilterOf(c)))
 	if err == nil {
 		return nil
 	}
@@ -73,7 +73,7 @@ func (s *Server) exportHistory(c *gin.Context, caller auth.Caller) error {
 }
 
 func (s *Server) showInsights(c *gin.Context, caller auth.Caller) error {
-	insights, err := s.Actions.Insights(c.Request.Context(), caller, c.Query("period"))
+	insights, err := s.Reports.Insights(c.Request.Context(), caller, c.Query("period"))
 	if err != nil {
 		return err
 	}

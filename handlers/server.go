@@ -14,6 +14,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/web"
 )
@@ -21,6 +22,7 @@ import (
 // Config is what the handlers work with.
 type Config struct {
 	Actions   *approvals.Service
+	Reports   *reports.Service
 	Directory *auth.Directory
 	Health    Health
 	Log       *slog.Logger

@@ -15,6 +15,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
@@ -86,8 +87,9 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	jobs := queue.NewLocal()
 
 	front := httptest.NewUnstartedServer(nil)
+	actions := approvals.New(db, log, keys, jobs)
 	config := Config{
-		Actions: approvals.New(db, log, keys, jobs), Directory: auth.New(db, log), Log: testenv.Logger(t),
+		Actions: actions, Reports: reports.New(actions, db, log), Directory: auth.New(db, log), Log: testenv.Logger(t),
 		Health: Health{Database: db.Ping, Queue: jobs.Ping}, BaseURL: "http://" + front.Listener.Addr().String(),
 	}
 	if configure != nil {

@@ -63,3 +63,17 @@ type NotificationCursor struct {
 	Singleton int `gorm:"primaryKey;autoIncrement:false"`
 	Position  int64
 }
+
+// QueueDeliveries stores deliveries, less any whose lane already has that occasion. Their ids keep their order.
+func (tx *Tx) QueueDeliveries(deliveries []Delivery) error {
+	now, err := tx.Now()
+	if err != nil || len(deliveries) == 0 {
+		return err
+	}
+	for i := range deliveries {
+		d := &deliveries[i]
+		d.ID, d.State, d.CreatedAt, d.DueAt = NewID("msg", now+Instant(i)), DeliveryQueued, now, now
+	}
+	Insert(tx, "ON CONFLICT DO NOTHING", deliveries...)
+	return nil
+}

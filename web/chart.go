@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 )
 
 // Charts are laid out in percent and have no viewBox, so they fit any width while their text keeps its size.
@@ -26,7 +26,7 @@ var outcomeSeries = []chartSeries{
 	{"open", "Still open", []api.Status{api.StatusSubmitted, api.StatusPending, api.StatusApproved, api.StatusRunning}},
 }
 
-func (s chartSeries) in(activity approvals.Activity) (count int) {
+func (s chartSeries) in(activity reports.Activity) (count int) {
 	for _, status := range s.statuses {
 		count += activity.ByStatus[status]
 	}
@@ -42,14 +42,14 @@ type chartSpan struct{ x, median, slow, title string }
 
 func svgPercent(fraction float64) string { return strconv.FormatFloat(fraction*100, 'f', 2, 64) + "%" }
 
-func stepLabel(period approvals.Period, start time.Time) string {
+func stepLabel(period reports.Period, start time.Time) string {
 	if period.Step < 24*time.Hour {
 		return start.Format("15:04")
 	}
 	return start.Format("2 Jan")
 }
 
-func stepName(period approvals.Period, start time.Time) string {
+func stepName(period reports.Period, start time.Time) string {
 	switch {
 	case period.Step < 24*time.Hour:
 		return start.Format("2 Jan 15:04")
@@ -59,12 +59,12 @@ func stepName(period approvals.Period, start time.Time) string {
 	return start.Format("Mon 2 Jan")
 }
 
-func stepCentre(in *approvals.Insights, step int) string {
+func stepCentre(in *reports.Insights, step int) string {
 	return svgPercent((float64(step) + 0.5) / float64(len(in.Steps)))
 }
 
 // timeTicks labels at most five steps, which fit a phone, and always the last.
-func timeTicks(in *approvals.Insights) (ticks []chartTick) {
+func timeTicks(in *reports.Insights) (ticks []chartTick) {
 	for i := len(in.Steps) - 1; i >= 0; i -= (len(in.Steps) + 4) / 5 {
 		ticks = append(ticks, chartTick{stepCentre(in, i), stepLabel(in.Period, in.Steps[i].Start)})
 	}
@@ -82,7 +82,7 @@ func roundStep(most int) int {
 	}
 }
 
-func volumeChart(in *approvals.Insights) (scale []chartTick, bars []chartBar) {
+func volumeChart(in *reports.Insights) (scale []chartTick, bars []chartBar) {
 	most := 1
 	for _, step := range in.Steps {
 		most = max(most, step.Count)
@@ -110,7 +110,7 @@ func volumeChart(in *approvals.Insights) (scale []chartTick, bars []chartBar) {
 }
 
 // decisionChart has a logarithmic scale, since decisions take seconds or days.
-func decisionChart(in *approvals.Insights) (scale []chartTick, spans []chartSpan) {
+func decisionChart(in *reports.Insights) (scale []chartTick, spans []chartSpan) {
 	slowest := time.Minute
 	for _, step := range in.Steps {
 		slowest = max(slowest, step.Decisions.Percentile(95))

@@ -9,7 +9,7 @@ package web
 import "github.com/a-h/templ"
 import templruntime "github.com/a-h/templ/runtime"
 
-import "github.com/twokey/twokey/approvals"
+import "github.com/twokey/twokey/approvals/reports"
 
 // chartTextures defines the fills of the series, once for a page.
 func chartTextures() templ.Component {
@@ -37,7 +37,7 @@ func chartTextures() templ.Component {
 	})
 }
 
-func chartFrame(in *approvals.Insights, scale []chartTick, description string) templ.Component {
+func chartFrame(in *reports.Insights, scale []chartTick, description string) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -174,7 +174,7 @@ func chartFrame(in *approvals.Insights, scale []chartTick, description string) t
 	})
 }
 
-func volumeFigure(in *approvals.Insights) templ.Component {
+func volumeFigure(in *reports.Insights) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -427,7 +427,7 @@ func volumeFigure(in *approvals.Insights) templ.Component {
 	})
 }
 
-func decisionFigure(in *approvals.Insights) templ.Component {
+func decisionFigure(in *reports.Insights) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

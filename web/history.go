@@ -10,17 +10,17 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/export"
 	"github.com/twokey/twokey/models"
 )
 
 // HistoryView is the history page.
 type HistoryView struct {
-	approvals.History
+	reports.History
 	Page   Page
-	Filter approvals.HistoryFilter
-	Names  approvals.HistoryNames
+	Filter reports.HistoryFilter
+	Names  reports.HistoryNames
 	// Fault says what is wrong with the filter, or is empty.
 	Fault string
 }
@@ -94,7 +94,7 @@ func (v HistoryView) periodLinks() []filterChoice {
 }
 
 // votersOf names those who decided an action, or says how far its review got, or that it needed none.
-func votersOf(row approvals.HistoryRow) (verb string, names []string) {
+func votersOf(row reports.HistoryRow) (verb string, names []string) {
 	switch {
 	case len(row.RejectedBy) > 0:
 		return "Rejected by", row.RejectedBy

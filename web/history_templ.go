@@ -12,7 +12,7 @@ import templruntime "github.com/a-h/templ/runtime"
 import (
 	"strings"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/export"
 )
 
@@ -663,7 +663,7 @@ func historyResults(view HistoryView) templ.Component {
 	})
 }
 
-func currencyTotals(totals approvals.Totals) templ.Component {
+func currencyTotals(totals reports.Totals) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -760,7 +760,7 @@ func currencyTotals(totals approvals.Totals) templ.Component {
 	})
 }
 
-func subtotalLine(label string, subtotal approvals.Subtotal) templ.Component {
+func subtotalLine(label string, subtotal reports.Subtotal) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -826,7 +826,7 @@ func subtotalLine(label string, subtotal approvals.Subtotal) templ.Component {
 	})
 }
 
-func historyRow(row approvals.HistoryRow) templ.Component {
+func historyRow(row reports.HistoryRow) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 )
 
 // busiestRules is how many rules the page ranks.
@@ -36,7 +36,7 @@ func formatWait(wait time.Duration) string {
 	return strings.TrimSuffix(formatDuration(wait), " 0 min")
 }
 
-func waitAt(sample approvals.Durations, percentile int) string {
+func waitAt(sample reports.Durations, percentile int) string {
 	if len(sample) == 0 {
 		return noFigure
 	}
@@ -44,10 +44,10 @@ func waitAt(sample approvals.Durations, percentile int) string {
 }
 
 // reviewsEnded counts the reviews that were decided or ran out. Those still pending could go either way.
-func reviewsEnded(activity approvals.Activity) int { return len(activity.Decisions) + activity.Expired }
+func reviewsEnded(activity reports.Activity) int { return len(activity.Decisions) + activity.Expired }
 
 // paidShare compares a tool with the largest in its own currency, which comes first.
-func paidShare(amounts []approvals.ToolTotals, row approvals.ToolTotals) float64 {
+func paidShare(amounts []reports.ToolTotals, row reports.ToolTotals) float64 {
 	for _, largest := range amounts {
 		if whole := largest.Paid.Sum.Minor(); largest.Currency == row.Currency && whole.Sign() > 0 {
 			share, _ := new(big.Rat).SetFrac(row.Paid.Sum.Minor(), whole).Float64()
@@ -58,7 +58,7 @@ func paidShare(amounts []approvals.ToolTotals, row approvals.ToolTotals) float64
 }
 
 // historyBehind returns the address of the actions behind a figure, from the period's first day on.
-func historyBehind(in *approvals.Insights, filter url.Values) string {
+func historyBehind(in *reports.Insights, filter url.Values) string {
 	return address("/history", filter, "from", in.Whole.Start.Format(time.DateOnly))
 }
 

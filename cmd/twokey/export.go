@@ -11,7 +11,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/app"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/export"
@@ -46,7 +46,7 @@ func exportHistory(ctx context.Context, core *app.Core, command *cli.Command) er
 	if err != nil {
 		return err
 	}
-	filter := approvals.HistoryFilter{
+	filter := reports.HistoryFilter{
 		From: command.String("from"), To: command.String("to"), Tool: command.String("tool"), Agent: command.String("agent"),
 		Reviewer: command.String("reviewer"), Target: command.String("target"), Search: command.String("search"),
 		Min: command.String("min"), Max: command.String("max"), Currency: command.String("currency"),
@@ -55,7 +55,7 @@ func exportHistory(ctx context.Context, core *app.Core, command *cli.Command) er
 		filter.Statuses = append(filter.Statuses, api.Status(status))
 	}
 	write := func(w io.Writer) error {
-		return export.Write(w, format, core.Actions.Export(ctx, auth.Operator(), filter))
+		return export.Write(w, format, core.Reports.Export(ctx, auth.Operator(), filter))
 	}
 	if path := command.String("output"); path != "" && path != "-" {
 		return writeOnceComplete(path, write)

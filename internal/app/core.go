@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/handlers"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
@@ -21,6 +22,7 @@ type Core struct {
 	Audit     *audit.Log
 	Directory *auth.Directory
 	Actions   *approvals.Service
+	Reports   *reports.Service
 
 	settings  Settings
 	store     *store
@@ -60,6 +62,7 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	core.Actions = approvals.New(core.DB, core.Audit, keys, core.queue)
 	core.Actions.LogMoves(log)
 	core.Actions.LimitOpenActions(cmp.Or(settings.Limits.OpenActions, approvals.DefaultMaxOpen))
+	core.Reports = reports.New(core.Actions, core.DB, core.Audit)
 	return core, nil
 }
 

@@ -26,7 +26,7 @@ func (c *Core) serveMetrics(ctx context.Context, listener net.Listener) error {
 		return nil
 	}
 	routes := http.NewServeMux()
-	routes.Handle("GET /metrics", metrics.Handler(c.Actions.Vitals, c.queue.Ping, c.log))
+	routes.Handle("GET /metrics", metrics.Handler(c.Reports.Vitals, c.queue.Ping, c.log))
 	// These hold stacks and sizes, and no data. The rest of pprof would show the command line.
 	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
 	routes.Handle("GET /debug/pprof/heap", pprof.Handler("heap"))

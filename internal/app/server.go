@@ -142,7 +142,7 @@ func (s *Server) Greet(ctx context.Context, out io.Writer) error {
 // requests and tool calls that are under way finish.
 func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	handler, err := handlers.New(handlers.Config{
-		Actions: s.Actions, Directory: s.Directory, Health: s.health(), Log: s.log,
+		Actions: s.Actions, Reports: s.Reports, Directory: s.Directory, Health: s.health(), Log: s.log,
 		NoWorker: s.noWorker(), Limits: s.settings.Limits.Limits,
 		BaseURL: s.BaseURL, TrustedProxies: s.settings.TrustedProxies, MCPWait: s.settings.MCPWait, Demo: s.Demo,
 	})

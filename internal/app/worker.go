@@ -11,6 +11,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/notifier"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/internal/notify"
@@ -74,8 +75,9 @@ func (c *Core) work(ctx context.Context, baseURL string, secrets func(name strin
 	worker := approvals.NewWorker(c.Actions, tools, timing, c.log)
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return worker.Run(running) })
+	group.Go(func() error { return c.Reports.Tend(running, c.log) })
 	group.Go(func() error {
-		return approvals.NewNotifier(worker, notify.NewSender(baseURL, secrets), approvals.DefaultPace()).Run(running)
+		return notifier.New(c.Actions, c.DB, c.Audit, notify.NewSender(baseURL, secrets), notifier.DefaultPace(), c.log).Run(running)
 	})
 	err := group.Wait()
 

@@ -14,7 +14,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 )
 
 const (
@@ -44,7 +44,7 @@ var (
 )
 
 // Handler serves the deployment's gauges, and those of this process.
-func Handler(read func(context.Context) (approvals.Vitals, error), pingQueue func(context.Context) error, log *slog.Logger) http.Handler {
+func Handler(read func(context.Context) (reports.Vitals, error), pingQueue func(context.Context) error, log *slog.Logger) http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(&collector{read: read, pingQueue: pingQueue, log: log},
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -52,12 +52,12 @@ func Handler(read func(context.Context) (approvals.Vitals, error), pingQueue fun
 }
 
 type collector struct {
-	read      func(context.Context) (approvals.Vitals, error)
+	read      func(context.Context) (reports.Vitals, error)
 	pingQueue func(context.Context) error
 	log       *slog.Logger
 
 	mu         sync.Mutex
-	last       approvals.Vitals
+	last       reports.Vitals
 	failed     bool
 	freshUntil time.Time
 }
@@ -98,7 +98,7 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 }
 
 // vitals reads for one scrape at a time, and those that waited share the result.
-func (c *collector) vitals() (_ approvals.Vitals, ok bool) {
+func (c *collector) vitals() (_ reports.Vitals, ok bool) {
 	asked := time.Now()
 	c.mu.Lock()
 	defer c.mu.Unlock()

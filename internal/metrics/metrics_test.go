@@ -9,15 +9,15 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/metrics"
 	"github.com/twokey/twokey/internal/testenv"
 )
 
 func TestEachGaugeShowsItsNumber(t *testing.T) {
 	t.Parallel()
-	vitals := approvals.Vitals{
-		Census: []approvals.Headcount{
+	vitals := reports.Vitals{
+		Census: []reports.Headcount{
 			{Tool: "a", Status: api.StatusUnknown, Actions: 2},
 			{Tool: "b", Status: api.StatusUnknown, Actions: 3},
 			{Tool: "b", Status: api.StatusPending, Actions: 4},
@@ -27,7 +27,7 @@ func TestEachGaugeShowsItsNumber(t *testing.T) {
 	for seconds := range time.Duration(11) {
 		vitals.Decisions = append(vitals.Decisions, (seconds+1)*time.Second)
 	}
-	handler := metrics.Handler(func(context.Context) (approvals.Vitals, error) { return vitals, nil },
+	handler := metrics.Handler(func(context.Context) (reports.Vitals, error) { return vitals, nil },
 		func(context.Context) error { return errors.New("down") }, testenv.Logger(t))
 	reply := httptest.NewRecorder()
 	handler.ServeHTTP(reply, httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/metrics", nil))

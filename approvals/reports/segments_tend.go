@@ -1,4 +1,4 @@
-package approvals
+package reports
 
 import (
 	"context"
@@ -7,6 +7,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 )
@@ -19,26 +20,26 @@ const (
 	trailSlack = 200
 )
 
-// TendSegments marks the segments in which something has happened, and builds those that are due.
-func (w *Worker) TendSegments(ctx context.Context) error {
+// TendSegments marks the segments in which something has happened, and builds those that have had the time to settle.
+func (s *Service) TendSegments(ctx context.Context, settle time.Duration) error {
 	for {
-		if err := w.markSegments(ctx); err != nil {
+		if err := s.markSegments(ctx); err != nil {
 			return err
 		}
-		if built, err := w.buildSegment(ctx); !built {
+		if built, err := s.buildSegment(ctx, settle); !built {
 			return err
 		}
 	}
 }
 
 // markSegments follows the audit log, in which every change to an action has an event.
-func (w *Worker) markSegments(ctx context.Context) error {
+func (s *Service) markSegments(ctx context.Context) error {
 	for {
 		var cursor *models.SegmentCursor
 		var all segments
 		var trail []audit.Trace
 		var next int64
-		err := w.db.Snapshot(ctx, func(view *gorm.DB) (err error) {
+		err := s.db.Snapshot(ctx, func(view *gorm.DB) (err error) {
 			if cursor, err = models.Find[models.SegmentCursor](view); cursor == nil {
 				return err
 			}
@@ -52,14 +53,14 @@ func (w *Worker) markSegments(ctx context.Context) error {
 			return err
 		}
 		if len(all) == 0 {
-			return w.db.Write(ctx, startSegments)
+			return s.db.Write(ctx, startSegments)
 		}
 		sealed := slices.DeleteFunc(trail, func(t audit.Trace) bool { return t.Position == nil })
-		changed := mapSlice(sealed, func(t audit.Trace) string { return t.ActionID })
+		changed := lists.Map(sealed, func(t audit.Trace) string { return t.ActionID })
 		if len(all.spoil(changed)) == 0 && len(sealed) < trailSlack {
 			return nil
 		}
-		err = w.changeSegments(ctx, cursor.Position, func(tx *models.Tx) error { return markStale(tx, changed, next) })
+		err = s.changeSegments(ctx, cursor.Position, func(tx *models.Tx) error { return markStale(tx, changed, next) })
 		if err != nil || len(sealed) < trailLimit {
 			return err
 		}
@@ -98,8 +99,8 @@ func startSegments(tx *models.Tx) error {
 }
 
 // changeSegments does nothing if the cursor has left a position: the events that it passed may outdate what fn would store.
-func (w *Worker) changeSegments(ctx context.Context, position int64, fn func(*models.Tx) error) error {
-	return w.db.Write(ctx, func(tx *models.Tx) error {
+func (s *Service) changeSegments(ctx context.Context, position int64, fn func(*models.Tx) error) error {
+	return s.db.Write(ctx, func(tx *models.Tx) error {
 		tx.Lock("segments")
 		if cursor, err := models.Find[models.SegmentCursor](tx.Where("position = ?", position)); cursor == nil {
 			return err
@@ -109,24 +110,24 @@ func (w *Worker) changeSegments(ctx context.Context, position int64, fn func(*mo
 }
 
 // buildSegment builds the front of one stale segment, and reports whether there was any to build.
-func (w *Worker) buildSegment(ctx context.Context) (bool, error) {
-	now, err := w.db.Now(ctx)
+func (s *Service) buildSegment(ctx context.Context, settle time.Duration) (bool, error) {
+	now, err := s.db.Now(ctx)
 	if err != nil {
 		return false, err
 	}
 	var cursor *models.SegmentCursor
 	var next *builtSegment
-	err = w.db.Survey(ctx, func(view *gorm.DB) (err error) {
+	err = s.db.Survey(ctx, func(view *gorm.DB) (err error) {
 		if cursor, err = models.Find[models.SegmentCursor](view); cursor == nil {
 			return err
 		}
-		next, err = nextSegment(view, now, now.Add(-w.timing.Settle))
+		next, err = nextSegment(view, now, now.Add(-settle))
 		return err
 	})
 	if next == nil || err != nil {
 		return false, err
 	}
-	err = w.changeSegments(ctx, cursor.Position, next.store)
+	err = s.changeSegments(ctx, cursor.Position, next.store)
 	return err == nil, err
 }
 

@@ -1,19 +1,22 @@
-package approvals
+// Package notifier decides who hears of an action. It adds nothing to a decision's transaction:
+// it follows the audit log, queues a delivery for each recipient, and words it when it is sent.
+package notifier
 
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/internal/chore"
+	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/notify"
 	"github.com/twokey/twokey/models"
 )
-
-// Notifications add nothing to a decision's transaction. The notifier follows the
-// audit log, queues a delivery for each recipient, and words it when it is sent.
 
 const (
 	// giveUpAfter ends a delivery that a backlog or Retry-After has kept from using up its attempts.
@@ -23,6 +26,8 @@ const (
 
 // Pace sets how often a notifier sends.
 type Pace struct {
+	// Tick is how often it looks for news, and for what is due.
+	Tick time.Duration
 	// Quiet is the rest after a mail or a Slack message. What comes meanwhile becomes one digest.
 	Quiet time.Duration
 	// Retry holds the pause before each further attempt.
@@ -31,34 +36,39 @@ type Pace struct {
 
 // DefaultPace returns the pace of a real deployment.
 func DefaultPace() Pace {
-	return Pace{Quiet: time.Minute, Retry: []time.Duration{
+	return Pace{Tick: 500 * time.Millisecond, Quiet: time.Minute, Retry: []time.Duration{
 		5 * time.Second, 30 * time.Second, 2 * time.Minute, 10 * time.Minute, 30 * time.Minute, time.Hour, 4 * time.Hour, 8 * time.Hour,
 	}}
 }
 
 // Notifier tells people and programs what the policy's routes ask for. Any number may run against one database.
 type Notifier struct {
-	*Worker
-	sender *notify.Sender
-	pace   Pace
+	actions *approvals.Service
+	db      *models.DB
+	audit   *audit.Log
+	log     *slog.Logger
+	sender  *notify.Sender
+	pace    Pace
 
 	couriers    couriers
 	prunedAt    time.Time
 	warnOfLinks sync.Once
 }
 
-// NewNotifier returns a notifier that runs beside the worker.
-func NewNotifier(worker *Worker, sender *notify.Sender, pace Pace) *Notifier {
-	return &Notifier{Worker: worker, sender: sender, pace: pace, couriers: couriers{busy: map[string]map[string]bool{}}}
+// New returns a notifier of a service's actions.
+func New(actions *approvals.Service, db *models.DB, events *audit.Log, sender *notify.Sender, pace Pace, log *slog.Logger) *Notifier {
+	return &Notifier{actions: actions, db: db, audit: events, log: log, sender: sender, pace: pace, couriers: couriers{busy: map[string]map[string]bool{}}}
 }
 
 // Run works until ctx ends, and returns once the attempts under way have been recorded.
 func (n *Notifier) Run(ctx context.Context) error {
 	defer n.couriers.out.Wait()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return n.repeat(ctx, "queue notifications", n.gatherNews) })
-	group.Go(func() error { return n.repeat(ctx, "queue reminders", sparingly(n.remind)) })
-	group.Go(func() error { return n.repeat(ctx, "send notifications", n.dispatch) })
+	group.Go(func() error { return chore.Repeat(ctx, n.log, n.pace.Tick, "queue notifications", n.gatherNews) })
+	group.Go(func() error {
+		return chore.Repeat(ctx, n.log, n.pace.Tick, "queue reminders", chore.Sparingly(n.remind))
+	})
+	group.Go(func() error { return chore.Repeat(ctx, n.log, n.pace.Tick, "send notifications", n.dispatch) })
 	return group.Wait()
 }
 
@@ -70,7 +80,7 @@ func (n *Notifier) Gather(ctx context.Context) error {
 }
 
 func (n *Notifier) gatherNews(ctx context.Context) error {
-	inForce, err := n.Policy(ctx)
+	inForce, err := n.actions.Policy(ctx)
 	if err != nil {
 		return err
 	}

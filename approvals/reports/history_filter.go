@@ -1,14 +1,14 @@
-package approvals
+package reports
 
 import (
 	"math/big"
-	"slices"
 	"strings"
 	"time"
 
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 )
@@ -42,14 +42,14 @@ func (f HistoryFilter) narrow(actions *gorm.DB) (_ *gorm.DB, err error) {
 	}
 	if reviewer := strings.TrimSpace(f.Reviewer); reviewer != "" {
 		actions = actions.Where(`EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id
-			AND person_id IN (SELECT id FROM people WHERE email LIKE ? ESCAPE '\')`+oneByOne+`)`, containing(reviewer))
+			AND person_id IN (SELECT id FROM people WHERE email LIKE ? ESCAPE '\')`+selection.OneByOne+`)`, selection.Containing(reviewer))
 	}
 	if target := strings.TrimSpace(f.Target); target != "" {
 		// The database lowers both sides, because SQLite lowers only ASCII.
 		actions = actions.Where(`EXISTS (SELECT 1 FROM action_targets WHERE action_id = actions.id
-			AND REPLACE(LOWER(label), LOWER(?), '') <> LOWER(label)`+oneByOne+`)`, models.Storable(target))
+			AND REPLACE(LOWER(label), LOWER(?), '') <> LOWER(label)`+selection.OneByOne+`)`, models.Storable(target))
 	}
-	return matching(actions, f.Search), nil
+	return selection.Matching(actions, f.Search), nil
 }
 
 // narrowTotals selects the totals of segments that hold, or with amounts may hold, what narrow selects.
@@ -67,19 +67,7 @@ func (f HistoryFilter) narrowKind(rows *gorm.DB, statusColumn string) (*gorm.DB,
 	if agent := strings.TrimSpace(f.Agent); agent != "" {
 		rows = rows.Where("agent = ?", models.Storable(agent))
 	}
-	return withStatuses(rows, statusColumn, f.Statuses)
-}
-
-func withStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm.DB, error) {
-	for _, status := range statuses {
-		if !slices.Contains(api.Statuses(), status) {
-			return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a status.", status)
-		}
-	}
-	if len(statuses) == 0 {
-		return actions, nil
-	}
-	return actions.Where(column+" IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
+	return selection.WithStatuses(rows, statusColumn, f.Statuses)
 }
 
 // ids returns the range that the period covers: ids sort by the time of submission. A cursor leaves only what is older.
@@ -105,8 +93,8 @@ func (f HistoryFilter) ids(cursor string) (firstID, endID string, err error) {
 		return "", "", api.Problemf(api.ProblemInvalidParameter, "The period ends on %s, before it begins on %s.", f.To, f.From)
 	case cursor == "":
 		return firstID, endID, nil
-	case !wellFormed(cursor):
-		return "", "", errBadCursor
+	case !selection.WellFormed(cursor):
+		return "", "", selection.ErrBadCursor
 	}
 	return firstID, min(endID, cursor), nil
 }

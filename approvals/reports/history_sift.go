@@ -1,4 +1,4 @@
-package approvals
+package reports
 
 import (
 	"slices"
@@ -7,6 +7,8 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/sieve"
 	"github.com/twokey/twokey/models"
@@ -27,15 +29,15 @@ func (f HistoryFilter) sift(view *gorm.DB, caller auth.Caller, period segments) 
 	}
 	if reviewer := strings.TrimSpace(f.Reviewer); reviewer != "" {
 		var voters []string
-		err = view.Model(&models.Person{}).Where(`email LIKE ? ESCAPE '\'`, containing(reviewer)).Limit(maxVoterClues+1).Pluck("id", &voters).Error
+		err = view.Model(&models.Person{}).Where(`email LIKE ? ESCAPE '\'`, selection.Containing(reviewer)).Limit(maxVoterClues+1).Pluck("id", &voters).Error
 		if err == nil && len(voters) <= maxVoterClues {
-			left, err = left.sift(view, mapSlice(voters, sieve.Name)...)
+			left, err = left.sift(view, lists.Map(voters, sieve.Name)...)
 		}
 	}
-	if err != nil || caller.Person == nil || seesEverything(caller) {
+	if err != nil || caller.Person == nil || selection.SeesEverything(caller) {
 		return left, err
 	}
-	return left.sift(view, mapSlice(audiencesOf(caller.Person), sieve.Name)...)
+	return left.sift(view, lists.Map(selection.AudiencesOf(caller.Person), sieve.Name)...)
 }
 
 func (f HistoryFilter) siftByTotals(view *gorm.DB, period segments) (segments, error) {
@@ -57,10 +59,10 @@ func (f HistoryFilter) siftByTotals(view *gorm.DB, period segments) (segments, e
 
 // clues returns keys that a segment's sieve must all hold.
 func (f HistoryFilter) clues() (clues []sieve.Key) {
-	words := mapSlice(searchWords(f.Search), searchable)
+	words := lists.Map(selection.SearchWords(f.Search), selection.Searchable)
 	// Beyond ASCII, the database may lower a target in another way than Go does.
 	if target := models.Storable(f.Target); !strings.ContainsFunc(target, func(r rune) bool { return r > unicode.MaxASCII }) {
-		words = append(words, searchWords(strings.ToLower(target))...)
+		words = append(words, selection.SearchWords(strings.ToLower(target))...)
 	}
 	for _, word := range words {
 		clues = append(clues, sieve.Clues(word)...)

@@ -1,4 +1,4 @@
-package approvals
+package reports
 
 import (
 	"context"
@@ -7,6 +7,9 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/export"
 	"github.com/twokey/twokey/models"
@@ -47,7 +50,7 @@ func (s *Service) exportAfter(view *gorm.DB, caller auth.Caller, filter HistoryF
 	if err != nil {
 		return nil, err
 	}
-	selected, err := filter.narrow(visible(view, caller).Where("id >= ? AND id < ?", firstID, endID).Order("id DESC"))
+	selected, err := filter.narrow(selection.Visible(view, caller).Where("id >= ? AND id < ?", firstID, endID).Order("id DESC"))
 	if err != nil {
 		return nil, err
 	}
@@ -56,16 +59,16 @@ func (s *Service) exportAfter(view *gorm.DB, caller auth.Caller, filter HistoryF
 		return nil, err
 	}
 	var targets []models.ActionTarget
-	err = view.Where("action_id IN ? AND label <> ''", mapSlice(rows, func(r HistoryRow) string { return r.ID })).Order("label").Find(&targets).Error
+	err = view.Where("action_id IN ? AND label <> ''", lists.Map(rows, func(r HistoryRow) string { return r.ID })).Order("label").Find(&targets).Error
 	labels := map[string][]string{}
 	for _, target := range targets {
 		labels[target.ActionID] = append(labels[target.ActionID], target.Label)
 	}
-	return mapSlice(rows, func(row HistoryRow) export.Record { return exportRecord(row, labels[row.ID]) }), err
+	return lists.Map(rows, func(row HistoryRow) export.Record { return exportRecord(row, labels[row.ID]) }), err
 }
 
 func exportRecord(row HistoryRow, targets []string) export.Record {
-	a := masked(row.Action)
+	a := approvals.Masked(row.Action)
 	document := func(stored jsontext.Value) jsontext.Value {
 		if a.ErasedAt != 0 || !stored.IsValid() {
 			return nil

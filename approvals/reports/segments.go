@@ -1,4 +1,4 @@
-package approvals
+package reports
 
 import (
 	"slices"
@@ -6,6 +6,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/sieve"
 	"github.com/twokey/twokey/models"
@@ -50,7 +51,7 @@ func segmentsIn(view *gorm.DB) (segments, error) {
 	// These alone can take a new amount or target before their next event.
 	var changed []string
 	err = view.Model(&models.Action{}).Where("status IN ('submitted', 'approved') AND id < ?", all[len(all)-1].FirstID).Pluck("id", &changed).Error
-	all.spoil(append(changed, mapSlice(trail, func(t audit.Trace) string { return t.ActionID })...))
+	all.spoil(append(changed, lists.Map(trail, func(t audit.Trace) string { return t.ActionID })...))
 	return all, err
 }
 
@@ -108,7 +109,7 @@ func (all segments) derived(view *gorm.DB, table string) *gorm.DB {
 	// Asking for those that were built leaves out the newest, which is always stale.
 	outdated := slices.DeleteFunc(all.stale(), func(s models.Segment) bool { return s.BuiltAt == 0 })
 	if len(outdated) > 0 {
-		rows = rows.Where("segment NOT IN ?", mapSlice(outdated, func(s models.Segment) string { return s.FirstID }))
+		rows = rows.Where("segment NOT IN ?", lists.Map(outdated, func(s models.Segment) string { return s.FirstID }))
 	}
 	return rows
 }
@@ -120,7 +121,7 @@ func (all segments) sift(view *gorm.DB, anyOf ...sieve.Key) (_ segments, err err
 		return all, nil
 	}
 	var parts []models.SegmentSieve
-	err = view.Where("part IN ? AND segment BETWEEN ? AND ?", mapSlice(anyOf, sieve.Key.Part), built[0].FirstID, built[len(built)-1].FirstID).
+	err = view.Where("part IN ? AND segment BETWEEN ? AND ?", lists.Map(anyOf, sieve.Key.Part), built[0].FirstID, built[len(built)-1].FirstID).
 		Find(&parts).Error
 	passed := map[string]bool{}
 	for _, part := range parts {

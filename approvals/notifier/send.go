@@ -1,13 +1,13 @@
-package approvals
+package notifier
 
 import (
 	"context"
 	"crypto/rand"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/notify"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -79,7 +79,7 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	// Stopping must not cut it short, or the message would go twice.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), laneLease-notify.Timeout/2)
 	defer cancel()
-	inForce, err := n.Policy(ctx)
+	inForce, err := n.actions.Policy(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -157,11 +157,9 @@ func (n *Notifier) stillWanted(ctx context.Context, settings policy.Notification
 		if !slices.ContainsFunc(wanted, func(w models.Delivery) bool { return w.Occasion == d.Occasion }) {
 			continue
 		}
-		a := masked(actions[d.ActionID])
+		a := approvals.Masked(actions[d.ActionID])
 		notices = slices.DeleteFunc(notices, func(earlier notify.Notice) bool { return earlier.Action.ID == a.ID })
-		// The warning comes first, since a message may cut the text short.
-		explanation := strings.TrimSpace(restoreWarning(a) + " " + Explanation(a))
-		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: Describe(a, ""), Explanation: explanation})
+		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: approvals.Describe(a, ""), Explanation: approvals.Notice(a)})
 		live = append(live, d)
 	}
 	return live, notices, err

@@ -1,4 +1,4 @@
-package approvals
+package notifier
 
 import (
 	"context"
@@ -8,6 +8,8 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -33,7 +35,7 @@ func (n *Notifier) follow(ctx context.Context, inForce *policy.Policy) error {
 			break
 		}
 		// These events may be newer than the policy, and must not be passed over under its routes.
-		if latest, err := n.Policy(ctx); err != nil || latest.Version != inForce.Version {
+		if latest, err := n.actions.Policy(ctx); err != nil || latest.Version != inForce.Version {
 			return err
 		}
 		more, err = n.advance(ctx, cursor, records, inForce.Notifications)
@@ -67,7 +69,7 @@ func (n *Notifier) advance(ctx context.Context, cursor *models.NotificationCurso
 		if moved = update.RowsAffected == 1; !moved {
 			return update.Error
 		}
-		return enqueue(tx, deliveries)
+		return tx.QueueDeliveries(deliveries)
 	})
 	return moved, err
 }
@@ -118,7 +120,7 @@ func newsOf(record audit.Record, a *models.Action) news {
 	switch {
 	case a.Status == api.StatusUnknown:
 		told.event = policy.OutcomeUnknown
-	case slices.Contains(mishaps, a.Status) && a.DecidedAt != 0 && (a.Attention || a.WasUnknown):
+	case approvals.FellThrough(a):
 		told.event = policy.FailedAfterApproval
 	case a.Status != api.StatusPending:
 	case audit.Type(record.Type) == audit.Became(a.Status) && models.InstantOf(record.At) != a.ParkedAt:
@@ -137,7 +139,7 @@ func newsOf(record audit.Record, a *models.Action) news {
 
 // remind reports each revision once as about to expire, and never before half its time has passed.
 func (n *Notifier) remind(ctx context.Context) (found bool, err error) {
-	inForce, err := n.Policy(ctx)
+	inForce, err := n.actions.Policy(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -157,31 +159,18 @@ func (n *Notifier) remind(ctx context.Context) (found bool, err error) {
 	if len(late) == 0 {
 		return false, err
 	}
-	deliveries, err := n.address(ctx, settings, mapSlice(late, func(a *models.Action) news {
+	deliveries, err := n.address(ctx, settings, lists.Map(late, func(a *models.Action) news {
 		return news{event: policy.AboutToExpire, action: a, occasion: fmt.Sprintf("expiry %s %d", a.ID, a.Revision)}
 	}))
 	if err != nil {
 		return false, err
 	}
-	reminders := mapSlice(late, func(a *models.Action) models.Reminder { return models.Reminder{ActionID: a.ID, Revision: a.Revision} })
+	reminders := lists.Map(late, func(a *models.Action) models.Reminder { return models.Reminder{ActionID: a.ID, Revision: a.Revision} })
 	return true, n.db.Write(ctx, func(tx *models.Tx) error {
 		tx.Lock("notifications")
 		if err := tx.Clauses(unlessPresent).Create(reminders).Error; err != nil {
 			return err
 		}
-		return enqueue(tx, deliveries)
+		return tx.QueueDeliveries(deliveries)
 	})
-}
-
-// enqueue stores deliveries, less any whose lane already has that occasion. Their ids keep their order.
-func enqueue(tx *models.Tx, deliveries []models.Delivery) error {
-	now, err := tx.Now()
-	if err != nil || len(deliveries) == 0 {
-		return err
-	}
-	for i := range deliveries {
-		d := &deliveries[i]
-		d.ID, d.State, d.CreatedAt, d.DueAt = models.NewID("msg", now+models.Instant(i)), models.DeliveryQueued, now, now
-	}
-	return tx.Clauses(unlessPresent).CreateInBatches(deliveries, followBatch).Error
 }

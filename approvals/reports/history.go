@@ -1,4 +1,4 @@
-package approvals
+package reports
 
 import (
 	"context"
@@ -8,8 +8,9 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 )
 
@@ -55,7 +56,7 @@ func (s *Service) History(ctx context.Context, caller auth.Caller, query History
 		return history, err
 	}
 	err = s.db.Survey(ctx, func(view *gorm.DB) error {
-		selected, err := query.narrow(visibleOfFew(view, caller))
+		selected, err := query.narrow(selection.VisibleOfFew(view, caller))
 		if err != nil {
 			return err
 		}
@@ -73,9 +74,9 @@ func (s *Service) History(ctx context.Context, caller auth.Caller, query History
 		}
 		switch {
 		case query.Cursor == "" && history.Rows.NextCursor == nil:
-			history.addUp(mapSlice(history.Rows.Items, func(r HistoryRow) models.SegmentTotal { return sumOf(r.Action) }))
+			history.addUp(lists.Map(history.Rows.Items, func(r HistoryRow) models.SegmentTotal { return sumOf(r.Action) }))
 			return nil
-		case query.totalled() && seesEverything(caller):
+		case query.totalled() && selection.SeesEverything(caller):
 			totals, err := query.narrowTotals(period.derived(view, "segment_totals"))
 			if err != nil {
 				return err
@@ -91,8 +92,8 @@ func (s *Service) History(ctx context.Context, caller auth.Caller, query History
 
 func (s *Service) historyPage(view *gorm.DB, selections []*gorm.DB) (page api.Page[HistoryRow], err error) {
 	var rows []HistoryRow
-	for _, selection := range selections {
-		more, err := s.historyRows(view, brief(selection).Order("id DESC").Limit(HistoryPageSize+1-len(rows)))
+	for _, selected := range selections {
+		more, err := s.historyRows(view, selection.Brief(selected).Order("id DESC").Limit(HistoryPageSize+1-len(rows)))
 		if err != nil {
 			return page, err
 		}
@@ -100,12 +101,12 @@ func (s *Service) historyPage(view *gorm.DB, selections []*gorm.DB) (page api.Pa
 			break
 		}
 	}
-	return pageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID }), nil
+	return selection.PageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID }), nil
 }
 
-func (s *Service) historyRows(view, selection *gorm.DB) ([]HistoryRow, error) {
+func (s *Service) historyRows(view, selected *gorm.DB) ([]HistoryRow, error) {
 	var actions []*models.Action
-	if err := selection.Find(&actions).Error; err != nil || len(actions) == 0 {
+	if err := selected.Find(&actions).Error; err != nil || len(actions) == 0 {
 		return nil, err
 	}
 	var votes []struct {
@@ -113,13 +114,13 @@ func (s *Service) historyRows(view, selection *gorm.DB) ([]HistoryRow, error) {
 		Email string
 	}
 	err := view.Table("votes").Select("votes.*, people.email").Joins("JOIN people ON people.id = person_id").
-		Where("action_id IN ? AND withdrawn_at = 0", mapSlice(actions, func(a *models.Action) string { return a.ID })).
+		Where("action_id IN ? AND withdrawn_at = 0", lists.Map(actions, func(a *models.Action) string { return a.ID })).
 		Order("votes.id").Find(&votes).Error
-	rows := mapSlice(actions, func(a *models.Action) HistoryRow { return HistoryRow{Action: a} })
+	rows := lists.Map(actions, func(a *models.Action) HistoryRow { return HistoryRow{Action: a} })
 	for _, vote := range votes {
 		row := &rows[slices.IndexFunc(rows, func(r HistoryRow) bool { return r.ID == vote.Cast.ActionID })]
 		switch {
-		case vote.Cast.Revision != row.Revision || !s.keys.Sealed(keyring.Vote, sealedVote(vote.Cast), vote.Cast.Seal):
+		case vote.Cast.Revision != row.Revision || !s.actions.Genuine(vote.Cast):
 		case vote.Cast.Vote == api.Approve:
 			row.ApprovedBy = append(row.ApprovedBy, vote.Email)
 		default:
@@ -141,7 +142,7 @@ func (s *Service) HistoryNames(ctx context.Context, caller auth.Caller) (names H
 func (names *HistoryNames) read(db *gorm.DB, caller auth.Caller) error {
 	var oldest string
 	err := db.Model(&models.Action{}).Select("id").Order("id DESC").Offset(suggestFrom).Limit(1).Scan(&oldest).Error
-	newest := func() *gorm.DB { return visibleOfFew(db, caller).Where("id > ?", oldest) }
+	newest := func() *gorm.DB { return selection.VisibleOfFew(db, caller).Where("id > ?", oldest) }
 	var pairs []struct{ Tool, Agent string }
 	err = errors.Join(err,
 		db.Raw("SELECT DISTINCT tool, agent FROM (?) AS newest", newest().Select("tool, agent").Order("id DESC").Limit(suggestFrom)).Scan(&pairs).Error,
@@ -151,6 +152,6 @@ func (names *HistoryNames) read(db *gorm.DB, caller auth.Caller) error {
 	for _, pair := range pairs {
 		names.Tools, names.Agents = append(names.Tools, pair.Tool), append(names.Agents, pair.Agent)
 	}
-	names.Tools, names.Agents = union(names.Tools, nil), union(names.Agents, nil)
+	names.Tools, names.Agents = lists.Union(names.Tools, nil), lists.Union(names.Agents, nil)
 	return err
 }

@@ -1,4 +1,4 @@
-package approvals
+package reports
 
 import (
 	"cmp"
@@ -39,7 +39,7 @@ type Headcount struct {
 
 // Vitals reads the numbers from the database, so they are the same in every process.
 func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
-	inForce, err := s.trustedPolicy(ctx)
+	inForce, err := s.actions.TrustedPolicy(ctx)
 	if err != nil {
 		return Vitals{}, err
 	}
@@ -50,7 +50,7 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 	actions := func() *gorm.DB { return s.db.Read(ctx).Model(&models.Action{}) }
 	var v Vitals
 	var parked, queued models.Instant
-	workers, workersErr := fleetAt(s.db.Read(ctx), now)
+	workers, workersErr := s.actions.LiveWorkers(ctx)
 	unsealed, sealErr := s.audit.UnsealedSince(ctx)
 	err = errors.Join(workersErr, sealErr,
 		actions().Select("COALESCE(MIN(parked_at), 0)").Where("status = 'pending'").Scan(&parked).Error,
@@ -70,7 +70,7 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 		}
 		return max(now.Sub(since), 0)
 	}
-	v.OldestPending, v.QueueLag, v.SealLag, v.Workers = age(parked), age(queued), age(unsealed), len(workers)
+	v.OldestPending, v.QueueLag, v.SealLag, v.Workers = age(parked), age(queued), age(unsealed), workers
 	return v, err
 }
 

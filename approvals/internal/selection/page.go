@@ -1,0 +1,56 @@
+package selection
+
+import (
+	"regexp"
+	"slices"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/models"
+)
+
+// ErrBadCursor is the answer to a cursor that no page gave.
+var ErrBadCursor = api.Problemf(api.ProblemInvalidParameter, "cursor must be the next_cursor of an earlier page.")
+
+var idPattern = regexp.MustCompile(`^` + models.ActionIDPrefix + `_[0-9a-f]{30}$`)
+
+// WellFormed keeps text that no id could be, NUL included, away from the database.
+func WellFormed(id string) bool { return idPattern.MatchString(id) }
+
+// OlderThan orders actions newest first, starting after the cursor if there is one.
+func OlderThan(actions *gorm.DB, cursor string) (*gorm.DB, error) {
+	if cursor != "" {
+		if !WellFormed(cursor) {
+			return nil, ErrBadCursor
+		}
+		actions = actions.Where("id < ?", cursor)
+	}
+	return actions.Order("id DESC"), nil
+}
+
+// Brief leaves out arguments and outputs, which can be large.
+func Brief(actions *gorm.DB) *gorm.DB {
+	return actions.Omit("arguments", "original_arguments", "interim_arguments", "reason", "stored_call", "output")
+}
+
+// PageOf cuts rows that were fetched with one to spare.
+func PageOf[Row any](rows []Row, limit int, cursor func(Row) string) api.Page[Row] {
+	if len(rows) <= limit {
+		return api.Page[Row]{Items: rows}
+	}
+	return api.Page[Row]{Items: rows[:limit], NextCursor: new(cursor(rows[limit-1]))}
+}
+
+// WithStatuses selects the rows whose column has one of the statuses, or all if none is given.
+func WithStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm.DB, error) {
+	for _, status := range statuses {
+		if !slices.Contains(api.Statuses(), status) {
+			return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a status.", status)
+		}
+	}
+	if len(statuses) == 0 {
+		return actions, nil
+	}
+	return actions.Where(column+" IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
+}

@@ -1,0 +1,73 @@
+// Package selection narrows queries of actions: to what a caller may see, to a search, and to a page.
+package selection
+
+import (
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+)
+
+// A reviewer sees an action once an audience that they belong to has been admitted
+// to it. Audiences are only ever added, so what was theirs to decide stays visible.
+
+// GroupAudience names the members of a group.
+func GroupAudience(group string) string {
+	if group == dualcontrol.AnyReviewer {
+		return "reviewers"
+	}
+	return "group:" + group
+}
+
+// PersonAudience names one person.
+func PersonAudience(email string) string { return "person:" + email }
+
+// AudiencesOf lists the audiences that a reviewer belongs to.
+func AudiencesOf(person *models.Person) []string {
+	audiences := []string{GroupAudience(dualcontrol.AnyReviewer), PersonAudience(person.Email)}
+	for _, group := range person.Groups {
+		audiences = append(audiences, GroupAudience(group))
+	}
+	return audiences
+}
+
+// Visible selects the actions that the caller may see. Every read of several actions starts here.
+func Visible(db *gorm.DB, caller auth.Caller) *gorm.DB {
+	actions := db.Model(&models.Action{})
+	switch {
+	case caller.Agent != nil:
+		return actions.Where("actions.agent = ?", caller.Agent.Name)
+	case SeesEverything(caller):
+		return actions
+	}
+	return Admitted(db, caller)
+}
+
+// OneByOne ends a subquery that is to be run for each row. PostgreSQL would otherwise
+// join it, or hash it, and so read its whole table for the sake of a few rows.
+const OneByOne = " LIMIT 1 OFFSET 0"
+
+// VisibleOfFew is Visible for a query that other conditions keep short.
+func VisibleOfFew(db *gorm.DB, caller auth.Caller) *gorm.DB {
+	if SeesEverything(caller) || !caller.Person.Has(models.RoleReviewer) {
+		return Visible(db, caller)
+	}
+	return db.Model(&models.Action{}).Where("EXISTS ("+admission+OneByOne+")", AudiencesOf(caller.Person))
+}
+
+// SeesEverything is true of auditors and admins.
+func SeesEverything(caller auth.Caller) bool {
+	return caller.Require(models.RoleAuditor) == nil || caller.Require(models.RoleAdmin) == nil
+}
+
+const admission = "SELECT 1 FROM viewers WHERE action_id = actions.id AND audience IN ?"
+
+// Admitted selects the actions that the caller sees as a reviewer.
+func Admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
+	actions := db.Model(&models.Action{})
+	if !caller.Person.Has(models.RoleReviewer) {
+		return actions.Where("1 = 0")
+	}
+	return actions.Where("EXISTS ("+admission+")", AudiencesOf(caller.Person))
+}
