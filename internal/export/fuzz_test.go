@@ -11,10 +11,10 @@ import (
 
 // Text stays in its cell, gains only apostrophes, and starts no formula whichever separator the reader goes by.
 func FuzzCSV(f *testing.F) {
-	for _, seed := range []string{"=1+1", "a;\"=b\",\r\n@c", " \t-2", "007", "é\xff\x00", ";;=a;=b"} {
+	for _, seed := range []string{"=1+1", "a;\"=b\",\r\n@c", " \t-2", "007", "é\xff\x00", ";;=a;=b", `"+`} {
 		f.Add(seed)
 	}
-	formula := regexp.MustCompile(`(^|[;\r\n])[\s"]*[=+@-]`)
+	atStart, afterBreak := regexp.MustCompile(`^\s*[=+@-]`), regexp.MustCompile(`[;\r\n][\s"]*[=+@-]`)
 	bare := strings.NewReplacer("'", "", "\r", "") // encoding/csv drops carriage returns.
 	f.Fuzz(func(t *testing.T, summary string) {
 		rows, err := csv.NewReader(strings.NewReader(csvRow(Record{Summary: summary, Tool: "before", Reference: "after"}))).ReadAll()
@@ -23,6 +23,6 @@ func FuzzCSV(f *testing.F) {
 		if len(summary) <= maxCell {
 			testenv.Equal(t, bare.Replace(rows[0][5]), bare.Replace(summary))
 		}
-		testenv.Equal(t, formula.FindString(text(summary)), "")
+		testenv.Equal(t, atStart.FindString(rows[0][5])+afterBreak.FindString(text(summary)), "")
 	})
 }

@@ -18,7 +18,7 @@ func FuzzMask(f *testing.F) {
 	f.Add("4242 4242 4242", "card=", []byte(`{"a":["x4242 4242 4242",1e3]}`))
 	f.Add(`pa"ss\wörd`, "%20", []byte(`{"a":`))
 	f.Fuzz(func(t *testing.T, value, around string, document []byte) {
-		if !utf8.ValidString(value + around) {
+		if !utf8.ValidString(value) || !utf8.ValidString(around) {
 			return
 		}
 		arguments := canon.Marshal(map[string]string{"card": value, "note": around + value + around})
