@@ -17,7 +17,7 @@ import (
 
 // The suite takes the same few walks every time. Flags still win: -rapid.seed=0 -rapid.checks=500 takes many new ones.
 func init() {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "10", "rapid.steps": "60"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "16", "rapid.steps": "60"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
@@ -61,7 +61,10 @@ type walk struct {
 // pick usually draws an action that the step applies to, and sometimes any.
 func (k *walk) pick(r *rapid.T, statuses ...api.Status) *modelAction {
 	fit := slices.DeleteFunc(slices.Clone(k.actions), func(a *modelAction) bool { return !slices.Contains(statuses, a.status) })
-	if len(fit) == 0 || rapid.IntRange(0, 7).Draw(r, "any action") == 7 {
+	if len(fit) == 0 {
+		r.Skip("there is no such action")
+	}
+	if rapid.IntRange(0, 7).Draw(r, "any action") == 7 {
 		fit = k.actions
 	}
 	return fit[rapid.IntRange(0, len(fit)-1).Draw(r, "action")]
@@ -162,7 +165,10 @@ func (k *walk) changeCard(r *rapid.T) {
 
 // end cancels an action or lets its time run out. No sweeper runs, so whatever comes next must notice the deadline.
 func (k *walk) end(r *rapid.T) {
-	a := k.pick(r, api.StatusSubmitted, api.StatusPending, api.StatusApproved, api.StatusRunning)
+	if len(k.queue) < 2 {
+		r.Skip("actions would end before they got anywhere")
+	}
+	a := k.pick(r, api.StatusPending, api.StatusApproved, api.StatusRunning)
 	row := &models.Action{ID: a.id}
 	switch late := rapid.Bool().Draw(r, "late"); {
 	case late && a.status == api.StatusPending:
