@@ -6,10 +6,12 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/canon"
 )
 
 const maxShownRows = 10 * approvals.InboxPageSize
@@ -68,6 +70,8 @@ type feed struct {
 	card       cardWatch
 	unsentCard *fragment
 	sent       *update
+	// basis is when the desk was read that sent is known to agree with, for this screen.
+	basis time.Time
 }
 
 func (f *feed) offer(r *round) {
@@ -82,7 +86,7 @@ func (f *feed) show(next screen) {
 		f.card.due, f.unsentCard = time.Time{}, nil
 	}
 	next.Rows = next.Rows[:min(len(next.Rows), maxShownRows)]
-	f.screen, f.awaited = &next, f.hub.ask()
+	f.screen, f.awaited, f.basis = &next, f.hub.ask(), time.Time{}
 }
 
 // update returns the next message, or nil if the page is up to date.
@@ -100,7 +104,10 @@ func (f *feed) update() ([]byte, error) {
 		return nil, errSignedOut
 	case f.screen == nil || r.number < f.awaited:
 		return nil, nil
+	case f.basis.Equal(r.readAt) && f.sent.NoWorker == r.noWorker && f.unsentCard == nil:
+		return nil, nil
 	}
+	f.basis = r.readAt
 	u, err := r.updateFor(caller, *f.screen)
 	if err != nil || (u.equal(f.sent) && f.unsentCard == nil) {
 		return nil, err
@@ -111,7 +118,7 @@ func (f *feed) update() ([]byte, error) {
 		message.Listed, message.Departed = abridged(u.Listed, known), abridged(u.Departed, known)
 	}
 	f.sent, message.Card, f.unsentCard = u, f.unsentCard, nil
-	return canon.Marshal(message), nil
+	return json.Marshal(message, jsontext.AllowInvalidUTF8(true))
 }
 
 func (r *round) updateFor(caller auth.Caller, shown screen) (*update, error) {
@@ -124,9 +131,7 @@ func (r *round) updateFor(caller auth.Caller, shown screen) (*update, error) {
 	if err != nil {
 		return nil, err
 	}
-	missing := slices.DeleteFunc(slices.Clone(shown.Rows), func(id string) bool {
-		return slices.ContainsFunc(listed.rows, func(row fragment) bool { return row.ID == id })
-	})
+	missing := slices.DeleteFunc(slices.Clone(shown.Rows), func(id string) bool { return listed.has[id] })
 	u.Listed, u.Next = listed.rows, listed.next
 	u.Departed, err = r.rowsOf(caller, *shown.Queue, missing)
 	return u, err

@@ -42,6 +42,7 @@ type listingKey struct{ personID, query string }
 
 type listing struct {
 	rows []fragment
+	has  map[string]bool
 	next string
 }
 
@@ -87,7 +88,11 @@ func (s *shared) listingOf(caller auth.Caller, query string) (listing, error) {
 			return listing{}, err
 		}
 		rows, err := s.render(page.Items, query, queue)
-		return listing{rows: rows, next: queue.NextURL(page.NextCursor)}, err
+		has := make(map[string]bool, len(rows))
+		for _, row := range rows {
+			has[row.ID] = true
+		}
+		return listing{rows: rows, has: has, next: queue.NextURL(page.NextCursor)}, err
 	})
 }
 

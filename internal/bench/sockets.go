@@ -73,9 +73,11 @@ func sockets(ctx context.Context, setup Setup) error {
 
 		closeTabs(closers[:stalledTabs])
 		probe.tabs -= stalledTabs
-		stop := o.stallTabs(ctx, sessions[:stalledTabs])
+		stop := o.stallTabs(ctx, sessions[:stalledTabs], cards)
 		err = probe.measure(ctx, setup, fmt.Sprintf("%d of them stalled", stalledTabs))
-		return errors.Join(err, stop())
+		dropped := stop()
+		setup.judge(o.name+": stalled until the server gave them up", fmt.Sprint(dropped), "all, or the figures above prove less", dropped == stalledTabs)
+		return err
 	})
 }
 
@@ -103,8 +105,8 @@ func (o *office) crowd(ctx context.Context, people int) (sessions []*http.Cookie
 	return sessions, err
 }
 
-// stallTabs opens a tab for each session that never reads. stop fails unless the server was blocked on them all.
-func (o *office) stallTabs(ctx context.Context, sessions []*http.Cookie) (stop func() error) {
+// stallTabs opens a tab for each session that never reads. stop counts those on which the server was blocked.
+func (o *office) stallTabs(ctx context.Context, sessions []*http.Cookie, rows []string) (stop func() int64) {
 	ctx, cancel := context.WithCancel(ctx)
 	var stalling sync.WaitGroup
 	var dropped atomic.Int64
@@ -112,17 +114,15 @@ func (o *office) stallTabs(ctx context.Context, sessions []*http.Cookie) (stop f
 		stalling.Go(func() {
 			began := time.Now()
 			// One that is dropped at once was refused, and never stalled.
-			if tab, err := o.dial(ctx, session); err == nil && tab.stall(ctx) && time.Since(began) > socketPhase/4 {
+			if tab, err := o.dial(ctx, session); err == nil && tab.stall(ctx, rows) && time.Since(began) > socketPhase/4 {
 				dropped.Add(1)
 			}
 		})
 	}
-	return func() error {
+	return func() int64 {
 		cancel()
-		if stalling.Wait(); int(dropped.Load()) < len(sessions) {
-			return fmt.Errorf("only %d of %d sockets stalled until the server gave them up", dropped.Load(), len(sessions))
-		}
-		return nil
+		stalling.Wait()
+		return dropped.Load()
 	}
 }
 
@@ -136,6 +136,10 @@ type rowProbe struct {
 }
 
 func (p *rowProbe) measure(ctx context.Context, setup Setup, phase string) error {
+	before, err := usageOf(p.processes...)
+	if err != nil {
+		return err
+	}
 	var samples []time.Duration
 	for began := time.Now(); time.Since(began) < socketPhase; {
 		more, err := p.once(ctx)
@@ -146,7 +150,9 @@ func (p *rowProbe) measure(ctx context.Context, setup Setup, phase string) error
 	}
 	setup.note(fmt.Sprintf("%s: submit to row, %s, median of %d", p.name, phase, len(samples)), millis(percentile(samples, 50)))
 	setup.judgeTime(fmt.Sprintf("%s: submit to row, %s, 99th percentile", p.name, phase), percentile(samples, 99), socketTarget)
-	return nil
+	after, err := usageOf(p.processes...)
+	setup.note(p.name+": the programs' CPU time for each action", millis((after.cpu-before.cpu)/time.Duration(len(samples)/p.tabs)))
+	return err
 }
 
 func (p *rowProbe) once(ctx context.Context) (samples []time.Duration, err error) {

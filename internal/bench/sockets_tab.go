@@ -11,8 +11,6 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/gorilla/websocket"
-
-	"github.com/twokey/twokey/internal/canon"
 )
 
 // browserTab speaks on the socket as the inbox page does.
@@ -69,7 +67,11 @@ func (o *office) openTab(ctx context.Context, session *http.Cookie, card string)
 }
 
 func (tab *browserTab) report() error {
-	return tab.conn.WriteMessage(websocket.TextMessage, canon.Marshal(tab.shown))
+	message, err := json.Marshal(tab.shown)
+	if err != nil {
+		return err
+	}
+	return tab.conn.WriteMessage(websocket.TextMessage, message)
 }
 
 // read applies one update. A row that has left stays on screen until a few more have.
@@ -119,8 +121,9 @@ func (tab *browserTab) follow(arrivals chan<- rowArrival) (closeTab func()) {
 }
 
 // stall never reads, and keeps asking for large pages, until ctx ends or the server gives the socket up.
-func (tab *browserTab) stall(ctx context.Context) (dropped bool) {
+func (tab *browserTab) stall(ctx context.Context, rows []string) (dropped bool) {
 	defer tab.conn.Close()
+	tab.shown.Rows = rows
 	for page := 0; pauseFor(ctx, 50*time.Millisecond) == nil; page++ {
 		if tab.shown.Queue = fmt.Sprintf("page=%04000d", page%2); tab.report() != nil {
 			return true
