@@ -60,7 +60,7 @@ func call[Reply any](ctx context.Context, r *rig, name string, request func(cont
 // expect notes any refusal but those that losing a race can bring.
 func (r *rig) expect(ctx context.Context, what string, err error, codes ...api.ProblemCode) {
 	if err != nil && ctx.Err() == nil && !slices.Contains(codes, api.ProblemCodeOf(err)) {
-		r.mishap(fmt.Errorf("%s was refused as %s: %w", what, api.ProblemCodeOf(err), err))
+		r.mishap(fmt.Errorf("%s was refused as %s: %w", what, string(api.ProblemCodeOf(err)), err))
 	}
 }
 
