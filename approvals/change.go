@@ -91,7 +91,7 @@ func (c *change) apply(fn func(*change) error) error {
 func (c *change) committed() {
 	c.logMoves()
 	for _, successor := range c.successors {
-		next, _ := successor.All() // They were answered, or nothing would have committed.
+		next, _ := successor.All() // It fails only if the change did.
 		c.jobs = append(c.jobs, next...)
 	}
 	for _, job := range c.jobs {

@@ -25,7 +25,7 @@ import (
 // which a worker runs the schema and the policy again and no earlier vote counts.
 // It approves nothing: the editor votes on the result like anyone else.
 func (s *Service) Edit(ctx context.Context, editor auth.Caller, id string, edit api.Edit) (*models.Action, error) {
-	return s.review(ctx, editor, id, "edit", func(c *change) error {
+	return s.review(ctx, editor, id, "edit", func(c *change, editor auth.Caller) error {
 		if err := cmp.Or(requireDigest(edit.ReviewDigest), checkText("comment", edit.Comment, maxComment)); err != nil {
 			return err
 		}

@@ -29,27 +29,27 @@ func (s *Service) Vote(ctx context.Context, voter auth.Caller, id string, ballot
 	if attempt != api.Approve && attempt != api.Reject {
 		attempt = "vote"
 	}
-	return s.review(ctx, voter, id, attempt, func(c *change) error { return c.vote(voter, ballot) })
+	return s.review(ctx, voter, id, attempt, func(c *change, voter auth.Caller) error { return c.vote(voter, ballot) })
 }
 
 // review runs something that only a voter may do, and audits a refusal under the attempt's name.
 // The transaction commits even then, so act must return a problem only before it has changed anything.
 func (s *Service) review(
-	ctx context.Context, voter auth.Caller, id string, attempt api.Vote, act func(*change) error,
+	ctx context.Context, voter auth.Caller, id string, attempt api.Vote, act func(*change, auth.Caller) error,
 ) (*models.Action, error) {
 	var refusal *api.Problem
-	var admitVoter func() error
+	var admitVoter func() (auth.Caller, error)
 	first := prelude{reads: func(c *change) {
 		admitVoter = c.askAboutVoter(voter)
 		c.askVotes()
 	}}
 	action, err := s.changeAfter(ctx, id, voter.Actor(), first, func(c *change) error {
-		err := admitVoter()
+		current, err := admitVoter()
 		if err == nil {
 			err = c.expireIfLate()
 		}
 		if err == nil {
-			err = act(c)
+			err = act(c, current)
 		}
 		if refusal, _ = errors.AsType[*api.Problem](err); refusal == nil {
 			return err
@@ -132,24 +132,32 @@ func (c *change) approveIfMet(tally dualcontrol.Tally) error {
 }
 
 // askAboutVoter returns the check of the caller that holds whatever their vote.
-func (c *change) askAboutVoter(voter auth.Caller) (check func() error) {
+// It gives the caller as they are now, since their access may have changed after the request began.
+func (c *change) askAboutVoter(voter auth.Caller) (check func() (auth.Caller, error)) {
 	if voter.Person == nil {
-		return func() error { return errAgentVote }
+		return func() (auth.Caller, error) { return voter, errAgentVote }
 	}
 	seen := askVisible(c.tx.DB, voter, c.id)
-	if voter.Via == models.CredentialSession {
-		return func() error { return seen(c.action) }
+	person := models.Select[models.Person](c.tx.DB, "WHERE id = ?", voter.Person.ID)
+	var publication *models.Answer[models.Publication]
+	if voter.Via != models.CredentialSession {
+		publication = lastPublication(c.tx.DB)
 	}
-	publication := lastPublication(c.tx.DB)
-	return func() error {
+	return func() (_ auth.Caller, err error) {
 		if err := seen(c.action); err != nil {
-			return err
+			return voter, err
+		}
+		if voter.Person, err = person.First(); voter.Person == nil {
+			return voter, cmp.Or[error](err, errNotFound)
+		}
+		if publication == nil {
+			return voter, nil
 		}
 		inForce, err := c.policyOf(c.tx.DB, publication)
 		if err == nil && !inForce.Review.AllowTokens {
 			err = api.Problemf(api.ProblemTokensNotAllowed, "The policy accepts votes only from the console; see review.allow_tokens.")
 		}
-		return err
+		return voter, err
 	}
 }
 

@@ -179,6 +179,17 @@ func TestTokensVoteOnlyWherePolicyAllows(t *testing.T) {
 	})
 }
 
+func TestAVoterWhoIsDisabledDuringTheirRequestIsRefused(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.refund("a", medium)
+		_, err := w.directory.Disable(w.ctx, w.admin, w.sam.Name())
+		testenv.Must(t, err)
+		testenv.Equal(t, api.ProblemCodeOf(w.vote(a, w.sam, api.Approve)), api.ProblemNotEligible)
+		w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired)
+		w.shop.sawNothing()
+	})
+}
+
 func TestDisablingAVoterReopensTheirSeat(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		a := w.approve(w.refund("a", large), w.sam)

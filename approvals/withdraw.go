@@ -12,7 +12,7 @@ import (
 
 // Withdraw takes back the caller's approval. If it returns nil, the action does not run on that approval.
 func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*models.Action, error) {
-	return s.review(ctx, voter, id, "withdraw", func(c *change) error {
+	return s.review(ctx, voter, id, "withdraw", func(c *change, voter auth.Caller) error {
 		standing, err := c.standing()
 		if err != nil {
 			return err

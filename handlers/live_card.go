@@ -88,6 +88,9 @@ func (f *feed) readCard(ctx context.Context, reading *cardReading) error {
 	if card.Action.Terms.RecentSignIn() > 0 {
 		reading.goodFor = maxQuiet // A sign-in grows old without an event.
 	}
+	if card.Action.Status == api.StatusApproved {
+		reading.goodFor = approvals.Recheck // What it waits behind changes without an event.
+	}
 	view := web.CardView{Card: card, Queue: queueOf(*reading.screen.Queue, caller)}
 	if reading.version = view.Version(); reading.version == reading.screen.CardVersion {
 		return nil

@@ -43,3 +43,6 @@ type SegmentCursor struct {
 	Singleton int `gorm:"primaryKey;autoIncrement:false"`
 	Position  int64
 }
+
+// SegmentsLock is taken, after every other lock, by whoever changes a segment.
+const SegmentsLock = "segments"

@@ -82,7 +82,7 @@ func markStale(tx *models.Tx, actionIDs []string, next int64) error {
 }
 
 func startSegments(tx *models.Tx) error {
-	tx.Lock("segments")
+	tx.Lock(models.SegmentsLock)
 	position, err := audit.End(tx.DB)
 	if err != nil {
 		return err
@@ -98,10 +98,10 @@ func startSegments(tx *models.Tx) error {
 	return tx.Create(unsegmented()).Error
 }
 
-// changeSegments does nothing if the cursor has left a position: the events that it passed may outdate what fn would store.
+// changeSegments does nothing if the cursor has left a position: another worker has dealt with those events.
 func (s *Service) changeSegments(ctx context.Context, position int64, fn func(*models.Tx) error) error {
 	return s.db.Write(ctx, func(tx *models.Tx) error {
-		tx.Lock("segments")
+		tx.Lock(models.SegmentsLock)
 		if cursor, err := models.Find[models.SegmentCursor](tx.Where("position = ?", position)); cursor == nil {
 			return err
 		}
@@ -109,7 +109,7 @@ func (s *Service) changeSegments(ctx context.Context, position int64, fn func(*m
 	})
 }
 
-// buildSegment builds the front of one stale segment, and reports whether there was any to build.
+// buildSegment builds the front of one stale segment, and reports whether it did.
 func (s *Service) buildSegment(ctx context.Context, settle time.Duration) (bool, error) {
 	now, err := s.db.Now(ctx)
 	if err != nil {
@@ -127,8 +127,28 @@ func (s *Service) buildSegment(ctx context.Context, settle time.Duration) (bool,
 	if next == nil || err != nil {
 		return false, err
 	}
-	err = s.changeSegments(ctx, cursor.Position, next.store)
-	return err == nil, err
+	stored := false
+	err = s.db.Write(ctx, func(tx *models.Tx) error {
+		tx.Lock(models.SegmentsLock)
+		if outdated, err := next.outdatedSince(tx.DB, cursor.Position); outdated || err != nil {
+			return err
+		}
+		stored = true
+		return next.store(tx)
+	})
+	return stored && err == nil, err
+}
+
+// outdatedSince reports whether an event from a position on may be about one of the segment's actions.
+// Another worker may have taken the cursor past it, and so no one would mark the segment for it.
+func (b *builtSegment) outdatedSince(db *gorm.DB, position int64) (bool, error) {
+	if unmoved, err := models.Find[models.SegmentCursor](db.Where("position = ?", position)); unmoved != nil || err != nil {
+		return false, err
+	}
+	trail, _, err := audit.Trail(db, position, trailLimit)
+	return len(trail) >= trailLimit || slices.ContainsFunc(trail, func(t audit.Trace) bool {
+		return b.FirstID <= t.ActionID && t.ActionID < b.EndID
+	}), err
 }
 
 func nextSegment(view *gorm.DB, now, settled models.Instant) (*builtSegment, error) {

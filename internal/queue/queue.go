@@ -26,7 +26,7 @@ type Queue interface {
 }
 
 const (
-	// concurrency is how many jobs one worker runs at once.
+	// concurrency is how many jobs one worker takes off the queue at once.
 	concurrency = 64
 	// backlog is how many messages may wait in memory. The sweeper makes up for any beyond it.
 	backlog = 10_000

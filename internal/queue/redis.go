@@ -19,7 +19,7 @@ const (
 	newSuffix = "-new"
 	// asynq only polls, so this bounds the delay from approval to tool call. A shorter one costs idle CPU.
 	pollInterval = 20 * time.Millisecond
-	// handlerLimit must outlast any tool call: asynq abandons a handler after it.
+	// handlerLimit must outlast any handler: asynq abandons one after it.
 	handlerLimit = time.Hour
 	redisTimeout = 2 * time.Second
 	senders      = 4
