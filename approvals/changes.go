@@ -20,17 +20,19 @@ type Ties []string
 // Changes is what happened between two looks at the audit log. Its zero value stands before the first.
 type Changes struct {
 	some, everything bool
-	touched          map[string]bool
+	// queued is true if any of the actions has ever been in one of the inbox's queues.
+	queued  bool
+	touched map[string]bool
 
 	// The next look goes on from position, and passes over the unsealed events that this one saw.
 	position int64
 	unsealed map[int64]bool
 }
 
-// Any reports whether anything happened.
-func (c Changes) Any() bool { return c.some }
+// TouchQueues reports whether a Desk may have changed. Most actions are allowed, and never come to one.
+func (c Changes) TouchQueues() bool { return c.everything || c.queued }
 
-// Touch reports whether a card with these ties may have changed. With nil, it is Any.
+// Touch reports whether a card with these ties may have changed. With nil, any change counts.
 func (c Changes) Touch(ties Ties) bool {
 	return c.some && (c.everything || ties == nil || slices.ContainsFunc(ties, func(tie string) bool { return c.touched[tie] }))
 }
@@ -62,7 +64,12 @@ func (s *Service) ChangesSince(ctx context.Context, last Changes) (c Changes, er
 	if c.some, c.everything = len(ids) > 0, slices.Contains(ids, ""); c.everything || !c.some {
 		return c, nil
 	}
-	ties, err := tiesOf(db, lists.Union(ids, nil))
+	ids = lists.Union(ids, nil)
+	err = db.Raw("SELECT COUNT(*) > 0 FROM actions WHERE id IN ? AND (parked_at <> 0 OR was_unknown)", ids).Scan(&c.queued).Error
+	if err != nil {
+		return c, err
+	}
+	ties, err := tiesOf(db, ids)
 	c.touched = make(map[string]bool, len(ties))
 	for _, tie := range ties {
 		c.touched[tie] = true

@@ -132,7 +132,7 @@ func TestWatchersHearOfAChangeAndOfWhichCardsItTouches(t *testing.T) {
 		look := func() []bool {
 			changes, err = w.ChangesSince(w.ctx, changes)
 			testenv.Must(t, err)
-			return []bool{changes.Any(), changes.Touch(ties)}
+			return []bool{changes.TouchQueues(), changes.Touch(ties)}
 		}
 		testenv.Equal(t, look(), []bool{true, true})
 		look() // The first look leaves the unsealed events to the second.
@@ -144,6 +144,8 @@ func TestWatchersHearOfAChangeAndOfWhichCardsItTouches(t *testing.T) {
 		w.approve(elsewhere, w.sam)
 		testenv.Equal(t, len(changed), 1)
 		testenv.Equal(t, look(), []bool{true, false})
+		w.is(w.refund("b", small), api.StatusSucceeded)
+		testenv.Equal(t, look(), []bool{false, false})
 		for _, touch := range []func(){
 			func() { w.approve(a, w.sam) },
 			func() { w.refund("a", medium); testenv.Must(t, w.log.Seal(w.ctx)) },

@@ -32,6 +32,7 @@ func TestRecordFixture(t *testing.T) {
 	for dialect, r := range map[string]*rig{"sqlite": embedded(t), "postgres": distributed(t)} {
 		r.Env = append(r.Env, "TWOKEY_SECRET="+testenv.Secret)
 		r.writePolicy(r.policyText() + fixtureRules)
+		r.twokey("policy", "check")
 		account, err := json.Marshal(r.start().liveAFixturesLife(), jsontext.WithIndent(" "))
 		testenv.Must(t, err)
 		testenv.Must(t, r.Close())
@@ -41,9 +42,8 @@ func TestRecordFixture(t *testing.T) {
 }
 
 // fixtureRules go after the tests' own, so that grants and tallies have rows too.
-const fixtureRules = `  - name: middling-refund
-    tools: [refund_order]
-    when: amount > 100 && amount <= 1000
+const fixtureRules = `  - name: looking
+    tools: [get_order]
     decision: ask
     grant: {scope: tool}
   - name: many-refunds
@@ -76,9 +76,7 @@ func (r *rig) liveAFixturesLife() (kept fixture) {
 	testenv.Must(t, err)
 	r.finished(r.vote(finance, r.await(edited.ID, func(a *api.Action) bool { return a.Status == api.StatusPending }), api.Approve).ID)
 
-	inRun := refund("refund_order", r.newOrder(), 200)
-	inRun.Run = "ticket-7"
-	granted := r.propose(inRun)
+	granted := r.propose(api.Submission{Tool: "get_order", Arguments: []byte(`{"order_id": "#1001"}`), Run: "ticket-7"})
 	_, err = support.Vote(ctx, granted.ID, api.Ballot{Vote: api.Approve, ReviewDigest: granted.ReviewDigest, Grant: api.GrantTool})
 	testenv.Must(t, err)
 	r.finished(granted.ID)

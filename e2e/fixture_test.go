@@ -37,7 +37,7 @@ type fixture struct {
 }
 
 // mayDiffer names the fields of an answer that are worked out afresh, and the deadline that the test puts off.
-var mayDiffer = []string{"message", "review_url", "seconds", "expires_at", "active"}
+var mayDiffer = []string{"message", "review_url", "url", "seconds", "expires_at", "active"}
 
 func TestStoredDatabasesOpenWhole(t *testing.T) {
 	t.Parallel()

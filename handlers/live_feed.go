@@ -1,7 +1,6 @@
 package handlers
 
 import (
-	"maps"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -34,19 +33,42 @@ func (s *screen) sameCard(other screen) bool {
 
 // update is the server's state for a screen.
 type update struct {
-	Counts   map[approvals.Tab]int `json:"counts"`
-	NoWorker bool                  `json:"noWorker,omitzero"`
-	// Listed holds the queue's page, in order, and Departed the rows on screen that have left it.
-	Listed   []fragment `json:"listed"`
-	Departed []fragment `json:"departed"`
-	Next     string     `json:"next"`
-	// Card is left out if the screen already has it.
-	Card *fragment `json:"card,omitzero"`
+	counts   approvals.Counts
+	noWorker bool
+	// listed is the queue's page, and departed holds the rows on screen that have left it.
+	listed   *listing
+	departed []fragment
 }
 
 func (u *update) equal(other *update) bool {
-	return other != nil && maps.Equal(u.Counts, other.Counts) && u.NoWorker == other.NoWorker && u.Next == other.Next &&
-		slices.Equal(u.Listed, other.Listed) && slices.Equal(u.Departed, other.Departed)
+	return other != nil && u.counts == other.counts && u.noWorker == other.noWorker &&
+		u.listed.content == other.listed.content && slices.Equal(u.departed, other.departed)
+}
+
+// message encodes the update for a page that has the last one, or none. The card is nil if the page already has it.
+func (u *update) message(last *update, card *fragment) ([]byte, error) {
+	if last == nil {
+		last = &update{listed: noListing}
+	}
+	listed, err := u.listed.after(last.listed)
+	if err != nil {
+		return nil, err
+	}
+	rest, err := json.Marshal(struct {
+		Counts   map[approvals.Tab]int `json:"counts"`
+		NoWorker bool                  `json:"noWorker,omitzero"`
+		Departed []fragment            `json:"departed"`
+		Next     string                `json:"next"`
+		Card     *fragment             `json:"card,omitzero"`
+	}{
+		u.counts.ByTab(), u.noWorker,
+		abridged(u.departed, func(row fragment) bool { return slices.Contains(last.departed, row) }), u.listed.next, card,
+	}, jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return nil, err
+	}
+	// Marshal would check the shared part again for every socket.
+	return slices.Concat([]byte(`{"listed":`), listed, []byte(","), rest[1:]), nil
 }
 
 type fragment struct {
@@ -104,7 +126,7 @@ func (f *feed) update() ([]byte, error) {
 		return nil, errSignedOut
 	case f.screen == nil || r.number < f.awaited:
 		return nil, nil
-	case f.basis.Equal(r.readAt) && f.sent.NoWorker == r.noWorker && f.unsentCard == nil:
+	case f.basis.Equal(r.readAt) && f.sent.noWorker == r.noWorker && f.unsentCard == nil:
 		return nil, nil
 	}
 	f.basis = r.readAt
@@ -112,37 +134,19 @@ func (f *feed) update() ([]byte, error) {
 	if err != nil || (u.equal(f.sent) && f.unsentCard == nil) {
 		return nil, err
 	}
-	message := *u
-	if f.sent != nil {
-		known := slices.Concat(f.sent.Listed, f.sent.Departed)
-		message.Listed, message.Departed = abridged(u.Listed, known), abridged(u.Departed, known)
-	}
-	f.sent, message.Card, f.unsentCard = u, f.unsentCard, nil
-	return json.Marshal(message, jsontext.AllowInvalidUTF8(true))
+	last, card := f.sent, f.unsentCard
+	f.sent, f.unsentCard = u, nil
+	return u.message(last, card)
 }
 
-func (r *round) updateFor(caller auth.Caller, shown screen) (*update, error) {
-	counts, err := r.countsOf(caller)
-	u := &update{Counts: counts.ByTab(), NoWorker: r.noWorker}
-	if err != nil || shown.Queue == nil {
+func (r *round) updateFor(caller auth.Caller, shown screen) (_ *update, err error) {
+	u := &update{noWorker: r.noWorker, listed: noListing}
+	if u.counts, err = r.countsOf(caller); err != nil || shown.Queue == nil {
 		return u, err
 	}
-	listed, err := r.listingOf(caller, *shown.Queue)
-	if err != nil {
+	if u.listed, err = r.listingOf(caller, *shown.Queue); err != nil {
 		return nil, err
 	}
-	missing := slices.DeleteFunc(slices.Clone(shown.Rows), func(id string) bool { return listed.has[id] })
-	u.Listed, u.Next = listed.rows, listed.next
-	u.Departed, err = r.rowsOf(caller, *shown.Queue, missing)
+	u.departed, err = r.departed(caller, shown, u.listed)
 	return u, err
-}
-
-func abridged(rows, known []fragment) []fragment {
-	rows = slices.Clone(rows)
-	for i := range rows {
-		if slices.Contains(known, rows[i]) {
-			rows[i].HTML = ""
-		}
-	}
-	return rows
 }

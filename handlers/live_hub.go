@@ -12,7 +12,7 @@ import (
 
 const (
 	// minRoundInterval merges a burst of changes into one round.
-	minRoundInterval = 50 * time.Millisecond
+	minRoundInterval = 25 * time.Millisecond
 	// maxQuiet is how long the hub trusts that nothing has happened.
 	maxQuiet = 30 * time.Second
 )

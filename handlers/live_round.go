@@ -2,8 +2,10 @@ package handlers
 
 import (
 	"context"
+	"fmt"
 	"net/url"
-	"sync"
+	"strconv"
+	"strings"
 	"time"
 
 	"github.com/a-h/templ"
@@ -22,28 +24,30 @@ type round struct {
 	callers  map[string]auth.Caller
 	noWorker bool
 	changes  approvals.Changes
-	// shared is the last round's if nothing has happened since.
+	// shared is the last round's if nothing has happened to the queues since.
 	*shared
 }
 
 // shared is what sockets have worked out from one desk. Who sees what is decided
-// for each person; only the markup of a row that they may see is shared between people.
+// for each person; only the markup of rows that they may see is shared between people.
 type shared struct {
 	ctx    context.Context
 	desk   *approvals.Desk
 	readAt time.Time
 
-	counts   memo[string, approvals.Counts]
-	listings memo[listingKey, listing]
-	markup   memo[rowKey, string]
+	counts memo[string, approvals.Counts]
+	// listings and departures are by person, and alike by the rows that a listing holds.
+	listings   memo[personQuery, *listing]
+	departures memo[departureKey, []fragment]
+	alike      memo[string, *listing]
+	markup     memo[rowKey, string]
 }
 
-type listingKey struct{ personID, query string }
+type personQuery struct{ personID, query string }
 
-type listing struct {
-	rows []fragment
-	has  map[string]bool
-	next string
+type departureKey struct {
+	personQuery
+	ids string
 }
 
 // rowKey is all that a row's markup depends on.
@@ -66,7 +70,7 @@ func (s *Server) readRound(ctx context.Context, last *round, feeds []*feed) *rou
 	if r.noWorker, r.err = s.lacksWorker(ctx); r.err != nil {
 		return r
 	}
-	if r.shared = last.shared; r.shared == nil || r.changes.Any() || time.Since(r.readAt) > maxQuiet {
+	if r.shared = last.shared; r.shared == nil || r.changes.TouchQueues() || time.Since(r.readAt) > maxQuiet {
 		desk, err := s.Actions.Desk(ctx)
 		if err != nil {
 			return &round{err: err}
@@ -80,31 +84,44 @@ func (s *shared) countsOf(caller auth.Caller) (approvals.Counts, error) {
 	return s.counts.get(caller.Person.ID, func() (approvals.Counts, error) { return s.desk.Counts(s.ctx, caller) })
 }
 
-func (s *shared) listingOf(caller auth.Caller, query string) (listing, error) {
-	return s.listings.get(listingKey{caller.Person.ID, query}, func() (listing, error) {
+func (s *shared) listingOf(caller auth.Caller, query string) (*listing, error) {
+	return s.listings.get(personQuery{caller.Person.ID, query}, func() (*listing, error) {
 		queue := queueOf(query, caller)
 		page, err := s.desk.Inbox(s.ctx, caller, queue.InboxQuery)
 		if err != nil {
-			return listing{}, err
+			return nil, err
 		}
-		rows, err := s.render(page.Items, query, queue)
-		has := make(map[string]bool, len(rows))
-		for _, row := range rows {
-			has[row.ID] = true
+		next := queue.NextURL(page.NextCursor)
+		key := fmt.Appendf(nil, "%q %q %q", query, queue.Tab, next)
+		for _, row := range page.Items {
+			key = strconv.AppendBool(append(key, row.ID...), row.In(queue.Tab))
 		}
-		return listing{rows: rows, has: has, next: queue.NextURL(page.NextCursor)}, err
+		return s.alike.get(string(key), func() (*listing, error) {
+			rows, err := s.render(page.Items, query, queue)
+			return newListing(rows, next), err
+		})
 	})
 }
 
-func (s *shared) rowsOf(caller auth.Caller, query string, ids []string) ([]fragment, error) {
+// departed returns those of the rows on a screen that the listing lacks.
+func (s *shared) departed(caller auth.Caller, shown screen, listed *listing) ([]fragment, error) {
+	var ids []string
+	for _, id := range shown.Rows {
+		if _, has := listed.html[id]; !has {
+			ids = append(ids, id)
+		}
+	}
 	if len(ids) == 0 {
 		return nil, nil
 	}
-	rows, err := s.desk.Rows(s.ctx, caller, ids)
-	if err != nil {
-		return nil, err
-	}
-	return s.render(rows, query, queueOf(query, caller))
+	query := *shown.Queue
+	return s.departures.get(departureKey{personQuery{caller.Person.ID, query}, strings.Join(ids, " ")}, func() ([]fragment, error) {
+		rows, err := s.desk.Rows(s.ctx, caller, ids)
+		if err != nil {
+			return nil, err
+		}
+		return s.render(rows, query, queueOf(query, caller))
+	})
 }
 
 func (s *shared) render(rows []approvals.Row, query string, queue web.Queue) ([]fragment, error) {
@@ -125,34 +142,4 @@ func (s *shared) render(rows []approvals.Row, query string, queue web.Queue) ([]
 func queueOf(query string, caller auth.Caller) web.Queue {
 	values, _ := url.ParseQuery(query)
 	return web.QueueOf(values, caller.Person)
-}
-
-// maxMemo bounds what pages can make a memo keep by changing their address.
-const maxMemo = 5000
-
-// memo works each value out once, for all who ask at a time or later. It keeps no failure.
-type memo[Key comparable, Value any] struct {
-	mu     sync.Mutex
-	values map[Key]func() (Value, error)
-}
-
-func (m *memo[Key, Value]) get(key Key, work func() (Value, error)) (Value, error) {
-	m.mu.Lock()
-	once := m.values[key]
-	if once == nil {
-		if m.values == nil || len(m.values) >= maxMemo {
-			m.values = map[Key]func() (Value, error){}
-		}
-		once = sync.OnceValues(work)
-		m.values[key] = once
-	}
-	m.mu.Unlock()
-
-	value, err := once()
-	if err != nil {
-		m.mu.Lock()
-		defer m.mu.Unlock()
-		delete(m.values, key)
-	}
-	return value, err
 }

@@ -42,11 +42,21 @@ func (v visitor) watch(shown screen) *websocket.Conn {
 	return conn
 }
 
+// heard is a message as a page gets it.
+type heard struct {
+	Counts   map[approvals.Tab]int `json:"counts"`
+	NoWorker bool                  `json:"noWorker"`
+	Listed   []fragment            `json:"listed"`
+	Departed []fragment            `json:"departed"`
+	Next     string                `json:"next"`
+	Card     *fragment             `json:"card"`
+}
+
 // nextUpdate reads until an update is as wanted.
-func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(update) bool) update {
+func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(heard) bool) heard {
 	t.Helper()
 	for {
-		var u update
+		var u heard
 		_, message, err := conn.ReadMessage()
 		testenv.Must(t, err)
 		testenv.Must(t, json.Unmarshal(message, &u))
@@ -56,7 +66,7 @@ func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(update) bool) up
 	}
 }
 
-func anyUpdate(update) bool { return true }
+func anyUpdate(heard) bool { return true }
 
 func TestTheSocketNeedsASessionAndThisOrigin(t *testing.T) {
 	t.Parallel()
@@ -81,17 +91,17 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 		testenv.Equal(t, len(nextUpdate(t, conn, anyUpdate).Listed), 0)
 
 		action := s.propose("pay", `{"amount": 5}`)
-		arrived := nextUpdate(t, conn, func(u update) bool { return len(u.Listed) == 1 && u.Counts[approvals.TabNeedsMe] == 1 })
+		arrived := nextUpdate(t, conn, func(u heard) bool { return len(u.Listed) == 1 && u.Counts[approvals.TabNeedsMe] == 1 })
 		testenv.Contains(t, arrived.Listed[0].HTML, action.ID, "$5.00")
 
 		// Naming an action's id gets an outsider nothing.
 		naming := screen{Queue: new("tab=all"), Rows: []string{action.ID, "\x00"}, Card: action.ID}
-		testenv.Equal(t, nextUpdate(t, outsider.browser.watch(naming), anyUpdate), update{Counts: approvals.Counts{}.ByTab()})
+		testenv.Equal(t, nextUpdate(t, outsider.browser.watch(naming), anyUpdate), heard{Counts: approvals.Counts{}.ByTab()})
 
 		conn = support.browser.watch(naming)
 		support.api.post("/v1/actions/"+action.ID+"/votes", ballotJSON(api.Reject, action)).is(200)
 		var row, card string
-		nextUpdate(t, conn, func(u update) bool {
+		nextUpdate(t, conn, func(u heard) bool {
 			if len(u.Departed) == 1 {
 				row += u.Departed[0].HTML
 			}
@@ -104,7 +114,7 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 
 		// A row that has not changed is named, and not sent again.
 		s.propose("pay", `{"amount": 6}`)
-		testenv.Equal(t, nextUpdate(t, conn, func(u update) bool { return len(u.Listed) == 1 }).Departed, []fragment{{ID: action.ID}})
+		testenv.Equal(t, nextUpdate(t, conn, func(u heard) bool { return len(u.Listed) == 1 }).Departed, []fragment{{ID: action.ID}})
 	})
 }
 

@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	postgresPoolSize = 12
+	postgresPoolSize = 10
 	// postgresWriters leaves connections for reads.
 	postgresWriters = postgresPoolSize - 2
 	connectTimeout  = 3 * time.Second

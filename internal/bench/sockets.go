@@ -23,7 +23,9 @@ const (
 	socketBacklog = 200
 	stalledTabs   = 10
 	// socketPhase outlasts the time for which the server waits on a stalled socket.
-	socketPhase  = 20 * time.Second
+	socketPhase = 20 * time.Second
+	// socketRest lets one action's rejection reach every tab before the next is submitted.
+	socketRest   = 500 * time.Millisecond
 	socketTarget = 250 * time.Millisecond
 )
 
@@ -143,7 +145,7 @@ func (p *rowProbe) measure(ctx context.Context, setup Setup, phase string) error
 	var samples []time.Duration
 	for began := time.Now(); time.Since(began) < socketPhase; {
 		more, err := p.once(ctx)
-		if err = errors.Join(err, pauseFor(ctx, 100*time.Millisecond)); err != nil {
+		if err = errors.Join(err, pauseFor(ctx, socketRest)); err != nil {
 			return err
 		}
 		samples = append(samples, more...)

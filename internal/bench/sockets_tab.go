@@ -91,7 +91,7 @@ func (tab *browserTab) read(arrivals chan<- rowArrival) error {
 		tab.shown.CardVersion, _, _ = strings.Cut(version, `"`)
 	}
 	for _, row := range u.Listed {
-		if slices.Contains(tab.shown.Rows, row.ID) {
+		if row.HTML == "" || slices.Contains(tab.shown.Rows, row.ID) {
 			continue
 		}
 		if changed, tab.shown.Rows = true, append(tab.shown.Rows, row.ID); arrivals != nil && strings.Contains(row.HTML, row.ID) {
