@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/prometheus/procfs"
-
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/throwaway"
 	"github.com/twokey/twokey/models"
@@ -41,13 +39,13 @@ func idle(ctx context.Context, setup Setup) error {
 		}
 		defer inbox.follow(nil)()
 
-		own, database, err := o.cpuTimes(ctx)
+		own, database, err := o.cpuTimes()
 		began := time.Now()
 		for range scrapes {
 			_, _, scrapeErr := fetchPage(ctx, "http://"+metrics+"/metrics", nil, fmt.Sprintf(`status="pending",tool="refund"} %d`, pending+1))
 			err = errors.Join(err, scrapeErr, pauseFor(ctx, scrapeInterval))
 		}
-		ownAfter, databaseAfter, afterErr := o.cpuTimes(ctx)
+		ownAfter, databaseAfter, afterErr := o.cpuTimes()
 		if err := errors.Join(err, afterErr); err != nil {
 			return err
 		}
@@ -82,29 +80,11 @@ func (o *office) fillQueue(ctx context.Context, pending int, serverArgs ...strin
 }
 
 // cpuTimes returns what the programs have used, and what PostgreSQL has with all its processes.
-func (o *office) cpuTimes(ctx context.Context) (own, database time.Duration, err error) {
+func (o *office) cpuTimes() (own, database time.Duration, err error) {
 	used, err := usageOf(o.processes...)
 	if err != nil || o.Postgres == nil {
 		return used.cpu, 0, err
 	}
-	var backend, postmaster int
-	if err := o.db.QueryRowContext(ctx, "SELECT pg_backend_pid()").Scan(&backend); err != nil {
-		return 0, 0, err
-	}
-	processes, err := procfs.AllProcs()
-	var stats []procfs.ProcStat
-	for _, process := range processes {
-		if stat, err := process.Stat(); err == nil { // It may have ended.
-			if stats = append(stats, stat); stat.PID == backend {
-				postmaster = stat.PPID
-			}
-		}
-	}
-	for _, stat := range stats {
-		if stat.PID == postmaster || stat.PPID == postmaster {
-			stat.UTime += uint(stat.CUTime + stat.CSTime) // Those of its children that have ended count too.
-			database += time.Duration(stat.CPUTime() * float64(time.Second))
-		}
-	}
+	database, err = familyCPU(o.Postgres.PID())
 	return used.cpu, database, err
 }

@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"time"
 
-	"github.com/prometheus/procfs"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -19,21 +18,20 @@ type lifecycleCosts struct {
 	done  int64
 }
 
-// costPart is a process, and its children if it has them do its work.
 type costPart struct {
-	name     string
-	pid      int
-	children bool
-	seconds  float64
+	name  string
+	pid   int
+	cpuOf func(pid int) (time.Duration, error)
+	spent time.Duration
 }
 
 func newLifecycleCosts(desk *refundDesk) *lifecycleCosts {
 	return &lifecycleCosts{parts: []costPart{
-		{name: "PostgreSQL", pid: desk.Postgres.PID(), children: true},
-		{name: "server", pid: desk.programs[0].PID()},
-		{name: "worker", pid: desk.programs[1].PID()},
-		{name: "Redis", pid: desk.Redis.PID()},
-		{name: "clients and shop", pid: os.Getpid()},
+		{name: "PostgreSQL", pid: desk.Postgres.PID(), cpuOf: familyCPU},
+		{name: "server", pid: desk.programs[0].PID(), cpuOf: ownCPU},
+		{name: "worker", pid: desk.programs[1].PID(), cpuOf: ownCPU},
+		{name: "Redis", pid: desk.Redis.PID(), cpuOf: ownCPU},
+		{name: "clients and shop", pid: os.Getpid(), cpuOf: ownCPU},
 	}}
 }
 
@@ -49,28 +47,20 @@ func (c *lifecycleCosts) during(run func() (load, error)) (load, error) {
 	return result, c.add(1)
 }
 
-func (c *lifecycleCosts) add(sign float64) error {
-	processes, err := procfs.AllProcs()
-	for _, process := range processes {
-		stat, err := process.Stat()
+func (c *lifecycleCosts) add(sign time.Duration) error {
+	for i, part := range c.parts {
+		used, err := part.cpuOf(part.pid)
 		if err != nil {
-			continue // It has just ended.
+			return err
 		}
-		for i, part := range c.parts {
-			if stat.PID == part.pid && part.children {
-				stat.UTime, stat.STime = stat.UTime+uint(stat.CUTime), stat.STime+uint(stat.CSTime)
-			}
-			if stat.PID == part.pid || (stat.PPID == part.pid && part.children) {
-				c.parts[i].seconds += sign * stat.CPUTime()
-			}
-		}
+		c.parts[i].spent += sign * used
 	}
-	return err
+	return nil
 }
 
 func (c *lifecycleCosts) print(setup Setup) {
 	for _, part := range c.parts {
-		setup.note("CPU time of a lifecycle: "+part.name, millis(time.Duration(part.seconds/float64(c.done)*float64(time.Second))))
+		setup.note("CPU time of a lifecycle: "+part.name, millis(part.spent/time.Duration(c.done)))
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"strings"
 	"time"
 
@@ -85,9 +86,7 @@ func (o *office) cloneActions(ctx context.Context, also columns) error {
 	// People take up to ten minutes.
 	const decided = "c.at + CAST(c.new_order AS BIGINT) % 600 * 1000000"
 	action["decided_at"], action["finished_at"] = "CASE WHEN t.decided_at > 0 THEN "+decided+" ELSE 0 END", "CASE WHEN t.finished_at > 0 THEN "+decided+" ELSE 0 END"
-	for name, value := range also {
-		action[name] = value
-	}
+	maps.Copy(action, also)
 	if err := o.copyRows(ctx, "actions", action, ofClones("actions", "id")); err != nil {
 		return err
 	}

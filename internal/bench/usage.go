@@ -23,7 +23,7 @@ func usageOf(processes ...*throwaway.Process) (total usage, err error) {
 		if err != nil {
 			return total, err
 		}
-		stat, err := proc.Stat()
+		cpu, err := ownCPU(process.PID())
 		if err != nil {
 			return total, err
 		}
@@ -31,10 +31,33 @@ func usageOf(processes ...*throwaway.Process) (total usage, err error) {
 		if err != nil {
 			return total, err
 		}
-		total.cpu += time.Duration(stat.CPUTime() * float64(time.Second))
+		total.cpu += cpu
 		total.peakBytes += status.VmHWM
 	}
 	return total, nil
+}
+
+// familyCPU returns the CPU time of a process and its children, running or ended. That is all of PostgreSQL.
+func familyCPU(pid int) (total time.Duration, err error) {
+	processes, err := procfs.AllProcs()
+	for _, process := range processes {
+		// One that cannot be read has just ended.
+		if stat, err := process.Stat(); err == nil && (stat.PID == pid || stat.PPID == pid) {
+			stat.UTime += uint(stat.CUTime + stat.CSTime)
+			total += time.Duration(stat.CPUTime() * float64(time.Second))
+		}
+	}
+	return total, err
+}
+
+// ownCPU returns the CPU time of one process.
+func ownCPU(pid int) (time.Duration, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := process.Stat()
+	return time.Duration(stat.CPUTime() * float64(time.Second)), err
 }
 
 func megabytes(bytes uint64) string { return fmt.Sprintf("%.0f MB", float64(bytes)/1e6) }
