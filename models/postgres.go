@@ -17,8 +17,9 @@ import (
 const (
 	postgresPoolSize = 10
 	// postgresWriters leaves connections for reads.
-	postgresWriters = postgresPoolSize - 2
-	connectTimeout  = 3 * time.Second
+	postgresWriters    = postgresPoolSize - 2
+	preparedStatements = 256
+	connectTimeout     = 3 * time.Second
 )
 
 // OpenPostgres connects to PostgreSQL and migrates it.
@@ -78,6 +79,10 @@ func postgresConfig(url string) (*pgx.ConnConfig, error) {
 	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
+	}
+	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
+		// pgx allocates both caches in full for each connection, and this mode uses only the first.
+		config.StatementCacheCapacity, config.DescriptionCacheCapacity = min(config.StatementCacheCapacity, preparedStatements), 0
 	}
 	return config, nil
 }

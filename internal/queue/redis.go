@@ -18,7 +18,7 @@ const (
 	// newSuffix ends the name of the queue of new submissions.
 	newSuffix = "-new"
 	// asynq only polls, so this bounds the delay from approval to tool call. A shorter one costs idle CPU.
-	pollInterval = 20 * time.Millisecond
+	pollInterval = 12 * time.Millisecond
 	// handlerLimit must outlast any handler: asynq abandons one after it.
 	handlerLimit = time.Hour
 	redisTimeout = 2 * time.Second
