@@ -3,7 +3,6 @@ package approvals
 import (
 	"context"
 	"strconv"
-	"time"
 
 	"gorm.io/gorm"
 
@@ -14,9 +13,6 @@ import (
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
-
-// Recheck is how often a watcher looks for itself, in case a wake-up was lost.
-const Recheck = 2 * time.Second
 
 var errBadLimit = api.Problemf(api.ProblemInvalidParameter, "limit must be at least 1.")
 
@@ -37,31 +33,6 @@ func get(db *gorm.DB, caller auth.Caller, id string) (*models.Action, error) {
 		return nil, err
 	}
 	return action, nil
-}
-
-// Watch signals after any action changes. Signals can be lost, so also look every Recheck.
-func (s *Service) Watch() (changed <-chan struct{}, stop func()) { return s.queue.Watch("") }
-
-// Wait returns the action once reached accepts its status, or as it stands when patience ends.
-func (s *Service) Wait(
-	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{},
-) (*models.Action, error) {
-	changed, stop := s.queue.Watch(id)
-	defer stop()
-	for last := false; ; {
-		action, err := s.Get(ctx, caller, id)
-		if err != nil || last || reached(action.Status) {
-			return action, err
-		}
-		select {
-		case <-changed:
-		case <-time.After(Recheck):
-		case <-patience:
-			last = true
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		}
-	}
 }
 
 // ListQuery selects a page of actions, newest first.
@@ -113,36 +84,4 @@ func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, curs
 	}
 	events, err := s.audit.Events(ctx, query)
 	return selection.PageOf(events, limit, func(e api.Event) string { return strconv.FormatInt(e.ID, 10) }), err
-}
-
-// Tools returns what the calling agent may propose, in one of its runs if it names one that is open.
-func (s *Service) Tools(ctx context.Context, caller auth.Caller, runName string) ([]api.Tool, error) {
-	if caller.Agent == nil {
-		return nil, api.Problemf(api.ProblemForbidden, "Only an agent has tools.")
-	}
-	inForce, err := s.listedPolicy(ctx)
-	if err != nil {
-		return nil, err
-	}
-	var narrowing api.Narrowing
-	run, err := runNamed(s.db.Read(ctx), caller.Agent.Name, models.Storable(runName))
-	if err != nil {
-		return nil, err
-	}
-	if run != nil {
-		narrowing = run.Narrowing
-	}
-	return s.usable(ctx, inForce, inForce.Tools(caller.Agent.Profile, narrowing))
-}
-
-// Screen holds a text against the input screen, for a harness that is about to prompt its model. It stores nothing.
-func (s *Service) Screen(ctx context.Context, caller auth.Caller, text string) (api.Screening, error) {
-	if caller.Agent == nil {
-		return api.Screening{}, api.Problemf(api.ProblemForbidden, "Only an agent can have a text screened.")
-	}
-	inForce, err := s.Policy(ctx)
-	if err != nil {
-		return api.Screening{}, err
-	}
-	return inForce.Screen("text", text), nil
 }
