@@ -33,7 +33,10 @@ func (w *world) reports(today time.Time) (lines []string) {
 	}
 	in, err := w.reporter().Insights(w.ctx, w.auditor, "30d")
 	testenv.Must(w.t, err)
-	return append(lines, fmt.Sprint(in.Whole, in.Steps[20:], in.Amounts, in.Rules), fmt.Sprint(w.vitals().Census))
+	lastDay, err := w.reporter().Insights(w.ctx, w.auditor, "24h")
+	testenv.Must(w.t, err)
+	testenv.Equal(w.t, []int{in.Reviewers[0].Votes, lastDay.Reviewers[0].Votes}, []int{39, 1})
+	return append(lines, fmt.Sprint(in.Whole, in.Steps[20:], in.Amounts, in.Rules, in.Reviewers, lastDay.Reviewers), fmt.Sprint(w.vitals().Census))
 }
 
 func (w *world) countRows(from string) (n int) {
@@ -56,6 +59,7 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		}
 		open, erased := actions[0], actions[7]
 		open.Status, open.Agent, open.ReviewBy = api.StatusPending, "other-bot", models.InstantOf(today.AddDate(0, 0, 9))
+		votes[0].CastAt, votes[1].WithdrawnAt = models.InstantOf(time.Now()), 1 // The first came days after its action.
 		plant(t, w.db, actions)
 		plant(t, w.db, votes)
 		dbtest.Exec(t, w.db, "INSERT INTO viewers SELECT action_id, 'group:support', FALSE FROM votes")

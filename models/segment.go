@@ -31,6 +31,13 @@ type SegmentReview struct {
 	Figures []byte
 }
 
+// SegmentVote holds what insights need of the votes on a segment's actions.
+type SegmentVote struct {
+	Segment    string
+	LastCastAt Instant
+	Votes      []byte
+}
+
 // SegmentSieve is one part of the filter that tells what a segment cannot hold.
 type SegmentSieve struct {
 	Segment string

@@ -99,14 +99,16 @@ func (s *Service) Insights(ctx context.Context, caller auth.Caller, periodName s
 	return insights, s.db.Survey(ctx, insights.read)
 }
 
-func (in *Insights) read(view *gorm.DB) (err error) {
-	all, start := unsegmented(), models.InstantOf(in.Whole.Start)
-	if in.Period.Step >= day { // Segments do not tell hours apart.
-		if all, err = segmentsIn(view); err != nil {
-			return err
-		}
+func (in *Insights) read(view *gorm.DB) error {
+	all, err := segmentsIn(view)
+	if err != nil {
+		return err
+	}
+	start := models.InstantOf(in.Whole.Start)
+	in.Reviewers, err = reviewerHabits(view, all, start)
+	if in.Period.Step < day { // The figures of a segment's actions do not tell hours apart.
+		all = unsegmented()
 	}
 	period := all.between(models.FirstID(models.ActionIDPrefix, start), endOfIDs)
-	in.Reviewers, err = reviewerHabits(view, start)
 	return errors.Join(err, in.readReviews(view, period), in.readAmounts(view, period))
 }

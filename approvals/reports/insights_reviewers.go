@@ -2,15 +2,11 @@ package reports
 
 import (
 	"cmp"
-	"errors"
 	"slices"
-	"strings"
 	"time"
 
 	"gorm.io/gorm"
 
-	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 )
 
@@ -37,55 +33,38 @@ func (h ReviewerHabits) RubberStamps() bool {
 	return h.Votes >= EnoughVotes && h.Approved*100 >= h.Votes*95 && h.Hasty*2 >= h.Approved
 }
 
-func reviewerHabits(view *gorm.DB, since models.Instant) (reviewers []ReviewerHabits, err error) {
+func reviewerHabits(view *gorm.DB, all segments, since models.Instant) (reviewers []ReviewerHabits, err error) {
 	var people []models.Person
 	if err := view.Select("id", "email").Find(&people).Error; err != nil {
 		return nil, err
 	}
-	habits, previous := map[string]*ReviewerHabits{}, map[string]models.Instant{}
+	votes, err := votesSince(view, all, since)
 	for _, person := range people {
-		habits[person.ID] = &ReviewerHabits{Email: person.Email}
-	}
-	// An edit makes a revision, so a vote on the first spares the look at its action.
-	rows, err := view.Raw(`SELECT person_id, vote, asked_at, cast_at, CASE WHEN revision > 1
-			THEN COALESCE((SELECT editors FROM actions WHERE actions.id = action_id AND edited_revision = votes.revision), '') ELSE '' END
-		FROM votes WHERE cast_at >= ? AND withdrawn_at = 0 ORDER BY cast_at`, since).Rows()
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, rows.Close()) }()
-
-	var vote models.Vote
-	var editors string
-	for rows.Next() {
-		if err := rows.Scan(&vote.PersonID, &vote.Vote, &vote.AskedAt, &vote.CastAt, &editors); err != nil {
-			return nil, err
-		}
-		if h := habits[vote.PersonID]; h != nil {
-			h.add(vote, previous[vote.PersonID], editors != "" && strings.Contains(editors, string(canon.Marshal(h.Email))))
-			previous[vote.PersonID] = vote.CastAt
-		}
-	}
-	for _, h := range habits {
-		if slices.Sort(h.Waits); h.Votes > 0 {
-			reviewers = append(reviewers, *h)
+		if len(votes[person.ID]) > 0 {
+			reviewers = append(reviewers, habitsOf(person.Email, votes[person.ID]))
 		}
 	}
 	slices.SortFunc(reviewers, func(a, b ReviewerHabits) int { return cmp.Or(b.Votes-a.Votes, cmp.Compare(a.Email, b.Email)) })
-	return reviewers, rows.Err()
+	return reviewers, err
 }
 
-// add does not time a vote on the person's own edit: they did their reading before it was asked for.
-func (h *ReviewerHabits) add(vote models.Vote, previous models.Instant, ownEdit bool) {
-	h.Votes++
-	if !ownEdit {
-		h.Waits = append(h.Waits, vote.CastAt.Sub(vote.AskedAt))
+// habitsOf does not time a vote on the person's own edit: they did their reading before it was asked for.
+func habitsOf(email string, votes []timedVote) ReviewerHabits {
+	slices.SortFunc(votes, func(a, b timedVote) int { return cmp.Compare(a.CastAt, b.CastAt) })
+	h := ReviewerHabits{Email: email, Votes: len(votes), Waits: make(Durations, 0, len(votes))}
+	var previous models.Instant
+	for _, vote := range votes {
+		if vote.Approves {
+			h.Approved++
+		}
+		if !vote.OwnEdit {
+			h.Waits = append(h.Waits, vote.CastAt.Sub(vote.AskedAt))
+			if vote.Approves && vote.CastAt.Sub(max(vote.AskedAt, previous)) < Hasty {
+				h.Hasty++
+			}
+		}
+		previous = vote.CastAt
 	}
-	if vote.Vote != api.Approve {
-		return
-	}
-	h.Approved++
-	if !ownEdit && vote.CastAt.Sub(max(vote.AskedAt, previous)) < Hasty {
-		h.Hasty++
-	}
+	slices.Sort(h.Waits)
+	return h
 }

@@ -83,15 +83,18 @@ func (all segments) where(passes func(models.Segment) bool) segments {
 
 func (all segments) stale() segments { return all.where(func(models.Segment) bool { return false }) }
 
-// actions returns a selection for each run of neighbouring segments, newest first.
-func (all segments) actions(selected *gorm.DB) (runs []*gorm.DB) {
+// actions returns a selection of actions for each run of neighbouring segments, newest first.
+func (all segments) actions(selected *gorm.DB) []*gorm.DB { return all.runs(selected, "id") }
+
+// runs is actions for any table that has a column of their ids.
+func (all segments) runs(selected *gorm.DB, column string) (runs []*gorm.DB) {
 	selected = selected.Session(&gorm.Session{})
 	for end := len(all) - 1; end >= 0; {
 		start := end
 		for start > 0 && all[start-1].EndID == all[start].FirstID {
 			start--
 		}
-		runs, end = append(runs, selected.Where("id >= ? AND id < ?", all[start].FirstID, all[end].EndID)), start-1
+		runs, end = append(runs, selected.Where(column+" >= ? AND "+column+" < ?", all[start].FirstID, all[end].EndID)), start-1
 	}
 	return runs
 }

@@ -12,13 +12,8 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-const (
-	day = 24 * time.Hour
-	// segmentSize bounds what a search reads for one hit, and what one late change makes a worker read again.
-	segmentSize = 4096
-	// trailSlack is how many events the cursor may trail by, to spare a write on every tick.
-	trailSlack = 200
-)
+// trailSlack is how many events the cursor may trail by, to spare a write on every tick.
+const trailSlack = 200
 
 // TendSegments marks the segments in which something has happened, and builds those that have had the time to settle.
 func (s *Service) TendSegments(ctx context.Context, settle time.Duration) error {
@@ -26,7 +21,11 @@ func (s *Service) TendSegments(ctx context.Context, settle time.Duration) error 
 		if err := s.markSegments(ctx); err != nil {
 			return err
 		}
-		if built, err := s.buildSegment(ctx, settle); !built {
+		next, err := s.buildSegment(ctx, settle)
+		if next == nil || err != nil {
+			return err
+		}
+		if stored, err := s.storeSegment(ctx, next); !stored {
 			return err
 		}
 	}
@@ -107,89 +106,4 @@ func (s *Service) changeSegments(ctx context.Context, position int64, fn func(*m
 		}
 		return fn(tx)
 	})
-}
-
-// buildSegment builds the front of one stale segment, and reports whether it did.
-func (s *Service) buildSegment(ctx context.Context, settle time.Duration) (bool, error) {
-	now, err := s.db.Now(ctx)
-	if err != nil {
-		return false, err
-	}
-	var cursor *models.SegmentCursor
-	var next *builtSegment
-	err = s.db.Survey(ctx, func(view *gorm.DB) (err error) {
-		if cursor, err = models.Find[models.SegmentCursor](view); cursor == nil {
-			return err
-		}
-		next, err = nextSegment(view, now, now.Add(-settle))
-		return err
-	})
-	if next == nil || err != nil {
-		return false, err
-	}
-	stored := false
-	err = s.db.Write(ctx, func(tx *models.Tx) error {
-		tx.Lock(models.SegmentsLock)
-		if outdated, err := next.outdatedSince(tx.DB, cursor.Position); outdated || err != nil {
-			return err
-		}
-		stored = true
-		return next.store(tx)
-	})
-	return stored && err == nil, err
-}
-
-// outdatedSince reports whether an event from a position on may be about one of the segment's actions.
-// Another worker may have taken the cursor past it, and so no one would mark the segment for it.
-func (b *builtSegment) outdatedSince(db *gorm.DB, position int64) (bool, error) {
-	if unmoved, err := models.Find[models.SegmentCursor](db.Where("position = ?", position)); unmoved != nil || err != nil {
-		return false, err
-	}
-	trail, _, err := audit.Trail(db, position, trailLimit)
-	return len(trail) >= trailLimit || slices.ContainsFunc(trail, func(t audit.Trace) bool {
-		return b.FirstID <= t.ActionID && t.ActionID < b.EndID
-	}), err
-}
-
-func nextSegment(view *gorm.DB, now, settled models.Instant) (*builtSegment, error) {
-	var due segments
-	if err := view.Where("stale AND built_at <= ?", settled).Order("first_id DESC").Limit(2).Find(&due).Error; err != nil {
-		return nil, err
-	}
-	for _, stale := range due {
-		endID, err := cutOf(view, stale)
-		if err != nil {
-			return nil, err
-		}
-		// Only the newest segment reaches into the present.
-		if stale.EndID != endOfIDs || endID <= models.FirstID(models.ActionIDPrefix, settled) {
-			return deriveSegment(view, stale, endID, now)
-		}
-	}
-	return nil, nil
-}
-
-// cutOf returns where a segment must end in order to hold no actions, or at most segmentSize of one day.
-func cutOf(view *gorm.DB, s models.Segment) (endID string, err error) {
-	idAt := func(offset int) (id string, err error) {
-		err = view.Model(&models.Action{}).Select("id").Where("id >= ? AND id < ?", s.FirstID, s.EndID).Order("id").Offset(offset).Limit(1).Scan(&id).Error
-		return id, err
-	}
-	oldest, err := idAt(0)
-	if oldest == "" {
-		return s.EndID, err
-	}
-	dawn := models.InstantOf(models.InstantOfID(oldest).Time().Truncate(day))
-	if firstOfDay := models.FirstID(models.ActionIDPrefix, dawn); s.FirstID < firstOfDay && firstOfDay <= oldest {
-		return firstOfDay, nil
-	}
-	endID = s.EndID
-	if firstOfNextDay := models.FirstID(models.ActionIDPrefix, dawn.Add(day)); oldest < firstOfNextDay {
-		endID = min(endID, firstOfNextDay)
-	}
-	surplus, err := idAt(segmentSize)
-	if surplus != "" {
-		endID = min(endID, surplus)
-	}
-	return endID, err
 }
