@@ -27,10 +27,10 @@ type change struct {
 
 	// dirty is set by whatever alters the action, and announce by whatever a watcher would see.
 	dirty, announce bool
-	// jobs lists the actions to enqueue once the transaction has committed.
-	jobs []string
+	// handedOver has the action enqueued once the transaction has committed.
+	handedOver bool
 	// successors are the next in line for the targets that it has left. They are enqueued too.
-	successors []*models.Answer[string]
+	successors []*models.Answer[models.Errand]
 	// moves lists the changes of status to log then.
 	moves []statusChange
 }
@@ -91,11 +91,12 @@ func (c *change) apply(fn func(*change) error) error {
 func (c *change) committed() {
 	c.logMoves()
 	for _, successor := range c.successors {
-		next, _ := successor.All() // It fails only if the change did.
-		c.jobs = append(c.jobs, next...)
+		if next, _ := successor.First(); next != nil { // It fails only if the change did.
+			c.queue.Enqueue(jobFor(*next))
+		}
 	}
-	for _, job := range c.jobs {
-		c.queue.Enqueue(job)
+	if c.handedOver {
+		c.queue.Enqueue(jobFor(c.action.Errand()))
 	}
 	if c.announce {
 		c.queue.Announce(c.action.ID)
@@ -120,8 +121,7 @@ func (c *change) record(event audit.Type, details audit.Details, payload *audit.
 
 // handOver has a worker look at the action as soon as this change commits.
 func (c *change) handOver() {
-	c.action.DueAt, c.dirty = c.now.Add(redeliverAfter), true
-	c.jobs = append(c.jobs, c.action.ID)
+	c.action.DueAt, c.dirty, c.handedOver = c.now.Add(redeliverAfter), true, true
 }
 
 // rest frees the action, and keeps workers off it until the given time.

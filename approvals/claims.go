@@ -58,7 +58,7 @@ func (c *change) leaveQueues(turnedOutSucceeded bool) error {
 		c.tx.Queue("UPDATE claims SET duplicate_of = ? WHERE target IN ?", c.id, targets)
 	}
 	for _, target := range targets {
-		next := models.Values[string](c.tx.DB, "SELECT action_id FROM claims WHERE target = ? ORDER BY turn, action_id LIMIT 1", target)
+		next := models.Select[models.Errand](c.tx.DB, "WHERE id = (SELECT action_id FROM claims WHERE target = ? ORDER BY turn, action_id LIMIT 1)", target)
 		c.successors = append(c.successors, next)
 	}
 	return nil

@@ -3,12 +3,20 @@ package approvals
 import (
 	"cmp"
 	"context"
+	"errors"
+	"hash/crc32"
 	"runtime/debug"
+	"strconv"
 	"sync"
 
-	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
 )
+
+func jobFor(e models.Errand) queue.Job {
+	return queue.Job{ActionID: e.ID, Status: e.Status, Agent: crc32.ChecksumIEEE([]byte(e.Agent)), Tool: crc32.ChecksumIEEE([]byte(e.Tool))}
+}
 
 // dispatcher takes jobs off the queue as fast as they come, so that none waits behind a flood, and runs each in a slot.
 type dispatcher struct {
@@ -22,52 +30,43 @@ func newDispatcher(w *Worker) *dispatcher {
 }
 
 func (d *dispatcher) takeQueued(ctx context.Context) error {
-	return d.queue.Consume(ctx, func(id string) {
-		action, err := d.load(ctx, id)
-		d.noteFailure(ctx, id, err)
-		if action == nil {
-			return
-		}
-		if j := jobOf(action); d.slots.take(j) {
-			d.run(ctx, j, action)
-		}
-	})
+	return d.queue.Consume(ctx, func(job queue.Job) { d.take(ctx, job) })
+}
+
+func (d *dispatcher) take(ctx context.Context, job queue.Job) {
+	if d.slots.take(job) {
+		d.run(ctx, job)
+	}
 }
 
 // run does the work of a job that has a slot, and then starts those that were waiting for it.
-// action is nil unless it has just been read.
-func (d *dispatcher) run(ctx context.Context, j job, action *models.Action) {
+func (d *dispatcher) run(ctx context.Context, job queue.Job) {
 	d.jobs.Go(func() {
 		defer func() {
 			// One action must not end the calls of all the others.
 			if cause := recover(); cause != nil {
-				d.log.Error("a job did not end cleanly", "action", j.id, "error", cause, "stack", string(debug.Stack()))
+				d.log.Error("a job did not end cleanly", "action", job.ActionID, "error", cause, "stack", string(debug.Stack()))
 			}
 			if ctx.Err() != nil {
 				return
 			}
-			for _, next := range d.slots.release(j) {
-				d.run(ctx, next, nil)
+			for _, next := range d.slots.release(job) {
+				d.run(ctx, next)
 			}
 		}()
-		if ctx := models.AsParty(ctx, j.agent); action == nil {
-			d.noteFailure(ctx, j.id, d.Process(ctx, j.id))
-		} else {
-			d.noteFailure(ctx, j.id, d.advance(ctx, action))
+		err := d.work(models.AsParty(ctx, strconv.Itoa(int(job.Agent))), job)
+		if err != nil && ctx.Err() == nil && !errors.Is(err, errNotFound) {
+			d.log.Error("a job failed; the sweeper will bring it back", "action", job.ActionID, "error", err)
 		}
 	})
 }
 
-func (d *dispatcher) noteFailure(ctx context.Context, id string, err error) {
-	if err != nil && ctx.Err() == nil {
-		d.log.Error("a job failed; the sweeper will bring it back", "action", id, "error", err)
+// work is Process, but does not read an approved action first: taking its lease does that.
+func (d *dispatcher) work(ctx context.Context, job queue.Job) error {
+	if job.Status == api.StatusApproved {
+		if again, err := d.execute(ctx, job.ActionID); !goesOn(again, err) {
+			return err
+		}
 	}
-}
-
-// load returns nil if there is no such action.
-func (w *Worker) load(ctx context.Context, id string) (*models.Action, error) {
-	if !selection.WellFormed(id) {
-		return nil, nil
-	}
-	return models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", id).First()
+	return d.Process(ctx, job.ActionID)
 }

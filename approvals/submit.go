@@ -62,7 +62,7 @@ func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.
 	})
 	if err == nil {
 		c.committed()
-		s.queue.EnqueueNew(action.ID)
+		s.queue.Enqueue(jobFor(action.Errand()))
 	}
 	return err
 }

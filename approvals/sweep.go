@@ -35,18 +35,17 @@ func (d *dispatcher) takeOverdue(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	var due []*models.Action
-	err = d.db.Read(ctx).Raw(`SELECT id, agent, tool, status FROM actions WHERE due_at > 0 AND due_at <= ?
-		ORDER BY ROW_NUMBER() OVER (PARTITION BY agent, status ORDER BY due_at) LIMIT ?`, now, sweepBatch).Scan(&due).Error
-	if err != nil || len(due) == 0 {
+	due, err := models.Select[models.Errand](d.db.Read(ctx), `WHERE due_at > 0 AND due_at <= ?
+		ORDER BY ROW_NUMBER() OVER (PARTITION BY agent, status ORDER BY due_at) LIMIT ?`, now, sweepBatch).All()
+	if len(due) == 0 {
 		return err
 	}
 	var fresh, waiting []string
-	for _, action := range due {
-		if d.slots.waiting(jobOf(action)) {
-			waiting = append(waiting, action.ID)
+	for _, errand := range due {
+		if d.slots.waiting(jobFor(errand)) {
+			waiting = append(waiting, errand.ID)
 		} else {
-			fresh = append(fresh, action.ID)
+			fresh = append(fresh, errand.ID)
 		}
 	}
 	err = d.db.Write(ctx, func(tx *models.Tx) (err error) {
@@ -58,9 +57,9 @@ func (d *dispatcher) takeOverdue(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	for _, action := range due {
-		if j := jobOf(action); slices.Contains(fresh, j.id) && d.slots.take(j) {
-			d.run(ctx, j, nil)
+	for _, errand := range due {
+		if slices.Contains(fresh, errand.ID) {
+			d.take(ctx, jobFor(errand))
 		}
 	}
 	return nil

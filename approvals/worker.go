@@ -11,6 +11,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/chore"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
 )
@@ -88,34 +89,30 @@ func (w *Worker) Run(ctx context.Context) error {
 // Process takes an action as far as it can go without a person. It is safe to call
 // at any time and from any number of workers: the row says what, if anything, is due.
 func (w *Worker) Process(ctx context.Context, id string) error {
-	action, err := w.load(ctx, id)
-	if action == nil {
-		return err
-	}
-	return w.advance(ctx, action)
-}
-
-// advance is Process for an action that has just been read.
-func (w *Worker) advance(ctx context.Context, action *models.Action) (err error) {
-	for id := action.ID; action != nil; action, err = w.load(ctx, id) {
+	for selection.WellFormed(id) {
+		action, err := models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", id).First()
 		var again bool
 		switch {
+		case action == nil:
 		case action.Status == api.StatusSubmitted, action.Status == api.StatusPending && action.DueAt != 0:
 			again, err = w.authorize(ctx, action)
 		case action.Status == api.StatusApproved:
 			again, err = w.execute(ctx, id)
 		case action.Status == api.StatusRunning:
-			return w.recover(ctx, id)
+			err = w.recover(ctx, id)
 		case action.Status == api.StatusUnknown && action.DueAt != 0:
-			return w.lookUp(ctx, id)
-		default:
-			return nil
+			err = w.lookUp(ctx, id)
 		}
-		if !errors.Is(err, errPolicyReplaced) && (err != nil || !again) {
+		if !goesOn(again, err) {
 			return err
 		}
 	}
-	return err
+	return nil
+}
+
+// goesOn reports whether a step that ended so is to be followed by another at once.
+func goesOn(again bool, err error) bool {
+	return errors.Is(err, errPolicyReplaced) || (again && err == nil)
 }
 
 func (w *Worker) repeat(ctx context.Context, name string, work func(context.Context) error) error {

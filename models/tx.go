@@ -54,6 +54,9 @@ func (tx *Tx) LockRun(id string) (*Run, error) {
 // Postpone returns those of the actions that are still due, and makes them due again at
 // the given time. Concurrent callers get different actions.
 func (tx *Tx) Postpone(among []string, now, until Instant) ([]string, error) {
+	if len(among) == 0 {
+		return nil, nil
+	}
 	var ids []string
 	err := tx.Raw(`UPDATE actions SET due_at = ? WHERE id IN (
 		SELECT id FROM actions WHERE id IN ? AND due_at > 0 AND due_at <= ?`+tx.pipeline.dialect.lockingSuffix(true)+`

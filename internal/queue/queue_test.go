@@ -1,13 +1,12 @@
 package queue
 
 import (
-	"context"
 	"fmt"
-	"sync"
-	"sync/atomic"
+	"math"
 	"testing"
 	"time"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 )
 
@@ -35,9 +34,9 @@ func connect(t *testing.T, url, name string) Queue {
 }
 
 // consume returns the jobs that a queue delivers until the test ends.
-func consume(t *testing.T, q Queue) <-chan string {
-	jobs, ended := make(chan string, 2*backlog), make(chan error, 1)
-	go func() { ended <- q.Consume(t.Context(), func(actionID string) { offer(jobs, actionID) }) }()
+func consume(t *testing.T, q Queue) <-chan Job {
+	jobs, ended := make(chan Job, 2*backlog), make(chan error, 1)
+	go func() { ended <- q.Consume(t.Context(), func(job Job) { offer(jobs, job) }) }()
 	t.Cleanup(func() { testenv.Must(t, receive(t, ended)) })
 	return jobs
 }
@@ -82,12 +81,12 @@ func finishes(t *testing.T, work func()) {
 func TestEveryJobReachesAWorker(t *testing.T) {
 	each(t, func(t *testing.T, server, worker Queue) {
 		testenv.Must(t, server.Ping(t.Context()))
-		want, got := map[string]int{}, map[string]int{}
-		const count = 3 * concurrency
+		want, got := map[Job]int{}, map[Job]int{}
+		const count = 200
 		for n := range count {
-			id := fmt.Sprint("act_", n/2)
-			server.Enqueue(id)
-			want[id]++
+			job := Job{ActionID: fmt.Sprint("act_", n/2), Status: api.StatusApproved, Agent: 1, Tool: math.MaxUint32}
+			server.Enqueue(job)
+			want[job]++
 		}
 		jobs := consume(t, worker)
 		for range count {
@@ -97,35 +96,24 @@ func TestEveryJobReachesAWorker(t *testing.T) {
 	})
 }
 
-func TestNewSubmissionsWaitBehindOtherJobs(t *testing.T) {
-	each(t, func(t *testing.T, server, worker Queue) {
-		arrived, proceed, ended := make(chan string), make(chan struct{}), make(chan error, 1)
-		for range 3 * concurrency {
-			server.EnqueueNew("act_new")
-		}
-		server.Enqueue("act_approved")
-		if q, ok := server.(*distributed); ok {
-			testenv.Eventually(t, "Redis has the jobs", func() bool {
-				return len(q.redis.Keys(t.Context(), "asynq:*:t:*").Val()) == 3*concurrency+1
-			})
-		}
-		go func() {
-			ended <- worker.Consume(t.Context(), func(actionID string) {
-				select {
-				case arrived <- actionID:
-					<-proceed
-				case <-proceed:
-				}
-			})
-		}()
-		t.Cleanup(func() { testenv.Must(t, receive(t, ended)) })
-		defer close(proceed)
-		first := map[string]int{}
-		for range concurrency {
-			first[receive(t, arrived)]++
-		}
-		testenv.Equal(t, first, map[string]int{"act_approved": 1, "act_new": concurrency - 1})
-	})
+func TestAFloodCrossesRedisInBatches(t *testing.T) {
+	t.Parallel()
+	url := testenv.Redis(t).URL
+	server, err := NewRedis(t.Context(), Redis{URL: url}, "test", testenv.Logger(t))
+	testenv.Must(t, err)
+	for range backlog {
+		server.Enqueue(Job{ActionID: "act_flood"})
+	}
+	testenv.Must(t, server.Close())
+
+	worker := connect(t, url, "test")
+	tasks, err := worker.(*distributed).redis.Keys(t.Context(), "asynq:*:t:*").Result()
+	testenv.Must(t, err)
+	testenv.Equal(t, len(tasks) < backlog/10, true)
+	jobs := consume(t, worker)
+	for range backlog {
+		testenv.Equal(t, receive(t, jobs).ActionID, "act_flood")
+	}
 }
 
 func TestWakeUpReachesOnlyThoseWhoWatch(t *testing.T) {
@@ -150,43 +138,15 @@ func TestSlowWatcherHoldsUpNoOne(t *testing.T) {
 	})
 }
 
-func TestConsumeRunsJobsSideBySideAndWaitsForThem(t *testing.T) {
-	each(t, func(t *testing.T, server, worker Queue) {
-		ctx, stop := context.WithCancel(t.Context())
-		defer stop()
-		var running atomic.Int32
-		release, runningAtReturn := make(chan struct{}), make(chan int32, 1)
-		releaseAll := sync.OnceFunc(func() { close(release) })
-		defer releaseAll()
-		go func() {
-			if err := worker.Consume(ctx, func(string) {
-				running.Add(1)
-				<-release
-				running.Add(-1)
-			}); err != nil {
-				t.Error(err)
-			}
-			runningAtReturn <- running.Load()
-		}()
-		server.Enqueue("act_1")
-		server.Enqueue("act_2")
-		testenv.Eventually(t, "both jobs run", func() bool { return running.Load() == 2 })
-		stop()
-		// A wrong return cannot be waited for, only given the chance to happen.
-		time.AfterFunc(10*pollInterval, releaseAll)
-		testenv.Equal(t, receive(t, runningAtReturn), 0)
-	})
-}
-
 func TestFullLocalQueueDropsJobsRatherThanBlock(t *testing.T) {
 	t.Parallel()
 	q := NewLocal()
 	finishes(t, func() {
 		for range backlog + 1 {
-			q.Enqueue("act_1")
+			q.Enqueue(Job{ActionID: "act_1"})
 		}
 	})
-	testenv.Equal(t, receive(t, consume(t, q)), "act_1")
+	testenv.Equal(t, receive(t, consume(t, q)).ActionID, "act_1")
 }
 
 func TestStoppedWatchersLeaveNothingBehind(t *testing.T) {

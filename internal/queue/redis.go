@@ -9,20 +9,21 @@ import (
 	"sync"
 	"time"
 
+	"github.com/go-json-experiment/json"
 	"github.com/hibiken/asynq"
 	"github.com/redis/go-redis/v9"
+
+	"github.com/twokey/twokey/internal/canon"
 )
 
 const (
-	taskType = "action"
-	// newSuffix ends the name of the queue of new submissions.
-	newSuffix = "-new"
+	// taskType names a task, which holds a batch of jobs.
+	taskType = "jobs"
 	// asynq only polls, so this bounds the delay from approval to tool call. A shorter one costs idle CPU.
-	pollInterval = 12 * time.Millisecond
-	// handlerLimit must outlast any handler: asynq abandons one after it.
-	handlerLimit = time.Hour
+	pollInterval = 10 * time.Millisecond
+	// tasksAtOnce lets asynq fetch a task while it strikes off the ones before.
+	tasksAtOnce  = 4
 	redisTimeout = 2 * time.Second
-	senders      = 4
 )
 
 // distributed delivers jobs through asynq, and wake-ups through Redis pub/sub.
@@ -34,9 +35,10 @@ type distributed struct {
 	tasks *asynq.Client
 	log   *slog.Logger
 
-	// These hold the ids that wait to be sent. origin starts this process's wake-ups, so that it can skip their echo.
-	jobs, newJobs, changes chan string
-	origin                 string
+	jobs    outbox[Job]
+	changes outbox[string]
+	// origin starts this process's wake-ups, so that it can skip their echo.
+	origin string
 
 	closing      chan struct{}
 	subscription *redis.PubSub
@@ -53,56 +55,29 @@ func NewRedis(ctx context.Context, server Redis, name string, log *slog.Logger) 
 	ctx = context.WithoutCancel(ctx)
 	q := &distributed{
 		name: name, redis: client, tasks: asynq.NewClientFromRedisClient(client), log: log,
-		jobs: make(chan string, backlog), newJobs: make(chan string, backlog), changes: make(chan string, backlog), origin: rand.Text(),
+		jobs: make(outbox[Job], backlog), changes: make(outbox[string], backlog), origin: rand.Text(),
 		closing: make(chan struct{}), subscription: client.Subscribe(ctx, name),
 	}
 	q.background.Go(q.listen)
-	q.background.Go(func() { q.send(ctx, q.changes, q.publish) })
-	for range senders {
-		q.background.Go(func() { q.send(ctx, q.jobs, q.enqueueIn(name)) })
-		q.background.Go(func() { q.send(ctx, q.newJobs, q.enqueueIn(name+newSuffix)) })
-	}
+	q.background.Go(func() { q.jobs.send(ctx, q.closing, q.enqueue) })
+	q.background.Go(func() { q.changes.send(ctx, q.closing, q.publish) })
 	return q, nil
 }
 
-func (q *distributed) Enqueue(actionID string) { offer(q.jobs, actionID) }
-
-func (q *distributed) EnqueueNew(actionID string) { offer(q.newJobs, actionID) }
+func (q *distributed) Enqueue(job Job) { offer(q.jobs, job) }
 
 func (q *distributed) Announce(actionID string) {
 	q.wake(actionID) // Watchers in this process do not depend on Redis.
 	offer(q.changes, actionID)
 }
 
-// send keeps Redis off the path of requests, so that they are accepted while it is down.
-func (q *distributed) send(ctx context.Context, waiting <-chan string, deliver func(context.Context, string) error) {
-	for {
-		select {
-		case actionID := <-waiting:
-			bounded, cancel := context.WithTimeout(ctx, redisTimeout)
-			q.outage.note(q.log, deliver(bounded, actionID))
-			cancel()
-		case <-q.closing:
-			return
-		}
-	}
+func (q *distributed) enqueue(ctx context.Context, jobs []Job) {
+	_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, canon.Marshal(jobs)), asynq.Queue(q.name), asynq.MaxRetry(0))
+	q.outage.note(q.log, err)
 }
 
-func (q *distributed) enqueueIn(queue string) func(context.Context, string) error {
-	return func(ctx context.Context, actionID string) error {
-		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, []byte(actionID)),
-			asynq.Queue(queue), asynq.MaxRetry(0), asynq.Timeout(handlerLimit))
-		return err
-	}
-}
-
-// publish sends a wake-up, and in the same message all that wait behind it.
-func (q *distributed) publish(ctx context.Context, actionID string) error {
-	words := []string{q.origin, actionID}
-	for range len(q.changes) {
-		words = append(words, <-q.changes)
-	}
-	return q.redis.Publish(ctx, q.name, strings.Join(words, " ")).Err()
+func (q *distributed) publish(ctx context.Context, actionIDs []string) {
+	q.outage.note(q.log, q.redis.Publish(ctx, q.name, q.origin+" "+strings.Join(actionIDs, " ")).Err())
 }
 
 func (q *distributed) listen() {
@@ -115,73 +90,51 @@ func (q *distributed) listen() {
 	}
 }
 
-func (q *distributed) Consume(ctx context.Context, handle func(actionID string)) error {
+func (q *distributed) Consume(ctx context.Context, take func(Job)) error {
 	server := asynq.NewServerFromRedisClient(q.redis, asynq.Config{
-		Concurrency:       concurrency,
-		Queues:            map[string]int{q.name: 2, q.name + newSuffix: 1},
-		StrictPriority:    true,
+		Concurrency:       tasksAtOnce,
+		Queues:            map[string]int{q.name: 1},
 		TaskCheckInterval: pollInterval,
-		ShutdownTimeout:   handlerLimit,
 		LogLevel:          asynq.FatalLevel,
 		HealthCheckFunc:   func(err error) { q.outage.note(q.log, err) },
-		// asynq recovers from a handler's panic, and would otherwise tell no one.
-		ErrorHandler: asynq.ErrorHandlerFunc(func(_ context.Context, task *asynq.Task, err error) {
-			q.log.Error("a job did not end cleanly", "action", string(task.Payload()), "error", err)
+		ErrorHandler: asynq.ErrorHandlerFunc(func(_ context.Context, _ *asynq.Task, err error) {
+			q.log.Error("a message in Redis is no batch of jobs", "error", err)
 		}),
 	})
-	// asynq stops waiting for a handler whose Redis lease lapses, so we keep our own count.
-	var running sync.RWMutex
+	// Jobs are taken on this goroutine, since asynq does not always wait for its handlers.
+	batches := make(chan []Job)
 	err := server.Start(asynq.HandlerFunc(func(_ context.Context, task *asynq.Task) error {
-		running.RLock()
-		defer running.RUnlock()
-		if ctx.Err() == nil {
-			handle(string(task.Payload()))
+		var batch []Job
+		if err := json.Unmarshal(task.Payload(), &batch); err != nil {
+			return err
+		}
+		select {
+		case batches <- batch:
+		case <-ctx.Done():
 		}
 		return nil // Retries are the sweeper's business.
 	}))
 	if err != nil {
 		return err
 	}
-	<-ctx.Done()
-	server.Shutdown()
-	running.Lock()
-	defer running.Unlock()
-	return nil
+	defer server.Shutdown()
+	for {
+		select {
+		case batch := <-batches:
+			for _, job := range batch {
+				take(job)
+			}
+		case <-ctx.Done():
+			return nil
+		}
+	}
 }
 
 func (q *distributed) Ping(ctx context.Context) error { return q.redis.Ping(ctx).Err() }
 
 func (q *distributed) Close() error {
-	// Let the last changes be heard, but do not wait out an outage.
-	for deadline := time.Now().Add(redisTimeout); len(q.jobs)+len(q.newJobs)+len(q.changes) > 0 && !q.outage.ongoing() && time.Now().Before(deadline); {
-		time.Sleep(pollInterval)
-	}
 	close(q.closing)
 	err := q.subscription.Close()
 	q.background.Wait()
 	return errors.Join(err, q.redis.Close())
-}
-
-// outage logs when Redis goes away and when it is back, and not for every message in between.
-type outage struct {
-	mu   sync.Mutex
-	down bool
-}
-
-func (o *outage) ongoing() bool {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	return o.down
-}
-
-func (o *outage) note(log *slog.Logger, err error) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	switch {
-	case err != nil && !o.down:
-		log.Warn("Redis is unreachable; until it is back, work starts a few seconds late", "error", err)
-	case err == nil && o.down:
-		log.Info("Redis is reachable again")
-	}
-	o.down = err != nil
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/hibiken/asynq"
+
 	"github.com/twokey/twokey/internal/testenv"
 )
 
@@ -22,12 +24,12 @@ func (l lines) Write(line []byte) (int, error) {
 func (l lines) logger() *slog.Logger { return slog.New(slog.NewTextHandler(l, nil)) }
 
 // enqueueUntilDelivered does the sweeper's part, since a job sent during an outage is lost.
-func enqueueUntilDelivered(t *testing.T, q Queue, jobs <-chan string, actionID string) {
+func enqueueUntilDelivered(t *testing.T, q Queue, jobs <-chan Job, actionID string) {
 	t.Helper()
 	testenv.Eventually(t, "the job arrives", func() bool {
-		q.Enqueue(actionID)
+		q.Enqueue(Job{ActionID: actionID})
 		for len(jobs) > 0 {
-			if <-jobs == actionID {
+			if (<-jobs).ActionID == actionID {
 				return true
 			}
 		}
@@ -45,7 +47,7 @@ func TestDeliveryResumesAfterRedisIsWiped(t *testing.T) {
 
 	testenv.Must(t, redis.Halt())
 	testenv.Equal(t, server.Ping(t.Context()) != nil, true)
-	server.Enqueue("act_during")
+	server.Enqueue(Job{ActionID: "act_during"})
 	announceUntilHeard(t, server, server, "act_during")
 
 	testenv.Must(t, redis.Resume(t.Context()))
@@ -73,11 +75,11 @@ func TestNothingWaitsForRedisWhileItIsDown(t *testing.T) {
 	ctx, stop := context.WithCancel(t.Context())
 	defer stop()
 	ended := make(chan error, 1)
-	go func() { ended <- errors.Join(q.Consume(ctx, func(string) {}), q.Close()) }()
+	go func() { ended <- errors.Join(q.Consume(ctx, func(Job) {}), q.Close()) }()
 
 	finishes(t, func() {
 		for range backlog {
-			q.Enqueue("act_1")
+			q.Enqueue(Job{ActionID: "act_1"})
 			q.Announce("act_1")
 		}
 	})
@@ -92,9 +94,9 @@ func TestCloseSendsWhatIsWaiting(t *testing.T) {
 	url := testenv.Redis(t).URL
 	q, err := NewRedis(t.Context(), Redis{URL: url}, "test", testenv.Logger(t))
 	testenv.Must(t, err)
-	q.Enqueue("act_1")
+	q.Enqueue(Job{ActionID: "act_1"})
 	testenv.Must(t, q.Close())
-	testenv.Equal(t, receive(t, consume(t, connect(t, url, "test"))), "act_1")
+	testenv.Equal(t, receive(t, consume(t, connect(t, url, "test"))).ActionID, "act_1")
 }
 
 func TestNamesKeepDeploymentsApart(t *testing.T) {
@@ -105,26 +107,28 @@ func TestNamesKeepDeploymentsApart(t *testing.T) {
 	otherStaging := connect(t, url, "staging")
 	announceUntilHeard(t, otherStaging, staging, "act_first")
 
-	live.Enqueue("act_live")
+	live.Enqueue(Job{ActionID: "act_live"})
 	announceUntilHeard(t, live, connect(t, url, "live"), "act_live")
 	// Redis keeps order, so a stray message would have come before these.
 	announceUntilHeard(t, otherStaging, staging, "act_last")
-	staging.Enqueue("act_staging")
-	testenv.Equal(t, receive(t, stagingJobs), "act_staging")
+	staging.Enqueue(Job{ActionID: "act_staging"})
+	testenv.Equal(t, receive(t, stagingJobs).ActionID, "act_staging")
 	testenv.Equal(t, len(overheard), 0)
-	testenv.Equal(t, receive(t, consume(t, live)), "act_live")
+	testenv.Equal(t, receive(t, consume(t, live)).ActionID, "act_live")
 }
 
-func TestPanicInAJobIsLogged(t *testing.T) {
+func TestAStrayMessageIsLoggedAndSkipped(t *testing.T) {
 	t.Parallel()
 	log := make(lines, 10)
 	q, err := NewRedis(t.Context(), Redis{URL: testenv.Redis(t).URL}, "test", log.logger())
 	testenv.Must(t, err)
-	ended := make(chan error, 1)
-	go func() { ended <- errors.Join(q.Consume(t.Context(), func(string) { panic("a bug") }), q.Close()) }()
-	t.Cleanup(func() { testenv.Must(t, receive(t, ended)) })
-	q.Enqueue("act_1")
-	testenv.Contains(t, receive(t, log), "act_1", "a bug")
+	t.Cleanup(func() { testenv.Must(t, q.Close()) })
+	jobs := consume(t, q)
+	_, err = q.(*distributed).tasks.Enqueue(asynq.NewTask(taskType, []byte("act_1")), asynq.Queue("test"), asynq.MaxRetry(0))
+	testenv.Must(t, err)
+	testenv.Contains(t, receive(t, log), "no batch of jobs")
+	q.Enqueue(Job{ActionID: "act_2"})
+	testenv.Equal(t, receive(t, jobs).ActionID, "act_2")
 }
 
 func TestBadURLIsRefusedWithoutItsPassword(t *testing.T) {
