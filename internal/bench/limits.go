@@ -16,12 +16,17 @@ func limits(ctx context.Context, setup Setup) error {
 	for _, deployment := range []string{"distributed", "embedded"} {
 		fmt.Fprintf(setup.Out, "-- %s, each program capped at %d MiB of data\n", deployment, limitsMemoryCap>>20)
 		distributed := deployment == "distributed"
-		err := withLimitsRig(ctx, setup, distributed, nil, func(r *limitsRig) error { return r.fairness(ctx, setup) })
-		if err == nil {
-			err = withLimitsRig(ctx, setup, distributed, loweredLimits(setup.scaled(siegeCrowd)), func(r *limitsRig) error { return r.everyLimit(ctx, setup) })
+		trials := []trial{
+			{distributed: distributed, run: (*limitsRig).fairness},
+			{distributed: distributed, run: (*limitsRig).everyLimit, settings: loweredLimits(setup.scaled(siegeCrowd))},
 		}
-		if err != nil {
-			return fmt.Errorf("%s: %w", deployment, err)
+		if distributed {
+			trials = append(trials, trial{distributed: true, relayed: true, run: (*limitsRig).hungDatabase})
+		}
+		for _, t := range trials {
+			if err := withLimitsRig(ctx, setup, t); err != nil {
+				return fmt.Errorf("%s: %w", deployment, err)
+			}
 		}
 	}
 	return nil
@@ -85,10 +90,7 @@ func (r *limitsRig) fairness(ctx context.Context, setup Setup) error {
 	err = measure(fmt.Sprintf("beside those and %d flooding clients", floodClients))
 	stop()
 	setup.note("the flood's submissions a second", fmt.Sprintf("%.0f", float64(r.serial.Load()-before)/time.Since(began).Seconds()))
-	if err := errors.Join(err, flood.Wait()); err != nil || r.database == nil {
-		return err
-	}
-	return r.hungDatabase(ctx, setup)
+	return errors.Join(err, flood.Wait())
 }
 
 func (r *limitsRig) hungDatabase(ctx context.Context, setup Setup) error {

@@ -48,7 +48,7 @@ type limitsRig struct {
 	*throwaway.Stage
 	url      string
 	programs []*throwaway.Process
-	// database is nil in the embedded deployment.
+	// database is nil unless the trial is relayed.
 	database *throwaway.Relay
 	http     *http.Client
 
@@ -60,10 +60,19 @@ type limitsRig struct {
 	serial atomic.Int64
 }
 
-// withLimitsRig runs fn on a fresh deployment. A program that ends before it is stopped is an error.
-func withLimitsRig(ctx context.Context, setup Setup, distributed bool, settings []string, fn func(*limitsRig) error) (err error) {
+// trial is one measurement, and the deployment that it needs.
+type trial struct {
+	distributed bool
+	// relayed puts a relay before PostgreSQL, which can hang, and which slows every query.
+	relayed  bool
+	settings []string
+	run      func(*limitsRig, context.Context, Setup) error
+}
+
+// withLimitsRig runs a trial on a fresh deployment. A program that ends before it is stopped is an error.
+func withLimitsRig(ctx context.Context, setup Setup, t trial) (err error) {
 	r := &limitsRig{paid: make(chan time.Time, 1), http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 1000}}}
-	if r.Stage, err = throwaway.NewStage(ctx, setup.Bin, distributed); err != nil {
+	if r.Stage, err = throwaway.NewStage(ctx, setup.Bin, t.distributed); err != nil {
 		return err
 	}
 	open, closeTools := context.WithCancel(ctx)
@@ -83,18 +92,18 @@ func withLimitsRig(ctx context.Context, setup Setup, distributed bool, settings 
 		err = errors.Join(err, r.Close())
 		tools.Close()
 	}()
-	r.Env = append(r.Env, settings...)
+	r.Env = append(r.Env, t.settings...)
 	if err := os.WriteFile(filepath.Join(r.Dir, "twokey.yaml"), []byte(strings.ReplaceAll(limitsPolicy, "TOOL", tools.URL)), 0o600); err != nil {
 		return err
 	}
-	if err := r.start(ctx); err != nil {
+	if err := r.start(ctx, t.relayed); err != nil {
 		return err
 	}
-	return fn(r)
+	return t.run(r, ctx, setup)
 }
 
-func (r *limitsRig) start(ctx context.Context) (err error) {
-	if r.Postgres != nil {
+func (r *limitsRig) start(ctx context.Context, relayed bool) (err error) {
+	if relayed {
 		if r.database, err = throwaway.NewRelay(ctx, r.Postgres.URL); err != nil {
 			return err
 		}

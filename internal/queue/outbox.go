@@ -6,7 +6,7 @@ import (
 )
 
 // gatherTime is the least time between two batches. A lone message goes at once, and
-// a flood costs Redis and the workers a fixed number of round trips, so no backlog forms there.
+// a flood costs Redis and the workers a fixed number of round trips.
 const gatherTime = 5 * time.Millisecond
 
 // outbox keeps Redis off the path of requests, so that they are accepted while it is down.

@@ -96,24 +96,41 @@ func TestEveryJobReachesAWorker(t *testing.T) {
 	})
 }
 
-func TestAFloodCrossesRedisInBatches(t *testing.T) {
+func TestAFloodCrossesRedisInBatchesAndBehindOtherAgents(t *testing.T) {
 	t.Parallel()
 	url := testenv.Redis(t).URL
 	server, err := NewRedis(t.Context(), Redis{URL: url}, "test", testenv.Logger(t))
 	testenv.Must(t, err)
-	for range backlog {
-		server.Enqueue(Job{ActionID: "act_flood"})
-	}
+	tasks := func() int { return len(server.(*distributed).redis.Keys(t.Context(), "asynq:*:t:*").Val()) }
+	sent := 0
+	testenv.Eventually(t, "the flood has filled many tasks", func() bool {
+		for range backlog / 10 {
+			server.Enqueue(Job{ActionID: "act_flood", Agent: 1})
+			sent++
+		}
+		return tasks() > 10*tasksAtOnce
+	})
+	testenv.Equal(t, tasks() < sent/10, true)
+	server.Enqueue(Job{ActionID: "act_quiet", Agent: 2})
 	testenv.Must(t, server.Close())
 
-	worker := connect(t, url, "test")
-	tasks, err := worker.(*distributed).redis.Keys(t.Context(), "asynq:*:t:*").Result()
-	testenv.Must(t, err)
-	testenv.Equal(t, len(tasks) < backlog/10, true)
-	jobs := consume(t, worker)
-	for range backlog {
-		testenv.Equal(t, receive(t, jobs).ActionID, "act_flood")
+	jobs, ahead := consume(t, connect(t, url, "test")), 0
+	for receive(t, jobs).ActionID != "act_quiet" {
+		ahead++
 	}
+	testenv.Equal(t, ahead < sent/2, true)
+}
+
+func TestARationIsEachAgentsAndLastsASecond(t *testing.T) {
+	t.Parallel()
+	var r ration
+	now := time.Now()
+	for range rationedJobs {
+		testenv.Equal(t, r.allows(1, now), true)
+	}
+	testenv.Equal(t, r.allows(1, now.Add(time.Second-1)), false)
+	testenv.Equal(t, r.allows(2, now), true)
+	testenv.Equal(t, r.allows(1, now.Add(time.Second)), true)
 }
 
 func TestWakeUpReachesOnlyThoseWhoWatch(t *testing.T) {

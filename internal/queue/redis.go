@@ -19,8 +19,10 @@ import (
 const (
 	// taskType names a task, which holds a batch of jobs.
 	taskType = "jobs"
+	// bulkSuffix ends the name of the queue for jobs beyond an agent's ration.
+	bulkSuffix = "-bulk"
 	// asynq only polls, so this bounds the delay from approval to tool call. A shorter one costs idle CPU.
-	pollInterval = 10 * time.Millisecond
+	pollInterval = 12 * time.Millisecond
 	// tasksAtOnce lets asynq fetch a task while it strikes off the ones before.
 	tasksAtOnce  = 4
 	redisTimeout = 2 * time.Second
@@ -35,8 +37,9 @@ type distributed struct {
 	tasks *asynq.Client
 	log   *slog.Logger
 
-	jobs    outbox[Job]
-	changes outbox[string]
+	ration     ration
+	jobs, bulk outbox[Job]
+	changes    outbox[string]
 	// origin starts this process's wake-ups, so that it can skip their echo.
 	origin string
 
@@ -55,25 +58,34 @@ func NewRedis(ctx context.Context, server Redis, name string, log *slog.Logger) 
 	ctx = context.WithoutCancel(ctx)
 	q := &distributed{
 		name: name, redis: client, tasks: asynq.NewClientFromRedisClient(client), log: log,
-		jobs: make(outbox[Job], backlog), changes: make(outbox[string], backlog), origin: rand.Text(),
+		jobs: make(outbox[Job], backlog), bulk: make(outbox[Job], backlog), changes: make(outbox[string], backlog), origin: rand.Text(),
 		closing: make(chan struct{}), subscription: client.Subscribe(ctx, name),
 	}
 	q.background.Go(q.listen)
-	q.background.Go(func() { q.jobs.send(ctx, q.closing, q.enqueue) })
+	q.background.Go(func() { q.jobs.send(ctx, q.closing, q.enqueueIn(name)) })
+	q.background.Go(func() { q.bulk.send(ctx, q.closing, q.enqueueIn(name+bulkSuffix)) })
 	q.background.Go(func() { q.changes.send(ctx, q.closing, q.publish) })
 	return q, nil
 }
 
-func (q *distributed) Enqueue(job Job) { offer(q.jobs, job) }
+func (q *distributed) Enqueue(job Job) {
+	if q.ration.allows(job.Agent, time.Now()) {
+		offer(q.jobs, job)
+	} else {
+		offer(q.bulk, job)
+	}
+}
 
 func (q *distributed) Announce(actionID string) {
 	q.wake(actionID) // Watchers in this process do not depend on Redis.
 	offer(q.changes, actionID)
 }
 
-func (q *distributed) enqueue(ctx context.Context, jobs []Job) {
-	_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, canon.Marshal(jobs)), asynq.Queue(q.name), asynq.MaxRetry(0))
-	q.outage.note(q.log, err)
+func (q *distributed) enqueueIn(queue string) func(context.Context, []Job) {
+	return func(ctx context.Context, jobs []Job) {
+		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, canon.Marshal(jobs)), asynq.Queue(queue), asynq.MaxRetry(0))
+		q.outage.note(q.log, err)
+	}
 }
 
 func (q *distributed) publish(ctx context.Context, actionIDs []string) {
@@ -93,7 +105,8 @@ func (q *distributed) listen() {
 func (q *distributed) Consume(ctx context.Context, take func(Job)) error {
 	server := asynq.NewServerFromRedisClient(q.redis, asynq.Config{
 		Concurrency:       tasksAtOnce,
-		Queues:            map[string]int{q.name: 1},
+		Queues:            map[string]int{q.name: 2, q.name + bulkSuffix: 1},
+		StrictPriority:    true,
 		TaskCheckInterval: pollInterval,
 		LogLevel:          asynq.FatalLevel,
 		HealthCheckFunc:   func(err error) { q.outage.note(q.log, err) },
