@@ -36,25 +36,41 @@ func redact(answer []byte, cut bool, secrets map[string]string) []byte {
 // characters they escape, so no list of whole-string forms would catch them all.
 type echo [][]string
 
+// asciiSpellings spares working them out for every answer.
+var asciiSpellings = func() (table [utf8.RuneSelf][]string) {
+	for r := range rune(utf8.RuneSelf) {
+		table[r] = spellingsOf(r, string(r))
+	}
+	return table
+}()
+
 func echoOf(secret string) echo {
-	var e echo
+	e := make(echo, 0, len(secret))
 	for secret != "" {
 		r, size := utf8.DecodeRuneInString(secret)
-		var spellings []string
-		if short, ok := shortEscapes[r]; ok {
-			spellings = append(spellings, short)
+		if r < utf8.RuneSelf {
+			e = append(e, asciiSpellings[r])
+		} else {
+			e = append(e, spellingsOf(r, secret[:size]))
 		}
-		var inJSON, inURL string
-		for _, unit := range utf16.AppendRune(nil, r) {
-			inJSON += fmt.Sprintf(`\u%04X`, unit)
-		}
-		for _, b := range []byte(secret[:size]) {
-			inURL += fmt.Sprintf("%%%02X", b)
-		}
-		spellings = append(spellings, inJSON, strings.ToLower(inJSON), inURL, strings.ToLower(inURL), secret[:size])
-		e, secret = append(e, slices.Compact(spellings)), secret[size:]
+		secret = secret[size:]
 	}
 	return e
+}
+
+// spellingsOf takes the character's bytes too, since they may be no UTF-8.
+func spellingsOf(r rune, raw string) (spellings []string) {
+	if short, ok := shortEscapes[r]; ok {
+		spellings = append(spellings, short)
+	}
+	var inJSON, inURL string
+	for _, unit := range utf16.AppendRune(nil, r) {
+		inJSON += fmt.Sprintf(`\u%04X`, unit)
+	}
+	for _, b := range []byte(raw) {
+		inURL += fmt.Sprintf("%%%02X", b)
+	}
+	return slices.Compact(append(spellings, inJSON, strings.ToLower(inJSON), inURL, strings.ToLower(inURL), raw))
 }
 
 func (e echo) replace(text []byte, cut bool, placeholder string) []byte {
