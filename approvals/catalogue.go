@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/approvals/internal/chore"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
@@ -86,7 +87,7 @@ func (s *Service) listedPolicy(ctx context.Context) (*policy.Policy, error) {
 			return nil, err
 		}
 		now, err := s.db.Now(ctx)
-		if err != nil || now.Sub(publication.PublishedAt) > firstListing || !pause(ctx, listingPoll) {
+		if err != nil || now.Sub(publication.PublishedAt) > firstListing || !chore.Sleep(ctx, listingPoll) {
 			return inForce, err
 		}
 	}

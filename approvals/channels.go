@@ -36,10 +36,8 @@ func (s *Service) Deliveries(ctx context.Context, by auth.Caller) (report Delive
 	if err := by.Require(models.RoleAdmin); err != nil {
 		return report, err
 	}
-	inForce, err := s.Policy(ctx)
-	if errors.Is(err, ErrPolicyTampered) {
-		inForce = &policy.Policy{}
-	} else if err != nil {
+	inForce, err := s.TrustedPolicy(ctx)
+	if err != nil {
 		return report, err
 	}
 	for _, channel := range inForce.Notifications.Channels {

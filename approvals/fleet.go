@@ -31,12 +31,6 @@ func (s *Service) LiveWorkers(ctx context.Context) (int, error) {
 	return len(workers), err
 }
 
-// NoWorker reports whether no worker is running.
-func (s *Service) NoWorker(ctx context.Context) (bool, error) {
-	workers, err := s.liveWorkers(ctx)
-	return len(workers) == 0, err
-}
-
 func fleetAt(db *gorm.DB, now models.Instant) (workers fleet, err error) {
 	err = db.Where("seen_at > ?", now.Add(-heartbeatLife)).Order("host, id").Find(&workers).Error
 	return workers, err

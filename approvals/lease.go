@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/chore"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 )
@@ -59,7 +60,7 @@ func (w *Worker) keepLease(ctx context.Context, held hold) (stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
-		for pause(ctx, w.timing.Lease/3) {
+		for chore.Sleep(ctx, w.timing.Lease/3) {
 			err := w.db.Write(ctx, func(tx *models.Tx) error {
 				now, err := tx.Now()
 				if err != nil {
@@ -100,14 +101,4 @@ func (w *Worker) giveBack(ctx context.Context, held hold) error {
 		return nil
 	})
 	return err
-}
-
-// pause waits, and reports false if ctx ended first.
-func pause(ctx context.Context, length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }

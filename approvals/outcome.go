@@ -9,6 +9,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/chore"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/dualcontrol"
@@ -30,7 +31,7 @@ func (w *Worker) recordResult(ctx context.Context, done *attempt, result executo
 	patient, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
 	defer context.AfterFunc(ctx, func() {
-		pause(patient, recordGrace)
+		chore.Sleep(patient, recordGrace)
 		giveUp()
 	})()
 
@@ -43,7 +44,7 @@ func (w *Worker) recordResult(ctx context.Context, done *attempt, result executo
 		if !warned {
 			w.log.Warn("cannot record a result yet; still trying", "action", done.actionID, "result", result.Cause, "error", err)
 		}
-		if !pause(patient, recordRetry) {
+		if !chore.Sleep(patient, recordRetry) {
 			w.log.Error("a result was never recorded", "action", done.actionID, "result", result.Cause)
 			return nil, err
 		}

@@ -30,7 +30,7 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 	if err := s.Pause(ctx, auth.Operator(), models.PauseEverything, "", restorePause); err != nil {
 		return q, err
 	}
-	if err := s.db.Write(ctx, forgetErrands); err != nil {
+	if err := s.db.Write(ctx, forgetWhatWasDue); err != nil {
 		return q, err
 	}
 	var open []string
@@ -59,9 +59,9 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 	})
 }
 
-// forgetErrands drops the look-ups and messages that were due. They have been carried out since, and
+// forgetWhatWasDue drops the look-ups and messages that were due. They have been carried out since, and
 // to say "failed" of an action again would invite a retry of a retry that may have paid.
-func forgetErrands(tx *models.Tx) error {
+func forgetWhatWasDue(tx *models.Tx) error {
 	return errors.Join(
 		tx.Exec("UPDATE actions SET due_at = 0, lease = '' WHERE status = ?", api.StatusUnknown).Error,
 		tx.Exec("DELETE FROM deliveries WHERE state = ?", models.DeliveryQueued).Error,

@@ -41,6 +41,7 @@ func (s *Server) noWorker() func(context.Context) (bool, error) {
 		if s.settings.RedisURL == "" && time.Since(started) < firstHeartbeat {
 			return false, nil
 		}
-		return s.Actions.NoWorker(ctx)
+		workers, err := s.Actions.LiveWorkers(ctx)
+		return workers == 0, err
 	}
 }

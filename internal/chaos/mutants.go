@@ -36,7 +36,7 @@ var mutants = []mutant{
 	// Jobs may come twice, which is harmless only as long as the second worker respects the first one's claim.
 	{"the claim on an action", atMostOnce, []edit{
 		prepend("approvals", "func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error) {",
-			"w.queue.Enqueue(jobFor(models.Errand{ID: next.actionID})); pause(ctx, 100*time.Millisecond)"),
+			"w.queue.Enqueue(jobFor(models.Errand{ID: next.actionID})); time.Sleep(100*time.Millisecond)"),
 		prepend("approvals", "func (w *Worker) recover(ctx context.Context, id string) error {", `
 			if a, _ := models.Find[models.Action](w.db.Read(ctx).Where("id = ?", id)); a != nil && a.Lease != "" {
 				if call, ok := (&change{Service: w.Service, action: a}).storedCall(); ok {

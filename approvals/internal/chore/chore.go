@@ -52,3 +52,13 @@ func Sparingly(chore func(context.Context) (found bool, err error)) func(context
 		return err
 	}
 }
+
+// Sleep waits, and reports false if ctx ended first.
+func Sleep(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
