@@ -25,13 +25,14 @@ func (o GrantOffer) Expires() time.Duration { return time.Duration(o.ExpiresMill
 // offerOf joins `ask` rules: every one must offer a grant, and the narrowest and shortest applies.
 func offerOf(asks []candidate) GrantOffer {
 	offer := asks[0].rule.grant
-	for _, c := range asks[1:] {
-		if !c.rule.grant.Covers(offer.Scope) {
-			offer.Scope = c.rule.grant.Scope
-		}
-		if offer.ExpiresMillis = min(offer.ExpiresMillis, c.rule.grant.ExpiresMillis); offer.Scope == "" {
+	for _, c := range asks {
+		switch c.rule.grant.Scope {
+		case "":
 			return GrantOffer{}
+		case api.GrantCall:
+			offer.Scope = api.GrantCall
 		}
+		offer.ExpiresMillis = min(offer.ExpiresMillis, c.rule.grant.ExpiresMillis)
 	}
 	return offer
 }

@@ -26,6 +26,20 @@ profiles:
 	testenv.Equal(t, p.RunLimits("support", api.Budget{}).Calls["read_file"], 5)
 }
 
+func TestTheNarrowestAndShortestGrantIsOfferedWhateverTheRulesOrder(t *testing.T) {
+	t.Parallel()
+	const wide = "{name: wide, decision: ask, grant: {scope: tool, expires: 2s}}"
+	for other, want := range map[string]policy.GrantOffer{
+		"{name: other, decision: ask}":                                    {},
+		"{name: other, decision: ask, grant: {scope: call, expires: 3s}}": {Scope: api.GrantCall, ExpiresMillis: 2000},
+		"{name: other, decision: ask, grant: {scope: tool, expires: 1s}}": {Scope: api.GrantTool, ExpiresMillis: 1000},
+	} {
+		for _, ordered := range []string{rules(wide, other), rules(other, wide)} {
+			testenv.Equal(t, decide(t, assess(t, oneTool()+ordered, "{}", nil), policy.Usage{}).Grant, want)
+		}
+	}
+}
+
 func TestFaultyBudgetsAndGrantsAreRefusedAtLoad(t *testing.T) {
 	t.Parallel()
 	profile := func(keys string) string { return "version: 1\nfiles: {}\nprofiles: {support: {" + keys + "}}\n" }
