@@ -86,28 +86,28 @@ func (c *Client) List(ctx context.Context, options ListOptions) (*api.Page[api.A
 
 // Vote approves or rejects an action.
 func (c *Client) Vote(ctx context.Context, id string, ballot api.Ballot) (*api.Action, error) {
-	return post[api.Action](ctx, c, c.RetryFor, actionPath(id)+"/votes", ballot)
+	return post[api.Action](ctx, c, actionPath(id)+"/votes", ballot)
 }
 
-// Withdraw takes back the caller's approval, until the action runs. It is never retried: that could take back a newer approval.
+// Withdraw takes back the caller's approval, until the action runs. It is retried only after a 429: a repeat could take back a newer approval.
 func (c *Client) Withdraw(ctx context.Context, id string) (*api.Action, error) {
-	return post[api.Action](ctx, c, once, actionPath(id)+"/withdraw", struct{}{})
+	return postOnce[api.Action](ctx, c, actionPath(id)+"/withdraw", struct{}{})
 }
 
 // Edit changes editable arguments, which starts a new revision. Use WaitParked for its review digest.
-// It is never retried: the repeat of an edit that worked would be refused.
+// It is retried only after a 429: the repeat of an edit that worked would be refused.
 func (c *Client) Edit(ctx context.Context, id string, edit api.Edit) (*api.Action, error) {
-	return post[api.Action](ctx, c, once, actionPath(id)+"/edit", edit)
+	return postOnce[api.Action](ctx, c, actionPath(id)+"/edit", edit)
 }
 
 // Cancel calls off an action that has not begun to run.
 func (c *Client) Cancel(ctx context.Context, id string) (*api.Action, error) {
-	return post[api.Action](ctx, c, c.RetryFor, actionPath(id)+"/cancel", struct{}{})
+	return post[api.Action](ctx, c, actionPath(id)+"/cancel", struct{}{})
 }
 
-// Resolve settles an unknown outcome. It is never retried: the repeat of one that worked would be refused.
+// Resolve settles an unknown outcome. It is retried only after a 429: the repeat of one that worked would be refused.
 func (c *Client) Resolve(ctx context.Context, id string, resolution api.Resolution) (*api.Action, error) {
-	return post[api.Action](ctx, c, once, actionPath(id)+"/resolve", resolution)
+	return postOnce[api.Action](ctx, c, actionPath(id)+"/resolve", resolution)
 }
 
 // Tools returns what the agent may propose.

@@ -23,8 +23,6 @@ import (
 )
 
 const (
-	// once is the retryFor of a request that is not safe to repeat.
-	once time.Duration = 0
 	// attemptTimeout ends an attempt on a connection that has gone silent. It is well over a long poll.
 	attemptTimeout = time.Minute
 
@@ -38,18 +36,30 @@ type request struct {
 	method, path, idempotencyKey string
 	body                         []byte
 	retryFor                     time.Duration
+	// once is true of a request that must not take effect twice.
+	once bool
 }
 
 func get[Reply any](ctx context.Context, c *Client, path string, query url.Values) (*Reply, error) {
 	return send[Reply](ctx, c, request{method: http.MethodGet, path: path + "?" + query.Encode(), retryFor: c.RetryFor})
 }
 
-func post[Reply, Body any](ctx context.Context, c *Client, retryFor time.Duration, path string, body Body) (*Reply, error) {
-	text, err := json.Marshal(body)
-	if err != nil {
+// post makes a change that is safe to repeat.
+func post[Reply, Body any](ctx context.Context, c *Client, path string, body Body) (*Reply, error) {
+	return sendBody[Reply](ctx, c, request{path: path}, body)
+}
+
+// postOnce makes a change that is not. It is sent again only after a 429, which means that nothing was done.
+func postOnce[Reply, Body any](ctx context.Context, c *Client, path string, body Body) (*Reply, error) {
+	return sendBody[Reply](ctx, c, request{path: path, once: true}, body)
+}
+
+func sendBody[Reply, Body any](ctx context.Context, c *Client, r request, body Body) (_ *Reply, err error) {
+	if r.body, err = json.Marshal(body); err != nil {
 		return nil, err
 	}
-	return send[Reply](ctx, c, request{method: http.MethodPost, path: path, body: text, retryFor: retryFor})
+	r.method, r.retryFor = http.MethodPost, c.RetryFor
+	return send[Reply](ctx, c, r)
 }
 
 func send[Reply any](ctx context.Context, c *Client, r request) (*Reply, error) {
@@ -98,7 +108,7 @@ func (c *Client) persist(ctx context.Context, r request) (reply []byte, unanswer
 		if deadline.IsZero() {
 			deadline = time.Now().Add(r.retryFor)
 		}
-		if ctx.Err() != nil || !mayPass(err) || pause > time.Until(deadline) {
+		if ctx.Err() != nil || !r.mayRetry(err) || pause > time.Until(deadline) {
 			return nil, unanswered, err
 		}
 		select {
@@ -109,8 +119,12 @@ func (c *Client) persist(ctx context.Context, r request) (reply []byte, unanswer
 	}
 }
 
-func mayPass(err error) bool {
-	if problem, ok := errors.AsType[*api.Problem](err); ok {
+func (r request) mayRetry(err error) bool {
+	problem, answered := errors.AsType[*api.Problem](err)
+	switch {
+	case r.once:
+		return answered && problem.Status == http.StatusTooManyRequests
+	case answered:
 		return slices.Contains(passingStatuses, problem.Status)
 	}
 	_, untrusted := errors.AsType[*tls.CertificateVerificationError](err)

@@ -74,9 +74,11 @@ func TestOnlyWhatIsSafeToRepeatIsRetried(t *testing.T) {
 	} {
 		for name, call := range calls {
 			synctest.Test(t, func(t *testing.T) {
-				g := &gateway{statuses: []int{0, 200}}
-				if err := call(t.Context(), g.client()); len(g.attempts) != want || errors.Is(err, ErrUnconfirmed) != (want == 1) {
-					t.Errorf("%s: got %d attempts and %v, want %d", name, len(g.attempts), err, want)
+				for first, want := range map[int]int{0: want, 503: want, 429: 2} {
+					g := &gateway{statuses: []int{first, 200}}
+					if err := call(t.Context(), g.client()); len(g.attempts) != want || errors.Is(err, ErrUnconfirmed) != (want == 1) {
+						t.Errorf("%s after a %d: got %d attempts and %v, want %d", name, first, len(g.attempts), err, want)
+					}
 				}
 			})
 		}

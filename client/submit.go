@@ -4,9 +4,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
-	"net/http"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
@@ -26,12 +24,8 @@ type Options struct {
 //
 // The error is an [*InterruptedError] if the action may exist.
 func (c *Client) Submit(ctx context.Context, submission api.Submission, idempotencyKey string) (*api.Action, error) {
-	body, err := json.Marshal(submission)
-	if err != nil {
-		return nil, err
-	}
 	key := keyFor(submission, idempotencyKey)
-	action, err := send[api.Action](ctx, c, request{method: http.MethodPost, path: "/v1/actions", idempotencyKey: key, body: body, retryFor: c.RetryFor})
+	action, err := sendBody[api.Action](ctx, c, request{path: "/v1/actions", idempotencyKey: key}, submission)
 	if errors.Is(err, ErrUnconfirmed) {
 		err = &InterruptedError{IdempotencyKey: key, Err: err}
 	}

@@ -38,7 +38,7 @@ func tailActions(ctx context.Context, server *client.Client, command *cli.Comman
 		case <-time.After(tailInterval):
 		}
 		now, err := look(ctx, server, before)
-		if problem, ok := errors.AsType[*api.Problem](err); ok && problem.Code != "" && problem.Status < http.StatusInternalServerError {
+		if isLasting(err) {
 			return err
 		}
 		switch {
@@ -55,6 +55,12 @@ func tailActions(ctx context.Context, server *client.Client, command *cli.Comman
 		}
 		before = now
 	}
+}
+
+// isLasting reports whether the server refused a look for a cause that waiting does not mend.
+func isLasting(err error) bool {
+	problem, ok := errors.AsType[*api.Problem](err)
+	return ok && problem.Code != "" && problem.Status < http.StatusInternalServerError && problem.Status != http.StatusTooManyRequests
 }
 
 // look takes the snapshot that follows before, which is nil for the first.
