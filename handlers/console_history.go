@@ -14,12 +14,6 @@ import (
 	"github.com/twokey/twokey/web"
 )
 
-func (s *Server) routeReports(r *gin.Engine) {
-	r.GET("/history", s.SignedIn(s.showHistory))
-	r.GET("/history/export", s.SignedIn(s.exportHistory))
-	r.GET("/insights", s.SignedIn(s.showInsights))
-}
-
 func historyFilterOf(c *gin.Context) reports.HistoryFilter {
 	return reports.HistoryFilter{
 		From: c.Query("from"), To: c.Query("to"), Statuses: statusesOf(c),

@@ -12,13 +12,6 @@ import (
 
 const stepsPerPage = 50
 
-func (s *Server) routeRuns(r *gin.Engine) {
-	r.GET("/runs/:run", s.showForms(s.runPage))
-	r.POST("/runs/:run/stop", s.takeForm(s.runPage, s.stopFromRunPage))
-	r.POST("/runs/:run/grants/:grant/revoke", s.takeForm(s.runPage, s.revokeFromRunPage))
-	r.POST("/actions/:id/stop-run", s.SignedIn(s.decide(s.stopFromCard)))
-}
-
 func (s *Server) runPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
 	run, err := s.Actions.GetRun(c.Request.Context(), caller, c.Param("run"))
 	if err != nil {

@@ -2,8 +2,6 @@ package handlers
 
 import (
 	"cmp"
-	"net/http"
-	"strings"
 	"sync"
 	"time"
 
@@ -67,16 +65,6 @@ const (
 type rateKey struct {
 	actor string
 	kind  requestKind
-}
-
-func kindOf(c *gin.Context) requestKind {
-	switch route := c.FullPath(); {
-	case c.Request.Method == http.MethodGet:
-		return reads
-	case strings.HasSuffix(route, "/cancel"), strings.HasSuffix(route, "/stop"), strings.HasSuffix(route, "/revoke"):
-		return stops
-	}
-	return changes
 }
 
 func (s *Server) checkRate(caller auth.Caller, kind requestKind) error {

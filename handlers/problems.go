@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net/http"
 	"strconv"
 	"strings"
@@ -82,7 +83,7 @@ func (s *Server) problemOf(c *gin.Context, err error) api.Problem {
 	problem := s.classify(c.Request.Context(), c.Request.Method+" "+c.FullPath(), err)
 	switch {
 	case problem.RetryAfter > 0:
-		c.Header("Retry-After", strconv.Itoa(int(problem.RetryAfter.Seconds())))
+		c.Header("Retry-After", strconv.Itoa(int(math.Ceil(problem.RetryAfter.Seconds()))))
 	case problem.Code == api.ProblemUnauthenticated && isAPI(c):
 		c.Header("WWW-Authenticate", "Bearer")
 	}

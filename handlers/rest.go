@@ -24,10 +24,10 @@ const (
 // Handler serves a request from a known caller. An error that it returns becomes the response.
 type Handler func(c *gin.Context, caller auth.Caller) error
 
-// rest admits the holder of a bearer credential, within their rate.
-func (s *Server) rest(handle Handler) gin.HandlerFunc {
+// rest admits the holder of a bearer credential, within their rate for this kind of request.
+func (s *Server) rest(kind requestKind, handle Handler) gin.HandlerFunc {
 	return s.authenticated(func(c *gin.Context, caller auth.Caller) error {
-		if err := s.checkRate(caller, kindOf(c)); err != nil {
+		if err := s.checkRate(caller, kind); err != nil {
 			return err
 		}
 		return handle(c, caller)

@@ -14,25 +14,41 @@ func (s *Server) route(r *gin.Engine) {
 	r.GET("/v1/openapi.json", s.serveOpenAPI)
 	r.GET("/static/:version/:file", func(c *gin.Context) { static.Serve(c.Writer, c.Request, c.Param("version"), c.Param("file")) })
 
-	// The API takes only bearer credentials, and the console only the session cookie.
-	r.POST("/v1/actions", s.rest(s.submitAction))
-	r.GET("/v1/actions", s.rest(s.listActions))
-	r.GET("/v1/actions/:id", s.rest(s.getAction))
-	r.POST("/v1/actions/:id/votes", s.rest(s.voteOnAction))
-	r.POST("/v1/actions/:id/withdraw", s.rest(s.withdrawVote))
-	r.POST("/v1/actions/:id/edit", s.rest(s.editAction))
-	r.POST("/v1/actions/:id/cancel", s.rest(s.cancelAction))
-	r.POST("/v1/actions/:id/resolve", s.rest(s.resolveAction))
-	r.POST("/v1/runs", s.rest(s.openRun))
-	r.GET("/v1/runs/:run", s.rest(s.getRun))
-	r.POST("/v1/runs/:run/usage", s.rest(s.reportUsage))
-	r.POST("/v1/runs/:run/stop", s.rest(s.stopRun))
-	r.POST("/v1/runs/:run/grants/:grant/revoke", s.rest(s.revokeGrant))
-	r.POST("/v1/screen", s.rest(s.screenText))
-	r.GET("/v1/tools", s.rest(s.listTools))
-	r.POST(mcpPath, s.authenticated(s.serveMCP))
-	r.GET("/v1/audit/events", s.rest(s.listEvents))
+	s.routeAPI(r)
+	s.routeConsole(r)
+	s.routeAdmin(r)
 
+	r.NoRoute(func(c *gin.Context) {
+		s.fail(c, api.Problemf(api.ProblemNotFound, "There is nothing at this address."))
+	})
+	r.NoMethod(func(c *gin.Context) {
+		s.fail(c, api.Problemf(api.ProblemMethodNotAllowed, "This address does not take %s.", c.Request.Method))
+	})
+}
+
+// routeAPI adds the routes that take only bearer credentials.
+func (s *Server) routeAPI(r *gin.Engine) {
+	r.POST("/v1/actions", s.rest(changes, s.submitAction))
+	r.GET("/v1/actions", s.rest(reads, s.listActions))
+	r.GET("/v1/actions/:id", s.rest(reads, s.getAction))
+	r.POST("/v1/actions/:id/votes", s.rest(changes, s.voteOnAction))
+	r.POST("/v1/actions/:id/withdraw", s.rest(changes, s.withdrawVote))
+	r.POST("/v1/actions/:id/edit", s.rest(changes, s.editAction))
+	r.POST("/v1/actions/:id/cancel", s.rest(stops, s.cancelAction))
+	r.POST("/v1/actions/:id/resolve", s.rest(changes, s.resolveAction))
+	r.POST("/v1/runs", s.rest(changes, s.openRun))
+	r.GET("/v1/runs/:run", s.rest(reads, s.getRun))
+	r.POST("/v1/runs/:run/usage", s.rest(changes, s.reportUsage))
+	r.POST("/v1/runs/:run/stop", s.rest(stops, s.stopRun))
+	r.POST("/v1/runs/:run/grants/:grant/revoke", s.rest(stops, s.revokeGrant))
+	r.POST("/v1/screen", s.rest(changes, s.screenText))
+	r.GET("/v1/tools", s.rest(reads, s.listTools))
+	r.POST(mcpPath, s.authenticated(s.serveMCP))
+	r.GET("/v1/audit/events", s.rest(reads, s.listEvents))
+}
+
+// routeConsole adds the routes that take only the session cookie, and those that lead to one.
+func (s *Server) routeConsole(r *gin.Engine) {
 	r.GET("/signin", s.Public(s.showSignIn))
 	r.POST("/signin", s.Public(s.signIn))
 	r.GET("/signin/oidc", s.Public(s.beginSSO))
@@ -53,15 +69,47 @@ func (s *Server) route(r *gin.Engine) {
 	r.POST("/actions/:id/dismiss", s.SignedIn(s.decide(s.dismiss)))
 	r.GET("/live", s.limitSockets, s.live)
 
-	s.routeRuns(r)
-	s.routeReports(r)
-	s.routeProof(r)
-	s.routeAdmin(r)
+	r.GET("/runs/:run", s.showForms(s.runPage))
+	r.POST("/runs/:run/stop", s.takeForm(s.runPage, s.stopFromRunPage))
+	r.POST("/runs/:run/grants/:grant/revoke", s.takeForm(s.runPage, s.revokeFromRunPage))
+	r.POST("/actions/:id/stop-run", s.SignedIn(s.decide(s.stopFromCard)))
 
-	r.NoRoute(func(c *gin.Context) {
-		s.fail(c, api.Problemf(api.ProblemNotFound, "There is nothing at this address."))
-	})
-	r.NoMethod(func(c *gin.Context) {
-		s.fail(c, api.Problemf(api.ProblemMethodNotAllowed, "This address does not take %s.", c.Request.Method))
-	})
+	r.GET("/history", s.SignedIn(s.showHistory))
+	r.GET("/history/export", s.SignedIn(s.exportHistory))
+	r.GET("/insights", s.SignedIn(s.showInsights))
+	r.GET("/proof", s.SignedIn(s.showProof))
+	r.GET("/proof/checkpoint", s.SignedIn(s.downloadCheckpoint))
+	r.GET("/actions/:id/evidence", s.SignedIn(s.showEvidence))
+}
+
+func (s *Server) routeAdmin(r *gin.Engine) {
+	r.GET("/admin", s.showForms(s.overviewPage))
+	r.POST("/admin/pause", s.takeForm(s.overviewPage, s.pause))
+	r.POST("/admin/resume", s.takeForm(s.overviewPage, s.resume))
+
+	r.GET("/admin/people", s.showForms(s.peoplePage))
+	r.POST("/admin/people", s.takeForm(s.peoplePage, s.invitePerson))
+	r.GET("/admin/people/:person", s.showForms(s.personPage))
+	r.POST("/admin/people/:person", s.takeForm(s.personPage, s.aboutPerson(s.setAccess)))
+	r.POST("/admin/people/:person/disable", s.takeForm(s.personPage, s.aboutPerson(s.disablePerson)))
+	r.POST("/admin/people/:person/enable", s.takeForm(s.personPage, s.aboutPerson(s.enablePerson)))
+	r.POST("/admin/people/:person/reset", s.takeForm(s.personPage, s.aboutPerson(s.resetPerson)))
+	r.POST("/admin/people/:person/unlink", s.takeForm(s.personPage, s.aboutPerson(s.unlinkPerson)))
+
+	// An agent's name travels in the form, since ".." is a valid one.
+	r.GET("/admin/agents", s.showForms(s.agentsPage))
+	r.POST("/admin/agents", s.takeForm(s.agentsPage, s.createAgent))
+	r.POST("/admin/agents/rotate", s.takeForm(s.agentsPage, s.rotateAgent))
+	r.POST("/admin/agents/revoke", s.takeForm(s.agentsPage, s.revokeAgent))
+
+	r.GET("/admin/notifications", s.showForms(s.notificationsPage))
+	r.POST("/admin/notifications/test", s.takeForm(s.notificationsPage, s.testChannel))
+
+	r.GET("/admin/policy", s.SignedIn(s.showPolicy))
+	r.GET("/admin/policy/:version", s.SignedIn(s.showPolicy))
+
+	r.GET("/account", s.showForms(s.accountPage))
+	r.POST("/account/password", s.takeForm(s.accountPage, s.changePassword))
+	r.POST("/account/tokens", s.takeForm(s.accountPage, s.createToken))
+	r.POST("/account/tokens/revoke", s.takeForm(s.accountPage, s.revokeToken))
 }

@@ -10,12 +10,6 @@ import (
 	"github.com/twokey/twokey/web"
 )
 
-func (s *Server) routeProof(r *gin.Engine) {
-	r.GET("/proof", s.SignedIn(s.showProof))
-	r.GET("/proof/checkpoint", s.SignedIn(s.downloadCheckpoint))
-	r.GET("/actions/:id/evidence", s.SignedIn(s.showEvidence))
-}
-
 func (s *Server) showProof(c *gin.Context, caller auth.Caller) error {
 	proof, err := s.Actions.Proof(c.Request.Context(), caller)
 	if err != nil {
