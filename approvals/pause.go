@@ -60,7 +60,7 @@ func (s *Service) requirePausable(tx *models.Tx, pause models.Pause) error {
 		}
 	case pause.Scope == models.PauseTool:
 		inForce, err := s.policyInForce(tx.DB)
-		if err != nil || slices.Contains(inForce.Outline().Tools, pause.Name) {
+		if err != nil || slices.Contains(inForce.ToolNames(), pause.Name) {
 			return err
 		}
 	default:

@@ -84,7 +84,7 @@ func callOf(submission api.Submission, inForce *policy.Policy) (toolcall.Call, e
 	}
 	call, err := toolcall.Parse(submission.ToolCall)
 	if err == nil && inForce != nil {
-		call.Name = toolcall.ToolOf(call.Name, inForce.Outline().Tools)
+		call.Name = toolcall.ToolOf(call.Name, inForce.ToolNames())
 	}
 	return call, err
 }

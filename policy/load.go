@@ -108,7 +108,7 @@ func (p *Policy) loadPatterns(f field) []string {
 	var patterns []string
 	for _, item := range f.items() {
 		if len(p.toolsMatching(item.text(), item)) == 0 && !p.awaits(item.text(), item) {
-			p.Warnings = append(p.Warnings, item.problem("no tool matches %q%s", item.text(), suggest(item.text(), p.toolNames())))
+			p.Warnings = append(p.Warnings, item.problem("no tool matches %q%s", item.text(), suggest(item.text(), p.ToolNames())))
 		}
 		patterns = append(patterns, item.text())
 	}
@@ -119,7 +119,7 @@ func (p *Policy) loadPatterns(f field) []string {
 func (p *Policy) toolsNamed(pattern string, f field) []string {
 	matched := p.toolsMatching(pattern, f)
 	if len(matched) == 0 && !p.awaits(pattern, f) {
-		f.fail("no tool matches %q%s", pattern, suggest(pattern, p.toolNames()))
+		f.fail("no tool matches %q%s", pattern, suggest(pattern, p.ToolNames()))
 	}
 	return matched
 }
@@ -128,16 +128,7 @@ func (p *Policy) toolsMatching(pattern string, f field) []string {
 	if _, err := path.Match(pattern, ""); err != nil {
 		f.fail("%q is not a valid pattern", pattern)
 	}
-	return slices.DeleteFunc(p.toolNames(), func(name string) bool { return !matchesAny([]string{pattern}, name) })
-}
-
-// toolNames lists every tool, in the file's order.
-func (p *Policy) toolNames() []string {
-	toolNames := make([]string, len(p.tools))
-	for i, t := range p.tools {
-		toolNames[i] = t.name
-	}
-	return toolNames
+	return slices.DeleteFunc(p.ToolNames(), func(name string) bool { return !matchesAny([]string{pattern}, name) })
 }
 
 func (p *Policy) loadRule(f field) *rule {

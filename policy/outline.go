@@ -12,7 +12,7 @@ type Outline struct{ Tools, Profiles, Groups []string }
 
 // Outline returns the policy's names, each list sorted.
 func (p *Policy) Outline() Outline {
-	outline := Outline{Tools: p.toolNames(), Profiles: slices.Sorted(maps.Keys(p.profiles))}
+	outline := Outline{Tools: p.ToolNames(), Profiles: slices.Sorted(maps.Keys(p.profiles))}
 	for _, group := range (dualcontrol.Requirement{Rules: p.Requirements()}).Groups() {
 		if group != dualcontrol.AnyReviewer {
 			outline.Groups = append(outline.Groups, group)
@@ -21,6 +21,15 @@ func (p *Policy) Outline() Outline {
 	slices.Sort(outline.Tools)
 	slices.Sort(outline.Groups)
 	return outline
+}
+
+// ToolNames lists every tool, in the file's order.
+func (p *Policy) ToolNames() []string {
+	names := make([]string, len(p.tools))
+	for i, t := range p.tools {
+		names[i] = t.name
+	}
+	return names
 }
 
 // BarsOwner reports whether a rule can apply to an agent of the profile, and then refuses its owner's approval.

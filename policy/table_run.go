@@ -50,7 +50,7 @@ func (p *Policy) tryCase(ctx context.Context, c Case) (Outcome, error) {
 	// A misspelt name is denied, and must not pass for the denial that the case is about.
 	err = among([]string{c.proposal.Profile}, slices.Sorted(maps.Keys(p.profiles)), "no profile is")
 	if err == nil && c.want.code != api.CodeToolNotAllowed && p.tool(c.proposal.Tool) == nil {
-		err = among([]string{c.proposal.Tool}, p.toolNames(), "no tool is")
+		err = among([]string{c.proposal.Tool}, p.ToolNames(), "no tool is")
 	}
 	if err := cmp.Or(err, p.CheckFixtures(c.proposal.Tool, c.fixtures)); err != nil {
 		return Outcome{}, err

@@ -161,7 +161,7 @@ func (o Offer) compile() (_ *jsonschema.Schema, properties map[string]jsontext.V
 func (p *Policy) awaits(pattern string, f field) bool {
 	candidates := slices.DeleteFunc(p.Upstreams(), func(u Upstream) bool { return !u.mayMatch(pattern) })
 	if len(candidates) > 0 && !slices.ContainsFunc(candidates, func(u Upstream) bool { return !p.Listed(u) }) {
-		p.mismatch(f, "no tool matches %q%s", pattern, suggest(pattern, p.toolNames()))
+		p.mismatch(f, "no tool matches %q%s", pattern, suggest(pattern, p.ToolNames()))
 	}
 	return len(candidates) > 0
 }

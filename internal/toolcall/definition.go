@@ -74,7 +74,10 @@ func alias(name string) string {
 
 // ToolOf returns the tool that a model means by a name from Definitions, or else the name.
 func ToolOf(name string, tools []string) string {
-	if i := slices.IndexFunc(tools, func(tool string) bool { return alias(tool) == name }); i >= 0 && !slices.Contains(tools, name) {
+	if slices.Contains(tools, name) {
+		return name
+	}
+	if i := slices.IndexFunc(tools, func(tool string) bool { return alias(tool) == name }); i >= 0 {
 		return tools[i]
 	}
 	return name
