@@ -3,6 +3,7 @@ package policy
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -205,4 +206,12 @@ func (s *scope) call(targets []Target) (Call, error) {
 	}
 	call.Lookup, err = s.lookup(spec.lookup)
 	return call, err
+}
+
+// Requester returns on_behalf_of as rules see it: an address is trimmed and in lower case.
+func Requester(onBehalfOf string) string {
+	if strings.Contains(onBehalfOf, "@") {
+		return strings.ToLower(strings.TrimSpace(onBehalfOf))
+	}
+	return onBehalfOf
 }

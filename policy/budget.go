@@ -98,11 +98,3 @@ func (p *Policy) loadRunLimits(profile field) RunLimits {
 	}
 	return limits
 }
-
-// limit reads a count that may be left out.
-func (f field) limit() *int64 {
-	if !f.present() {
-		return nil
-	}
-	return new(int64(f.count(1, maxBudget)))
-}

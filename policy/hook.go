@@ -50,8 +50,6 @@ type hookAnswer struct {
 	Message  string `json:"message"`
 }
 
-var hookDecisions = map[string]Decision{"allow": Allow, "ask": Ask, "deny": Deny}
-
 func loadHook(f field) *hook {
 	if !f.present() {
 		return nil
@@ -97,10 +95,10 @@ func (s *scope) consult(ctx context.Context, reader Reader, r *rule, facts Facts
 		cause = "its server answered 404 or 410"
 	case err != nil:
 		cause = err.Error()
-	case json.Unmarshal(document.Body, &answer, json.RejectUnknownMembers(true)) != nil || hookDecisions[answer.Decision] == 0:
+	case json.Unmarshal(document.Body, &answer, json.RejectUnknownMembers(true)) != nil || decisionNamed(answer.Decision) == 0:
 		cause = "its answer must hold a decision of allow, ask or deny, and nothing else but a message"
 	default:
-		return hookDecisions[answer.Decision], answer.line(), nil
+		return decisionNamed(answer.Decision), answer.line(), nil
 	}
 	return Deny, "", refuse(api.CodePolicyError, "The hook of the rule %s gave no decision: %s.", r.name, cause)
 }

@@ -170,8 +170,6 @@ func (t *tool) loadHTTP(f field) httpCall {
 	return call
 }
 
-func (c httpCall) hasBody() bool { return c.method != http.MethodGet && c.method != http.MethodHead }
-
 func loadHeaders(f field, hasItem bool) []header {
 	return loadHeadersWith(f, templateOptions{hasItem: hasItem})
 }
@@ -196,12 +194,4 @@ func loadHeadersWith(f field, options templateOptions) []header {
 		headers = append(headers, header{name: name, value: value})
 	}
 	return headers
-}
-
-func (t *tool) targetIndex(name string) int {
-	return slices.IndexFunc(t.targets, func(candidate *target) bool { return candidate.name == name })
-}
-
-func (t *tool) varIndex(name string) int {
-	return slices.IndexFunc(t.vars, func(v variable) bool { return v.name == name })
 }

@@ -74,8 +74,3 @@ func narrowed(n api.Narrowing, t *tool) Decision {
 	}
 	return floor
 }
-
-// decisionNamed returns the zero Decision for any other word.
-func decisionNamed(word string) Decision {
-	return Decision(slices.Index([]string{"allow", "ask", "deny"}, word) + 1)
-}

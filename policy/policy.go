@@ -10,9 +10,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-	"github.com/santhosh-tekuri/jsonschema/v6"
-
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/policy/internal/expr"
@@ -66,85 +63,12 @@ const (
 	Deny
 )
 
-func (d Decision) String() string { return [...]string{"undecided", "allow", "ask", "deny"}[d] }
+var decisionNames = []string{"undecided", "allow", "ask", "deny"}
 
-// effect is what a tool may do to the world.
-type effect string
+func (d Decision) String() string { return decisionNames[d] }
 
-const (
-	effectRead    effect = "read"
-	effectWrite   effect = "write"
-	effectNetwork effect = "network"
-	effectMutate  effect = "mutate"
-)
-
-type tool struct {
-	name, description string
-	effects           []effect
-	irreversible      bool
-	schemaJSON        jsontext.Value
-	schema            *jsonschema.Schema
-	// plan is set for a built-in tool, and stands in for the expressions below.
-	plan planner
-	// remote is set for an upstream's tool.
-	remote *remote
-
-	targets              []*target
-	vars                 []variable
-	amount, currency     *expression
-	summary, consequence *template
-	checks               []check
-	http                 httpCall
-	stripe               *stripeTool
-	labels               []label
-	handling             Handling
-	// editorAlone lets an editor's own approval suffice.
-	editorAlone bool
-	// hasAmount is true even of a faulty amount, so that its fault is not echoed by every rule.
-	hasAmount bool
-}
-
-type target struct {
-	name    string
-	each    *expression
-	url     *template
-	headers []header
-	key     *template
-	watch   []*expression
-	lock    bool
-	// charge marks the target of a Stripe tool, which has no URL.
-	charge bool
-}
-
-type variable struct {
-	name  string
-	value *expression
-}
-
-// check is one entry of a tool's `require` list.
-type check struct {
-	that    *expression
-	refusal *template
-}
-
-type httpCall struct {
-	method     string
-	url        *template
-	headers    []header
-	body       *expression
-	timeout    time.Duration
-	idempotent bool
-	ifMatch    string
-	reference  string
-	form       bool
-	reading    reading
-	lookup     *lookup
-}
-
-type header struct {
-	name  string
-	value *template
-}
+// decisionNamed returns the zero Decision for any other word.
+func decisionNamed(word string) Decision { return Decision(max(slices.Index(decisionNames, word), 0)) }
 
 type profile struct {
 	tools, denyTools []string
@@ -255,13 +179,6 @@ func (p *profile) decide(t *tool) Decision {
 	}
 	return strictest
 }
-
-// ReadOnly reports whether a tool with these effects changes nothing.
-func ReadOnly[Effect ~string](effects []Effect) bool {
-	return !slices.Contains(effects, Effect(effectWrite)) && !slices.Contains(effects, Effect(effectMutate))
-}
-
-func (t *tool) readOnly() bool { return ReadOnly(t.effects) }
 
 func (r *rule) covers(toolName, profileName string) bool {
 	return slices.Contains(r.tools, toolName) && (len(r.profiles) == 0 || slices.Contains(r.profiles, profileName))

@@ -4,7 +4,6 @@ import (
 	"math/big"
 	"regexp"
 	"slices"
-	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -96,14 +95,6 @@ func loadCase(f field) Case {
 		c.want = loadExpectation(f.get("expect"))
 	}
 	return c
-}
-
-// Requester returns on_behalf_of as rules see it: an address is trimmed and in lower case.
-func Requester(onBehalfOf string) string {
-	if strings.Contains(onBehalfOf, "@") {
-		return strings.ToLower(strings.TrimSpace(onBehalfOf))
-	}
-	return onBehalfOf
 }
 
 func documents(f field) map[string]jsontext.Value {
