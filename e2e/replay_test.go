@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -13,6 +14,7 @@ import (
 	"github.com/twokey/twokey/internal/demo/replay"
 	"github.com/twokey/twokey/internal/demo/shop"
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/internal/throwaway"
 )
 
 const retailPolicy = "../examples/retail/twokey.yaml"
@@ -71,6 +73,9 @@ func runReplay(t *testing.T, setup replay.Setup, recording replay.Recording) *re
 	t.Helper()
 	setup.Bin, setup.Policy = bin, cmp.Or(setup.Policy, retailPolicy)
 	report, err := replay.Run(t.Context(), setup, recording)
+	if errors.Is(err, throwaway.ErrNotInstalled) {
+		testenv.Missing(t, "PostgreSQL and Redis")
+	}
 	testenv.Must(t, err)
 	testenv.Equal(t, len(report.Results), len(recording.Calls))
 	return report
@@ -133,7 +138,7 @@ func replayOnBothDeployments(t *testing.T, folder string, answers map[string]rep
 	})
 	t.Run("distributed", func(t *testing.T) {
 		t.Parallel()
-		checkReplay(t, replay.Setup{DatabaseURL: testenv.PostgresURL(t), RedisURL: testenv.Redis(t).URL}, recording, answers)
+		checkReplay(t, replay.Setup{Distributed: true}, recording, answers)
 	})
 }
 

@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 	"strings"
 
@@ -28,16 +27,9 @@ func main() {
 	})
 }
 
-func run(ctx context.Context, command *cli.Command) (err error) {
-	setup := bench.Setup{Bin: command.String("bin"), Scale: command.Float("scale"), Profiles: command.String("profiles"), Out: os.Stdout}
-	if setup.Bin == "" {
-		if setup.Bin, err = os.MkdirTemp("", "twokey-bin-"); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, os.RemoveAll(setup.Bin)) }()
-		if err := throwaway.Build(ctx, setup.Bin); err != nil {
-			return err
-		}
-	}
-	return bench.Run(ctx, setup, command.Args().Slice())
+func run(ctx context.Context, command *cli.Command) error {
+	return throwaway.WithPrograms(ctx, command.String("bin"), func(bin string) error {
+		setup := bench.Setup{Bin: bin, Scale: command.Float("scale"), Profiles: command.String("profiles"), Out: os.Stdout}
+		return bench.Run(ctx, setup, command.Args().Slice())
+	})
 }

@@ -39,7 +39,7 @@ func main() {
 }
 
 func run(ctx context.Context, command *cli.Command) (err error) {
-	setup := chaos.Setup{Bin: command.String("bin"), Seed: command.Uint64("seed"), Actions: command.Int("actions"), Out: os.Stdout, Log: io.Discard}
+	setup := chaos.Setup{Seed: command.Uint64("seed"), Actions: command.Int("actions"), Out: os.Stdout, Log: io.Discard}
 	names, kinds := command.Args().Slice(), deployments[command.String("deployment")]
 	switch i := slices.IndexFunc(names, func(name string) bool { return parts[name] == nil }); {
 	case i >= 0:
@@ -59,15 +59,14 @@ func run(ctx context.Context, command *cli.Command) (err error) {
 		defer func() { err = errors.Join(err, log.Close()) }()
 		setup.Log = log
 	}
-	if setup.Bin == "" {
-		if setup.Bin, err = os.MkdirTemp("", "twokey-bin-"); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, os.RemoveAll(setup.Bin)) }()
-		if err := throwaway.Build(ctx, setup.Bin); err != nil {
-			return err
-		}
-	}
+	return throwaway.WithPrograms(ctx, command.String("bin"), func(bin string) error {
+		setup.Bin = bin
+		return runParts(ctx, setup, names, kinds)
+	})
+}
+
+// runParts goes on after a part that fails.
+func runParts(ctx context.Context, setup chaos.Setup, names []string, kinds []bool) (err error) {
 	for _, name := range names {
 		for i, distributed := range kinds {
 			// The mutants test the checker, and one deployment does for that.

@@ -3,7 +3,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"os"
 
 	"github.com/urfave/cli/v3"
@@ -26,7 +25,7 @@ func main() {
 	})
 }
 
-func run(ctx context.Context, command *cli.Command) (err error) {
+func run(ctx context.Context, command *cli.Command) error {
 	args, err := app.Arguments(command, 1, 1)
 	if err != nil {
 		return err
@@ -35,30 +34,12 @@ func run(ctx context.Context, command *cli.Command) (err error) {
 	if err != nil {
 		return err
 	}
-	setup := replay.Setup{Policy: command.String("policy")}
-	if setup.Bin, err = os.MkdirTemp("", "twokey-bin-"); err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(setup.Bin)) }()
-	if err := throwaway.Build(ctx, setup.Bin); err != nil {
-		return err
-	}
-	if command.Bool("distributed") {
-		var postgres, redis *throwaway.Service
-		if postgres, err = throwaway.Postgres(ctx); err != nil {
+	return throwaway.WithPrograms(ctx, "", func(bin string) error {
+		report, err := replay.Run(ctx, replay.Setup{Bin: bin, Policy: command.String("policy"), Distributed: command.Bool("distributed")}, recording)
+		if err != nil {
 			return err
 		}
-		defer func() { err = errors.Join(err, postgres.Close()) }()
-		if redis, err = throwaway.Redis(ctx); err != nil {
-			return err
-		}
-		defer func() { err = errors.Join(err, redis.Close()) }()
-		setup.DatabaseURL, setup.RedisURL = postgres.URL, redis.URL
-	}
-	report, err := replay.Run(ctx, setup, recording)
-	if err != nil {
-		return err
-	}
-	report.Print(os.Stdout)
-	return report.Check()
+		report.Print(os.Stdout)
+		return report.Check()
+	})
 }

@@ -14,21 +14,6 @@ import (
 	"sync"
 )
 
-const commands = "github.com/twokey/twokey/cmd/"
-
-// UnwatchedSQLite goes with -race. SQLite is C translated to Go, and is many times slower when watched for races.
-const UnwatchedSQLite = "-gcflags=modernc.org/sqlite/lib=-race=false"
-
-// Build compiles server, worker and twokey into a folder. It needs Go, and a working folder inside the checkout.
-func Build(ctx context.Context, bin string, flags ...string) error {
-	args := slices.Concat([]string{"build", "-o", bin + string(filepath.Separator)}, flags,
-		[]string{commands + "server", commands + "worker", commands + "twokey"})
-	if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {
-		return fmt.Errorf("go build: %w\n%s", err, output)
-	}
-	return nil
-}
-
 // Deployment runs the built programs as an operator would: in one folder, with one environment.
 type Deployment struct {
 	Bin, Dir string

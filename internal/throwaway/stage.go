@@ -26,7 +26,7 @@ func NewStage(ctx context.Context, bin string, distributed bool) (_ *Stage, err 
 	if err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	s.Distribute(s.Postgres.URL, s.Redis.URL)
+	s.Env = []string{"TWOKEY_DATABASE_URL=" + s.Postgres.URL, "TWOKEY_REDIS_URL=" + s.Redis.URL, "TWOKEY_SECRET=" + rand.Text() + rand.Text()}
 	return s, nil
 }
 
@@ -39,11 +39,6 @@ func (s *Stage) Close() error {
 		}
 	}
 	return errors.Join(err, os.RemoveAll(s.Dir))
-}
-
-// Distribute has the programs use PostgreSQL and Redis, under a new secret.
-func (d *Deployment) Distribute(databaseURL, redisURL string) {
-	d.Env = append(d.Env, "TWOKEY_DATABASE_URL="+databaseURL, "TWOKEY_REDIS_URL="+redisURL, "TWOKEY_SECRET="+rand.Text()+rand.Text())
 }
 
 // AddReviewer adds a reviewer of one group, and returns their API token.

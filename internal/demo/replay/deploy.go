@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"net/http/httptest"
-	"os"
 	"path/filepath"
 
 	"github.com/twokey/twokey/client"
@@ -17,25 +16,26 @@ import (
 type Setup struct {
 	// Bin holds the built programs, and Policy is the policy file, whose profile `retail` is used.
 	Bin, Policy string
-	// DatabaseURL and RedisURL are empty for the embedded deployment.
-	DatabaseURL, RedisURL string
+	// Distributed starts PostgreSQL, Redis and two workers as well.
+	Distributed bool
 	// DuringReview, if set, can change the shop while a task's writes wait for their reviewers.
 	DuringReview func(task string, store *shop.Shop)
 }
 
 // Run sets a deployment up with the operator's own commands, replays through its REST API, and verifies its audit log.
 func Run(ctx context.Context, setup Setup, recording Recording) (_ *Report, err error) {
-	d := &throwaway.Deployment{Bin: setup.Bin}
-	if d.Dir, err = os.MkdirTemp("", "twokey-replay-"); err != nil {
+	stage, err := throwaway.NewStage(ctx, setup.Bin, setup.Distributed)
+	if err != nil {
 		return nil, err
 	}
+	d := &stage.Deployment
 	token := rand.Text()
 	store := shop.New(token, recording.Shop)
 	shopServer := httptest.NewServer(store.Handler())
 	defer shopServer.Close()
-	defer func() { err = errors.Join(err, d.Close(), os.RemoveAll(d.Dir)) }()
+	defer func() { err = errors.Join(err, stage.Close()) }()
 
-	d.Env = []string{"SHOP_URL=" + shopServer.URL, "SHOP_TOKEN=" + token}
+	d.Env = append(d.Env, "SHOP_URL="+shopServer.URL, "SHOP_TOKEN="+token)
 	server, err := setup.start(ctx, d)
 	if err != nil {
 		return nil, err
@@ -65,8 +65,7 @@ func (s Setup) start(ctx context.Context, d *throwaway.Deployment) (*throwaway.S
 	if problems, err := d.Twokey(ctx, "", "policy", "check"); err != nil {
 		return nil, errors.Join(err, errors.New(problems))
 	}
-	if s.DatabaseURL != "" {
-		d.Distribute(s.DatabaseURL, s.RedisURL)
+	if s.Distributed {
 		for range 2 {
 			if _, err := d.StartWorker(ctx); err != nil {
 				return nil, err
