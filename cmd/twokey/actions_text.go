@@ -5,35 +5,13 @@ import (
 	"fmt"
 	"strings"
 	"time"
-	"unicode"
-	"unicode/utf16"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/money"
-	"github.com/twokey/twokey/web"
 )
-
-// visible makes untrusted text one line that a terminal shows and does not obey.
-// It escapes as JSON does, so a line of JSON keeps its meaning.
-func visible(text string) string {
-	var shown strings.Builder
-	for _, r := range text {
-		switch {
-		case r == '\n':
-			shown.WriteString(`\n`)
-		case unicode.IsControl(r) || web.Hidden(r):
-			for _, unit := range utf16.AppendRune(nil, r) {
-				fmt.Fprintf(&shown, `\u%04x`, unit)
-			}
-		default:
-			shown.WriteRune(r)
-		}
-	}
-	return shown.String()
-}
 
 func printJSON(actions ...api.Action) error {
 	for _, action := range actions {

@@ -14,10 +14,6 @@ import (
 	"github.com/twokey/twokey/internal/auth"
 )
 
-func (o *operator) auditCommands() []*cli.Command {
-	return []*cli.Command{o.auditCommand(), o.eraseCommand()}
-}
-
 func (o *operator) auditCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "audit",
@@ -55,17 +51,6 @@ func (o *operator) auditCommand() *cli.Command {
 			}),
 		}},
 	}
-}
-
-// requireDeployment keeps a command that was run in the wrong folder from vouching for a new, empty database.
-func (o *operator) requireDeployment(ctx context.Context, _ *cli.Command) (context.Context, error) {
-	if o.DatabaseURL != "" {
-		return ctx, nil
-	}
-	if _, err := os.Stat(app.DatabaseFile(o.DataDir)); err != nil {
-		return ctx, fmt.Errorf("there is no deployment here (%w); set --data-dir or --database-url", err)
-	}
-	return ctx, nil
 }
 
 func (o *operator) verify(ctx context.Context, command *cli.Command) error {

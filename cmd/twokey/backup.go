@@ -2,7 +2,6 @@ package main
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"path/filepath"
 
@@ -10,10 +9,6 @@ import (
 
 	"github.com/twokey/twokey/internal/app"
 )
-
-func (o *operator) dataCommands() []*cli.Command {
-	return []*cli.Command{o.backupCommand(), o.restoreCommand(), o.resumeCommand(), o.migrateCommand(), o.secretCommand()}
-}
 
 func (o *operator) backupCommand() *cli.Command {
 	return &cli.Command{
@@ -33,22 +28,4 @@ func (o *operator) backupCommand() *cli.Command {
 			return nil
 		}),
 	}
-}
-
-// requireEmbedded is requireDeployment for a command that does not apply to PostgreSQL.
-func (o *operator) requireEmbedded(otherwise string) cli.BeforeFunc {
-	return func(ctx context.Context, command *cli.Command) (context.Context, error) {
-		if o.DatabaseURL != "" {
-			return ctx, errors.New("this is for the embedded database, but TWOKEY_DATABASE_URL is set; " + otherwise)
-		}
-		return o.requireDeployment(ctx, command)
-	}
-}
-
-// secretPlace says where the secret is, and never what it is.
-func (o *operator) secretPlace() string {
-	if o.Secret != "" {
-		return "which is in TWOKEY_SECRET"
-	}
-	return "which is in " + app.SecretFile(o.DataDir)
 }

@@ -1,0 +1,58 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+
+	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/internal/app"
+)
+
+// operator holds the settings that every command shares.
+type operator struct{ app.Settings }
+
+// withCore returns a command's action, which gets exactly n arguments and an open deployment.
+func (o *operator) withCore(n int, run func(context.Context, *app.Core, *cli.Command) error) cli.ActionFunc {
+	return func(ctx context.Context, command *cli.Command) error {
+		if _, err := app.Arguments(command, n, n); err != nil {
+			return err
+		}
+		core, err := app.Open(ctx, o.Settings, o.Logger())
+		if err != nil {
+			return err
+		}
+		return errors.Join(run(ctx, core, command), core.Close())
+	}
+}
+
+// requireDeployment keeps a command that was run in the wrong folder from vouching for a new, empty database.
+func (o *operator) requireDeployment(ctx context.Context, _ *cli.Command) (context.Context, error) {
+	if o.DatabaseURL != "" {
+		return ctx, nil
+	}
+	if _, err := os.Stat(app.DatabaseFile(o.DataDir)); err != nil {
+		return ctx, fmt.Errorf("there is no deployment here (%w); set --data-dir or --database-url", err)
+	}
+	return ctx, nil
+}
+
+// requireEmbedded is requireDeployment for a command that does not apply to PostgreSQL.
+func (o *operator) requireEmbedded(otherwise string) cli.BeforeFunc {
+	return func(ctx context.Context, command *cli.Command) (context.Context, error) {
+		if o.DatabaseURL != "" {
+			return ctx, errors.New("this is for the embedded database, but TWOKEY_DATABASE_URL is set; " + otherwise)
+		}
+		return o.requireDeployment(ctx, command)
+	}
+}
+
+// secretPlace says where the secret is, and never what it is.
+func (o *operator) secretPlace() string {
+	if o.Secret != "" {
+		return "which is in TWOKEY_SECRET"
+	}
+	return "which is in " + app.SecretFile(o.DataDir)
+}
