@@ -203,10 +203,12 @@ func TestAuditVerifyNamesTheFirstChangedEvent(t *testing.T) {
 	r.runProgram("twokey", "audit", "verify").refuses(t, "broken at event 3:")
 }
 
-func TestAuditVerifyDoesNotVouchForAnEmptyFolder(t *testing.T) {
+func TestACommandInAnEmptyFolderSetsNothingUp(t *testing.T) {
 	t.Parallel()
 	r := embedded(t)
-	r.runProgram("twokey", "audit", "verify").refuses(t, "there is no deployment here")
+	for _, line := range []string{"audit verify", "user disable ana@example.com", "agent revoke bot"} {
+		r.runProgram("twokey", strings.Fields(line)...).refuses(t, "there is no deployment here")
+	}
 	// A setting may stand before, within or after a command's name.
 	for _, line := range []string{"--data-dir typo audit verify", "audit --data-dir typo verify", "audit verify --data-dir typo"} {
 		r.runProgram("twokey", strings.Fields(line)...).refuses(t, "there is no deployment here", "typo")

@@ -30,11 +30,13 @@ func (o *operator) agentCommand() *cli.Command {
 			Name:      "rotate",
 			Usage:     "print a new key for an agent, revoked or not; its old key stops working",
 			ArgsUsage: "NAME",
+			Before:    o.requireDeployment,
 			Action:    o.withCore(1, rotateAgent),
 		}, {
 			Name:      "revoke",
 			Usage:     "end an agent's key, and deny its actions that have not started",
 			ArgsUsage: "NAME",
+			Before:    o.requireDeployment,
 			Action:    o.withCore(1, revokeAgent),
 		}},
 	}

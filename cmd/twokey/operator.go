@@ -28,7 +28,7 @@ func (o *operator) withCore(n int, run func(context.Context, *app.Core, *cli.Com
 	}
 }
 
-// requireDeployment keeps a command that was run in the wrong folder from vouching for a new, empty database.
+// requireDeployment keeps a command that was run in the wrong folder from setting up a new database, and answering for that.
 func (o *operator) requireDeployment(ctx context.Context, _ *cli.Command) (context.Context, error) {
 	if o.DatabaseURL != "" {
 		return ctx, nil

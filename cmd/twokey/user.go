@@ -17,17 +17,22 @@ import (
 )
 
 func (o *operator) userCommand() *cli.Command {
-	command := func(name, usage string, run func(context.Context, *app.Core, *cli.Command) error, flags ...cli.Flag) *cli.Command {
-		return &cli.Command{Name: name, Usage: usage, ArgsUsage: "EMAIL", Flags: flags, Action: o.withCore(1, run)}
+	command := func(name, usage string, run func(context.Context, *app.Core, *cli.Command) error) *cli.Command {
+		return &cli.Command{Name: name, Usage: usage, ArgsUsage: "EMAIL", Before: o.requireDeployment, Action: o.withCore(1, run)}
 	}
 	return &cli.Command{
 		Name:  "user",
 		Usage: "manage people",
 		Commands: []*cli.Command{
-			command("add", "add a person; without a password, print an invitation link, unless passwords are off", o.addUser,
-				&cli.StringSliceFlag{Name: "role", Usage: "a `role`: reviewer, auditor or admin; none implies another"},
-				&cli.StringSliceFlag{Name: "group", Usage: "a `group` whose seats the person can take"},
-				&cli.BoolFlag{Name: "password-stdin", Usage: "read the password from standard input"}),
+			{
+				Name: "add", Usage: "add a person; without a password, print an invitation link, unless passwords are off", ArgsUsage: "EMAIL",
+				Flags: []cli.Flag{
+					&cli.StringSliceFlag{Name: "role", Usage: "a `role`: reviewer, auditor or admin; none implies another"},
+					&cli.StringSliceFlag{Name: "group", Usage: "a `group` whose seats the person can take"},
+					&cli.BoolFlag{Name: "password-stdin", Usage: "read the password from standard input"},
+				},
+				Action: o.withCore(1, o.addUser),
+			},
 			command("invite", "print a new link with which a person chooses a password", o.inviteUser),
 			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", disableUser),
 			command("enable", "let a disabled person sign in again", enableUser),
