@@ -164,8 +164,8 @@ func TestMoneyIsShownWithItsOwnDecimals(t *testing.T) {
 		browser := s.addPerson("support", models.RoleReviewer, "support").browser
 		s.propose("pay", `{"amount": 500, "currency": "jpy"}`)
 		s.propose("pay", `{"amount": 1.25, "currency": "KWD"}`)
-		browser.get("/").is(200, "Approve ¥500<", "KWD\u00a01.250<")
-		browser.get("/history").is(200, "¥500<", "KWD\u00a01.250<")
+		browser.get("/").is(200, "Approve ¥500<", "KWD 1.250<")
+		browser.get("/history").is(200, "¥500<", "KWD 1.250<")
 	})
 }
 

@@ -54,11 +54,22 @@ func Format(amount api.Amount) string {
 	if err != nil {
 		return fmt.Sprintf("%d minor units of %s", amount.Minor, amount.Currency)
 	}
-	return formatter.Format(value)
+	return format(value)
+}
+
+// format writes a plain space after a code. The console and the terminal would mark a no-break one as hidden.
+func format(value currency.Amount) string {
+	return strings.ReplaceAll(formatter.Format(value), "\u00a0", " ")
 }
 
 // unit returns how many minor units make one major unit.
 func unit(code string) *big.Rat {
 	digits, _ := currency.GetDigits(code)
 	return new(big.Rat).SetInt(new(big.Int).Exp(big.NewInt(10), big.NewInt(int64(digits)), nil))
+}
+
+// Plain writes the amount for programs, with its currency's decimals: 1250.50, 5000.
+func Plain(amount api.Amount) string {
+	digits, _ := currency.GetDigits(amount.Currency)
+	return Major(amount).FloatString(int(digits))
 }

@@ -25,11 +25,11 @@ func TestAmountsKeepTheirCurrencysDecimals(t *testing.T) {
 		{"0", "usd", 0, "USD", "$0.00"},
 		{"-19.99", "eUr", -1999, "EUR", "-€19.99"},
 		{"5000", "jpy", 5000, "JPY", "¥5,000"},
-		{"1.005", "KWD", 1005, "KWD", "KWD\u00a01.005"},
-		{"2.5", "BHD", 2500, "BHD", "BHD\u00a02.500"},
+		{"1.005", "KWD", 1005, "KWD", "KWD 1.005"},
+		{"2.5", "BHD", 2500, "BHD", "BHD 2.500"},
 		// Locale data rounds these two more coarsely than ISO 4217 does.
-		{"1.125", "IQD", 1125, "IQD", "IQD\u00a01.125"},
-		{"7.25", "RSD", 725, "RSD", "RSD\u00a07.25"},
+		{"1.125", "IQD", 1125, "IQD", "IQD 1.125"},
+		{"7.25", "RSD", 725, "RSD", "RSD 7.25"},
 		{"9999999999999.99", "USD", 999_999_999_999_999, "USD", "$9,999,999,999,999.99"},
 	} {
 		t.Run(c.major+" "+c.currency, func(t *testing.T) {
