@@ -495,7 +495,7 @@ components:
       description: "`done` waits for the end. `pending` also answers as soon as the action waits for a person."
       schema: {type: string, enum: [done, pending], default: done}
     Cursor: {name: cursor, in: query, description: The `next_cursor` of the page before., schema: {type: string}}
-    Limit: {name: limit, in: query, description: Items on a page; more than 200 counts as 200., schema: {type: integer, minimum: 1, default: 50}}
+    Limit: {name: limit, in: query, description: The most items on a page; more than 200 counts as 200. A page of large items has fewer., schema: {type: integer, minimum: 1, default: 50}}
 
   headers:
     Location: {description: The path of what was made., required: true, schema: {type: string}}

@@ -60,11 +60,15 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 	if err == nil {
 		actions, err = selection.OlderThan(actions, query.Cursor)
 	}
+	if err == nil {
+		const size = "COALESCE(length(arguments), 0) + COALESCE(length(original_arguments), 0) + COALESCE(length(output), 0)"
+		query.Limit, err = selection.Fitting(actions, size, query.Limit)
+	}
 	if err != nil {
 		return api.Page[*models.Action]{}, err
 	}
 	var rows []*models.Action
-	err = actions.Limit(query.Limit + 1).Find(&rows).Error
+	err = actions.Omit("stored_call").Limit(query.Limit + 1).Find(&rows).Error
 	return selection.PageOf(lists.Map(rows, Masked), query.Limit, func(a *models.Action) string { return a.ID }), err
 }
 
@@ -76,12 +80,17 @@ func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, curs
 	if limit < 1 {
 		return page, errBadLimit
 	}
-	query := audit.Query{ActionID: models.Storable(actionID), Limit: limit + 1, Payloads: true}
+	query := audit.Query{ActionID: models.Storable(actionID), Payloads: true}
 	if cursor != "" {
 		if query.AfterID, err = strconv.ParseInt(cursor, 10, 64); err != nil {
 			return page, selection.ErrBadCursor
 		}
 	}
+	later := s.db.Read(ctx).Model(&models.Event{}).Where("id > ?", query.AfterID).Where(&models.Event{ActionID: query.ActionID}).Order("id")
+	if limit, err = selection.Fitting(later, "COALESCE((SELECT length(body) FROM payloads WHERE event_id = events.id), 0)", limit); err != nil {
+		return page, err
+	}
+	query.Limit = limit + 1
 	events, err := s.audit.Events(ctx, query)
 	return selection.PageOf(events, limit, func(e api.Event) string { return strconv.FormatInt(e.ID, 10) }), err
 }

@@ -88,6 +88,29 @@ func TestListPagesNewestFirst(t *testing.T) {
 	})
 }
 
+func TestAPageOfLargeItemsEndsEarly(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		var large []*models.Action
+		for range 5 {
+			large = append(large, w.submit(w.bot, proposal("notify", `{"text": "`+strings.Repeat("x", 1_000_000)+`"}`)))
+		}
+		first, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 200})
+		testenv.Must(t, err)
+		testenv.Equal(t, ids(first.Items...), ids(large[4], large[3], large[2], large[1]))
+		last, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 200, Cursor: *first.NextCursor})
+		testenv.Must(t, err)
+		testenv.Equal(t, ids(last.Items...), ids(large[0]))
+
+		var lastOfPages []string
+		for cursor := new(""); cursor != nil; {
+			page, err := w.Events(w.ctx, w.auditor, "", *cursor, 200)
+			testenv.Must(t, err)
+			lastOfPages, cursor = append(lastOfPages, page.Items[len(page.Items)-1].Action), page.NextCursor
+		}
+		testenv.Equal(t, lastOfPages, ids(large[3], large[4]))
+	})
+}
+
 func TestWaitThatRunsOutLeavesTheActionPending(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		a, ranOut := w.refund("a", medium), make(chan struct{})

@@ -34,6 +34,22 @@ func Brief(actions *gorm.DB) *gorm.DB {
 	return actions.Omit("arguments", "original_arguments", "interim_arguments", "reason", "stored_call", "output")
 }
 
+// maxPageBytes bounds what a page holds of arguments, outputs and payloads, each of which can have megabytes.
+const maxPageBytes = 4 << 20
+
+// Fitting lowers a page's limit to the rows that fit, and at least one. size is the SQL for the bytes of one.
+func Fitting(rows *gorm.DB, size string, limit int) (int, error) {
+	var sizes []int
+	err := rows.Session(&gorm.Session{}).Limit(limit).Select(size).Scan(&sizes).Error
+	total := 0
+	for i, bytes := range sizes {
+		if total += bytes; total > maxPageBytes {
+			return max(i, 1), err
+		}
+	}
+	return limit, err
+}
+
 // PageOf cuts rows that were fetched with one to spare.
 func PageOf[Row any](rows []Row, limit int, cursor func(Row) string) api.Page[Row] {
 	if len(rows) <= limit {
