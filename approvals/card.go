@@ -167,6 +167,9 @@ func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 		return ""
 	}
 	card.CannotApprove, card.CannotReject = obstacle(api.Approve), obstacle(api.Reject)
+	if a.RestoredAt != 0 && card.Pause != nil && card.CannotApprove == "" {
+		card.CannotApprove = heldByRestore
+	}
 	if err := requireRecentSignIn(a.Terms, caller, now); err != nil && card.CannotApprove == "" {
 		card.CannotApprove, card.MustSignInAgain = err.Error(), true
 	}

@@ -109,6 +109,8 @@ func (c *change) holdIfUnconfirmed() (held bool, err error) {
 	return true, c.doubt()
 }
 
+const heldByRestore = "It cannot be approved until the pause is lifted."
+
 // awaitRestoreChecks keeps a restored action from being approved into the pause, which would deny it and waste its votes.
 func (c *change) awaitRestoreChecks(vote api.Vote) error {
 	if c.action.RestoredAt == 0 || vote != api.Approve {
@@ -116,7 +118,7 @@ func (c *change) awaitRestoreChecks(vote api.Vote) error {
 	}
 	pause, err := pauseOn(c.tx.DB, c.action)
 	if pause != nil {
-		return api.Problemf(api.ProblemForbidden, "It cannot be approved until the pause is lifted. %s", pause.Reason)
+		return api.Problemf(api.ProblemForbidden, "%s %s", heldByRestore, pause.Reason)
 	}
 	return err
 }

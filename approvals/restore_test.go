@@ -54,7 +54,9 @@ func TestARestoredPendingActionRunsOnlyOnANewApproval(t *testing.T) {
 		lapsed := w.refund("a", medium)
 		testenv.Equal(t, w.quarantine().Pending, ids(confirmed, relaxed, lapsed))
 		w.refused(w.vote(confirmed, w.fay, api.Approve), api.ProblemForbidden, "until the pause is lifted")
+		testenv.Contains(t, w.card(confirmed, w.fay).CannotApprove, "until the pause is lifted")
 		w.resumeEverything()
+		testenv.Equal(t, w.card(confirmed, w.fay).CannotApprove, "")
 
 		w.pass(lapsed, "review_by")
 		testenv.Must(t, w.worker.Sweep(w.ctx))

@@ -46,6 +46,8 @@ func tell(event api.Event) string {
 		return actor + " marked it as seen"
 	case audit.Erased:
 		return "Its details were erased"
+	case audit.Restored:
+		return "Restored from a backup, and may have run since"
 	case audit.Reassessed:
 		return "Checked again, and still waiting"
 	case audit.TargetUnread:
