@@ -145,7 +145,7 @@ func (r commandResult) look() look {
 
 func formatSize(bytes int64) string {
 	if bytes < 1<<10 {
-		return plural(int(bytes), "byte")
+		return countOf(int(bytes), "byte")
 	}
 	size, units := float64(bytes)/(1<<10), []string{"KiB", "MiB", "GiB", "TiB"}
 	for size >= 1<<10 && len(units) > 1 {

@@ -3,6 +3,7 @@ package web
 import (
 	"cmp"
 	"fmt"
+	"strconv"
 	"strings"
 	"time"
 
@@ -90,13 +91,6 @@ func exactDuration(length time.Duration) string {
 	return strings.Join(parts, " ")
 }
 
-func plural(n int, noun string) string {
-	if n == 1 {
-		return "1 " + noun
-	}
-	return fmt.Sprintf("%d %ss", n, noun)
-}
-
 func joinRoles(roles []models.Role) string {
 	names := make([]string, len(roles))
 	for i, role := range roles {
@@ -111,4 +105,20 @@ func current(is bool, kind string) string {
 		return kind
 	}
 	return "false"
+}
+
+// thousands writes a count as 12,345.
+func thousands(n int) string {
+	digits := strconv.Itoa(n)
+	for i := len(digits) - 3; i > 0; i -= 3 {
+		digits = digits[:i] + "," + digits[i:]
+	}
+	return digits
+}
+
+func countOf(n int, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return thousands(n) + " " + noun
 }

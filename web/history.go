@@ -5,7 +5,6 @@ import (
 	"maps"
 	"net/url"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -99,7 +98,7 @@ func votersOf(row reports.HistoryRow) (verb string, names []string) {
 	case len(row.RejectedBy) > 0:
 		return "Rejected by", row.RejectedBy
 	case row.Status == api.StatusPending, len(row.ApprovedBy) > 0 && row.DecidedAt == 0:
-		verb = fmt.Sprintf("%d of %s", row.ApprovalsGiven, plural(row.ApprovalsNeeded, "approval"))
+		verb = fmt.Sprintf("%d of %s", row.ApprovalsGiven, countOf(row.ApprovalsNeeded, "approval"))
 		if len(row.ApprovedBy) > 0 {
 			verb += ", from"
 		}
@@ -125,20 +124,4 @@ func unreviewedOutcome(a *models.Action) string {
 		return "Allowed by policy"
 	}
 	return ""
-}
-
-// thousands writes a count as 12,345.
-func thousands(n int) string {
-	digits := strconv.Itoa(n)
-	for i := len(digits) - 3; i > 0; i -= 3 {
-		digits = digits[:i] + "," + digits[i:]
-	}
-	return digits
-}
-
-func countOf(n int, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return thousands(n) + " " + noun
 }
