@@ -91,8 +91,8 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	set(workers, float64(v.Workers))
 	set(decisions, float64(len(v.Decisions)))
 	for _, percentile := range []int{50, 90, 100} {
-		if rank := (len(v.Decisions)*percentile + 99) / 100; rank > 0 {
-			set(timeToDecision, v.Decisions[rank-1].Seconds(), strconv.Itoa(percentile))
+		if len(v.Decisions) > 0 {
+			set(timeToDecision, reports.Durations(v.Decisions).Percentile(percentile).Seconds(), strconv.Itoa(percentile))
 		}
 	}
 }
