@@ -7,18 +7,13 @@ import (
 	"io"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
-	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/twokey/twokey/handlers"
 	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/policy"
 )
-
-const shutdownTimeout = 15 * time.Second
 
 // Server is the console and the API. Unless Redis is set, it has the worker inside.
 type Server struct {
@@ -29,7 +24,6 @@ type Server struct {
 	// Demo is nil except under --demo.
 	Demo handlers.Demo
 
-	settings Settings
 	listener net.Listener
 	// certificate and metrics are nil unless the settings ask for them.
 	certificate *certificate
@@ -57,7 +51,7 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 	if certificate != nil {
 		listener = certificate.secure(listener)
 	}
-	s := &Server{settings: settings, listener: listener, certificate: certificate, Secrets: os.LookupEnv}
+	s := &Server{listener: listener, certificate: certificate, Secrets: os.LookupEnv}
 	if s.BaseURL, err = settings.Origin(); err == nil {
 		s.Core, err = Open(ctx, settings, log)
 	}
@@ -80,48 +74,6 @@ func (s *Server) Close() error {
 		_ = s.metrics.Close()
 	}
 	return s.Core.Close()
-}
-
-// Reload publishes the policy file. A missing or bad file is logged and changes nothing; only the database can fail it.
-func (s *Server) Reload(ctx context.Context) error {
-	file := s.settings.Config
-	source, err := os.ReadFile(file)
-	var loaded *policy.Policy
-	if err == nil {
-		loaded, err = policy.Load(source)
-	}
-	if err != nil {
-		s.explainUnusable(ctx, err)
-		return nil
-	}
-	for _, warning := range loaded.Warnings {
-		s.log.Warn("the policy file has a likely mistake", "at", fmt.Sprintf("%s:%d", file, warning.Line), "cause", warning.Cause)
-	}
-	published, err := s.Actions.Publish(ctx, loaded)
-	if err != nil {
-		return fmt.Errorf("publish the policy: %w", err)
-	}
-	s.log.Info("the policy is in force", "file", file, "version", loaded.Version, "new", published)
-	return nil
-}
-
-func (s *Server) explainUnusable(ctx context.Context, cause error) {
-	file := s.settings.Config
-	if problems, ok := errors.AsType[policy.Problems](cause); ok {
-		for _, problem := range problems {
-			s.log.Error("the policy file has a fault", "at", fmt.Sprintf("%s:%d", file, problem.Line), "cause", problem.Cause)
-		}
-	} else {
-		s.log.Warn("the policy file cannot be read", "error", cause)
-	}
-	switch inForce, err := s.Actions.Policy(ctx); {
-	case err != nil:
-		s.log.Error("no usable policy is in force, so nothing will run", "error", err)
-	case inForce.Version == "":
-		s.log.Warn("there is no policy, so every action is denied; write one with `twokey init`, then restart the server or send it SIGHUP")
-	default:
-		s.log.Warn("the last good policy stays in force", "version", inForce.Version)
-	}
 }
 
 // Greet prints the address and, while there are no people, a link that creates the first admin.
@@ -173,34 +125,4 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 		}
 	})
 	return group.Wait()
-}
-
-func listen(ctx context.Context, address, flag string) (net.Listener, error) {
-	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
-	if err != nil {
-		return nil, fmt.Errorf("%w; choose another address with %s", err, flag)
-	}
-	return listener, nil
-}
-
-// Serve answers HTTP until ctx ends, and then finishes the requests that are under way.
-func Serve(ctx context.Context, listener net.Listener, handler http.Handler, log *slog.Logger) error {
-	// The handlers time bodies and replies themselves, since long polls and exports must not be cut short.
-	server := &http.Server{
-		Handler: handler, ErrorLog: slog.NewLogLogger(log.Handler(), slog.LevelWarn),
-		ReadHeaderTimeout: 10 * time.Second, IdleTimeout: 2 * time.Minute, MaxHeaderBytes: 64 << 10,
-	}
-	failed := make(chan error, 1)
-	go func() { failed <- server.Serve(listener) }()
-	select {
-	case err := <-failed:
-		return err
-	case <-ctx.Done():
-	}
-	patience, cancel := context.WithTimeout(context.WithoutCancel(ctx), shutdownTimeout)
-	defer cancel()
-	if server.Shutdown(patience) != nil {
-		return server.Close()
-	}
-	return nil
 }

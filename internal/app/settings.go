@@ -39,12 +39,7 @@ type Settings struct {
 
 // Flags returns the flags that fill in the settings.
 func (s *Settings) Flags() []cli.Flag {
-	text := func(name, fallback, usage string, into *string) cli.Flag {
-		return &cli.StringFlag{
-			Name: name, Value: fallback, Usage: usage, Sources: variable(name),
-			Destination: into, Config: cli.StringConfig{TrimSpace: true}, HideDefault: fallback == "",
-		}
-	}
+	text := textFlags("")
 	return slices.Concat(s.SignIn.flags(), s.Limits.flags(), []cli.Flag{
 		text("config", "twokey.yaml", "the policy `file`", &s.Config),
 		text("listen", "127.0.0.1:8080", "the server's `address`", &s.Listen),
@@ -70,6 +65,16 @@ func (s *Settings) Flags() []cli.Flag {
 			Sources: variable("trusted-proxies"), Destination: &s.TrustedProxies, Config: cli.StringConfig{TrimSpace: true},
 		},
 	})
+}
+
+// textFlags returns a maker of the flags of one category in the help.
+func textFlags(category string) func(name, fallback, usage string, into *string) cli.Flag {
+	return func(name, fallback, usage string, into *string) cli.Flag {
+		return &cli.StringFlag{
+			Name: name, Category: category, Value: fallback, Usage: usage, Sources: variable(name),
+			Destination: into, Config: cli.StringConfig{TrimSpace: true}, HideDefault: fallback == "",
+		}
+	}
 }
 
 // variable names a flag's environment variable. Set to nothing, as compose files often do, it counts as unset.

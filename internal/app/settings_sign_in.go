@@ -22,12 +22,7 @@ type SignInSettings struct {
 }
 
 func (s *SignInSettings) flags() []cli.Flag {
-	text := func(name, fallback, usage string, into *string) cli.Flag {
-		return &cli.StringFlag{
-			Name: name, Category: "Sign-in", Value: fallback, Usage: usage, Sources: variable(name),
-			Destination: into, Config: cli.StringConfig{TrimSpace: true}, HideDefault: fallback == "",
-		}
-	}
+	text := textFlags("Sign-in")
 	return []cli.Flag{
 		text("passwords", "on", "`on` or off; off leaves only single sign-on", &s.Passwords),
 		text("session-lifetime", policy.Span(auth.SessionLifetime).String(), "the `time` after which a session ends, however busy", &s.SessionLifetime),
