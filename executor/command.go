@@ -1,12 +1,10 @@
 package executor
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"strings"
 	"sync"
 	"syscall"
@@ -94,7 +92,7 @@ func (e *Executor) runCommand(ctx context.Context, command policy.Command) Resul
 
 // notStarted keeps the details for the log, since they name paths of the host.
 func (e *Executor) notStarted(err error, said string) Result {
-	cmp.Or(e.config.Log, slog.New(slog.DiscardHandler)).Error("cannot start a command", "error", err, "stderr", said)
+	e.config.Log.Error("cannot start a command", "error", err, "stderr", said)
 	return Result{Outcome: NotSent, Cause: "the sandbox could not be set up, so the command did not run"}
 }
 

@@ -17,7 +17,7 @@ import (
 
 // Config is what an executor has of its host.
 type Config struct {
-	// Secret looks a secret up at the moment of use, as os.LookupEnv does.
+	// Secret looks a secret up at the moment of use, as os.LookupEnv does. Without it, there are none.
 	Secret func(name string) (string, bool)
 	// Workspaces is the folder that holds the private workspaces.
 	Workspaces string
@@ -43,8 +43,12 @@ type Executor struct {
 
 // New returns an executor.
 func New(config Config) *Executor {
+	config.Log = cmp.Or(config.Log, slog.New(slog.DiscardHandler))
+	if config.Secret == nil {
+		config.Secret = func(string) (string, bool) { return "", false }
+	}
 	e := &Executor{config: config, client: egress.New()}
-	e.upstreams = upstream.NewPool(e.resolveUpstream, cmp.Or(config.Log, slog.New(slog.DiscardHandler)))
+	e.upstreams = upstream.NewPool(e.resolveUpstream, config.Log)
 	return e
 }
 

@@ -27,7 +27,7 @@ func (setupError) Unwrap() error   { return egress.ErrNotSent }
 func (e *Executor) send(
 	ctx context.Context, via func(*http.Request) (egress.Answer, error), spec policy.Request, extra http.Header,
 ) (egress.Answer, error) {
-	secrets := &secrets{lookup: e.config.Secret, used: map[string]string{}}
+	secrets := e.newSecrets()
 	request, err := build(ctx, spec, secrets)
 	if err != nil {
 		return egress.Answer{}, err

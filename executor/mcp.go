@@ -20,7 +20,7 @@ func (e *Executor) Upstreams() *upstream.Pool { return e.upstreams }
 
 // resolveUpstream fills in a server's secrets.
 func (e *Executor) resolveUpstream(spec policy.Server) (server upstream.Server, err error) {
-	secrets := &secrets{lookup: e.config.Secret, used: map[string]string{}}
+	secrets := e.newSecrets()
 	resolve := func(text policy.Text) string {
 		value, missing := secrets.resolve(text, false)
 		if err == nil {

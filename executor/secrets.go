@@ -12,9 +12,6 @@ import (
 // MissingSecrets returns those of the names that are unset or empty here.
 func (e *Executor) MissingSecrets(names []string) []string {
 	return slices.DeleteFunc(slices.Clone(names), func(name string) bool {
-		if e.config.Secret == nil {
-			return false
-		}
 		value, _ := e.config.Secret(name)
 		return value != ""
 	})
@@ -24,6 +21,10 @@ func (e *Executor) MissingSecrets(names []string) []string {
 type secrets struct {
 	lookup func(name string) (string, bool)
 	used   map[string]string
+}
+
+func (e *Executor) newSecrets() *secrets {
+	return &secrets{lookup: e.config.Secret, used: map[string]string{}}
 }
 
 func (s *secrets) resolve(text policy.Text, isURL bool) (string, error) {

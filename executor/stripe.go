@@ -75,7 +75,7 @@ func (s *stripeSession) carry(request *http.Request) (egress.Answer, error) {
 
 // baseURL allows the endings that stripe-go does.
 func (s *stripeSession) baseURL() (string, error) {
-	base, err := (&secrets{lookup: s.executor.config.Secret, used: map[string]string{}}).resolve(s.account.BaseURL, true)
+	base, err := s.executor.newSecrets().resolve(s.account.BaseURL, true)
 	return strings.TrimSuffix(strings.TrimSuffix(base, "/"), "/v1"), err
 }
 
