@@ -111,6 +111,7 @@ func (o *over) exceeded(earlier Usage, amount *api.Amount) bool {
 	if o.amount == nil {
 		return earlier.Count+1 > int64(o.count)
 	}
-	total := api.Amount{Minor: earlier.Minor + amount.Minor, Currency: amount.Currency}
-	return money.Major(total).Cmp(o.amount) > 0
+	// Added as integers, the two could wrap round to a total below any limit.
+	total := money.Major(api.Amount{Minor: earlier.Minor, Currency: amount.Currency})
+	return total.Add(total, money.Major(*amount)).Cmp(o.amount) > 0
 }

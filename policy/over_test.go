@@ -3,6 +3,7 @@ package policy_test
 import (
 	"errors"
 	"fmt"
+	"math"
 	"testing"
 	"time"
 
@@ -28,6 +29,7 @@ func TestOverMatchesOnlyPastTheLimit(t *testing.T) {
 		{"amount: 100", "50", "JPY", policy.Usage{Minor: 51}, policy.Deny},
 		{"amount: 100", "0.001", "KWD", policy.Usage{Minor: 99_999}, policy.Ask},
 		{"amount: 100", "0.001", "KWD", policy.Usage{Minor: 100_000}, policy.Deny},
+		{"amount: 100", "1", "USD", policy.Usage{Minor: math.MaxInt64}, policy.Deny},
 	} {
 		t.Run(fmt.Sprint(c), func(t *testing.T) {
 			t.Parallel()
