@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
@@ -17,6 +18,9 @@ import (
 
 // maxChanges is how often an action may be found changed at the last moment and still get another revision.
 const maxChanges = 3
+
+// maxSummary is in characters.
+const maxSummary = 2000
 
 // judgement is a fresh verdict on an action, and how it differs from the last.
 type judgement struct {
@@ -109,7 +113,9 @@ func (c *change) adopt(facts policy.Facts) {
 	if digest == a.ReviewDigest && !a.Reviewed() {
 		return
 	}
-	a.ReviewDigest, a.TargetDigest, a.Summary = digest, targetDigest(facts), models.Storable(maskOf(a).Text(facts.Summary))
+	a.ReviewDigest, a.TargetDigest = digest, targetDigest(facts)
+	// Queues and lists hold this copy of many actions at once. The card shows the revision's, which is whole.
+	a.Summary = models.Storable(lists.Clip(maskOf(a).Text(facts.Summary), maxSummary))
 	a.AmountMinor, a.Currency = amount.Minor, amount.Currency
 	c.indexTargets(facts.Targets)
 	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Arguments: a.Arguments, Facts: facts, ReadAt: c.now}

@@ -3,6 +3,7 @@ package approvals_test
 import (
 	"errors"
 	"slices"
+	"strings"
 	"sync"
 	"testing"
 
@@ -108,6 +109,16 @@ func TestAPageOfLargeItemsEndsEarly(t *testing.T) {
 			lastOfPages, cursor = append(lastOfPages, page.Items[len(page.Items)-1].Action), page.NextCursor
 		}
 		testenv.Equal(t, lastOfPages, ids(large[3], large[4]))
+	})
+}
+
+func TestALongSummaryIsCutEverywhereButOnTheCard(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		order := strings.Repeat("é", 3000)
+		w.shop.locked(func() { w.shop.orders[order] = w.shop.orders["a"] })
+		a := w.refund(order, medium)
+		testenv.Equal(t, []rune(a.Summary), []rune("Refund order " + order)[:2000])
+		testenv.Equal(t, w.card(a, w.sam).Revision.Facts.Summary, "Refund order "+order)
 	})
 }
 
