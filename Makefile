@@ -40,9 +40,9 @@ lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
 		--target esnext --module nodenext --lib esnext,dom e2e/testdata/agents/*.* e2e/testdata/agents/examples/*.mjs
 
 # BENCH holds flags and names, such as BENCH="--scale 0.1 latency".
-bench:
+bench: build
 	scripts/install-missing postgresql redis
-	go run ./cmd/bench $(BENCH)
+	go run ./cmd/bench --bin "$(CURDIR)/bin" $(BENCH)
 
 generate: $(TEMPL)
 	$(TEMPL) fmt .
