@@ -132,7 +132,7 @@ func Proof(page Page, proof approvals.Proof) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 10, "</pre><p class=\"footnote\">It never changes. Save it once and always verify with your own copy: a key that arrives with a bundle proves nothing.</p></section><section class=\"panel stack\"><h2>How to verify</h2><ol class=\"proof-steps\"><li><p>Ask an operator for a bundle of the log.</p><pre class=\"whole\">twokey audit export --output bundle.jsonl</pre></li><li><p>Check it on any machine, against a checkpoint that you downloaded before it was made. This needs no database and no secret.</p><pre class=\"whole\">")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 10, "</pre><p class=\"footnote\">It changes only when the deployment’s secret is rotated. Save it, and always verify with your own copy: a key that arrives with a bundle proves nothing.</p></section><section class=\"panel stack\"><h2>How to verify</h2><ol class=\"proof-steps\"><li><p>Ask an operator for a bundle of the log.</p><pre class=\"whole\">twokey audit export --output bundle.jsonl</pre></li><li><p>Check it on any machine, against a checkpoint that you downloaded before it was made. This needs no database and no secret.</p><pre class=\"whole\">")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
