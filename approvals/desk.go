@@ -30,6 +30,8 @@ type Desk struct {
 	pending, attention []stakes
 	overflowing        bool
 	queries            chan struct{}
+	// named holds the audiences, voters and requesters that the queues name.
+	named map[string]bool
 
 	mu sync.Mutex
 	// rows holds the actions that have been asked for, with nil for one that does not exist.
@@ -38,7 +40,7 @@ type Desk struct {
 
 // Desk reads the queues.
 func (s *Service) Desk(ctx context.Context) (*Desk, error) {
-	d := &Desk{service: s, queries: make(chan struct{}, deskQueries), rows: map[string]*stakes{}}
+	d := &Desk{service: s, queries: make(chan struct{}, deskQueries), named: map[string]bool{}, rows: map[string]*stakes{}}
 	return d, s.db.Survey(ctx, func(view *gorm.DB) (err error) {
 		var length int
 		err = view.Raw(`SELECT COUNT(*) FROM (SELECT 1 FROM actions WHERE status = 'pending'
@@ -55,9 +57,20 @@ func (s *Service) Desk(ctx context.Context) (*Desk, error) {
 			slices.SortFunc(queue, func(a, b stakes) int {
 				return cmp.Or(cmp.Compare(urgencyOf(a.Action), urgencyOf(b.Action)), cmp.Compare(a.ID, b.ID))
 			})
+			for _, s := range queue {
+				for _, name := range slices.Concat(s.audiences, s.voters, []string{s.OnBehalfOf, s.Owner}) {
+					d.named[name] = true
+				}
+			}
 		}
 		return err
 	})
+}
+
+// queueFor returns the queue that answers a query. Only a first page, with no filter, comes from the desk.
+func (d *Desk) queueFor(query InboxQuery) (queue []stakes, onDesk bool) {
+	queue, known := map[Tab][]stakes{TabNeedsMe: d.pending, TabWaiting: d.pending, TabAll: d.pending, TabAttention: d.attention}[query.Tab]
+	return queue, known && !d.overflowing && query == InboxQuery{Tab: query.Tab}
 }
 
 // Counts is the service's Counts.
@@ -82,14 +95,15 @@ func (d *Desk) Counts(ctx context.Context, caller auth.Caller) (counts Counts, e
 	return counts, nil
 }
 
-// Inbox is the service's Inbox. Only a queue's first page, with no filter, comes from the desk.
+// Inbox is the service's Inbox.
 func (d *Desk) Inbox(ctx context.Context, caller auth.Caller, query InboxQuery) (api.Page[Row], error) {
-	queue, known := map[Tab][]stakes{TabNeedsMe: d.pending, TabWaiting: d.pending, TabAll: d.pending, TabAttention: d.attention}[query.Tab]
-	if d.overflowing || !known || query != (InboxQuery{Tab: query.Tab}) {
+	queue, onDesk := d.queueFor(query)
+	if !onDesk {
 		defer d.takeTurn()()
 		return d.service.Inbox(ctx, caller, query)
 	}
-	who := onlookerOf(caller)
+	// The rows are read later than the queues, and must still depend on the viewpoint alone.
+	who := onlookerOf(caller).within(d.named)
 	var listed []*models.Action
 	for _, s := range queue {
 		if !who.sees(s) || (query.Tab != TabAttention && !who.row(s).In(query.Tab)) {
@@ -100,12 +114,16 @@ func (d *Desk) Inbox(ctx context.Context, caller auth.Caller, query InboxQuery) 
 		}
 	}
 	page := selection.PageOf(listed, InboxPageSize, inboxCursor)
-	rows, err := d.Rows(ctx, caller, lists.Map(page.Items, func(a *models.Action) string { return a.ID }))
+	rows, err := d.rowsFor(ctx, who, lists.Map(page.Items, func(a *models.Action) string { return a.ID }))
 	return api.Page[Row]{Items: rows, NextCursor: page.NextCursor}, err
 }
 
 // Rows returns those of the named actions that the caller may see, whatever has become of them. Others share them: change none.
-func (d *Desk) Rows(ctx context.Context, caller auth.Caller, ids []string) (rows []Row, err error) {
+func (d *Desk) Rows(ctx context.Context, caller auth.Caller, ids []string) ([]Row, error) {
+	return d.rowsFor(ctx, onlookerOf(caller), ids)
+}
+
+func (d *Desk) rowsFor(ctx context.Context, who onlooker, ids []string) (rows []Row, err error) {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	unread := slices.DeleteFunc(slices.Clone(ids), func(id string) bool {
@@ -117,7 +135,6 @@ func (d *Desk) Rows(ctx context.Context, caller auth.Caller, ids []string) (rows
 			return nil, err
 		}
 	}
-	who := onlookerOf(caller)
 	for _, id := range ids {
 		if s := d.rows[id]; s != nil && who.sees(*s) {
 			rows = append(rows, who.row(*s))

@@ -2,14 +2,10 @@ package approvals
 
 import (
 	"errors"
-	"slices"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
-	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals/internal/selection"
-	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
 
@@ -52,38 +48,3 @@ func stakesIn(view, columns *gorm.DB, condition clause.Expr) ([]stakes, error) {
 	}
 	return all, err
 }
-
-// onlooker applies visible and needsMe to what has been read. A test holds it equal to them.
-type onlooker struct {
-	id      string
-	seesAll bool
-	agent   *models.Agent
-	// audiences is empty for anyone but a reviewer.
-	audiences, addresses []string
-}
-
-func onlookerOf(caller auth.Caller) onlooker {
-	who := onlooker{seesAll: selection.SeesEverything(caller), agent: caller.Agent}
-	if person := caller.Person; person.Has(models.RoleReviewer) {
-		who.id, who.audiences, who.addresses = person.ID, selection.AudiencesOf(person), person.Addresses()
-	}
-	return who
-}
-
-func (who onlooker) among(audiences []string) bool {
-	return slices.ContainsFunc(audiences, func(audience string) bool { return slices.Contains(who.audiences, audience) })
-}
-
-func (who onlooker) sees(s stakes) bool {
-	if who.agent != nil {
-		return s.Agent == who.agent.Name
-	}
-	return who.seesAll || who.among(s.audiences)
-}
-
-func (who onlooker) isNeeded(s stakes) bool {
-	requester := slices.Contains(who.addresses, s.OnBehalfOf) || slices.Contains(who.addresses, s.Owner)
-	return s.Status == api.StatusPending && (s.SelfApproval || !requester) && who.among(s.wanted) && !slices.Contains(s.voters, who.id)
-}
-
-func (who onlooker) row(s stakes) Row { return Row{Action: s.Action, NeedsMe: who.isNeeded(s)} }

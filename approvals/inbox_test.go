@@ -71,6 +71,29 @@ func TestInboxAndCardAgreeWithWhatVotePermits(t *testing.T) {
 	})
 }
 
+func TestPeopleShareAViewpointUntilSomethingSetsThemApart(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		mine := approvals.InboxQuery{Tab: approvals.TabNeedsMe}
+		likeSam := func(query approvals.InboxQuery) (names []string) {
+			desk := w.desk()
+			for _, other := range []auth.Caller{w.sue, w.bo, w.olga, w.fay, w.rex, w.admin, w.bot} {
+				if desk.Viewpoint(other, query) == desk.Viewpoint(w.sam, query) {
+					names = append(names, other.Name())
+				}
+			}
+			return names
+		}
+		// Olga owns the agent, Bo is in finance too, and the database answers a search from later than the desk.
+		a := w.refund("a", large)
+		testenv.Equal(t, likeSam(mine), []string{w.sue.Name()})
+		testenv.Equal(t, likeSam(approvals.InboxQuery{Tab: approvals.TabNeedsMe, Search: "refund"}), nil)
+		w.approve(a, w.sue)
+		testenv.Equal(t, likeSam(mine), nil)
+		testenv.Must(t, w.cancel(a, w.bot))
+		testenv.Equal(t, likeSam(mine), []string{w.sue.Name(), w.bo.Name(), w.olga.Name(), w.fay.Name(), w.rex.Name()})
+	})
+}
+
 func TestInboxPagesByNearestDeadline(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		var want []string

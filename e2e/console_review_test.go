@@ -80,6 +80,10 @@ func TestNothingMovesUnderThePointer(t *testing.T) {
 	c.vote(c.colleague, actions[0], api.Reject)
 	arrival := c.propose(refund("refund_order", c.newOrder(), 204))
 	p.sees(row(actions[0].ID)+".settled", "by colleague@example.com")
+	// A row that is decided before it is shown never comes.
+	fleeting := c.propose(refund("refund_order", c.newOrder(), 205))
+	p.sees("#arrivals", "2 new")
+	c.vote(c.colleague, fleeting, api.Reject)
 	p.sees("#arrivals", "1 new")
 	_, after := p.centre(row(actions[1].ID))
 	testenv.Equal(t, after, before)
@@ -88,6 +92,7 @@ func TestNothingMovesUnderThePointer(t *testing.T) {
 	p.click("#arrivals")
 	p.sees(row(arrival.ID), "$204.00")
 	testenv.Equal(t, p.openRows(), []string{actions[1].ID, actions[2].ID, arrival.ID})
+	testenv.Equal(t, p.has(row(fleeting.ID)), false)
 }
 
 func TestTheQueueIsRightAfterAReconnect(t *testing.T) {

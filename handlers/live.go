@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"net/url"
 	"strings"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gorilla/websocket"
 
 	"github.com/twokey/twokey/api"
@@ -25,11 +27,10 @@ const (
 	heartbeat = 10 * time.Second
 )
 
-// live streams a page's state. Every message names all that the page shows, and the
-// first holds all of it, so nothing needs replaying after a reconnect or a lost wake-up.
+// live keeps a page up to date over a WebSocket.
 func (s *Server) live(c *gin.Context) {
 	// The session comes first, so that a page whose socket will not open can ask with a plain GET whether it has ended.
-	f := &feed{Server: s, session: s.sessionOf(c), offered: make(chan struct{}, 1)}
+	f := newFeed(s, s.sessionOf(c))
 	if _, err := s.Directory.Session(c.Request.Context(), f.session); err != nil {
 		s.fail(c, err)
 		return
@@ -97,30 +98,43 @@ func (f *feed) stream(ctx context.Context, conn *websocket.Conn, screens <-chan 
 
 	for {
 		f.checkCard(ctx)
-		var message []byte
 		var err error
 		select {
 		case next := <-screens:
 			f.show(next)
 		case <-f.offered:
-			message, err = f.update()
+			err = f.sendUpdate(conn)
 		case reading := <-f.card.reading:
 			if err = f.takeCard(reading); err == nil {
-				message, err = f.update()
+				err = f.sendUpdate(conn)
 			}
 		case <-beat.C:
 			// A page cannot see pings, so it gets an empty message too.
-			message, err = []byte("{}"), conn.WriteControl(websocket.PingMessage, nil, time.Now().Add(writeTimeout))
+			err = errors.Join(conn.WriteControl(websocket.PingMessage, nil, time.Now().Add(writeTimeout)), send(conn, []byte("{}")))
 		case <-ctx.Done():
 			return nil
-		}
-		if err == nil && message != nil {
-			if err = conn.SetWriteDeadline(time.Now().Add(writeTimeout)); err == nil {
-				err = conn.WriteMessage(websocket.TextMessage, message)
-			}
 		}
 		if err != nil {
 			return err
 		}
 	}
+}
+
+func (f *feed) sendUpdate(conn *websocket.Conn) error {
+	u, err := f.update()
+	if u == nil {
+		return err
+	}
+	message, err := json.Marshal(u, jsontext.AllowInvalidUTF8(true))
+	if err != nil {
+		return err
+	}
+	return send(conn, message)
+}
+
+func send(conn *websocket.Conn, message []byte) error {
+	if err := conn.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
+		return err
+	}
+	return conn.WriteMessage(websocket.TextMessage, message)
 }

@@ -25,6 +25,8 @@ type cardWatch struct {
 	// reading is not nil while a read is under way, and gets its result.
 	reading chan cardReading
 	due     time.Time
+	// unsent goes with the next update.
+	unsent *fragment
 }
 
 // cardReading is a card as it was read for a screen. HTML is empty if the screen has that version, or may not see the card.
@@ -44,6 +46,9 @@ func (w *cardWatch) notice(changes approvals.Changes) {
 		w.outdated.Store(true)
 	}
 }
+
+// forget has the card read afresh, for a page that has fetched one itself.
+func (w *cardWatch) forget() { w.due, w.unsent = time.Time{}, nil }
 
 // checkCard starts a read if one is needed.
 func (f *feed) checkCard(ctx context.Context) {
@@ -100,7 +105,7 @@ func (f *feed) readCard(ctx context.Context, reading *cardReading) error {
 	return err
 }
 
-// takeCard keeps a reading for the next message, unless the page has moved on meanwhile.
+// takeCard keeps a reading for the next update, unless the page has moved on meanwhile.
 func (f *feed) takeCard(reading cardReading) error {
 	f.card.reading = nil
 	if !f.screen.sameCard(reading.screen) {
@@ -108,7 +113,7 @@ func (f *feed) takeCard(reading cardReading) error {
 	}
 	f.screen.CardVersion, f.card.due = reading.version, time.Now().Add(reading.goodFor)
 	if reading.html != "" {
-		f.unsentCard = &fragment{ID: reading.screen.Card, HTML: reading.html}
+		f.card.unsent = &fragment{ID: reading.screen.Card, HTML: reading.html}
 	}
 	return reading.err
 }

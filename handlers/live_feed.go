@@ -1,83 +1,22 @@
 package handlers
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 	"sync/atomic"
-	"time"
-
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
 )
 
-const maxShownRows = 10 * approvals.InboxPageSize
+// maxDeparted is how many rows a socket follows that its queue does not list. Past it, the oldest are let go.
+const maxDeparted = 10 * approvals.InboxPageSize
 
 var errSignedOut = api.Problemf(api.ProblemUnauthenticated, "The session has ended.")
 
-// screen is what a page says that it shows. It sends one on connecting and whenever that changes.
-type screen struct {
-	// Queue is the inbox's query string, or nil on a page without one.
-	Queue *string  `json:"queue"`
-	Rows  []string `json:"rows"`
-	// Card is an action's id, and CardVersion the state in which it is shown.
-	Card        string `json:"card"`
-	CardVersion string `json:"cardVersion"`
-}
-
-func (s *screen) sameCard(other screen) bool {
-	return s != nil && s.Card == other.Card && s.CardVersion == other.CardVersion
-}
-
-// update is the server's state for a screen.
-type update struct {
-	counts   approvals.Counts
-	noWorker bool
-	// listed is the queue's page, and departed holds the rows on screen that have left it.
-	listed   *listing
-	departed []fragment
-}
-
-func (u *update) equal(other *update) bool {
-	return other != nil && u.counts == other.counts && u.noWorker == other.noWorker &&
-		u.listed.content == other.listed.content && slices.Equal(u.departed, other.departed)
-}
-
-// message encodes the update for a page that has the last one, or none. The card is nil if the page already has it.
-func (u *update) message(last *update, card *fragment) ([]byte, error) {
-	if last == nil {
-		last = &update{listed: noListing}
-	}
-	listed, err := u.listed.after(last.listed)
-	if err != nil {
-		return nil, err
-	}
-	rest, err := json.Marshal(struct {
-		Counts   map[approvals.Tab]int `json:"counts"`
-		NoWorker bool                  `json:"noWorker,omitzero"`
-		Departed []fragment            `json:"departed"`
-		Next     string                `json:"next"`
-		Card     *fragment             `json:"card,omitzero"`
-	}{
-		u.counts.ByTab(), u.noWorker,
-		abridged(u.departed, func(row fragment) bool { return slices.Contains(last.departed, row) }), u.listed.next, card,
-	}, jsontext.AllowInvalidUTF8(true))
-	if err != nil {
-		return nil, err
-	}
-	// Marshal would check the shared part again for every socket.
-	return slices.Concat([]byte(`{"listed":`), listed, []byte(","), rest[1:]), nil
-}
-
-type fragment struct {
-	ID string `json:"id"`
-	// HTML is left out of a row that is as it was in the socket's last update.
-	HTML string `json:"html,omitzero"`
-}
-
-// feed works out the updates for one socket.
+// feed works out the updates for one socket, from what it has sent and the latest round. One that lags skips rounds.
 type feed struct {
 	*Server
 	session string
@@ -87,13 +26,17 @@ type feed struct {
 	offered chan struct{}
 
 	screen *screen
-	// awaited is the first round that is no older than the screen.
-	awaited    int
-	card       cardWatch
-	unsentCard *fragment
-	sent       *update
-	// basis is when the desk was read that sent is known to agree with, for this screen.
-	basis time.Time
+	card   cardWatch
+
+	// The page has been told of outlook and noWorker. The first is nil until it has had an update.
+	outlook  *outlook
+	noWorker bool
+	// departed holds the markup last sent of rows that have left the listing. They stay on screen, so they are followed to their end.
+	departed map[string]string
+}
+
+func newFeed(s *Server, session string) *feed {
+	return &feed{Server: s, session: session, offered: make(chan struct{}, 1), departed: map[string]string{}}
 }
 
 func (f *feed) offer(r *round) {
@@ -102,18 +45,22 @@ func (f *feed) offer(r *round) {
 	signal(f.offered)
 }
 
-// show takes note of a new screen.
+// show takes note of a new screen. The answer waits for a round, which checks the session.
 func (f *feed) show(next screen) {
 	if !f.screen.sameCard(next) {
-		f.card.due, f.unsentCard = time.Time{}, nil
+		f.card.forget()
 	}
-	next.Rows = next.Rows[:min(len(next.Rows), maxShownRows)]
-	f.screen, f.awaited, f.basis = &next, f.hub.ask(), time.Time{}
+	if f.screen == nil {
+		for _, id := range next.Rows {
+			f.departed[id] = ""
+		}
+	}
+	f.screen, next.Rows = &next, nil
+	f.hub.ask()
 }
 
-// update returns the next message, or nil if the page is up to date.
-// Each round checks the session anew, so a person who was disabled learns nothing more.
-func (f *feed) update() ([]byte, error) {
+// update returns nil if the page is up to date. Each round checks the session anew, so a person who was disabled learns nothing more.
+func (f *feed) update() (*update, error) {
 	r := f.latest.Load()
 	if r == nil {
 		return nil, nil
@@ -124,29 +71,58 @@ func (f *feed) update() ([]byte, error) {
 		return nil, r.err
 	case !signedIn:
 		return nil, errSignedOut
-	case f.screen == nil || r.number < f.awaited:
-		return nil, nil
-	case f.basis.Equal(r.readAt) && f.sent.noWorker == r.noWorker && f.unsentCard == nil:
+	case f.screen == nil:
 		return nil, nil
 	}
-	f.basis = r.readAt
-	u, err := r.updateFor(caller, *f.screen)
-	if err != nil || (u.equal(f.sent) && f.unsentCard == nil) {
+	now, err := r.outlookOf(caller, f.screen.Queue)
+	if err != nil || (now == f.outlook && r.noWorker == f.noWorker && f.card.unsent == nil) {
 		return nil, err
 	}
-	last, card := f.sent, f.unsentCard
-	f.sent, f.unsentCard = u, nil
-	return u.message(last, card)
+	last := cmp.Or(f.outlook, noOutlook)
+	revised := r.revise(last.listing, now.listing)
+	for _, id := range revised.left {
+		f.departed[id] = last.html[id]
+	}
+	departed, err := f.followDeparted(r.edition, caller, now)
+	if err != nil {
+		return nil, err
+	}
+	u := &update{
+		First: f.outlook == nil, Counts: now.counts, NoWorker: r.noWorker, Next: now.next,
+		Left: revised.left, Placed: revised.placed, Rows: slices.Concat(revised.rows, departed), Card: f.card.unsent,
+	}
+	sameFrame := maps.Equal(u.Counts, last.counts) && u.NoWorker == f.noWorker && u.Next == last.next
+	f.outlook, f.noWorker, f.card.unsent = now, r.noWorker, nil
+	if sameFrame && len(u.Left)+len(u.Placed)+len(u.Rows) == 0 && u.Card == nil {
+		return nil, nil
+	}
+	return u, nil
 }
 
-func (r *round) updateFor(caller auth.Caller, shown screen) (_ *update, err error) {
-	u := &update{noWorker: r.noWorker, listed: noListing}
-	if u.counts, err = r.countsOf(caller); err != nil || shown.Queue == nil {
-		return u, err
+// followDeparted returns the departed rows that look different. It lets go of those
+// that are listed again, that nothing more can happen to, or that the caller may not see.
+func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (changed []fragment, err error) {
+	sent := f.departed
+	if len(sent) == 0 {
+		return nil, nil
 	}
-	if u.listed, err = r.listingOf(caller, *shown.Queue); err != nil {
+	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(sent)), now.has)
+	rows, err := e.desk.Rows(e.ctx, caller, ids[max(0, len(ids)-maxDeparted):])
+	if err != nil {
 		return nil, err
 	}
-	u.departed, err = r.departed(caller, shown, u.listed)
-	return u, err
+	f.departed = map[string]string{}
+	for _, row := range rows {
+		html, err := e.render(row, now.queue)
+		if err != nil {
+			return nil, err
+		}
+		if html != sent[row.ID] {
+			changed = append(changed, fragment{ID: row.ID, HTML: html})
+		}
+		if !row.Status.Done() || row.Attention {
+			f.departed[row.ID] = html
+		}
+	}
+	return changed, nil
 }

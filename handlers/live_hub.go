@@ -10,12 +10,8 @@ import (
 	"github.com/twokey/twokey/approvals"
 )
 
-const (
-	// minRoundInterval merges a burst of changes into one round.
-	minRoundInterval = 25 * time.Millisecond
-	// maxQuiet is how long the hub trusts that nothing has happened.
-	maxQuiet = 30 * time.Second
-)
+// minRoundInterval merges a burst of changes into one round.
+const minRoundInterval = 25 * time.Millisecond
 
 // hub reads the database for all of a server's sockets, a round at a time, for as long as there are any.
 // It only ever signals them, so one that has stalled holds up no other.
@@ -25,8 +21,6 @@ type hub struct {
 	stop  context.CancelFunc
 	// asked signals that a feed waits for a round.
 	asked chan struct{}
-	// begun counts the rounds.
-	begun int
 }
 
 // join has a feed told of every round that begins from now on.
@@ -50,23 +44,21 @@ func (h *hub) join(f *feed) (leave func()) {
 	}
 }
 
-// ask returns the number of a round that will begin soon, and so knows all that a page can.
-func (h *hub) ask() int {
+// ask has a round begin soon.
+func (h *hub) ask() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	signal(h.asked)
-	return h.begun + 1
 }
 
-// begin returns no feeds to a run that has been stopped, as they would be those of the next.
-func (h *hub) begin(ctx context.Context) (number int, feeds []*feed) {
+// joined returns no feeds to a run that has been stopped, as they would be those of the next.
+func (h *hub) joined(ctx context.Context) []*feed {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	if ctx.Err() != nil {
-		return 0, nil
+		return nil
 	}
-	h.begun++
-	return h.begun, slices.Collect(maps.Keys(h.feeds))
+	return slices.Collect(maps.Keys(h.feeds))
 }
 
 func (h *hub) run(ctx context.Context, s *Server, asked <-chan struct{}) {
@@ -84,10 +76,8 @@ func (h *hub) run(ctx context.Context, s *Server, asked <-chan struct{}) {
 		case <-ctx.Done():
 			return
 		}
-		began := time.Now()
-		number, feeds := h.begin(ctx)
+		began, feeds := time.Now(), h.joined(ctx)
 		last = s.readRound(ctx, last, feeds)
-		last.number = number
 		for _, f := range feeds {
 			f.offer(last)
 		}

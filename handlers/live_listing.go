@@ -1,52 +1,46 @@
 package handlers
 
-import (
-	"strings"
-	"unique"
+import "slices"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
-)
-
-// listing is a page of a queue, rendered. All who see the same rows share one, and so the work of encoding it.
+// listing is a page of a queue, rendered. Sockets share it, so it never changes.
 type listing struct {
-	rows []fragment
+	ids  []string
 	html map[string]string
+	// next is the address of the next page, or empty.
 	next string
-	// content is equal for listings that look the same, whichever desk they come from.
-	content unique.Handle[string]
-	encoded memo[unique.Handle[string], []byte]
 }
 
-// noListing is that of a page without a queue, and what a socket has before its first message.
-var noListing = newListing(nil, "")
+// noListing is that of a page without a queue, and what a socket has before its first update.
+var noListing = &listing{}
 
-func newListing(rows []fragment, next string) *listing {
-	l := &listing{rows: rows, next: next, html: make(map[string]string, len(rows))}
-	parts := []string{next}
-	for _, row := range rows {
-		l.html[row.ID], parts = row.HTML, append(parts, row.ID, row.HTML)
-	}
-	l.content = unique.Make(strings.Join(parts, "\x00"))
-	return l
+// revision turns one listing into another. Its parts are those of an update.
+type revision struct {
+	left   []string
+	placed []placement
+	rows   []fragment
 }
 
-// after returns the rows as JSON, without the markup that a page has from its last listing.
-func (l *listing) after(last *listing) ([]byte, error) {
-	if len(l.rows) == 0 {
-		return []byte("[]"), nil
-	}
-	return l.encoded.get(last.content, func() ([]byte, error) {
-		return json.Marshal(abridged(l.rows, func(row fragment) bool { return last.html[row.ID] == row.HTML }), jsontext.AllowInvalidUTF8(true))
-	})
-}
+func (l *listing) has(id string) bool { return l.html[id] != "" }
 
-func abridged(rows []fragment, known func(fragment) bool) []fragment {
-	short := make([]fragment, len(rows))
-	for i, row := range rows {
-		if short[i] = row; known(row) {
-			short[i].HTML = ""
+func (l *listing) since(last *listing) (r revision) {
+	var stayed []string
+	for _, id := range last.ids {
+		if l.has(id) {
+			stayed = append(stayed, id)
+		} else {
+			r.left = append(r.left, id)
 		}
 	}
-	return short
+	for at, id := range l.ids {
+		if len(stayed) > 0 && stayed[0] == id {
+			stayed = stayed[1:]
+		} else {
+			stayed = slices.DeleteFunc(stayed, func(other string) bool { return other == id })
+			r.placed = append(r.placed, placement{ID: id, At: at})
+		}
+		if l.html[id] != last.html[id] {
+			r.rows = append(r.rows, fragment{ID: id, HTML: l.html[id]})
+		}
+	}
+	return r
 }

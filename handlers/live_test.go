@@ -1,13 +1,16 @@
 package handlers
 
 import (
+	"maps"
 	"net/http"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/gorilla/websocket"
+	"pgregory.net/rapid"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
@@ -42,21 +45,11 @@ func (v visitor) watch(shown screen) *websocket.Conn {
 	return conn
 }
 
-// heard is a message as a page gets it.
-type heard struct {
-	Counts   map[approvals.Tab]int `json:"counts"`
-	NoWorker bool                  `json:"noWorker"`
-	Listed   []fragment            `json:"listed"`
-	Departed []fragment            `json:"departed"`
-	Next     string                `json:"next"`
-	Card     *fragment             `json:"card"`
-}
-
 // nextUpdate reads until an update is as wanted.
-func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(heard) bool) heard {
+func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(update) bool) update {
 	t.Helper()
 	for {
-		var u heard
+		var u update
 		_, message, err := conn.ReadMessage()
 		testenv.Must(t, err)
 		testenv.Must(t, json.Unmarshal(message, &u))
@@ -66,7 +59,11 @@ func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(heard) bool) hea
 	}
 }
 
-func anyUpdate(heard) bool { return true }
+func cardSays(text string) func(update) bool {
+	return func(u update) bool { return u.Card != nil && strings.Contains(u.Card.HTML, text) }
+}
+
+func anyUpdate(update) bool { return true }
 
 func TestTheSocketNeedsASessionAndThisOrigin(t *testing.T) {
 	t.Parallel()
@@ -88,33 +85,98 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		support, outsider := s.addPerson("support", models.RoleReviewer, "support"), s.addPerson("outsider", models.RoleReviewer, "legal")
 		conn := support.browser.watch(screen{Queue: new("")})
-		testenv.Equal(t, len(nextUpdate(t, conn, anyUpdate).Listed), 0)
+		empty := update{First: true, Counts: approvals.Counts{}.ByTab()}
+		testenv.Equal(t, nextUpdate(t, conn, anyUpdate), empty)
 
-		action := s.propose("pay", `{"amount": 5}`)
-		arrived := nextUpdate(t, conn, func(u heard) bool { return len(u.Listed) == 1 && u.Counts[approvals.TabNeedsMe] == 1 })
-		testenv.Contains(t, arrived.Listed[0].HTML, action.ID, "$5.00")
+		action := s.propose("pay", `{"amount": 2000}`)
+		arrived := nextUpdate(t, conn, anyUpdate)
+		testenv.Equal(t, arrived.Placed, []placement{{ID: action.ID}})
+		testenv.Equal(t, arrived.Counts[approvals.TabNeedsMe], 1)
+		testenv.Contains(t, arrived.Rows[0].HTML, action.ID, "$2,000.00")
 
 		// Naming an action's id gets an outsider nothing.
 		naming := screen{Queue: new("tab=all"), Rows: []string{action.ID, "\x00"}, Card: action.ID}
-		testenv.Equal(t, nextUpdate(t, outsider.browser.watch(naming), anyUpdate), heard{Counts: approvals.Counts{}.ByTab()})
+		testenv.Equal(t, nextUpdate(t, outsider.browser.watch(naming), anyUpdate), empty)
 
-		conn = support.browser.watch(naming)
+		// A row that has left is followed to its end, though the page says nothing more.
+		support.api.post("/v1/actions/"+action.ID+"/votes", ballotJSON(api.Approve, action)).is(200)
+		left := nextUpdate(t, conn, anyUpdate)
+		testenv.Equal(t, left.Left, []string{action.ID})
+		testenv.Contains(t, left.Rows[0].HTML, "settled", "1 of 2 approvals")
+
+		// Meanwhile it is not sent again.
+		other := s.propose("pay", `{"amount": 6}`)
+		for _, row := range nextUpdate(t, conn, func(u update) bool { return slices.Equal(u.Placed, []placement{{ID: other.ID}}) }).Rows {
+			testenv.Equal(t, row == left.Rows[0], false)
+		}
+
+		rejected := func(u update) bool {
+			return slices.ContainsFunc(u.Rows, func(row fragment) bool { return row.ID == action.ID && strings.Contains(row.HTML, "by "+support.email) })
+		}
+		onCard := support.browser.watch(naming)
+		nextUpdate(t, onCard, cardSays("You have approved"))
 		support.api.post("/v1/actions/"+action.ID+"/votes", ballotJSON(api.Reject, action)).is(200)
-		var row, card string
-		nextUpdate(t, conn, func(u heard) bool {
-			if len(u.Departed) == 1 {
-				row += u.Departed[0].HTML
-			}
-			if u.Card != nil {
-				card = u.Card.HTML
-			}
-			return row != "" && strings.Contains(card, "Rejected by")
-		})
-		testenv.Contains(t, row, "settled", "by "+support.email)
+		nextUpdate(t, conn, rejected)
+		nextUpdate(t, onCard, cardSays("Rejected by"))
 
-		// A row that has not changed is named, and not sent again.
-		s.propose("pay", `{"amount": 6}`)
-		testenv.Equal(t, nextUpdate(t, conn, func(u heard) bool { return len(u.Listed) == 1 }).Departed, []fragment{{ID: action.ID}})
+		// A page that missed all this is put right by its first update.
+		first := nextUpdate(t, support.browser.watch(naming), anyUpdate)
+		testenv.Equal(t, first.First && rejected(first), true)
+		testenv.Equal(t, first.Placed, []placement{{ID: other.ID}})
+	})
+}
+
+func TestARevisionTurnsOneListingIntoAnother(t *testing.T) {
+	t.Parallel()
+	listings := rapid.Custom(func(t *rapid.T) *listing {
+		l := &listing{ids: rapid.SliceOfNDistinct(rapid.StringMatching("[a-f]"), 0, 5, rapid.ID).Draw(t, "ids"), html: map[string]string{}}
+		for _, id := range l.ids {
+			l.html[id] = rapid.StringMatching("[xy]").Draw(t, "html")
+		}
+		return l
+	})
+	rapid.Check(t, func(r *rapid.T) {
+		from, to := listings.Draw(r, "from"), listings.Draw(r, "to")
+		revised := to.since(from)
+		ids, html := slices.Clone(from.ids), maps.Clone(from.html)
+		for _, id := range revised.left {
+			delete(html, id)
+		}
+		for _, row := range revised.rows {
+			html[row.ID] = row.HTML
+		}
+		ids = slices.DeleteFunc(ids, func(id string) bool {
+			return slices.Contains(revised.left, id) || slices.ContainsFunc(revised.placed, func(p placement) bool { return p.ID == id })
+		})
+		for _, p := range revised.placed {
+			ids = slices.Insert(ids, p.At, p.ID)
+		}
+		if same := to.since(to); !slices.Equal(ids, to.ids) || !maps.Equal(html, to.html) || len(same.left)+len(same.placed)+len(same.rows) > 0 {
+			r.Fatalf("%+v gives %v and %v; no change is %+v", revised, ids, html, same)
+		}
+	})
+}
+
+func TestTheCardOfABlockedActionFollowsItsBlocker(t *testing.T) {
+	eachSite(t, func(t *testing.T, s *site) {
+		support := s.addPerson("support", models.RoleReviewer, "support")
+		// The same call takes the same target, and each keeps it, as the tool's answer leaves its outcome unknown.
+		var line [3]*api.Action
+		for i := range line {
+			line[i] = s.propose("pay", `{"amount": 5, "to": "crash"}`)
+			support.api.post("/v1/actions/"+line[i].ID+"/votes", ballotJSON(api.Approve, line[i])).is(200)
+		}
+		conn := support.browser.watch(screen{Queue: new(""), Card: line[2].ID})
+		for _, blocker := range line[:2] {
+			// The last in line learns of its second blocker with no event.
+			nextUpdate(t, conn, cardSays("waiting for "+blocker.ID))
+			s.now(blocker, api.StatusUnknown)
+			testenv.Must(t, s.db.Write(t.Context(), func(tx *models.Tx) error {
+				return tx.Exec("UPDATE actions SET in_flight_until = 0 WHERE id = ?", blocker.ID).Error
+			}))
+			support.api.post("/v1/actions/"+blocker.ID+"/resolve", `{"outcome": "failed", "comment": "Nothing was paid."}`).is(200)
+		}
+		nextUpdate(t, conn, cardSays(`data-status="unknown"`))
 	})
 }
 

@@ -24,8 +24,8 @@ const (
 	stalledTabs   = 10
 	// socketPhase outlasts the time for which the server waits on a stalled socket.
 	socketPhase = 20 * time.Second
-	// socketRest lets one action's rejection reach every tab before the next is submitted.
-	socketRest   = 500 * time.Millisecond
+	// socketRest is the time from one action's rejection to the next submission.
+	socketRest   = 100 * time.Millisecond
 	socketTarget = 250 * time.Millisecond
 )
 

@@ -15,23 +15,32 @@ import (
 
 // browserTab speaks on the socket as the inbox page does.
 type browserTab struct {
-	conn  *websocket.Conn
-	shown struct {
-		Queue       string   `json:"queue"`
-		Rows        []string `json:"rows"`
-		Card        string   `json:"card"`
-		CardVersion string   `json:"cardVersion"`
-	}
+	conn *websocket.Conn
+	// listed is the queue's page, in order, and markup holds its rows.
+	listed  []string
+	markup  map[string]string
+	hasCard bool
 }
 
-type tabRow struct {
+type tabScreen struct {
+	Queue string   `json:"queue"`
+	Rows  []string `json:"rows"`
+	Card  string   `json:"card"`
+}
+
+type tabFragment struct {
 	ID   string `json:"id"`
 	HTML string `json:"html"`
 }
 
 type tabUpdate struct {
-	Listed []tabRow `json:"listed"`
-	Card   *tabRow  `json:"card"`
+	Left   []string `json:"left"`
+	Placed []struct {
+		ID string `json:"id"`
+		At int    `json:"at"`
+	} `json:"placed"`
+	Rows []tabFragment `json:"rows"`
+	Card *tabFragment  `json:"card"`
 }
 
 // rowArrival is a row that has newly come to a tab.
@@ -46,7 +55,7 @@ func (o *office) dial(ctx context.Context, session *http.Cookie) (*browserTab, e
 	if err != nil {
 		return nil, fmt.Errorf("open a socket: %w", err)
 	}
-	return &browserTab{conn: conn}, handshake.Body.Close()
+	return &browserTab{conn: conn, markup: map[string]string{}}, handshake.Body.Close()
 }
 
 // openTab returns once the tab has its rows, and the card if one is named.
@@ -55,9 +64,8 @@ func (o *office) openTab(ctx context.Context, session *http.Cookie, card string)
 	if err != nil {
 		return nil, err
 	}
-	tab.shown.Card = card
-	err = errors.Join(tab.report(), tab.conn.SetReadDeadline(time.Now().Add(time.Minute)))
-	for err == nil && (len(tab.shown.Rows) == 0 || (card != "" && tab.shown.CardVersion == "")) {
+	err = errors.Join(tab.report(tabScreen{Card: card}), tab.conn.SetReadDeadline(time.Now().Add(time.Minute)))
+	for err == nil && (len(tab.listed) == 0 || (card != "" && !tab.hasCard)) {
 		err = tab.read(nil)
 	}
 	if err != nil {
@@ -66,15 +74,15 @@ func (o *office) openTab(ctx context.Context, session *http.Cookie, card string)
 	return tab, tab.conn.SetReadDeadline(time.Time{})
 }
 
-func (tab *browserTab) report() error {
-	message, err := json.Marshal(tab.shown)
+func (tab *browserTab) report(shown tabScreen) error {
+	message, err := json.Marshal(shown)
 	if err != nil {
 		return err
 	}
 	return tab.conn.WriteMessage(websocket.TextMessage, message)
 }
 
-// read applies one update. A row that has left stays on screen until a few more have.
+// read applies one update. A row has arrived once it has both its place and its markup.
 func (tab *browserTab) read(arrivals chan<- rowArrival) error {
 	var u tabUpdate
 	_, message, err := tab.conn.ReadMessage()
@@ -85,29 +93,32 @@ func (tab *browserTab) read(arrivals chan<- rowArrival) error {
 	if err := json.Unmarshal(message, &u); err != nil {
 		return err
 	}
-	changed := u.Card != nil
-	if changed {
-		_, version, _ := strings.Cut(u.Card.HTML, `data-version="`)
-		tab.shown.CardVersion, _, _ = strings.Cut(version, `"`)
+	tab.hasCard = tab.hasCard || u.Card != nil
+	for _, row := range u.Rows {
+		tab.markup[row.ID] = row.HTML
 	}
-	for _, row := range u.Listed {
-		if row.HTML == "" || slices.Contains(tab.shown.Rows, row.ID) {
-			continue
+	for _, id := range u.Left {
+		tab.unlist(id)
+		delete(tab.markup, id)
+	}
+	for _, row := range u.Placed {
+		tab.unlist(row.ID)
+	}
+	for _, row := range u.Placed {
+		if row.At > len(tab.listed) || !strings.Contains(tab.markup[row.ID], row.ID) {
+			return fmt.Errorf("an update does not fit the page: %s", message)
 		}
-		if changed, tab.shown.Rows = true, append(tab.shown.Rows, row.ID); arrivals != nil && strings.Contains(row.HTML, row.ID) {
+		if tab.listed = slices.Insert(tab.listed, row.At, row.ID); arrivals != nil {
 			arrivals <- rowArrival{row.ID, at}
 		}
 	}
-	if !changed {
-		return nil
+	return nil
+}
+
+func (tab *browserTab) unlist(id string) {
+	if i := slices.Index(tab.listed, id); i >= 0 {
+		tab.listed = slices.Delete(tab.listed, i, i+1)
 	}
-	if len(tab.shown.Rows) > len(u.Listed)+5 {
-		gone := slices.IndexFunc(tab.shown.Rows, func(id string) bool {
-			return !slices.ContainsFunc(u.Listed, func(row tabRow) bool { return row.ID == id })
-		})
-		tab.shown.Rows = slices.Delete(tab.shown.Rows, gone, gone+1)
-	}
-	return tab.report()
 }
 
 // follow reads until the tab is closed. A tab that fails meanwhile shows by the rows that never come to it.
@@ -123,9 +134,8 @@ func (tab *browserTab) follow(arrivals chan<- rowArrival) (closeTab func()) {
 // stall never reads, and keeps asking for large pages, until ctx ends or the server gives the socket up.
 func (tab *browserTab) stall(ctx context.Context, rows []string) (dropped bool) {
 	defer tab.conn.Close()
-	tab.shown.Rows = rows
 	for page := 0; pauseFor(ctx, 50*time.Millisecond) == nil; page++ {
-		if tab.shown.Queue = fmt.Sprintf("page=%04000d", page%2); tab.report() != nil {
+		if tab.report(tabScreen{Queue: fmt.Sprintf("page=%04000d", page%2), Rows: rows}) != nil {
 			return true
 		}
 	}

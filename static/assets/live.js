@@ -4,8 +4,20 @@ import { byId } from "./dom.js";
 
 /**
  * @typedef {{ id: string, html: string }} Fragment
- * @typedef {{ counts: Record<string, number>, noWorker?: boolean, listed: Fragment[], departed: Fragment[], next: string, card?: Fragment }} Update
  * @typedef {{ queue?: string, rows?: string[], card?: string, cardVersion?: string }} Shown
+ */
+
+/**
+ * What has changed since the socket's last update. The first starts from an empty queue.
+ * @typedef {object} Update
+ * @property {boolean} [first]
+ * @property {Record<string, number>} counts
+ * @property {boolean} [noWorker]
+ * @property {string} next the address of the queue's next page, or nothing
+ * @property {string[]} [left] the rows that are no longer listed
+ * @property {{ id: string, at: number }[]} [placed] the rows that are new or have moved, from the top down
+ * @property {Fragment[]} [rows] the markup that is new or different
+ * @property {Fragment} [card]
  */
 
 const SIGNED_OUT = 4401;
@@ -19,18 +31,17 @@ const LAST_RETRY = 4_000;
  * Connects, and reconnects for as long as the page is open.
  * @param {() => Shown} shown says what the page shows
  * @param {(update: Update) => void} apply
- * @returns {() => void} tells the server that what the page shows has changed
+ * @returns {() => void} tells the server that the page has fetched a card
  */
 export function connect(shown, apply) {
   /** @type {WebSocket} */
   let socket;
   let retry = FIRST_RETRY;
   let watchdog = 0;
-  /** The rows of the last update. The next leaves out the HTML of those that are unchanged. @type {Map<string, string>} */
-  let known = new Map();
 
-  const report = () => {
-    if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify(shown()));
+  /** @param {Shown} screen */
+  const report = (screen) => {
+    if (socket.readyState === WebSocket.OPEN) socket.send(JSON.stringify(screen));
   };
 
   const expectMessage = () => {
@@ -41,16 +52,13 @@ export function connect(shown, apply) {
   function open() {
     socket = new WebSocket(`${location.protocol === "https:" ? "wss" : "ws"}://${location.host}/live`);
     expectMessage();
-    socket.onopen = report;
+    socket.onopen = () => report(shown());
     socket.onclose = ({ code }) => (code === SIGNED_OUT ? location.reload() : reconnect());
     socket.onmessage = ({ data }) => {
       expectMessage();
       /** @type {Partial<Update>} */
       const update = JSON.parse(data);
       if (!update.counts) return;
-      const rows = [...(update.listed ?? []), ...(update.departed ?? [])];
-      for (const row of rows) row.html ??= known.get(row.id) ?? "";
-      known = new Map(rows.map(({ id, html }) => [id, html]));
       apply(/** @type {Update} */ (update));
       // Live means up to date, not merely connected.
       indicate("on", "Live");
@@ -70,7 +78,8 @@ export function connect(shown, apply) {
   }
 
   open();
-  return report;
+  // From then on the server knows the rows, having sent them.
+  return () => report({ ...shown(), rows: [] });
 }
 
 /**

@@ -25,7 +25,7 @@ function showFrame({ counts, noWorker }) {
 }
 
 function startInbox() {
-  const queue = new Queue(() => report());
+  const queue = new Queue();
   const card = new Card(() => {
     if (!card.leaving) queue.select(card.id);
     report();

@@ -8,6 +8,8 @@ import { showTimes } from "./time.js";
 // How long after the last key or pointer movement new rows appear, and decided rows go.
 const IDLE_TO_ADD = 8_000;
 const IDLE_TO_TIDY = 45_000;
+// More ids would not fit in a message, and a page that no one touches is never tidied.
+const MAX_NAMED = 1000;
 
 export class Queue {
   #pane = byId("queue");
@@ -18,11 +20,8 @@ export class Queue {
   #lastInput = -Infinity;
   #pointerInside = false;
   #selected = "";
-  #onChange;
 
-  /** @param {() => void} onChange is called after rows come or go */
-  constructor(onChange) {
-    this.#onChange = onChange;
+  constructor() {
     for (const type of ["pointermove", "pointerdown", "keydown", "wheel"]) {
       addEventListener(type, () => (this.#lastInput = performance.now()), { capture: true, passive: true });
     }
@@ -36,24 +35,26 @@ export class Queue {
     return this.#pane.dataset.query ?? "";
   }
 
+  /** The newest rows, since ids sort by age. */
   get ids() {
-    return this.#rows().map(idOf);
+    return [...this.#known().keys()].sort().slice(-MAX_NAMED);
   }
 
   /** @param {Update} update */
-  apply(update) {
-    const shown = new Map(this.#rows().map((row) => [idOf(row), row]));
-    const rows = [...update.listed, ...update.departed].map(({ id, html }) => {
+  apply({ first, left = [], placed = [], rows = [], next }) {
+    const known = this.#known();
+    for (const { id, html } of rows) {
       const fresh = parse(html);
-      const row = shown.get(id);
+      const row = known.get(id);
       showTimes(fresh);
       if (row) morph(row, fresh);
-      return row ?? fresh;
-    });
-    this.#listed = rows.slice(0, update.listed.length);
-    const next = byId("next-page");
-    next.hidden = update.next === "";
-    next.setAttribute("href", update.next);
+      else known.set(id, fresh);
+    }
+    const displaced = new Set([...left, ...placed.map(({ id }) => id)]);
+    this.#listed = first ? [] : this.#listed.filter((row) => !displaced.has(idOf(row)));
+    for (const { id, at } of placed) this.#listed.splice(at, 0, /** @type {HTMLElement} */ (known.get(id)));
+    byId("next-page").hidden = next === "";
+    byId("next-page").setAttribute("href", next);
     this.select(this.#selected);
     this.#arrangeIfIdle();
   }
@@ -77,6 +78,11 @@ export class Queue {
 
   #rows() {
     return /** @type {HTMLElement[]} */ ([...this.#list.children]);
+  }
+
+  /** Returns the rows on screen and those that wait to come on, by id. */
+  #known() {
+    return new Map([...this.#listed, ...this.#rows()].map((row) => [idOf(row), row]));
   }
 
   #arrangeIfIdle() {
@@ -107,7 +113,6 @@ export class Queue {
       if (focused instanceof HTMLElement && this.#list.contains(focused)) focused.focus({ preventScroll: true });
       byId("no-rows").hidden = wanted.length > 0;
       this.select(this.#selected);
-      this.#onChange();
     }
     this.#countArrivals();
   }
