@@ -178,6 +178,6 @@ func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	}
 	_, cannotWithdraw := s.withdrawable(person)
 	card.CanWithdraw, card.CanCancel = cannotWithdraw == nil, mayCancel(caller) && cancellable(a)
-	card.CanEdit = !card.Tampered && s.permitsEdit(person, card.Handling) == nil
+	card.CanEdit = !card.Tampered && card.Pause == nil && s.permitsEdit(person, card.Handling) == nil
 	card.OwnEdit = a.EditedRevision == a.Revision && person != nil && slices.Index(a.Editors, person.Email) == len(a.Editors)-1
 }

@@ -50,13 +50,17 @@ func TestWhatWasOnItsWayToRunningIsUnknownAfterARestore(t *testing.T) {
 
 func TestARestoredPendingActionRunsOnlyOnANewApproval(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, editable)
 		confirmed, relaxed := w.approve(w.refund("a", large), w.sam), w.approve(w.refund("b", large), w.sam)
 		lapsed := w.refund("a", medium)
 		testenv.Equal(t, w.quarantine().Pending, ids(confirmed, relaxed, lapsed))
 		w.refused(w.vote(confirmed, w.fay, api.Approve), api.ProblemForbidden, "until the pause is lifted")
-		testenv.Contains(t, w.card(confirmed, w.fay).CannotApprove, "until the pause is lifted")
+		held := w.card(confirmed, w.fay)
+		testenv.Equal(t, []string{held.CannotApprove, held.CannotReject}, []string{"It cannot be approved until the pause is lifted.", ""})
 		w.resumeEverything()
-		testenv.Equal(t, w.card(confirmed, w.fay).CannotApprove, "")
+		freed := w.card(confirmed, w.fay)
+		testenv.Equal(t, freed.CannotApprove, "")
+		testenv.Equal(t, []bool{held.CanEdit, freed.CanEdit}, []bool{false, true})
 
 		w.pass(lapsed, "review_by")
 		testenv.Must(t, w.worker.Sweep(w.ctx))
