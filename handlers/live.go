@@ -10,7 +10,6 @@ import (
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/gorilla/websocket"
 
 	"github.com/twokey/twokey/api"
@@ -121,12 +120,8 @@ func (f *feed) stream(ctx context.Context, conn *websocket.Conn, screens <-chan 
 }
 
 func (f *feed) sendUpdate(conn *websocket.Conn) error {
-	u, err := f.update()
-	if u == nil {
-		return err
-	}
-	message, err := json.Marshal(u, jsontext.AllowInvalidUTF8(true))
-	if err != nil {
+	message, err := f.update()
+	if err != nil || message == nil {
 		return err
 	}
 	return send(conn, message)

@@ -20,15 +20,16 @@ type edition struct {
 	readAt time.Time
 
 	outlooks  memo[outlookKey, *outlook]
-	counts    memo[approvals.Viewpoint, map[approvals.Tab]int]
+	counts    memo[approvals.Viewpoint, approvals.Counts]
 	listings  memo[listingKey, *listing]
-	revisions memo[[2]*listing, revision]
+	revisions memo[[2]*listing, *revision]
 	markup    memo[rowKey, string]
+	messages  memo[newsKey, []byte]
 }
 
 // outlook is what one person sees at one address, but for its card.
 type outlook struct {
-	counts map[approvals.Tab]int
+	counts approvals.Counts
 	queue  addressedQueue
 	*listing
 }
@@ -73,11 +74,9 @@ func (e *edition) outlookOf(caller auth.Caller, address *string) (*outlook, erro
 	})
 }
 
-func (e *edition) countsOf(caller auth.Caller) (map[approvals.Tab]int, error) {
-	return e.counts.get(e.desk.Viewpoint(caller, approvals.InboxQuery{Tab: approvals.TabAll}), func() (map[approvals.Tab]int, error) {
-		counts, err := e.desk.Counts(e.ctx, caller)
-		return counts.ByTab(), err
-	})
+func (e *edition) countsOf(caller auth.Caller) (approvals.Counts, error) {
+	viewpoint := e.desk.Viewpoint(caller, approvals.InboxQuery{Tab: approvals.TabAll})
+	return e.counts.get(viewpoint, func() (approvals.Counts, error) { return e.desk.Counts(e.ctx, caller) })
 }
 
 func (e *edition) listingOf(caller auth.Caller, queue addressedQueue) (*listing, error) {
@@ -97,8 +96,8 @@ func (e *edition) listingOf(caller auth.Caller, queue addressedQueue) (*listing,
 	})
 }
 
-func (e *edition) revise(from, to *listing) revision {
-	r, _ := e.revisions.get([2]*listing{from, to}, func() (revision, error) { return to.since(from), nil })
+func (e *edition) revise(from, to *listing) *revision {
+	r, _ := e.revisions.get([2]*listing{from, to}, func() (*revision, error) { return to.since(from), nil })
 	return r
 }
 

@@ -28,9 +28,9 @@ type feed struct {
 	screen *screen
 	card   cardWatch
 
-	// The page has been told of outlook and noWorker. The first is nil until it has had an update.
-	outlook  *outlook
-	noWorker bool
+	// outlook and frame are what the page has been told. The first is nil until it has had an update.
+	outlook *outlook
+	frame   frame
 	// departed holds the markup last sent of rows that have left the listing. They stay on screen, so they are followed to their end.
 	departed map[string]string
 }
@@ -59,8 +59,9 @@ func (f *feed) show(next screen) {
 	f.hub.ask()
 }
 
-// update returns nil if the page is up to date. Each round checks the session anew, so a person who was disabled learns nothing more.
-func (f *feed) update() (*update, error) {
+// update returns the next message, or nil if the page is up to date.
+// Each round checks the session anew, so a person who was disabled learns nothing more.
+func (f *feed) update() ([]byte, error) {
 	r := f.latest.Load()
 	if r == nil {
 		return nil, nil
@@ -75,28 +76,24 @@ func (f *feed) update() (*update, error) {
 		return nil, nil
 	}
 	now, err := r.outlookOf(caller, f.screen.Queue)
-	if err != nil || (now == f.outlook && r.noWorker == f.noWorker && f.card.unsent == nil) {
+	if err != nil || (now == f.outlook && r.noWorker == f.frame.noWorker && f.card.unsent == nil) {
 		return nil, err
 	}
+	n := news{frame: frame{counts: now.counts, noWorker: r.noWorker, next: now.next}, first: f.outlook == nil, card: f.card.unsent}
 	last := cmp.Or(f.outlook, noOutlook)
-	revised := r.revise(last.listing, now.listing)
-	for _, id := range revised.left {
+	n.revision = r.revise(last.listing, now.listing)
+	for _, id := range n.left {
 		f.departed[id] = last.html[id]
 	}
-	departed, err := f.followDeparted(r.edition, caller, now)
-	if err != nil {
+	if n.departed, err = f.followDeparted(r.edition, caller, now); err != nil {
 		return nil, err
 	}
-	u := &update{
-		First: f.outlook == nil, Counts: now.counts, NoWorker: r.noWorker, Next: now.next,
-		Left: revised.left, Placed: revised.placed, Rows: slices.Concat(revised.rows, departed), Card: f.card.unsent,
-	}
-	sameFrame := maps.Equal(u.Counts, last.counts) && u.NoWorker == f.noWorker && u.Next == last.next
-	f.outlook, f.noWorker, f.card.unsent = now, r.noWorker, nil
-	if sameFrame && len(u.Left)+len(u.Placed)+len(u.Rows) == 0 && u.Card == nil {
+	told := f.frame
+	f.outlook, f.frame, f.card.unsent = now, n.frame, nil
+	if !n.first && n.frame == told && len(n.left)+len(n.placed)+len(n.rows)+len(n.departed) == 0 && n.card == nil {
 		return nil, nil
 	}
-	return u, nil
+	return r.encode(n)
 }
 
 // followDeparted returns the departed rows that look different. It lets go of those

@@ -22,7 +22,8 @@ type revision struct {
 
 func (l *listing) has(id string) bool { return l.html[id] != "" }
 
-func (l *listing) since(last *listing) (r revision) {
+func (l *listing) since(last *listing) *revision {
+	r := &revision{}
 	var stayed []string
 	for _, id := range last.ids {
 		if l.has(id) {

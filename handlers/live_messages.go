@@ -1,6 +1,14 @@
 package handlers
 
-import "github.com/twokey/twokey/approvals"
+import (
+	"slices"
+	"strings"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/approvals"
+)
 
 // screen is what a page says that it shows. It sends one on connecting and after it has fetched a card, and answers no update.
 type screen struct {
@@ -41,4 +49,48 @@ type placement struct {
 type fragment struct {
 	ID   string `json:"id"`
 	HTML string `json:"html"`
+}
+
+// news is an update before it is encoded.
+type news struct {
+	first bool
+	frame frame
+	*revision
+	departed []fragment
+	card     *fragment
+}
+
+// frame is what every update says.
+type frame struct {
+	counts   approvals.Counts
+	noWorker bool
+	next     string
+}
+
+// newsKey is equal for news that have no card and say the same.
+type newsKey struct {
+	first    bool
+	frame    frame
+	revision *revision
+	// departed is the rows' markup, which holds their ids.
+	departed string
+}
+
+// encode does its work once for all sockets that have the same news. A card is one reader's alone.
+func (e *edition) encode(n news) ([]byte, error) {
+	if n.card != nil {
+		return n.marshal()
+	}
+	markup := make([]string, len(n.departed))
+	for i, row := range n.departed {
+		markup[i] = row.HTML
+	}
+	return e.messages.get(newsKey{n.first, n.frame, n.revision, strings.Join(markup, "")}, n.marshal)
+}
+
+func (n news) marshal() ([]byte, error) {
+	return json.Marshal(update{
+		First: n.first, Counts: n.frame.counts.ByTab(), NoWorker: n.frame.noWorker, Next: n.frame.next,
+		Left: n.left, Placed: n.placed, Rows: slices.Concat(n.rows, n.departed), Card: n.card,
+	}, jsontext.AllowInvalidUTF8(true))
 }

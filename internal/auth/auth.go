@@ -81,9 +81,12 @@ func ActorName(actor string) string {
 	return actor
 }
 
-// Require returns a problem unless the caller is the operator, or a person with the role.
+// ActsAs reports whether the caller is the operator, or a person with the role.
+func (c Caller) ActsAs(role models.Role) bool { return c.operator || c.Person.Has(role) }
+
+// Require returns a problem unless the caller acts as the role.
 func (c Caller) Require(role models.Role) error {
-	if c.operator || c.Person.Has(role) {
+	if c.ActsAs(role) {
 		return nil
 	}
 	return api.Problemf(api.ProblemForbidden, "This needs the %s role.", role)

@@ -58,7 +58,7 @@ func VisibleOfFew(db *gorm.DB, caller auth.Caller) *gorm.DB {
 
 // SeesEverything is true of auditors and admins.
 func SeesEverything(caller auth.Caller) bool {
-	return caller.Require(models.RoleAuditor) == nil || caller.Require(models.RoleAdmin) == nil
+	return caller.ActsAs(models.RoleAuditor) || caller.ActsAs(models.RoleAdmin)
 }
 
 const admission = "SELECT 1 FROM viewers WHERE action_id = actions.id AND audience IN ?"
