@@ -54,8 +54,15 @@ func (s *Service) exportAfter(view *gorm.DB, caller auth.Caller, filter HistoryF
 	if err != nil {
 		return nil, err
 	}
-	rows, err := s.historyRows(view, selected.Omit("stored_call", "output", "search_text").Limit(exportBatch))
-	if err != nil || len(rows) == 0 {
+	for _, related := range filter.related() {
+		selected = selected.Where(related.ForEach())
+	}
+	var actions []*models.Action
+	if err := selected.Omit("stored_call", "output", "search_text").Limit(exportBatch).Find(&actions).Error; err != nil || len(actions) == 0 {
+		return nil, err
+	}
+	rows, err := s.withVoters(view, actions)
+	if err != nil {
 		return nil, err
 	}
 	var targets []models.ActionTarget

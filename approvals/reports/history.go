@@ -56,7 +56,7 @@ func (s *Service) History(ctx context.Context, caller auth.Caller, query History
 		return history, err
 	}
 	err = s.db.Survey(ctx, func(view *gorm.DB) error {
-		selected, err := query.narrow(selection.VisibleOfFew(view, caller))
+		selected, err := query.selector(view, caller)
 		if err != nil {
 			return err
 		}
@@ -64,14 +64,14 @@ func (s *Service) History(ctx context.Context, caller auth.Caller, query History
 		if err != nil {
 			return err
 		}
-		period := all.between(firstID, endID)
-		likely, err := query.sift(view, caller, period)
+		sifter, err := newSifter(view, caller, query.HistoryFilter)
 		if err != nil {
 			return err
 		}
-		if history.Rows, err = s.historyPage(view, likely.between(firstID, pageEndID).actions(selected)); err != nil {
+		if history.Rows, err = s.historyPage(sifter, all.between(firstID, pageEndID), selected); err != nil {
 			return err
 		}
+		period := all.between(firstID, endID)
 		switch {
 		case query.Cursor == "" && history.Rows.NextCursor == nil:
 			history.addUp(lists.Map(history.Rows.Items, func(r HistoryRow) models.SegmentTotal { return sumOf(r.Action) }))
@@ -81,33 +81,36 @@ func (s *Service) History(ctx context.Context, caller auth.Caller, query History
 			if err != nil {
 				return err
 			}
-			return history.readTotals(totals, period.stale().actions(selected))
-		case !query.TotalAll:
-			likely, history.CountedSince = likely.newest(quickTotals)
+			return history.readTotals(totals, period.stale().runs(selected))
 		}
-		return history.readTotals(nil, likely.actions(selected))
+		return history.totalActions(sifter, period, selected, query.TotalAll)
 	})
 	return history, err
 }
 
-func (s *Service) historyPage(view *gorm.DB, selections []*gorm.DB) (page api.Page[HistoryRow], err error) {
-	var rows []HistoryRow
-	for _, selected := range selections {
-		more, err := s.historyRows(view, selection.Brief(selected).Order("id DESC").Limit(HistoryPageSize+1-len(rows)))
-		if err != nil {
-			return page, err
+// historyPage asks for one segment at a time, since PostgreSQL may read all that match in a range before it takes the newest.
+func (s *Service) historyPage(sifter sifter, period segments, selected selector) (page api.Page[HistoryRow], err error) {
+	var actions []*models.Action
+	err = sifter.newestFirst(period, func(likely segments) (bool, error) {
+		for _, segment := range slices.Backward(likely) {
+			var more []*models.Action
+			err := selection.Brief(selected(segment.FirstID, segment.EndID)).Order("id DESC").Limit(HistoryPageSize + 1 - len(actions)).Find(&more).Error
+			if actions = append(actions, more...); len(actions) > HistoryPageSize || err != nil {
+				return true, err
+			}
 		}
-		if rows = append(rows, more...); len(rows) > HistoryPageSize {
-			break
-		}
+		return false, nil
+	})
+	if err != nil {
+		return page, err
 	}
-	return selection.PageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID }), nil
+	rows, err := s.withVoters(sifter.view, actions)
+	return selection.PageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID }), err
 }
 
-func (s *Service) historyRows(view, selected *gorm.DB) ([]HistoryRow, error) {
-	var actions []*models.Action
-	if err := selected.Find(&actions).Error; err != nil || len(actions) == 0 {
-		return nil, err
+func (s *Service) withVoters(view *gorm.DB, actions []*models.Action) ([]HistoryRow, error) {
+	if len(actions) == 0 {
+		return nil, nil
 	}
 	var votes []struct {
 		Cast  models.Vote `gorm:"embedded"`
@@ -141,12 +144,12 @@ func (s *Service) HistoryNames(ctx context.Context, caller auth.Caller) (names H
 
 func (names *HistoryNames) read(db *gorm.DB, caller auth.Caller) error {
 	var oldest string
-	err := db.Model(&models.Action{}).Select("id").Order("id DESC").Offset(suggestFrom).Limit(1).Scan(&oldest).Error
-	newest := func() *gorm.DB { return selection.VisibleOfFew(db, caller).Where("id > ?", oldest) }
+	err := db.Model(&models.Action{}).Select("id").Order("id DESC").Offset(suggestFrom - 1).Limit(1).Scan(&oldest).Error
+	newest := func() *gorm.DB { return selection.VisibleAmong(db, caller, oldest, endOfIDs) }
 	var pairs []struct{ Tool, Agent string }
 	err = errors.Join(err,
 		db.Raw("SELECT DISTINCT tool, agent FROM (?) AS newest", newest().Select("tool, agent").Order("id DESC").Limit(suggestFrom)).Scan(&pairs).Error,
-		db.Raw("SELECT email FROM people WHERE id IN (SELECT person_id FROM votes WHERE action_id > ? AND action_id IN (?)) ORDER BY email",
+		db.Raw("SELECT email FROM people WHERE id IN (SELECT person_id FROM votes WHERE action_id >= ? AND action_id IN (?)) ORDER BY email",
 			oldest, newest().Select("id")).Scan(&names.Reviewers).Error,
 	)
 	for _, pair := range pairs {

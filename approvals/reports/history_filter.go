@@ -9,6 +9,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 )
@@ -27,7 +28,23 @@ type HistoryFilter struct {
 	Search             string
 }
 
-// narrow applies all of the filter but its period, or says what is wrong with it.
+// selector selects the actions that the caller sees and all of the filter but its period selects, or says what is wrong with it.
+func (f HistoryFilter) selector(view *gorm.DB, caller auth.Caller) (selector, error) {
+	narrowed, err := f.narrow(view)
+	if err != nil {
+		return nil, err
+	}
+	narrowed = narrowed.Session(&gorm.Session{})
+	return func(firstID, endID string) *gorm.DB {
+		actions := selection.VisibleAmong(narrowed, caller, firstID, endID)
+		for _, related := range f.related() {
+			actions = actions.Where(related.Among(firstID, endID))
+		}
+		return actions
+	}, nil
+}
+
+// narrow applies what the filter asks of an action's own row, but for the period.
 func (f HistoryFilter) narrow(actions *gorm.DB) (_ *gorm.DB, err error) {
 	status := "status"
 	if len(f.Statuses) > 1 {
@@ -40,19 +57,24 @@ func (f HistoryFilter) narrow(actions *gorm.DB) (_ *gorm.DB, err error) {
 	if actions, err = f.narrowAmount(actions, "amount_minor", "amount_minor"); err != nil {
 		return nil, err
 	}
-	if reviewer := strings.TrimSpace(f.Reviewer); reviewer != "" {
-		actions = actions.Where(`EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id
-			AND person_id IN (SELECT id FROM people WHERE email LIKE ? ESCAPE '\')`+selection.OneByOne+`)`, selection.Containing(reviewer))
-	}
-	if target := strings.TrimSpace(f.Target); target != "" {
-		// The database lowers both sides, because SQLite lowers only ASCII.
-		actions = actions.Where(`EXISTS (SELECT 1 FROM action_targets WHERE action_id = actions.id
-			AND REPLACE(LOWER(label), LOWER(?), '') <> LOWER(label)`+selection.OneByOne+`)`, models.Storable(target))
-	}
 	return selection.Matching(actions, f.Search), nil
 }
 
-// narrowTotals selects the totals of segments that hold, or with amounts may hold, what narrow selects.
+// related returns what the filter asks of an action's votes and targets.
+func (f HistoryFilter) related() (related []selection.Related) {
+	if reviewer := strings.TrimSpace(f.Reviewer); reviewer != "" {
+		voted := gorm.Expr(`person_id IN (SELECT id FROM people WHERE email LIKE ? ESCAPE '\')`, selection.Containing(reviewer))
+		related = append(related, selection.Related{Table: "votes", Where: voted})
+	}
+	if target := strings.TrimSpace(f.Target); target != "" {
+		// The database lowers both sides, because SQLite lowers only ASCII.
+		labelled := gorm.Expr("REPLACE(LOWER(label), LOWER(?), '') <> LOWER(label)", models.Storable(target))
+		related = append(related, selection.Related{Table: "action_targets", Where: labelled})
+	}
+	return related
+}
+
+// narrowTotals selects the totals of segments that hold, or with amounts may hold, what the filter selects.
 func (f HistoryFilter) narrowTotals(totals *gorm.DB) (_ *gorm.DB, err error) {
 	if totals, err = f.narrowKind(totals, "status"); err != nil {
 		return nil, err

@@ -14,30 +14,61 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-// maxVoterClues is how many people a filter by reviewer may match and still be worth sifting for.
-const maxVoterClues = 4
+const (
+	// maxVoterClues is how many people a filter by reviewer may match and still be worth sifting for.
+	maxVoterClues = 4
+	// siftGrowth is how many segments are sifted at first, and the factor by which each batch is larger than the last.
+	siftGrowth = 4
+)
 
-// sift leaves out segments that cannot hold an action which the caller sees and the filter selects.
-func (f HistoryFilter) sift(view *gorm.DB, caller auth.Caller, period segments) (left segments, err error) {
-	if left, err = f.siftByTotals(view, period); err != nil {
-		return nil, err
-	}
-	for _, clue := range f.clues() {
-		if left, err = left.sift(view, clue); err != nil {
-			return nil, err
-		}
-	}
+// sifter leaves out segments that cannot hold an action which a caller sees and a filter selects.
+type sifter struct {
+	view   *gorm.DB
+	filter HistoryFilter
+	// A segment's sieve must hold one key of each of these.
+	needs [][]sieve.Key
+}
+
+func newSifter(view *gorm.DB, caller auth.Caller, f HistoryFilter) (s sifter, err error) {
+	s = sifter{view: view, filter: f, needs: lists.Map(f.clues(), func(clue sieve.Key) []sieve.Key { return []sieve.Key{clue} })}
 	if reviewer := strings.TrimSpace(f.Reviewer); reviewer != "" {
 		var voters []string
 		err = view.Model(&models.Person{}).Where(`email LIKE ? ESCAPE '\'`, selection.Containing(reviewer)).Limit(maxVoterClues+1).Pluck("id", &voters).Error
-		if err == nil && len(voters) <= maxVoterClues {
-			left, err = left.sift(view, lists.Map(voters, sieve.Name)...)
+		if len(voters) <= maxVoterClues {
+			s.needs = append(s.needs, lists.Map(voters, sieve.Name))
 		}
 	}
-	if err != nil || caller.Person == nil || selection.SeesEverything(caller) {
-		return left, err
+	if caller.Person != nil && !selection.SeesEverything(caller) {
+		s.needs = append(s.needs, lists.Map(selection.AudiencesOf(caller.Person), sieve.Name))
 	}
-	return left.sift(view, lists.Map(selection.AudiencesOf(caller.Person), sieve.Name)...)
+	return s, err
+}
+
+// newestFirst shows what is left of a period to visit, a batch at a time, until that has enough.
+// So a filter that matches often costs the same however long the period is.
+func (s sifter) newestFirst(period segments, visit func(likely segments) (enough bool, err error)) error {
+	for size := siftGrowth; len(period) > 0; size *= siftGrowth {
+		older := max(len(period)-size, 0)
+		likely, err := s.sift(period[older:])
+		if err != nil {
+			return err
+		}
+		if enough, err := visit(likely); enough || err != nil {
+			return err
+		}
+		period = period[:older]
+	}
+	return nil
+}
+
+func (s sifter) sift(batch segments) (segments, error) {
+	left, err := s.filter.siftByTotals(s.view, batch)
+	for _, anyOf := range s.needs {
+		if err == nil {
+			left, err = left.sift(s.view, anyOf)
+		}
+	}
+	return left, err
 }
 
 func (f HistoryFilter) siftByTotals(view *gorm.DB, period segments) (segments, error) {

@@ -76,6 +76,21 @@ func sumsBy(columns string, totals *gorm.DB, selections []*gorm.DB) (groups []mo
 	return groups, nil
 }
 
+// totalActions is for a filter that the segments' totals cannot answer.
+func (h *History) totalActions(sifter sifter, period segments, selected selector, all bool) error {
+	var counted segments
+	err := sifter.newestFirst(period, func(likely segments) (bool, error) {
+		if counted = slices.Concat(likely, counted); !all {
+			counted, h.CountedSince = counted.newest(quickTotals)
+		}
+		return h.CountedSince != 0, nil
+	})
+	if err != nil {
+		return err
+	}
+	return h.readTotals(nil, counted.runs(selected))
+}
+
 func (h *History) readTotals(totals *gorm.DB, selections []*gorm.DB) error {
 	groups, err := sumsBy("currency, status", totals, selections)
 	h.addUp(groups)

@@ -115,7 +115,7 @@ func (in *Insights) readReviews(view *gorm.DB, period segments) error {
 		add(stepOf(models.InstantOfID(row.Segment)), figures)
 	}
 	live := make([]reviewFigures, len(in.Steps))
-	for _, actions := range period.stale().actions(view.Model(&models.Action{})) {
+	for _, actions := range period.staleActions(view) {
 		if err := eachReview(actions, func(a *models.Action) { live[stepOf(a.CreatedAt)].add(a) }); err != nil {
 			return err
 		}
@@ -134,7 +134,7 @@ func (in *Insights) readReviews(view *gorm.DB, period segments) error {
 }
 
 func (in *Insights) readAmounts(view *gorm.DB, period segments) error {
-	groups, err := sumsBy("currency, status, tool", period.derived(view, "segment_totals"), period.stale().actions(view.Model(&models.Action{})))
+	groups, err := sumsBy("currency, status, tool", period.derived(view, "segment_totals"), period.staleActions(view))
 	amounts := map[[2]string]ToolTotals{}
 	for _, group := range groups {
 		if key := [2]string{group.Currency, group.Tool}; group.Currency != "" {

@@ -42,8 +42,8 @@ func votesSince(view *gorm.DB, all segments, since models.Instant) (votesByPerso
 			votes[person] = append(votes[person], slices.DeleteFunc(theirs, func(v timedVote) bool { return v.CastAt < since })...)
 		}
 	}
-	for _, selected := range all.stale().runs(view.Table("votes").Where("cast_at >= ?", since), "action_id") {
-		if err := votes.read(selected); err != nil {
+	for _, selected := range all.stale().runs(rowsOf(view, "votes", "action_id")) {
+		if err := votes.read(selected.Where("cast_at >= ?", since)); err != nil {
 			return nil, err
 		}
 	}

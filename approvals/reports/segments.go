@@ -21,14 +21,15 @@ const (
 	endOfIDs = models.ActionIDPrefix + "~"
 	// trailLimit is how far behind the audit log the segments may be, and still be of use.
 	trailLimit = 5000
+	// fewSegments are asked for by name. Those that pass one clue can lie years apart.
+	fewSegments = 32
 )
 
 // segments are in the order of their ids.
 type segments []models.Segment
 
-func storedSegments(db *gorm.DB) (all segments, err error) {
-	err = db.Order("first_id").Find(&all).Error
-	return all, err
+func storedSegments(db *gorm.DB) (segments, error) {
+	return models.Select[models.Segment](db, "ORDER BY first_id").All()
 }
 
 // unsegmented is what there is before any has been built.
@@ -83,18 +84,33 @@ func (all segments) where(passes func(models.Segment) bool) segments {
 
 func (all segments) stale() segments { return all.where(func(models.Segment) bool { return false }) }
 
-// actions returns a selection of actions for each run of neighbouring segments, newest first.
-func (all segments) actions(selected *gorm.DB) []*gorm.DB { return all.runs(selected, "id") }
+func (all segments) firstIDs() []string {
+	return lists.Map(all, func(s models.Segment) string { return s.FirstID })
+}
 
-// runs is actions for any table that has a column of their ids.
-func (all segments) runs(selected *gorm.DB, column string) (runs []*gorm.DB) {
-	selected = selected.Session(&gorm.Session{})
+// selector selects rows about the actions from one id up to another.
+type selector func(firstID, endID string) *gorm.DB
+
+// rowsOf selects all of them in a table.
+func rowsOf(view *gorm.DB, table, idColumn string) selector {
+	return func(firstID, endID string) *gorm.DB {
+		return view.Table(table).Where(idColumn+" >= ? AND "+idColumn+" < ?", firstID, endID)
+	}
+}
+
+// staleActions selects the actions that the segments cannot stand in for.
+func (all segments) staleActions(view *gorm.DB) []*gorm.DB {
+	return all.stale().runs(rowsOf(view, "actions", "id"))
+}
+
+// runs returns a selection for each run of neighbouring segments, newest first.
+func (all segments) runs(among selector) (runs []*gorm.DB) {
 	for end := len(all) - 1; end >= 0; {
 		start := end
 		for start > 0 && all[start-1].EndID == all[start].FirstID {
 			start--
 		}
-		runs, end = append(runs, selected.Where(column+" >= ? AND "+column+" < ?", all[start].FirstID, all[end].EndID)), start-1
+		runs, end = append(runs, among(all[start].FirstID, all[end].EndID)), start-1
 	}
 	return runs
 }
@@ -112,20 +128,25 @@ func (all segments) derived(view *gorm.DB, table string) *gorm.DB {
 	// Asking for those that were built leaves out the newest, which is always stale.
 	outdated := slices.DeleteFunc(all.stale(), func(s models.Segment) bool { return s.BuiltAt == 0 })
 	if len(outdated) > 0 {
-		rows = rows.Where("segment NOT IN ?", lists.Map(outdated, func(s models.Segment) string { return s.FirstID }))
+		rows = rows.Where("segment NOT IN ?", outdated.firstIDs())
 	}
 	return rows
 }
 
 // sift keeps the segments that may hold one of the keys.
-func (all segments) sift(view *gorm.DB, anyOf ...sieve.Key) (_ segments, err error) {
+func (all segments) sift(view *gorm.DB, anyOf []sieve.Key) (_ segments, err error) {
 	built := slices.DeleteFunc(slices.Clone(all), func(s models.Segment) bool { return s.Stale })
 	if len(built) == 0 {
 		return all, nil
 	}
+	selected := view.Where("part IN ?", lists.Map(anyOf, sieve.Key.Part))
+	if len(built) <= fewSegments {
+		selected = selected.Where("segment IN ?", built.firstIDs())
+	} else {
+		selected = selected.Where("segment BETWEEN ? AND ?", built[0].FirstID, built[len(built)-1].FirstID)
+	}
 	var parts []models.SegmentSieve
-	err = view.Where("part IN ? AND segment BETWEEN ? AND ?", lists.Map(anyOf, sieve.Key.Part), built[0].FirstID, built[len(built)-1].FirstID).
-		Find(&parts).Error
+	err = selected.Find(&parts).Error
 	passed := map[string]bool{}
 	for _, part := range parts {
 		if slices.ContainsFunc(anyOf, func(key sieve.Key) bool { return key.Part() == part.Part && key.In(part.Bits) }) {

@@ -95,19 +95,17 @@ func cutOf(view *gorm.DB, s models.Segment) (endID string, err error) {
 // deriveSegment takes texts only as they are stored, and so masked. Erasure has an event, and so reaches the sieve too.
 func deriveSegment(view *gorm.DB, stale models.Segment, endID string, now models.Instant) (*builtSegment, error) {
 	b := &builtSegment{Segment: models.Segment{FirstID: stale.FirstID, EndID: endID, BuiltAt: now}, replaces: stale, votes: votesByPerson{}}
-	rowsOf := func(table, id string) *gorm.DB {
-		return view.Table(table).Where(id+" >= ? AND "+id+" < ?", b.FirstID, b.EndID)
-	}
+	own := func(table, id string) *gorm.DB { return rowsOf(view, table, id)(b.FirstID, b.EndID) }
 	var texts, labels, audiences, voters []string
 	err := errors.Join(
-		rowsOf("actions", "id").Select(sumsOfActions+", MIN(amount_minor) AS least_amount, MAX(amount_minor) AS most_amount, currency, status, tool, agent").
+		own("actions", "id").Select(sumsOfActions+", MIN(amount_minor) AS least_amount, MAX(amount_minor) AS most_amount, currency, status, tool, agent").
 			Group("currency, status, tool, agent").Scan(&b.totals).Error,
-		eachReview(rowsOf("actions", "id"), b.reviews.add),
-		b.votes.read(rowsOf("votes", "action_id")),
-		rowsOf("actions", "id").Pluck("search_text", &texts).Error,
-		rowsOf("action_targets", "action_id").Pluck("label", &labels).Error,
-		rowsOf("viewers", "action_id").Pluck("audience", &audiences).Error,
-		rowsOf("votes", "action_id").Pluck("person_id", &voters).Error,
+		eachReview(own("actions", "id"), b.reviews.add),
+		b.votes.read(own("votes", "action_id")),
+		own("actions", "id").Pluck("search_text", &texts).Error,
+		own("action_targets", "action_id").Pluck("label", &labels).Error,
+		own("viewers", "action_id").Pluck("audience", &audiences).Error,
+		own("votes", "action_id").Pluck("person_id", &voters).Error,
 	)
 	b.Size = len(texts)
 	for i := range b.totals {

@@ -1,16 +1,56 @@
 package reports
 
 import (
+	"fmt"
 	"testing"
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
 )
+
+// newService returns reports on rows that the test stores itself, among which there must be no vote.
+func newService(t *testing.T, db *models.DB) *Service {
+	keys, err := keyring.New(testenv.Secret)
+	testenv.Must(t, err)
+	log, err := audit.New(db, keys, "test")
+	testenv.Must(t, err)
+	return New(nil, db, log)
+}
+
+func TestASearchReachesThroughEveryBatchOfSegments(t *testing.T) {
+	dbtest.Each(t, func(t *testing.T, db *models.DB) {
+		ctx, s := t.Context(), newService(t, db)
+		var actions []*models.Action
+		for i := range 60 {
+			id := models.NewID(models.ActionIDPrefix, models.InstantOf(time.Now().Add(-time.Duration(i+1)*day)))
+			actions = append(actions, &models.Action{ID: id, Arguments: []byte("{}"), Status: api.StatusDenied, SearchText: fmt.Sprintf("refund order:#%d", 104200+i)})
+		}
+		testenv.Must(t, db.Write(ctx, func(tx *models.Tx) error { return tx.CreateInBatches(actions, 20).Error }))
+		testenv.Must(t, s.markSegments(ctx))
+		testenv.Must(t, s.TendSegments(ctx, 0))
+		all, err := segmentsIn(db.Read(ctx))
+		testenv.Must(t, err)
+		testenv.Equal(t, []int{len(all), len(all.stale())}, []int{62, 1})
+
+		for search, want := range map[string][]*models.Action{"refund": actions, "order:#104259": actions[59:], "#10422": actions[20:30], "chargeback": nil} {
+			var listed []string
+			for cursor := new(""); cursor != nil; {
+				h, err := s.History(ctx, auth.Operator(), HistoryQuery{HistoryFilter: HistoryFilter{Search: search}, Cursor: *cursor})
+				testenv.Must(t, err)
+				testenv.Equal(t, h.Count, len(want))
+				listed, cursor = append(listed, lists.Map(h.Rows.Items, func(r HistoryRow) string { return r.ID })...), h.Rows.NextCursor
+			}
+			testenv.Equal(t, fmt.Sprint(listed), fmt.Sprint(lists.Map(want, func(a *models.Action) string { return a.ID })))
+		}
+	})
+}
 
 // Each case lets something happen between one worker's reading a segment and its storing it.
 func TestASegmentThatIsBuiltOnABusyLogHidesNoChange(t *testing.T) {
@@ -25,11 +65,7 @@ func TestASegmentThatIsBuiltOnABusyLogHidesNoChange(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			dbtest.Each(t, func(t *testing.T, db *models.DB) {
-				keys, err := keyring.New(testenv.Secret)
-				testenv.Must(t, err)
-				log, err := audit.New(db, keys, "test")
-				testenv.Must(t, err)
-				ctx, s := t.Context(), New(nil, db, log)
+				ctx, s := t.Context(), newService(t, db)
 				write := func(fn func(*models.Tx) error) { testenv.Must(t, db.Write(ctx, fn)) }
 
 				dawn := models.InstantOf(time.Now().Add(-2 * day).Truncate(day))
@@ -47,18 +83,18 @@ func TestASegmentThatIsBuiltOnABusyLogHidesNoChange(t *testing.T) {
 					want = api.StatusCancelled
 					dbtest.Exec(t, db, "UPDATE actions SET status = ?", want)
 					write(func(tx *models.Tx) error {
-						return log.Append(tx, audit.Entry{Type: audit.Became(want), ActionID: a.ID})
+						return s.audit.Append(tx, audit.Entry{Type: audit.Became(want), ActionID: a.ID})
 					})
 				}
 				if c.passed {
 					write(func(tx *models.Tx) (err error) {
 						for i := 0; i < trailSlack && err == nil; i++ {
-							err = log.Append(tx, audit.Entry{Type: audit.VoteRefused, ActionID: models.NewID(models.ActionIDPrefix, dawn.Add(day))})
+							err = s.audit.Append(tx, audit.Entry{Type: audit.VoteRefused, ActionID: models.NewID(models.ActionIDPrefix, dawn.Add(day))})
 						}
 						return err
 					})
 				}
-				testenv.Must(t, log.Seal(ctx))
+				testenv.Must(t, s.audit.Seal(ctx))
 				testenv.Must(t, s.markSegments(ctx))
 				stored, err := s.storeSegment(ctx, built)
 				testenv.Must(t, err)

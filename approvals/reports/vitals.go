@@ -80,7 +80,7 @@ func census(view *gorm.DB, tools []string) (counts []Headcount, err error) {
 	if err != nil {
 		return nil, err
 	}
-	groups, err := sumsBy("currency, status, tool", all.derived(view, "segment_totals"), all.stale().actions(view.Model(&models.Action{})))
+	groups, err := sumsBy("currency, status, tool", all.derived(view, "segment_totals"), all.staleActions(view))
 	for _, group := range groups {
 		if !slices.Contains(tools, group.Tool) {
 			group.Tool = OtherTool

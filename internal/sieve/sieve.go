@@ -19,6 +19,9 @@ const (
 	probes      = 8
 )
 
+// mostClues is how many pieces of a word are asked for. Stored sieves do not depend on it.
+const mostClues = 5
+
 // pieceLengths are in bytes, longest first. Among thousands of order numbers, only long pieces are rare.
 var pieceLengths = []int{6, 4, 3}
 
@@ -31,10 +34,15 @@ func Name(name string) Key { return Key(xxhash.Sum64String("name " + name)) }
 func piece(text string) Key { return Key(xxhash.Sum64String(text)) }
 
 // Clues returns a few keys that a sieve holds if the word occurs in one of its texts. A word under three bytes has none.
+// They run from the word's end, where names such as order:1042 differ, to its start.
 func Clues(word string) []Key {
 	for _, length := range pieceLengths {
 		if last := len(word) - length; last >= 0 {
-			return slices.Compact([]Key{piece(word[last:]), piece(word[last/2:][:length]), piece(word[:length])})
+			clues := make([]Key, mostClues)
+			for i := range clues {
+				clues[i] = piece(word[last-last*i/(mostClues-1):][:length])
+			}
+			return slices.Compact(clues)
 		}
 	}
 	return nil

@@ -44,16 +44,21 @@ func Visible(db *gorm.DB, caller auth.Caller) *gorm.DB {
 	return Admitted(db, caller)
 }
 
-// OneByOne ends a subquery that is to be run for each row. PostgreSQL would otherwise
-// join it, or hash it, and so read its whole table for the sake of a few rows.
-const OneByOne = " LIMIT 1 OFFSET 0"
-
 // VisibleOfFew is Visible for a query that other conditions keep short.
 func VisibleOfFew(db *gorm.DB, caller auth.Caller) *gorm.DB {
-	if SeesEverything(caller) || !caller.Person.Has(models.RoleReviewer) {
+	if !seesByAdmission(caller) {
 		return Visible(db, caller)
 	}
-	return db.Model(&models.Action{}).Where("EXISTS ("+admission+OneByOne+")", AudiencesOf(caller.Person))
+	return db.Model(&models.Action{}).Where(admission(caller.Person).ForEach())
+}
+
+// VisibleAmong is Visible for the ids from one up to another.
+func VisibleAmong(db *gorm.DB, caller auth.Caller, firstID, endID string) *gorm.DB {
+	actions := db.Model(&models.Action{}).Where("id >= ? AND id < ?", firstID, endID)
+	if !seesByAdmission(caller) {
+		return Visible(actions, caller)
+	}
+	return actions.Where(admission(caller.Person).Among(firstID, endID))
 }
 
 // SeesEverything is true of auditors and admins.
@@ -61,7 +66,13 @@ func SeesEverything(caller auth.Caller) bool {
 	return caller.ActsAs(models.RoleAuditor) || caller.ActsAs(models.RoleAdmin)
 }
 
-const admission = "SELECT 1 FROM viewers WHERE action_id = actions.id AND audience IN ?"
+func seesByAdmission(caller auth.Caller) bool {
+	return caller.Person.Has(models.RoleReviewer) && !SeesEverything(caller)
+}
+
+func admission(person *models.Person) Related {
+	return Related{"viewers", gorm.Expr("audience IN ?", AudiencesOf(person))}
+}
 
 // Admitted selects the actions that the caller sees as a reviewer.
 func Admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
@@ -69,5 +80,5 @@ func Admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
 	if !caller.Person.Has(models.RoleReviewer) {
 		return actions.Where("1 = 0")
 	}
-	return actions.Where("EXISTS ("+admission+")", AudiencesOf(caller.Person))
+	return actions.Where("EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND ?)", admission(caller.Person).Where)
 }
