@@ -58,8 +58,8 @@ func (l *Log) Export(ctx context.Context, out io.Writer, options ExportOptions) 
 // bundleLines returns the events from position first up to end, each checkpoint after the last event that it covers.
 // Checkpoints under retired keys are left out, so that one public key verifies the bundle.
 func (l *Log) bundleLines(db *gorm.DB, first, end int64, withPayloads bool) ([]bundleLine, error) {
-	var events []models.Event
-	if err := db.Where("position >= ? AND position < ?", first, end).Order("position").Find(&events).Error; err != nil {
+	events, err := models.Select[models.Event](db, "WHERE position >= ? AND position < ? ORDER BY position", first, end).All()
+	if err != nil {
 		return nil, err
 	}
 	hashes, checkpoints, err := sealsOf(db, first, end)
@@ -95,6 +95,6 @@ func sealsOf(db *gorm.DB, first, end int64) (map[int64]tlog.Hash, map[int64]stri
 	for _, row := range rows {
 		checkpoints[row.Size] = row.Note
 	}
-	hashes, err := storedHashes(db.Where("stored_index >= ? AND stored_index < ?", tlog.StoredHashCount(first), tlog.StoredHashCount(end)))
-	return hashes, checkpoints, err
+	hashes, err := models.Select[models.TreeHash](db, "WHERE stored_index >= ? AND stored_index < ?", tlog.StoredHashCount(first), tlog.StoredHashCount(end)).All()
+	return byIndex(hashes), checkpoints, err
 }

@@ -97,8 +97,8 @@ type Record struct {
 // Walk visits the events of some actions, oldest first, a batch at a time. The caller decides who may see them.
 func (l *Log) Walk(view *gorm.DB, actionIDs []string, visit func(Record) error) error {
 	for after := int64(math.MinInt64); ; {
-		var batch []models.Event
-		if err := view.Where("action_id IN ? AND id > ?", actionIDs, after).Order("id").Limit(batchSize).Find(&batch).Error; err != nil {
+		batch, err := models.Select[models.Event](view, "WHERE action_id IN ? AND id > ? ORDER BY id LIMIT ?", actionIDs, after, batchSize).All()
+		if err != nil {
 			return err
 		}
 		payloads, err := payloadsOf(view, batch)

@@ -105,11 +105,11 @@ func (l *Log) restore(db *gorm.DB) (*frontier, error) {
 		return nil, fmt.Errorf("the last checkpoint: %w", err)
 	}
 	f := newFrontier(signed.N)
-	hashes, err := storedHashes(db.Where("stored_index IN ?", f.needs()))
-	if err != nil {
+	var rows []models.TreeHash
+	if err := db.Where("stored_index IN ?", f.needs()).Find(&rows).Error; err != nil {
 		return nil, err
 	}
-	for index, hash := range hashes {
+	for index, hash := range byIndex(rows) {
 		f.keep(storedHash{index: index, hash: hash})
 	}
 	if tree, err := f.tree(); err != nil || tree != signed {
@@ -118,16 +118,12 @@ func (l *Log) restore(db *gorm.DB) (*frontier, error) {
 	return f, nil
 }
 
-func storedHashes(selection *gorm.DB) (map[int64]tlog.Hash, error) {
-	var rows []models.TreeHash
-	if err := selection.Find(&rows).Error; err != nil {
-		return nil, err
-	}
+func byIndex(rows []models.TreeHash) map[int64]tlog.Hash {
 	hashes := make(map[int64]tlog.Hash, len(rows))
 	for _, row := range rows {
 		if len(row.Hash) == tlog.HashSize {
 			hashes[row.StoredIndex] = tlog.Hash(row.Hash)
 		}
 	}
-	return hashes, nil
+	return hashes
 }

@@ -56,8 +56,8 @@ func (v *verification) checkSealed() error {
 		return err
 	}
 	for after := int64(math.MinInt64); ; after = v.tree.size - 1 {
-		var batch []models.Event
-		if err := v.view.Where("position > ?", after).Order("position").Limit(batchSize).Find(&batch).Error; err != nil || len(batch) == 0 {
+		batch, err := models.Select[models.Event](v.view, "WHERE position > ? ORDER BY position LIMIT ?", after, batchSize).All()
+		if len(batch) == 0 {
 			return err
 		}
 		if err := v.checkBatch(batch); err != nil {
