@@ -14,7 +14,7 @@ const (
 	DefaultMaxOpen = 50_000
 	// countsPerLimit sets how much of the limit a server hands out between two counts, and so how far each further server can overshoot it.
 	countsPerLimit = 50
-	// storesAtOnce is how many submissions of one agent may be in the database, so that a flood leaves connections for the others.
+	// storesAtOnce is how many submissions of one agent may race past its limit.
 	storesAtOnce = 8
 	// At the limit, a count is reused for recountFactor times as long as it took, up to fullRetry.
 	recountFactor = 20

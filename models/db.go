@@ -53,10 +53,11 @@ func (db *DB) Write(ctx context.Context, fn func(tx *Tx) error) error {
 	if db.inside != nil {
 		return fn(db.inside)
 	}
-	if err := db.turns.take(ctx); err != nil {
+	pass, err := db.turns.take(ctx)
+	if err != nil {
 		return err
 	}
-	defer db.turns.pass()
+	defer pass()
 	pool, err := db.writer.DB()
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/twokey/twokey/internal/testenv"
 )
@@ -13,25 +14,48 @@ func TestPartiesTakeTurnsToWrite(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
 		line := newTurns(1)
-		testenv.Must(t, line.take(t.Context()))
+		pass, err := line.take(t.Context())
+		testenv.Must(t, err)
 		ended, end := context.WithCancel(t.Context())
 		end()
 		var order []string
 		for _, party := range []string{"loud", "loud", "loud", "quiet", "other", "quiet"} {
-			testenv.Equal(t, errors.Is(line.take(AsParty(ended, party)), context.Canceled), true)
+			_, err := line.take(AsParty(ended, party))
+			testenv.Equal(t, errors.Is(err, context.Canceled), true)
 			go func() {
-				if line.take(AsParty(t.Context(), party)) == nil {
+				if pass, err := line.take(AsParty(t.Context(), party)); err == nil {
 					order = append(order, party)
-					line.pass()
+					pass()
 				}
 			}()
 			synctest.Wait()
 		}
-		line.pass()
+		pass()
 		synctest.Wait()
 		testenv.Equal(t, order, []string{"loud", "quiet", "other", "loud", "quiet", "loud"})
-
-		line.leave("late", line.join("late")) // Its turn had come already.
-		testenv.Equal(t, []int{line.free, len(line.waiting), len(line.rotation)}, []int{1, 0, 0})
+		testenv.Equal(t, []int{line.free, len(line.held), len(line.waiting), len(line.rotation)}, []int{1, 0, 0, 0})
 	})
+}
+
+func TestAFloodHoldsFewTurnsWhileAnotherPartyIsActive(t *testing.T) {
+	t.Parallel()
+	line, now := newTurns(8), time.Now()
+	line.leave("", line.join("", now), now)
+	var flood []chan struct{}
+	for range 30 {
+		flood = append(flood, line.join("loud", now))
+	}
+	testenv.Equal(t, line.held, map[string]int{"loud": 8})
+
+	quiet := line.join("quiet", now)
+	for _, turn := range flood[:10] {
+		line.leave("loud", turn, now)
+	}
+	for range 3 {
+		line.join("", now)
+	}
+	testenv.Equal(t, line.held, map[string]int{"loud": turnsInCompany, "quiet": 1, "": 3})
+
+	line.leave("quiet", quiet, now.Add(activeFor))
+	testenv.Equal(t, line.held, map[string]int{"loud": 5, "": 3})
 }
