@@ -49,7 +49,7 @@ func (w *Worker) report(ctx context.Context) error {
 	last := &w.heartbeat
 	last.Lock()
 	defer last.Unlock()
-	inForce, err := w.Policy(ctx)
+	inForce, err := w.TrustedPolicy(ctx)
 	if err != nil || inForce.Version == last.policyVersion && time.Since(last.at) < heartbeatInterval {
 		return err
 	}

@@ -70,6 +70,9 @@ func TestPolicyWrittenIntoTheTablesStopsEverythingUntilItIsPublishedAgain(t *tes
 				a := w.submit(w.bot, refundOf("a", large))
 				testenv.Equal(t, errors.Is(w.worker.Process(w.ctx, a.ID), approvals.ErrPolicyTampered), true)
 				w.is(a, api.StatusSubmitted)
+				stop := w.run(w.worker)
+				testenv.Eventually(t, "the worker still counts as running", func() bool { return len(w.workerRows()) == 1 })
+				stop()
 
 				w.publish(usualRules)
 				w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired)
