@@ -36,6 +36,16 @@ func TestOverCountsAcrossAgentsPerValue(t *testing.T) {
 	})
 }
 
+func TestATotalBeyondAnInt64IsOverTheLimit(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(allowSmall + askOver100)
+		w.is(w.refund("a", 1), api.StatusSucceeded)
+		w.is(w.refund("a", 2), api.StatusSucceeded)
+		dbtest.Exec(t, w.db, "UPDATE actions SET amount_minor = ?", int64(9e18))
+		w.isOver(w.refund("a", 3))
+	})
+}
+
 func TestConcurrentSubmissionsCannotSlipUnderTogether(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(allowSmall + askOver100)

@@ -28,12 +28,15 @@ func (c *change) decide(assessment *policy.Assessment) (policy.Verdict, error) {
 
 // usageBefore returns a function that totals the other actions up to a place in the order.
 func (c *change) usageBefore(place models.Instant, facts policy.Facts) func(policy.Limit) (policy.Usage, error) {
-	return func(limit policy.Limit) (usage policy.Usage, err error) {
-		err = inScope(c.tx.DB, limit.Scope).Joins("JOIN tallies ON tallies.action_id = actions.id").
+	return func(limit policy.Limit) (policy.Usage, error) {
+		var sums struct{ Count, High, Low int64 }
+		err := inScope(c.tx.DB, limit.Scope).Joins("JOIN tallies ON tallies.action_id = actions.id").
 			Where("bucket = ? AND tallies.authorized_at > ? AND tallies.authorized_at <= ?", limit.Bucket.Key, place.Add(-limit.Window), place).
 			Where("currency = ? AND id <> ?", amountOf(facts).Currency, c.action.ID).
-			Select("COUNT(*) AS count, CAST(COALESCE(SUM(amount_minor), 0) AS BIGINT) AS minor").Scan(&usage).Error
-		return usage, err
+			Select(`COUNT(*) AS count, CAST(COALESCE(SUM(amount_minor >> 20), 0) AS BIGINT) AS high,
+				CAST(COALESCE(SUM(amount_minor & 1048575), 0) AS BIGINT) AS low`).Scan(&sums).Error
+		// Summed whole, huge amounts would overflow, and fail every job of their bucket. The cap is far above any limit.
+		return policy.Usage{Count: sums.Count, Minor: min(sums.High, 1<<42)<<20 + sums.Low}, err
 	}
 }
 
