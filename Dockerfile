@@ -3,7 +3,7 @@ WORKDIR /src
 COPY go.mod go.sum ./
 RUN go mod download
 COPY . .
-RUN CGO_ENABLED=0 go build -trimpath -ldflags=-s -o /out/ ./cmd/server ./cmd/worker ./cmd/twokey
+RUN CGO_ENABLED=0 go build -trimpath -tags nomsgpack -ldflags=-s -o /out/ ./cmd/server ./cmd/worker ./cmd/twokey
 
 FROM alpine:3.22
 # curl is for the health checks. The sandbox needs bubblewrap, and prlimit from util-linux-misc.

@@ -49,7 +49,7 @@ generate: $(TEMPL)
 	$(TEMPL) generate
 
 build:
-	CGO_ENABLED=0 go build -trimpath -o bin/ ./cmd/server ./cmd/worker ./cmd/twokey
+	CGO_ENABLED=0 go build -trimpath -tags nomsgpack -o bin/ ./cmd/server ./cmd/worker ./cmd/twokey
 
 install:
 	scripts/build "$(PREFIX)/bin"
