@@ -104,7 +104,11 @@ func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (cha
 		return nil, nil
 	}
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(sent)), now.has)
-	rows, err := e.desk.Rows(e.ctx, caller, ids[max(0, len(ids)-maxDeparted):])
+	// A page that reconnects names its finished rows too, and those must not crowd out one that it still shows as open.
+	if f.outlook != nil {
+		ids = ids[max(0, len(ids)-maxDeparted):]
+	}
+	rows, err := e.desk.Rows(e.ctx, caller, ids)
 	if err != nil {
 		return nil, err
 	}

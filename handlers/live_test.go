@@ -119,7 +119,10 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 		nextUpdate(t, conn, rejected)
 		nextUpdate(t, onCard, cardSays("Rejected by"))
 
-		// A page that missed all this is put right by its first update.
+		// A page that missed all this is put right by its first update, however many newer rows it names.
+		for range maxDeparted {
+			naming.Rows = append(naming.Rows, models.NewID(models.ActionIDPrefix, models.InstantOf(time.Now())))
+		}
 		first := nextUpdate(t, support.browser.watch(naming), anyUpdate)
 		testenv.Equal(t, first.First && rejected(first), true)
 		testenv.Equal(t, first.Placed, []placement{{ID: other.ID}})
