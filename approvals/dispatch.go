@@ -15,7 +15,14 @@ import (
 )
 
 func jobFor(e models.Errand) queue.Job {
-	return queue.Job{ActionID: e.ID, Status: e.Status, Agent: crc32.ChecksumIEEE([]byte(e.Agent)), Tool: crc32.ChecksumIEEE([]byte(e.Tool))}
+	return queue.Job{ActionID: e.ID, Status: e.Status, Agent: nameHash(e.Agent), Tool: nameHash(e.Tool)}
+}
+
+func nameHash(name string) uint32 { return crc32.ChecksumIEEE([]byte(name)) }
+
+// asAgent has writes take their turns as the agent's, whether they store its actions or work on them.
+func asAgent(ctx context.Context, agent uint32) context.Context {
+	return models.AsParty(ctx, strconv.Itoa(int(agent)))
 }
 
 // dispatcher takes jobs off the queue as fast as they come, so that none waits behind a flood, and runs each in a slot.
@@ -54,7 +61,7 @@ func (d *dispatcher) run(ctx context.Context, job queue.Job) {
 				d.run(ctx, next)
 			}
 		}()
-		err := d.work(models.AsParty(ctx, strconv.Itoa(int(job.Agent))), job)
+		err := d.work(asAgent(ctx, job.Agent), job)
 		if err != nil && ctx.Err() == nil && !errors.Is(err, errNotFound) {
 			d.log.Error("a job failed; the sweeper will bring it back", "action", job.ActionID, "error", err)
 		}

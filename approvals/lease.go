@@ -57,7 +57,8 @@ func (w *Worker) takeLease(ctx context.Context, id string) (*models.Action, erro
 
 // keepLease renews the action's lease until stop is called. It outlives ctx, as a call under way does.
 func (w *Worker) keepLease(ctx context.Context, held hold) (stop func()) {
-	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	// A renewal is of no party, so that it never waits behind its agent's other writes.
+	ctx, cancel := context.WithCancel(models.AsParty(context.WithoutCancel(ctx), ""))
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
 		for chore.Sleep(ctx, w.timing.Lease/3) {

@@ -24,7 +24,7 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 	if caller.Agent == nil {
 		return nil, false, api.Problemf(api.ProblemForbidden, "Only an agent can submit an action.")
 	}
-	ctx = models.AsParty(ctx, caller.Agent.Name)
+	ctx = asAgent(ctx, nameHash(caller.Agent.Name))
 	inForce, err := s.Policy(ctx)
 	if err != nil && !errors.Is(err, ErrPolicyTampered) {
 		return nil, false, err
