@@ -41,7 +41,7 @@ services:
   redis:
     image: redis:7-alpine
     restart: unless-stopped
-    # It carries only ids, which the sweeper sends again, so it keeps nothing on disk.
+    # The sweeper makes up for whatever it loses, so it keeps nothing on disk.
     command: [redis-server, --save, "", --appendonly, "no"]
     healthcheck:
       <<: *probe
