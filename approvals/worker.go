@@ -89,7 +89,10 @@ func (w *Worker) Run(ctx context.Context) error {
 // Process takes an action as far as it can go without a person. It is safe to call
 // at any time and from any number of workers: the row says what, if anything, is due.
 func (w *Worker) Process(ctx context.Context, id string) error {
-	for selection.WellFormed(id) {
+	if !selection.WellFormed(id) {
+		return nil
+	}
+	for {
 		action, err := models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", id).First()
 		var again bool
 		switch {
@@ -107,7 +110,6 @@ func (w *Worker) Process(ctx context.Context, id string) error {
 			return err
 		}
 	}
-	return nil
 }
 
 // goesOn reports whether a step that ended so is to be followed by another at once.
