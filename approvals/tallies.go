@@ -6,6 +6,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -33,10 +34,9 @@ func (c *change) usageBefore(place models.Instant, facts policy.Facts) func(poli
 		err := inScope(c.tx.DB, limit.Scope).Joins("JOIN tallies ON tallies.action_id = actions.id").
 			Where("bucket = ? AND tallies.authorized_at > ? AND tallies.authorized_at <= ?", limit.Bucket.Key, place.Add(-limit.Window), place).
 			Where("currency = ? AND id <> ?", amountOf(facts).Currency, c.action.ID).
-			Select(`COUNT(*) AS count, CAST(COALESCE(SUM(amount_minor >> 20), 0) AS BIGINT) AS high,
-				CAST(COALESCE(SUM(amount_minor & 1048575), 0) AS BIGINT) AS low`).Scan(&sums).Error
-		// Summed whole, huge amounts would overflow, and fail every job of their bucket. The cap is far above any limit.
-		return policy.Usage{Count: sums.Count, Minor: min(sums.High, 1<<42)<<20 + sums.Low}, err
+			Select(selection.Sums).Scan(&sums).Error
+		// The cap keeps the total inside an int64, and is far above any limit.
+		return policy.Usage{Count: sums.Count, Minor: min(sums.High, 1<<(62-selection.SumShift))<<selection.SumShift + sums.Low}, err
 	}
 }
 

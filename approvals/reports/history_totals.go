@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 )
@@ -16,8 +17,7 @@ const (
 	// quickTotals is about how many actions are read for totals that the segments do not have, unless all are asked for.
 	quickTotals = 8000
 
-	sumsOfActions = "COUNT(*) AS count, CAST(SUM(amount_minor >> 24) AS BIGINT) AS high, CAST(SUM(amount_minor & 16777215) AS BIGINT) AS low"
-	sumsOfTotals  = "CAST(SUM(count) AS BIGINT) AS count, CAST(SUM(high) AS BIGINT) AS high, CAST(SUM(low) AS BIGINT) AS low"
+	sumsOfTotals = "CAST(SUM(count) AS BIGINT) AS count, CAST(SUM(high) AS BIGINT) AS high, CAST(SUM(low) AS BIGINT) AS low"
 )
 
 // Subtotal is a number of actions and the sum of their amounts.
@@ -39,7 +39,7 @@ func newTotals(currency string) Totals {
 }
 
 func (t *Totals) add(group models.SegmentTotal) {
-	minor := new(big.Int).Lsh(big.NewInt(group.High), 24)
+	minor := new(big.Int).Lsh(big.NewInt(group.High), selection.SumShift)
 	minor.Add(minor, big.NewInt(group.Low))
 	part := &t.NotPaid
 	switch status := group.Status; {
@@ -56,7 +56,7 @@ func (t *Totals) add(group models.SegmentTotal) {
 }
 
 func sumOf(a *models.Action) models.SegmentTotal {
-	return models.SegmentTotal{Currency: a.Currency, Status: a.Status, Count: 1, High: a.AmountMinor >> 24, Low: a.AmountMinor & (1<<24 - 1)}
+	return models.SegmentTotal{Currency: a.Currency, Status: a.Status, Count: 1, High: a.AmountMinor >> selection.SumShift, Low: a.AmountMinor & (1<<selection.SumShift - 1)}
 }
 
 // sumsBy groups some segments' totals, unless they are nil, and then each selection of actions. A group can come more than once.
@@ -68,7 +68,7 @@ func sumsBy(columns string, totals *gorm.DB, selections []*gorm.DB) (groups []mo
 	}
 	for _, actions := range selections {
 		var more []models.SegmentTotal
-		if err := actions.Select(columns + ", " + sumsOfActions).Group(columns).Scan(&more).Error; err != nil {
+		if err := actions.Select(columns + ", " + selection.Sums).Group(columns).Scan(&more).Error; err != nil {
 			return nil, err
 		}
 		groups = append(groups, more...)

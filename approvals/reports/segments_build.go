@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/sieve"
 	"github.com/twokey/twokey/models"
 )
@@ -98,7 +99,7 @@ func deriveSegment(view *gorm.DB, stale models.Segment, endID string, now models
 	own := func(table, id string) *gorm.DB { return rowsOf(view, table, id)(b.FirstID, b.EndID) }
 	var texts, labels, audiences, voters []string
 	err := errors.Join(
-		own("actions", "id").Select(sumsOfActions+", MIN(amount_minor) AS least_amount, MAX(amount_minor) AS most_amount, currency, status, tool, agent").
+		own("actions", "id").Select(selection.Sums+", MIN(amount_minor) AS least_amount, MAX(amount_minor) AS most_amount, currency, status, tool, agent").
 			Group("currency, status, tool, agent").Scan(&b.totals).Error,
 		eachReview(own("actions", "id"), b.reviews.add),
 		b.votes.read(own("votes", "action_id")),
