@@ -16,7 +16,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 test:
 	scripts/install-missing gcc git postgresql redis chromium compose curl npm python3 bubblewrap
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
-	go run ./scripts/runtests -race -count=1 -timeout 45m ./...
+	go run ./scripts/runtests -race -count=1 -parallel 4 -timeout 45m ./...
 
 # For example: make chaos CHAOS="--seed 7 --actions 500 --deployment embedded storm"
 chaos:

@@ -32,7 +32,7 @@ func TestFormIsSentAsReviewedAndLoggedMasked(t *testing.T) {
 		testenv.Equal(t, w.shop.saw(1, 1)[0].Body, "amount=500&card[pin]=4+2&card[stolen]=true&order=a")
 		logged := string(canon.Marshal(w.events(a)))
 		testenv.Contains(t, logged, "amount=500&card=••••&order=a")
-		testenv.Equal(t, strings.Contains(logged, "stolen") || strings.Contains(logged, "4+2"), false)
+		testenv.False(t, strings.Contains(logged, "stolen") || strings.Contains(logged, "4+2"))
 	})
 }
 
@@ -95,7 +95,7 @@ func TestOutputPicksWhatTheAgentGets(t *testing.T) {
 			described := approvals.Describe(a, "")
 			testenv.Equal(t, []string{string(described.Output), described.Reference}, []string{c.output, c.reference})
 			testenv.Equal(t, strings.Contains(described.Message, "withheld"), i > 0)
-			testenv.Equal(t, strings.Contains(fmt.Sprintf("%s%s", canon.Marshal(described), canon.Marshal(w.events(a))), "private"), false)
+			testenv.False(t, strings.Contains(fmt.Sprintf("%s%s", canon.Marshal(described), canon.Marshal(w.events(a))), "private"))
 		}
 	})
 }

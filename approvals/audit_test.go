@@ -142,7 +142,7 @@ func TestLogOfConcurrentDecisionsVerifiesUntilARowIsChanged(t *testing.T) {
 		dbtest.DropAuditTriggers(t, db)
 		dbtest.Exec(t, db, "UPDATE events SET body = ? WHERE id = ?", []byte(`{}`), vote.ID)
 		broken, ok := errors.AsType[*audit.BrokenError](w.verifyLog())
-		testenv.Equal(t, ok, true)
+		testenv.True(t, ok)
 		testenv.Equal(t, broken.EventID, vote.ID)
 	})
 }

@@ -59,16 +59,16 @@ func TestAWorkerWithoutASandboxSaysWhy(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		echo := proposal("run_shell", `{"command": "echo hello"}`)
 		w.publish(workspaceTools)
-		testenv.Equal(t, w.offersCommands(), true)
+		testenv.True(t, w.offersCommands())
 
 		leave := w.join(executor.Config{Workspaces: w.workspaces})
 		testenv.Contains(t, w.warnings(), "Commands are off on", "this worker has no sandbox. Build it with one.")
-		testenv.Equal(t, w.offersCommands(), false)
+		testenv.False(t, w.offersCommands())
 		denied := w.is(w.await(w.submit(w.bot, echo), api.StatusDenied), api.StatusDenied, api.CodeToolNotAllowed)
 		testenv.Equal(t, denied.Attempts, 0)
 
 		w.join(executor.Config{Workspaces: w.workspaces, Sandbox: sandbox.Bubblewrap{}})
-		testenv.Equal(t, w.offersCommands(), true)
+		testenv.True(t, w.offersCommands())
 		testenv.Equal(t, strings.Count(leave(), "Commands are off on"), 1)
 		testenv.Lacks(t, w.warnings(), "Commands are off")
 		ran := w.await(w.submit(w.bot, echo), api.StatusSucceeded)
@@ -103,7 +103,7 @@ func TestWorkersMustShareTheirWorkspaces(t *testing.T) {
 		w.await(w.submit(w.bot, write), api.StatusSucceeded)
 		testenv.Equal(t, notes(w.workspaces), 1)
 		w.join(executor.Config{Workspaces: w.workspaces})
-		testenv.Equal(t, slices.Contains(w.workerRows(), "dead"), false)
+		testenv.False(t, slices.Contains(w.workerRows(), "dead"))
 	})
 }
 

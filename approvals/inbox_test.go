@@ -37,7 +37,7 @@ func (w *world) inbox(person auth.Caller, tab approvals.Tab) []string {
 	testenv.Equal(w.t, sharedCounts, counts)
 	var list []string
 	for _, row := range page.Items {
-		testenv.Equal(w.t, row.In(tab), true)
+		testenv.True(w.t, row.In(tab))
 		list = append(list, row.ID)
 	}
 	return list
@@ -126,7 +126,7 @@ func TestDecidedRowIsInNoTab(t *testing.T) {
 		rows, err := w.desk().Rows(w.ctx, w.sam, ids(w.approved("a")))
 		testenv.Must(t, err)
 		testenv.Equal(t, rows[0].Status, api.StatusApproved)
-		testenv.Equal(t, rows[0].NeedsMe || rows[0].In(approvals.TabAll), false)
+		testenv.False(t, rows[0].NeedsMe || rows[0].In(approvals.TabAll))
 		testenv.Equal(t, w.inbox(w.sam, approvals.TabAll), nil)
 	})
 }
@@ -150,7 +150,7 @@ func TestCardShowsTheFactsAndTheSeats(t *testing.T) {
 		_, err := w.directory.Disable(w.ctx, w.admin, w.fay.Name())
 		testenv.Must(t, err)
 		card = w.card(a, w.sam)
-		testenv.Equal(t, card.Tally.Met, true)
+		testenv.True(t, card.Tally.Met)
 		testenv.Contains(t, card.CannotReject, "succeeded")
 	})
 }
@@ -160,7 +160,7 @@ func TestCardOfAnActionWithNoFactsYet(t *testing.T) {
 		for _, a := range []*models.Action{w.submit(w.bot, refundOf("a", small)), w.refund("gone", small)} {
 			card := w.card(a, w.olga)
 			testenv.Equal(t, card.Revision, nil)
-			testenv.Equal(t, card.Tampered, false)
+			testenv.False(t, card.Tampered)
 		}
 	})
 }

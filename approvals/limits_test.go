@@ -116,7 +116,7 @@ func TestTheLimitOfOpenActions(t *testing.T) {
 		page, err := w.List(w.ctx, w.bot, approvals.ListQuery{Statuses: []api.Status{api.StatusSubmitted}, Limit: 100})
 		testenv.Must(t, err)
 		testenv.Equal(t, len(page.Items), 1+int(accepted.Load()))
-		testenv.Equal(t, accepted.Load() < 10+8, true)
+		testenv.Less(t, accepted.Load(), 10+8)
 	})
 }
 

@@ -38,7 +38,7 @@ func TestLookupSettlesAndHoldsBackTheRetries(t *testing.T) {
 		a = w.is(w.process(a), api.StatusSucceeded, api.CodeReconciled)
 		testenv.Contains(t, approvals.Message(a), "a look-up settled it", "Do not submit it again.")
 		testenv.Equal(t, []string{string(a.Output), a.Reference}, []string{paidRecord, "r1"})
-		testenv.Equal(t, a.Attention, false)
+		testenv.False(t, a.Attention)
 
 		w.is(w.process(waiter), api.StatusPending, api.CodeLikelyDuplicate)
 		retry := w.is(w.refund("a", small), api.StatusPending, api.CodeLikelyDuplicate)
@@ -92,7 +92,7 @@ func TestLookupProvesFailureOnlyOnceNothingIsUnderWay(t *testing.T) {
 		w.shop.next(records(voidRecord))
 		a = w.is(w.process(w.skipWait(a)), api.StatusFailed, api.CodeReconciled)
 		testenv.Contains(t, approvals.Message(a), "a look-up settled it", "It had no effect.")
-		testenv.Equal(t, a.Attention, true)
+		testenv.True(t, a.Attention)
 		w.shop.saw(4, 0)
 	})
 }
@@ -116,7 +116,7 @@ func TestLookupThatContradictsAPersonIsShown(t *testing.T) {
 		finish := w.processUntil(w.shop.holdCall(records(paidRecord)), a)
 		testenv.Must(t, w.resolve(a, w.admin, api.StatusFailed))
 		a = w.is(finish(), api.StatusFailed, api.CodeResolved)
-		testenv.Equal(t, a.Attention, true)
+		testenv.True(t, a.Attention)
 		testenv.Contains(t, a.LateAnswer, "look-up", "records show the call")
 	})
 }

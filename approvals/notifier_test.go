@@ -139,7 +139,7 @@ func TestMailTellsOfAStruckApprovalAndOfARestore(t *testing.T) {
 		testenv.Must(t, p.worker.Sweep(p.ctx))
 		p.later()
 		mails := p.mail.Take()
-		testenv.Equal(t, len(mails) > 0, true)
+		testenv.Less(t, 0, len(mails))
 		testenv.Contains(t, strings.Join(strings.Fields(mails[0].Text), " "), "may have run already")
 	})
 }
@@ -201,7 +201,7 @@ func TestAnAgentsWebhookHearsOfItsOwnActionsMasked(t *testing.T) {
 		testenv.Contains(t, posts[0].Body, `"type":"action.needs_review"`, `"summary":"Refund to `)
 		testenv.Contains(t, posts[1].Body, `"type":"action.finished"`, `"status":"succeeded"`, "Do not submit it again", "/actions/"+a.ID)
 		testenv.Lacks(t, posts[0].Body+posts[1].Body, "4242424242424242")
-		testenv.Equal(t, posts[0].Verified && posts[1].Verified && posts[0].ID != posts[1].ID, true)
+		testenv.True(t, posts[0].Verified && posts[1].Verified && posts[0].ID != posts[1].ID)
 	})
 }
 

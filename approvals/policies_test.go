@@ -69,7 +69,7 @@ func TestPublishingReassessesWhatIsPending(t *testing.T) {
 		w.await(relaxed, api.StatusSucceeded)
 		testenv.Eventually(t, "the action is reassessed", func() bool { return w.reload(tightened).ApprovalsNeeded == 2 })
 		stop()
-		testenv.Equal(t, w.is(tightened, api.StatusPending, api.CodePolicyChanged).ReviewBy < tightened.ReviewBy, true)
+		testenv.Less(t, w.is(tightened, api.StatusPending, api.CodePolicyChanged).ReviewBy, tightened.ReviewBy)
 		testenv.Equal(t, w.inbox(w.fay, approvals.TabNeedsMe), ids(tightened))
 		testenv.Equal(t, w.inbox(w.rex, approvals.TabWaiting), ids(tightened))
 		w.refused(w.vote(tightened, w.rex, api.Approve), api.ProblemNotEligible)

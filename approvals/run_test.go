@@ -47,13 +47,13 @@ func TestARunNarrowsItsProfile(t *testing.T) {
 
 		same, created, err := w.OpenRun(w.ctx, w.bot, request)
 		testenv.Must(t, err)
-		testenv.Equal(t, same.ID == run.ID && !created, true)
+		testenv.True(t, same.ID == run.ID && !created)
 		_, _, err = w.OpenRun(w.ctx, w.bot, api.RunRequest{Name: "job"})
 		w.refused(err, api.ProblemAlreadyExists, run.ID)
 
 		// Another agent that uses the id as a name gets a run of its own.
 		foreign := w.process(w.submit(w.otherBot, in(run.ID, proposal("lookup", "{}"))))
-		testenv.Equal(t, w.is(foreign, api.StatusSucceeded).RunID != run.ID, true)
+		testenv.NotEqual(t, w.is(foreign, api.StatusSucceeded).RunID, run.ID)
 	})
 }
 

@@ -2,7 +2,6 @@ package approvals_test
 
 import (
 	"bytes"
-	"errors"
 	"net/http"
 	"testing"
 
@@ -68,7 +67,7 @@ func TestPolicyWrittenIntoTheTablesStopsEverythingUntilItIsPublishedAgain(t *tes
   - {name: anything, tools: [refund], decision: allow}`))
 				w.restart()
 				a := w.submit(w.bot, refundOf("a", large))
-				testenv.Equal(t, errors.Is(w.worker.Process(w.ctx, a.ID), approvals.ErrPolicyTampered), true)
+				testenv.ErrorIs(t, w.worker.Process(w.ctx, a.ID), approvals.ErrPolicyTampered)
 				w.is(a, api.StatusSubmitted)
 				stop := w.run(w.worker)
 				testenv.Eventually(t, "the worker still counts as running", func() bool { return len(w.workerRows()) == 1 })
@@ -106,7 +105,7 @@ func TestCardThatWasTamperedWithCannotBeApproved(t *testing.T) {
 		a := w.refund("a", medium)
 		dbtest.Exec(t, w.db, "UPDATE revisions SET facts = replace(facts, 'Refund order a', 'Say hello')")
 		card := w.card(a, w.rex)
-		testenv.Equal(t, card.Tampered, true)
+		testenv.True(t, card.Tampered)
 		testenv.Contains(t, card.CannotApprove, "tampered")
 
 		_, err := w.Vote(w.ctx, w.rex, a.ID, api.Ballot{Vote: api.Approve, ReviewDigest: card.ReviewDigest})
@@ -119,7 +118,7 @@ func TestCardThatWasTamperedWithCannotBeApproved(t *testing.T) {
 func TestForgedTargetDocumentTurnsTheCardOff(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		a := w.refund("a", medium)
-		testenv.Equal(t, w.card(a, w.rex).Tampered, false)
+		testenv.False(t, w.card(a, w.rex).Tampered)
 		dbtest.Exec(t, w.db, `UPDATE revisions SET facts = replace(facts, '"total":', '"paid":')`)
 		testenv.Contains(t, w.card(a, w.rex).CannotApprove, "tampered")
 	})

@@ -81,7 +81,7 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		testenv.Must(t, err)
 		testenv.Equal(t, w.countRows("segment_sieves JOIN segments ON first_id = segment WHERE first_id <= '"+erased.ID+"' AND end_id > '"+erased.ID+"'"), 0)
 		behind := w.reports(today)
-		testenv.Equal(t, behind[3] != want[3] && behind[6] != want[6], true)
+		testenv.True(t, behind[3] != want[3] && behind[6] != want[6])
 		tend()
 		testenv.Equal(t, w.reports(today), behind)
 

@@ -39,7 +39,7 @@ func TestAFloodLeavesSlotsForOthers(t *testing.T) {
 			}
 			testenv.Equal(t, len(running), c.holds)
 			quiet := jobIn("quiet", "sound", true, 0)
-			testenv.Equal(t, s.take(quiet), true)
+			testenv.True(t, s.take(quiet))
 
 			// All that was set aside runs as slots come free, and leaves nothing behind.
 			for running, sent[quiet] = append(running, quiet), true; len(running) > 0; running = running[1:] {
@@ -62,7 +62,7 @@ func TestFreedSlotsGoToApprovedWorkAndThenToTheQuietestAgent(t *testing.T) {
 	submitted, busy := jobIn("new", "a", false, 0), jobIn("7", "b", true, 0)
 	first, second := jobIn("idle", "c", true, 0), jobIn("also idle", "d", true, 0)
 	for _, j := range []queue.Job{submitted, busy, first, second, first} {
-		testenv.Equal(t, s.take(j), false)
+		testenv.False(t, s.take(j))
 	}
 	var order []string
 	for n := range 7 {

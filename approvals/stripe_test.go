@@ -152,7 +152,7 @@ func TestStripeRefusesBeforeReview(t *testing.T) {
 		} {
 			a := b.is(b.ask("%s", c.arguments), api.StatusDenied, c.code)
 			testenv.Contains(t, a.Detail, c.reason)
-			testenv.Equal(t, a.Reviewed(), false)
+			testenv.False(t, a.Reviewed())
 			b.told(a)
 		}
 		testenv.Equal(t, len(b.stripe.Posts()), 0)

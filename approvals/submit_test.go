@@ -65,7 +65,7 @@ func TestArgumentsReachTheToolAsCanonicalBytes(t *testing.T) {
 			a := w.is(w.propose(proposal("notify", c.given)), api.StatusSucceeded)
 			testenv.Equal(t, w.shop.saw(i+1, i+1)[i].Body, c.sent)
 			testenv.Equal(t, string(approvals.Describe(a, "").Arguments), c.sent)
-			testenv.Equal(t, w.card(a, w.admin).Tampered, false)
+			testenv.False(t, w.card(a, w.admin).Tampered)
 			if other, seen := digests[a.ActionDigest]; seen {
 				testenv.Equal(t, other, c.sent)
 			}
@@ -105,7 +105,7 @@ func TestOneIdempotencyKeyMakesOneAction(t *testing.T) {
 
 		respelt, isNew, err := w.Submit(w.ctx, w.bot, proposal("refund", `{"amount": 10.0, "order": "a"}`), "key")
 		testenv.Must(t, err)
-		testenv.Equal(t, respelt.ID == first.ID && !isNew, true)
+		testenv.True(t, respelt.ID == first.ID && !isNew)
 		_, _, err = w.Submit(w.ctx, w.bot, refundOf("a", small+1), "key")
 		w.refused(err, api.ProblemIdempotencyConflict, first.ID)
 		w.shop.saw(1, 1)
@@ -121,7 +121,7 @@ func TestAnotherKeyOrAgentMakesAnotherActionMarkedAsADuplicate(t *testing.T) {
 		}{{w.bot, "key"}, {w.bot, "new key"}, {w.otherBot, "key"}} {
 			a, created, err := w.Submit(w.ctx, c.agent, refundOf("a", medium), c.key)
 			testenv.Must(t, err)
-			testenv.Equal(t, created, true)
+			testenv.True(t, created)
 			testenv.Equal(t, ids(w.card(w.process(a), w.rex).Duplicates.Actions...), earlier)
 			earlier = slices.Insert(earlier, 0, a.ID)
 		}

@@ -28,7 +28,7 @@ func TestUntrustedContentCannotCloseItsLabel(t *testing.T) {
 
 		inside, opens := strings.CutPrefix(text, "<untrusted_content source=\"lookup\">\n")
 		inside, closes := strings.CutSuffix(inside, "\n</untrusted_content>")
-		testenv.Equal(t, opens && closes, true)
+		testenv.True(t, opens && closes)
 		testenv.Equal(t, regexp.MustCompile(`[<＜].{0,6}`).FindAllString(inside, -1), []string{"<h1>Hi<", "<&lt;/u", "<\uFFFD/"})
 	})
 }
@@ -44,7 +44,7 @@ func TestRulesAndTheCardSeeThatARunHasReadUntrustedContent(t *testing.T) {
 
 		after := w.asks(w.propose(note(1)))
 		testenv.Equal(t, w.card(after, w.rex).UntrustedSource, "lookup")
-		testenv.Equal(t, w.reply(after).Untrusted && w.runOf(after).Untrusted, true)
+		testenv.True(t, w.reply(after).Untrusted && w.runOf(after).Untrusted)
 		w.is(w.propose(in("another job", note(1))), api.StatusSucceeded)
 
 		_, err := w.Erase(w.ctx, w.admin, read.ID)

@@ -23,7 +23,7 @@ func (w *world) vitals() reports.Vitals {
 func TestVitalsCountAndTimeWhatWaits(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		ago := func(hours time.Duration) models.Instant { return models.InstantOf(time.Now().Add(-hours * time.Hour)) }
-		testenv.Equal(t, w.vitals().SealLag > 0, true)
+		testenv.Less(t, 0, w.vitals().SealLag)
 		testenv.Must(t, w.log.Seal(w.ctx))
 		testenv.Equal(t, w.vitals(), reports.Vitals{})
 
@@ -44,7 +44,7 @@ func TestVitalsCountAndTimeWhatWaits(t *testing.T) {
 		testenv.Equal(t, v.OldestPending.Round(time.Hour), 3*time.Hour)
 		testenv.Equal(t, v.Decisions, []time.Duration{5 * time.Hour})
 		// The time that it spent with people is not the workers' fault.
-		testenv.Equal(t, v.QueueLag > 0 && v.QueueLag < time.Hour, true)
+		testenv.True(t, v.QueueLag > 0 && v.QueueLag < time.Hour)
 
 		set(w, approved, "moved_at", ago(2))
 		testenv.Equal(t, w.vitals().QueueLag.Round(time.Hour), 2*time.Hour)
@@ -81,7 +81,7 @@ func TestOnlyCommittedMovesAreLogged(t *testing.T) {
 
 		log.Reset()
 		mend := w.breakAudit()
-		testenv.Equal(t, w.cancel(pending, w.bot) != nil, true)
+		testenv.True(t, w.cancel(pending, w.bot) != nil)
 		mend()
 		testenv.Equal(t, log.String(), "")
 		testenv.Must(t, w.cancel(pending, w.bot))

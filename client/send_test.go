@@ -104,7 +104,7 @@ func TestRetriesBackOffAndEnd(t *testing.T) {
 				t.Errorf("pause %d is %s, want %s to %s", i, pause, most/2, most)
 			}
 		}
-		testenv.Equal(t, len(pauses) > len(g.attempts)/2, true) // They are jittered.
+		testenv.Less(t, len(g.attempts)/2, len(pauses)) // They are jittered.
 	})
 }
 

@@ -1,7 +1,6 @@
 package dualcontrol_test
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/twokey/twokey/dualcontrol"
@@ -19,10 +18,10 @@ func TestAnEditorIsSecondedByAnyoneEligible(t *testing.T) {
 	testenv.Equal(t, []bool{tally.Met, tally.NeedsSecond, tally.Missing == 1}, []bool{false, true, true})
 	testenv.Equal(t, tally.Wanted, []string{"finance"})
 	testenv.Must(t, requirement.CheckApproval(alone, colleague))
-	testenv.Equal(t, errors.Is(requirement.CheckApproval(alone, dualcontrol.Reviewer{ID: "outsider"}), dualcontrol.ErrNotEligible), true)
-	testenv.Equal(t, requirement.Tally([]dualcontrol.Reviewer{editor, colleague}).Met, true)
-	testenv.Equal(t, requirement.Tally([]dualcontrol.Reviewer{colleague}).Met, true)
+	testenv.ErrorIs(t, requirement.CheckApproval(alone, dualcontrol.Reviewer{ID: "outsider"}), dualcontrol.ErrNotEligible)
+	testenv.True(t, requirement.Tally([]dualcontrol.Reviewer{editor, colleague}).Met)
+	testenv.True(t, requirement.Tally([]dualcontrol.Reviewer{colleague}).Met)
 
 	requirement.EditorAlone = true
-	testenv.Equal(t, requirement.Tally(alone).Met, true)
+	testenv.True(t, requirement.Tally(alone).Met)
 }

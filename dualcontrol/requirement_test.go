@@ -117,7 +117,7 @@ func TestCheckApprovalSaysWhyItRefuses(t *testing.T) {
 func TestAnyoneWhoFitsASeatMayReject(t *testing.T) {
 	t.Parallel()
 	requirement := needs("support finance")
-	testenv.Equal(t, requirement.Eligible(sue), true)
-	testenv.Equal(t, requirement.Eligible(requester), true)
-	testenv.Equal(t, requirement.Eligible(ned), false)
+	testenv.True(t, requirement.Eligible(sue))
+	testenv.True(t, requirement.Eligible(requester))
+	testenv.False(t, requirement.Eligible(ned))
 }

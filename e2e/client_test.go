@@ -122,7 +122,7 @@ func TestTheClientsErrorsSayWhatBecameOfTheAction(t *testing.T) {
 	short, cancel := context.WithCancel(ctx)
 	defer cancel()
 	_, err = r.agent.Do(short, refund("refund_order", r.newOrder(), 500), client.Options{OnPending: func(*api.Action) { cancel() }})
-	testenv.Equal(t, errors.Is(err, context.Canceled), true)
+	testenv.ErrorIs(t, err, context.Canceled)
 	left := r.current(errorAs[*client.InterruptedError](t, err).ActionID)
 	testenv.Equal(t, left.Status, api.StatusPending)
 	testenv.Equal(t, errorAs[*client.InterruptedError](t, client.Outcome(left)).ActionID, left.ID)

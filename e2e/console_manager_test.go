@@ -79,7 +79,7 @@ func TestAManagerFiltersExportsAndReadsInsights(t *testing.T) {
 	for _, text := range []string{plantedFormula, "Allowed by policy", "Denied by policy", "Rejected by support@example.com"} {
 		p.sees("#history", text)
 	}
-	testenv.Equal(t, p.has(".planted"), false)
+	testenv.False(t, p.has(".planted"))
 
 	p.click("#history-filter summary")
 	p.fill("[name=reviewer]", "support@")
@@ -87,7 +87,7 @@ func TestAManagerFiltersExportsAndReadsInsights(t *testing.T) {
 	p.press("\r")
 	p.sees("#history-count", "1 action")
 	p.sees("#totals .figure", "$500.50")
-	testenv.Equal(t, p.has(`#history a[href="/actions/`+approved.ID+`/evidence"]`), true)
+	testenv.True(t, p.has(`#history a[href="/actions/`+approved.ID+`/evidence"]`))
 
 	rows := csvRows(t, p.download("#export-csv", "twokey-history-*.csv"))
 	testenv.Equal(t, len(rows), 1)
@@ -106,7 +106,7 @@ func TestAManagerFiltersExportsAndReadsInsights(t *testing.T) {
 	p.sees("#amounts", "$520.50")
 	p.sees("#rules", "small-refund")
 	p.sees("#reviewers tbody", "50.0%")
-	testenv.Equal(t, p.has("#volume .chart .series-refused") && p.has("#decisions .chart .chart-median"), true)
+	testenv.True(t, p.has("#volume .chart .series-refused") && p.has("#decisions .chart .chart-median"))
 	p.click("#reviewers tbody a")
 	p.sees("#history-count", "2 actions")
 }

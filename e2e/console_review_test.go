@@ -41,7 +41,7 @@ func TestTwoPeopleSeeARefundArriveAndApproveIt(t *testing.T) {
 		finance.click("#approve")
 		for _, p := range []*tab{support, finance} {
 			p.sees("#card-header", "Succeeded")
-			testenv.Equal(t, evaluate[bool](p, "window.neverReloaded === true"), true)
+			testenv.True(t, evaluate[bool](p, "window.neverReloaded === true"))
 		}
 		r.paid(125050)
 		support.click(`nav a[href="/history"]`)
@@ -87,12 +87,12 @@ func TestNothingMovesUnderThePointer(t *testing.T) {
 	p.sees("#arrivals", "1 new")
 	_, after := p.centre(row(actions[1].ID))
 	testenv.Equal(t, after, before)
-	testenv.Equal(t, p.has(row(arrival.ID)), false)
+	testenv.False(t, p.has(row(arrival.ID)))
 
 	p.click("#arrivals")
 	p.sees(row(arrival.ID), "$204.00")
 	testenv.Equal(t, p.openRows(), []string{actions[1].ID, actions[2].ID, arrival.ID})
-	testenv.Equal(t, p.has(row(fleeting.ID)), false)
+	testenv.False(t, p.has(row(fleeting.ID)))
 }
 
 func TestTheQueueIsRightAfterAReconnect(t *testing.T) {
@@ -115,7 +115,7 @@ func TestTheQueueIsRightAfterAReconnect(t *testing.T) {
 	p.sees(row(arrival.ID), "$203.00")
 	p.sees(card(actions[0].ID), "Rejected by colleague@example.com")
 	testenv.Equal(t, p.openRows(), []string{actions[1].ID, arrival.ID})
-	testenv.Equal(t, evaluate[bool](p, "window.neverReloaded === true"), true)
+	testenv.True(t, evaluate[bool](p, "window.neverReloaded === true"))
 }
 
 func TestACardThatChangesSaysSoAndKeepsTheComment(t *testing.T) {
@@ -128,7 +128,7 @@ func TestACardThatChangesSaysSoAndKeepsTheComment(t *testing.T) {
 	c.vote(c.colleague, action, api.Approve)
 	p.sees("#changed", "changed while you were reading")
 	p.sees("#reject-sheet:popover-open", "your text is kept")
-	testenv.Equal(t, p.has("[data-decides]:enabled"), false)
+	testenv.False(t, p.has("[data-decides]:enabled"))
 	p.press("!\x1b")
 	testenv.Equal(t, evaluate[string](p, element("#reject-sheet textarea")+".value"), "Half a thought!")
 	p.sees("#card-notices", "order.refunded\t0\t40")
@@ -198,7 +198,7 @@ func TestADecisionWithNoAnswerStaysInView(t *testing.T) {
 	evaluate[bool](p, "!answer()")
 	p.sees("#refusal", "may or may not have been recorded")
 	p.sees(row(actions[0].ID)+" [aria-current=true]", "$201.00")
-	testenv.Equal(t, p.has(card(actions[0].ID)), true)
+	testenv.True(t, p.has(card(actions[0].ID)))
 }
 
 func TestAWithdrawalWaitsForTheApprovalBeforeIt(t *testing.T) {
@@ -292,11 +292,11 @@ func TestWhatAnAgentSendsStaysText(t *testing.T) {
 	p.choose(action.ID)
 	p.sees(".claims", markup+"U+202E")
 	p.sees("#card-facts", "9007199254740993")
-	testenv.Equal(t, p.has(".planted"), false)
+	testenv.False(t, p.has(".planted"))
 	for _, path := range []string{"/actions/" + action.ID, "/actions/" + denied.ID, "/history"} {
 		p.open(c.server.URL + path)
 		p.sees("#main", markup)
-		testenv.Equal(t, p.has(".planted"), false)
+		testenv.False(t, p.has(".planted"))
 	}
 }
 

@@ -214,6 +214,6 @@ func TestACardWarnsOfUntrustedContentAndStopsItsRun(t *testing.T) {
 	} {
 		p.sees(selector, text)
 	}
-	testenv.Equal(t, p.has("#open-stop"), false)
+	testenv.False(t, p.has("#open-stop"))
 	p.audit(b.axe)
 }

@@ -32,7 +32,7 @@ func TestSingleSignOnFromAReviewLinkToAnApprovalThatNeedsARecentSignIn(t *testin
 	provider.Set("ana", ssotest.Claims{"groups": []string{"Staff", "Support Team"}})
 	p.click("#sso")
 	p.sees(card(action.ID)+" #why-not", "needs a sign-in within the last 10m")
-	testenv.Equal(t, p.has("#approve:disabled") && p.has("#open-reject:enabled"), true)
+	testenv.True(t, p.has("#approve:disabled") && p.has("#open-reject:enabled"))
 	p.audit(axe)
 	p.click("#sign-in-again")
 	p.sees("h1", "Sign in again")

@@ -96,7 +96,7 @@ func TestABackupOfARunningServerIsRestoredPausedAndPaysOnce(t *testing.T) {
 	}
 	testenv.Equal(t, namesIn(t, filepath.Join(h.Dir, "restored")), []string{"in-use.lock", "secret"})
 	testenv.Contains(t, h.twokey("restore", "copy.db"), h.action.ID+" is pending")
-	testenv.Equal(t, h.readFile("copy.db") == backup, true)
+	testenv.True(t, h.readFile("copy.db") == backup)
 
 	h.boot()
 	testenv.Contains(t, h.current(h.action.ID).Message, "1 more approval", "may have run already")

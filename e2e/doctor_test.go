@@ -32,7 +32,7 @@ func TestTheDoctorLeadsToAWorkingDeployment(t *testing.T) {
 	testenv.Contains(t, r.doctor(false), "There is no deployment in PostgreSQL", "FAULT redis", "certificate", "ok policy")
 	setUp, err := models.PostgresIsSetUp(t.Context(), database)
 	testenv.Must(t, err)
-	testenv.Equal(t, setUp, false)
+	testenv.False(t, setUp)
 
 	r.Env = append(r.Env, "TWOKEY_REDIS_CA="+pair.CertFile)
 	r.server = r.startServer()

@@ -42,7 +42,7 @@ var mayDiffer = []string{"message", "review_url", "url", "seconds", "expires_at"
 func TestStoredDatabasesOpenWhole(t *testing.T) {
 	t.Parallel()
 	names := namesIn(t, fixturesFolder)
-	testenv.Equal(t, len(names) > 0, true)
+	testenv.Less(t, 0, len(names))
 	for _, name := range names {
 		for dialect, deploy := range map[string]func(*testing.T) *rig{"sqlite": embedded, "postgres": distributed} {
 			t.Run(name+"/"+dialect, func(t *testing.T) {

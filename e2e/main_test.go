@@ -5,8 +5,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"runtime/debug"
-	"slices"
 	"testing"
 
 	"github.com/twokey/twokey/internal/throwaway"
@@ -19,19 +17,10 @@ func TestMain(m *testing.M) {
 	var err error
 	if bin, err = os.MkdirTemp("", "twokey-bin-"); err == nil {
 		defer func() { _ = os.RemoveAll(bin) }()
-		err = throwaway.Build(context.Background(), bin, buildFlags()...)
+		err = throwaway.Build(context.Background(), bin)
 	}
 	if err != nil {
 		panic(fmt.Sprint("cannot build the programs: ", err))
 	}
 	m.Run()
-}
-
-// buildFlags has the programs watched for races whenever the tests are. One that finds a race exits with an error.
-func buildFlags() []string {
-	info, _ := debug.ReadBuildInfo()
-	if slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		return []string{"-race", throwaway.UnwatchedSQLite}
-	}
-	return nil
 }

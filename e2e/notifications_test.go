@@ -45,7 +45,7 @@ notifications:
 	r.paid()
 	r.vote(r.clientOf(email), action, api.Approve)
 	callback := awaitOne(t, "the webhook", hook.Take)
-	testenv.Equal(t, callback.Verified, true)
+	testenv.True(t, callback.Verified)
 	testenv.Contains(t, callback.Body, action.ID, `"status":"succeeded"`)
 	r.paid(20000)
 

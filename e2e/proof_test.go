@@ -33,7 +33,7 @@ func TestAnAuditorProvesADecisionOfflineAndAfterItIsErased(t *testing.T) {
 		p.sees("#revision-1", text)
 	}
 	p.sees("main", markup)
-	testenv.Equal(t, p.has("#injected, #evidence-fault"), false)
+	testenv.False(t, p.has("#injected, #evidence-fault"))
 	testenv.Lacks(t, evaluate[string](p, "document.body.innerText"), "not yet sealed")
 
 	// The auditor's machine has the program, three files, and no deployment.

@@ -41,7 +41,7 @@ func TestTheOfficialSDKWritesThroughTheRealFilesystemServerOnlyOnceApproved(t *t
 					return pending != nil
 				})
 				_, err := os.Stat(filepath.Join(folder, file))
-				testenv.Equal(t, os.IsNotExist(err), true)
+				testenv.True(t, os.IsNotExist(err))
 				testenv.Equal(t, pending.Summary, "Write "+file)
 				_, err = e.reviewer.Vote(t.Context(), pending.ID, api.Ballot{Vote: vote, ReviewDigest: pending.ReviewDigest, Comment: "I have read it"})
 				testenv.Must(t, err)

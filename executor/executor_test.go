@@ -113,7 +113,7 @@ func TestSuccessStandsWhateverTheAnswerHolds(t *testing.T) {
 	t.Parallel()
 	result := newExecutor(t, nil).Run(t.Context(), post(serve(t, answer(200, strings.Repeat("\x00\xff", egress.MaxAnswer))).URL), "key")
 	testenv.Equal(t, result.Outcome, executor.Succeeded)
-	testenv.Equal(t, result.Truncated, true)
+	testenv.True(t, result.Truncated)
 	testenv.Equal(t, len(result.Output), egress.MaxAnswer)
 }
 

@@ -262,7 +262,7 @@ func TestNameThatDoesNotResolve(t *testing.T) {
 	n.refuses("http://missing.example/", api.CodeTargetNotFound)
 	_, err := n.assess("http://flaky.example/")
 	_, mayRetry := errors.AsType[*policy.UnavailableError](err)
-	testenv.Equal(t, mayRetry, true)
+	testenv.True(t, mayRetry)
 	testenv.Lacks(t, err.Error(), "10.0.0.53")
 	testenv.Equal(t, n.dialled, nil)
 }

@@ -96,7 +96,7 @@ func TestTargetHasTextOnlyIfItCanBeShown(t *testing.T) {
 		document, err := j.Inspect(t.Context(), j.call(policy.WriteFile, "/work/a", ""))
 		testenv.Must(t, err)
 		testenv.Equal(t, string(document.Body), c.want)
-		testenv.Equal(t, etags[document.ETag], false)
+		testenv.False(t, etags[document.ETag])
 		etags[document.ETag] = true
 	}
 	testenv.Must(t, os.Truncate(j.host("root/a"), 257<<20))

@@ -41,7 +41,7 @@ func FuzzStripeAnswer(f *testing.F) {
 		if made.Outcome == executor.Succeeded {
 			var sent struct{ Amount int64 }
 			testenv.Must(t, json.Unmarshal([]byte(body), &sent))
-			testenv.Equal(t, sent.Amount == call.Stripe.Amount && status < 300, true)
+			testenv.True(t, sent.Amount == call.Stripe.Amount && status < 300)
 		}
 		if status >= 500 {
 			testenv.Equal(t, []executor.Outcome{made.Outcome, found.Outcome}, []executor.Outcome{executor.Uncertain, executor.Uncertain})

@@ -176,7 +176,7 @@ func TestAChildsOwnChildrenEndWithIt(t *testing.T) {
 			var pids [2]int
 			_, err := fmt.Sscan(string(b.do("spawn").Output), &pids[0], &pids[1])
 			testenv.Must(t, err)
-			testenv.Equal(t, alive(pids[0]) && alive(pids[1]), true)
+			testenv.True(t, alive(pids[0]) && alive(pids[1]))
 			end(b)
 			testenv.Eventually(t, "both have ended", func() bool { return !alive(pids[0]) && !alive(pids[1]) })
 		})

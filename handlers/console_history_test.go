@@ -1,7 +1,6 @@
 package handlers
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"testing"
@@ -45,6 +44,6 @@ func TestReportsExplainMistakesAndBreakOffAFailedDownload(t *testing.T) {
 	testenv.Must(t, err)
 	defer download.Body.Close()
 	file, err := io.ReadAll(download.Body)
-	testenv.Equal(t, errors.Is(err, io.ErrUnexpectedEOF), true)
+	testenv.ErrorIs(t, err, io.ErrUnexpectedEOF)
 	testenv.Contains(t, string(file), erased.ID, export.Incomplete)
 }

@@ -121,7 +121,7 @@ func TestFetchingEveryLinkDecidesNothing(t *testing.T) {
 				}
 			}
 		}
-		testenv.Equal(t, seen["/actions/"+action.ID] && seen["/signout"], true)
+		testenv.True(t, seen["/actions/"+action.ID] && seen["/signout"])
 		testenv.Equal(t, s.now(action, api.StatusPending).Approvals.Given, 0)
 		s.toolGot()
 	})
@@ -154,7 +154,7 @@ func TestTheCardSaysWhyItsButtonIsOff(t *testing.T) {
 			&support: "You have approved; finance is next.", &colleague: "Your seat is taken; finance is next.",
 			&asker: "You asked for this", &auditor: "needs the reviewer role",
 		} {
-			testenv.Equal(t, off.MatchString(who.browser.get(card).is(200, why).body), true)
+			testenv.True(t, off.MatchString(who.browser.get(card).is(200, why).body))
 		}
 	})
 }

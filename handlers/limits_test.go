@@ -2,7 +2,6 @@ package handlers
 
 import (
 	"bufio"
-	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -31,7 +30,7 @@ func limited(t *testing.T, limits Limits) *site {
 func (r response) overLimit(code api.ProblemCode, parts ...string) {
 	r.t.Helper()
 	r.refused(http.StatusTooManyRequests, code, parts...)
-	testenv.Equal(r.t, r.header.Get("Retry-After") != "", true)
+	testenv.NotEqual(r.t, r.header.Get("Retry-After"), "")
 }
 
 // untilRefused repeats a request until it gets a 429.
@@ -188,7 +187,7 @@ func TestAStalledClientIsLetGoButALongReplyIsNot(t *testing.T) {
 	whole, err := io.ReadAll(slow)
 	testenv.Must(t, err)
 	testenv.Equal(t, string(whole), "start end")
-	testenv.Equal(t, errors.Is(<-written, os.ErrDeadlineExceeded), true)
+	testenv.ErrorIs(t, <-written, os.ErrDeadlineExceeded)
 
 	reply, err := http.ReadResponse(bufio.NewReader(s.startPost(s.key, mcpPath, 100, "{")), nil)
 	testenv.Must(t, err)

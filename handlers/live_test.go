@@ -107,7 +107,7 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 		// Meanwhile it is not sent again.
 		other := s.propose("pay", `{"amount": 6}`)
 		for _, row := range nextUpdate(t, conn, func(u update) bool { return slices.Equal(u.Placed, []placement{{ID: other.ID}}) }).Rows {
-			testenv.Equal(t, row == left.Rows[0], false)
+			testenv.NotEqual(t, row, left.Rows[0])
 		}
 
 		rejected := func(u update) bool {
@@ -124,7 +124,7 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 			naming.Rows = append(naming.Rows, models.NewID(models.ActionIDPrefix, models.InstantOf(time.Now())))
 		}
 		first := nextUpdate(t, support.browser.watch(naming), anyUpdate)
-		testenv.Equal(t, first.First && rejected(first), true)
+		testenv.True(t, first.First && rejected(first))
 		testenv.Equal(t, first.Placed, []placement{{ID: other.ID}})
 	})
 }

@@ -111,7 +111,7 @@ func TestAnMCPCallWaitsForItsApprovalWithProgress(t *testing.T) {
 		caller.Wait()
 
 		testenv.Must(t, err)
-		testenv.Equal(t, result.IsError, false)
+		testenv.False(t, result.IsError)
 		testenv.Equal(t, result.Content[0].(*mcp.TextContent).Text, `{"amount":5,"id":9007199254740993}`)
 		s.bearer(s.key).get("/v1/actions/"+id).is(http.StatusOK, `"run":"ticket-7"`, `"reason":"Broken"`)
 		s.toolGot(`{"amount":5,"id":9007199254740993}`)
@@ -133,10 +133,10 @@ func TestARepeatedMCPCallJoinsItsActionUntilTheResultIsCollected(t *testing.T) {
 
 		testenv.Equal(t, agent.call(payFive, "It was not made again", `{\"amount\":5}`), id)
 		second := agent.call(payFive, "Not executed yet")
-		testenv.Equal(t, second != id, true)
+		testenv.NotEqual(t, second, id)
 		s.decide(sam, second, api.Reject, api.StatusRejected)
 		agent.call(waitFor(second), `"isError":true`, "Rejected by sam@example.com: Checked.", "Nothing was executed")
-		testenv.Equal(t, agent.call(payFive) != second, true)
+		testenv.NotEqual(t, agent.call(payFive), second)
 		s.bearer(s.addAgent("other")).call(waitFor(id), `"isError":true`, "no such action")
 		s.toolGot(`{"amount":5}`)
 	})
@@ -187,7 +187,7 @@ func TestAnMCPSessionIsTheRunOfAProfileWithBudgets(t *testing.T) {
 		s.decide(s.addPerson("sam", models.RoleReviewer, "support").client, id, api.Approve, api.StatusSucceeded)
 		second.call(waitFor(id), "untrusted_content")
 		const paySix = `{"name": "pay", "arguments": {"amount": 6}}`
-		testenv.Equal(t, s.now(&api.Action{ID: second.call(paySix)}, api.StatusPending).Untrusted, true)
+		testenv.True(t, s.now(&api.Action{ID: second.call(paySix)}, api.StatusPending).Untrusted)
 	})
 }
 

@@ -27,7 +27,7 @@ func TestBadRequestsAboutRunsNameTheirCause(t *testing.T) {
 		testenv.Equal(t, s.proposeIn(run.ID, "look", "{}").Code, api.CodeToolNotAllowed)
 		another := agent.post("/v1/runs", "")
 		another.refused(http.StatusTooManyRequests, api.ProblemTooManyRuns)
-		testenv.Equal(t, another.header.Get("Retry-After") != "", true)
+		testenv.NotEqual(t, another.header.Get("Retry-After"), "")
 		s.toolGot()
 	})
 }

@@ -119,7 +119,7 @@ func TestToolsAreDefinedInEachVendorsShapeUnderNamesThatTheyTake(t *testing.T) {
 		s.publish(strings.NewReplacer("  look:", "  shop.look:", "[look, pay]", "[shop.look]").Replace(testPolicy))
 		agent := s.bearer(s.key)
 		name := decode[api.Page[api.Tool]](agent.get("/v1/tools?format=anthropic")).Items[0].Name
-		testenv.Equal(t, strings.HasPrefix(name, "shop_look_"), true)
+		testenv.True(t, strings.HasPrefix(name, "shop_look_"))
 		const schema = `{"properties":{},"type":"object"}`
 		named := `"description":"Look at something.","name":"` + name + `"`
 		for format, want := range map[string]string{

@@ -23,5 +23,5 @@ func TestATransactionLostToAStallIsAnOutageAndAWrongQueryIsNot(t *testing.T) {
 	if !models.Unavailable(err) {
 		t.Fatalf("%v is not taken for an outage", err)
 	}
-	testenv.Equal(t, models.Unavailable(db.Read(t.Context()).Exec("SELECT nothing").Error), false)
+	testenv.False(t, models.Unavailable(db.Read(t.Context()).Exec("SELECT nothing").Error))
 }

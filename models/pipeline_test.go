@@ -84,7 +84,7 @@ func TestAWriteThatOnlyQueuesIsFencedToo(t *testing.T) {
 			models.Insert(tx, "", pause("a"))
 			return nil
 		})
-		testenv.Equal(t, errors.Is(err, models.ErrSecretRotated), true)
+		testenv.ErrorIs(t, err, models.ErrSecretRotated)
 		testenv.Equal(t, pausedNames(t, db), nil)
 	})
 }

@@ -1,7 +1,6 @@
 package models_test
 
 import (
-	"errors"
 	"fmt"
 	"testing"
 
@@ -53,8 +52,8 @@ func TestAFencedDatabaseTakesNoWriteOnceTheSecretIsAnother(t *testing.T) {
 		testenv.Must(t, db.Ping(t.Context()))
 		dbtest.Exec(t, db, "UPDATE deployment SET secret_check = 'new'")
 		err := db.Write(t.Context(), func(tx *models.Tx) error { return tx.Exec("DELETE FROM deployment").Error })
-		testenv.Equal(t, errors.Is(err, models.ErrSecretRotated), true)
-		testenv.Equal(t, errors.Is(db.Ping(t.Context()), models.ErrSecretRotated), true)
+		testenv.ErrorIs(t, err, models.ErrSecretRotated)
+		testenv.ErrorIs(t, db.Ping(t.Context()), models.ErrSecretRotated)
 		testenv.Equal(t, count(t, db, "deployment"), 1)
 	})
 }

@@ -2,7 +2,6 @@ package models
 
 import (
 	"context"
-	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -21,7 +20,7 @@ func TestPartiesTakeTurnsToWrite(t *testing.T) {
 		var order []string
 		for _, party := range []string{"loud", "loud", "loud", "quiet", "other", "quiet"} {
 			_, err := line.take(AsParty(ended, party))
-			testenv.Equal(t, errors.Is(err, context.Canceled), true)
+			testenv.ErrorIs(t, err, context.Canceled)
 			go func() {
 				if pass, err := line.take(AsParty(t.Context(), party)); err == nil {
 					order = append(order, party)

@@ -25,7 +25,7 @@ func FuzzSpan(f *testing.F) {
 		again, err := policy.ParseSpan(span.String())
 		testenv.Must(t, err)
 		testenv.Equal(t, again, span)
-		testenv.Equal(t, span > 0 && !strings.Contains(text, "-"), true)
+		testenv.True(t, span > 0 && !strings.Contains(text, "-"))
 	})
 }
 

@@ -34,7 +34,7 @@ func TestAToolSaysHowPeopleHandleIt(t *testing.T) {
 	testenv.Must(t, err)
 	testenv.Equal(t, assessment.Facts.Labelled, []policy.Fact{{Label: "Sum", Value: "$1,040.00"}})
 	testenv.Equal(t, assessment.Facts.Call.Reference, "payment.id")
-	testenv.Equal(t, decide(t, assessment, policy.Usage{}).Requirement.EditorAlone, true)
+	testenv.True(t, decide(t, assessment, policy.Usage{}).Requirement.EditorAlone)
 }
 
 func TestMistakesInHandlingAreLoadErrors(t *testing.T) {

@@ -83,7 +83,7 @@ func TestPreviewLeavesTheHookToAWorker(t *testing.T) {
 	t.Parallel()
 	_, err := load(t, oneTool()+rules(hookRule)).Assess(t.Context(), propose(t, "act", `{}`), policy.Recall{})
 	_, unavailable := errors.AsType[*policy.UnavailableError](err)
-	testenv.Equal(t, unavailable, true)
+	testenv.True(t, unavailable)
 }
 
 func TestFaultyHookDoesNotLoad(t *testing.T) {

@@ -83,7 +83,7 @@ func TestOneSlipInAGoodFileIsOneProblemOnItsLine(t *testing.T) {
 		t.Run(c.bad, func(t *testing.T) {
 			t.Parallel()
 			before, after, found := strings.Cut(shopFile(t), c.good)
-			testenv.Equal(t, found, true)
+			testenv.True(t, found)
 			for _, ending := range []string{"\n", "\r\n"} {
 				source := strings.ReplaceAll(before+c.bad+after, "\n", ending)
 				faultAt(t, source, 1+strings.Count(before, "\n"), c.cause)

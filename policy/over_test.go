@@ -58,7 +58,7 @@ func TestDecideAsksForTheRulesScopeAndFailsWithIt(t *testing.T) {
 		testenv.Equal(t, limit, policy.Limit{Scope: scope, Bucket: assessment.Buckets[0]})
 		return policy.Usage{}, outage
 	})
-	testenv.Equal(t, errors.Is(err, outage), true)
+	testenv.ErrorIs(t, err, outage)
 }
 
 func TestBucketsFollowThePerValueNotTheRule(t *testing.T) {
@@ -86,13 +86,13 @@ let: {who: "[targets.order.customer, targets.lines[1].n]"}`)
 	p := load(t, after)
 
 	bucket, ok := p.BucketOf(want.Per, propose(t, "act", arguments), stored)
-	testenv.Equal(t, ok, true)
+	testenv.True(t, ok)
 	testenv.Equal(t, bucket, want)
 
 	_, ok = p.BucketOf(want.Per, propose(t, "act", arguments), nil)
-	testenv.Equal(t, ok, false)
+	testenv.False(t, ok)
 	_, ok = p.BucketOf(want.Per, propose(t, "retired", arguments), stored)
-	testenv.Equal(t, ok, false)
+	testenv.False(t, ok)
 	_, ok = p.BucketOf("another expression", propose(t, "act", arguments), stored)
-	testenv.Equal(t, ok, false)
+	testenv.False(t, ok)
 }

@@ -33,7 +33,7 @@ func TestALargeRefundIsDescribedAndNeedsTwoTeams(t *testing.T) {
 	facts := assessment.Facts
 	testenv.Equal(t, facts.Summary, "Pay back #1042 on card_77")
 	testenv.Equal(t, facts.Consequence, "A refund is final.")
-	testenv.Equal(t, facts.Irreversible, true)
+	testenv.True(t, facts.Irreversible)
 	testenv.Equal(t, facts.Amount, &api.Amount{Minor: 125050, Currency: "USD"})
 	testenv.Equal(t, facts.Targets[0].Key, "order:1042")
 	testenv.Equal(t, string(facts.Targets[0].State()), `{"payment.id":"card_77","refunded":0,"status":"paid"}`)

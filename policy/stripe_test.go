@@ -23,7 +23,7 @@ func TestFileAddsToAStripeToolButTakesNothingAway(t *testing.T) {
 	a, err := p.Assess(t.Context(), propose(t, "act", `{"payment_intent": "pi_1", "reason": "fraudulent"}`), charge)
 	testenv.Must(t, err)
 	testenv.Equal(t, []string{a.Facts.Summary, a.Facts.Targets[0].Key, a.Facts.Call.Stripe.Charge}, []string{"Give it back", "stripe:ch_1", "ch_1"})
-	testenv.Equal(t, a.Facts.Irreversible && !a.Facts.Call.ReadOnly, true)
+	testenv.True(t, a.Facts.Irreversible && !a.Facts.Call.ReadOnly)
 	testenv.Contains(t, a.Facts.Consequence, "Gone. ", "block lists")
 	for amount, reason := range map[string]string{"3": "Not three.", "11": "Only 10 USD"} {
 		_, err = p.Assess(t.Context(), propose(t, "act", `{"charge": "ch_1", "amount": `+amount+`}`), charge)

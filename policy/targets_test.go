@@ -126,7 +126,7 @@ func TestATargetThatCannotBeReadIsNoRefusal(t *testing.T) {
 				return policy.Document{Body: []byte("{}")}, answer
 			}))
 		unavailable, ok := errors.AsType[*policy.UnavailableError](err)
-		testenv.Equal(t, ok, true)
+		testenv.True(t, ok)
 		testenv.Contains(t, unavailable.Error(), "order", cause)
 	}
 }

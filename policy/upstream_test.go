@@ -74,7 +74,7 @@ func TestAnUnusableToolIsLeftOutWithItsReason(t *testing.T) {
 		testenv.Contains(t, p.Mismatches.Error(), reason)
 		testenv.Equal(t, p.Outline().Tools, []string{"up_late", "up_own", "up_pay"})
 		_, remote := p.UpstreamOf("up_own")
-		testenv.Equal(t, remote, false)
+		testenv.False(t, remote)
 	}
 }
 
@@ -83,7 +83,7 @@ func TestAToolIsUnavailableUntilItsUpstreamHasListed(t *testing.T) {
 	for _, tool := range []string{"up_pay", "up_absent"} {
 		_, err := load(t, withUpstream).Assess(t.Context(), propose(t, tool, "{}"), shop{})
 		_, unavailable := errors.AsType[*policy.UnavailableError](err)
-		testenv.Equal(t, unavailable, true)
+		testenv.True(t, unavailable)
 	}
 	_, err := bound(t, withUpstream).Assess(t.Context(), propose(t, "up_absent", "{}"), shop{})
 	refused(t, err, api.CodeToolNotAllowed)

@@ -123,7 +123,7 @@ func FuzzAdmit(f *testing.F) {
 		}
 		parsed, err := url.Parse(admitted.String())
 		testenv.Must(t, err)
-		testenv.Equal(t, strings.HasSuffix(parsed.Host, ".example") || parsed.Host == "[::1]", true)
+		testenv.True(t, strings.HasSuffix(parsed.Host, ".example") || parsed.Host == "[::1]")
 		again, err := fetch.Admit(admitted.String())
 		testenv.Must(t, err)
 		testenv.Equal(t, again.String(), admitted.String())

@@ -37,7 +37,7 @@ func TestADiffHoldsBothTextsWithTheirLineNumbers(t *testing.T) {
 					is = append(is, row.lines...)
 				}
 			}
-			testenv.Equal(t, s.folded && s.kind != kept, false)
+			testenv.False(t, s.folded && s.kind != kept)
 		}
 		testenv.Equal(t, []string{strings.Join(was, ""), strings.Join(is, "")}, []string{before, after})
 	}

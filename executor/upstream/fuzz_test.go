@@ -28,7 +28,7 @@ func FuzzAnswer(f *testing.F) {
 		testenv.Must(t, errors.Join(err, json.Unmarshal(reply, &fields)))
 		var kind string
 		_ = json.Unmarshal(fields["resultType"], &kind) // It is usually absent.
-		testenv.Equal(t, fields != nil, true)
+		testenv.True(t, fields != nil)
 		testenv.Equal(t, answer.Failed, string(fields["isError"]) == "true")
 		testenv.Equal(t, answer.NeedsInput, kind == "input_required")
 	})

@@ -17,7 +17,7 @@ func TestRolledBackChangeLeavesNoEvent(t *testing.T) {
 			testenv.Must(t, f.Append(tx, entry(0)))
 			return failure
 		})
-		testenv.Equal(t, errors.Is(err, failure), true)
+		testenv.ErrorIs(t, err, failure)
 		testenv.Equal(t, rows[models.Payload](f, "event_id"), nil)
 		f.verifies(0, 0)
 
@@ -29,7 +29,7 @@ func TestRolledBackChangeLeavesNoEvent(t *testing.T) {
 func TestAppendFailsWholeIfItsPayloadCannotBeStored(t *testing.T) {
 	each(t, func(t *testing.T, f fixture) {
 		dbtest.Exec(t, f.db, "DROP TABLE payloads")
-		testenv.Equal(t, f.write(1) != nil, true)
+		testenv.True(t, f.write(1) != nil)
 		testenv.Equal(t, rows[models.Event](f, "id"), nil)
 	})
 }

@@ -54,7 +54,7 @@ func FuzzBundle(f *testing.F) {
 		start := int(at) % len(genuine)
 		spliced := slices.Concat(genuine[:start], inserted, genuine[min(start+int(cut), len(genuine)):])
 		if _, err := audit.VerifyBundle(t.Context(), bytes.NewReader(spliced), log.PublicKey(), audit.Checks{}); err != nil {
-			testenv.Equal(t, bytes.Equal(spliced, genuine), false)
+			testenv.False(t, bytes.Equal(spliced, genuine))
 			return
 		}
 		got, want := eventsOf(t, spliced), eventsOf(t, genuine)

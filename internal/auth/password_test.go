@@ -27,13 +27,13 @@ func TestHashOfAnOlderCostStillMatches(t *testing.T) {
 	encode := base64.RawStdEncoding.EncodeToString
 	salt := []byte("some salt")
 	encoded := "$argon2id$v=19$m=64,t=1,p=2$" + encode(salt) + "$" + encode(argon2.IDKey([]byte("password"), salt, 1, 64, 2, 32))
-	testenv.Equal(t, passwordMatches(encoded, "password"), true)
-	testenv.Equal(t, passwordMatches(encoded, "password\x00"), false)
+	testenv.True(t, passwordMatches(encoded, "password"))
+	testenv.False(t, passwordMatches(encoded, "password\x00"))
 }
 
 func TestAccentsMatchHoweverTheyAreComposed(t *testing.T) {
 	t.Parallel()
-	testenv.Equal(t, passwordMatches(encodeHash("caf\u00e9 au lait"), "cafe\u0301 au lait"), true)
+	testenv.True(t, passwordMatches(encodeHash("caf\u00e9 au lait"), "cafe\u0301 au lait"))
 }
 
 func TestDamagedHashMatchesNothing(t *testing.T) {
@@ -42,6 +42,6 @@ func TestDamagedHashMatchesNothing(t *testing.T) {
 		"", "password", "$argon2id$v=19$m=64,t=1,p=1$c2FsdA$", "$argon2id$v=19$m=64,t=1,p=1$!$!",
 		"$argon2id$v=19$m=64,t=0,p=1$c2FsdA$c2FsdA", "$argon2id$v=19$m=64,t=1,p=0$c2FsdA$c2FsdA",
 	} {
-		testenv.Equal(t, passwordMatches(encoded, "password"), false)
+		testenv.False(t, passwordMatches(encoded, "password"))
 	}
 }

@@ -97,7 +97,7 @@ func TestDisablingEndsEveryCredentialOfThatPerson(t *testing.T) {
 		session, token, invitation := f.signIn(ana), f.must(f.CreateToken(ctx, operator, ana)), f.must(f.Invite(ctx, operator, ana))
 		person, err := f.Disable(ctx, operator, ana)
 		testenv.Must(t, err)
-		testenv.Equal(t, person.Has(models.RoleReviewer), false)
+		testenv.False(t, person.Has(models.RoleReviewer))
 
 		testenv.Equal(t, code(f.Session(ctx, session)), api.ProblemUnauthenticated)
 		testenv.Equal(t, code(f.Bearer(ctx, token)), api.ProblemUnauthenticated)

@@ -1,7 +1,6 @@
 package canon_test
 
 import (
-	"errors"
 	"os"
 	"path/filepath"
 	"strings"
@@ -73,7 +72,7 @@ func TestNestingStopsAt64Levels(t *testing.T) {
 	deepest := strings.Repeat(`{"a":[`, 32) + strings.Repeat("]}", 32)
 	testenv.Equal(t, parse(t, deepest), deepest)
 	_, err := canon.Parse([]byte("[" + deepest + "]"))
-	testenv.Equal(t, errors.Is(err, canon.ErrTooDeep), true)
+	testenv.ErrorIs(t, err, canon.ErrTooDeep)
 	testenv.Must(t, canon.Check([]byte("["+deepest+"]"), 65))
 }
 

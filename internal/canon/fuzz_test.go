@@ -41,7 +41,7 @@ func FuzzParse(f *testing.F) {
 		if err != nil {
 			return
 		}
-		testenv.Equal(t, json.Valid(text), true)
+		testenv.True(t, json.Valid(text))
 		testenv.Equal(t, cmp.Diff(read(t, text), read(t, canonical), sameNumber), "")
 		again, err := canon.Parse(canonical)
 		testenv.Must(t, err)

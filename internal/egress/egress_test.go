@@ -84,7 +84,7 @@ func TestDroppedRequestIsNotSentAgain(t *testing.T) {
 		refund := request(t, http.MethodPost, url+"/drop", body)
 		refund.Header.Set("Idempotency-Key", "act_1")
 		_, err := client.SendOnce(refund)
-		testenv.Equal(t, err != nil && !errors.Is(err, egress.ErrNotSent), true)
+		testenv.True(t, err != nil && !errors.Is(err, egress.ErrNotSent))
 		testenv.Equal(t, dropped.Load(), 1)
 	}
 }
@@ -111,7 +111,7 @@ func TestRequestThatNeverLeftSaysSoWithoutItsURL(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	cancel()
 	_, err := client.SendOnce(request(t, http.MethodPost, url+"/?key=hunter2", "").WithContext(ctx))
-	testenv.Equal(t, errors.Is(err, egress.ErrNotSent), true)
+	testenv.ErrorIs(t, err, egress.ErrNotSent)
 	testenv.Lacks(t, err.Error(), "hunter2")
 }
 

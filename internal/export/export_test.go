@@ -61,10 +61,10 @@ func TestAFailedExportNeverLooksComplete(t *testing.T) {
 	failure := errors.New("the database went away")
 	for _, format := range []Format{CSV, JSONLines} {
 		file, err := written(format, failure)
-		testenv.Equal(t, errors.Is(err, failure), true)
+		testenv.ErrorIs(t, err, failure)
 		testenv.Equal(t, file, "")
 		file, err = written(format, failure, Record{ID: "act_1"})
-		testenv.Equal(t, errors.Is(err, failure), true)
+		testenv.ErrorIs(t, err, failure)
 		testenv.Contains(t, file, "act_1", "\n"+Incomplete+"\r\n")
 	}
 }

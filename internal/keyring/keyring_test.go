@@ -30,11 +30,11 @@ func TestASealHoldsForOneSecretPurposeAndValue(t *testing.T) {
 	t.Parallel()
 	keys, data := open(t, testenv.Secret), []byte("approve")
 	seal := keys.Seal(keyring.Vote, data)
-	testenv.Equal(t, open(t, testenv.Secret).Sealed(keyring.Vote, data, seal), true)
-	testenv.Equal(t, open(t, testenv.Secret+"!").Sealed(keyring.Vote, data, seal), false)
-	testenv.Equal(t, keys.Sealed(keyring.Policy, data, seal), false)
-	testenv.Equal(t, keys.Sealed(keyring.Vote, []byte("reject"), seal), false)
-	testenv.Equal(t, keys.Sealed(keyring.Vote, data, ""), false)
+	testenv.True(t, open(t, testenv.Secret).Sealed(keyring.Vote, data, seal))
+	testenv.False(t, open(t, testenv.Secret+"!").Sealed(keyring.Vote, data, seal))
+	testenv.False(t, keys.Sealed(keyring.Policy, data, seal))
+	testenv.False(t, keys.Sealed(keyring.Vote, []byte("reject"), seal))
+	testenv.False(t, keys.Sealed(keyring.Vote, data, ""))
 }
 
 // Seals are stored, so the derivation must not drift. Python's hmac module gave this value.

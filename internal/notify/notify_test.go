@@ -106,7 +106,7 @@ func TestSlackGetsAgentTextOnlyAsPlainTextAndWithinItsLimits(t *testing.T) {
 		testenv.Contains(t, body, `"unfurl_links":false`, "&amp;", "<"+base+"/actions/act_1|Open the card>")
 		testenv.Lacks(t, body, "<!channel>", "\u202e")
 		testenv.Lacks(t, got.Text, "&")
-		testenv.Equal(t, len(got.Blocks) <= 50, true)
+		testenv.AtMost(t, len(got.Blocks), 50)
 		for _, block := range got.Blocks {
 			for _, part := range append(block.Elements, block.Text) {
 				if len(part.Text) > 3000 || (part.Type != "plain_text" && strings.Contains(part.Text, "&")) {

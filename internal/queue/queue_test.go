@@ -110,7 +110,7 @@ func TestAFloodCrossesRedisInBatchesAndBehindOtherAgents(t *testing.T) {
 		}
 		return tasks() > 10*tasksAtOnce
 	})
-	testenv.Equal(t, tasks() < sent/10, true)
+	testenv.Less(t, tasks(), sent/10)
 	server.Enqueue(Job{ActionID: "act_quiet", Agent: 2})
 	testenv.Must(t, server.Close())
 
@@ -118,7 +118,7 @@ func TestAFloodCrossesRedisInBatchesAndBehindOtherAgents(t *testing.T) {
 	for receive(t, jobs).ActionID != "act_quiet" {
 		ahead++
 	}
-	testenv.Equal(t, ahead < sent/2, true)
+	testenv.Less(t, ahead, sent/2)
 }
 
 func TestARationIsEachAgentsAndLastsASecond(t *testing.T) {
@@ -126,11 +126,11 @@ func TestARationIsEachAgentsAndLastsASecond(t *testing.T) {
 	var r ration
 	now := time.Now()
 	for range rationedJobs {
-		testenv.Equal(t, r.allows(1, now), true)
+		testenv.True(t, r.allows(1, now))
 	}
-	testenv.Equal(t, r.allows(1, now.Add(time.Second-1)), false)
-	testenv.Equal(t, r.allows(2, now), true)
-	testenv.Equal(t, r.allows(1, now.Add(time.Second)), true)
+	testenv.False(t, r.allows(1, now.Add(time.Second-1)))
+	testenv.True(t, r.allows(2, now))
+	testenv.True(t, r.allows(1, now.Add(time.Second)))
 }
 
 func TestWakeUpReachesOnlyThoseWhoWatch(t *testing.T) {

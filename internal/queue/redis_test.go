@@ -46,7 +46,7 @@ func TestDeliveryResumesAfterRedisIsWiped(t *testing.T) {
 	announceUntilHeard(t, worker, server, "act_before")
 
 	testenv.Must(t, redis.Halt())
-	testenv.Equal(t, server.Ping(t.Context()) != nil, true)
+	testenv.True(t, server.Ping(t.Context()) != nil)
 	server.Enqueue(Job{ActionID: "act_during"})
 	announceUntilHeard(t, server, server, "act_during")
 

@@ -29,6 +29,9 @@ const (
 	DataVariable = "TWOKEY_TEST_DATA"
 )
 
+// MigratedTemplate is the database that `make test` migrates once, for tests to copy.
+const MigratedTemplate = "template1"
+
 // Missing skips the test for want of a program, and tells `make test` so.
 func Missing(t testing.TB, what string) {
 	t.Helper()
@@ -44,6 +47,17 @@ func Missing(t testing.TB, what string) {
 // PostgresURL returns the URL of an empty database that is dropped when the test ends.
 func PostgresURL(t testing.TB) string {
 	t.Helper()
+	return copyDatabase(t, "template0")
+}
+
+// MigratedPostgresURL is PostgresURL for a database that has Twokey's tables already.
+func MigratedPostgresURL(t testing.TB) string {
+	t.Helper()
+	return copyDatabase(t, MigratedTemplate)
+}
+
+func copyDatabase(t testing.TB, template string) string {
+	t.Helper()
 	server := os.Getenv(PostgresVariable)
 	if server == "" {
 		Missing(t, "PostgreSQL")
@@ -56,7 +70,7 @@ func PostgresURL(t testing.TB) string {
 		Must(t, errors.Join(err, conn.Close(ctx)))
 	}
 	name := "test_" + strings.ToLower(rand.Text())
-	run("CREATE DATABASE " + name)
+	run("CREATE DATABASE " + name + " TEMPLATE " + template)
 	t.Cleanup(func() { run("DROP DATABASE " + name + " WITH (FORCE)") })
 
 	location, err := url.Parse(server)

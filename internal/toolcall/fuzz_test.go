@@ -44,7 +44,7 @@ func FuzzParse(f *testing.F) {
 		if call.Format == api.FormatOpenAI {
 			inner = fields(outer["function"])
 		}
-		testenv.Equal(t, call.Name != "" && call.Name == content(inner["name"]), true)
+		testenv.True(t, call.Name != "" && call.Name == content(inner["name"]))
 		testenv.Equal(t, string(call.Arguments), string(inner[names[1]]))
 		result := fields(toolcall.Result(api.Action{Done: true, CallFormat: call.Format, CallID: call.ID}))
 		testenv.Equal(t, content(result[names[2]]), content(outer[names[0]]))

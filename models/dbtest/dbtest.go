@@ -59,7 +59,7 @@ var migrated = sync.OnceValues(func() (image []byte, err error) {
 // Postgres returns a migrated database that is dropped when the test ends.
 func Postgres(t testing.TB) *models.DB {
 	t.Helper()
-	db, err := models.OpenPostgres(t.Context(), testenv.PostgresURL(t))
+	db, err := models.OpenPostgres(t.Context(), testenv.MigratedPostgresURL(t))
 	return opened(t, db, err)
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/url"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -15,6 +16,7 @@ import (
 
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
+	"github.com/twokey/twokey/models"
 )
 
 func main() {
@@ -46,11 +48,28 @@ func run(args []string) (err error) {
 	switch postgres, startErr := throwaway.PostgresUnsynced(ctx); {
 	case startErr == nil:
 		defer func() { err = errors.Join(err, postgres.Close()) }()
+		if err := migrateTemplate(ctx, postgres.URL); err != nil {
+			return err
+		}
 		test.Env = append(test.Env, testenv.PostgresVariable+"="+postgres.URL)
 	case !errors.Is(startErr, throwaway.ErrNotInstalled):
 		return startErr
 	}
 	return errors.Join(test.Run(), reportSkips(skips.Name()))
+}
+
+// migrateTemplate spares each test the migrations, which take longer than most tests do.
+func migrateTemplate(ctx context.Context, server string) error {
+	location, err := url.Parse(server)
+	if err != nil {
+		return err
+	}
+	location.Path = testenv.MigratedTemplate
+	db, err := models.OpenPostgres(ctx, location.String())
+	if err != nil {
+		return err
+	}
+	return db.Close()
 }
 
 func reportSkips(path string) error {
