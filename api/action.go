@@ -82,6 +82,7 @@ const (
 
 // Codes of an action that succeeded. CodeReconciled is also that of one that a look-up found to have failed.
 const (
+	CodeAccepted       Code = "accepted"
 	CodeReconciled     Code = "reconciled"
 	CodeOutputWithheld Code = "output_withheld"
 	CodeRefundPending  Code = "refund_pending"

@@ -702,7 +702,7 @@ components:
         - title: More about a success
           description: "`reconciled` is also the code of an action that a look-up found to have failed."
           type: string
-          enum: [reconciled, output_withheld, refund_pending]
+          enum: [reconciled, output_withheld, refund_pending, accepted]
         - title: Why expired
           type: string
           enum: [review_expired, run_window_expired]

@@ -7,6 +7,7 @@ import (
 	"context"
 	"log/slog"
 	"sync"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/executor/sandbox"
@@ -76,6 +77,10 @@ const (
 	Blocked
 	// Failed means that a command or an upstream's tool ran and did not succeed. It may have done part of its work.
 	Failed
+	// Deferred means that the tool declined this attempt for now, as with a 429, and did nothing.
+	Deferred
+	// Accepted means that the tool took the call on and has not finished it, and that a look-up can follow it.
+	Accepted
 )
 
 // Result is the end of one attempt. It holds no secret.
@@ -95,7 +100,17 @@ type Result struct {
 	Reference string
 	// Code qualifies a success. The agent is then told the Cause too.
 	Code api.Code
+	// RetryAfter is how long the server asked to be left alone, or zero.
+	RetryAfter time.Duration
 }
+
+// BusyError is a failed read whose server said when to try again.
+type BusyError struct {
+	Cause      string
+	RetryAfter time.Duration
+}
+
+func (e *BusyError) Error() string { return e.Cause }
 
 // Inspect holds a built-in call against the world as it is now, and changes nothing.
 func (e *Executor) Inspect(ctx context.Context, call policy.Call) (policy.Document, error) {
