@@ -30,7 +30,7 @@ func (costs) CallCost(function, _ string, args []Value, _ Value) *uint64 {
 	switch {
 	case function == "sum":
 		return new(1 + additionCost*length(args[0]))
-	case function == "zip", function == sortable:
+	case function == "zip", function == sortable, function == inUpperCase:
 		return new(1 + length(args[0]))
 	case function == "pick":
 		return new(1 + length(args[0]) + length(args[2]))

@@ -19,6 +19,8 @@ const (
 	sortable    = "@sortable"
 	inKeyOrder  = "@ordered"
 	digits      = "@digits"
+	inUpperCase = "@upper"
+	anyCase     = "@anyCase"
 )
 
 func functions() []cel.EnvOption {
@@ -27,6 +29,8 @@ func functions() []cel.EnvOption {
 		unary(sortable, unifyNumbers),
 		unary(inKeyOrder, orderKeys),
 		unary(digits, spellNumber),
+		unary(inUpperCase, upperCase),
+		unary(anyCase, matchAnyCase),
 		binary(decimalName(operators.In), cel.BoolType, within),
 		binary("zip", cel.DynType, zip),
 		cel.Function("pick", cel.Overload("pick_dyn", []*cel.Type{cel.DynType, cel.StringType, cel.DynType}, cel.DynType,

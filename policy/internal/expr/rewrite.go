@@ -36,7 +36,12 @@ func rewrite(tree *ast.AST, options Options) ([]Use, error) {
 			fields = append(fields, ident)
 		case name == Amount && comparedWithText(ident):
 			return nil, errors.New("amount is a number, so take the quotes off what it is compared with")
-		case name == Amount, name == Currency:
+		case name == Amount:
+			uses = append(uses, Use{Root: name})
+		case name == Currency:
+			if err := checkCodes(ident); err != nil {
+				return nil, err
+			}
 			uses = append(uses, Use{Root: name})
 		case name == Item:
 			return nil, errors.New("item exists only in a target that has `each`")
@@ -66,6 +71,9 @@ func (r *rewriter) visit(e ast.Expr) {
 
 func (r *rewriter) visitCall(e ast.Expr) {
 	call := e.AsCall()
+	if !r.options.Watch {
+		r.ignoreCurrencyCase(call)
+	}
 	name, args := call.FunctionName(), call.Args()
 	switch {
 	case r.options.Watch && name == operators.Index:
