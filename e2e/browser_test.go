@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"os/exec"
@@ -17,34 +18,53 @@ import (
 	"github.com/twokey/twokey/internal/testenv"
 )
 
-// chromium is one browser, in which each person gets a context with cookies of its own.
+// chromium is a test's handle on the browser, in which each person gets a context with cookies of its own.
 type chromium struct {
 	t   *testing.T
 	ctx context.Context
 }
 
-func openChromium(t *testing.T) chromium {
-	t.Helper()
-	var path string
-	for _, name := range []string{os.Getenv("TWOKEY_TEST_CHROMIUM"), "chromium", "google-chrome", "chromium-browser"} {
-		// Ubuntu ships a chromium-browser that only tells you to install a snap.
-		if found, err := exec.LookPath(name); path == "" && err == nil && exec.CommandContext(t.Context(), found, "--version").Run() == nil {
-			path = found
-		}
-	}
-	if path == "" {
-		testenv.Missing(t, "Chromium")
+// quitChromium ends the browser, if any test has started it.
+var quitChromium = func() {}
+
+// startChromium starts the one browser that all tests share.
+var startChromium = sync.OnceValues(func() (context.Context, error) {
+	path, err := findChromium()
+	if err != nil {
+		return nil, err
 	}
 	options := append(chromedp.DefaultExecAllocatorOptions[:], chromedp.ExecPath(path), chromedp.DisableGPU,
 		chromedp.Flag("disable-component-update", true), chromedp.Flag("disable-quic", true),
 		chromedp.Flag("host-resolver-rules", "MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"))
-	allocator, release := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), options...)
+	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, quit := chromedp.NewContext(allocator)
-	t.Cleanup(func() {
+	quitChromium = func() {
 		quit()
 		release()
-	})
-	testenv.Must(t, chromedp.Do(ctx))
+	}
+	return ctx, chromedp.Do(ctx)
+})
+
+var errNoChromium = errors.New("there is no Chromium")
+
+func findChromium() (string, error) {
+	for _, name := range []string{os.Getenv("TWOKEY_TEST_CHROMIUM"), "chromium", "google-chrome", "chromium-browser"} {
+		// Ubuntu ships a chromium-browser that only tells you to install a snap.
+		path, err := exec.LookPath(name)
+		if err == nil && exec.CommandContext(context.Background(), path, "--version").Run() == nil {
+			return path, nil
+		}
+	}
+	return "", errNoChromium
+}
+
+func openChromium(t *testing.T) chromium {
+	t.Helper()
+	ctx, err := startChromium()
+	if errors.Is(err, errNoChromium) {
+		testenv.Missing(t, "Chromium")
+	}
+	testenv.Must(t, err)
 	return chromium{t: t, ctx: ctx}
 }
 
@@ -59,6 +79,9 @@ func (c chromium) newTab() *tab {
 	ctx, closeTab := chromedp.NewContext(c.ctx, chromedp.WithNewBrowserContext())
 	p := &tab{t: c.t, ctx: ctx}
 	p.do(chromedp.EmulateViewport(1440, 900))
+	// Otherwise a tab that another test opens could take the focus from this one.
+	_, err := chromedp.Call(ctx, emulation.SetFocusEmulationEnabled, emulation.SetFocusEmulationEnabledParams{Enabled: true})
+	testenv.Must(c.t, err)
 	messages := chromedp.Console(ctx)
 	var listener sync.WaitGroup
 	listener.Go(func() {

@@ -21,7 +21,7 @@ const plantedFormula = `=<img class="planted" src=x>`
 // managersDay leaves an allowed, an approved, a rejected and a denied action, and returns the approved one.
 func (r *rig) managersDay() *api.Action {
 	r.t.Helper()
-	reviewer := r.clientOf(r.addReviewer("support", "support"))
+	reviewer := r.tokenReviewer("support")
 	r.propose(refund("refund_order", r.newOrder(), 20))
 	submission := refund("refund_order", r.newOrder(), 500.5)
 	submission.Reason = plantedFormula

@@ -62,7 +62,9 @@ func openConsole(t *testing.T, dollars ...float64) (console, []*api.Action) {
 	t.Helper()
 	t.Parallel()
 	c := console{browser: openChromium(t), rig: embedded(t).start()}
-	c.colleague = c.clientOf(c.addReviewer("colleague", "finance"))
+	// The colleague never signs in, and so is spared the hashing of a password.
+	c.twokey("user", "add", "colleague@example.com", "--role", "reviewer", "--group", "finance")
+	c.colleague = c.clientOf("colleague@example.com")
 	var actions []*api.Action
 	for _, amount := range dollars {
 		actions = append(actions, c.propose(refund("refund_order", c.newOrder(), amount)))

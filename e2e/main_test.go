@@ -23,4 +23,5 @@ func TestMain(m *testing.M) {
 		panic(fmt.Sprint("cannot build the programs: ", err))
 	}
 	m.Run()
+	quitChromium()
 }
