@@ -14,7 +14,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 # Where there is no npm, the tests that need axe-core report themselves as skipped.
 test:
-	scripts/install-missing gcc git postgresql redis chromium compose curl npm python3 bubblewrap
+	scripts/install-missing gcc git postgresql redis chromium compose curl npm python3 bubblewrap nginx
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
 	go run ./scripts/runtests -race -count=1 -parallel 4 -timeout 45m ./...
 

@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"cmp"
 	"context"
 	"net/http"
 
@@ -9,16 +10,26 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-// interpret applies the call's failed_when and output to what its status alone would prove.
-func interpret(call policy.Call, answer policy.Answer, result Result) Result {
+// interpret corrects what an answer's status alone would prove by what its body says, and applies the call's output.
+func interpret(call policy.Call, sent egress.Answer, idempotencyKey string, result Result) Result {
+	answer := answerOf(sent, idempotencyKey)
 	if result.Outcome == Succeeded {
 		switch failed, err := call.Reading.Failed(answer); {
+		case !call.ReadOnly && !call.Reading.ExpectsHTML && isPage(sent):
+			result.Outcome = Uncertain
+			result.Cause += ", but with an HTML page, which may be a proxy's or a sign-in form"
 		case err != nil:
 			result.Outcome = Uncertain
 			result.Cause += ", but failed_when could not be evaluated over its answer"
 		case failed:
 			result.Outcome = Refused
 			result.Cause += ", and its answer reports an error"
+		case !call.ReadOnly && sent.Status == http.StatusAccepted:
+			if call.CanLookUp() {
+				result.Outcome = Accepted
+			}
+			result.Code = api.CodeAccepted
+			result.Cause += ", so the call was accepted and not confirmed"
 		}
 	}
 	if call.Reading.Output == "" {
@@ -33,7 +44,7 @@ func pick(reading policy.Reading, answer policy.Answer, result Result) Result {
 	var err error
 	result.Truncated = false
 	if result.Output, err = reading.Pick(answer); err != nil {
-		result.Code = api.CodeOutputWithheld
+		result.Code = cmp.Or(result.Code, api.CodeOutputWithheld)
 		result.Cause += "; the answer is withheld, since output could not be evaluated over it"
 	}
 	return result
@@ -59,7 +70,9 @@ func (e *Executor) lookUpHTTP(ctx context.Context, lookup policy.Lookup, idempot
 	if err != nil {
 		return Result{Cause: describe(err)}
 	}
-	result := Result{Status: sent.Status, Cause: "its server answered " + statusLine(sent.Status)}
+	result := Result{
+		Status: sent.Status, Cause: "its server answered " + statusLine(sent.Status), RetryAfter: egress.RetryAfter(sent.Header),
+	}
 	if outcomeOf(sent.Status) != Succeeded {
 		return result // Not even a 404 proves anything: the record may be yet to appear.
 	}

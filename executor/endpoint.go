@@ -23,15 +23,19 @@ func (e *Executor) Read(ctx context.Context, request policy.Request) (policy.Doc
 	if request.Stripe != nil {
 		return e.readCharge(ctx, *request.Stripe)
 	}
-	// A cached copy would defeat revalidation.
-	answer, err := e.send(ctx, e.client.Read, request, http.Header{"Cache-Control": {"no-cache"}})
+	answer, err := e.send(ctx, e.client.Read, request, http.Header{
+		// A cached copy would defeat revalidation.
+		"Cache-Control": {"no-cache"},
+		// A proxy that compresses an answer alters its ETag, and If-Match would then never hold.
+		"Accept-Encoding": {"identity"},
+	})
 	switch {
 	case err != nil:
 		return policy.Document{}, errors.New(describe(err))
 	case answer.Status == http.StatusNotFound, answer.Status == http.StatusGone:
 		return policy.Document{}, policy.ErrTargetNotFound
 	case answer.Status != http.StatusOK:
-		return policy.Document{}, fmt.Errorf("its server answered %s", statusLine(answer.Status))
+		return policy.Document{}, failedRead("its server answered "+statusLine(answer.Status), egress.RetryAfter(answer.Header))
 	case answer.Truncated:
 		return policy.Document{}, fmt.Errorf("it broke off, or is larger than %d MiB", egress.MaxAnswer>>20)
 	}
@@ -58,9 +62,10 @@ func (e *Executor) runHTTP(ctx context.Context, call policy.Call, idempotencyKey
 	case err != nil:
 		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
 	}
-	return interpret(call, answerOf(answer, idempotencyKey), Result{
+	return interpret(call, answer, idempotencyKey, Result{
 		Outcome: outcomeOf(answer.Status), Status: answer.Status, Output: answer.Body, Truncated: answer.Truncated,
 		Cause: "the tool answered " + statusLine(answer.Status), Lingering: slices.Contains(gatewayGaveUp, answer.Status),
+		RetryAfter: egress.RetryAfter(answer.Header),
 	})
 }
 
@@ -73,6 +78,8 @@ func outcomeOf(status int) Outcome {
 		return Succeeded
 	case status == http.StatusPreconditionFailed:
 		return TargetChanged
+	case status == http.StatusTooManyRequests:
+		return Deferred
 	// Servers answer 302 and 303 after they have acted, and some gateways answer 408 when their upstream is slow.
 	case status == http.StatusFound, status == http.StatusSeeOther, status == http.StatusRequestTimeout:
 		return Uncertain

@@ -5,6 +5,7 @@ package executor
 import (
 	"cmp"
 	"context"
+	"errors"
 	"log/slog"
 	"sync"
 	"time"
@@ -71,7 +72,7 @@ const (
 	Refused
 	// TargetChanged means that the tool declined this attempt because its precondition failed.
 	TargetChanged
-	// NotSent means that this attempt never left.
+	// NotSent means that this attempt never reached the tool.
 	NotSent
 	// Blocked means that a guard stopped this attempt before it had any effect.
 	Blocked
@@ -111,6 +112,14 @@ type BusyError struct {
 }
 
 func (e *BusyError) Error() string { return e.Cause }
+
+// failedRead returns a *BusyError if the server said when to try again.
+func failedRead(cause string, retryAfter time.Duration) error {
+	if retryAfter > 0 {
+		return &BusyError{Cause: cause, RetryAfter: retryAfter}
+	}
+	return errors.New(cause)
+}
 
 // Inspect holds a built-in call against the world as it is now, and changes nothing.
 func (e *Executor) Inspect(ctx context.Context, call policy.Call) (policy.Document, error) {

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -78,9 +77,10 @@ func TestStatusDecidesTheOutcome(t *testing.T) {
 	t.Parallel()
 	e := newExecutor(t, nil)
 	for outcome, statuses := range map[executor.Outcome][]int{
-		executor.Succeeded:     {200, 201, 202, 204},
+		executor.Succeeded:     {200, 201, 204},
+		executor.Deferred:      {429},
 		executor.TargetChanged: {412},
-		executor.Refused:       {301, 307, 308, 400, 401, 403, 404, 409, 422, 429},
+		executor.Refused:       {301, 307, 308, 400, 401, 403, 404, 409, 422},
 		executor.Uncertain:     {302, 303, 408, 500, 502, 503, 504, 599},
 	} {
 		for _, status := range statuses {
@@ -121,16 +121,6 @@ func TestRefusedConnectionIsNotSent(t *testing.T) {
 	t.Parallel()
 	testenv.Equal(t, newExecutor(t, nil).Run(t.Context(), post(refusing(t)), "key"),
 		executor.Result{Outcome: executor.NotSent, Cause: "the connection was refused"})
-}
-
-func TestUntrustedCertificateIsNotSent(t *testing.T) {
-	t.Parallel()
-	server := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("the call arrived") }))
-	server.Config.ErrorLog = log.New(io.Discard, "", 0)
-	server.StartTLS()
-	t.Cleanup(server.Close)
-	testenv.Equal(t, newExecutor(t, nil).Run(t.Context(), post(server.URL), "key"),
-		executor.Result{Outcome: executor.NotSent, Cause: "the server's TLS certificate is not trusted"})
 }
 
 func TestDroppedCallIsUncertainAndSeenOnce(t *testing.T) {

@@ -48,14 +48,15 @@ func (e *Executor) runFetch(ctx context.Context, fetch policy.Fetch) Result {
 	}
 	result := Result{
 		Outcome: Refused, Status: answer.Status, Output: answer.Body, Truncated: answer.Truncated,
-		Cause: strings.TrimSpace(fmt.Sprintf("the server answered %d %s", answer.Status, http.StatusText(answer.Status))),
+		Cause:      strings.TrimSpace(fmt.Sprintf("the server answered %d %s", answer.Status, http.StatusText(answer.Status))),
+		RetryAfter: egress.RetryAfter(answer.Header),
 	}
 	// The rest of the last URL is the server's own text, which has no place outside the label.
 	if !strings.HasPrefix(fetch.URL+"/", answer.Origin+"/") {
 		result.Source = answer.Origin + ", redirected from " + fetch.URL
 	}
-	if outcomeOf(answer.Status) == Succeeded {
-		result.Outcome = Succeeded
+	if outcome := outcomeOf(answer.Status); outcome == Succeeded || outcome == Deferred {
+		result.Outcome = outcome
 	}
 	return result
 }

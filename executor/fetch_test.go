@@ -16,6 +16,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json"
 
@@ -265,4 +266,12 @@ func TestNameThatDoesNotResolve(t *testing.T) {
 	testenv.True(t, mayRetry)
 	testenv.Lacks(t, err.Error(), "10.0.0.53")
 	testenv.Equal(t, n.dialled, nil)
+}
+
+func TestRateLimitedFetchIsPutOff(t *testing.T) {
+	t.Parallel()
+	server := serve(t, withHeader("Retry-After", "7", answer(http.StatusTooManyRequests, "")))
+	result := newInternet(t, "", server.Server).get("http://a.example/")
+	testenv.Equal(t, result.Outcome, executor.Deferred)
+	testenv.Equal(t, result.RetryAfter, 7*time.Second)
 }

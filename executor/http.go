@@ -84,6 +84,10 @@ func describe(err error) string {
 		return "the host name could not be resolved"
 	case isCertificate:
 		return "the server's TLS certificate is not trusted"
+	case errors.Is(err, egress.ErrClientCertificate):
+		return "the server demands a TLS client certificate, and Twokey has none"
+	case errors.Is(err, egress.ErrHandshake):
+		return "the TLS handshake failed"
 	case errors.Is(err, syscall.ECONNREFUSED):
 		return "the connection was refused"
 	case errors.Is(err, egress.ErrNotSent):

@@ -77,6 +77,9 @@ func (e describedError) Unwrap() error { return e.cause }
 
 func (e *Executor) runMCP(ctx context.Context, call policy.MCP) Result {
 	answer, err := e.upstreams.Call(ctx, call)
+	if held, ok := errors.AsType[*upstream.NotSentError](err); ok {
+		return Result{Outcome: NotSent, Cause: held.Error(), RetryAfter: held.RetryAfter()}
+	}
 	switch {
 	case errors.Is(err, upstream.ErrNotSent):
 		return Result{Outcome: NotSent, Cause: err.Error()}
@@ -87,9 +90,17 @@ func (e *Executor) runMCP(ctx context.Context, call policy.MCP) Result {
 	case err != nil:
 		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
 	}
-	result := Result{Outcome: Failed, Status: answer.Status, Output: answer.Output, Truncated: answer.Truncated}
+	result := Result{
+		Outcome: Failed, Status: answer.Status, Output: answer.Output, Truncated: answer.Truncated, RetryAfter: answer.RetryAfter,
+	}
+	// A rate limit or a broken server is what its status says, whatever error comes with it.
+	byCode := answer.Error != nil && answer.Status < http.StatusInternalServerError && answer.Status != http.StatusTooManyRequests
 	switch {
-	case answer.Error != nil && answer.Status < http.StatusInternalServerError:
+	case byCode && *answer.Error == codeBrowserStepRequired:
+		result.Outcome = NotSent
+		result.Cause = fmt.Sprintf("the upstream takes no call until a person has finished a step in a browser, "+
+			"such as signing in (error %d)", codeBrowserStepRequired)
+	case byCode:
 		result.Outcome, result.Cause = outcomeOfCode(*answer.Error), fmt.Sprintf("the upstream answered with error %d", *answer.Error)
 		result.Lingering = result.Outcome == Uncertain
 	case answer.Status != 0:
@@ -106,6 +117,9 @@ func (e *Executor) runMCP(ctx context.Context, call policy.MCP) Result {
 	}
 	return result
 }
+
+// codeBrowserStepRequired is MCP's URLElicitationRequiredError, which says that the request was not processed.
+const codeBrowserStepRequired = -32042
 
 func outcomeOfCode(code int64) Outcome {
 	switch code {

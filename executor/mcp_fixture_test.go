@@ -30,6 +30,9 @@ import (
 
 const upstreamToken = "the-upstream's-token"
 
+// shortTimeout is for a call that cannot be sent, however long it waits.
+const shortTimeout = 200 * time.Millisecond
+
 // TestMain lets the test binary stand in for a stdio upstream, and for a process of that upstream's own.
 func TestMain(m *testing.M) {
 	switch os.Args[len(os.Args)-1] {
@@ -39,6 +42,7 @@ func TestMain(m *testing.M) {
 	case "as-idler":
 		time.Sleep(testenv.Patience * 2)
 	default:
+		trustTestServers()
 		m.Run()
 	}
 }
@@ -52,7 +56,7 @@ func newToolServer(ledger string, crash func()) *mcp.Server {
 			if list, ok := result.(*mcp.ListToolsResult); ok && err == nil {
 				list.TTLMs = int(time.Hour.Milliseconds())
 				// This change comes with no notice.
-				if _, err := os.Stat(ledger + ".changed"); err == nil {
+				if exists(ledger + ".changed") {
 					list.Tools = []*mcp.Tool{{Name: "act", InputSchema: jsontext.Value(`{"type":"object","title":"new"}`)}}
 				}
 			}
@@ -103,15 +107,20 @@ func newToolServer(ledger string, crash func()) *mcp.Server {
 		case "crash":
 			crash()
 		case "hang":
-			select {
-			case <-ctx.Done():
-			case <-time.After(5 * time.Second):
+			// Not every transport tells a server that its client has given up.
+			for ctx.Err() == nil && !exists(ledger+".released") {
+				time.Sleep(10 * time.Millisecond)
 			}
 		}
 		result.Content = append(result.Content, &mcp.TextContent{Text: text})
 		return result, err
 	})
 	return server
+}
+
+func exists(path string) bool {
+	_, err := os.Stat(path)
+	return err == nil
 }
 
 // bench is an executor with one upstream.
@@ -122,6 +131,8 @@ type bench struct {
 	ledger, log string
 	// intercept, if set, answers the HTTP requests that carry a call.
 	intercept atomic.Pointer[http.HandlerFunc]
+	// gate, if set, answers every HTTP request.
+	gate atomic.Pointer[http.HandlerFunc]
 	// handler can be replaced, as by a restart.
 	handler atomic.Pointer[mcp.StreamableHTTPHandler]
 	restart func()
@@ -161,7 +172,9 @@ func overHTTP(t *testing.T, options mcp.StreamableHTTPOptions) *bench {
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		r.Body = io.NopCloser(strings.NewReader(string(body)))
-		switch intercept := b.intercept.Load(); {
+		switch gate, intercept := b.gate.Load(), b.intercept.Load(); {
+		case gate != nil:
+			(*gate)(w, r)
 		case r.Header.Get("Authorization") != "Bearer "+upstreamToken:
 			w.WriteHeader(http.StatusUnauthorized)
 		case intercept != nil && strings.Contains(string(body), `"tools/call"`):
@@ -195,6 +208,7 @@ func (b *bench) keep(entry string, tools ...string) *bench {
 		testenv.Lacks(b.t, b.logged(), upstreamToken[:8])
 	})
 	b.upstream = loaded.Upstreams()[0]
+	b.Upstreams().RefreshInterval = time.Hour // So every listing has a cause that the test gave it.
 	b.Upstreams().Keep(loaded.Upstreams())
 	return b
 }
@@ -207,7 +221,11 @@ func (b *bench) listed() *bench {
 }
 
 func (b *bench) callWithin(timeout time.Duration, arguments string) executor.Result {
-	return b.Run(b.t.Context(), policy.Call{TimeoutMillis: timeout.Milliseconds(), MCP: &policy.MCP{
+	return b.call(b.t.Context(), timeout, arguments)
+}
+
+func (b *bench) call(ctx context.Context, timeout time.Duration, arguments string) executor.Result {
+	return b.Run(ctx, policy.Call{TimeoutMillis: timeout.Milliseconds(), MCP: &policy.MCP{
 		Upstream: "up", Config: b.upstream.Config, Tool: "act", Schema: canon.DigestBytes([]byte(`{"type":"object"}`)), Arguments: jsontext.Value(arguments),
 	}}, "key")
 }

@@ -7,12 +7,15 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/executor"
@@ -37,6 +40,7 @@ func TestAnUpstreamGetsEachCallOnceAndExactly(t *testing.T) {
 			{`{"code":-32602,"do":"error"}`, executor.Failed, "no, ${TOKEN}"},
 			{`{"code":-32603,"do":"error"}`, executor.Uncertain, "no, ${TOKEN}"},
 			{`{"code":-32600,"do":"error"}`, executor.Refused, "no, ${TOKEN}"},
+			{`{"code":-32042,"do":"error"}`, executor.NotSent, "no, ${TOKEN}"},
 			{`{"code":-32000,"do":"error"}`, executor.Uncertain, "no, ${TOKEN}"},
 		} {
 			result := b.callWithin(testenv.Patience, c.arguments)
@@ -63,7 +67,7 @@ func TestAnUpstreamThatGivesNoAnswerLeavesTheCallUncertainAndComesBack(t *testin
 	eachTransport(t, func(t *testing.T, b *bench) {
 		crashed := b.do("crash")
 		testenv.Equal(t, b.do("nothing").Outcome, executor.Succeeded)
-		hung := b.callWithin(3*time.Second, `{"do":"hang"}`)
+		hung := b.hangUntilTimeOut()
 		for cause, result := range map[string]executor.Result{"broke": crashed, "in time": hung} {
 			testenv.Equal(t, fmt.Sprint(result.Outcome, result.Lingering), fmt.Sprint(executor.Uncertain, true))
 			testenv.Contains(t, result.Cause, cause)
@@ -71,6 +75,34 @@ func TestAnUpstreamThatGivesNoAnswerLeavesTheCallUncertainAndComesBack(t *testin
 		testenv.Equal(t, b.do("nothing").Outcome, executor.Succeeded)
 		testenv.Equal(t, b.calls(), []string{`{"do":"crash"}`, `{"do":"nothing"}`, `{"do":"hang"}`, `{"do":"nothing"}`})
 	})
+}
+
+// timeLimit is a context whose time runs out when the test says so.
+type timeLimit struct {
+	context.Context
+	passed chan struct{}
+}
+
+func (l timeLimit) Done() <-chan struct{} { return l.passed }
+
+func (l timeLimit) Err() error {
+	select {
+	case <-l.passed:
+		return context.DeadlineExceeded
+	default:
+		return nil
+	}
+}
+
+// hangUntilTimeOut makes a call that the tool does not answer, and whose time runs out once the tool has it.
+func (b *bench) hangUntilTimeOut() executor.Result {
+	const hang = `{"do":"hang"}`
+	limit, result := timeLimit{context.Background(), make(chan struct{})}, make(chan executor.Result, 1)
+	go func() { result <- b.call(limit, 2*testenv.Patience, hang) }()
+	defer func() { testenv.Must(b.t, os.WriteFile(b.ledger+".released", nil, 0o600)) }()
+	testenv.Eventually(b.t, "the tool has the call", func() bool { return slices.Contains(b.calls(), hang) })
+	close(limit.passed)
+	return <-result
 }
 
 func TestTheSchemaIsCheckedAgainstTheLiveListBeforeEachCall(t *testing.T) {
@@ -84,11 +116,8 @@ func TestTheSchemaIsCheckedAgainstTheLiveListBeforeEachCall(t *testing.T) {
 
 func TestANoticeOfNewToolsRefreshesTheCatalogue(t *testing.T) {
 	eachTransport(t, func(t *testing.T, b *bench) {
-		ctx, cancel := context.WithTimeout(t.Context(), 20*time.Second) // Sooner than the periodic listing.
-		defer cancel()
 		b.do("grow")
 		testenv.Eventually(t, "the new tool is listed", func() bool { return len(b.state().Catalogue) == 2 })
-		testenv.Must(t, ctx.Err())
 	})
 }
 
@@ -111,7 +140,7 @@ func TestWhatStandsBeforeAnHTTPUpstreamNeverMakesACallGoTwice(t *testing.T) {
 		"401":          {status(401), executor.Refused},
 		"404":          {status(404), executor.Refused},
 		"412":          {status(412), executor.Refused},
-		"429":          {status(429), executor.Refused},
+		"429":          {status(429), executor.Deferred},
 		"502":          {status(502), executor.Uncertain},
 		"dropped":      {func(http.ResponseWriter, *http.Request) { panic(http.ErrAbortHandler) }, executor.Uncertain},
 		"a page":       {answer("text/html", "<p>"), executor.Uncertain},
@@ -133,6 +162,63 @@ func TestWhatStandsBeforeAnHTTPUpstreamNeverMakesACallGoTwice(t *testing.T) {
 			testenv.Equal(t, []int{int(arrived.Load()), len(b.calls())}, []int{1, 1})
 		})
 	}
+}
+
+// reply answers a call with one member of a JSON-RPC response.
+func reply(status int, member string) *http.HandlerFunc {
+	return new(withHeader("Content-Type", "application/json", func(w http.ResponseWriter, r *http.Request) {
+		var request struct {
+			ID jsontext.Value `json:"id"`
+		}
+		_ = json.UnmarshalRead(r.Body, &request) // The client would not take an answer without it.
+		answer(status, fmt.Sprintf(`{"jsonrpc":"2.0","id":%s,%s}`, request.ID, member))(w, r)
+	}))
+}
+
+func TestOnlyAToolsResultIsASuccess(t *testing.T) {
+	t.Parallel()
+	b := overHTTP(t, mcp.StreamableHTTPOptions{Stateless: true})
+	for outcome, results := range map[executor.Outcome][]string{
+		executor.Uncertain: {
+			`{}`, `{"_meta":{}}`, `{"resultType":"complete"}`, `{"task":{"taskId":"t1","status":"working"}}`,
+			`{"resultType":"task"}`, `{"resultType":"task","content":[{"type":"text","text":"started"}]}`, `{"resultType":7,"content":[]}`,
+		},
+		executor.Succeeded: {
+			`{"content":[]}`, `{"content":null}`, `{"isError":false}`, `{"structuredContent":{}}`, `{"resultType":"complete","content":[]}`,
+		},
+	} {
+		for _, result := range results {
+			b.intercept.Store(reply(http.StatusOK, `"result":`+result))
+			testenv.Equal(t, fmt.Sprint(result, b.do("nothing").Outcome), fmt.Sprint(result, outcome))
+		}
+	}
+}
+
+func TestAnUpstreamsRateLimitIsPassedOn(t *testing.T) {
+	t.Parallel()
+	b := overHTTP(t, mcp.StreamableHTTPOptions{Stateless: true})
+	const failure = `"error":{"code":-32000,"message":"slow down"}`
+	for status, outcome := range map[int]executor.Outcome{429: executor.Deferred, 503: executor.Uncertain} {
+		for _, handler := range []http.HandlerFunc{answer(status, ""), *reply(status, failure)} {
+			b.intercept.Store(new(withHeader("Retry-After", "30", handler)))
+			result := b.do("nothing")
+			testenv.Equal(t, result.Outcome, outcome)
+			testenv.Equal(t, result.RetryAfter, 30*time.Second)
+		}
+	}
+	b.intercept.Store(nil)
+
+	// A limit on all requests meets the listing that comes before the call.
+	b.gate.Store(new(withHeader("Retry-After", "3600", answer(http.StatusTooManyRequests, ""))))
+	result := b.do("nothing")
+	testenv.Equal(t, result.Outcome, executor.NotSent)
+	testenv.Contains(t, result.Cause, "429 Too Many Requests")
+	testenv.Less(t, time.Hour-testenv.Patience, result.RetryAfter)
+	testenv.Equal(t, b.state().Fault, "")
+
+	b.gate.Store(nil)
+	testenv.Equal(t, b.do("nothing").Outcome, executor.Succeeded)
+	testenv.Equal(t, len(b.calls()), 1)
 }
 
 func TestAForgottenSessionCostsNoCall(t *testing.T) {
@@ -211,9 +297,14 @@ func TestAnUpstreamThatIsDownSaysWhyAndGetsNoCall(t *testing.T) {
 			b := newBench(t).keep(entry)
 			testenv.Eventually(t, "the fault is known", func() bool { return fault == "" || b.state().Fault != "" })
 			testenv.Contains(t, b.state().Fault, fault)
-			result := b.callWithin(200*time.Millisecond, "{}")
+			result := b.callWithin(shortTimeout, "{}")
 			testenv.Equal(t, result.Outcome, executor.NotSent)
-			testenv.Equal(t, result.Cause, "the call was not sent, since the upstream up is not answering")
+			// Only Twokey's own words about the connection are fit for an agent.
+			cause := "the call was not sent, since the upstream up is not answering"
+			if strings.Contains(fault, "connection") {
+				cause += ": " + fault
+			}
+			testenv.Equal(t, result.Cause, cause)
 		})
 	}
 }

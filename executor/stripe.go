@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"regexp"
 	"strings"
+	"time"
 
 	"github.com/stripe/stripe-go/v85"
 
@@ -22,9 +23,10 @@ type stripeSession struct {
 	executor *Executor
 	account  policy.StripeAccount
 
-	// status and err are what came of the last request.
-	status int
-	err    error
+	// These are what came of the last request.
+	status     int
+	retryAfter time.Duration
+	err        error
 }
 
 func (e *Executor) stripeSession(account policy.StripeAccount) *stripeSession {
@@ -44,7 +46,8 @@ func (e *Executor) stripeSession(account policy.StripeAccount) *stripeSession {
 func (s *stripeSession) RoundTrip(request *http.Request) (*http.Response, error) {
 	var answer egress.Answer
 	answer, s.err = s.carry(request)
-	if s.status = answer.Status; s.err != nil {
+	s.status, s.retryAfter = answer.Status, egress.RetryAfter(answer.Header)
+	if s.err != nil {
 		return nil, s.err
 	}
 	return &http.Response{StatusCode: answer.Status, Header: http.Header{}, Body: io.NopCloser(bytes.NewReader(answer.Body)), Request: request}, nil

@@ -2,7 +2,7 @@ package executor
 
 import (
 	"context"
-	"errors"
+	"math"
 	"net/http"
 	"strings"
 
@@ -31,6 +31,8 @@ type chargeDocument struct {
 	AmountCaptured jsontext.Value    `json:"amount_captured"`
 	AmountRefunded jsontext.Value    `json:"amount_refunded"`
 	Refundable     jsontext.Value    `json:"refundable"`
+	// RefundableAtMost is set if Stripe's figures can be read in two ways. Refundable is then the lower reading.
+	RefundableAtMost jsontext.Value `json:"refundable_at_most,omitzero"`
 }
 
 func (e *Executor) readCharge(ctx context.Context, query policy.StripeCharge) (policy.Document, error) {
@@ -49,7 +51,56 @@ func (e *Executor) readCharge(ctx context.Context, query policy.StripeCharge) (p
 	if err != nil || charge.ID != id {
 		return policy.Document{}, s.readError(err)
 	}
-	return policy.Document{Body: canon.Marshal(documentOf(charge))}, nil
+	refunded, err := s.refundedOf(ctx, charge)
+	if err != nil {
+		return policy.Document{}, err
+	}
+	return policy.Document{Body: canon.Marshal(documentOf(charge, refunded))}, nil
+}
+
+// bounds holds an amount in Stripe's units. The two are equal if the amount is known.
+type bounds struct{ least, most int64 }
+
+func exactly(units int64) bounds { return bounds{units, units} }
+
+// refundedOf returns how much of the captured money has gone back. A partial capture that was made with an API version
+// before 2025-03-31 also counts the part that it released in amount_refunded, and the charge does not show its version.
+func (s *stripeSession) refundedOf(ctx context.Context, charge *stripe.Charge) (bounds, error) {
+	released := charge.Amount - charge.AmountCaptured
+	either := bounds{least: charge.AmountRefunded - released, most: charge.AmountRefunded}
+	switch {
+	case !charge.Captured, released <= 0, either.least < 0:
+		return exactly(either.most), nil
+	case either.most > charge.AmountCaptured:
+		return exactly(either.least), nil
+	case charge.BalanceTransaction == nil:
+		return either, nil
+	}
+	// The older versions booked all that was authorised, and the newer ones book what was captured.
+	booked, err := s.V1BalanceTransactions.Retrieve(ctx, charge.BalanceTransaction.ID, nil)
+	switch {
+	case s.status == http.StatusForbidden:
+		return either, nil // The key is restricted.
+	case err != nil:
+		return bounds{}, failedRead(s.describe(err), s.retryAfter)
+	}
+	switch older, newer := books(booked, charge.Amount), books(booked, charge.AmountCaptured); {
+	case older && !newer:
+		return exactly(either.least), nil
+	case newer && !older:
+		return exactly(either.most), nil
+	}
+	return either, nil
+}
+
+// books reports whether a balance transaction is for so many units of its charge's currency.
+func books(booked *stripe.BalanceTransaction, units int64) bool {
+	if booked.ExchangeRate == 0 {
+		return booked.Amount == units
+	}
+	// Both the rate and the converted amount are rounded.
+	converted := float64(units) * booked.ExchangeRate
+	return math.Abs(converted-float64(booked.Amount)) <= 1+converted/1e5
 }
 
 // readError takes only Stripe's own word that something is missing: a bare 404 is a wrong base URL.
@@ -57,17 +108,20 @@ func (s *stripeSession) readError(err error) error {
 	if s.status == http.StatusNotFound && faultOf(err).Code == string(stripe.ErrorCodeResourceMissing) {
 		return policy.ErrTargetNotFound
 	}
-	return errors.New(s.describe(err))
+	return failedRead(s.describe(err), s.retryAfter)
 }
 
-func documentOf(charge *stripe.Charge) chargeDocument {
+func documentOf(charge *stripe.Charge, refunded bounds) chargeDocument {
 	code := strings.ToUpper(string(charge.Currency))
 	document := chargeDocument{
 		ID: charge.ID, Description: charge.Description, Metadata: charge.Metadata, Created: charge.Created, Livemode: charge.Livemode,
 		Status: string(charge.Status), Captured: charge.Captured, Disputed: charge.Disputed, Currency: code,
-		Amount: major(charge.Amount, code), AmountCaptured: major(charge.AmountCaptured, code), AmountRefunded: major(charge.AmountRefunded, code),
+		Amount: major(charge.Amount, code), AmountCaptured: major(charge.AmountCaptured, code), AmountRefunded: major(refunded.most, code),
 		// A charge that was released without being captured counts as refunded.
-		Refundable: major(max(charge.AmountCaptured-charge.AmountRefunded, 0), code),
+		Refundable: major(max(charge.AmountCaptured-refunded.most, 0), code),
+	}
+	if refunded.least != refunded.most {
+		document.RefundableAtMost = major(charge.AmountCaptured-refunded.least, code)
 	}
 	if charge.PaymentIntent != nil {
 		document.PaymentIntent = charge.PaymentIntent.ID

@@ -45,13 +45,13 @@ func (e *Executor) runRefund(ctx context.Context, asked policy.StripeRefund, ide
 		return resultOf(refund, asked, s.status)
 	}
 	// Stripe can finish a refund after it has answered 500, so whatever is uncertain may also be lingering.
-	result := Result{Outcome: Uncertain, Lingering: true, Status: s.status, Cause: s.describe(err)}
+	result := Result{Outcome: Uncertain, Lingering: true, Status: s.status, Cause: s.describe(err), RetryAfter: s.retryAfter}
 	fault := faultOf(err)
 	if fault != (stripeFault{}) {
 		result.Output = canon.Marshal(map[string]stripeFault{"error": fault})
 	}
 	if declined(s.status, fault) {
-		result.Outcome, result.Lingering = Refused, false
+		result.Outcome, result.Lingering = outcomeOf(s.status), false
 	}
 	return result
 }
@@ -64,7 +64,7 @@ func declined(status int, fault stripeFault) bool {
 	case status == http.StatusFailedDependency:
 		return false // Stripe had already turned to a bank or a network.
 	}
-	return outcomeOf(status) == Refused
+	return outcomeOf(status) == Refused || outcomeOf(status) == Deferred
 }
 
 // lookUpRefund pages through the charge's refunds, since Stripe cannot search them by metadata.
@@ -81,7 +81,7 @@ func (e *Executor) lookUpRefund(ctx context.Context, asked policy.StripeRefund, 
 	for refund, err := range s.V1Refunds.List(ctx, params).All(ctx) {
 		switch {
 		case err != nil:
-			return Result{Status: s.status, Cause: s.describe(err)}
+			return Result{Status: s.status, Cause: s.describe(err), RetryAfter: s.retryAfter}
 		case refund.Metadata[policy.StripeMetadataKey] != idempotencyKey:
 		case refund.Amount != asked.Amount:
 			return Result{Status: s.status, Cause: "the refund " + refund.ID + " has this action's key, but another amount"}

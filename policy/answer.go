@@ -16,6 +16,8 @@ type Reading struct {
 	SucceededWhen string `json:"succeeded_when,omitzero"`
 	FailedWhen    string `json:"failed_when,omitzero"`
 	Output        string `json:"output,omitzero"`
+	// ExpectsHTML is true if the tool answers a write with an HTML page, which otherwise proves nothing.
+	ExpectsHTML bool `json:"expects_html,omitzero"`
 	// Known holds what the expressions use of the action, by name: args, vars and so on.
 	Known map[string]jsontext.Value `json:"known,omitempty"`
 }

@@ -32,6 +32,12 @@ func TestFormBodies(t *testing.T) {
 	refused(t, err, api.CodePolicyError, "must be an object")
 }
 
+func TestOnlyAToolThatSaysSoExpectsHTML(t *testing.T) {
+	t.Parallel()
+	testenv.True(t, assess(t, post("expects_html: true"), `{}`, nil).Facts.Call.Reading.ExpectsHTML)
+	testenv.False(t, assess(t, post("encoding: form"), `{}`, nil).Facts.Call.Reading.ExpectsHTML)
+}
+
 func TestFaultsInHowAnswersAreRead(t *testing.T) {
 	t.Parallel()
 	const lookup = "reconcile: {url: 'https://shop.example/x', succeeded_when: body.ok}"

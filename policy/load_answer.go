@@ -10,7 +10,10 @@ import (
 )
 
 // reading is a Reading as the file gives it.
-type reading struct{ succeededWhen, failedWhen, output *expression }
+type reading struct {
+	succeededWhen, failedWhen, output *expression
+	expectsHTML                       bool
+}
 
 // lookup is a tool's `reconcile`.
 type lookup struct {
@@ -25,6 +28,7 @@ func loadReading(f field) reading {
 		succeededWhen: f.get("succeeded_when").expression(condition),
 		failedWhen:    f.get("failed_when").expression(condition),
 		output:        f.get("output").expression(expr.Options{Answer: true}),
+		expectsHTML:   f.get("expects_html").flag(false),
 	}
 }
 
@@ -65,7 +69,10 @@ func (s *scope) lookup(l *lookup) (_ *Lookup, err error) {
 
 // reading works out now all that the expressions will need of the action.
 func (s *scope) reading(r reading) (Reading, error) {
-	built := Reading{SucceededWhen: r.succeededWhen.source(), FailedWhen: r.failedWhen.source(), Output: r.output.source()}
+	built := Reading{
+		SucceededWhen: r.succeededWhen.source(), FailedWhen: r.failedWhen.source(), Output: r.output.source(),
+		ExpectsHTML: r.expectsHTML,
+	}
 	for _, e := range r.expressions() {
 		bindings, err := s.bindings(e)
 		if err != nil {

@@ -139,7 +139,7 @@ func (t *target) loadIdentity(f field) {
 
 func (t *tool) loadHTTP(f field) httpCall {
 	f.only("method", "url", "headers", "body", "timeout", "idempotent", "if_match", "reference",
-		"encoding", "failed_when", "output", "reconcile")
+		"encoding", "expects_html", "failed_when", "output", "reconcile")
 	call := httpCall{
 		url:        f.get("url").required().url(false),
 		headers:    loadHeaders(f.get("headers"), false),

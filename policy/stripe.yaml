@@ -38,6 +38,11 @@ require:
     else: The charge has not been captured, so there is nothing to refund.
   - that: "!targets.charge.disputed"
     else: The charge is disputed, and a refund could pay the customer twice.
+  - that: "!has(targets.charge.refundable_at_most) || (has(args.amount) && amount <= targets.charge.refundable)"
+    else: >-
+      The charge was captured in part, and Stripe's figures do not show whether {{ targets.charge.refundable }} or
+      {{ targets.charge.refundable_at_most }} {{ currency }} is left to refund. Only a stated amount up to the lower
+      figure can be refunded here; a person can refund the rest in Stripe's dashboard.
   - that: targets.charge.refundable > 0
     else: The charge has already been refunded in full.
   - that: amount <= targets.charge.refundable

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http"
 	"sync"
 	"time"
 
@@ -35,6 +36,8 @@ var ErrUnreadable = errors.New("the upstream's answer is not a tool's result")
 type Answer struct {
 	// Status is the HTTP status that came in place of a result.
 	Status int
+	// RetryAfter is the wait that came with the Status, or zero.
+	RetryAfter time.Duration
 	// Error is the code of a JSON-RPC error, whose message is then the Output.
 	Error *int64
 	// Failed is true if the tool itself reported an error.
@@ -48,9 +51,12 @@ type Answer struct {
 // numbers, fails on content that it does not know, and gives its own errors JSON-RPC codes.
 type exchange struct {
 	sync.Mutex
-	sent     bool
-	status   int
-	response *jsonrpc.Response
+	sent bool
+	// unsentBy is why an HTTP request was not sent.
+	unsentBy   error
+	status     int
+	retryAfter time.Duration
+	response   *jsonrpc.Response
 }
 
 type exchangeKey struct{}
@@ -72,7 +78,7 @@ func (x *exchange) note(change func()) {
 func (l *link) call(ctx context.Context, call policy.MCP) (Answer, error) {
 	s, catalogue := l.prepare(ctx)
 	if s == nil {
-		return Answer{}, fmt.Errorf("%w, since the upstream %s is not answering", ErrNotSent, l.name)
+		return Answer{}, &NotSentError{upstream: l.name, obstacle: l.lastObstacle()}
 	}
 	defer s.calls.Done()
 	if offer, offered := catalogue.Find(call.Tool); !offered || offer.SchemaDigest() != call.Schema {
@@ -86,12 +92,16 @@ func (l *link) call(ctx context.Context, call policy.MCP) (Answer, error) {
 	x.Lock()
 	defer x.Unlock()
 	switch {
+	case !x.sent && x.unsentBy != nil:
+		return Answer{}, &NotSentError{upstream: l.name, obstacle: obstacle{cause: x.unsentBy}}
 	case !x.sent:
 		return Answer{}, fmt.Errorf("%w, since the upstream %s has just gone", ErrNotSent, l.name)
 	case x.response != nil:
-		return s.server.answerOf(x.status, x.response)
+		answer, err := s.server.answerOf(x.status, x.response)
+		answer.RetryAfter = x.retryAfter
+		return answer, err
 	case x.status != 0:
-		return Answer{Status: x.status}, nil
+		return Answer{Status: x.status, RetryAfter: x.retryAfter}, nil
 	}
 	return Answer{}, cmp.Or(ctx.Err(), io.ErrUnexpectedEOF)
 }
@@ -112,6 +122,9 @@ func (l *link) prepare(ctx context.Context) (*session, policy.Catalogue) {
 			return s, catalogue
 		}
 		s.calls.Done()
+		if l.lastObstacle().status == http.StatusTooManyRequests {
+			break // The connection is sound, and making a new one would only add to the load.
+		}
 		signal(l.stale)
 	}
 	return nil, nil
@@ -123,11 +136,14 @@ func (s Server) answerOf(status int, response *jsonrpc.Response) (Answer, error)
 	if failure, ok := errors.AsType[*jsonrpc.Error](response.Error); ok {
 		answer.Error, output = &failure.Code, []byte(failure.Message)
 	} else {
-		var r *result
-		if json.Unmarshal(response.Result, &r, lenient) != nil || r == nil {
+		var r result
+		if json.Unmarshal(response.Result, &r, lenient) != nil {
 			return Answer{}, ErrUnreadable
 		}
-		answer.Failed, answer.NeedsInput, output = r.IsError, r.Type == "input_required", r.output()
+		if err := r.check(response.Result); err != nil {
+			return Answer{}, err
+		}
+		answer.Failed, answer.NeedsInput, output = r.IsError, r.Type == inputRequired, r.output()
 	}
 	answer.Output, answer.Truncated = s.start(output, egress.MaxAnswer), len(output) > egress.MaxAnswer
 	return answer, nil
@@ -141,6 +157,30 @@ type result struct {
 	IsError    bool             `json:"isError"`
 	Content    []jsontext.Value `json:"content"`
 	Structured jsontext.Value   `json:"structuredContent"`
+}
+
+// The types of result that are an end of the call. Before protocol 2026-07-28, results had none.
+const (
+	complete      = "complete"
+	inputRequired = "input_required"
+)
+
+// check returns ErrUnreadable for a result that does not say how the call ended, such as the promise of a task.
+func (r *result) check(text []byte) error {
+	switch {
+	case r.Type == inputRequired:
+	case r.Type != "" && r.Type != complete:
+		return fmt.Errorf("%w: its resultType is not one that Twokey knows", ErrUnreadable)
+	case len(r.Content) == 0 && !hasResultField(text):
+		return fmt.Errorf("%w: it has no content, structuredContent or isError", ErrUnreadable)
+	}
+	return nil
+}
+
+func hasResultField(text []byte) bool {
+	var fields map[string]jsontext.Value
+	_ = json.Unmarshal(text, &fields, lenient) // It has been read once already.
+	return fields["content"] != nil || fields["structuredContent"] != nil || fields["isError"] != nil
 }
 
 // output has a line for each piece of content: its text, or else its JSON. With none, it is the structured content.

@@ -14,6 +14,7 @@ import (
 func FuzzAnswer(f *testing.F) {
 	for _, seed := range []string{
 		`{"content":[{"type":"text","text":"done"},{"type":"image"}]}`, `{"isError":true,"content":[]}`, `{"isError":"yes"}`,
+		`{}`, `{"resultType":"task","content":[]}`,
 		`{"resultType":"input_required"}`, `{"structuredContent":{"id":9007199254740993}}`, `null`, "{\"content\":[\"\xff\"]}",
 	} {
 		f.Add([]byte(seed))
@@ -29,6 +30,7 @@ func FuzzAnswer(f *testing.F) {
 		var kind string
 		_ = json.Unmarshal(fields["resultType"], &kind) // It is usually absent.
 		testenv.True(t, fields != nil)
+		testenv.True(t, kind == "" || kind == "complete" || kind == "input_required")
 		testenv.Equal(t, answer.Failed, string(fields["isError"]) == "true")
 		testenv.Equal(t, answer.NeedsInput, kind == "input_required")
 	})

@@ -40,8 +40,13 @@ func (send sender) RoundTrip(request *http.Request) (*http.Response, error) {
 		if x.sent {
 			return // This request resumes or cancels the call.
 		}
-		if x.sent = !errors.Is(err, egress.ErrNotSent); err == nil && response.StatusCode/100 != 2 {
-			x.status = response.StatusCode
+		if errors.Is(err, egress.ErrNotSent) {
+			x.unsentBy = err
+			return
+		}
+		x.sent = true
+		if err == nil && response.StatusCode/100 != 2 {
+			x.status, x.retryAfter = response.StatusCode, egress.RetryAfter(response.Header)
 		}
 	})
 	if err != nil {

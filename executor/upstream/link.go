@@ -13,7 +13,6 @@ import (
 const (
 	// The pause before a restart doubles from shortestPause, and goes back to it once a connection has lasted.
 	shortestPause, longestPause = 250 * time.Millisecond, 30 * time.Second
-	refreshInterval             = 30 * time.Second
 	refreshTimeout              = 30 * time.Second
 )
 
@@ -22,15 +21,17 @@ var listings atomic.Int64
 
 // link keeps one upstream connected, and its catalogue fresh.
 type link struct {
-	name, config string
-	resolve      func() (Server, error)
-	log          *slog.Logger
-	stop         context.CancelFunc
+	name, config    string
+	resolve         func() (Server, error)
+	log             *slog.Logger
+	stop            context.CancelFunc
+	refreshInterval time.Duration
 	// stale asks for a new listing, and wanted cuts short the pause before a restart.
 	stale, wanted chan struct{}
 
-	mu    sync.Mutex
-	state State
+	mu       sync.Mutex
+	state    State
+	obstacle obstacle
 	// session is nil while there is none, and connected is closed when the next one begins.
 	session   *session
 	connected chan struct{}
@@ -69,6 +70,9 @@ func (l *link) serve(ctx context.Context) (fault string) {
 	if err != nil {
 		return err.Error()
 	}
+	if server.Send != nil {
+		server.Send = l.notingObstacles(server.Send) //nolint:bodyclose // Nothing is sent here.
+	}
 	s, err := dial(server, l.log)
 	if err != nil {
 		return server.explain(err)
@@ -93,7 +97,7 @@ func (l *link) watch(ctx context.Context, s *session) error {
 		case <-s.ended:
 			return s.endedBy
 		case <-l.stale:
-		case <-time.After(refreshInterval):
+		case <-time.After(l.refreshInterval):
 		}
 		// A server that does one thing at a time cannot list while it works, and must not be stopped for that.
 		if err := l.refresh(ctx, s); err != nil && s.working.Load() == 0 {

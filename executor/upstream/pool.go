@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/twokey/twokey/policy"
 )
@@ -20,7 +21,7 @@ type Server struct {
 	// Unlogged drops its standard error.
 	Unlogged bool
 	// Send addresses a request to the server and sends it at most once. Its error
-	// holds no secret, and is egress.ErrNotSent if no byte left.
+	// holds no secret, and is egress.ErrNotSent if the server did not read it.
 	Send func(*http.Request) (*http.Response, error)
 	// Redact takes the secrets out of what the server said. cut is true if that broke off.
 	Redact func(text []byte, cut bool) []byte
@@ -37,6 +38,9 @@ type State struct {
 
 // Pool holds one connection to each upstream.
 type Pool struct {
+	// RefreshInterval is how often an upstream that is kept from now on is asked for its tools unprompted.
+	RefreshInterval time.Duration
+
 	resolve func(policy.Server) (Server, error)
 	log     *slog.Logger
 	running sync.WaitGroup
@@ -47,7 +51,7 @@ type Pool struct {
 
 // NewPool returns an empty pool. It calls resolve each time that it connects.
 func NewPool(resolve func(policy.Server) (Server, error), log *slog.Logger) *Pool {
-	return &Pool{resolve: resolve, log: log}
+	return &Pool{RefreshInterval: 30 * time.Second, resolve: resolve, log: log}
 }
 
 // Keep starts the upstreams that are new, and stops all others once their calls have ended. It waits for neither.
@@ -67,7 +71,7 @@ func (p *Pool) Keep(wanted []policy.Upstream) {
 		}
 		ctx, stop := context.WithCancel(context.Background())
 		l := &link{
-			name: u.Name, config: u.Config, stop: stop, log: p.log.With("upstream", u.Name),
+			name: u.Name, config: u.Config, stop: stop, log: p.log.With("upstream", u.Name), refreshInterval: p.RefreshInterval,
 			resolve: func() (Server, error) { return p.resolve(u.Server) },
 			stale:   make(chan struct{}, 1), wanted: make(chan struct{}, 1), connected: make(chan struct{}),
 		}

@@ -4,14 +4,14 @@
 package egress
 
 import (
+	"compress/gzip"
+	"crypto/tls"
 	"errors"
-	"fmt"
 	"io"
-	"net"
 	"net/http"
-	"net/http/httptrace"
 	"net/url"
-	"sync/atomic"
+	"strconv"
+	"strings"
 	"time"
 )
 
@@ -21,9 +21,10 @@ const MaxAnswer = 1 << 20
 const (
 	connectTimeout = 10 * time.Second
 	maxHeaderBytes = 64 << 10
+	maxRetryAfter  = 30 * 24 * time.Hour
 )
 
-// ErrNotSent marks a request of which no byte left this process.
+// ErrNotSent marks a request that the server certainly did not read.
 var ErrNotSent = errors.New("the request was not sent")
 
 // Answer is a response, read up to a limit.
@@ -46,7 +47,8 @@ type Client struct {
 func New() *Client {
 	pooled := &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
-		DialContext:            (&net.Dialer{Timeout: connectTimeout}).DialContext,
+		DialContext:            dialPatiently,
+		TLSClientConfig:        &tls.Config{GetClientCertificate: offerNoCertificate},
 		TLSHandshakeTimeout:    connectTimeout,
 		IdleConnTimeout:        30 * time.Second,
 		MaxIdleConnsPerHost:    32,
@@ -84,18 +86,14 @@ func (c *Client) OpenOnce(request *http.Request) (*http.Response, error) {
 func (c *Client) Close() { c.pooled.CloseIdleConnections() }
 
 func open(transport *http.Transport, request *http.Request) (*http.Response, error) {
-	var connected atomic.Bool
-	trace := &httptrace.ClientTrace{GotConn: func(httptrace.GotConnInfo) { connected.Store(true) }}
-	response, err := transport.RoundTrip(request.WithContext(httptrace.WithClientTrace(request.Context(), trace)))
+	var reached progress
+	response, err := transport.RoundTrip(request.WithContext(reached.watch(request.Context())))
 	if err != nil {
 		// A url.Error quotes the URL, which may hold a secret.
 		if urlErr, ok := errors.AsType[*url.Error](err); ok {
 			err = urlErr.Err
 		}
-		if !connected.Load() {
-			err = fmt.Errorf("%w: %w", ErrNotSent, err)
-		}
-		return nil, err
+		return nil, reached.explain(err)
 	}
 	// After this status the body is the bare connection, which the context no longer bounds.
 	if response.StatusCode == http.StatusSwitchingProtocols {
@@ -113,11 +111,40 @@ func send(transport *http.Transport, request *http.Request, limit int64) (Answer
 	defer response.Body.Close()
 
 	// The status has arrived, so trouble with the body no longer changes the outcome.
-	body, readErr := io.ReadAll(io.LimitReader(response.Body, limit+1))
+	body, readErr := readBody(response, limit+1)
 	return Answer{
 		Status:    response.StatusCode,
 		Header:    response.Header,
 		Body:      body[:min(int64(len(body)), limit)],
 		Truncated: readErr != nil || int64(len(body)) > limit,
 	}, nil
+}
+
+// readBody unpacks gzip that the request did not ask for, as net/http does only for gzip that it did.
+func readBody(response *http.Response, limit int64) (_ []byte, err error) {
+	body := response.Body
+	if strings.EqualFold(response.Header.Get("Content-Encoding"), "gzip") && body != http.NoBody {
+		if body, err = gzip.NewReader(body); err != nil {
+			return nil, err
+		}
+	}
+	return io.ReadAll(io.LimitReader(body, limit))
+}
+
+// RetryAfter returns how long a response's server asks to be left alone, or zero.
+func RetryAfter(header http.Header) time.Duration {
+	value := header.Get("Retry-After")
+	if seconds, err := strconv.ParseFloat(value, 64); err == nil && seconds > 0 {
+		return time.Duration(min(seconds, maxRetryAfter.Seconds()) * float64(time.Second))
+	}
+	until, err := http.ParseTime(value)
+	if err != nil {
+		return 0
+	}
+	// The date is by the server's clock, which need not agree with ours.
+	now, err := http.ParseTime(header.Get("Date"))
+	if err != nil {
+		now = time.Now()
+	}
+	return min(max(until.Sub(now), 0), maxRetryAfter)
 }

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/internal/testenv"
@@ -133,4 +134,19 @@ func TestSwitchOfProtocolDoesNotHoldTheCaller(t *testing.T) {
 		status.Store(int64(answer.Status))
 	}()
 	testenv.Eventually(t, "the call returns", func() bool { return status.Load() == http.StatusSwitchingProtocols })
+}
+
+func TestRetryAfter(t *testing.T) {
+	t.Parallel()
+	const month = 30 * 24 * time.Hour
+	for value, want := range map[string]time.Duration{
+		"30": 30 * time.Second, "1.5": 1500 * time.Millisecond, "99999999999999999999": month,
+		"": 0, "0": 0, "-5": 0, "NaN": 0, "soon": 0,
+		"Wed, 21 Oct 2015 07:30:00 GMT": 2 * time.Minute, "Wed, 21 Oct 2015 07:00:00 GMT": 0, "Fri, 31 Dec 9999 23:59:59 GMT": month,
+	} {
+		testenv.Equal(t, egress.RetryAfter(http.Header{"Retry-After": {value}, "Date": {"Wed, 21 Oct 2015 07:28:00 GMT"}}), want)
+	}
+	byOurClock := egress.RetryAfter(http.Header{"Retry-After": {time.Now().Add(time.Hour).UTC().Format(http.TimeFormat)}})
+	testenv.Less(t, time.Hour-testenv.Patience, byOurClock)
+	testenv.AtMost(t, byOurClock, time.Hour)
 }

@@ -12,12 +12,13 @@ import (
 // Fault is what goes wrong with one request for a refund.
 type Fault int
 
-// Once execution has begun with a key, only RateLimit and the two drops apply to its later requests.
+// Once execution has begun with a key, only the two 429s and the two drops apply to its later requests.
 const (
 	// None is a request that goes well.
 	None Fault = iota
-	// RateLimit answers 429 before the key is looked at.
+	// RateLimit and LockTimeout answer 429 before the key is looked at.
 	RateLimit
+	LockTimeout
 	// DropBefore drops the connection before the key is looked at, and DropAfter in place of the answer.
 	DropBefore
 	DropAfter
@@ -85,6 +86,8 @@ func (s *Stripe) postRefund(r *http.Request) reply {
 	switch earlier := s.keys[post.IdempotencyKey]; {
 	case fault == RateLimit:
 		return invalid(http.StatusTooManyRequests, "rate_limit")
+	case fault == LockTimeout:
+		return invalid(http.StatusTooManyRequests, "lock_timeout")
 	case fault == DropBefore:
 	case earlier == nil || post.IdempotencyKey == "":
 		begun := &execution{form: post.Form}
@@ -152,11 +155,11 @@ func (s *Stripe) book(refund Refund) reply {
 		return invalid(http.StatusBadRequest, "charge_disputed")
 	case refund.Amount < 1:
 		return invalid(http.StatusBadRequest, "amount_too_small")
-	case refund.Amount > charge.AmountCaptured-charge.AmountRefunded:
+	case refund.Amount > charge.AmountCaptured+charge.released-charge.AmountRefunded:
 		return invalid(http.StatusBadRequest, "amount_too_large")
 	}
 	refund.ID, refund.Currency, refund.Status = fmt.Sprintf("re_%d", len(s.ledger)+1), charge.Currency, cmp.Or(refund.Status, "succeeded")
-	if refund.Status != statuses[Failed] && refund.Status != statuses[Canceled] {
+	if refund.counts() {
 		charge.AmountRefunded += refund.Amount
 	}
 	s.ledger = append(s.ledger, refund)

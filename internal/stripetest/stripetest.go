@@ -29,6 +29,20 @@ type Charge struct {
 	AmountRefunded int64  `json:"amount_refunded"`
 	Captured       bool   `json:"captured"`
 	Disputed       bool   `json:"disputed"`
+	// BalanceTransaction is the id of the entry that booked the capture.
+	BalanceTransaction string `json:"balance_transaction,omitzero"`
+
+	// released is the part of AmountRefunded that was never captured.
+	released int64
+}
+
+// CapturedBefore2025 makes a charge one that was captured in part with an API version before 2025-03-31.
+// Those count the rest as refunded, and book all that was authorised.
+func CapturedBefore2025(amount int64) func(*Charge) {
+	return func(charge *Charge) {
+		charge.released = charge.Amount - amount
+		charge.AmountCaptured, charge.AmountRefunded = amount, charge.released
+	}
 }
 
 // Refund is a line of the ledger.
@@ -41,6 +55,9 @@ type Refund struct {
 	Reason   string            `json:"reason,omitzero"`
 	Metadata map[string]string `json:"metadata"`
 }
+
+// counts reports whether the refund is part of its charge's amount_refunded.
+func (r Refund) counts() bool { return r.Status != statuses[Failed] && r.Status != statuses[Canceled] }
 
 // Stripe is one account, on a server of its own.
 type Stripe struct {
@@ -66,6 +83,7 @@ func New(t *testing.T) *Stripe {
 	routes := http.NewServeMux()
 	routes.Handle("GET /v1/charges/{id}", s.endpoint(s.getCharge))
 	routes.Handle("GET /v1/payment_intents/{id}", s.endpoint(s.getIntent))
+	routes.Handle("GET /v1/balance_transactions/{id}", s.endpoint(s.getBalanceTransaction))
 	routes.Handle("GET /v1/refunds", s.endpoint(s.listRefunds))
 	routes.Handle("POST /v1/refunds", s.endpoint(s.postRefund))
 	server := httptest.NewServer(routes)
@@ -80,7 +98,7 @@ func (s *Stripe) Pay(name, currency string, amount int64, edits ...func(*Charge)
 	defer s.mu.Unlock()
 	charge := &Charge{
 		ID: "ch_" + name, PaymentIntent: "pi_" + name, Status: "succeeded",
-		Currency: currency, Amount: amount, AmountCaptured: amount, Captured: true,
+		Currency: currency, Amount: amount, AmountCaptured: amount, Captured: true, BalanceTransaction: "txn_" + name,
 	}
 	for _, edit := range edits {
 		edit(charge)
@@ -100,6 +118,22 @@ func (s *Stripe) Add(refund Refund) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.book(refund)
+}
+
+// Settle ends a pending refund as "succeeded", "failed" or "canceled". The last two give its amount back to the charge.
+func (s *Stripe) Settle(id, status string) {
+	s.t.Helper()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	i := slices.IndexFunc(s.ledger, func(refund Refund) bool { return refund.ID == id })
+	if i < 0 || !s.ledger[i].counts() {
+		s.t.Fatalf("Stripe has no refund %s to settle", id)
+	}
+	refund := &s.ledger[i]
+	refund.Status = status
+	if !refund.counts() {
+		s.charges[refund.Charge].AmountRefunded -= refund.Amount
+	}
 }
 
 // Ledger returns every refund, oldest first.
@@ -154,6 +188,15 @@ func (s *Stripe) endpoint(answer func(*http.Request) reply) http.HandlerFunc {
 func (s *Stripe) getCharge(r *http.Request) reply {
 	if charge := s.charges[r.PathValue("id")]; charge != nil {
 		return ok(charge)
+	}
+	return invalid(http.StatusNotFound, "resource_missing")
+}
+
+func (s *Stripe) getBalanceTransaction(r *http.Request) reply {
+	for _, charge := range s.charges {
+		if charge.BalanceTransaction == r.PathValue("id") {
+			return ok(map[string]any{"id": charge.BalanceTransaction, "amount": charge.AmountCaptured + charge.released})
+		}
 	}
 	return invalid(http.StatusNotFound, "resource_missing")
 }
