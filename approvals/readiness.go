@@ -39,12 +39,15 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 	var agents []*models.Agent
 	workers, workersErr := s.liveWorkers(ctx)
 	failing, channelsErr := s.channelGaps(ctx)
-	err = errors.Join(err, workersErr, channelsErr, s.db.Read(ctx).Order("email").Find(&people).Error, s.db.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
+	restored, restoreErr := s.restoreGaps(ctx)
+	err = errors.Join(err, workersErr, channelsErr, restoreErr,
+		s.db.Read(ctx).Order("email").Find(&people).Error, s.db.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
 	if err != nil {
 		return Readiness{}, err
 	}
 	reviewers := slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Has(models.RoleReviewer) })
-	return Readiness{Outline: inForce.Outline(), Gaps: slices.Concat(gapsOf(inForce, reviewers, agents), workers.gaps(inForce), failing)}, nil
+	gaps := slices.Concat(restored, gapsOf(inForce, reviewers, agents), workers.gaps(inForce), failing)
+	return Readiness{Outline: inForce.Outline(), Gaps: gaps}, nil
 }
 
 func gapsOf(inForce *policy.Policy, reviewers []*models.Person, agents []*models.Agent) (gaps []Gap) {

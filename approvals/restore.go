@@ -59,6 +59,18 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 	})
 }
 
+// restoreGaps says so while the credentials of a restored backup are suspended.
+func (s *Service) restoreGaps(ctx context.Context) ([]Gap, error) {
+	suspended, err := auth.AnySuspended(s.db.Read(ctx))
+	if !suspended {
+		return nil, err
+	}
+	return []Gap{{
+		"The keys, tokens and sign-ins of the restored backup do not work yet.",
+		"Run twokey resume, which lists them first.",
+	}}, nil
+}
+
 // forgetWhatWasDue drops the look-ups and messages that were due. They have been carried out since, and
 // to say "failed" of an action again would invite a retry of a retry that may have paid.
 func forgetWhatWasDue(tx *models.Tx) error {

@@ -39,6 +39,12 @@ func (h *halfApproved) approve() error {
 	return err
 }
 
+// renewCredentials replaces those that a restore has suspended.
+func (h *halfApproved) renewCredentials() {
+	h.agent = client.New(h.server.URL, h.twokey("agent", "rotate", "support-bot"))
+	h.financeToken = h.twokey("user", "token", "finance@example.com")
+}
+
 func (h *halfApproved) paysOnce() {
 	h.t.Helper()
 	testenv.Equal(h.t, h.calls.Load(), 0)
@@ -99,10 +105,12 @@ func TestABackupOfARunningServerIsRestoredPausedAndPaysOnce(t *testing.T) {
 	testenv.True(t, h.readFile("copy.db") == backup)
 
 	h.boot()
+	testenv.ErrorIs(t, h.approve(), api.ProblemUnauthenticated)
+	h.renewCredentials()
 	testenv.Contains(t, h.current(h.action.ID).Message, "1 more approval", "may have run already")
 	testenv.Equal(t, api.ProblemCodeOf(h.approve()), api.ProblemForbidden)
 	testenv.Equal(t, h.propose(refund("refund_order", h.newOrder(), 20)).Code, api.CodePaused)
-	h.twokey("resume")
+	h.twokey("resume", "--yes")
 	h.paysOnce()
 	testenv.Contains(t, h.twokey("audit", "export"), "database.restored")
 }
@@ -135,6 +143,8 @@ func TestAMigratedApprovalPaysOnceAndOnlyInPostgreSQL(t *testing.T) {
 	h.twokey("restore", "--in-place")
 	h.runProgram("twokey", "migrate", "--to", target).refuses(t, "not empty")
 	h.boot()
+	testenv.ErrorIs(t, h.approve(), api.ProblemUnauthenticated)
+	h.renewCredentials()
 	testenv.Contains(t, h.current(h.action.ID).Message, "may have run already")
 	testenv.Equal(t, api.ProblemCodeOf(h.approve()), api.ProblemForbidden)
 	testenv.Equal(t, h.calls.Load(), 1)

@@ -14,11 +14,20 @@ func (s *Server) accountPage(c *gin.Context, caller auth.Caller, page web.FormsP
 }
 
 func (s *Server) changePassword(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
-	session, err := s.Directory.ChangePassword(c.Request.Context(), caller, c.PostForm("current"), c.PostForm("password"), c.ClientIP())
+	password := newPassword(c)
+	session, err := s.Directory.ChangePassword(c.Request.Context(), caller, c.PostForm("current"), password, c.ClientIP())
 	if err == nil {
 		s.setSessionCookie(c, session)
 	}
-	return "/account", web.Receipt{Message: "Changed your password, and signed you out everywhere else."}, err
+	message := "Changed your password, and signed you out everywhere else. Any tokens that you had have ended."
+	if password.KeepTokens {
+		message = "Changed your password, and signed you out everywhere else. Your tokens keep working."
+	}
+	return "/account", web.Receipt{Message: message}, err
+}
+
+func newPassword(c *gin.Context) auth.NewPassword {
+	return auth.NewPassword{Text: c.PostForm("password"), KeepTokens: c.PostForm("keep_tokens") != ""}
 }
 
 func (s *Server) createToken(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {

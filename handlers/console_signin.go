@@ -76,7 +76,7 @@ func (s *Server) showInvitation(c *gin.Context) error {
 }
 
 func (s *Server) acceptInvitation(c *gin.Context) error {
-	session, err := s.Directory.AcceptInvitation(c.Request.Context(), c.Param("secret"), c.PostForm("password"), c.ClientIP())
+	session, err := s.Directory.AcceptInvitation(c.Request.Context(), c.Param("secret"), newPassword(c), c.ClientIP())
 	switch {
 	case api.ProblemCodeOf(err) == api.ProblemInvalidRequest:
 		return s.renderInvitation(c, http.StatusUnprocessableEntity, err.Error())
@@ -91,5 +91,7 @@ func (s *Server) renderInvitation(c *gin.Context, status int, fault string) erro
 	if err != nil {
 		return err
 	}
-	return Render(c, status, web.Invitation(web.Credentials{Email: person.Email, Error: fault}))
+	form := web.Credentials{Email: person.Email, Error: fault}
+	form.ReplacesPassword, form.KeepTokens = person.PasswordHash != "", newPassword(c).KeepTokens
+	return Render(c, status, web.Invitation(form))
 }

@@ -179,7 +179,7 @@ func (s *site) addPerson(name string, role models.Role, groups ...string) person
 	ctx, email := s.t.Context(), name+"@example.com"
 	invitation, err := s.Directory.AddPerson(ctx, auth.Operator(), auth.NewPerson{Email: email, Roles: []models.Role{role}, Groups: groups})
 	testenv.Must(s.t, err)
-	session, err := s.Directory.AcceptInvitation(ctx, invitation, password, "test")
+	session, err := s.Directory.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: password}, "test")
 	testenv.Must(s.t, err)
 	token, err := s.Directory.CreateToken(ctx, auth.Operator(), email)
 	testenv.Must(s.t, err)

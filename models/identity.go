@@ -29,6 +29,9 @@ type Person struct {
 	Issuer, Subject string
 	// Aliases holds the other addresses that a provider has given for them.
 	Aliases []string `gorm:"serializer:canon"`
+	// PasswordSuspended and SSOSuspended close each way of signing in, from a restore until the operator resumes.
+	PasswordSuspended bool
+	SSOSuspended      bool `gorm:"column:sso_suspended"`
 }
 
 // Addresses lists every address that the person has had.
@@ -72,6 +75,8 @@ type Credential struct {
 	SignedInAt Instant
 	// UsedAt is about when they last did something with it.
 	UsedAt Instant
+	// Suspended is set on a token from a backup, until the operator resumes.
+	Suspended bool
 }
 
 // SignInAttempt is a recent sign-in that has not succeeded.
@@ -92,4 +97,6 @@ type Agent struct {
 	CreatedAt Instant `gorm:"autoCreateTime:false"`
 	// RevokedAt is set while the agent has no valid key. None of its open actions then runs.
 	RevokedAt Instant
+	// KeySuspended is set while the key is from a backup, and the operator has not resumed.
+	KeySuspended bool
 }

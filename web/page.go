@@ -38,6 +38,8 @@ type Credentials struct {
 	Email, Next, Error string
 	// Again is true for someone whom a rule has sent to renew their sign-in.
 	Again bool
+	// ReplacesPassword is true for an invited person who has one already, and KeepTokens is what they chose.
+	ReplacesPassword, KeepTokens bool
 }
 
 func (c Credentials) title() string {

@@ -1,14 +1,11 @@
 package main
 
 import (
-	"bufio"
 	"context"
 	"errors"
 	"fmt"
 	"os"
-	"strings"
 
-	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/api"
@@ -39,7 +36,7 @@ func voter(vote api.Vote) remoteAction {
 
 // showAndAsk returns the digest of what it showed, if the person says yes.
 func showAndAsk(ctx context.Context, server *client.Client, id string, ballot api.Ballot) (string, error) {
-	if !isatty.IsTerminal(os.Stdin.Fd()) || !isatty.IsTerminal(os.Stderr.Fd()) {
+	if !atTerminal() {
 		return "", errors.New("there is no terminal to show the action on; look at it with `twokey actions show`, and give its review digest as --digest")
 	}
 	action, err := server.Get(ctx, id)
@@ -49,21 +46,11 @@ func showAndAsk(ctx context.Context, server *client.Client, id string, ballot ap
 	if action.Status != api.StatusPending {
 		return "", fmt.Errorf("%s is not waiting for review: it is %s", action.ID, action.Status)
 	}
-	fmt.Fprintf(os.Stderr, "%s\n%s [y/N] ", card(*action), visible(question(*action, ballot)))
-	answers := make(chan string, 1)
-	go func() {
-		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
-		answers <- strings.ToLower(strings.TrimSpace(answer))
-	}()
-	select {
-	case answer := <-answers:
-		if answer == "y" || answer == "yes" {
-			return action.ReviewDigest, nil
-		}
-	case <-ctx.Done():
-		fmt.Fprintln(os.Stderr)
+	fmt.Fprintln(os.Stderr, card(*action))
+	if !confirm(ctx, question(*action, ballot)) {
+		return "", errors.New("no vote was cast")
 	}
-	return "", errors.New("no vote was cast")
+	return action.ReviewDigest, nil
 }
 
 // question repeats the tool and the amount, since an agent's long text can push them off the screen.

@@ -9,8 +9,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/models"
 )
 
 func (o *operator) restoreCommand() *cli.Command {
@@ -49,6 +47,7 @@ func (o *operator) restore(ctx context.Context, command *cli.Command) (none app.
 
 func printRestored(restored app.Restored) {
 	fmt.Println("The database is restored, and everything is paused. Sessions, links and grants have ended.")
+	fmt.Println("Its keys, tokens, passwords and single sign-on do not work until you resume.")
 	if !restored.LastEvent.IsZero() {
 		fmt.Printf("It knows of nothing after %s.\n", restored.LastEvent.Format(time.RFC3339))
 	}
@@ -61,23 +60,7 @@ func printRestored(restored app.Restored) {
 	fmt.Print(`
 Next:
   1. Make sure that no other copy of this deployment is running.
-  2. Disable again the people, and revoke again the keys and tokens, that lost access since.
-  3. Find in your tools' own records what has run since. An agent's retry of that would run again.
-  4. Start the server, and lift the pause with ` + "`twokey resume`" + `.
+  2. Find in your tools' own records what has run since. An agent's retry of that would be sent again.
+  3. Run ` + "`twokey resume`" + `. It lists the backup's credentials, so that you can first end those that lost access since.
 `)
-}
-
-func (o *operator) resumeCommand() *cli.Command {
-	return &cli.Command{
-		Name:   "resume",
-		Usage:  "lift the pause on everything, such as a restore leaves",
-		Before: o.requireDeployment,
-		Action: o.withCore(0, func(ctx context.Context, core *app.Core, _ *cli.Command) error {
-			if err := core.Actions.Resume(ctx, auth.Operator(), models.PauseEverything, ""); err != nil {
-				return err
-			}
-			fmt.Println("The pause on everything is lifted. Any on an agent or a tool stays.")
-			return nil
-		}),
-	}
 }

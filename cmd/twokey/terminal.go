@@ -1,10 +1,15 @@
 package main
 
 import (
+	"bufio"
+	"context"
 	"fmt"
+	"os"
 	"strings"
 	"unicode"
 	"unicode/utf16"
+
+	"github.com/mattn/go-isatty"
 
 	"github.com/twokey/twokey/web"
 )
@@ -30,3 +35,23 @@ func visible(text string) string {
 
 // say prints one line, of which agents may have written some.
 func say(format string, args ...any) { fmt.Println(visible(fmt.Sprintf(format, args...))) }
+
+// atTerminal reports whether a person can be asked.
+func atTerminal() bool { return isatty.IsTerminal(os.Stdin.Fd()) && isatty.IsTerminal(os.Stderr.Fd()) }
+
+// confirm asks the person at the terminal, and takes anything but yes for no.
+func confirm(ctx context.Context, question string) bool {
+	fmt.Fprintf(os.Stderr, "%s [y/N] ", visible(question))
+	answers := make(chan string, 1)
+	go func() {
+		answer, _ := bufio.NewReader(os.Stdin).ReadString('\n')
+		answers <- strings.ToLower(strings.TrimSpace(answer))
+	}()
+	select {
+	case answer := <-answers:
+		return answer == "y" || answer == "yes"
+	case <-ctx.Done():
+		fmt.Fprintln(os.Stderr)
+		return false
+	}
+}

@@ -34,10 +34,15 @@ func (o *operator) userCommand() *cli.Command {
 				Action: o.withCore(1, o.addUser),
 			},
 			command("invite", "print a new link with which a person chooses a password", o.inviteUser),
+			command("reset", "clear a person's password, end their sessions and tokens, and print a new link", o.resetUser),
 			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", disableUser),
 			command("enable", "let a disabled person sign in again", enableUser),
 			command("unlink", "part an account from its identity at the sign-in provider, so that a new one can join it", unlinkUser),
 			command("token", "print a new personal API token", printToken),
+			{
+				Name: "revoke-token", Usage: "end one personal token, by the id that `twokey resume` lists", ArgsUsage: "EMAIL TOKEN_ID",
+				Before: o.requireDeployment, Action: o.withCore(2, revokeToken),
+			},
 		},
 	}
 }
@@ -81,6 +86,18 @@ func (o *operator) inviteUser(ctx context.Context, core *app.Core, command *cli.
 	return err
 }
 
+func (o *operator) resetUser(ctx context.Context, core *app.Core, command *cli.Command) error {
+	origin, err := o.Origin()
+	if err != nil {
+		return err
+	}
+	invitation, err := core.Directory.Reset(ctx, auth.Operator(), command.Args().First())
+	if err == nil {
+		printInvitation(origin, invitation)
+	}
+	return err
+}
+
 func printInvitation(origin, invitation string) {
 	fmt.Fprintf(os.Stderr, "They choose a password at this link. It works once, for %.0f hours:\n", auth.InvitationLifetime.Hours())
 	fmt.Printf("%s/invitations/%s\n", origin, invitation)
@@ -116,6 +133,14 @@ func printToken(ctx context.Context, core *app.Core, command *cli.Command) error
 	token, err := core.Directory.CreateToken(ctx, auth.Operator(), command.Args().First())
 	if err == nil {
 		fmt.Println(token)
+	}
+	return err
+}
+
+func revokeToken(ctx context.Context, core *app.Core, command *cli.Command) error {
+	err := core.Directory.RevokeToken(ctx, auth.Operator(), command.Args().Get(0), command.Args().Get(1))
+	if err == nil {
+		fmt.Fprintln(os.Stderr, "Revoked the token.")
 	}
 	return err
 }

@@ -93,7 +93,7 @@ func (s *store) revive(ctx context.Context, unverified bool) (restored Restored,
 		if restored.Quarantined, err = inside.actions().Quarantine(ctx); err != nil {
 			return err
 		}
-		if err := auth.EndSessionsAndLinks(tx); err != nil {
+		if err := auth.SuspendCredentials(tx); err != nil {
 			return err
 		}
 		return setStandby(tx, "")

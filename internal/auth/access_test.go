@@ -40,7 +40,7 @@ func TestTheLastAdminStays(t *testing.T) {
 		testenv.Must(t, f.SetAccess(ctx, first, ana, admins, []string{"finance"}))
 		testenv.Equal(t, f.history(), before)
 
-		both := []auth.Caller{first, f.caller(f.must(f.AcceptInvitation(ctx, link, password, home)))}
+		both := []auth.Caller{first, f.caller(f.must(f.AcceptInvitation(ctx, link, auth.NewPassword{Text: password}, home)))}
 		testenv.Equal(t, race(2, func(n int) api.ProblemCode {
 			return ended(f.SetAccess(ctx, both[n], both[1-n].Name(), reviewer, nil))
 		}), map[api.ProblemCode]int{ok: 1, api.ProblemInvalidRequest: 1})
@@ -98,13 +98,13 @@ func TestOwnPasswordAndTokens(t *testing.T) {
 		testenv.Equal(t, ended(f.RevokeOwnToken(ctx, byToken, tokens[0].Hash)), api.ProblemNotFound)
 
 		const next = "another horse entirely"
-		testenv.Equal(t, code(f.ChangePassword(ctx, caller, password, "short", home)), api.ProblemInvalidRequest)
+		testenv.Equal(t, code(f.ChangePassword(ctx, caller, password, auth.NewPassword{Text: "short", KeepTokens: true}, home)), api.ProblemInvalidRequest)
 		for range 5 {
-			testenv.Equal(t, code(f.ChangePassword(ctx, caller, "a guess", next, stranger)), api.ProblemInvalidRequest)
+			testenv.Equal(t, code(f.ChangePassword(ctx, caller, "a guess", auth.NewPassword{Text: next, KeepTokens: true}, stranger)), api.ProblemInvalidRequest)
 		}
-		testenv.Equal(t, code(f.ChangePassword(ctx, caller, password, next, stranger)), api.ProblemThrottled)
+		testenv.Equal(t, code(f.ChangePassword(ctx, caller, password, auth.NewPassword{Text: next, KeepTokens: true}, stranger)), api.ProblemThrottled)
 		testenv.Equal(t, code(f.Session(ctx, elsewhere)), ok)
-		caller = f.caller(f.must(f.ChangePassword(ctx, caller, password, next, home)))
+		caller = f.caller(f.must(f.ChangePassword(ctx, caller, password, auth.NewPassword{Text: next, KeepTokens: true}, home)))
 		testenv.Equal(t, code(f.Session(ctx, elsewhere)), api.ProblemUnauthenticated)
 		f.must(f.SignIn(ctx, ana, next, home))
 

@@ -10,16 +10,23 @@ import (
 
 var errNeedsSession = api.Problemf(api.ProblemForbidden, "Only a person who is signed in to the console can do this.")
 
+// NewPassword is a password that a person has chosen.
+type NewPassword struct {
+	Text string
+	// KeepTokens spares their personal tokens, which anyone who knew the old password could have made.
+	KeepTokens bool
+}
+
 // ChangePassword replaces the caller's password, ends all of their sessions, and returns a new one.
 // A wrong current password counts as a failed sign-in, so that a stolen session is no place to guess from.
-func (d *Directory) ChangePassword(ctx context.Context, by Caller, current, next, address string) (session string, err error) {
+func (d *Directory) ChangePassword(ctx context.Context, by Caller, current string, next NewPassword, address string) (session string, err error) {
 	if !by.signedIn() {
 		return "", errNeedsSession
 	}
 	if err := d.requirePasswords(); err != nil {
 		return "", err
 	}
-	hash, err := hashPassword(next)
+	hash, err := hashPassword(next.Text)
 	if err != nil {
 		return "", err
 	}
@@ -39,7 +46,7 @@ func (d *Directory) ChangePassword(ctx context.Context, by Caller, current, next
 		if err := attempt.forgive(tx); err != nil {
 			return err
 		}
-		if err := d.setPassword(tx, person, hash); err != nil {
+		if err := d.setPassword(tx, person, hash, next.KeepTokens); err != nil {
 			return err
 		}
 		session, err = d.startSession(tx, person, address)

@@ -70,7 +70,7 @@ func (d *Directory) Agents(ctx context.Context, by Caller) (agents []*models.Age
 func (d *Directory) RotateAgent(ctx context.Context, by Caller, name string) (key string, err error) {
 	key = newSecret(agentKeyPrefix)
 	err = d.manageAgent(ctx, by, name, func(tx *models.Tx, agent *models.Agent) error {
-		agent.KeyHash, agent.RevokedAt = hashSecret(key), 0
+		agent.KeyHash, agent.RevokedAt, agent.KeySuspended = hashSecret(key), 0, false
 		return d.saveAgent(tx, audit.AgentKeyRotated, by, agent)
 	})
 	if err != nil {
@@ -109,7 +109,7 @@ func (d *Directory) manageAgent(ctx context.Context, by Caller, name string, fn 
 }
 
 func (d *Directory) saveAgent(tx *models.Tx, event audit.Type, by Caller, agent *models.Agent) error {
-	if err := tx.Select("key_hash", "revoked_at").Updates(agent).Error; err != nil {
+	if err := tx.Select("key_hash", "revoked_at", "key_suspended").Updates(agent).Error; err != nil {
 		return err
 	}
 	return d.audit.Append(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: agent.Name}})

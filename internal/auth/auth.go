@@ -2,6 +2,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"strings"
@@ -100,20 +101,31 @@ func (d *Directory) Bearer(ctx context.Context, secret string) (Caller, error) {
 		return d.tokenHolder(ctx, secret)
 	}
 	agent, err := models.Select[models.Agent](d.db.Read(ctx), "WHERE key_hash = ? AND revoked_at = 0", hashSecret(secret)).First()
-	if agent == nil && err == nil {
-		err = errUnauthenticated
+	switch {
+	case err != nil:
+		return Caller{}, err
+	case agent == nil:
+		return Caller{}, errUnauthenticated
+	case agent.KeySuspended:
+		return Caller{}, errSuspended
 	}
-	return Caller{Agent: agent}, err
+	return Caller{Agent: agent}, nil
 }
 
 // tokenHolder need not read the clock, since a token is issued with no end.
 func (d *Directory) tokenHolder(ctx context.Context, secret string) (Caller, error) {
-	person, err := models.Select[models.Person](d.db.Read(ctx), `WHERE disabled_at = 0
-		AND id = (SELECT person_id FROM credentials WHERE hash = ? AND kind = ? AND expires_at = 0)`, hashSecret(secret), models.CredentialToken).First()
-	if person == nil && err == nil {
-		err = errUnauthenticated
+	db, hash := d.db.Read(ctx), hashSecret(secret)
+	person, err := models.Select[models.Person](db, `WHERE disabled_at = 0
+		AND id = (SELECT person_id FROM credentials WHERE hash = ? AND kind = ? AND expires_at = 0 AND NOT suspended)`,
+		hash, models.CredentialToken).First()
+	if person != nil || err != nil {
+		return Caller{Person: person, Via: models.CredentialToken}, err
 	}
-	return Caller{Person: person, Via: models.CredentialToken}, err
+	suspended, err := models.Select[models.Credential](db, "WHERE hash = ? AND suspended", hash).First()
+	if suspended != nil {
+		return Caller{}, errSuspended
+	}
+	return Caller{}, cmp.Or[error](err, errUnauthenticated)
 }
 
 // valid selects the credential that a secret matches, if it has not expired.

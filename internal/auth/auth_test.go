@@ -132,7 +132,7 @@ func TestEveryChangeIsAudited(t *testing.T) {
 		session := f.must(f.CompleteSetup(ctx, f.must(f.SetupLink(ctx)), ana, password, home))
 		admin := f.caller(session)
 		invitation := f.must(f.AddPerson(ctx, admin, auth.NewPerson{Email: bob, Roles: reviewer, Groups: []string{"finance"}}))
-		f.must(f.AcceptInvitation(ctx, invitation, password, home))
+		f.must(f.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: password}, home))
 		testenv.Equal(t, code(f.SignIn(ctx, bob, "wrong", home)), api.ProblemUnauthenticated)
 		f.must(f.CreateToken(ctx, operator, bob))
 		f.must(f.AddAgent(ctx, admin, auth.NewAgent{Name: "bot", Profile: "support", Owner: bob}))

@@ -56,12 +56,12 @@ func (d *Directory) Invitee(ctx context.Context, invitation string) (*models.Per
 }
 
 // AcceptInvitation sets the person's password, ends their other sessions, and returns a new one.
-func (d *Directory) AcceptInvitation(ctx context.Context, invitation, password, address string) (session string, err error) {
+func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, password NewPassword, address string) (session string, err error) {
 	person, err := d.Invitee(ctx, invitation)
 	if err != nil {
 		return "", err
 	}
-	hash, err := hashPassword(password)
+	hash, err := hashPassword(password.Text)
 	if err != nil {
 		return "", err
 	}
@@ -69,7 +69,8 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation, password, 
 		if err := redeem(tx, models.CredentialInvitation, invitation); err != nil {
 			return err
 		}
-		if err := d.setPassword(tx, person, hash); err != nil {
+		// A first password replaces none that could have leaked.
+		if err := d.setPassword(tx, person, hash, password.KeepTokens || person.PasswordHash == ""); err != nil {
 			return err
 		}
 		session, err = d.startSession(tx, person, address)
@@ -78,9 +79,14 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation, password, 
 	return session, err
 }
 
-func (d *Directory) setPassword(tx *models.Tx, person *models.Person, hash string) error {
-	if err := tx.Model(person).Update("password_hash", hash).Error; err != nil {
+func (d *Directory) setPassword(tx *models.Tx, person *models.Person, hash string, keepTokens bool) error {
+	if err := tx.Model(person).Updates(map[string]any{"password_hash": hash, "password_suspended": false}).Error; err != nil {
 		return err
+	}
+	if !keepTokens {
+		if _, err := d.revokeTokens(tx, Caller{Person: person}, person, func(models.Credential) bool { return true }); err != nil {
+			return err
+		}
 	}
 	if err := revoke(tx, person, models.CredentialSession, models.CredentialInvitation); err != nil {
 		return err

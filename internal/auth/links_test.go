@@ -16,8 +16,8 @@ func TestInvitationSurvivesLooksAndMistakesAndWorksOnce(t *testing.T) {
 		ctx := t.Context()
 		invitation := f.addInvited(ana)
 		testenv.Equal(t, code(f.Invitee(ctx, invitation)), ok)
-		testenv.Equal(t, code(f.AcceptInvitation(ctx, invitation, "short", home)), api.ProblemInvalidRequest)
-		testenv.Equal(t, race(4, func(int) api.ProblemCode { return code(f.AcceptInvitation(ctx, invitation, password, home)) }),
+		testenv.Equal(t, code(f.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: "short"}, home)), api.ProblemInvalidRequest)
+		testenv.Equal(t, race(4, func(int) api.ProblemCode { return code(f.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: password}, home)) }),
 			map[api.ProblemCode]int{ok: 1, api.ProblemLinkExpired: 3})
 		testenv.Equal(t, code(f.Invitee(ctx, invitation)), api.ProblemLinkExpired)
 		testenv.Equal(t, f.caller(f.signIn(ana)).Name(), ana)
@@ -30,7 +30,7 @@ func TestInvitationExpires(t *testing.T) {
 		f.pass(auth.InvitationLifetime - time.Hour)
 		testenv.Equal(t, code(f.Invitee(t.Context(), invitation)), ok)
 		f.pass(time.Hour)
-		testenv.Equal(t, code(f.AcceptInvitation(t.Context(), invitation, password, home)), api.ProblemLinkExpired)
+		testenv.Equal(t, code(f.AcceptInvitation(t.Context(), invitation, auth.NewPassword{Text: password}, home)), api.ProblemLinkExpired)
 	})
 }
 
@@ -42,7 +42,7 @@ func TestNewInvitationReplacesTheOldLinkPasswordAndSessions(t *testing.T) {
 		link := f.must(f.Invite(ctx, operator, ana))
 		testenv.Equal(t, code(f.Invitee(ctx, oldLink)), api.ProblemLinkExpired)
 
-		testenv.Equal(t, f.caller(f.must(f.AcceptInvitation(ctx, link, "another password", home))).Name(), ana)
+		testenv.Equal(t, f.caller(f.must(f.AcceptInvitation(ctx, link, auth.NewPassword{Text: "another password"}, home))).Name(), ana)
 		testenv.Equal(t, code(f.Session(ctx, oldSession)), api.ProblemUnauthenticated)
 		testenv.Equal(t, code(f.SignIn(ctx, ana, password, home)), api.ProblemUnauthenticated)
 		testenv.Equal(t, code(f.SignIn(ctx, ana, "another password", home)), ok)

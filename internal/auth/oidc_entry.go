@@ -43,6 +43,9 @@ func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
 	if e.person.DisabledAt != 0 {
 		return "", errDisabled
 	}
+	if e.person.SSOSuspended {
+		return "", errSuspended
+	}
 	if err := e.link(); err != nil {
 		return "", err
 	}
@@ -83,6 +86,13 @@ func (e *ssoEntry) findPerson() (err error) {
 		return nil
 	case !e.options.Provider.MapsRoles():
 		return errNoAccount
+	}
+	// After a restore, a newcomer may be someone who joined since the backup and was then disabled.
+	switch suspended, err := AnySuspended(e.tx.DB); {
+	case err != nil:
+		return err
+	case suspended:
+		return errSuspended
 	}
 	person := &models.Person{Email: e.who.email}
 	if person.Roles, person.Groups = e.accessOf(person); len(person.Roles) == 0 {

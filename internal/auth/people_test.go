@@ -101,7 +101,7 @@ func TestDisablingEndsEveryCredentialOfThatPerson(t *testing.T) {
 
 		testenv.Equal(t, code(f.Session(ctx, session)), api.ProblemUnauthenticated)
 		testenv.Equal(t, code(f.Bearer(ctx, token)), api.ProblemUnauthenticated)
-		testenv.Equal(t, code(f.AcceptInvitation(ctx, invitation, password, home)), api.ProblemLinkExpired)
+		testenv.Equal(t, code(f.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: password}, home)), api.ProblemLinkExpired)
 		testenv.Equal(t, code(f.CreateToken(ctx, operator, ana)), api.ProblemInvalidRequest)
 		testenv.Equal(t, code(f.Invite(ctx, operator, ana)), api.ProblemInvalidRequest)
 		testenv.Equal(t, code(f.Invitee(ctx, colleague)), ok)

@@ -30,27 +30,32 @@ func (d *Directory) SignIn(ctx context.Context, email, password, address string)
 	}
 	matches := passwordMatches(hash, password)
 
+	refusal := errWrongPassword
 	err = d.change(ctx, func(tx *models.Tx) error {
 		// The account may have been disabled, or its password changed, while we hashed.
 		person, err := personByEmail(tx.DB, email)
 		if err != nil {
 			return err
 		}
+		failure := audit.Entry{Type: audit.SignInFailed, Actor: audit.System, Payload: &audit.Payload{Address: address}}
+		if person != nil {
+			failure.Details.Subject = person.Email
+		}
 		if !matches || person == nil || person.PasswordHash != hash || person.DisabledAt != 0 || len(person.Roles) == 0 {
-			failure := audit.Entry{Type: audit.SignInFailed, Actor: audit.System, Payload: &audit.Payload{Address: address}}
-			if person != nil {
-				failure.Details.Subject = person.Email
-			}
 			return d.audit.Append(tx, failure)
 		}
 		if err := attempt.forgive(tx); err != nil {
 			return err
 		}
+		if person.PasswordSuspended {
+			refusal = errSuspended
+			return d.audit.Append(tx, failure)
+		}
 		session, err = d.startSession(tx, person, address)
 		return err
 	})
 	if err == nil && session == "" {
-		err = errWrongPassword
+		err = refusal
 	}
 	return session, err
 }

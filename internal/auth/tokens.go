@@ -2,6 +2,7 @@ package auth
 
 import (
 	"context"
+	"fmt"
 	"strings"
 	"unicode/utf8"
 
@@ -42,7 +43,7 @@ func (d *Directory) CreateOwnToken(ctx context.Context, by Caller, label string)
 		if err := tokensOf(tx.DB, person).Where("hash = ?", hashSecret(token)).Update("label", label).Error; err != nil {
 			return err
 		}
-		return d.recordToken(tx, audit.TokenCreated, by, label)
+		return d.recordToken(tx, audit.TokenCreated, by, person, label)
 	})
 	return token, err
 }
@@ -59,26 +60,57 @@ func (d *Directory) OwnTokens(ctx context.Context, by Caller) (tokens []models.C
 // RevokeOwnToken ends the caller's token that has the given hash.
 func (d *Directory) RevokeOwnToken(ctx context.Context, by Caller, hash string) error {
 	return d.own(ctx, by, func(tx *models.Tx, person *models.Person) error {
-		token, err := models.Find[models.Credential](tokensOf(tx.DB, person).Where("hash = ?", models.Storable(hash)))
-		if err != nil {
-			return err
-		}
-		if token == nil {
+		found, err := d.revokeTokens(tx, by, person, func(token models.Credential) bool { return token.Hash == hash })
+		if err == nil && !found {
 			return api.Problemf(api.ProblemNotFound, "You have no such token. It may have been revoked already.")
 		}
-		if err := tx.Delete(token).Error; err != nil {
-			return err
-		}
-		return d.recordToken(tx, audit.TokenRevoked, by, token.Label)
+		return err
 	})
+}
+
+// TokenID names a token among its person's, and opens nothing.
+func TokenID(token models.Credential) string {
+	return fmt.Sprintf("%.12s", strings.TrimPrefix(token.Hash, "sha256:"))
+}
+
+// RevokeToken ends someone's token that has the given TokenID.
+func (d *Directory) RevokeToken(ctx context.Context, by Caller, email, id string) error {
+	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		found, err := d.revokeTokens(tx, by, person, func(token models.Credential) bool { return TokenID(token) == id })
+		if err == nil && !found {
+			return api.Problemf(api.ProblemNotFound, "%s has no token with that id.", person.Email)
+		}
+		return err
+	})
+}
+
+// revokeTokens ends the person's tokens that are chosen, each with an event, and reports whether there was one.
+func (d *Directory) revokeTokens(tx *models.Tx, by Caller, person *models.Person, chosen func(models.Credential) bool) (found bool, err error) {
+	var tokens []models.Credential
+	if err := tokensOf(tx.DB, person).Order("created_at, hash").Find(&tokens).Error; err != nil {
+		return false, err
+	}
+	for _, token := range tokens {
+		if !chosen(token) {
+			continue
+		}
+		found = true
+		if err := tx.Delete(&token).Error; err != nil {
+			return false, err
+		}
+		if err := d.recordToken(tx, audit.TokenRevoked, by, person, token.Label); err != nil {
+			return false, err
+		}
+	}
+	return found, nil
 }
 
 func tokensOf(db *gorm.DB, person *models.Person) *gorm.DB {
 	return db.Model(&models.Credential{}).Where("person_id = ? AND kind = ?", person.ID, models.CredentialToken)
 }
 
-func (d *Directory) recordToken(tx *models.Tx, event audit.Type, by Caller, label string) error {
+func (d *Directory) recordToken(tx *models.Tx, event audit.Type, by Caller, person *models.Person, label string) error {
 	return d.audit.Append(tx, audit.Entry{
-		Type: event, Actor: by.Actor(), Details: audit.Details{Subject: by.Person.Email}, Payload: &audit.Payload{Text: label},
+		Type: event, Actor: by.Actor(), Details: audit.Details{Subject: person.Email}, Payload: &audit.Payload{Text: label},
 	})
 }
