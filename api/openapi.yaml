@@ -472,7 +472,7 @@ paths:
           content: &readiness
             application/json:
               schema: {$ref: "#/components/schemas/Readiness"}
-        "503": {description: It cannot reach its database., content: *readiness}
+        "503": {description: It cannot reach or write to its database., content: *readiness}
 
 components:
   securitySchemes:
@@ -944,6 +944,7 @@ components:
         status: &health {type: string, enum: [ok, unavailable]}
         database: *health
         queue: *health
+        faults: {type: array, items: {type: string}, description: "What is wrong, in words. Absent if nothing is."}
 
     Problem:
       type: object

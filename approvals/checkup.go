@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
@@ -13,9 +14,11 @@ import (
 type Checkup struct {
 	// Policy is the one in force, and empty while none can be trusted.
 	Policy *policy.Policy
+	// Published holds the version of every policy that has been in force.
+	Published []string
 	// Hosts has an entry for each live worker.
-	Hosts                    []string
-	Secrets, Sandbox, Others []Gap
+	Hosts                                 []string
+	PolicyFiles, Secrets, Sandbox, Others []Gap
 }
 
 // Checkup examines the deployment for an operator.
@@ -26,16 +29,21 @@ func (s *Service) Checkup(ctx context.Context, by auth.Caller) (Checkup, error) 
 	}
 	inForce, err := s.TrustedPolicy(ctx)
 	workers, workersErr := s.liveWorkers(ctx)
-	if err := errors.Join(err, workersErr); err != nil {
+	files, filesErr := s.PolicyGaps(ctx, by)
+	var published []string
+	publishedErr := s.db.Read(ctx).Model(&models.Publication{}).Distinct().Pluck("version", &published).Error
+	if err := errors.Join(err, workersErr, filesErr, publishedErr); err != nil {
 		return Checkup{}, err
 	}
-	checkup := Checkup{Policy: inForce, Secrets: workers.secretGaps(inForce), Sandbox: workers.sandboxGaps(inForce)}
+	checkup := Checkup{
+		Policy: inForce, Published: published,
+		PolicyFiles: files, Secrets: workers.secretGaps(inForce), Sandbox: workers.sandboxGaps(inForce),
+	}
+	reported := slices.Concat(checkup.PolicyFiles, checkup.Secrets, checkup.Sandbox)
 	for _, w := range workers {
 		checkup.Hosts = append(checkup.Hosts, w.Host)
 	}
-	checkup.Others = slices.DeleteFunc(readiness.Gaps, func(gap Gap) bool {
-		return slices.Contains(checkup.Secrets, gap) || slices.Contains(checkup.Sandbox, gap)
-	})
+	checkup.Others = slices.DeleteFunc(readiness.Gaps, func(gap Gap) bool { return slices.Contains(reported, gap) })
 	return checkup, nil
 }
 

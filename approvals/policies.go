@@ -25,20 +25,25 @@ var ErrPolicyTampered = errors.New("the stored policy was not published by Twoke
 // Publish puts a policy in force and has every pending action assessed against it.
 // It reports false if that policy was in force already.
 func (s *Service) Publish(ctx context.Context, next *policy.Policy) (published bool, err error) {
-	err = s.db.Write(ctx, func(tx *models.Tx) error {
+	err = s.db.Write(ctx, func(tx *models.Tx) (err error) {
 		tx.Lock(policyLock)
-		// Storing it even when nothing is new mends a row that was tampered with.
-		if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&models.Policy{Version: next.Version, Source: next.Source}).Error; err != nil {
-			return err
-		}
-		last, err := lastPublication(tx.DB).One()
-		if err != nil || (last.Version == next.Version && s.sealed(last)) {
-			return err
-		}
-		published = true
-		return s.publish(tx, next, last.Number+1)
+		published, err = s.putInForce(tx, next)
+		return err
 	})
 	return published, err
+}
+
+// putInForce is Publish for a transaction that holds policyLock.
+func (s *Service) putInForce(tx *models.Tx, next *policy.Policy) (published bool, err error) {
+	// Storing it even when nothing is new mends a row that was tampered with.
+	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&models.Policy{Version: next.Version, Source: next.Source}).Error; err != nil {
+		return false, err
+	}
+	last, err := lastPublication(tx.DB).One()
+	if err != nil || (last.Version == next.Version && s.sealed(last)) {
+		return false, err
+	}
+	return true, s.publish(tx, next, last.Number+1)
 }
 
 func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) error {

@@ -40,13 +40,14 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 	workers, workersErr := s.liveWorkers(ctx)
 	failing, channelsErr := s.channelGaps(ctx)
 	restored, restoreErr := s.restoreGaps(ctx)
-	err = errors.Join(err, workersErr, channelsErr, restoreErr,
+	ofPolicy, ofServers, serversErr := s.serverGaps(ctx)
+	err = errors.Join(err, workersErr, channelsErr, restoreErr, serversErr,
 		s.db.Read(ctx).Order("email").Find(&people).Error, s.db.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
 	if err != nil {
 		return Readiness{}, err
 	}
 	reviewers := slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Has(models.RoleReviewer) })
-	gaps := slices.Concat(restored, gapsOf(inForce, reviewers, agents), workers.gaps(inForce), failing)
+	gaps := slices.Concat(restored, ofPolicy, ofServers, gapsOf(inForce, reviewers, agents), workers.gaps(inForce), failing)
 	return Readiness{Outline: inForce.Outline(), Gaps: gaps}, nil
 }
 

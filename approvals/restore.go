@@ -52,6 +52,8 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 		}
 	}
 	return q, s.db.Write(ctx, func(tx *models.Tx) error {
+		// The backup's servers are not running on this copy, and a server that starts need not wait for them.
+		tx.Queue("DELETE FROM servers")
 		if err := s.revokeAllGrants(tx); err != nil {
 			return err
 		}

@@ -24,8 +24,8 @@ groups:
         for: 2m
         labels: {severity: critical}
         annotations:
-          summary: Twokey cannot reach Redis.
-          description: Until it is back, work starts a few seconds late.
+          summary: Twokey cannot put jobs in Redis.
+          description: Until it can, work starts a few seconds late. Run twokey doctor for the cause.
 
       - alert: TwokeyNoWorker
         expr: max by (job) (twokey_workers) == 0

@@ -83,7 +83,9 @@ func TestHTTPSWithACertificateThatIsRenewed(t *testing.T) {
 	}
 	testenv.Must(t, os.WriteFile(first.KeyFile, []byte("half written"), 0o600))
 	reload("the certificate was not reloaded", first)
+	testenv.Contains(t, r.doctor(false), "refused its new certificate")
 	reload("the certificate was reloaded", testenv.NewKeyPair(t, folder))
+	testenv.Lacks(t, r.doctor(false), "certificate")
 }
 
 func TestHTTPSBehindAProxyThatRewritesTheHost(t *testing.T) {

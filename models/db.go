@@ -20,7 +20,8 @@ type DB struct {
 	// secretCheck is set by Fence.
 	secretCheck string
 	// inside is set by Tx.View.
-	inside *Tx
+	inside  *Tx
+	storage storage
 }
 
 // dialect is what the two databases do differently.
@@ -75,7 +76,9 @@ func (db *DB) Write(ctx context.Context, fn func(tx *Tx) error) error {
 	if db.secretCheck != "" {
 		p.queue(db.fence())
 	}
-	return p.run(func() error { return fn(tx) })
+	err = p.run(func() error { return fn(tx) })
+	db.storage.note(err)
+	return err
 }
 
 // Snapshot runs fn against one unchanging view of the database, and blocks no writer.
@@ -91,6 +94,9 @@ func (db *DB) Now(ctx context.Context) (Instant, error) { return db.dialect.now(
 
 // Ping reports whether the database answers, and would take this process's writes.
 func (db *DB) Ping(ctx context.Context) error {
+	if fault := db.StorageFault(); fault != "" {
+		return fault
+	}
 	if db.secretCheck == "" {
 		return db.Read(ctx).Exec("SELECT 1").Error
 	}

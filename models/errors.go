@@ -14,15 +14,17 @@ import (
 	sqlitelib "modernc.org/sqlite/lib"
 )
 
-// Unavailable reports whether err means that the database is out of reach or overloaded, and not that a query is wrong.
+// Unavailable reports whether err means that the database is out of reach, overloaded or full, and not that a query is wrong.
 func Unavailable(err error) bool {
+	if storageFaultOf(err) != "" {
+		return true
+	}
 	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
 		// Connection exceptions, insufficient resources, shutdown, and a session that was ended because this process stalled.
 		return slices.ContainsFunc([]string{"08", "53", "57", "25P03"}, func(class string) bool { return strings.HasPrefix(pgErr.Code, class) })
 	}
 	if sqliteErr, ok := errors.AsType[*sqlite.Error](err); ok {
-		code := sqliteErr.Code() & 0xff
-		return code == sqlitelib.SQLITE_BUSY || code == sqlitelib.SQLITE_FULL
+		return sqliteErr.Code()&0xff == sqlitelib.SQLITE_BUSY
 	}
 	_, isConnect := errors.AsType[*pgconn.ConnectError](err)
 	_, isNetwork := errors.AsType[net.Error](err)

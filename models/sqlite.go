@@ -48,7 +48,9 @@ func OpenSQLite(ctx context.Context, path string) (_ *DB, err error) {
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	return &DB{writer: writer, reader: reader, dialect: sqliteDialect{}, turns: newTurns(1)}, nil
+	return &DB{
+		writer: writer, reader: reader, dialect: sqliteDialect{}, turns: newTurns(1), storage: storage{folder: filepath.Dir(path)},
+	}, nil
 }
 
 func openSQLitePool(path string, size int, options string) (*gorm.DB, *sql.DB, error) {

@@ -98,6 +98,8 @@ type PolicyView struct {
 	// Publications has the one in force first. With none, Shown is nil.
 	Publications []approvals.Publication
 	Shown        *approvals.PolicyVersion
+	// Gaps says which servers have a file that they did not publish.
+	Gaps []approvals.Gap
 }
 
 func (v PolicyView) isLatest() bool {

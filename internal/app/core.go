@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"time"
 
 	"github.com/twokey/twokey/approvals"
@@ -48,12 +49,12 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	if err != nil {
 		return nil, err
 	}
-	keys, id := stored.keys, stored.deployment.ID
+	keys := stored.keys
 	core := &Core{settings: settings, log: log, queue: queue.NewLocal(), retention: retention}
 	core.store, core.DB, core.Audit = stored, stored.db, stored.audit
 	err = stored.requireLive()
 	if err == nil && settings.RedisURL != "" {
-		core.queue, err = queue.NewRedis(ctx, settings.redis(), "twokey-"+id, log)
+		core.queue, err = queue.NewRedis(ctx, settings.redis(), stored.queueName(), log)
 	}
 	if err != nil {
 		return nil, errors.Join(err, stored.close())
@@ -77,7 +78,7 @@ func (c *Core) announceStop(ctx context.Context) (cancel func() bool) {
 }
 
 func (c *Core) health() handlers.Health {
-	return handlers.Health{Database: c.DB.Ping, Queue: c.queue.Ping}
+	return handlers.Health{Database: c.DB.Ping, Queue: c.queue.Ping, Workspaces: filepath.Join(c.settings.DataDir, "workspaces")}
 }
 
 func (s Settings) redis() queue.Redis { return queue.Redis{URL: s.RedisURL, CAFile: s.RedisCA} }

@@ -1,6 +1,7 @@
 package app
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
 )
 
@@ -42,28 +44,53 @@ type doctor struct {
 func Diagnose(ctx context.Context, settings Settings, report func(Finding)) {
 	d := doctor{settings, report}
 	d.checkSettings(ctx)
-	checkup := d.checkDatabase(ctx)
-	d.checkRedis(ctx)
+	d.checkDisk(ctx)
+	checkup, queueName := d.checkDatabase(ctx)
+	d.checkRedis(ctx, queueName)
 	d.checkPolicy(ctx, checkup)
 	if checkup == nil {
-		for _, subject := range []string{"workers", "secrets", "sandbox", "readiness"} {
+		for _, subject := range []string{"servers", "workers", "secrets", "sandbox", "readiness"} {
 			d.report(Finding{Skipped, subject, "This needs the database.", ""})
 		}
 		return
 	}
+	d.reportGaps("servers", checkup.PolicyFiles, "None that is running has refused or held back its policy file.")
 	d.checkWorkers(ctx, checkup)
 	d.reportGaps("readiness", checkup.Others, "Active reviewers can meet every rule, and every agent has a profile.")
 }
 
 var errNotSetUp = errors.New("not set up")
 
-// checkDatabase returns what the database knows of the deployment, or nil.
-func (d doctor) checkDatabase(ctx context.Context) *approvals.Checkup {
+// checkDisk says nothing on a host that has no data folder.
+func (d doctor) checkDisk(ctx context.Context) {
+	full, err := within(ctx, func(context.Context) (bool, error) {
+		_, err := os.Stat(d.DataDir)
+		return models.DiskIsFull(d.DataDir), err
+	})
+	switch {
+	case errors.Is(err, os.ErrNotExist):
+	case err != nil:
+		d.report(Finding{Fault, "disk", "The data folder cannot be examined: " + err.Error(), "Run this as the server's user, with its TWOKEY_DATA_DIR."})
+	case full:
+		d.report(Finding{Fault, "disk", "The disk of " + d.DataDir + " is full.", "Make room on it. Twokey carries on by itself."})
+	default:
+		d.report(Finding{Healthy, "disk", "The disk of " + d.DataDir + " has room.", ""})
+	}
+}
+
+// examination is what the database knows of the deployment.
+type examination struct {
+	checkup   approvals.Checkup
+	queueName string
+}
+
+// checkDatabase returns nil and "" if the database cannot be used.
+func (d doctor) checkDatabase(ctx context.Context) (_ *approvals.Checkup, queueName string) {
 	name, remedy := DatabaseFile(d.DataDir), "Run this as the server's user, with its TWOKEY_DATA_DIR and TWOKEY_SECRET."
 	if d.DatabaseURL != "" {
 		name, remedy = "PostgreSQL", "See that PostgreSQL is running, and that TWOKEY_DATABASE_URL and TWOKEY_SECRET are the server's."
 	}
-	checkup, err := within(ctx, d.examine)
+	found, err := within(ctx, d.examine)
 	switch {
 	case errors.Is(err, errNotSetUp):
 		d.report(Finding{
@@ -74,22 +101,22 @@ func (d doctor) checkDatabase(ctx context.Context) *approvals.Checkup {
 		d.report(Finding{Fault, "database", fmt.Sprintf("%s cannot be used: %v", name, err), remedy})
 	default:
 		d.report(Finding{Healthy, "database", name + " answers, and the secret is the one that it was set up with.", ""})
-		return &checkup
+		return &found.checkup, found.queueName
 	}
-	return nil
+	return nil, ""
 }
 
-func (d doctor) examine(ctx context.Context) (approvals.Checkup, error) {
+func (d doctor) examine(ctx context.Context) (examination, error) {
 	if err := d.requireSetUp(ctx); err != nil {
-		return approvals.Checkup{}, err
+		return examination{}, err
 	}
 	// A fault in any other setting must not hide the state of the database.
 	core, err := Open(ctx, Settings{DataDir: d.DataDir, DatabaseURL: d.DatabaseURL, Secret: d.Secret}, slog.New(slog.DiscardHandler))
 	if err != nil {
-		return approvals.Checkup{}, err
+		return examination{}, err
 	}
 	checkup, err := core.Actions.Checkup(ctx, auth.Operator())
-	return checkup, errors.Join(err, core.Close())
+	return examination{checkup, core.store.queueName()}, errors.Join(err, core.Close())
 }
 
 func (d doctor) requireSetUp(ctx context.Context) error {
@@ -110,23 +137,33 @@ func (d doctor) requireSetUp(ctx context.Context) error {
 	return err
 }
 
-func (d doctor) checkRedis(ctx context.Context) {
+func (d doctor) checkRedis(ctx context.Context, queueName string) {
 	if d.RedisURL == "" {
 		d.report(Finding{Healthy, "redis", "None is set, so the worker runs inside the server.", ""})
 		return
 	}
-	err := errPasswordCutShort
-	if !cutShort(d.RedisURL) {
-		_, err = within(ctx, func(ctx context.Context) (struct{}, error) { return struct{}{}, d.redis().Ping(ctx) })
-	}
-	if err != nil {
-		d.report(Finding{
-			Fault, "redis", "Redis cannot be used: " + err.Error(),
-			"See that Redis is running, and check TWOKEY_REDIS_URL. TLS takes rediss://, and a private authority TWOKEY_REDIS_CA.",
-		})
+	text, err := within(ctx, func(ctx context.Context) (string, error) {
+		switch {
+		case cutShort(d.RedisURL):
+			return "", errPasswordCutShort
+		case queueName == "":
+			return "Redis answers. Whether it takes Twokey's jobs cannot be tried without the database.", d.redis().Ping(ctx)
+		}
+		return "Redis takes Twokey's jobs.", d.redis().Probe(ctx, queueName)
+	})
+	if err == nil {
+		d.report(Finding{Healthy, "redis", text, ""})
 		return
 	}
-	d.report(Finding{Healthy, "redis", "Redis answers.", ""})
+	fault, _ := errors.AsType[queue.Fault](err)
+	d.report(Finding{Fault, "redis", "Redis cannot be used: " + err.Error(), cmp.Or(redisRemedies[fault],
+		"See that Redis is running, and check TWOKEY_REDIS_URL. TLS takes rediss://, and a private authority TWOKEY_REDIS_CA.")})
+}
+
+var redisRemedies = map[queue.Fault]string{
+	queue.ErrFull:      "Raise its maxmemory, or free some of it.",
+	queue.ErrReadOnly:  "Point TWOKEY_REDIS_URL at the primary. If this is the primary, its log says why it takes no writes.",
+	queue.ErrForbidden: "Give Twokey's user ~asynq:* &asynq:* &twokey-* +@all -@admin.",
 }
 
 // within gives up on a check that takes too long, whether or not the check heeds its context.

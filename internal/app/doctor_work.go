@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"strings"
 
 	"github.com/twokey/twokey/approvals"
@@ -45,6 +46,11 @@ func (d doctor) checkPolicy(ctx context.Context, checkup *approvals.Checkup) {
 		d.report(Finding{Healthy, "policy", d.Config + " is valid. Only the database can say whether it is in force.", ""})
 	case loaded.Version == checkup.Policy.Version:
 		d.report(Finding{Healthy, "policy", d.Config + " is valid, and in force.", ""})
+	case inForce && slices.Contains(checkup.Published, loaded.Version):
+		d.report(Finding{
+			Fault, "policy", d.Config + " is valid, but is an earlier policy than the one in force.",
+			"Replace it with the one in force, which the admin pages show. To go back to it instead, send the server SIGHUP.",
+		})
 	default:
 		d.report(Finding{Fault, "policy", d.Config + " is valid, but is not the policy in force.", "To put it in force, " + reload})
 	}

@@ -5,48 +5,129 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
-// Reload publishes the policy file. A missing or bad file is logged and changes nothing; only the database can fail it.
-func (s *Server) Reload(ctx context.Context) error {
+// publishAtStart publishes the policy file, unless that would bring back an earlier policy under another server.
+// It fails if the file is faulty and there is no good policy to fall back on.
+func (s *Server) publishAtStart(ctx context.Context) error {
+	loaded, fault := s.loadPolicy()
+	if fault != nil {
+		inForce, err := s.Actions.Policy(ctx)
+		// Under a tampered policy the server must start, since the admin pages are where that is looked into.
+		canFallBack := errors.Is(err, approvals.ErrPolicyTampered) || (err == nil && inForce.Version != "")
+		if !canFallBack && !errors.Is(fault, os.ErrNotExist) {
+			lines := strings.Join(s.faultLines(fault), "\n")
+			return errors.Join(fmt.Errorf("the policy file cannot be used, and no other policy is in force:\n%s", lines), err)
+		}
+		return s.refusePolicy(ctx, fault)
+	}
+	published, heldBack, err := s.presence.PublishAtStart(ctx, loaded)
+	switch {
+	case err != nil:
+		return fmt.Errorf("publish the policy: %w", err)
+	case heldBack:
+		s.log.Warn("the policy file is an earlier policy, and another server runs under the one in force, which stays; "+
+			"update the file, or send SIGHUP to go back to it", "file", s.settings.Config, "version", loaded.Version)
+	default:
+		s.logInForce(loaded, published)
+	}
+	return nil
+}
+
+// reloadPolicy publishes the policy file. A missing or bad file changes nothing; only the database can fail it.
+func (s *Server) reloadPolicy(ctx context.Context) error {
+	loaded, fault := s.loadPolicy()
+	if fault != nil {
+		return s.refusePolicy(ctx, fault)
+	}
+	published, err := s.Actions.Publish(ctx, loaded)
+	if err != nil {
+		return errors.Join(err, s.presence.Report(ctx, func(row *models.Server) {
+			row.PolicyFault = s.settings.Config + " could not be stored, and the server's log says why."
+		}))
+	}
+	// If the report fails, the next heartbeat carries it, and logs a failure of its own.
+	_ = s.presence.Report(ctx, func(row *models.Server) { row.HeldBack, row.PolicyFault = "", "" })
+	s.logInForce(loaded, published)
+	return nil
+}
+
+func (s *Server) logInForce(loaded *policy.Policy, published bool) {
+	s.log.Info("the policy is in force", "file", s.settings.Config, "version", loaded.Version, "new", published)
+}
+
+func (s *Server) loadPolicy() (*policy.Policy, error) {
 	file := s.settings.Config
 	source, err := os.ReadFile(file)
-	var loaded *policy.Policy
-	if err == nil {
-		loaded, err = policy.Load(source)
-	}
 	if err != nil {
-		s.explainUnusable(ctx, err)
-		return nil
+		return nil, err
+	}
+	loaded, err := policy.Load(source)
+	if err != nil {
+		return nil, err
 	}
 	for _, warning := range loaded.Warnings {
 		s.log.Warn("the policy file has a likely mistake", "at", fmt.Sprintf("%s:%d", file, warning.Line), "cause", warning.Cause)
 	}
-	published, err := s.Actions.Publish(ctx, loaded)
-	if err != nil {
-		return fmt.Errorf("publish the policy: %w", err)
-	}
-	s.log.Info("the policy is in force", "file", file, "version", loaded.Version, "new", published)
-	return nil
+	return loaded, nil
 }
 
-func (s *Server) explainUnusable(ctx context.Context, cause error) {
-	file := s.settings.Config
-	if problems, ok := errors.AsType[policy.Problems](cause); ok {
+// faultLines gives each fault of the policy file as FILE:LINE: cause.
+func (s *Server) faultLines(fault error) (lines []string) {
+	problems, ok := errors.AsType[policy.Problems](fault)
+	if !ok {
+		return []string{fault.Error()}
+	}
+	for _, problem := range problems {
+		lines = append(lines, fmt.Sprintf("%s:%d: %s", s.settings.Config, problem.Line, problem.Cause))
+	}
+	return lines
+}
+
+// refusePolicy tells the log and the admin pages why the file cannot be used.
+func (s *Server) refusePolicy(ctx context.Context, fault error) error {
+	if problems, ok := errors.AsType[policy.Problems](fault); ok {
 		for _, problem := range problems {
-			s.log.Error("the policy file has a fault", "at", fmt.Sprintf("%s:%d", file, problem.Line), "cause", problem.Cause)
+			s.log.Error("the policy file has a fault", "at", fmt.Sprintf("%s:%d", s.settings.Config, problem.Line), "cause", problem.Cause)
 		}
 	} else {
-		s.log.Warn("the policy file cannot be read", "error", cause)
+		s.log.Warn("the policy file cannot be read", "error", fault)
 	}
-	switch inForce, err := s.Actions.Policy(ctx); {
-	case err != nil:
-		s.log.Error("no usable policy is in force, so nothing will run", "error", err)
-	case inForce.Version == "":
+
+	inForce, policyErr := s.Actions.Policy(ctx)
+	hasNone := policyErr == nil && inForce.Version == ""
+	summary := summarize(s.faultLines(fault))
+	if hasNone && errors.Is(fault, os.ErrNotExist) {
+		summary = "" // The pages already say that there is no policy.
+	}
+	err := s.presence.Report(ctx, func(row *models.Server) { row.PolicyFault = summary })
+
+	switch {
+	case policyErr != nil:
+		s.log.Error("no usable policy is in force, so nothing will run", "error", policyErr)
+	case summary == "":
 		s.log.Warn("there is no policy, so every action is denied; write one with `twokey init`, then restart the server or send it SIGHUP")
+	case hasNone:
+		s.log.Warn("there is no policy, so every action is denied; mend the file, then send the server SIGHUP")
 	default:
 		s.log.Warn("the last good policy stays in force", "version", inForce.Version)
 	}
+	return err
+}
+
+// summarize makes a sentence of the first fault, short enough to store with every heartbeat.
+func summarize(faults []string) string {
+	summary := fmt.Sprintf("%.500s", models.Storable(faults[0]))
+	if len(faults) > 1 {
+		summary += fmt.Sprintf(" (and %d more)", len(faults)-1)
+	}
+	if !strings.HasSuffix(summary, "?") {
+		summary += "."
+	}
+	return summary
 }

@@ -8,9 +8,11 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/handlers"
 	"github.com/twokey/twokey/internal/auth"
 )
@@ -25,6 +27,7 @@ type Server struct {
 	Demo handlers.Demo
 
 	listener net.Listener
+	presence *approvals.Presence
 	// certificate and metrics are nil unless the settings ask for them.
 	certificate *certificate
 	metrics     net.Listener
@@ -58,10 +61,12 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
+	host, _ := os.Hostname() // The address alone will do.
+	s.presence = s.Actions.NewPresence(strings.TrimSpace(host+" ("+settings.Listen+")"), log)
 	if s.metrics, err = settings.listenForMetrics(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
-	if err := s.Reload(ctx); err != nil {
+	if err := s.publishAtStart(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
@@ -73,6 +78,7 @@ func (s *Server) Close() error {
 	if s.metrics != nil {
 		_ = s.metrics.Close()
 	}
+	s.presence.Withdraw(context.Background())
 	return s.Core.Close()
 }
 
@@ -108,6 +114,7 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	context.AfterFunc(ctx, handler.Release)
 	group.Go(func() error { return Serve(ctx, s.listener, handler, s.log) })
 	group.Go(func() error { return s.serveMetrics(ctx, s.metrics) })
+	group.Go(func() error { return s.presence.Keep(ctx) })
 	if s.settings.RedisURL == "" {
 		group.Go(func() error { return s.work(ctx, s.BaseURL, s.Secrets) })
 	}
@@ -115,8 +122,8 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 		for {
 			select {
 			case <-reload:
-				s.reloadCertificate()
-				if err := s.Reload(ctx); err != nil {
+				s.reloadCertificate(ctx)
+				if err := s.reloadPolicy(ctx); err != nil {
 					s.log.Error("the policy was not reloaded", "error", err)
 				}
 			case <-ctx.Done():

@@ -142,6 +142,9 @@ func setStandby(tx *models.Tx, why models.Standby) error {
 	return tx.Exec("UPDATE deployment SET standby = ?", why).Error
 }
 
+// queueName keeps deployments that share a Redis apart.
+func (s *store) queueName() string { return "twokey-" + s.deployment.ID }
+
 func (s *store) actions() *approvals.Service {
 	return approvals.New(s.db, s.audit, s.keys, queue.NewLocal())
 }

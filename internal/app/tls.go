@@ -1,11 +1,14 @@
 package app
 
 import (
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
 	"sync/atomic"
+
+	"github.com/twokey/twokey/models"
 )
 
 // certificate is the server's own, which can be replaced while it serves.
@@ -42,11 +45,19 @@ func (c *certificate) secure(listener net.Listener) net.Listener {
 	})
 }
 
-func (s *Server) reloadCertificate() {
+func (s *Server) reloadCertificate(ctx context.Context) {
 	if s.certificate == nil {
 		return
 	}
-	if err := s.certificate.load(); err != nil {
+	err := s.certificate.load()
+	// If the report fails, the next heartbeat carries it.
+	_ = s.presence.Report(ctx, func(row *models.Server) {
+		row.CertificateFault = ""
+		if err != nil {
+			row.CertificateFault = models.Storable(err.Error())
+		}
+	})
+	if err != nil {
 		s.log.Error("the certificate was not reloaded, so the last one stays in use", "error", err)
 		return
 	}

@@ -17,7 +17,9 @@ func TestInvitationSurvivesLooksAndMistakesAndWorksOnce(t *testing.T) {
 		invitation := f.addInvited(ana)
 		testenv.Equal(t, code(f.Invitee(ctx, invitation)), ok)
 		testenv.Equal(t, code(f.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: "short"}, home)), api.ProblemInvalidRequest)
-		testenv.Equal(t, race(4, func(int) api.ProblemCode { return code(f.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: password}, home)) }),
+		testenv.Equal(t, race(4, func(int) api.ProblemCode {
+			return code(f.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: password}, home))
+		}),
 			map[api.ProblemCode]int{ok: 1, api.ProblemLinkExpired: 3})
 		testenv.Equal(t, code(f.Invitee(ctx, invitation)), api.ProblemLinkExpired)
 		testenv.Equal(t, f.caller(f.signIn(ana)).Name(), ana)

@@ -59,7 +59,7 @@ func NewRedis(ctx context.Context, server Redis, name string, log *slog.Logger) 
 	q := &distributed{
 		name: name, redis: client, tasks: asynq.NewClientFromRedisClient(client), log: log,
 		jobs: make(outbox[Job], backlog), bulk: make(outbox[Job], backlog), changes: make(outbox[string], backlog), origin: rand.Text(),
-		closing: make(chan struct{}), subscription: client.Subscribe(ctx, name),
+		closing: make(chan struct{}), subscription: client.Subscribe(ctx, name), outage: outage{failing: map[string]bool{}},
 	}
 	q.background.Go(q.listen)
 	q.background.Go(func() { q.jobs.send(ctx, q.closing, q.enqueueIn(name)) })
@@ -84,12 +84,12 @@ func (q *distributed) Announce(actionID string) {
 func (q *distributed) enqueueIn(queue string) func(context.Context, []Job) {
 	return func(ctx context.Context, jobs []Job) {
 		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, canon.Marshal(jobs)), asynq.Queue(queue), asynq.MaxRetry(0))
-		q.outage.note(q.log, err)
+		q.outage.note(q.log, "jobs", err)
 	}
 }
 
 func (q *distributed) publish(ctx context.Context, actionIDs []string) {
-	q.outage.note(q.log, q.redis.Publish(ctx, q.name, q.origin+" "+strings.Join(actionIDs, " ")).Err())
+	q.outage.note(q.log, "wake-ups", q.redis.Publish(ctx, q.name, q.origin+" "+strings.Join(actionIDs, " ")).Err())
 }
 
 func (q *distributed) listen() {
@@ -109,7 +109,7 @@ func (q *distributed) Consume(ctx context.Context, take func(Job)) error {
 		StrictPriority:    true,
 		TaskCheckInterval: pollInterval,
 		LogLevel:          asynq.FatalLevel,
-		HealthCheckFunc:   func(err error) { q.outage.note(q.log, err) },
+		HealthCheckFunc:   func(err error) { q.outage.note(q.log, "health", err) },
 		ErrorHandler: asynq.ErrorHandlerFunc(func(_ context.Context, _ *asynq.Task, err error) {
 			q.log.Error("a message in Redis is no batch of jobs", "error", err)
 		}),
@@ -143,7 +143,7 @@ func (q *distributed) Consume(ctx context.Context, take func(Job)) error {
 	}
 }
 
-func (q *distributed) Ping(ctx context.Context) error { return q.redis.Ping(ctx).Err() }
+func (q *distributed) Ping(ctx context.Context) error { return probe(ctx, q.redis, q.name) }
 
 func (q *distributed) Close() error {
 	close(q.closing)

@@ -32,6 +32,15 @@ func (r Redis) Ping(ctx context.Context) error {
 	return errors.Join(client.Ping(ctx).Err(), client.Close())
 }
 
+// Probe reports whether the server would carry the jobs and wake-ups of the queue with that name.
+func (r Redis) Probe(ctx context.Context, name string) error {
+	client, err := r.client()
+	if err != nil {
+		return err
+	}
+	return errors.Join(probe(ctx, client, name), client.Close())
+}
+
 // client returns the one client that jobs and wake-ups share, so that both get the same TLS.
 func (r Redis) client() (*redis.Client, error) {
 	options, err := redis.ParseURL(r.URL)

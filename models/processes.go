@@ -14,3 +14,17 @@ type Worker struct {
 	// MissingSecrets names the policy's ${SECRETS} that its environment lacks.
 	MissingSecrets []string `gorm:"serializer:canon"`
 }
+
+// Server is what a running server last said of itself.
+type Server struct {
+	ID string `gorm:"primaryKey"`
+	// Name is its host and the address that it listens on.
+	Name   string
+	SeenAt Instant
+	// HeldBack is the version of the earlier policy that it started with and did not publish, or empty.
+	HeldBack string
+	// PolicyFault and CertificateFault are why it last refused to load each file, until a reload succeeds.
+	PolicyFault, CertificateFault string
+	// StorageFault is why its writes are refused.
+	StorageFault string
+}

@@ -1,0 +1,214 @@
+package approvals
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/approvals/internal/chore"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+const (
+	// watchInterval is how often a server that starts looks for signs of life from the others.
+	watchInterval = 250 * time.Millisecond
+	// serverMemory is how long the row of a server that ended without withdrawing it is kept.
+	serverMemory = 24 * time.Hour
+)
+
+// Presence is a server's row in the database. It tells servers that start that this one
+// is running under the policy in force, and tells admins what is wrong with its files.
+type Presence struct {
+	service *Service
+	log     *slog.Logger
+
+	mu        sync.Mutex
+	row       models.Server
+	withdrawn bool
+}
+
+// NewPresence returns the presence of a server that has not yet reported.
+func (s *Service) NewPresence(name string, log *slog.Logger) *Presence {
+	return &Presence{service: s, log: log, row: models.Server{ID: rand.Text(), Name: models.Storable(name)}}
+}
+
+// PublishAtStart is Publish for a server that starts, whose file may only be out of date.
+// It holds an earlier policy back if another server is running under the one in force.
+//
+// The age of a row does not say whether its server runs: one that was just killed has a fresh row, and one that
+// lost the database for a while has a stale one. So the rows are watched, and any change is a sign of life.
+func (p *Presence) PublishAtStart(ctx context.Context, next *policy.Policy) (published, heldBack bool, err error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	var watched []models.Server
+	var since time.Time
+	for {
+		waiting := false
+		err := p.service.db.Write(ctx, func(tx *models.Tx) error {
+			tx.Lock(policyLock)
+			holders, err := p.service.serversAgainst(tx, next)
+			if err != nil {
+				return err
+			}
+			if since.IsZero() {
+				watched, since = holders, time.Now()
+				if len(holders) > 0 {
+					p.log.Info("the policy file has been in force before; waiting to see whether another server is running", "up_to", heartbeatLife)
+				}
+			}
+			heldBack = !slices.Equal(holders, watched) && !p.service.isInForce(tx, next)
+			switch {
+			case heldBack:
+				p.row.HeldBack = next.Version
+				return p.store(tx)
+			case len(holders) > 0 && time.Since(since) < heartbeatLife:
+				waiting = true
+				return nil
+			case len(holders) > 0:
+				if err := tx.Delete(&holders).Error; err != nil {
+					return err
+				}
+			}
+			if published, err = p.service.putInForce(tx, next); err != nil {
+				return err
+			}
+			return p.store(tx)
+		})
+		if err != nil || !waiting {
+			return published, heldBack, err
+		}
+		if !chore.Sleep(ctx, watchInterval) {
+			return false, false, ctx.Err()
+		}
+	}
+}
+
+// serversAgainst returns the servers from under which next would take a later policy. One that was held back
+// with the same file is not among them, so a rolling restart reverts the policy when it reaches the last server.
+func (s *Service) serversAgainst(tx *models.Tx, next *policy.Policy) (servers []models.Server, err error) {
+	now, err := tx.Now()
+	if err != nil {
+		return nil, err
+	}
+	if err := tx.Delete(&models.Server{}, "seen_at <= ?", now.Add(-serverMemory)).Error; err != nil {
+		return nil, err
+	}
+	inForce, err := s.policyInForce(tx.DB)
+	if _, unloadable := errors.AsType[policy.Problems](err); unloadable || errors.Is(err, ErrPolicyTampered) {
+		return nil, nil // There is no policy to keep.
+	}
+	if err != nil || inForce.Version == next.Version {
+		return nil, err
+	}
+	err = tx.Where("held_back <> ? AND EXISTS (SELECT 1 FROM publications WHERE version = ?)", next.Version, next.Version).
+		Order("id").Find(&servers).Error
+	return servers, err
+}
+
+func (s *Service) isInForce(tx *models.Tx, p *policy.Policy) bool {
+	last, err := lastPublication(tx.DB).One()
+	return err == nil && last.Version == p.Version
+}
+
+// Report changes the row and stores it. If storing fails, the change goes with the next heartbeat.
+func (p *Presence) Report(ctx context.Context, change func(*models.Server)) error {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	change(&p.row)
+	if p.withdrawn {
+		return nil
+	}
+	return p.service.db.Write(ctx, p.store)
+}
+
+func (p *Presence) store(tx *models.Tx) (err error) {
+	if p.row.SeenAt, err = tx.Now(); err != nil {
+		return err
+	}
+	return tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&p.row).Error
+}
+
+// Keep reports until ctx ends, and then withdraws the row.
+func (p *Presence) Keep(ctx context.Context) error {
+	defer p.Withdraw(ctx)
+	return chore.Repeat(ctx, p.log, heartbeatInterval, "report this server's state", func(ctx context.Context) error {
+		return p.Report(ctx, func(row *models.Server) { row.StorageFault = string(p.service.db.StorageFault()) })
+	})
+}
+
+// Withdraw removes the row for good, even if ctx has ended.
+func (p *Presence) Withdraw(ctx context.Context) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if p.withdrawn {
+		return
+	}
+	p.withdrawn = true
+	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), heartbeatInterval)
+	defer cancel()
+	// If this fails, the row is that of a server that was killed.
+	_ = p.service.db.Write(parting, func(tx *models.Tx) error { return tx.Delete(&models.Server{}, "id = ?", p.row.ID).Error })
+}
+
+// PolicyGaps says which running servers have a policy file that they did not publish, and why.
+func (s *Service) PolicyGaps(ctx context.Context, by auth.Caller) ([]Gap, error) {
+	if err := requirePolicyReader(by); err != nil {
+		return nil, err
+	}
+	gaps, _, err := s.serverGaps(ctx)
+	return gaps, err
+}
+
+// serverGaps returns what the running servers report of their policy files, and of all else.
+func (s *Service) serverGaps(ctx context.Context) (ofPolicy, others []Gap, err error) {
+	now, err := s.db.Now(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var servers []models.Server
+	var inForce models.Publication
+	err = s.db.Snapshot(ctx, func(view *gorm.DB) (err error) {
+		if inForce, err = lastPublication(view).One(); err != nil {
+			return err
+		}
+		return view.Where("seen_at > ?", now.Add(-heartbeatLife)).Order("name, id").Find(&servers).Error
+	})
+	for _, server := range servers {
+		if server.HeldBack != "" && server.HeldBack != inForce.Version {
+			ofPolicy = append(ofPolicy, Gap{
+				fmt.Sprintf("The server on %s started with an earlier policy, and did not publish it.", server.Name),
+				"Give it the file that is in force, and send it SIGHUP. To go back to its policy instead, send SIGHUP alone.",
+			})
+		}
+		if server.PolicyFault != "" {
+			ofPolicy = append(ofPolicy, Gap{
+				fmt.Sprintf("The server on %s refused its policy file: %s", server.Name, server.PolicyFault),
+				"Nothing in that file is in force. Mend it, check it with twokey policy check, and send the server SIGHUP.",
+			})
+		}
+		if server.CertificateFault != "" {
+			others = append(others, Gap{
+				fmt.Sprintf("The server on %s refused its new certificate, and uses the last one: %s.", server.Name, server.CertificateFault),
+				"Mend the files, and send the server SIGHUP.",
+			})
+		}
+		if server.StorageFault != "" {
+			others = append(others, Gap{
+				fmt.Sprintf("The server on %s cannot store what it is sent: %s.", server.Name, server.StorageFault),
+				"Make room on the database's disk, and see that the database takes writes.",
+			})
+		}
+	}
+	// A server that was killed and started again has two rows for a while.
+	return slices.Compact(ofPolicy), slices.Compact(others), err
+}
