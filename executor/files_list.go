@@ -110,6 +110,7 @@ func (j jail) firstNames(folder *os.Root, n int) ([]string, error) {
 	}
 	defer func() { _ = dir.Close() }()
 	var names []string
+	denied := j.workspace.Denied()
 	for {
 		batch, err := dir.Readdirnames(n)
 		if errors.Is(err, io.EOF) {
@@ -118,7 +119,7 @@ func (j jail) firstNames(folder *os.Root, n int) ([]string, error) {
 		if err != nil {
 			return nil, err
 		}
-		names = append(names, slices.DeleteFunc(batch, j.workspace.Denies)...)
+		names = append(names, slices.DeleteFunc(batch, denied)...)
 		slices.Sort(names)
 		names = names[:min(len(names), n)]
 	}

@@ -132,6 +132,7 @@ func TestBadFilesSectionIsAProblemOnItsLine(t *testing.T) {
 	t.Parallel()
 	for line, cause := range map[string]string{
 		"deny_names: [a/b]": "without /", "deny_names: ['[']": "not valid", "deny_names:": "write []", "deny_names: .env": "must be a list",
+		"deny_names: ['!']": "not valid", "deny_names: [$default]": "$defaults",
 		"max_size: 2MiB": "at most 1MiB", "deny_name: []": `did you mean "deny_names"?`,
 	} {
 		faultAt(t, filesPolicy+"  "+line+"\n", 4, cause)
@@ -163,4 +164,33 @@ func FuzzResolve(f *testing.F) {
 		f.Add(written)
 	}
 	f.Fuzz(func(t *testing.T, written string) { staysInTheWorkspace(t, written) })
+}
+
+func TestTheUsualSecretFilesAreDeniedAndTheirSamplesAreNot(t *testing.T) {
+	t.Parallel()
+	p, world := load(t, filesPolicy), &inspector{}
+	for _, path := range strings.Fields(`.env.local app/.ENV.Production .env.example.bak .env~ prod.env .dev.vars .ssh/config
+		deploy/id_ed25519 tls/server.key key.pem store.p12 .aws/credentials .kube/config .netrc .npmrc .pgpass .git-credentials
+		credentials.json service-account-7.json config/secrets.yml terraform.tfstate.backup prod.tfvars`) {
+		_, err := world.assess(t, p, "read_file", "path", path)
+		refused(t, err, api.CodePolicyViolation, "denies")
+	}
+	testenv.Equal(t, world.calls, 0)
+	for _, path := range strings.Fields(`.env.example .env.Sample .env.local.template .env.dist example.env id_rsa.pub
+		certifi/cacert.pem environment.go env.d.ts keys.go secrets.go .gitignore`) {
+		_, err := world.assess(t, p, "read_file", "path", path)
+		testenv.Must(t, err)
+	}
+}
+
+func TestTheLastPatternThatMatchesANameDecides(t *testing.T) {
+	t.Parallel()
+	p := load(t, filesPolicy+`  deny_names: [$defaults, .git, "!test.*", test.key, '\!x']`)
+	for path, denied := range map[string]bool{
+		".env.local": true, ".git/config": true, "test.key": true, "!x": true, "test.pem": false, ".env.example": false,
+	} {
+		if _, err := new(inspector).assess(t, p, "read_file", "path", path); (err != nil) != denied {
+			t.Errorf("%s: %v", path, err)
+		}
+	}
 }

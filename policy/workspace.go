@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"cmp"
 	"path"
 	"path/filepath"
 	"slices"
@@ -18,8 +19,21 @@ type Workspace struct {
 	// Private names a folder of the worker's. It is one path segment, and no agent's text is in it.
 	Private string `json:"private,omitzero"`
 	Roots   []Root `json:"roots,omitzero"`
-	// DenyNames holds patterns for the names that no segment of a path may have.
+	// DenyNames holds patterns for the names that no segment of a path may have. One that starts with ! is an
+	// exception, and the last one that matches decides.
 	DenyNames []string `json:"deny_names,omitzero"`
+	// MaxBytes is zero for the default. Capacity says what it bounds.
+	MaxBytes int64 `json:"max_bytes,omitzero"`
+}
+
+const defaultWorkspaceSize = 1 << 30
+
+// Capacity is how many bytes a private folder may hold, and how many one command may add to roots.
+func (w Workspace) Capacity() int64 { return cmp.Or(w.MaxBytes, defaultWorkspaceSize) }
+
+// WorkspaceTools returns the names of the built-in tools that work in a workspace.
+func WorkspaceTools() []string {
+	return []string{string(ReadFile), string(ListDirectory), string(WriteFile), string(DeleteFile), CommandTool}
 }
 
 // Root is a folder of the host, which no agent is ever told, and the place where the agent sees it.
@@ -53,18 +67,22 @@ func (w Workspace) keyOf(file string) string {
 	return strings.TrimPrefix(file, WorkDir+"/") + " in workspace:" + w.Private
 }
 
-// workspaceOf gives each run a folder of its own, and each agent one for the actions that name no run.
 func (p *Policy) workspaceOf(proposal Proposal) Workspace {
 	workspace := Workspace{DenyNames: p.denyNames}
-	switch profile := p.profiles[proposal.Profile]; {
-	case profile != nil && len(profile.roots) > 0:
+	if profile := p.profiles[proposal.Profile]; profile != nil && len(profile.roots) > 0 {
 		workspace.Roots = profile.roots
-	case proposal.RunID != "":
-		workspace.Private = shortDigest("workspace", proposal.Agent+" "+proposal.RunID)
-	default:
-		workspace.Private = shortDigest("workspace", proposal.Agent)
+	} else {
+		workspace.Private = PrivateFolder(proposal.Agent, proposal.RunID)
 	}
 	return workspace
+}
+
+// PrivateFolder gives each run a folder of its own, and each agent one for the actions that name no run.
+func PrivateFolder(agent, runID string) string {
+	if runID == "" {
+		return shortDigest("workspace", agent)
+	}
+	return shortDigest("workspace", agent+" "+runID)
 }
 
 // PrivateWorkspace names the folder of a run's files, or is "" if it has none of its own.

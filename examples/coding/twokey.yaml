@@ -4,7 +4,7 @@ version: 1
 
 files:
   # A file written into .git could make git run anything, here or on your own machine.
-  deny_names: [.env, ".env.*", .envrc, .git, .ssh, "*.pem", "id_rsa*", "id_ed25519*"]
+  deny_names: [$defaults, .git]
 
 commands:
   allow:
