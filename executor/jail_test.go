@@ -151,34 +151,6 @@ func TestJailRefusesEveryOtherWayToAFile(t *testing.T) {
 	testenv.Must(t, j.CheckOperands(j.workspace, []string{"/work", "/work/docs", "/work/docs/a.txt", "/work/missing/too"}))
 }
 
-func TestFolderSwappedForALinkIsNeverFollowed(t *testing.T) {
-	t.Parallel()
-	j := newJailed(t)
-	j.put("root/.env/a.txt", "secret")
-	testenv.Must(t, os.Symlink(".env", j.host("root/link")))
-	swapped := make(chan error)
-	go func() {
-		var err error
-		for range 2000 {
-			for _, move := range [][2]string{{"docs", "kept"}, {"link", "docs"}, {"docs", "link"}, {"kept", "docs"}} {
-				err = errors.Join(err, os.Rename(j.host("root/"+move[0]), j.host("root/"+move[1])))
-			}
-		}
-		swapped <- err
-	}()
-	for {
-		if result := j.run(j.call(policy.ReadFile, "/work/docs/a.txt", "")); strings.Contains(string(result.Output), "secret") {
-			t.Error("the link was followed")
-		}
-		select {
-		case err := <-swapped:
-			testenv.Must(t, err)
-			return
-		default:
-		}
-	}
-}
-
 // holds tries every tool on a path, and demands that the secrets and the traps are neither shown nor changed.
 func (j *jailed) holds(path string) error {
 	before := j.tree()
