@@ -32,7 +32,24 @@ func (e *Executor) SandboxFault() *sandbox.Fault {
 	return e.sandboxFault
 }
 
+// inspectCommand also spares reviewers a command that there is no room for. Roots can be of any size,
+// and have no bound on their total, so they are scanned only when the command runs.
 func (e *Executor) inspectCommand(command policy.Command) error {
+	if err := e.checkCommand(command); err != nil {
+		return err
+	}
+	roots, err := e.rootsOf(command.Workspace, false)
+	var found scan
+	if err == nil && command.Workspace.Private != "" {
+		err = found.run(roots)
+	}
+	if err != nil {
+		return explain(policy.WorkDir, err)
+	}
+	return roomToRun(command, roots, found.size)
+}
+
+func (e *Executor) checkCommand(command policy.Command) error {
 	if e.SandboxFault() != nil {
 		return &policy.Refusal{
 			Code:   api.CodeToolNotAllowed,
@@ -53,28 +70,38 @@ type commandOutput struct {
 }
 
 func (e *Executor) runCommand(ctx context.Context, command policy.Command) Result {
-	var roots []policy.Root
-	err := e.inspectCommand(command)
-	if err == nil {
-		roots, err = e.rootsOf(command.Workspace, true)
+	if err := e.checkCommand(command); err != nil {
+		return e.notStarted(err, "")
 	}
-	if refusal, refused := errors.AsType[*policy.Refusal](err); refused {
-		return Result{Outcome: Blocked, Cause: refusal.Reason}
-	}
+	ctx, cancel := context.WithTimeout(ctx, command.Limits.Timeout())
+	defer cancel()
+	roots, found, err := e.prepareWorkspace(ctx, command)
 	if err != nil {
 		return e.notStarted(err, "")
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, command.Limits.Timeout())
-	defer cancel()
+	running, end := context.WithCancel(ctx)
+	defer end()
+	var watcher sync.WaitGroup
+	var outOfRoom string
+	if !makesRoom(command) {
+		watcher.Go(func() {
+			outOfRoom = watchRoom(running, command.Workspace, roots, found.size)
+			end()
+		})
+	}
 	var stdout, stderr strings.Builder
 	room := &allowance{left: command.Limits.OutputBytes}
-	status, err := e.config.Sandbox.Run(ctx, sandbox.Command{
-		Argv: command.Argv, Roots: roots, Limits: command.Limits, Stdout: capped{&stdout, room}, Stderr: capped{&stderr, room},
+	status, err := e.config.Sandbox.Run(running, sandbox.Command{
+		Argv: command.Argv, Roots: roots, Hidden: found.hidden, Limits: command.Limits,
+		Stdout: capped{&stdout, room}, Stderr: capped{&stderr, room},
 	})
+	end()
+	watcher.Wait()
 	if err != nil {
 		return e.notStarted(err, stderr.String())
 	}
+
 	result := Result{
 		Outcome: Failed, Cause: fmt.Sprintf("the command exited with status %d", status), Truncated: room.exceeded,
 		Output: canon.Marshal(commandOutput{status, strings.ToValidUTF8(stdout.String(), "\uFFFD"), strings.ToValidUTF8(stderr.String(), "\uFFFD")}),
@@ -82,6 +109,8 @@ func (e *Executor) runCommand(ctx context.Context, command policy.Command) Resul
 	switch {
 	case status == 0:
 		result.Outcome = Succeeded
+	case outOfRoom != "":
+		result.Cause = "the command was ended because " + outOfRoom
 	case ctx.Err() != nil:
 		result.Cause = fmt.Sprintf("the command was ended at its time limit of %s", command.Limits.Timeout())
 	case status == 128+int(syscall.SIGXFSZ):
@@ -90,8 +119,36 @@ func (e *Executor) runCommand(ctx context.Context, command policy.Command) Resul
 	return result
 }
 
-// notStarted keeps the details for the log, since they name paths of the host.
+// prepareWorkspace finds what the command must not see, and whether there is room for it. What it finds stays
+// true until the command starts, since the action has claimed the workspace against other writes and commands.
+func (e *Executor) prepareWorkspace(ctx context.Context, command policy.Command) ([]policy.Root, *scan, error) {
+	workspace := command.Workspace
+	roots, err := e.rootsOf(workspace, true)
+	if err != nil {
+		return nil, nil, err
+	}
+	found := &scan{stop: ctx.Done(), forGit: command.Argv[0] == "git", unlock: workspace.Private != ""}
+	if len(workspace.DenyNames) > 0 {
+		found.denied = workspace.Denied()
+	}
+	if err := found.run(roots); err != nil {
+		return nil, nil, err
+	}
+	if len(found.hidden) > sandbox.MaxHidden {
+		return nil, nil, violation("The workspace has more than %d files and folders with denied names, which is too many "+
+			"to hide from a command. Ask the user to move them, or to deny the folder that holds them.", sandbox.MaxHidden)
+	}
+	return roots, found, roomToRun(command, roots, found.size)
+}
+
+// notStarted keeps the details of a fault for the log, since they name paths of the host.
 func (e *Executor) notStarted(err error, said string) Result {
+	if refusal, refused := errors.AsType[*policy.Refusal](err); refused {
+		return Result{Outcome: Blocked, Cause: refusal.Reason}
+	}
+	if errors.Is(err, errStopped) {
+		return Result{Outcome: NotSent, Cause: "the time limit passed while the workspace was searched for denied names, so the command did not run"}
+	}
 	e.config.Log.Error("cannot start a command", "error", err, "stderr", said)
 	return Result{Outcome: NotSent, Cause: "the sandbox could not be set up, so the command did not run"}
 }

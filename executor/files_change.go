@@ -41,6 +41,9 @@ func (j jail) write(call policy.File, ifMatch string) (Result, error) {
 	case before.etag != ifMatch:
 		return Result{}, errChanged
 	}
+	if err := j.roomToWrite(call, before, true); err != nil {
+		return Result{}, err
+	}
 	p, err := j.reachFile(call, true)
 	if err != nil {
 		return Result{}, err

@@ -34,6 +34,9 @@ func (j jail) target(call policy.File) (policy.Document, error) {
 	if err == nil && call.Op == policy.DeleteFile && !now.state.Exists {
 		err = fs.ErrNotExist
 	}
+	if err == nil && call.Op == policy.WriteFile {
+		err = j.roomToWrite(call, now, false)
+	}
 	if err != nil {
 		return policy.Document{}, err
 	}

@@ -229,3 +229,19 @@ func TestSystemErrorHoldsNoHostPath(t *testing.T) {
 	testenv.Equal(t, fmt.Sprint(err), "/work/a could not be used: not a directory")
 	testenv.Equal(t, j.run(call), executor.Result{Outcome: executor.Refused, Cause: "the workspace could not be made: not a directory"})
 }
+
+func TestAWriteThatWouldOverfillAPrivateWorkspaceIsRefused(t *testing.T) {
+	t.Parallel()
+	j := newJailed(t)
+	j.workspace = policy.Workspace{Private: "run", MaxBytes: 1 << 20}
+	half := strings.Repeat("x", 1<<19)
+	j.do(policy.WriteFile, "/work/a", half)
+	late := j.approved(policy.WriteFile, "/work/late", half)
+	j.do(policy.WriteFile, "/work/b", half)
+
+	j.refuses(policy.WriteFile, "/work/c", api.CodePolicyViolation, executor.Blocked, "may hold 1048576 bytes")
+	testenv.Equal(t, j.run(late).Outcome, executor.Blocked)
+	j.do(policy.WriteFile, "/work/a", strings.ToUpper(half))
+	j.do(policy.DeleteFile, "/work/b", "")
+	j.do(policy.WriteFile, "/work/c", "room again")
+}

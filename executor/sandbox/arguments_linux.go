@@ -26,7 +26,8 @@ const (
 // systemPaths is all that a command sees of the host. There is no /proc, which would tell it where its workspace is.
 var systemPaths = []string{"/usr", "/bin", "/sbin", "/lib", "/lib32", "/lib64", "/etc/alternatives", "/etc/ld.so.cache"}
 
-func (b Bubblewrap) arguments(command Command) []string {
+// arguments puts the host's file blank in the place of each hidden file of the workspace.
+func (b Bubblewrap) arguments(command Command, blank string) []string {
 	user, scratch := strconv.Itoa(nobody), strconv.FormatInt(command.Limits.TmpBytes, 10)
 	return slices.Concat(
 		// By itself, --unshare-all goes on without a user namespace if it cannot have one.
@@ -36,7 +37,7 @@ func (b Bubblewrap) arguments(command Command) []string {
 		[]string{"--clearenv", "--setenv", "PATH", searchPath, "--setenv", "HOME", "/tmp", "--setenv", "LANG", "C.UTF-8"},
 		b.systemMounts(),
 		[]string{"--dev", "/dev", "--size", scratch, "--tmpfs", "/dev/shm", "--size", scratch, "--tmpfs", "/tmp"},
-		workspaceMounts(command.Roots),
+		workspaceMounts(command, blank),
 		[]string{"--remount-ro", "/dev", "--remount-ro", "/", "--chdir", policy.WorkDir, "--"},
 		limited(command.Limits),
 		command.Argv,
@@ -55,10 +56,9 @@ func (b Bubblewrap) systemMounts() (mounts []string) {
 	for _, path := range b.hiddenInSystem() {
 		switch info, err := os.Stat(path); {
 		case err != nil || within(covered, path):
-		case info.IsDir():
-			mounts, covered = append(mounts, "--tmpfs", path, "--remount-ro", path), append(covered, path)
 		default:
-			mounts = append(mounts, "--ro-bind", os.DevNull, path)
+			mounts = append(mounts, cover(Hidden{Path: path, Folder: info.IsDir()}, os.DevNull)...)
+			covered = append(covered, path)
 		}
 	}
 	return mounts
@@ -83,11 +83,47 @@ func within(folders []string, path string) bool {
 	return slices.ContainsFunc(folders, func(folder string) bool { return strings.HasPrefix(path, folder+"/") })
 }
 
-func workspaceMounts(roots []policy.Root) (mounts []string) {
-	for _, root := range roots {
+// workspaceMounts mounts beneath folders that commands control. Bubblewrap before 0.12 would follow a link
+// there out of the sandbox, which is why no link may lead to what is hidden.
+func workspaceMounts(command Command, blank string) (mounts []string) {
+	for _, root := range command.Roots {
 		mounts = append(mounts, "--bind", root.Host, root.At)
 	}
+	for _, hidden := range command.Hidden {
+		mounts = append(mounts, cover(hidden, blank)...)
+	}
 	return mounts
+}
+
+// cover puts an empty folder over a folder, and blank over a file. Neither can be changed, moved or removed.
+func cover(hidden Hidden, blank string) []string {
+	if hidden.Folder {
+		return []string{"--tmpfs", hidden.Path, "--remount-ro", hidden.Path}
+	}
+	return []string{"--ro-bind", blank, hidden.Path}
+}
+
+// blankFile returns what stands in for hidden files until remove is called. It is an empty file, so that a
+// search of the workspace succeeds. Git would commit that as a change, so it gets a device, which it refuses.
+func blankFile(command Command) (path string, remove func(), err error) {
+	if len(command.Hidden) == 0 || command.Argv[0] == "git" {
+		return os.DevNull, func() {}, nil
+	}
+	folder := os.TempDir()
+	if os.Geteuid() == 0 {
+		folder = stagingFolder
+	}
+	file, err := os.CreateTemp(folder, "twokey-blank-")
+	if err != nil {
+		return "", nil, err
+	}
+	defer release(file)
+	remove = func() { _ = os.Remove(file.Name()) } // At worst, an empty file stays behind.
+	if err := file.Chmod(0o444); err != nil {
+		remove()
+		return "", nil, err
+	}
+	return file.Name(), remove, nil
 }
 
 // limited returns the prefix that sets a command's limits. It runs inside the sandbox, where the

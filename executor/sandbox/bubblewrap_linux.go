@@ -50,10 +50,16 @@ func (b Bubblewrap) launch(ctx context.Context, command Command) (int, error) {
 		if attributes.Credential, err = userFor(command.Roots); err != nil {
 			return 0, err
 		}
+		command.Hidden = withinReach(command, attributes.Credential)
 		if command.Roots, err = stage(command.Roots); err != nil {
 			return 0, err
 		}
 	}
+	blank, removeBlank, err := blankFile(command)
+	if err != nil {
+		return 0, err
+	}
+	defer removeBlank()
 	filter, err := filterFile()
 	if err != nil {
 		return 0, fmt.Errorf("make the seccomp filter: %w", err)
@@ -66,7 +72,7 @@ func (b Bubblewrap) launch(ctx context.Context, command Command) (int, error) {
 	defer release(reports)
 
 	// Once it has started, ctx ends the sandbox from the inside out: see supervise.
-	bwrap := exec.CommandContext(context.WithoutCancel(ctx), program, b.arguments(command)...)
+	bwrap := exec.CommandContext(context.WithoutCancel(ctx), program, b.arguments(command, blank)...)
 	bwrap.Dir, bwrap.Env, bwrap.SysProcAttr = "/", []string{}, attributes
 	bwrap.Stdout, bwrap.Stderr = command.Stdout, command.Stderr
 	bwrap.ExtraFiles = []*os.File{filterFD - 3: filter, reportFD - 3: reporter}

@@ -4,12 +4,17 @@ import (
 	"cmp"
 	"fmt"
 	"os"
+	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/twokey/twokey/policy"
 )
+
+// stagingFolder is where a root worker puts what bubblewrap must reach.
+const stagingFolder = "/tmp"
 
 // userFor chooses who a root worker's command is on the host: the first owner of a root who is not
 // root, or else nobody. Root without capabilities would still own the host's files.
@@ -24,6 +29,40 @@ func userFor(roots []policy.Root) (*syscall.Credential, error) {
 		}
 	}
 	return &syscall.Credential{Uid: nobody, Gid: nobody}, nil
+}
+
+// withinReach returns what to hide, with each folder that the user may not enter in place of what it holds.
+// Root has looked inside, but bubblewrap runs as that user, and could mount nothing there.
+func withinReach(command Command, user *syscall.Credential) []Hidden {
+	var reachable []Hidden
+	for _, hidden := range command.Hidden {
+		for _, root := range command.Roots {
+			rest, inside := strings.CutPrefix(hidden.Path, root.At+"/")
+			for i := 0; inside && i < len(rest); i++ {
+				if rest[i] == '/' && !mayEnter(user, root.Host+"/"+rest[:i]) {
+					hidden = Hidden{Path: root.At + "/" + rest[:i], Folder: true}
+					break
+				}
+			}
+		}
+		if !slices.Contains(reachable, hidden) {
+			reachable = append(reachable, hidden)
+		}
+	}
+	return reachable
+}
+
+func mayEnter(user *syscall.Credential, path string) bool {
+	var folder unix.Stat_t
+	switch err := unix.Lstat(path, &folder); {
+	case err != nil:
+		return false
+	case folder.Uid == user.Uid:
+		return folder.Mode&unix.S_IXUSR != 0
+	case folder.Gid == user.Gid:
+		return folder.Mode&unix.S_IXGRP != 0
+	}
+	return folder.Mode&unix.S_IXOTH != 0
 }
 
 // stage mounts the roots where that user can reach them, though the folders above them are root's
@@ -46,12 +85,12 @@ func stage(roots []policy.Root) ([]policy.Root, error) {
 		defer release(folder)
 		folders[i] = folder
 	}
-	if err := unix.Mount("tmpfs", "/tmp", "tmpfs", 0, "mode=0755"); err != nil {
+	if err := unix.Mount("tmpfs", stagingFolder, "tmpfs", 0, "mode=0755"); err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotMount, err)
 	}
 	staged := make([]policy.Root, len(roots))
 	for i, folder := range folders {
-		staged[i] = policy.Root{At: roots[i].At, Host: fmt.Sprintf("/tmp/%d", i)}
+		staged[i] = policy.Root{At: roots[i].At, Host: fmt.Sprintf("%s/%d", stagingFolder, i)}
 		if err := os.Mkdir(staged[i].Host, 0o700); err != nil {
 			return nil, err
 		}

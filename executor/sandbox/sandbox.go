@@ -18,13 +18,25 @@ type Runner interface {
 	Run(ctx context.Context, command Command) (status int, err error)
 }
 
-// Command is what a Runner runs. Its caller enforces the limits on time and output, and the Runner the rest.
+// Command is what a Runner runs. Its caller enforces the limits on time, output and the workspace's size,
+// and the Runner the rest.
 type Command struct {
 	// Argv starts with a bare name, to be looked up in the system's folders. It runs in policy.WorkDir.
-	Argv           []string
-	Roots          []policy.Root
+	Argv  []string
+	Roots []policy.Root
+	// Hidden lists what the command must neither read nor change in its roots. No link leads to any of them.
+	Hidden         []Hidden
 	Limits         policy.SandboxLimits
 	Stdout, Stderr io.Writer
+}
+
+// MaxHidden is the most that a Command hides. Bubblewrap takes 9,000 arguments, and each mount slows its start.
+const MaxHidden = 1000
+
+// Hidden is a file or folder in a root, by the path that the command would use.
+type Hidden struct {
+	Path   string
+	Folder bool
 }
 
 // Fault tells an operator why a Runner cannot work. It is not for agents.

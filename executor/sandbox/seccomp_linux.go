@@ -42,6 +42,9 @@ var filter = sync.OnceValues(func() ([]bpf.RawInstruction, error) {
 		NamesWithCondtions: []seccomp.NameWithConditions{{
 			Name: "socketpair", Conditions: []seccomp.Condition{{Argument: 1, Operation: seccomp.BitsSet, Value: unix.SOCK_DGRAM}},
 		}},
+	}, {
+		// It can take a whole disk between two looks at the workspace. Told this, programs write the bytes instead.
+		Action: seccomp.ActionErrno | seccomp.Action(unix.EOPNOTSUPP), Names: []string{"fallocate"},
 	}}}
 	program, err := rules.Assemble()
 	if err != nil {
