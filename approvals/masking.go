@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"bytes"
 	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -26,13 +27,32 @@ func Masked(a *models.Action) *models.Action {
 	m, safe := maskOf(a), *a
 	safe.Arguments, safe.OriginalArguments = m.Arguments(a.Arguments), m.Arguments(a.OriginalArguments)
 	safe.Output, safe.StoredCall, safe.InterimArguments = m.Document(a.Output), nil, nil
-	for _, text := range []*string{&safe.Run, &safe.OnBehalfOf, &safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference, &safe.Source} {
+	for _, text := range []*string{
+		&safe.Run, &safe.OnBehalfOf, &safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference, &safe.Source, &safe.LateAnswer,
+	} {
 		*text = m.Text(*text)
 	}
 	safe.Terms.Reasons = lists.Map(a.Terms.Reasons, func(reason policy.Reason) policy.Reason {
 		return policy.Reason{Rule: reason.Rule, Message: m.Text(reason.Message)}
 	})
 	return &safe
+}
+
+// outputMatches reports whether the action's output masks to the logged one. Events
+// are never rewritten, and older ones hide a value only where it is spelt exactly.
+func outputMatches(a *models.Action, logged jsontext.Value) bool {
+	m, output, want := maskOf(a), outputJSON(a.Output), comparableOutput(logged)
+	return bytes.Equal(comparableOutput(m.Document(output)), want) || bytes.Equal(comparableOutput(m.Exact().Document(output)), want)
+}
+
+// referenceMatches is outputMatches for the action's reference, which its row holds masked.
+func referenceMatches(a *models.Action, logged string) bool {
+	if a.Reference == expectedReference(a, logged) {
+		return true
+	}
+	unmasked := *a
+	unmasked.Sensitive = nil
+	return a.Reference == maskOf(a).Exact().Text(expectedReference(&unmasked, logged))
 }
 
 // maskedPayload keeps sensitive values out of the audit log altogether. The digests still prove them.

@@ -1,7 +1,7 @@
 // Package mask hides the values of sensitive arguments, wherever they turn up.
 //
 // It goes by value, because summaries, errors, URLs and a tool's answer all repeat
-// arguments. A value that was transformed first, such as a card's last four digits, is not found.
+// arguments, often in another case or in groups. A part of a value, such as a card's last four digits, is not found.
 package mask
 
 import (
@@ -29,8 +29,14 @@ const distinctive = 8
 // Mask hides some arguments. The zero Mask hides nothing.
 type Mask struct {
 	names []string
-	// spellings is sorted longest first, since one value may hold another.
-	spellings []string
+	// patterns is sorted longest first, since one value may hold another.
+	patterns []pattern
+}
+
+// pattern is one spelling of a value, or if loose, the letters of its outline.
+type pattern struct {
+	text  string
+	loose bool
 }
 
 // New returns a mask for the values that the named arguments have in any of the given objects.
@@ -38,19 +44,41 @@ func New(names []string, arguments ...jsontext.Value) Mask {
 	if len(names) == 0 {
 		return Mask{}
 	}
-	var spellings []string
+	var exact, loose []string
 	for _, object := range arguments {
 		var fields map[string]jsontext.Value
 		_ = json.Unmarshal(object, &fields) // What is no object has no values to find.
 		for _, name := range names {
 			rewrite(fields[name], false, func(value string) string {
-				spellings = append(spellings, spell(value)...)
+				spellings := spell(value)
+				exact = append(exact, spellings...)
+				for _, spelling := range slices.Compact(spellings) {
+					loose = append(loose, loosePattern(spelling))
+				}
 				return value
 			})
 		}
 	}
-	slices.SortFunc(spellings, func(a, b string) int { return cmp.Or(cmp.Compare(len(b), len(a)), cmp.Compare(a, b)) })
-	return Mask{names: names, spellings: slices.Compact(spellings)}
+	patterns := append(patternsOf(exact, false), patternsOf(loose, true)...)
+	slices.SortStableFunc(patterns, func(a, b pattern) int { return cmp.Compare(len(b.text), len(a.text)) })
+	return Mask{names: names, patterns: patterns}
+}
+
+func patternsOf(texts []string, loose bool) (patterns []pattern) {
+	slices.Sort(texts)
+	for _, text := range slices.Compact(texts) {
+		if text != "" {
+			patterns = append(patterns, pattern{text: text, loose: loose})
+		}
+	}
+	return patterns
+}
+
+// Exact returns a mask that finds values only as they were written or escaped. Audit logs hold events
+// that were masked so, and that can never be rewritten. It is for checking those, and hides too little for anything else.
+func (m Mask) Exact() Mask {
+	m.patterns = slices.DeleteFunc(slices.Clone(m.patterns), func(p pattern) bool { return p.loose })
+	return m
 }
 
 // spell returns the ways in which URLs, JSON and error messages write a value.
@@ -68,8 +96,17 @@ func spell(value string) []string {
 
 // Text masks text.
 func (m Mask) Text(text string) string {
-	for _, spelling := range m.spellings {
-		text = hide(text, spelling)
+	var outlined string
+	var o outline
+	for _, p := range m.patterns {
+		if !p.loose {
+			text = hide(text, p.text)
+			continue
+		}
+		if outlined != text {
+			outlined, o = text, outlineOf(text)
+		}
+		text = o.hide(text, p.text)
 	}
 	return text
 }
@@ -78,18 +115,22 @@ func hide(text, value string) string {
 	pieces := strings.Split(text, value)
 	var out strings.Builder
 	for i, piece := range pieces[:len(pieces)-1] {
-		before, _ := utf8.DecodeLastRuneInString(piece)
-		after, _ := utf8.DecodeRuneInString(pieces[i+1])
 		out.WriteString(piece)
-		// In a URL, the character before may be the end of an escape, as in %20.
-		joined := (inWord(before) && !strings.Contains(piece[max(len(piece)-3, 0):], "%")) || inWord(after)
-		if joined && len(value) < distinctive {
+		if len(value) < distinctive && joined(piece, pieces[i+1]) {
 			out.WriteString(value)
 		} else {
 			out.WriteString(Hidden)
 		}
 	}
 	return out.String() + pieces[len(pieces)-1]
+}
+
+// joined reports whether what stands between two texts is part of a longer word.
+func joined(before, after string) bool {
+	last, _ := utf8.DecodeLastRuneInString(before)
+	first, _ := utf8.DecodeRuneInString(after)
+	// In a URL, the character before may be the end of an escape, as in %20.
+	return (inWord(last) && !strings.Contains(before[max(len(before)-3, 0):], "%")) || inWord(first)
 }
 
 func inWord(r rune) bool { return unicode.IsLetter(r) || unicode.IsDigit(r) }
