@@ -2,6 +2,7 @@ package approvals
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"time"
 
@@ -21,13 +22,29 @@ const (
 	fullRetry     = 2 * time.Second
 )
 
+// A denied call is stored like any other, with its arguments twice. These bound what that costs.
+const (
+	// largeCall is the size of arguments and reason above which a call is refused rather than stored only to be denied.
+	largeCall = 16 << 10
+	// maxDenied is how many bytes one agent's denied calls of the last deniedWindow may hold.
+	maxDenied    = 16 << 20
+	deniedWindow = time.Hour
+	// callOverhead is what a call counts for besides its text.
+	callOverhead = 1 << 10
+	// deniedStep is how many bytes a server accepts between two counts.
+	deniedStep = maxDenied / 8
+)
+
 // intake is one agent's way in, on this server.
 type intake struct {
-	storing chan struct{}
+	storing      chan struct{}
+	open, denied allowance
+}
 
-	mu sync.Mutex
-	// allowance is how many more actions may be stored before the open ones are counted again.
-	allowance int
+// allowance is how much may be stored before the database is counted again, so that few submissions need a count.
+type allowance struct {
+	mu        sync.Mutex
+	left      int
 	recountAt time.Time
 }
 
@@ -50,7 +67,7 @@ func (all *intakes) of(agent string) *intake {
 	return all.byAgent[agent]
 }
 
-// withinLimit calls store, unless the agent has too many open actions. A repeat is errRepeat even then.
+// withinLimit calls store, unless one of the agent's limits refuses the action. A repeat is errRepeat even then.
 func (s *Service) withinLimit(ctx context.Context, action *models.Action, store func() error) error {
 	in := s.intakes.of(action.Agent)
 	select {
@@ -59,33 +76,56 @@ func (s *Service) withinLimit(ctx context.Context, action *models.Action, store 
 	case <-ctx.Done():
 		return ctx.Err()
 	}
-	switch allowed, err := in.spend(s.intakes.maxOpen, func() (int, error) { return s.countOpen(ctx, action.Agent) }); {
-	case err != nil:
-		return err
-	case !allowed:
-		return s.refuseAsFull(ctx, action)
+	err := s.checkDenied(ctx, in, action)
+	if err == nil {
+		err = s.checkOpen(ctx, in, action)
 	}
-	return store()
+	if err == nil {
+		return store()
+	}
+	if api.ProblemCodeOf(err) != "" && action.RepeatKey != "" {
+		switch first, err := original(s.db.Read(ctx), action); {
+		case err != nil:
+			return err
+		case first != nil:
+			return errRepeat
+		}
+	}
+	return err
 }
 
-func (in *intake) spend(most int, count func() (int, error)) (allowed bool, err error) {
-	in.mu.Lock()
-	defer in.mu.Unlock()
-	if began := time.Now(); in.allowance == 0 && !began.Before(in.recountAt) {
-		open, err := count()
+// spend takes from the allowance. Once that is used up, room says how much more the limit allows.
+func (a *allowance) spend(cost int, room func() (int, error)) (allowed bool, err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	if began := time.Now(); a.left <= 0 && !began.Before(a.recountAt) {
+		left, err := room()
 		if err != nil {
 			return false, err
 		}
-		in.allowance = max(0, min(most-open, most/countsPerLimit+1))
-		if open >= most {
-			in.recountAt = time.Now().Add(min(recountFactor*time.Since(began), fullRetry))
+		a.left = left
+		if left <= 0 {
+			a.recountAt = time.Now().Add(min(recountFactor*time.Since(began), fullRetry))
 		}
 	}
-	if in.allowance == 0 {
+	if a.left <= 0 {
 		return false, nil
 	}
-	in.allowance--
+	a.left -= cost
 	return true, nil
+}
+
+func (s *Service) checkOpen(ctx context.Context, in *intake, action *models.Action) error {
+	most := s.intakes.maxOpen
+	allowed, err := in.open.spend(1, func() (int, error) {
+		open, err := s.countOpen(ctx, action.Agent)
+		return min(most-open, most/countsPerLimit+1), err
+	})
+	if allowed || err != nil {
+		return err
+	}
+	return api.Problemf(api.ProblemTooManyOpen,
+		"The agent has reached its limit of open actions (%d). It can submit again once some have ended or been cancelled.", most).After(fullRetry)
 }
 
 // countOpen has the agent in a filter, so that the database reads the open actions and never the agent's whole history.
@@ -95,15 +135,47 @@ func (s *Service) countOpen(ctx context.Context, agent string) (open int, err er
 	return open, err
 }
 
-func (s *Service) refuseAsFull(ctx context.Context, action *models.Action) error {
-	if action.RepeatKey != "" {
-		switch first, err := original(s.db.Read(ctx), action); {
-		case err != nil:
-			return err
-		case first != nil:
-			return errRepeat
-		}
+// checkDenied refuses a large call to a tool that the agent lacks. Past maxDenied it refuses every call that is either,
+// and still lets the agent's ordinary work through.
+func (s *Service) checkDenied(ctx context.Context, in *intake, action *models.Action) error {
+	size := len(action.Arguments) + len(action.Reason)
+	large := size > largeCall
+	if large && s.lacksTool(ctx, action) {
+		return api.Problemf(api.ProblemInvalidRequest,
+			"This agent has no tool named %q. The call is over %d KiB, so it was not stored as a denied action.", action.Tool, largeCall>>10)
 	}
-	return api.Problemf(api.ProblemTooManyOpen,
-		"The agent has reached its limit of open actions (%d). It can submit again once some have ended or been cancelled.", s.intakes.maxOpen).After(fullRetry)
+	allowed, err := in.denied.spend(size+callOverhead, func() (int, error) {
+		held, err := s.countDenied(ctx, action.Agent)
+		return min(maxDenied-held, deniedStep), err
+	})
+	if allowed || err != nil || (!large && !s.lacksTool(ctx, action)) {
+		return err
+	}
+	return api.Problemf(api.ProblemTooManyRequests,
+		"The agent's calls that were denied in the last hour, with the large ones still being checked, have reached their limit (%d MiB). "+
+			"Until they hold less, calls over %d KiB are refused, and so are calls to tools that it does not have.",
+		maxDenied>>20, largeCall>>10).After(fullRetry)
+}
+
+// lacksTool is false unless that is certain: an upstream may be yet to list its tools. It does
+// not tell another profile's tool from one that does not exist, so that an agent cannot probe for them.
+func (s *Service) lacksTool(ctx context.Context, action *models.Action) bool {
+	inForce, err := s.Policy(ctx)
+	if err != nil {
+		return false
+	}
+	if upstream, remote := inForce.UpstreamOf(action.Tool); remote && !inForce.Listed(upstream) {
+		return false
+	}
+	return !slices.ContainsFunc(inForce.Tools(action.Profile, api.Narrowing{}), func(tool api.Tool) bool { return tool.Name == action.Tool })
+}
+
+// countDenied includes the large calls that no worker has checked, or a burst would be stored before any was denied.
+// The agent is in a filter, as for countOpen.
+func (s *Service) countDenied(ctx context.Context, agent string) (held int, err error) {
+	const size = "octet_length(arguments) + octet_length(reason)"
+	since := models.FirstID(models.ActionIDPrefix, models.InstantOf(time.Now().Add(-deniedWindow)))
+	err = s.db.Read(ctx).Raw(`SELECT COALESCE(SUM(`+size+` + ?) FILTER (WHERE agent = ? AND (status = 'denied' OR `+size+` > ?)), 0)
+		FROM actions WHERE status IN ('submitted', 'denied') AND id > ?`, callOverhead, agent, largeCall, since).Scan(&held).Error
+	return held, err
 }

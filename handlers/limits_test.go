@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"bufio"
+	"context"
 	"fmt"
 	"io"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"os"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -52,13 +54,13 @@ func (q *quota) awaitTaken(t *testing.T, want int) {
 	})
 }
 
-// startPost sends a request's head and the start of its body, and leaves the connection open.
-func (s *site) startPost(key, path string, length int, start string) net.Conn {
-	conn, err := new(net.Dialer).DialContext(s.t.Context(), "tcp", strings.TrimPrefix(s.BaseURL, "http://"))
-	testenv.Must(s.t, err)
-	s.t.Cleanup(func() { _ = conn.Close() })
-	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: twokey\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", path, key, length, start)
-	testenv.Must(s.t, err)
+// startPost sends the head of an MCP request and the start of its body, and leaves the connection open.
+func startPost(t *testing.T, origin, key string, length int, start string) net.Conn {
+	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(origin, "http://"))
+	testenv.Must(t, err)
+	t.Cleanup(func() { _ = conn.Close() })
+	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: twokey\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", mcpPath, key, length, start)
+	testenv.Must(t, err)
 	return conn
 }
 
@@ -133,13 +135,13 @@ func TestLargeBodiesShareABudget(t *testing.T) {
 	s := limited(t, Limits{BodyMiB: 2, Stall: time.Hour, Work: time.Hour})
 	otherKey, filler := s.addAgent("other"), strings.Repeat(" ", 2*smallBody)
 	bot, other, large := s.bearer(s.key), s.bearer(otherKey), filler+payFiveByREST
-	held := s.startPost(s.key, mcpPath, maxBody, filler)
+	held := startPost(t, s.BaseURL, s.key, maxBody, filler)
 	s.usage.bodyBytes.awaitTaken(t, maxBody)
 	bot.post("/v1/actions", large).overLimit(api.ProblemTooManyBodies, "1 MiB for one caller")
 	bot.post(mcpPath, large).overLimit(api.ProblemTooManyBodies)
 	other.post("/v1/actions", large).is(http.StatusCreated)
 
-	s.startPost(otherKey, mcpPath, maxBody, filler)
+	startPost(t, s.BaseURL, otherKey, maxBody, filler)
 	s.usage.bodyBytes.awaitTaken(t, 2*maxBody)
 	s.stranger().submit("/signin", url.Values{"email": {filler}}).is(http.StatusTooManyRequests, "large bodies")
 	s.stranger().submit("/signin", url.Values{"email": {strings.Repeat("x", maxBody)}}).is(http.StatusRequestEntityTooLarge, "1 MiB")
@@ -150,51 +152,111 @@ func TestLargeBodiesShareABudget(t *testing.T) {
 	bot.post("/v1/actions", large).is(http.StatusCreated)
 }
 
-func TestAStalledClientIsLetGoButALongReplyIsNot(t *testing.T) {
-	const stall = 500 * time.Millisecond
-	s := limited(t, Limits{Stall: stall})
-	written := make(chan error, 1)
-	routes := gin.New()
-	routes.Use(s.limitTime)
-	routes.GET("/endless", func(c *gin.Context) {
-		var err error
-		for piece := make([]byte, maxBody); err == nil; {
-			_, err = c.Writer.Write(piece)
-		}
-		written <- err
-	})
-	routes.POST("/slow", func(c *gin.Context) {
-		_, _ = io.Copy(c.Writer, c.Request.Body)
-		c.Writer.Flush()
-		select {
-		case <-time.After(3 * stall):
-			c.String(http.StatusOK, " end")
-		case <-c.Request.Context().Done():
-		}
-	})
-	front := httptest.NewServer(routes)
-	defer front.Close()
-	open := func(method, path, body string) io.ReadCloser {
-		request, err := http.NewRequestWithContext(t.Context(), method, front.URL+path, strings.NewReader(body))
-		testenv.Must(t, err)
-		reply, err := front.Client().Do(request)
-		testenv.Must(t, err)
-		return reply.Body
-	}
-	unread, slow := open(http.MethodGet, "/endless", ""), open(http.MethodPost, "/slow", "start")
-	defer unread.Close()
-	defer slow.Close()
-	whole, err := io.ReadAll(slow)
-	testenv.Must(t, err)
-	testenv.Equal(t, string(whole), "start end")
-	testenv.ErrorIs(t, <-written, os.ErrDeadlineExceeded)
+// pipeListener lets an HTTP server run on synctest's clock, which stands still while a real socket is read.
+type pipeListener chan net.Conn
 
-	reply, err := http.ReadResponse(bufio.NewReader(s.startPost(s.key, mcpPath, 100, "{")), nil)
+func (l pipeListener) Accept() (net.Conn, error) {
+	if conn, open := <-l; open {
+		return conn, nil
+	}
+	return nil, net.ErrClosed
+}
+
+func (l pipeListener) Close() error   { close(l); return nil }
+func (l pipeListener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe"} }
+
+func (l pipeListener) dial(context.Context, string, string) (net.Conn, error) {
+	near, far := net.Pipe()
+	l <- far
+	return near, nil
+}
+
+func TestAStalledClientIsLetGoButALongReplyIsNot(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := &Server{Config: Config{Limits: Limits{Work: time.Hour}.orDefaults()}}
+		written := make(chan error, 1)
+		routes := gin.New()
+		routes.Use(s.limitTime)
+		routes.GET("/endless", func(c *gin.Context) {
+			var err error
+			for piece := make([]byte, maxBody); err == nil; {
+				_, err = c.Writer.Write(piece)
+			}
+			written <- err
+		})
+		routes.POST("/slow", func(c *gin.Context) {
+			_, _ = io.Copy(c.Writer, c.Request.Body)
+			c.Writer.Flush()
+			select {
+			case <-time.After(3 * s.Limits.Stall):
+				c.String(http.StatusOK, " end")
+			case <-c.Request.Context().Done():
+			}
+		})
+		listener, front := make(pipeListener), &http.Server{Handler: routes}
+		go func() { _ = front.Serve(listener) }()
+		defer front.Close()
+		transport := &http.Transport{DialContext: listener.dial}
+		open := func(method, path, body string) io.ReadCloser {
+			request, err := http.NewRequestWithContext(t.Context(), method, "http://pipe"+path, strings.NewReader(body))
+			testenv.Must(t, err)
+			reply, err := transport.RoundTrip(request)
+			testenv.Must(t, err)
+			return reply.Body
+		}
+
+		began := time.Now()
+		unread := open(http.MethodGet, "/endless", "")
+		defer unread.Close()
+		testenv.ErrorIs(t, <-written, os.ErrDeadlineExceeded)
+		testenv.Equal(t, time.Since(began), s.Limits.Stall)
+
+		slow := open(http.MethodPost, "/slow", "start")
+		defer slow.Close()
+		whole, err := io.ReadAll(slow)
+		testenv.Must(t, err)
+		testenv.Equal(t, string(whole), "start end")
+	})
+}
+
+// patientWriter has no write deadline, so that a busy machine cannot lose a reply to a short one.
+type patientWriter struct{ http.ResponseWriter }
+
+func (w patientWriter) Unwrap() http.ResponseWriter    { return w.ResponseWriter }
+func (patientWriter) SetWriteDeadline(time.Time) error { return nil }
+
+func TestABodyThatNeverArrivesIsRefused(t *testing.T) {
+	s := limited(t, Limits{})
+	config := s.Config
+	config.Limits.Stall = 50 * time.Millisecond
+	impatient, err := New(config)
+	testenv.Must(t, err)
+	front := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		impatient.ServeHTTP(patientWriter{w}, r)
+	}))
+	defer front.Close()
+
+	reply, err := http.ReadResponse(bufio.NewReader(startPost(t, front.URL, s.key, 100, "{")), nil)
 	testenv.Must(t, err)
 	defer reply.Body.Close()
 	text, err := io.ReadAll(reply.Body)
 	testenv.Must(t, err)
-	response{t, reply.StatusCode, reply.Header, string(text)}.refused(http.StatusRequestTimeout, api.ProblemBodyTooSlow, "500ms")
+	response{t, reply.StatusCode, reply.Header, string(text)}.refused(http.StatusRequestTimeout, api.ProblemBodyTooSlow, "50ms")
+}
+
+func TestALargeCallToNoToolIsRefusedOnRESTAndMCP(t *testing.T) {
+	s := limited(t, Limits{})
+	arguments := `"arguments": {"text": "` + strings.Repeat("x", 1_000_000) + `"}`
+	bot := s.bearer(s.key)
+	for _, tool := range []string{"absent", "hidden"} {
+		refusal := "This agent has no tool named"
+		bot.post("/v1/actions", `{"tool": "`+tool+`", `+arguments+`}`).
+			refused(http.StatusUnprocessableEntity, api.ProblemInvalidRequest, refusal)
+		bot.rpc(1, "tools/call", `{"name": "`+tool+`", `+arguments+`}`).is(http.StatusOK, refusal, `"isError":true`)
+	}
+	bot.get("/v1/actions").is(http.StatusOK, `"items":[]`)
+	s.toolGot()
 }
 
 func TestARequestStuckBehindALockIsRefused(t *testing.T) {
