@@ -2,21 +2,25 @@ package approvals
 
 import (
 	"context"
+	"crypto/rand"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 const eraseBatch = 100
 
-// Erase removes what users wrote and tools answered from a finished action, for an admin.
-// It reports false for an action that was already erased.
+// Erase removes what users wrote and tools answered from a finished action, for an admin. It reports false for
+// an action that was already erased, and still removes what that left in denied retries and in its workspace.
 func (s *Service) Erase(ctx context.Context, caller auth.Caller, id string) (erased bool, err error) {
 	if err := caller.Require(models.RoleAdmin); err != nil {
 		return false, err
@@ -76,8 +80,15 @@ func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err
 		if !a.Status.Done() || a.Status == api.StatusUnknown {
 			return api.Problemf(api.ProblemInvalidRequest, "Only a finished action with a known outcome can be erased, and this one is %s.", a.Status)
 		}
-		if erased = a.ErasedAt == 0; !erased {
+		if a.RunID != "" || slices.Contains(policy.WorkspaceTools(), a.Tool) {
+			c.tx.Queue("INSERT INTO workspace_erasures (id, agent, run_id) VALUES (?, ?, ?)", rand.Text(), a.Agent, a.RunID)
+		}
+		erased = a.ErasedAt == 0
+		if !erased {
 			return nil
+		}
+		if a.Status == api.StatusRejected {
+			c.tx.Lock(commentLock(a.ID))
 		}
 		if err := c.eraseRelated(); err != nil {
 			return err
@@ -99,7 +110,45 @@ func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err
 	if err != nil || action.RunID == "" {
 		return erased && err == nil, err
 	}
-	return erased, s.eraseRun(ctx, actor, action.RunID)
+	if action.Status == api.StatusRejected {
+		err = s.eraseQuotes(ctx, actor, action.RunID)
+	}
+	return erased, errors.Join(err, s.eraseRun(ctx, actor, action.RunID))
+}
+
+// eraseQuotes erases each denied retry in a run that quotes a comment which no rejection holds any longer.
+// Such a retry repeats the rejected call's arguments too, so all of it goes.
+func (s *Service) eraseQuotes(ctx context.Context, actor, runID string) error {
+	var rows []*models.Action
+	err := inRun(s.db.Read(ctx), runID).Select("id", "status", "decided_by", "detail").
+		Where("erased_at = 0 AND (status = ? OR (code = ? AND detail LIKE '%: %'))", api.StatusRejected, api.CodeAlreadyRejected).
+		Find(&rows).Error
+	if err != nil {
+		return err
+	}
+	var quotes []string
+	for _, row := range rows {
+		if row.Status == api.StatusRejected {
+			quotes = append(quotes, quoteRejection(row))
+		}
+	}
+	for _, row := range rows {
+		if row.Status == api.StatusRejected || slices.Contains(quotes, row.Detail) {
+			continue
+		}
+		// The retry's own mask may have hidden more of the comment than the rejection's did.
+		retry, err := models.Select[models.Action](s.db.Read(ctx), "WHERE id = ?", row.ID).One()
+		if err != nil {
+			return err
+		}
+		if m := maskOf(&retry); slices.Contains(lists.Map(quotes, m.Text), m.Text(retry.Detail)) {
+			continue
+		}
+		if _, err := s.erase(ctx, actor, row.ID); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // allErased is the condition that a run has no action left that needs its name and task.

@@ -1,6 +1,7 @@
 package approvals_test
 
 import (
+	"errors"
 	"fmt"
 	"net/http"
 	"slices"
@@ -113,5 +114,73 @@ func TestWorkersEraseWhatIsPastItsRetention(t *testing.T) {
 		set(w, old, "finished_at", old.FinishedAt)
 		set(w, unknown, "finished_at", unknown.FinishedAt)
 		testenv.Must(t, w.reconcile())
+	})
+}
+
+func (w *world) erase(actions ...*models.Action) {
+	w.t.Helper()
+	for _, a := range actions {
+		_, err := w.Erase(w.ctx, w.admin, a.ID)
+		testenv.Must(w.t, err)
+	}
+}
+
+func (w *world) rejectSaying(a *models.Action, comment string) *models.Action {
+	w.t.Helper()
+	_, err := w.Vote(w.ctx, w.rex, a.ID, api.Ballot{Vote: api.Reject, ReviewDigest: a.ReviewDigest, Comment: comment})
+	testenv.Must(w.t, err)
+	return w.is(a, api.StatusRejected)
+}
+
+func TestErasingARejectionErasesTheRetriesThatQuoteIt(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		submission, other := refundOf("a", medium), refundOf("b", medium)
+		submission.Run, other.Run = "ticket", "ticket"
+		retry := func(submission api.Submission) *models.Action {
+			return w.is(w.propose(submission), api.StatusDenied, api.CodeAlreadyRejected)
+		}
+		first, second := w.propose(submission), w.propose(submission)
+		w.rejectSaying(first, "marker-first")
+		quoting := []*models.Action{retry(submission), retry(submission)}
+		w.rejectSaying(second, "marker-second")
+		w.rejectSaying(w.propose(other), "marker-other")
+		kept := []*models.Action{retry(submission), retry(other)}
+		testenv.Contains(t, quoting[0].Detail, "marker-first")
+
+		w.erase(first)
+		testenv.Equal(t, w.tablesHolding("marker-first"), nil)
+		for _, a := range kept {
+			testenv.Equal(t, w.reload(a), a)
+		}
+		testenv.Must(t, w.reconcile())
+
+		// An erasure that got no further than the rejection itself is finished by erasing it again.
+		set(w, kept[0], "code", "")
+		w.erase(second)
+		set(w, kept[0], "code", api.CodeAlreadyRejected)
+		testenv.Equal(t, w.tablesHolding("marker-second"), []string{"actions", "payloads"})
+		w.erase(second)
+		testenv.Equal(t, w.tablesHolding("marker-second"), nil)
+		testenv.Equal(t, w.reload(kept[1]), kept[1])
+		testenv.Must(t, w.reconcile())
+	})
+}
+
+func TestARetryThatRacesAnErasureKeepsNoComment(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		for n := range 10 {
+			submission := refundOf("a", medium)
+			submission.Run = fmt.Sprint("ticket-", n)
+			rejected := w.rejectSaying(w.propose(submission), "marker")
+			retries := ids(w.submit(w.bot, submission), w.submit(w.bot, submission), w.submit(w.bot, submission))
+			testenv.Must(t, errors.Join(together(len(retries)+1, func(i int) error {
+				if i < len(retries) {
+					return w.worker.Process(w.ctx, retries[i])
+				}
+				_, err := w.Erase(w.ctx, w.admin, rejected.ID)
+				return err
+			})...))
+		}
+		testenv.Equal(t, w.tablesHolding("marker"), nil)
 	})
 }

@@ -33,8 +33,19 @@ func (c *change) justRejected(f finding) (*policy.Refusal, error) {
 	if rejected == nil {
 		return nil, err
 	}
-	reason := withComment("The same call was just rejected by "+rejected.DecidedBy, rejected.Detail)
-	return &policy.Refusal{Code: api.CodeAlreadyRejected, Reason: reason}, nil
+	// Whoever erases the comment either has done so by now, or waits and then finds this copy of it.
+	c.tx.LockShared(commentLock(rejected.ID))
+	if rejected.Detail, err = models.Values[string](c.tx.DB, "SELECT detail FROM actions WHERE id = ?", rejected.ID).One(); err != nil {
+		return nil, err
+	}
+	return &policy.Refusal{Code: api.CodeAlreadyRejected, Reason: quoteRejection(rejected)}, nil
+}
+
+func commentLock(rejectedID string) string { return "comment on " + rejectedID }
+
+// quoteRejection is a stored format: erasing knows by it which rejection a denied retry quotes.
+func quoteRejection(rejected *models.Action) string {
+	return withComment("The same call was just rejected by "+rejected.DecidedBy, rejected.Detail)
 }
 
 // looping counts the same call since the run last made progress, which is a successful write

@@ -46,7 +46,7 @@ func eraseNamed(ctx context.Context, core *app.Core, command *cli.Command) error
 			fmt.Printf("%s was already erased.\n", id)
 		}
 	}
-	return errors.Join(failures...)
+	return errors.Join(append(failures, eraseWorkspaces(ctx, core))...)
 }
 
 func eraseBefore(ctx context.Context, core *app.Core, command *cli.Command) error {
@@ -60,5 +60,12 @@ func eraseBefore(ctx context.Context, core *app.Core, command *cli.Command) erro
 	}
 	count, err := core.Actions.EraseBefore(ctx, auth.Operator(), before)
 	fmt.Printf("Actions erased: %d.\n", count)
-	return err
+	return errors.Join(err, eraseWorkspaces(ctx, core))
+}
+
+func eraseWorkspaces(ctx context.Context, core *app.Core) error {
+	if err := core.EraseWorkspaces(ctx); err != nil {
+		return fmt.Errorf("some workspace files are still there, and the server will try again: %w", err)
+	}
+	return nil
 }

@@ -57,13 +57,24 @@ func RunWorker(ctx context.Context, settings Settings, log *slog.Logger) (err er
 	return group.Wait()
 }
 
+func (c *Core) workspaces() string { return filepath.Join(c.settings.DataDir, "workspaces") }
+
+// EraseWorkspaces removes the private workspaces of what has been erased. In the
+// distributed deployment only the workers are sure to have them, so it leaves that to them.
+func (c *Core) EraseWorkspaces(ctx context.Context) error {
+	if c.settings.DatabaseURL != "" {
+		return nil
+	}
+	return c.Actions.EraseWorkspaces(ctx, executor.PrivateFolders(c.workspaces()))
+}
+
 func (c *Core) work(ctx context.Context, baseURL string, secrets func(name string) (string, bool)) error {
 	own := []string{c.settings.DataDir, c.settings.Config}
 	if c.settings.TLSKey != "" {
 		own = append(own, c.settings.TLSKey)
 	}
 	tools := executor.New(executor.Config{
-		Secret: secrets, Workspaces: filepath.Join(c.settings.DataDir, "workspaces"), Protected: own,
+		Secret: secrets, Workspaces: c.workspaces(), Protected: own,
 		Sandbox: sandbox.Bubblewrap{Hidden: own}, Log: c.log,
 	})
 	defer tools.Close()
@@ -75,6 +86,7 @@ func (c *Core) work(ctx context.Context, baseURL string, secrets func(name strin
 	worker := approvals.NewWorker(c.Actions, tools, timing, c.log)
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return worker.Run(running) })
+	group.Go(func() error { return worker.KeepErasingWorkspaces(running) })
 	group.Go(func() error { return c.Reports.Tend(running, c.log) })
 	group.Go(func() error {
 		return notifier.New(c.Actions, c.DB, c.Audit, notify.NewSender(baseURL, secrets), notifier.DefaultPace(), c.log).Run(running)
