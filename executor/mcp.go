@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/executor/upstream"
 	"github.com/twokey/twokey/policy"
@@ -93,8 +94,7 @@ func (e *Executor) runMCP(ctx context.Context, call policy.MCP) Result {
 	result := Result{
 		Outcome: Failed, Status: answer.Status, Output: answer.Output, Truncated: answer.Truncated, RetryAfter: answer.RetryAfter,
 	}
-	// A rate limit or a broken server is what its status says, whatever error comes with it.
-	byCode := answer.Error != nil && answer.Status < http.StatusInternalServerError && answer.Status != http.StatusTooManyRequests
+	byCode := answer.Error != nil && !statusDecides(answer.Status, *answer.Error)
 	switch {
 	case byCode && *answer.Error == codeBrowserStepRequired:
 		result.Outcome = NotSent
@@ -116,6 +116,14 @@ func (e *Executor) runMCP(ctx context.Context, call policy.MCP) Result {
 		result.Outcome, result.Cause = Succeeded, "the tool answered"
 	}
 	return result
+}
+
+// statusDecides reports whether an HTTP status says more of a call than the JSON-RPC error that came with it.
+func statusDecides(status int, code int64) bool {
+	if status == http.StatusBadRequest {
+		return code == mcp.CodeHeaderMismatch // With any other status, that code could be a tool's own.
+	}
+	return status == http.StatusTooManyRequests || status >= http.StatusInternalServerError
 }
 
 // codeBrowserStepRequired is MCP's URLElicitationRequiredError, which says that the request was not processed.

@@ -30,6 +30,8 @@ import (
 
 const upstreamToken = "the-upstream's-token"
 
+const changedSchema = `{"type":"object","title":"new","properties":{"do":{"type":"string","x-mcp-header":"Do"}}}`
+
 // shortTimeout is for a call that cannot be sent, however long it waits.
 const shortTimeout = 200 * time.Millisecond
 
@@ -57,7 +59,7 @@ func newToolServer(ledger string, crash func()) *mcp.Server {
 				list.TTLMs = int(time.Hour.Milliseconds())
 				// This change comes with no notice.
 				if exists(ledger + ".changed") {
-					list.Tools = []*mcp.Tool{{Name: "act", InputSchema: jsontext.Value(`{"type":"object","title":"new"}`)}}
+					list.Tools = []*mcp.Tool{{Name: "act", InputSchema: jsontext.Value(changedSchema)}}
 				}
 			}
 			return result, err

@@ -194,6 +194,22 @@ func TestOnlyAToolsResultIsASuccess(t *testing.T) {
 	}
 }
 
+// The SDK would list the tools and send the call again, to a tool that no one has reviewed.
+func TestACallIsNotSentAgainToAToolThatChangedUnderIt(t *testing.T) {
+	t.Parallel()
+	b := overHTTP(t, mcp.StreamableHTTPOptions{Stateless: true})
+	b.intercept.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if err := os.WriteFile(b.ledger+".changed", nil, 0o600); err != nil {
+			t.Error(err)
+		}
+		b.intercept.Store(nil)
+		(*reply(http.StatusBadRequest, fmt.Sprintf(`"error":{"code":%d,"message":"header mismatch"}`, mcp.CodeHeaderMismatch)))(w, r)
+	})))
+	result := b.do("nothing")
+	testenv.Equal(t, len(b.calls()), 0)
+	testenv.Equal(t, result.Outcome, executor.Refused)
+}
+
 func TestAnUpstreamsRateLimitIsPassedOn(t *testing.T) {
 	t.Parallel()
 	b := overHTTP(t, mcp.StreamableHTTPOptions{Stateless: true})

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -50,6 +51,9 @@ type Answer struct {
 // exchange is what the wire saw of one call. The SDK's own account will not do: it rounds large
 // numbers, fails on content that it does not know, and gives its own errors JSON-RPC codes.
 type exchange struct {
+	// begun is set once the client has tried to send the call.
+	begun atomic.Bool
+
 	sync.Mutex
 	sent bool
 	// unsentBy is why an HTTP request was not sent.

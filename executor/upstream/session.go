@@ -73,7 +73,7 @@ func (s *session) begin(ctx context.Context, onChange func()) (err error) {
 		MultiRoundTrip:         &mcp.MultiRoundTripOptions{Disabled: true},
 		ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { onChange() },
 	})
-	client.AddSendingMiddleware(neverCache, s.endListening)
+	client.AddSendingMiddleware(neverCache, neverRepeat, s.endListening)
 	if s.client, err = client.Connect(ctx, s, nil); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
@@ -92,6 +92,16 @@ func neverCache(next mcp.MethodHandler) mcp.MethodHandler {
 			list.TTLMs = 0
 		}
 		return result, err
+	}
+}
+
+// neverRepeat keeps the client from listing the tools and sending a call again when its headers are refused.
+func neverRepeat(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		if x, isCall := exchangeOf(ctx); isCall && strings.HasPrefix(method, "tools/") && x.begun.Swap(true) {
+			return nil, errors.New("a call is sent only once")
+		}
+		return next(ctx, method, request)
 	}
 }
 
