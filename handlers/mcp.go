@@ -7,11 +7,13 @@ import (
 	"crypto/rand"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/api"
@@ -23,6 +25,8 @@ import (
 const (
 	mcpPath       = "/mcp"
 	sessionHeader = "Mcp-Session-Id"
+	// maxBatch bounds a JSON-RPC batch, which clients may send up to protocol 2025-03-26.
+	maxBatch = 20
 
 	mcpInstructions = "These tools go through Twokey, which may have a person approve a call first. If a call answers that its action " +
 		"is pending, nothing has happened yet: give the user the review link, and call " + api.WaitTool + " for the result."
@@ -40,7 +44,7 @@ var waitTool = &mcp.Tool{
 type mcpRequest struct {
 	*Server
 	caller auth.Caller
-	// listening ends when the client hangs up, or cancels the call.
+	// listening ends when the client hangs up, or cancels a call of this request.
 	listening context.Context
 	// run and onBehalfOf are from the client's configuration. session is the id that it got when it connected, if any.
 	run, onBehalfOf, session string
@@ -70,24 +74,31 @@ func (s *Server) serveMCP(c *gin.Context, caller auth.Caller) error {
 	if caller.Agent == nil {
 		return api.Problemf(api.ProblemForbidden, "The MCP server takes an agent's key.")
 	}
-	message, err := peek(c.Request)
-	if err := cmp.Or(s.checkRate(caller, message.kind()), err); err != nil {
-		return err
+	messages, err := peek(c.Request)
+	if err != nil {
+		return cmp.Or(s.checkRate(caller, reads), err)
+	}
+	for _, message := range messages {
+		if err := s.checkRate(caller, message.kind()); err != nil {
+			return err
+		}
 	}
 	r := &mcpRequest{
 		Server: s, caller: caller, listening: c.Request.Context(), session: c.GetHeader(sessionHeader),
 		run:        cmp.Or(c.GetHeader("Twokey-Run"), c.Query("run")),
 		onBehalfOf: cmp.Or(c.GetHeader("Twokey-On-Behalf-Of"), c.Query("on_behalf_of")),
 	}
-	switch message.Method {
-	case "initialize":
-		c.Header(sessionHeader, strings.ToLower(rand.Text()))
-	case "tools/call":
-		var forget func()
-		r.listening, forget = s.mcpCalls.open(r.listening, r.callKey(message.ID))
-		defer forget()
-	case "notifications/cancelled":
-		s.mcpCalls.cancel(r.callKey(message.Params.RequestID))
+	for _, message := range messages {
+		switch message.Method {
+		case "initialize":
+			c.Header(sessionHeader, strings.ToLower(rand.Text()))
+		case "tools/call":
+			var forget func()
+			r.listening, forget = s.mcpCalls.open(r.listening, r.callKey(message.ID))
+			defer forget()
+		case "notifications/cancelled":
+			s.mcpCalls.cancel(r.callKey(message.Params.RequestID))
+		}
 	}
 
 	server := mcp.NewServer(&mcp.Implementation{Name: "twokey", Title: "Twokey", Version: "1"}, &mcp.ServerOptions{
@@ -101,13 +112,39 @@ func (s *Server) serveMCP(c *gin.Context, caller auth.Caller) error {
 }
 
 // peek holds the body to the same strict JSON as the REST API, and leaves it to be read again.
-func peek(request *http.Request) (message envelope, err error) {
-	text, err := readObject(request.Body)
-	request.Body = io.NopCloser(bytes.NewReader(text))
-	if err == nil {
-		_ = json.Unmarshal(text, &message) // The SDK says what is wrong with a message of another shape.
+func peek(request *http.Request) ([]envelope, error) {
+	text, err := readStrictly(request.Body)
+	if err != nil {
+		return nil, err
 	}
-	return message, err
+	request.Body = io.NopCloser(bytes.NewReader(text))
+	texts := []jsontext.Value{text}
+	if text.Kind() == jsontext.KindBeginArray {
+		texts = firstElements(text, maxBatch+1)
+	}
+	isNoObject := func(text jsontext.Value) bool { return text.Kind() != jsontext.KindBeginObject }
+	if len(texts) == 0 || len(texts) > maxBatch || slices.ContainsFunc(texts, isNoObject) {
+		return nil, api.Problemf(api.ProblemInvalidRequest, "The body must be a JSON object, or a batch of 1 to %d.", maxBatch)
+	}
+	messages := make([]envelope, len(texts))
+	for i, text := range texts {
+		_ = json.Unmarshal(text, &messages[i]) // The SDK says what is wrong with a message of another shape.
+	}
+	return messages, nil
+}
+
+// firstElements returns the start of a valid array, and so holds little of one that has a million elements.
+func firstElements(array jsontext.Value, most int) (elements []jsontext.Value) {
+	decoder := jsontext.NewDecoder(bytes.NewReader(array))
+	_, _ = decoder.ReadToken()
+	for len(elements) < most {
+		element, err := decoder.ReadValue()
+		if err != nil {
+			break // The array has ended.
+		}
+		elements = append(elements, element.Clone())
+	}
+	return elements
 }
 
 func (r *mcpRequest) callKey(id jsontext.Value) callKey {
@@ -133,7 +170,7 @@ func (r *mcpRequest) serveTools(next mcp.MethodHandler) mcp.MethodHandler {
 func (r *mcpRequest) listTools(ctx context.Context) (mcp.Result, error) {
 	tools, err := r.Actions.Tools(ctx, r.caller, r.run)
 	if err != nil {
-		return nil, new(r.classify(ctx, mcpPath, err))
+		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: r.classify(ctx, mcpPath, err).Detail}
 	}
 	list := &mcp.ListToolsResult{Cacheable: mcp.Cacheable{CacheScope: "private"}}
 	for _, tool := range tools {

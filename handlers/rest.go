@@ -73,6 +73,14 @@ func readJSON[Body any](c *gin.Context) (body Body, err error) {
 }
 
 func readObject(body io.Reader) ([]byte, error) {
+	text, err := readStrictly(body)
+	if err == nil && text.Kind() != jsontext.KindBeginObject {
+		return nil, api.Problemf(api.ProblemInvalidRequest, "The body must be a JSON object.")
+	}
+	return text, err
+}
+
+func readStrictly(body io.Reader) (jsontext.Value, error) {
 	text, err := io.ReadAll(body)
 	if api.ProblemCodeOf(err) != "" {
 		return nil, err
@@ -85,8 +93,6 @@ func readObject(body io.Reader) ([]byte, error) {
 		return nil, api.Problemf(api.ProblemTooDeep, "The body's %v.", err)
 	case err != nil:
 		return nil, api.Problemf(api.ProblemInvalidJSON, "The body is not valid JSON: %v.", err)
-	case jsontext.Value(text).Kind() != jsontext.KindBeginObject:
-		return nil, api.Problemf(api.ProblemInvalidRequest, "The body must be a JSON object.")
 	}
 	return text, nil
 }
