@@ -12,11 +12,12 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
 .PHONY: bench chaos fuzz test lint generate build install dist
 
-# Where there is no npm, the tests that need axe-core report themselves as skipped.
+# Where there is no npm, or neither Node.js 22 nor micromamba, the tests that need them report themselves as skipped.
 test:
 	scripts/install-missing gcc git postgresql redis chromium compose curl npm python3 bubblewrap nginx
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
-	go run ./scripts/runtests -race -count=1 -parallel 4 -timeout 45m ./...
+	TWOKEY_TEST_NODE="$$(scripts/find-node 22 "$(TOOLS)/node-22")" \
+		go run ./scripts/runtests -race -count=1 -parallel 4 -timeout 45m ./...
 
 # For example: make chaos CHAOS="--seed 7 --actions 500 --deployment embedded storm"
 chaos:
@@ -38,6 +39,8 @@ lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
 		--target esnext --module esnext --lib esnext,dom,dom.iterable static/assets/*.js
 	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --preserveSymlinks \
 		--target esnext --module nodenext --lib esnext,dom e2e/testdata/agents/*.* e2e/testdata/agents/examples/*.mjs
+	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --typeRoots e2e/node_modules/@types --types node \
+		--target esnext --module nodenext --lib esnext,dom e2e/testdata/clients/*.mjs
 
 # BENCH holds flags and names, such as BENCH="--scale 0.1 latency".
 bench: build

@@ -77,6 +77,7 @@ func scriptedModel(t *testing.T, replies []string) (address string, prompts func
 			http.Error(w, "this is not in the script", http.StatusBadRequest)
 			return
 		}
+		w.Header().Set("Content-Type", "application/json")
 		fmt.Fprint(w, replies[len(received)])
 		received = append(received, string(prompt))
 	}))

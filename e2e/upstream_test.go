@@ -32,7 +32,7 @@ func TestTheOfficialSDKWritesThroughTheRealFilesystemServerOnlyOnceApproved(t *t
 
 			write := func(file string, vote api.Vote) string {
 				var output strings.Builder
-				sdk := exec.CommandContext(t.Context(), "node", "testdata/mcp-client.mjs", r.server.URL+"/mcp", "fs_write_file", `{"path": "`+file+`", "content": "hello"}`)
+				sdk := exec.CommandContext(t.Context(), "node", "testdata/clients/mcp_v1.mjs", r.server.URL+"/mcp", "fs_write_file", `{"path": "`+file+`", "content": "hello"}`)
 				sdk.Env, sdk.Stdout, sdk.Stderr = append(os.Environ(), "AGENT_KEY="+key), &output, t.Output()
 				testenv.Must(t, sdk.Start())
 				var pending *api.Action
