@@ -11,7 +11,7 @@ import (
 // Status is where an action stands in its life.
 type Status string
 
-// The statuses of an action. Of those that are done, only StatusUnknown can still change.
+// The statuses of an action. Of those that are done, StatusUnknown can still change, and a Stripe refund can still fail.
 const (
 	StatusSubmitted Status = "submitted"
 	StatusPending   Status = "pending"
@@ -80,7 +80,8 @@ const (
 	CodeResolved          Code = "resolved"
 )
 
-// Codes of an action that succeeded. CodeReconciled is also that of one that a look-up found to have failed.
+// Codes of an action that succeeded. CodeAccepted is also that of a running one that Twokey is following,
+// and CodeReconciled that of one that a look-up found to have failed.
 const (
 	CodeAccepted       Code = "accepted"
 	CodeReconciled     Code = "reconciled"
@@ -136,6 +137,10 @@ type Action struct {
 	ReviewDigest  string    `json:"review_digest"`
 	// BlockedBy names the action that must finish with a shared target before this one may run.
 	BlockedBy string `json:"blocked_by,omitzero"`
+	// DuplicateOf names an earlier action that this one may repeat.
+	DuplicateOf string `json:"duplicate_of,omitzero"`
+	// Replayed is true if the call was not made again, and this is the result of an earlier one with its id.
+	Replayed bool `json:"replayed,omitzero"`
 
 	RunID string `json:"run_id,omitzero"`
 	// Budget is what the run has left as of this reply, if it has limits.
@@ -165,6 +170,8 @@ type Action struct {
 	CallFormat Format         `json:"call_format,omitzero"`
 	CallID     string         `json:"call_id,omitzero"`
 	ToolResult jsontext.Value `json:"tool_result,omitzero"`
+	// IdempotencyKey is the key that the call was sent with, by which the tool's records know it.
+	IdempotencyKey string `json:"idempotency_key,omitzero"`
 	// Reference is the tool's own id for what it did.
 	Reference string `json:"reference,omitzero"`
 	// Erased is true once the arguments, summary, comments and output have been removed.

@@ -40,10 +40,13 @@ paths:
 
         It is safe to repeat with an `Idempotency-Key`, or with a `tool_call` that has an id: that is a repeat
         if the id, `run`, `on_behalf_of`, tool and arguments all match. With neither, every request is a new action.
+        A call id's finished read is read afresh. A payment that is identical to a recent one goes to review as `likely_duplicate`.
       parameters:
         - name: Idempotency-Key
           in: header
-          description: Names this submission among the agent's own. Choose it once, and send it with every retry.
+          description: |
+            Names this submission among the agent's own. Choose it once, and send it with every retry.
+            A new key also says that a second, identical payment is meant, unless it starts with `auto-`.
           schema: {type: string, maxLength: 255}
         - $ref: "#/components/parameters/Wait"
         - $ref: "#/components/parameters/Until"
@@ -634,7 +637,7 @@ components:
       properties:
         id: {type: string}
         status: {$ref: "#/components/schemas/Status"}
-        done: {type: boolean, description: "Whether to stop waiting. Once it is true, only `unknown` can change."}
+        done: {type: boolean, description: "Whether to stop waiting. Once it is true, only `unknown` can change, and a Stripe refund can fail."}
         code: {$ref: "#/components/schemas/Code"}
         message: {type: string, description: "For the model: what happened, why, and whether to try again."}
         agent: {type: string}
@@ -658,6 +661,9 @@ components:
         target_digest: {type: string, description: Covers the watched fields of the targets. Empty until they are read.}
         review_digest: {type: string, description: Covers all that a reviewer decides on. A vote or an edit must name it.}
         blocked_by: {type: string, description: The action that must finish with a shared target first.}
+        duplicate_of: {type: string, description: An earlier action that this one may repeat.}
+        replayed: {type: boolean, description: "The call was not made again, and this is the result of an earlier one with its id."}
+        idempotency_key: {type: string, description: "The key that the call was sent with, by which the tool's records know it."}
         run_id: {type: string}
         budget: {$ref: "#/components/schemas/Budget", description: What its run has left.}
         completed: {type: array, items: {$ref: "#/components/schemas/Step"}, description: "On `budget_exhausted`, what the run got done."}
@@ -700,7 +706,7 @@ components:
           type: string
           enum: [tool_error, tool_unreachable, target_unavailable, resolved]
         - title: More about a success
-          description: "`reconciled` is also the code of an action that a look-up found to have failed."
+          description: "`reconciled` is also the code of an action that a look-up found to have failed, and `accepted` that of a running one that is being followed."
           type: string
           enum: [reconciled, output_withheld, refund_pending, accepted]
         - title: Why expired

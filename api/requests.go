@@ -79,3 +79,7 @@ type Event struct {
 	// Payload holds the arguments, targets, comment or answer that the event is about.
 	Payload jsontext.Value `json:"payload,omitzero"`
 }
+
+// AutoKeyPrefix starts an Idempotency-Key that a client invented to make its own retries safe.
+// Any other key also says that the call is meant, even if an identical one has just been made.
+const AutoKeyPrefix = "auto-"

@@ -47,7 +47,7 @@ func TestFailedWhen(t *testing.T) {
 		}{
 			{200, `{"id": 1}`, api.StatusSucceeded, "succeeded"},
 			{204, ``, api.StatusSucceeded, "succeeded"},
-			{202, `{"amount": 10.0}`, api.StatusSucceeded, "succeeded"},
+			{202, `{"amount": 10.0}`, api.StatusSucceeded, api.CodeAccepted},
 			{200, `{"error": "no"}`, api.StatusFailed, api.CodeToolError},
 			{202, `{}`, api.StatusUnknown, "unknown"},
 			{200, `<html>`, api.StatusUnknown, "unknown"},

@@ -15,7 +15,11 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-const maxTimeline = 500
+// A card shows this many of the latest events, and besides them this many refused votes. Its evidence has the rest.
+const (
+	maxTimeline         = 500
+	maxTimelineRefusals = 10
+)
 
 // Card is all that a person needs in order to decide on an action, as of one moment.
 type Card struct {
@@ -44,7 +48,7 @@ type Card struct {
 	RunStopped, CanStopRun bool
 	// OwnEdit is true if this revision is the caller's own edit.
 	OwnEdit bool
-	// Pause is the refusal that the action would meet if it were to run now, or nil.
+	// Pause says what would hold the action if it were approved now, or is nil.
 	Pause *policy.Refusal
 	// EditComment is what the last editor said.
 	EditComment string
@@ -95,7 +99,7 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 		return nil, err
 	}
 	card.weigh(caller, now)
-	card.Timeline, err = s.audit.Events(ctx, audit.Query{ActionID: id, Limit: maxTimeline, Payloads: card.Action.EditedRevision != 0})
+	card.Timeline, err = s.audit.Timeline(ctx, id, maxTimeline, maxTimelineRefusals, card.Action.EditedRevision != 0)
 	for _, event := range card.Timeline {
 		var payload audit.Payload
 		if event.Type == string(audit.Edited) && json.Unmarshal(event.Payload, &payload) == nil {

@@ -2,6 +2,7 @@ package approvals
 
 import (
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/models"
 )
 
@@ -37,9 +38,11 @@ func (c *change) holdClaims() (blocker string, err error) {
 	if err != nil || len(own) == 0 || own[0].Held {
 		return "", err
 	}
-	// An earlier approval that committed late must wait for the holder.
+	// An earlier approval that committed late must wait for the holder. One that a pause holds is passed.
 	blocker, err = models.Values[string](c.tx.DB, `SELECT action_id FROM claims
-		WHERE target IN ? AND (held OR (turn, action_id) < (?, ?)) ORDER BY held DESC, turn, action_id LIMIT 1`, targets, own[0].Turn, c.id).One()
+		WHERE target IN ? AND (held OR (turn, action_id) < (?, ?))
+		AND NOT EXISTS (SELECT 1 FROM actions WHERE id = action_id AND status = 'approved' AND run_by = 0`+selection.OneByOne+`)
+		ORDER BY held DESC, turn, action_id LIMIT 1`, targets, own[0].Turn, c.id).One()
 	if blocker == "" {
 		c.tx.Queue("UPDATE claims SET held = TRUE WHERE action_id = ?", c.id)
 	}

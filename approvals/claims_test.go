@@ -8,6 +8,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )
@@ -156,5 +157,19 @@ func TestActionBackInReviewOrExpiredFreesItsTarget(t *testing.T) {
 		testenv.Must(t, w.worker.Sweep(w.ctx))
 		w.is(w.process(waiter), api.StatusSucceeded)
 		w.shop.saw(1, 1)
+	})
+}
+
+func TestAnActionThatQueuesForOtherTargetsLogsItsNewAmount(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		blocker := w.approved("a")
+		a := w.waitsFor(w.submit(w.bot, refundOf("a", small)), blocker)
+		testenv.Must(t, w.cancel(blocker, w.bot))
+		w.publish(usualRules, edit{`key: "order:`, `key: "sale:`}, edit{"amount: args.amount", "amount: args.amount * 2"})
+		testenv.Equal(t, w.is(w.process(a), api.StatusApproved).AmountMinor, 2000)
+		testenv.Contains(t, string(w.events(a, audit.Requeued)[0].Details), `"minor":2000`)
+		w.rowsAgreeWithTheLog()
+		set(w, a, "amount_minor", 1)
+		testenv.Contains(t, fmt.Sprint(w.reconcile()), "its amount is 1")
 	})
 }

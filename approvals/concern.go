@@ -35,18 +35,19 @@ func (c Concern) Includes(person *models.Person) bool {
 	switch {
 	case a.Status == api.StatusPending:
 		return s.permits(person, api.Approve) == nil
-	case a.Status == api.StatusUnknown && person.Has(models.RoleAdmin):
+	case (a.Status == api.StatusUnknown || (a.Attention && !a.Reviewed())) && person.Has(models.RoleAdmin):
 		return true
-	case !a.Reviewed() && !a.WasUnknown && a.Status != api.StatusUnknown:
+	case !a.Reviewed() && !a.WasUnknown && !a.Attention:
 		return false // An agent's routine work is no news to its owner.
 	}
 	voted := slices.ContainsFunc(s.votes, func(v CastVote) bool { return v.PersonID == person.ID })
 	return len(person.Roles) > 0 && (voted || s.reviewer(person).Requester)
 }
 
-// FellThrough reports whether people approved the action, and it then ended in a way that no one chose.
+// FellThrough reports whether the action ended in a way that no one chose, after people
+// had approved it or its agent had been told that it succeeded.
 func FellThrough(a *models.Action) bool {
-	return slices.Contains(mishaps, a.Status) && a.DecidedAt != 0 && (a.Attention || a.WasUnknown)
+	return slices.Contains(mishaps, a.Status) && (a.Attention || (a.DecidedAt != 0 && a.WasUnknown))
 }
 
 // Notice is Explanation for a message, in which a warning comes first since the text may be cut short.

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
@@ -136,7 +137,7 @@ func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment
 		return err
 	}
 	a.Arguments, a.EditedFingerprint = arguments, fingerprint(a.Tool, arguments)
-	a.Editors = withEditor(a.Editors, email)
+	a.Editors, a.EditorAliases = withEditor(a.Editors, email), lists.Union(a.EditorAliases, editor.Person.Aliases)
 	a.Revision++
 	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, actionDigest(a), "", 0
 	admit(c.tx, a.ID, selection.PersonAudience(email))

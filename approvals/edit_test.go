@@ -11,6 +11,7 @@ import (
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
 )
 
 var (
@@ -151,5 +152,19 @@ func TestAValueStaysMaskedAfterItIsEditedAway(t *testing.T) {
 		w.approveSaying(a, w.rex, "437 was too much")
 		testenv.Equal(t, string(w.events(a, audit.VoteCast)[0].Payload), `{"text":"•••• was too much"}`)
 		testenv.Must(t, w.reconcile())
+	})
+}
+
+func TestAnEditorCannotApproveAloneFromASecondAccount(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, editable)
+		dbtest.Exec(t, w.db, `UPDATE people SET aliases = '["sam@example.com"]' WHERE email = 'rex@example.com'`)
+		for _, accounts := range [][2]auth.Caller{{w.sam, w.rex}, {w.rex, w.sam}} {
+			a := w.approve(w.edited(w.refund("a", medium), accounts[0], `{"amount": 900}`), accounts[1])
+			w.is(w.process(a), api.StatusPending, api.CodeEdited)
+			w.refused(w.vote(a, accounts[0], api.Approve), api.ProblemNoOpenSeat)
+			w.is(w.approve(a, w.fay), api.StatusApproved)
+		}
+		w.shop.sawNothing()
 	})
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/lists"
@@ -12,10 +11,6 @@ import (
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
-
-// pendingReread is the pause before a pending action's targets are tried again.
-// It never fails for want of them, since they are read once more before it runs.
-const pendingReread = 30 * time.Second
 
 // errPolicyReplaced sends a worker back to assess the action under the new policy.
 var errPolicyReplaced = errors.New("another policy was published")
@@ -34,10 +29,13 @@ type finding struct {
 	// Exactly one of these is set.
 	assessment *policy.Assessment
 	refusal    *policy.Refusal
-	unread     *policy.UnavailableError
+	// trouble is why it could not be assessed for now.
+	trouble error
+	// readAt is when the targets were read, if they come from the stored revision.
+	readAt models.Instant
 }
 
-// examine reads the action's targets afresh, and evaluates the policy in force.
+// examine evaluates the policy in force. It reads the targets afresh, unless the action is pending.
 func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding, err error) {
 	f.seen = action
 	if f.policy, err = w.policyFor(ctx, action.Tool); err != nil {
@@ -58,11 +56,28 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 		proposal.Task, proposal.Narrowing = f.run.Task, f.run.Narrowing
 	}
 	f.limits = f.policy.RunLimits(action.Profile, proposal.Narrowing.Budget)
-	f.assessment, err = f.policy.Assess(ctx, proposal, sharedReader{w.executor, w})
-	if errors.As(err, &f.refusal) || errors.As(err, &f.unread) {
-		err = ctx.Err() // A read that stopping cut short says nothing about the target.
+	if action.Status == api.StatusPending {
+		err = w.assessPending(ctx, &f, proposal)
+	} else {
+		f.assessment, err = f.policy.Assess(ctx, proposal, sharedReader{w.executor, w})
 	}
-	return f, err
+	refusal, refused := errors.AsType[*policy.Refusal](err)
+	_, unavailable := errors.AsType[*policy.UnavailableError](err)
+	switch {
+	case unavailable, refused && waitsOut(action, refusal):
+		f.trouble = err
+	case refused:
+		f.refusal = refusal
+	default:
+		return f, err
+	}
+	return f, ctx.Err() // A read that stopping cut short says nothing about the target.
+}
+
+// waitsOut reports whether a refusal may pass, and is no reason to throw away people's work.
+// A pending action outlasts even a missing target, since its last check is still to come.
+func waitsOut(a *models.Action, refusal *policy.Refusal) bool {
+	return (a.Reviewed() && refusal.Trouble != nil) || (a.Status == api.StatusPending && refusal.Code == api.CodeTargetNotFound)
 }
 
 // conclude applies a finding in one transaction, and calls cleared if nothing
@@ -70,11 +85,11 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) error) (*models.Action, error) {
 	var (
 		publication *models.Answer[models.Publication]
-		halt        func() (*policy.Refusal, error)
-		mayRepeat   func(claims []string) (string, error)
+		askedHalt   func() (halt, error)
+		past        func(claims []string) (precedents, error)
 	)
 	first := prelude{locks: f.lock, reads: func(c *change) {
-		publication, halt, mayRepeat = lastPublication(c.tx.DB), askHalt(c.tx.DB, f.seen), c.askRepeats(f.seen)
+		publication, askedHalt, past = lastPublication(c.tx.DB), askHalt(c.tx.DB, f.seen), c.askPrecedents(f)
 		if f.seen.Reviewed() {
 			c.askVotes()
 		}
@@ -88,12 +103,18 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		if err := c.expireIfLate(); err != nil || f.overtaken(c.action) {
 			return err
 		}
-		refusal, err := halt()
-		if refusal == nil && err == nil {
-			refusal, err = c.restrain(f)
-		}
+		halted, err := askedHalt()
 		if err != nil {
 			return err
+		}
+		if halted.holds(c.action) {
+			return c.holdFor(halted.pause)
+		}
+		refusal := halted.denies(c.action)
+		if refusal == nil {
+			if refusal, err = c.restrain(f); err != nil {
+				return err
+			}
 		}
 		if !intact(c.action) || c.action.ActionDigest != f.seen.ActionDigest {
 			refusal = refusalChanged
@@ -103,10 +124,10 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		case refusal != nil:
 			c.action.PolicyVersion = f.policy.Version
 			return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason})
-		case f.unread != nil:
-			return c.rereadLater(f.unread, w.timing.Reread)
+		case f.trouble != nil:
+			return w.rereadLater(c, f.trouble)
 		}
-		if proceed, err := c.judge(f, mayRepeat); err != nil || !proceed {
+		if proceed, err := c.judge(f, past); err != nil || !proceed {
 			return err
 		}
 		return cleared(c)
@@ -123,22 +144,6 @@ func (f finding) lock(tx *models.Tx) {
 
 func (f finding) overtaken(now *models.Action) bool {
 	return now.Status != f.seen.Status || now.Revision != f.seen.Revision || now.Lease != f.seen.Lease ||
-		(f.unread != nil && now.ReadFailures != f.seen.ReadFailures) ||
+		(f.trouble != nil && now.ReadFailures != f.seen.ReadFailures) ||
 		(now.Status == api.StatusPending && now.DueAt == 0)
-}
-
-func (c *change) rereadLater(unread *policy.UnavailableError, pauses []time.Duration) error {
-	a := c.action
-	switch {
-	case a.Status == api.StatusPending:
-		c.rest(c.now.Add(pendingReread))
-		return nil
-	case a.Lease == "" && c.now < a.BusyUntil:
-		return nil // A repeated job came during the pause, and must not use up a try.
-	case a.ReadFailures >= len(pauses):
-		return c.move(api.StatusFailed, cause{code: api.CodeTargetUnavailable, detail: unread.Error()})
-	}
-	c.rest(c.now.Add(pauses[a.ReadFailures]))
-	a.ReadFailures++
-	return c.record(audit.TargetUnread, audit.Details{Attempt: a.ReadFailures}, &audit.Payload{Text: unread.Error()})
 }

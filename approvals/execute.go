@@ -3,11 +3,11 @@ package approvals
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
@@ -20,6 +20,7 @@ type attempt struct {
 	hold
 	revision, number int
 	call             policy.Call
+	key              string
 	// asked is a monotonic reading from before the lease was last extended, so the lease outlasts asked + Timing.Lease.
 	asked time.Time
 	// earlierInFlight is until when the attempts before this one could be under way.
@@ -75,8 +76,11 @@ func (w *Worker) revalidate(ctx context.Context, leased *models.Action) (first *
 func (c *change) start(facts policy.Facts, token string, lease time.Duration, asked time.Time) (*attempt, error) {
 	a := c.action
 	a.StoredCall, a.StartedAt, a.Attempts = canon.Marshal(facts.Call), c.now, 0
+	if a.CallKey != "" {
+		a.CallKey = deriveCallKey(a) // The arguments and the revision may have changed since it was submitted.
+	}
 	a.CallSeal = c.keys.Seal(keyring.Call, sealedCall(a))
-	why := cause{details: audit.Details{ActionDigest: a.ActionDigest}, payload: audit.Payload{Facts: &facts}}
+	why := cause{details: audit.Details{ActionDigest: a.ActionDigest, IdempotencyKey: a.IdempotencyKey()}, payload: audit.Payload{Facts: &facts}}
 	if err := c.move(api.StatusRunning, why); err != nil {
 		return nil, err
 	}
@@ -92,15 +96,16 @@ func (c *change) requeue() error {
 	c.rest(0)
 	c.handOver()
 	c.joinQueues()
-	return nil
+	return c.record(audit.Requeued, audit.Details{Amount: c.action.Amount(), TargetDigest: c.action.TargetDigest}, nil)
 }
 
 func (c *change) beginAttempt(call policy.Call, token string, lease time.Duration, asked time.Time) *attempt {
 	a := c.action
 	a.Attempts++
+	a.Delay = ""
 	next := &attempt{
 		hold: hold{actionID: a.ID, lease: token}, revision: a.Revision, number: a.Attempts,
-		call: call, asked: asked, earlierInFlight: a.InFlightUntil,
+		call: call, key: a.IdempotencyKey(), asked: asked, earlierInFlight: a.InFlightUntil,
 	}
 	c.lease(token, lease)
 	a.InFlightUntil = c.now.Add(lease + call.Timeout())
@@ -115,11 +120,25 @@ func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error
 	// The deadline keeps InFlightUntil true even for a process that freezes on the next line.
 	bounded, cancel := context.WithDeadline(context.WithoutCancel(ctx), next.asked.Add(w.timing.Lease+next.call.Timeout()))
 	defer cancel()
-	result := w.executor.Run(bounded, next.call, idempotencyKey(next.actionID, next.revision))
+	result := w.executor.Run(bounded, next.call, next.key)
+	if result.Outcome == executor.TargetChanged && next.number == 1 && w.readsUnchanged(ctx, next) {
+		// Another round of approvals would meet the same refusal.
+		result.Outcome = executor.Refused
+		result.Cause += ", although the target still has the ETag that was sent in If-Match; check the tool's if_match and any proxy before it"
+	}
 	action, err := w.recordResult(ctx, next, result)
 	return err == nil && action.Status == api.StatusSubmitted, err
 }
 
-func idempotencyKey(actionID string, revision int) string {
-	return fmt.Sprintf("%s-%d", actionID, revision)
+// readsUnchanged reports whether the target of a conditional HTTP call has the ETag that the call named.
+func (w *Worker) readsUnchanged(ctx context.Context, refused *attempt) bool {
+	if refused.call.HTTP.Method == "" || refused.call.IfMatch == "" {
+		return false
+	}
+	action, _ := models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", refused.actionID).First()
+	if action == nil {
+		return false
+	}
+	f, err := w.examine(ctx, action)
+	return err == nil && f.assessment != nil && f.assessment.Facts.Call.IfMatch == refused.call.IfMatch
 }

@@ -19,6 +19,7 @@ tools:
     description: Refund part of an order.
     effects: [mutate]
     irreversible: true
+    repeatable: true
     schema: {type: object, required: [order, amount], properties: {order: {type: string}, amount: {type: number}}}
     targets:
       - name: order
@@ -85,6 +86,8 @@ type edit struct{ old, new string }
 
 var (
 	idempotent  = edit{"idempotent: false", "idempotent: true"}
+	// guarded is the default for a tool with an amount. Most tests make the same refund twice on purpose.
+	guarded = edit{"repeatable: true", "repeatable: false"}
 	conditional = edit{"# if_match", "if_match"}
 )
 

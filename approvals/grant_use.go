@@ -31,7 +31,8 @@ func (c *change) useGrant(j judgement) (covered bool, err error) {
 		return false, used.Error
 	}
 	a.GrantID = g.ID
-	if c.adopt(j.facts); uses == 0 {
+	c.adopt(j)
+	if uses == 0 {
 		return true, nil
 	}
 	admit(c.tx, a.ID, selection.PersonAudience(g.giver.Email))

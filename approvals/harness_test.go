@@ -161,6 +161,14 @@ func (w *world) propose(submission api.Submission) *models.Action {
 	return w.process(w.submit(w.bot, submission))
 }
 
+// proposeWithKey is propose with an Idempotency-Key.
+func (w *world) proposeWithKey(submission api.Submission, key string) *models.Action {
+	w.t.Helper()
+	a, _, err := w.Submit(w.ctx, w.bot, submission, key)
+	testenv.Must(w.t, err)
+	return w.process(a)
+}
+
 func (w *world) refund(order string, amount float64) *models.Action {
 	w.t.Helper()
 	return w.propose(refundOf(order, amount))

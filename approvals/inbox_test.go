@@ -2,6 +2,7 @@ package approvals_test
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/twokey/twokey/api"
@@ -162,5 +163,23 @@ func TestCardOfAnActionWithNoFactsYet(t *testing.T) {
 			testenv.Equal(t, card.Revision, nil)
 			testenv.False(t, card.Tampered)
 		}
+	})
+}
+
+func TestRefusedVotesNeverCrowdDecisionsOffTheCard(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, editable)
+		a := w.refund("a", large)
+		for range 505 {
+			w.refused(w.vote(a, w.bot, api.Approve), api.ProblemForbidden)
+		}
+		w.approve(w.edited(a, w.sam, `{"amount": 1100}`), w.fay)
+		card := w.card(a, w.sam)
+		var types []string
+		for _, event := range card.Timeline {
+			types = append(types, strings.TrimPrefix(event.Type, "action."))
+		}
+		testenv.Equal(t, strings.Join(types, " "), "submitted pending "+strings.Repeat("vote.refused ", 10)+"submitted edited pending vote.cast")
+		testenv.Equal(t, card.EditComment, "Only the lamp")
 	})
 }

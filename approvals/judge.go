@@ -28,8 +28,9 @@ type judgement struct {
 	facts policy.Facts
 	// newPolicy is true if the last verdict came from another version, and newTerms if it demanded other approvals.
 	newPolicy, newTerms bool
-	// duplicateOf is an unknown action that has or may have succeeded, and that this one may repeat.
-	duplicateOf string
+	repeat
+	// readAt is when the facts' targets were read.
+	readAt models.Instant
 	// earlierGrant is the grant that the last verdict relied on.
 	earlierGrant string
 }
@@ -37,21 +38,27 @@ type judgement struct {
 // judge holds the action against fresh facts and the policy in force. It is the one
 // decision behind authorizing, reassessing and the last check before a call. It
 // reports whether the action may go on, and otherwise has already moved it.
-func (c *change) judge(f finding, mayRepeat func(claims []string) (string, error)) (proceed bool, err error) {
+func (c *change) judge(f finding, past func(claims []string) (precedents, error)) (proceed bool, err error) {
 	a, version := c.action, f.policy.Version
-	j := judgement{facts: f.assessment.Facts, newPolicy: a.PolicyVersion != version, earlierGrant: a.GrantID}
+	j := judgement{facts: f.assessment.Facts, newPolicy: a.PolicyVersion != version, earlierGrant: a.GrantID, readAt: cmp.Or(f.readAt, c.now)}
 	if j.Verdict, err = c.decide(f.assessment); err != nil {
 		return false, err
 	}
-	if j.duplicateOf, err = mayRepeat(claimsOf(a, j.facts)); err != nil {
+	claims := claimsOf(a, j.facts)
+	before, err := past(claims)
+	if err != nil {
 		return false, err
+	}
+	j.repeat = judgeRepeat(a, before)
+	if j.Decision != policy.Deny && keepsItsSeats(a, j) {
+		j.Verdict = noMilderThan(a.Terms, j.Verdict)
 	}
 	j.newTerms = !bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement)) ||
 		j.RecentSignIn.Milliseconds() != a.Terms.RecentSignInMillis
 	a.PolicyVersion, a.DuplicateOf, c.dirty = version, cmp.Or(j.duplicateOf, a.DuplicateOf), true
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
-		RunWithinMillis: j.RunWithin.Milliseconds(), RecentSignInMillis: j.RecentSignIn.Milliseconds(), Claims: claimsOf(a, j.facts),
+		RunWithinMillis: j.RunWithin.Milliseconds(), RecentSignInMillis: j.RecentSignIn.Milliseconds(), Claims: claims,
 		Findings: j.Findings, Partial: j.facts.Call.Command != nil || (j.facts.Call.MCP != nil && !j.facts.Call.ReadOnly),
 	}
 	if a.GrantID = ""; a.RunID != "" && len(a.Editors) == 0 {
@@ -76,6 +83,39 @@ func (c *change) judge(f finding, mayRepeat func(claims []string) (string, error
 	return c.keepVotes(j)
 }
 
+// keepsItsSeats reports whether people were asked about this same call. Its approvals can then only become
+// stricter, whatever is published. Only another amount or other arguments are judged from scratch.
+func keepsItsSeats(a *models.Action, j judgement) bool {
+	edited := a.Status == api.StatusSubmitted && a.EditedRevision == a.Revision
+	sameAmount := amountOf(j.facts) == api.Amount{Minor: a.AmountMinor, Currency: a.Currency}
+	return a.Reviewed() && !edited && (sameAmount || a.Status == api.StatusPending)
+}
+
+// noMilderThan adds to a verdict all that the earlier terms demanded and it does not.
+func noMilderThan(earlier models.Terms, verdict policy.Verdict) policy.Verdict {
+	demanded := verdict.Requirement.Rules
+	if verdict.Decision == policy.Allow {
+		verdict.Requirement, demanded = earlier.Requirement, nil
+	}
+	verdict.Requirement = verdict.Requirement.AtLeast(earlier.Requirement)
+	// A rule that is kept from the earlier terms keeps its reason.
+	now, then := verdict.Reasons, earlier.Reasons
+	verdict.Reasons = nil
+	for _, rule := range verdict.Requirement.Rules {
+		source := then
+		if slices.ContainsFunc(demanded, rule.Equal) {
+			source = now
+		}
+		if i := slices.IndexFunc(source, func(r policy.Reason) bool { return r.Rule == rule.Name }); i >= 0 {
+			verdict.Reasons = append(verdict.Reasons, source[i])
+		}
+	}
+	if recent := earlier.RecentSignIn(); recent != 0 {
+		verdict.RecentSignIn = min(cmp.Or(verdict.RecentSignIn, recent), recent)
+	}
+	return verdict
+}
+
 // judgeUnreviewed is for an action that is not denied, and that no one has been asked about yet.
 func (c *change) judgeUnreviewed(f finding, j judgement) (proceed bool, err error) {
 	code := api.CodeApprovalRequired
@@ -83,7 +123,7 @@ func (c *change) judgeUnreviewed(f finding, j judgement) (proceed bool, err erro
 	case j.duplicateOf != "":
 		code = api.CodeLikelyDuplicate
 	case j.Decision == policy.Allow:
-		c.adopt(j.facts)
+		c.adopt(j)
 		return true, nil
 	default:
 		if covered, err := c.useGrant(j); covered || err != nil {
@@ -102,13 +142,14 @@ func (c *change) judgeUnreviewed(f finding, j judgement) (proceed bool, err erro
 func (c *change) deny(j judgement, refusal *policy.Refusal) error {
 	// What reviewers saw stays as they saw it. The event holds the facts that were denied.
 	if !c.action.Reviewed() || c.action.Status == api.StatusSubmitted {
-		c.adopt(j.facts)
+		c.adopt(j)
 	}
 	return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason, payload: audit.Payload{Facts: &j.facts}})
 }
 
 // adopt makes the facts those of the action's present revision.
-func (c *change) adopt(facts policy.Facts) {
+func (c *change) adopt(j judgement) {
+	facts := j.facts
 	a, amount, digest := c.action, amountOf(facts), reviewDigest(c.action, facts)
 	if digest == a.ReviewDigest && !a.Reviewed() {
 		return
@@ -118,7 +159,7 @@ func (c *change) adopt(facts policy.Facts) {
 	a.Summary = models.Storable(lists.Clip(maskOf(a).Text(facts.Summary), maxSummary))
 	a.AmountMinor, a.Currency = amount.Minor, amount.Currency
 	c.indexTargets(facts.Targets)
-	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Arguments: a.Arguments, Facts: facts, ReadAt: c.now}
+	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Arguments: a.Arguments, Facts: facts, ReadAt: j.readAt}
 	revision.Seal = c.keys.Seal(keyring.Revision, sealedRevision(revision))
 	models.Insert(c.tx, `ON CONFLICT (action_id, number) DO UPDATE
 		SET arguments = excluded.arguments, facts = excluded.facts, read_at = excluded.read_at, seal = excluded.seal`, revision)
@@ -130,11 +171,11 @@ func (c *change) park(j judgement, code api.Code) error {
 		c.votes = func() ([]CastVote, error) { return nil, nil } // No one has been asked yet.
 	}
 	c.action.ParkedAt, c.action.ReviewBy = c.now, c.now.Add(j.Expires)
-	c.adopt(j.facts)
+	c.adopt(j)
 	if _, err := c.recount(); err != nil {
 		return err
 	}
-	return c.move(api.StatusPending, cause{code: code, payload: audit.Payload{Facts: &j.facts}})
+	return c.move(api.StatusPending, cause{code: code, detail: j.reason, payload: audit.Payload{Facts: &j.facts}})
 }
 
 // reviewAgain voids the votes, because what would run is not what was approved.

@@ -32,10 +32,25 @@ func (c *change) lease(token string, length time.Duration) {
 // Waiting occupies no worker.
 func (w *Worker) takeLease(ctx context.Context, id string) (*models.Action, error) {
 	token := rand.Text()
-	action, err := w.changeAfter(ctx, id, audit.System, prelude{reads: (*change).askClaims}, func(c *change) error {
+	var paused *models.Answer[models.Pause]
+	first := prelude{locks: sharePolicy, reads: func(c *change) {
+		c.askClaims()
+		paused = models.Select[models.Pause](c.tx.DB, "LIMIT 1")
+	}}
+	action, err := w.changeAfter(ctx, id, audit.System, first, func(c *change) error {
 		a := c.action
-		if err := c.expireIfLate(); err != nil || a.Status != api.StatusApproved || c.now < a.BusyUntil {
+		if err := c.expireIfLate(); err != nil || a.Status != api.StatusApproved || a.Held() || c.now < a.BusyUntil {
 			return err
+		}
+		pause, err := paused.First()
+		if pause != nil {
+			pause, err = askPause(c.tx.DB, a).First()
+		}
+		if err != nil {
+			return err
+		}
+		if pause != nil {
+			return c.holdFor(pause)
 		}
 		blocker, err := c.holdClaims()
 		if err != nil {
@@ -92,7 +107,7 @@ func (w *Worker) giveBack(ctx context.Context, held hold) error {
 			return nil
 		}
 		if a.Status == api.StatusRunning {
-			a.Attempts, a.StartedAt, a.InFlightUntil, a.StoredCall, a.CallSeal = 0, 0, 0, nil, ""
+			c.forgetCall()
 			if err := c.move(api.StatusApproved, cause{detail: "The worker stopped before it sent anything."}); err != nil {
 				return err
 			}
@@ -103,3 +118,6 @@ func (w *Worker) giveBack(ctx context.Context, held hold) error {
 	})
 	return err
 }
+
+// sharePolicy keeps a publication, a pause and a resumption from coming between a change's reads and its commit.
+func sharePolicy(tx *models.Tx) { tx.LockShared(policyLock) }

@@ -83,17 +83,15 @@ func TestPolicyDeniesWithACodeAndAReason(t *testing.T) {
 	})
 }
 
-func TestUnreadableTargetIsRetriedAndThenFails(t *testing.T) {
+func TestUnreadableTargetOfAnUnreviewedActionIsRetriedAndThenFails(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		approved := w.approved("b")
 		w.shop.setUnreadable(true)
-		for _, a := range []*models.Action{w.submit(w.bot, refundOf("a", small)), approved} {
-			for range frozen().Reread {
-				w.is(w.process(w.skipWait(a)), a.Status)
-			}
-			w.is(w.process(w.skipWait(a)), api.StatusFailed, api.CodeTargetUnavailable)
-			testenv.Contains(t, w.history(a), "target_unread target_unread failed")
+		a := w.submit(w.bot, refundOf("a", small))
+		for range frozen().Reread {
+			w.is(w.process(w.skipWait(a)), api.StatusSubmitted)
 		}
+		w.is(w.process(w.skipWait(a)), api.StatusFailed, api.CodeTargetUnavailable)
+		testenv.Contains(t, w.history(a), "target_unread target_unread failed")
 		w.shop.sawNothing()
 	})
 }

@@ -4,17 +4,34 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
-// settledByLookup starts the detail of such an action.
-const settledByLookup = "Its outcome was unknown, and a look-up settled it: "
+// A look-up asks the tool's own records what came of a call. It settles an unknown outcome,
+// follows a call that the tool has only accepted, and watches a Stripe refund, which can fail after it was made.
 
-// inquiry is one look-up of an unknown outcome, under a lease.
+// These start the detail of an action that a look-up has ended.
+const (
+	settledByLookup = "Its outcome was unknown, and a look-up settled it: "
+	followedToEnd   = "The tool had accepted it, and a look-up found how it ended: "
+	failedLater     = "The refund was made, but has failed since, so the customer has not been paid: "
+)
+
+const (
+	day = 24 * time.Hour
+	// refundWatch is how long after it was made Stripe can report a refund as failed.
+	refundWatch = 30 * day
+	// settledRefundPause is the pause between two looks at a refund that Stripe says has succeeded.
+	settledRefundPause = 7 * day
+)
+
+// inquiry is one look-up, under a lease.
 type inquiry struct {
 	lease string
 	call  policy.Call
@@ -22,15 +39,63 @@ type inquiry struct {
 	quiet bool
 }
 
-// lookUp asks the tool's own records what came of an unknown action, if a look-up is due.
+// awaitsLookUp reports whether the action has a look-up to come.
+func awaitsLookUp(a *models.Action) bool {
+	return a.DueAt != 0 && (a.Status == api.StatusUnknown || a.Status == api.StatusSucceeded || a.Accepted())
+}
+
+// accept keeps the action running, with its targets, until a look-up finds how the call ended.
+func (c *change) accept(result executor.Result, why cause) error {
+	a := c.action
+	a.Code, a.ReadFailures = api.CodeAccepted, 0
+	if result.RetryAfter > 0 {
+		c.rest(c.now.Add(min(result.RetryAfter, day)))
+	} else {
+		c.rest(0)
+		c.handOver()
+	}
+	why.details.Code, why.payload.Text = string(a.Code), why.detail
+	return c.record(audit.Accepted, why.details, &why.payload)
+}
+
+// succeed ends the action, and has a Stripe refund watched from then on.
+func (w *Worker) succeed(c *change, call policy.Call, why cause) error {
+	if err := c.move(api.StatusSucceeded, why); err != nil || call.Stripe == nil {
+		return err
+	}
+	w.watchRefund(c, 0)
+	return nil
+}
+
+// watchRefund sets the next look at a refund, if its time is not up. A pending one
+// is on the look-up schedule and then daily. So is one whose last look failed.
+func (w *Worker) watchRefund(c *change, retryAfter time.Duration) {
+	a, pause := c.action, day
+	end := a.FinishedAt.Add(refundWatch)
+	switch {
+	case c.now >= end:
+		c.rest(0)
+		return
+	case a.Code != api.CodeRefundPending && a.ReadFailures == 0:
+		pause = settledRefundPause
+	case a.ReadFailures < len(w.timing.LookUp):
+		pause = w.timing.LookUp[a.ReadFailures]
+	}
+	c.rest(min(c.now.Add(max(pause, retryAfter)), end))
+}
+
+// lookUp makes the action's next look-up, if that is due.
 func (w *Worker) lookUp(ctx context.Context, id string) error {
 	var asked *inquiry
 	action, err := w.change(ctx, id, audit.System, func(c *change) error {
 		a := c.action
-		if a.Status != api.StatusUnknown || a.DueAt == 0 || c.now < a.BusyUntil {
+		if !awaitsLookUp(a) || c.now < a.BusyUntil {
 			return nil
 		}
 		call, ok := c.storedCall()
+		if !ok && a.Accepted() {
+			return c.giveUp("its stored call was not written by Twokey")
+		}
 		if !ok || !call.CanLookUp() {
 			c.rest(0)
 			return nil
@@ -45,10 +110,16 @@ func (w *Worker) lookUp(ctx context.Context, id string) error {
 	defer w.keepLease(ctx, hold{actionID: id, lease: action.Lease})()
 
 	// If the worker stops here the lease lapses, and another looks again.
-	result := w.executor.LookUp(ctx, asked.call, idempotencyKey(id, action.Revision))
+	result := w.executor.LookUp(ctx, asked.call, action.IdempotencyKey())
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	_, err = w.change(ctx, id, audit.System, func(c *change) error {
-		if c.action.Lease != asked.lease {
+		switch {
+		case c.action.Lease != asked.lease:
 			return c.noteOvertaken(result)
+		case c.action.Status == api.StatusSucceeded:
+			return w.settleRefund(c, asked, result)
 		}
 		return w.settleByLookup(c, asked, result)
 	})
@@ -62,7 +133,7 @@ func (c *change) noteOvertaken(result executor.Result) error {
 	if result.Outcome != executor.Succeeded || a.Status != api.StatusFailed {
 		return nil
 	}
-	a.LateAnswer, a.Attention = "A look-up reported late: "+sentence(result.Cause), true
+	a.LateAnswer, a.Attention = c.storable("A look-up reported late: "+sentence(result.Cause)), true
 	return c.record(audit.LookedUp, audit.Details{ToolStatus: result.Status}, &audit.Payload{Text: result.Cause})
 }
 
@@ -75,25 +146,77 @@ func (w *Worker) settleByLookup(c *change, asked *inquiry, result executor.Resul
 	a.ReadFailures++
 	details := audit.Details{Attempt: a.ReadFailures, ToolStatus: result.Status}
 	if result.Outcome == executor.Uncertain {
-		if a.ReadFailures <= len(w.timing.LookUp) {
-			c.rest(c.now.Add(w.timing.LookUp[a.ReadFailures-1]))
-		} else {
-			c.rest(0)
-			result.Cause += "; this was the last look-up"
-		}
-		return c.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause})
+		return w.lookAgain(c, details, result)
 	}
-
-	to, code := api.StatusFailed, api.CodeReconciled
+	accepted := a.Accepted()
+	why := cause{code: api.CodeReconciled, detail: settledByLookup + result.Cause, details: details}
+	if accepted {
+		why.detail = followedToEnd + result.Cause
+	}
+	if accepted && result.Outcome == executor.Succeeded && len(result.Output) == 0 {
+		result.Output, result.Truncated = a.Output, a.OutputTruncated // The acceptance is the only answer there is.
+	}
+	why.payload = payloadOf(result)
+	c.keepAnswer(asked.call, result)
 	if result.Outcome == executor.Succeeded {
-		to, code = api.StatusSucceeded, cmp.Or(result.Code, code)
+		why.code = cmp.Or(result.Code, why.code)
+		return w.succeed(c, asked.call, why)
 	}
-	c.keepAnswer(&attempt{call: asked.call}, result)
-	err := c.move(to, cause{
-		code: code, detail: settledByLookup + result.Cause,
-		details: details, payload: payloadOf(result),
-	})
+	err := c.move(api.StatusFailed, why)
 	// No person has seen to it, and people are told of what they approved and then did not happen.
-	a.Attention = to == api.StatusFailed && a.DecidedAt != 0
+	a.Attention = a.DecidedAt != 0
 	return err
+}
+
+// lookAgain is for a look-up that settled nothing. After the last, the outcome is unknown, for a person to resolve.
+func (w *Worker) lookAgain(c *change, details audit.Details, result executor.Result) error {
+	a := c.action
+	last := a.ReadFailures > len(w.timing.LookUp)
+	if last {
+		c.rest(0)
+		result.Cause += "; this was the last look-up"
+	} else {
+		c.rest(c.now.Add(max(w.timing.LookUp[a.ReadFailures-1], min(result.RetryAfter, day))))
+	}
+	if err := c.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause}); err != nil || !last || !a.Accepted() {
+		return err
+	}
+	return c.leaveToPerson("the tool accepted the call, and no look-up found how it ended")
+}
+
+// settleRefund takes in what Stripe now says of a refund that it had made.
+func (w *Worker) settleRefund(c *change, asked *inquiry, result executor.Result) error {
+	a := c.action
+	details := audit.Details{Attempt: a.ReadFailures + 1, ToolStatus: result.Status}
+	if result.Outcome == executor.Refused {
+		c.keepAnswer(asked.call, result)
+		c.showToReviewers()
+		return c.move(api.StatusFailed, cause{
+			code: api.CodeReconciled, detail: failedLater + result.Cause, details: details, payload: payloadOf(result),
+		})
+	}
+	wasPending, paid := a.Code == api.CodeRefundPending, result.Outcome == executor.Succeeded && result.Code == ""
+	a.ReadFailures++
+	if paid {
+		a.ReadFailures = 0
+	}
+	if paid && wasPending {
+		a.Code, a.Detail = api.Code(api.StatusSucceeded), c.storable(result.Cause)
+		c.keepAnswer(asked.call, result)
+	}
+	w.watchRefund(c, result.RetryAfter)
+	switch {
+	case !wasPending:
+		return nil
+	case paid:
+		details.Code = string(a.Code)
+		return c.record(audit.Confirmed, details, new(payloadOf(result)))
+	case a.DueAt == 0:
+		// No one will look again, and the customer may never be paid.
+		a.Attention = true
+		c.showToReviewers()
+		result.Cause += "; this was the last look-up"
+	}
+	details.Code = string(a.Code)
+	return c.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause})
 }

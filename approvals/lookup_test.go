@@ -9,6 +9,7 @@ import (
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/internal/toolcall"
 )
 
 // reconciled gives the refund tool a look-up, which the shop counts as a call with no effect.
@@ -139,5 +140,45 @@ func TestRunningWorkerLooksUpAtOnce(t *testing.T) {
 		a := w.await(w.submit(w.bot, refundOf("a", small)), api.StatusSucceeded)
 		testenv.Equal(t, w.history(a), "submitted approved running attempt_uncertain unknown succeeded")
 		w.shop.saw(2, 1)
+	})
+}
+
+func TestAnAcceptedCallWithNoLookupSaysThatItIsNotConfirmed(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.shop.next(performAndAnswer(http.StatusAccepted, `{"state":"queued"}`))
+		a := w.is(w.refund("a", small), api.StatusSucceeded, api.CodeAccepted)
+		testenv.Contains(t, toolcall.Text(approvals.Describe(a, "")), "accepted and not confirmed", "Do not submit it again", "queued")
+		w.rowsAgreeWithTheLog()
+	})
+}
+
+func TestAnAcceptedCallIsFollowedToItsEnd(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled, idempotent)
+		for order, c := range map[string]struct {
+			last   string
+			status api.Status
+			code   api.Code
+		}{
+			"a": {paidRecord, api.StatusSucceeded, api.CodeReconciled},
+			"b": {voidRecord, api.StatusFailed, api.CodeReconciled},
+			"c": {"", api.StatusUnknown, "unknown"},
+		} {
+			w.shop.next(performAndAnswer(http.StatusAccepted, `{"state":"queued"}`), records(""), refuse(500), records(c.last))
+			a := w.is(w.refund(order, small), api.StatusRunning, api.CodeAccepted)
+			waiter := w.is(w.refund(order, small+1), api.StatusApproved)
+			testenv.Equal(t, waiter.BlockedBy, a.ID)
+			for range frozen().LookUp {
+				w.is(w.process(w.skipWait(a)), api.StatusRunning, api.CodeAccepted)
+				w.process(a) // A repeated job neither cuts the pause short nor sends the call again.
+			}
+			testenv.Contains(t, approvals.Message(w.reload(a)), "has not confirmed it", "do not submit it again")
+			w.rowsAgreeWithTheLog()
+			a = w.is(w.process(w.skipWait(a)), c.status, c.code)
+			testenv.Equal(t, a.DueAt, 0)
+			testenv.Must(t, w.cancel(waiter, w.bot))
+		}
+		w.shop.saw(12, 3)
+		w.rowsAgreeWithTheLog()
 	})
 }

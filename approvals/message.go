@@ -46,17 +46,8 @@ func Explanation(a *models.Action) string {
 		return "It ended as " + State(a) + ". Its details have been erased."
 	}
 	switch a.Status {
-	case api.StatusSubmitted:
-		return "Being checked against the policy."
-	case api.StatusPending:
-		return strings.TrimSpace(backForReview[a.Code] + " " + waitingFor(a))
-	case api.StatusApproved:
-		if a.BlockedBy != "" {
-			return "Approved, and waiting for " + a.BlockedBy + " to finish with the same target."
-		}
-		return "Approved, and about to run."
-	case api.StatusRunning:
-		return "The tool is running."
+	case api.StatusSubmitted, api.StatusPending, api.StatusApproved, api.StatusRunning:
+		return progress(a)
 	case api.StatusUnknown:
 		return "The outcome is unknown: " + sentence(a.Detail) + " The call may have taken effect."
 	case api.StatusSucceeded, api.StatusFailed:
@@ -71,18 +62,54 @@ func Explanation(a *models.Action) string {
 		return "Its target kept changing, so it was given up."
 	case api.StatusExpired:
 		if a.Code == api.CodeRunWindowExpired {
-			return "It was approved, but could not be run in time."
+			return withComment("It was approved, but could not be run in time", a.Detail)
 		}
 		return "It was not approved in time."
 	}
 	return string(a.Status)
 }
 
+// progress explains an open action, and says what it waits for.
+func progress(a *models.Action) string {
+	switch {
+	case a.Status == api.StatusPending:
+		return strings.TrimSpace(cmp.Or(a.Detail, backForReview[a.Code]) + " " + waitingFor(a))
+	case a.Status == api.StatusSubmitted && a.Delay != "":
+		return "Waiting to be checked against the policy: " + sentence(a.Delay)
+	case a.Status == api.StatusSubmitted:
+		return "Being checked against the policy."
+	case a.Accepted():
+		return "The tool has accepted the call, but has not confirmed it yet. Twokey is following it in the tool's records."
+	case a.Status == api.StatusRunning && a.Delay != "":
+		return "Waiting to send the call again, with the same idempotency key: " + sentence(a.Delay)
+	case a.Status == api.StatusRunning:
+		return "The tool is running."
+	case a.Held():
+		return "Approved, and held until a pause is lifted. " + sentence(a.Delay)
+	case a.BlockedBy != "":
+		return "Approved, and waiting for " + a.BlockedBy + " to finish with the same target."
+	case a.Delay != "":
+		return "Approved, and waiting to try again: " + sentence(a.Delay)
+	}
+	return "Approved, and about to run."
+}
+
+// DuplicateWarning says why an action that has a twin, or an unknown outcome before it, may be a duplicate.
+func DuplicateWarning(a *models.Action) string {
+	switch {
+	case a.Code == api.CodeLikelyDuplicate:
+		return cmp.Or(a.Detail, backForReview[a.Code])
+	case a.DuplicateOf != "":
+		return "This may be the agent's retry of an earlier action."
+	}
+	return "The same tool was proposed with the same arguments."
+}
+
 var backForReview = map[api.Code]string{
 	api.CodeTargetChanged:   "Its target changed, so it needs review again.",
 	api.CodeToolChanged:     "The upstream changed the tool, so it needs review again.",
 	api.CodePolicyChanged:   "The policy changed while it waited.",
-	api.CodeLikelyDuplicate: "An earlier action on the same target, whose outcome was unknown, has or may have succeeded, so this one may be a duplicate.",
+	api.CodeLikelyDuplicate: repeatsUnknown,
 }
 
 func result(a *models.Action) string {
@@ -92,8 +119,10 @@ func result(a *models.Action) string {
 		return withComment(fmt.Sprintf("Its outcome was unknown, and %s found that it had %s", a.DecidedBy, a.Status), a.Detail)
 	case a.Status == api.StatusSucceeded && cmp.Or(a.Code, succeeded) == succeeded:
 		return "Executed successfully."
-	case strings.HasPrefix(a.Detail, settledByLookup):
+	case a.Code == api.CodeReconciled, strings.HasPrefix(a.Detail, settledByLookup):
 		return sentence(a.Detail)
+	case a.Code == api.CodeAccepted:
+		return "Sent, but it may not be done yet: " + sentence(a.Detail)
 	case a.Code == api.CodeRefundPending:
 		return "Accepted, but not finished: " + sentence(a.Detail)
 	case a.Status == api.StatusSucceeded:

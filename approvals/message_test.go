@@ -47,7 +47,7 @@ func TestMessageSaysWhatHappenedAndWhetherToTryAgain(t *testing.T) {
 	const wait, ifWanted = " Not executed yet; do not submit it again.", " Nothing was executed. Submit it again only if it is still wanted."
 	for want, a := range map[string]models.Action{
 		"Being checked against the policy." + wait:                          {Status: api.StatusSubmitted},
-		"Approved, and about to run." + wait:                                {Status: api.StatusApproved},
+		"Approved, and about to run." + wait:                                {Status: api.StatusApproved, RunBy: 1},
 		"The tool is running. Wait for the result; do not submit it again.": {Status: api.StatusRunning},
 		"Executed successfully. Do not submit it again.":                    {Status: api.StatusSucceeded},
 		"Cancelled by bot." + ifWanted:                                      {Status: api.StatusCancelled, DecidedBy: "bot"},

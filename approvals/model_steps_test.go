@@ -92,6 +92,7 @@ func (k *walk) submit(r *rapid.T) {
 		amount: rapid.SampledFrom([]float64{large, small, medium, small, large, excessive}).Draw(r, "amount"),
 		status: api.StatusSubmitted, revision: 1, votes: map[string]api.Vote{},
 	}
+	a.duplicate = a.order.settled
 	a.id = k.w.submit(k.w.bot, proposal("refund", fmt.Sprintf(`{"order": %q, "amount": %v, "n": %d}`, a.order.id, a.amount, len(k.actions)))).ID
 	k.actions = append(k.actions, a)
 }
@@ -111,12 +112,12 @@ func (k *walk) workOnAll(r *rapid.T) {
 
 func (k *walk) process(r *rapid.T, a *modelAction) {
 	conducts := map[conduct]fault{
-		pays: behave, declines: refuse(422), breaks: refuse(500), paysAndBreaks: performAndAnswer(500, ""),
+		pays: behave, putsOff: refuse(429), declines: refuse(422), breaks: refuse(500), paysAndBreaks: performAndAnswer(500, ""),
 		paysAndHangsUp: performAndHangUp, isOvertaken: k.w.shop.loseRace(a.order.id),
 	}
-	shop := rapid.SampledFrom([]conduct{isOvertaken, pays, paysAndBreaks, breaks, paysAndHangsUp, declines}).Draw(r, "the shop")
+	shop := rapid.SampledFrom([]conduct{isOvertaken, pays, paysAndBreaks, breaks, paysAndHangsUp, declines, putsOff}).Draw(r, "the shop")
 	k.w.shop.locked(func() { k.w.shop.script = []fault{conducts[shop]} })
-	if a.status == api.StatusRunning {
+	if a.status == api.StatusRunning || (a.status == api.StatusApproved && a.putOff) {
 		k.w.skipWait(&models.Action{ID: a.id})
 	}
 	k.model.work(a, shop)

@@ -17,6 +17,8 @@ type model struct {
 type modelOrder struct {
 	id            string
 	card, version int
+	// settled is true once an unknown action on it has turned out to have succeeded.
+	settled bool
 }
 
 type modelAction struct {
@@ -30,12 +32,14 @@ type modelAction struct {
 	reviewed bool
 	card     int
 	votes    map[string]api.Vote
-	// unchecked is true after a withdrawal, and duplicate behind an unknown action that had succeeded.
-	unchecked, duplicate bool
+	// duplicate is true once an unknown action on its order has turned out to have succeeded, until it is next sent to review.
+	duplicate bool
+	// unchecked is true after a withdrawal. The check that follows goes by the stored facts.
+	unchecked bool
 
 	// version is that of the order when the call was first sent.
 	attempts, version int
-	lingering         bool
+	lingering, putOff bool
 	calls, effects    int
 }
 
@@ -45,6 +49,7 @@ type conduct string
 const (
 	pays           conduct = "pays"
 	declines       conduct = "declines"
+	putsOff        conduct = "answers 429"
 	breaks         conduct = "answers 500"
 	paysAndBreaks  conduct = "pays and answers 500"
 	paysAndHangsUp conduct = "pays and hangs up"
@@ -56,17 +61,18 @@ const excessive = 9_000_000
 var modelGroups = map[string][]string{"sam": {"support"}, "sue": {"support"}, "fay": {"finance"}, "bo": {"support", "finance"}}
 
 func (m *model) set(a *modelAction, status api.Status) {
-	switch a.status, a.unchecked = status, false; status {
+	a.status, a.unchecked = status, false
+	switch status {
 	case api.StatusApproved:
 		m.queue = append(m.queue, a)
 	case api.StatusRunning, api.StatusUnknown:
 	default:
-		m.queue, a.duplicate = slices.DeleteFunc(m.queue, func(other *modelAction) bool { return other == a }), false
+		m.queue = slices.DeleteFunc(m.queue, func(other *modelAction) bool { return other == a })
 	}
 }
 
 func (m *model) park(a *modelAction) {
-	a.reviewed, a.card = true, a.order.card
+	a.reviewed, a.card, a.duplicate = true, a.order.card, false
 	m.set(a, api.StatusPending)
 }
 
@@ -87,15 +93,16 @@ func (m *model) work(a *modelAction, shop conduct) {
 		switch {
 		case a.amount == excessive:
 			m.set(a, api.StatusDenied)
-		case a.amount == small && !a.reviewed:
+		case a.amount == small && !a.reviewed && !a.duplicate:
 			m.set(a, api.StatusApproved)
 			m.work(a, shop)
 		default:
 			m.park(a)
 		}
 	case api.StatusPending:
-		if a.unchecked && a.card != a.order.card {
-			a.revision, a.votes, a.card = a.revision+1, map[string]api.Vote{}, a.order.card
+		if a.unchecked && a.duplicate {
+			a.revision, a.votes = a.revision+1, map[string]api.Vote{}
+			a.duplicate = false
 		}
 		a.unchecked = false
 	case api.StatusApproved:
@@ -117,13 +124,15 @@ func (m *model) call(a *modelAction, shop conduct) {
 	if shop == isOvertaken {
 		a.order.version++
 	}
-	if shop != declines && shop != breaks && a.effects == 0 && a.version == a.order.version {
+	if shop != declines && shop != putsOff && shop != breaks && a.effects == 0 && a.version == a.order.version {
 		a.effects, a.order.version = 1, a.order.version+1
 	}
 	switch {
 	case (shop == pays || shop == isOvertaken) && a.effects == 1:
 		m.set(a, api.StatusSucceeded)
-	case a.attempts == 1 && shop == declines:
+	case a.attempts == 1 && shop == putsOff && a.reviewed:
+		a.status, a.putOff = api.StatusApproved, true
+	case a.attempts == 1 && (shop == declines || shop == putsOff):
 		m.set(a, api.StatusFailed)
 	case a.attempts == 1 && shop == isOvertaken:
 		if m.revise(a) {
@@ -213,8 +222,11 @@ func (m *model) resolve(a *modelAction, outcome api.Status) (accepted bool) {
 		return false
 	}
 	m.set(a, outcome)
-	for _, waiting := range m.queue {
-		waiting.duplicate = waiting.duplicate || (waiting.order == a.order && outcome == api.StatusSucceeded)
+	if outcome == api.StatusSucceeded {
+		a.order.settled = true
+		for _, other := range m.actions {
+			other.duplicate = other.duplicate || other.order == a.order
+		}
 	}
 	return true
 }

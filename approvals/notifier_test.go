@@ -159,7 +159,7 @@ func TestNothingOldOrOvertakenIsSent(t *testing.T) {
 		p.mailed("Needs review: Refund order a", "bo fay")
 
 		// A new policy opens seats, and only those who have not heard are told.
-		p.route(askTwo, routes)
+		p.route(strings.Replace(askTwo, "count: 2", "count: 3", 1), routes)
 		p.process(halfway)
 		p.mailed("Needs review", "rex sue")
 

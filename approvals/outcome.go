@@ -66,18 +66,30 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 		why.code = result.Code
 	}
 	if a.Lease != done.lease {
-		return c.settleLate(done, result, why)
+		return w.settleLate(c, done, result, why)
 	}
 	if !result.Lingering {
 		a.InFlightUntil = done.earlierInFlight
 	}
-	c.keepAnswer(done, result)
+	if mayRunLater(a, done, result) {
+		return w.runLater(c, result, why)
+	}
+	c.keepAnswer(done.call, result)
+	switch result.Outcome {
+	case executor.Succeeded:
+		return w.succeed(c, done.call, why)
+	case executor.Accepted:
+		return c.accept(result, why)
+	}
+	return w.settleFailure(c, done, result, why)
+}
 
+// settleFailure is for an attempt that did not succeed, or of which that is not known.
+func (w *Worker) settleFailure(c *change, done *attempt, result executor.Result, why cause) error {
+	a := c.action
 	// After one attempt that may have taken effect, a refusal of a later one proves nothing.
 	certain := done.number == 1 && !inconclusive(result, done.call, a)
 	switch {
-	case result.Outcome == executor.Succeeded:
-		return c.move(api.StatusSucceeded, why)
 	case certain && result.Outcome == executor.TargetChanged && !done.call.ReadOnly:
 		return c.startOver(why)
 	case certain && result.Outcome == executor.Blocked:
@@ -97,8 +109,9 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	if err := c.record(audit.AttemptUncertain, why.details, &why.payload); err != nil {
 		return err
 	}
-	if w.mayResend(c, done.call) {
-		c.rest(c.now.Add(w.timing.Resend[a.Attempts-1]))
+	if w.mayResend(a, done.call, c.now.Add(result.RetryAfter)) {
+		c.rest(c.now.Add(max(w.timing.Resend[a.Attempts-1], result.RetryAfter)))
+		a.Delay = c.storable(result.Cause)
 		return nil
 	}
 	return c.giveUp(result.Cause)
@@ -113,9 +126,9 @@ func inconclusive(result executor.Result, call policy.Call, a *models.Action) bo
 func failsRoutinely(call policy.Call) bool { return call.MCP == nil || call.ReadOnly }
 
 // settleLate is for an answer that comes after the worker lost the action. Only a success settles anything.
-func (c *change) settleLate(done *attempt, result executor.Result, why cause) error {
+func (w *Worker) settleLate(c *change, done *attempt, result executor.Result, why cause) error {
 	a := c.action
-	a.LateAnswer = fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause)
+	a.LateAnswer = c.storable(fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause))
 	// A person or a look-up said that it had failed, and the agent may have acted on that.
 	a.Attention = a.Attention || (result.Outcome == executor.Succeeded && a.Status == api.StatusFailed && a.WasUnknown)
 	why.payload.Text = why.detail
@@ -126,18 +139,22 @@ func (c *change) settleLate(done *attempt, result executor.Result, why cause) er
 	if result.Outcome != executor.Succeeded || !open || a.Revision != done.revision {
 		return nil
 	}
-	c.keepAnswer(done, result)
-	return c.move(api.StatusSucceeded, why)
+	c.keepAnswer(done.call, result)
+	return w.succeed(c, done.call, why)
 }
 
-func (c *change) keepAnswer(done *attempt, result executor.Result) {
+func (c *change) keepAnswer(call policy.Call, result executor.Result) {
 	a := c.action
+	if a.ErasedAt != 0 {
+		return
+	}
+	a.Reference = ""
 	a.Output, a.OutputTruncated = result.Output, result.Truncated
 	if len(result.Output) > 0 {
-		a.Source = models.Storable(cmp.Or(result.Source, done.call.Source))
+		a.Source = models.Storable(cmp.Or(result.Source, call.Source))
 	}
-	if result.Outcome == executor.Succeeded && !done.call.ReadOnly {
-		reference := cmp.Or(result.Reference, done.call.ReferenceIn(result.Output))
+	if result.Outcome == executor.Succeeded && !call.ReadOnly {
+		reference := cmp.Or(result.Reference, call.ReferenceIn(result.Output))
 		a.Reference = models.Storable(lists.Clip(maskOf(a).Text(reference), maxName))
 	}
 }
@@ -150,7 +167,8 @@ func payloadOf(result executor.Result) audit.Payload {
 // That also changes the idempotency key, under which the tool may have stored its refusal.
 func (c *change) startOver(why cause) error {
 	a := c.action
-	a.Output, a.OutputTruncated, a.StoredCall, a.CallSeal, a.StartedAt, a.Attempts = nil, false, nil, "", 0, 0
+	a.Output, a.OutputTruncated = nil, false
+	c.forgetCall()
 	if a.Changes++; a.Changes > maxChanges {
 		return c.move(api.StatusStale, why)
 	}
@@ -165,10 +183,7 @@ func (c *change) startOver(why cause) error {
 
 // giveUp says `unknown`. The action keeps its targets until a person or a look-up settles it.
 func (c *change) giveUp(detail string) error {
-	if !c.action.Reviewed() {
-		// It had no seats, so it is for any reviewer to look into.
-		admit(c.tx, c.action.ID, selection.GroupAudience(dualcontrol.AnyReviewer))
-	}
+	c.showToReviewers()
 	c.action.WasUnknown = true
 	if err := c.move(api.StatusUnknown, cause{detail: detail}); err != nil {
 		return err
@@ -177,6 +192,22 @@ func (c *change) giveUp(detail string) error {
 		c.handOver()
 	}
 	return nil
+}
+
+// leaveToPerson is giveUp with no look-ups.
+func (c *change) leaveToPerson(detail string) error {
+	if err := c.giveUp(detail); err != nil {
+		return err
+	}
+	c.rest(0)
+	return nil
+}
+
+// showToReviewers is for an action that needs attention. One that had no seats is for any reviewer to look into.
+func (c *change) showToReviewers() {
+	if !c.action.Reviewed() {
+		admit(c.tx, c.action.ID, selection.GroupAudience(dualcontrol.AnyReviewer))
+	}
 }
 
 // outputJSON returns a tool's answer as it is if it is sound JSON, and otherwise as a string.

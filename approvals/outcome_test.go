@@ -176,3 +176,25 @@ func TestLateSuccessAfterAResolutionIsShownButChangesNoStatus(t *testing.T) {
 		testenv.Contains(t, w.history(a), "unknown failed late_answer")
 	})
 }
+
+func TestALateAnswerIsMaskedAndNeverWrittenAfterErasure(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		// The cause of an answer names its status, which stands in here for a value that a tool echoes.
+		w.publish(usualRules, edit{"amount: {type: number}}}", "amount: {type: number}, card: {}}}\n    sensitive: [card]"})
+		for _, erased := range []bool{false, true} {
+			a := w.submit(w.bot, proposal("refund", `{"order": "a", "amount": 10, "card": "Payment Required"}`))
+			finish := w.processUntil(w.shop.holdCall(refuse(http.StatusPaymentRequired)), a)
+			w.process(w.skipWait(a))
+			w.pass(a, "in_flight_until")
+			testenv.Must(t, w.resolve(a, w.admin, api.StatusFailed))
+			want := "Attempt 1 reported late: the tool answered 402 ••••."
+			if erased {
+				_, err := w.Erase(w.ctx, w.admin, a.ID)
+				testenv.Must(t, err)
+				want = ""
+			}
+			testenv.Equal(t, finish().LateAnswer, want)
+		}
+		w.rowsAgreeWithTheLog()
+	})
+}

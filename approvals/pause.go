@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -9,6 +10,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
@@ -18,7 +20,8 @@ import (
 const MaxPauseReason = 200
 
 // Pause stops one agent, one tool or everything. Once it returns, no call that it covers is
-// cleared to start; one that was cleared before is not interrupted. Pausing again replaces the reason.
+// cleared to start; one that was cleared before is not interrupted. New actions are denied, and
+// approved ones held. Pausing again replaces the reason.
 func (s *Service) Pause(ctx context.Context, by auth.Caller, scope models.PauseScope, name, reason string) error {
 	if err := by.Require(models.RoleAdmin); err != nil {
 		return err
@@ -38,7 +41,10 @@ func (s *Service) Pause(ctx context.Context, by auth.Caller, scope models.PauseS
 		if pause.PausedAt, err = tx.Now(); err != nil {
 			return err
 		}
-		if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&pause).Error; err != nil {
+		again := clause.OnConflict{
+			Columns: []clause.Column{{Name: "scope"}, {Name: "name"}}, DoUpdates: clause.AssignmentColumns([]string{"reason", "paused_by"}),
+		}
+		if err := tx.Clauses(again).Create(&pause).Error; err != nil {
 			return err
 		}
 		return s.audit.Append(tx, audit.Entry{
@@ -69,22 +75,95 @@ func (s *Service) requirePausable(tx *models.Tx, pause models.Pause) error {
 	return api.Problemf(api.ProblemInvalidRequest, "No %s is named %q.", pause.Scope, pause.Name)
 }
 
-// Resume lifts one pause. Others that cover the same actions stay, and what was denied stays denied.
+// Resume lifts one pause, and starts afresh the run window of each approved action that it covered.
+// Other pauses on the same actions stay, and what was denied stays denied.
 func (s *Service) Resume(ctx context.Context, by auth.Caller, scope models.PauseScope, name string) error {
 	if err := by.Require(models.RoleAdmin); err != nil {
 		return err
 	}
-	return s.db.Write(ctx, func(tx *models.Tx) error {
+	var released []*change
+	err := s.db.Write(ctx, func(tx *models.Tx) error {
 		tx.Lock(policyLock)
-		lifted := tx.Where("scope = ? AND name = ?", models.Storable(string(scope)), models.Storable(name)).Delete(&models.Pause{})
-		if lifted.Error != nil {
-			return lifted.Error
+		which := gorm.Expr("scope = ? AND name = ?", models.Storable(string(scope)), models.Storable(name))
+		pause, err := models.Find[models.Pause](tx.Where(which))
+		if pause == nil {
+			return cmp.Or[error](err, api.Problemf(api.ProblemNotFound, "That is not paused. It may have been resumed already."))
 		}
-		if lifted.RowsAffected == 0 {
-			return api.Problemf(api.ProblemNotFound, "That is not paused. It may have been resumed already.")
+		var covered []string
+		if err := approvedUnder(tx.DB, scope, name).Order("id").Pluck("id", &covered).Error; err != nil {
+			return err
 		}
-		return s.audit.Append(tx, audit.Entry{Type: audit.Resumed, Actor: by.Actor(), Details: audit.Details{Subject: pauseSubject(scope, name)}})
+		if err := tx.Where(which).Delete(&models.Pause{}).Error; err != nil {
+			return err
+		}
+		err = s.audit.Append(tx, audit.Entry{Type: audit.Resumed, Actor: by.Actor(), Details: audit.Details{Subject: pauseSubject(scope, name)}})
+		if err != nil {
+			return err
+		}
+		released, err = s.releaseAll(tx, by, pause, covered)
+		return err
 	})
+	if err != nil {
+		return err
+	}
+	for _, c := range released {
+		c.committed()
+	}
+	return nil
+}
+
+func (s *Service) releaseAll(tx *models.Tx, by auth.Caller, lifted *models.Pause, ids []string) (released []*change, err error) {
+	for _, id := range ids {
+		c := &change{Service: s, tx: tx, actor: by.Actor(), id: id}
+		if c.action, err = tx.LockAction(id).First(); err != nil {
+			return nil, err
+		}
+		if c.now, err = tx.Now(); err != nil {
+			return nil, err
+		}
+		if err := c.apply(func(c *change) error { return c.release(lifted) }); err != nil {
+			return nil, err
+		}
+		released = append(released, c)
+	}
+	return released, nil
+}
+
+// HeldBy returns the approved actions that a pause covers, in the order in which they would run. They lack their arguments.
+func (s *Service) HeldBy(ctx context.Context, by auth.Caller, scope models.PauseScope, name string) (held []*models.Action, err error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	err = selection.Brief(approvedUnder(s.db.Read(ctx), scope, name)).Order("approved_at, id").Find(&held).Error
+	return held, err
+}
+
+// CancelHeld cancels the chosen ones among the actions that a pause holds, ahead of a Resume, and counts them.
+// With no such pause it cancels nothing, since the caller is looking at a list from before someone else resumed.
+func (s *Service) CancelHeld(
+	ctx context.Context, by auth.Caller, scope models.PauseScope, name string, chosen func(*models.Action) bool,
+) (cancelled int, err error) {
+	held, err := s.HeldBy(ctx, by, scope, name)
+	if err != nil {
+		return 0, err
+	}
+	for _, a := range held {
+		if !chosen(a) {
+			continue
+		}
+		if _, err := s.Cancel(ctx, by, a.ID); err != nil {
+			return cancelled, err
+		}
+		cancelled++
+	}
+	return cancelled, nil
+}
+
+// approvedUnder selects the approved actions that a pause covers, or none if there is no such pause.
+func approvedUnder(db *gorm.DB, scope models.PauseScope, name string) *gorm.DB {
+	return db.Model(&models.Action{}).Where(`status = 'approved' AND EXISTS (
+		SELECT 1 FROM pauses WHERE scope = ? AND name = ? AND (scope = ? OR (scope = ? AND name = agent) OR (scope = ? AND name = tool)))`,
+		models.Storable(string(scope)), models.Storable(name), models.PauseEverything, models.PauseAgent, models.PauseTool)
 }
 
 // Pauses lists what is paused, oldest first. Every person may know, so that no one approves into a pause.

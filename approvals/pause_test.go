@@ -49,16 +49,21 @@ func TestPauseDeniesWhatItCoversAndLetsPendingActionsWait(t *testing.T) {
 		w.pause(models.PauseTool, "refund")
 		w.pause(models.PauseAgent, "bot")
 		w.resume(models.PauseAgent, "bot")
-		denied := w.is(w.process(approved), api.StatusDenied, paused)
-		testenv.Contains(t, approvals.Message(denied), "paused the tool refund. Incident 7.", "once the pause is lifted")
-		w.is(w.process(w.approve(hasty, w.rex)), api.StatusDenied, paused)
+		w.is(w.process(approved), api.StatusApproved)
+		w.is(w.process(w.approve(hasty, w.rex)), api.StatusApproved)
 		w.is(w.process(w.skipWait(waiting)), api.StatusPending, api.CodeApprovalRequired)
+		testenv.Contains(t, approvals.Message(w.reload(approved)), "held until a pause is lifted", "paused the tool refund. Incident 7.")
+		denied := w.is(w.refund("a", small), api.StatusDenied, paused)
+		testenv.Contains(t, approvals.Message(denied), "paused the tool refund. Incident 7.", "once the pause is lifted")
 		w.shop.saw(2, 2)
 
 		w.resume(models.PauseTool, "refund")
-		w.is(w.process(approved), api.StatusDenied, paused)
-		w.is(w.process(w.approve(waiting, w.rex)), api.StatusSucceeded)
-		w.shop.saw(3, 3)
+		w.is(w.process(denied), api.StatusDenied, paused)
+		for _, a := range []*models.Action{approved, hasty, w.approve(waiting, w.rex)} {
+			w.is(w.process(a), api.StatusSucceeded)
+		}
+		w.shop.saw(5, 5)
+		w.rowsAgreeWithTheLog()
 	})
 }
 
@@ -68,8 +73,9 @@ func TestPauseReachesWorkThatHasBegun(t *testing.T) {
 		reading := w.approved("a")
 		finish := w.processUntil(w.shop.holdRead(), reading)
 		w.pause(models.PauseEverything, "")
-		w.is(finish(), api.StatusDenied, api.CodePaused)
+		testenv.True(t, finish().Held())
 		w.shop.sawNothing()
+		testenv.Must(t, w.cancel(reading, w.bot))
 		w.resume(models.PauseEverything, "")
 
 		w.shop.next(performAndHangUp)
@@ -79,6 +85,79 @@ func TestPauseReachesWorkThatHasBegun(t *testing.T) {
 		w.is(finish(), api.StatusSucceeded)
 		testenv.Contains(t, w.is(w.process(w.skipWait(uncertain)), api.StatusUnknown).Detail, "not sent again", "paused the agent bot")
 		w.shop.saw(2, 2)
+	})
+}
+
+func TestAPauseStopsTheRunWindowAndResumingStartsItAfresh(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		late, unseen, twice := w.approved("a"), w.approved("b"), w.approved("c")
+		w.pause(models.PauseEverything, "")
+		pauses, err := w.Pauses(w.ctx, w.admin)
+		testenv.Must(t, err)
+		w.pass(late, "run_by") // Its time was up before the pause.
+		set(w, unseen, "run_by", pauses[0].PausedAt+1)
+		set(w, twice, "run_by", pauses[0].PausedAt+1)
+		w.pause(models.PauseEverything, "")
+		testenv.True(t, w.process(twice).Held())
+		w.pause(models.PauseTool, "refund")
+		w.resume(models.PauseEverything, "")
+		testenv.Must(t, w.worker.Sweep(w.ctx))
+		w.is(late, api.StatusExpired, api.CodeRunWindowExpired)
+		testenv.Contains(t, approvals.Message(w.process(twice)), "paused the tool refund")
+		testenv.True(t, w.process(unseen).Held())
+		w.shop.sawNothing()
+
+		w.resume(models.PauseTool, "refund")
+		for _, a := range []*models.Action{unseen, twice} {
+			testenv.Less(t, a.RunBy, w.reload(a).RunBy)
+			w.is(w.process(a), api.StatusSucceeded)
+		}
+		testenv.Contains(t, w.history(twice), "approved held released running")
+		w.shop.saw(2, 2)
+		w.rowsAgreeWithTheLog()
+	})
+}
+
+func TestAHeldActionLetsOthersPassAndCanBeCancelled(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		first, second, unwanted := w.approved("a"), w.approved("a"), w.approved("a")
+		w.shop.setUnreadable(true)
+		w.process(first) // It now has the order to itself.
+		w.shop.setUnreadable(false)
+		w.pause(models.PauseAgent, "bot")
+		for _, a := range []*models.Action{first, second, unwanted} {
+			testenv.True(t, w.process(w.skipWait(a)).Held())
+		}
+		w.is(w.process(w.submit(w.otherBot, refundOf("a", small))), api.StatusSucceeded)
+
+		held, err := w.HeldBy(w.ctx, w.admin, models.PauseAgent, "bot")
+		testenv.Must(t, err)
+		testenv.Equal(t, ids(held...), ids(first, second, unwanted))
+		_, err = w.HeldBy(w.ctx, w.sam, models.PauseAgent, "bot")
+		w.refused(err, api.ProblemForbidden)
+		_, err = w.CancelHeld(w.ctx, w.admin, models.PauseAgent, "bot", func(a *models.Action) bool { return a.ID == unwanted.ID })
+		testenv.Must(t, err)
+		w.resume(models.PauseAgent, "bot")
+		cancelled, err := w.CancelHeld(w.ctx, w.admin, models.PauseAgent, "bot", func(*models.Action) bool { return true })
+		testenv.Must(t, err)
+		testenv.Equal(t, cancelled, 0) // The pause is over.
+
+		testenv.Equal(t, w.process(second).BlockedBy, first.ID)
+		w.is(w.process(first), api.StatusSucceeded)
+		w.is(w.process(second), api.StatusSucceeded)
+		w.is(w.process(unwanted), api.StatusCancelled)
+		w.shop.saw(3, 3)
+	})
+}
+
+func TestAnEditedActionGoesBackToReviewDuringAPause(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, editable)
+		a := w.refund("a", medium)
+		_, err := w.Edit(w.ctx, w.sam, a.ID, api.Edit{ReviewDigest: a.ReviewDigest, Arguments: []byte(`{"amount": 400}`)})
+		testenv.Must(t, err)
+		w.pause(models.PauseEverything, "")
+		w.is(w.process(a), api.StatusPending, api.CodeEdited)
 	})
 }
 

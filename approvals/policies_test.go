@@ -1,7 +1,11 @@
 package approvals_test
 
 import (
+	"net/http"
+	"net/http/httptest"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
@@ -66,25 +70,81 @@ func TestPublishingReassessesWhatIsPending(t *testing.T) {
   - {name: fraud, tools: [refund], when: args.order == "b", decision: deny}`)
 
 		w.is(w.await(forbidden, api.StatusDenied), api.StatusDenied, api.CodePolicyViolation)
-		w.await(relaxed, api.StatusSucceeded)
+		testenv.Eventually(t, "the action is reassessed", func() bool { return w.reload(relaxed).DueAt == 0 })
 		testenv.Eventually(t, "the action is reassessed", func() bool { return w.reload(tightened).ApprovalsNeeded == 2 })
 		stop()
 		testenv.Less(t, w.is(tightened, api.StatusPending, api.CodePolicyChanged).ReviewBy, tightened.ReviewBy)
-		testenv.Equal(t, w.inbox(w.fay, approvals.TabNeedsMe), ids(tightened))
+		testenv.Equal(t, w.inbox(w.fay, approvals.TabNeedsMe), ids(tightened, relaxed))
 		testenv.Equal(t, w.inbox(w.rex, approvals.TabWaiting), ids(tightened))
 		w.refused(w.vote(tightened, w.rex, api.Approve), api.ProblemNotEligible)
-		w.shop.saw(1, 1)
+		w.shop.sawNothing()
 	})
 }
 
-func TestActionOnceSentToReviewAlwaysNeedsAnApproval(t *testing.T) {
+func TestAMilderPolicyNeitherRunsAPendingActionNorLowersItsApprovals(t *testing.T) {
+	for name, rules := range map[string]string{
+		"allows":       "\n  - {name: anything, tools: [refund], decision: allow}",
+		"asks anyone":  allowSmall,
+		"asks support": "\n  - {name: large, tools: [refund], decision: ask, approvers: [{group: support}], self_approval: true}",
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, w *world) {
+				same, reworded := w.approve(w.refund("a", large), w.sam), w.refund("b", large)
+				w.publish(rules)
+				w.process(same)
+				testenv.Equal(t, w.is(same, api.StatusPending, api.CodeApprovalRequired).WaitingFor, []string{"finance"})
+				testenv.Contains(t, w.reload(same).Terms.Reasons[0].Message, "support and finance")
+				w.refused(w.vote(same, w.rex, api.Reject), api.ProblemNotFound)
+				w.refused(w.vote(same, w.olga, api.Approve), api.ProblemSelfApproval)
+				w.shop.sawNothing()
+				w.is(w.process(w.approve(same, w.fay)), api.StatusSucceeded)
+
+				w.publish(rules, edit{"Refund order", "Pay back order"})
+				reworded = w.is(w.process(reworded), api.StatusPending, api.CodePolicyChanged)
+				testenv.Equal(t, []int{reworded.Revision, reworded.ApprovalsNeeded}, []int{2, 2})
+				w.rowsAgreeWithTheLog()
+			})
+		})
+	}
+}
+
+func TestPublishingJudgesPendingActionsOnTheirStoredFacts(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		a := w.refund("a", large)
-		w.publish(`
-  - {name: anything, tools: [refund], decision: allow}`)
-		testenv.Equal(t, w.is(w.process(a), api.StatusPending, api.CodePolicyChanged).ApprovalsNeeded, 1)
-		w.shop.sawNothing()
-		w.is(w.process(w.approve(a, w.rex)), api.StatusSucceeded)
+		w.publish(usualRules, conditional)
+		a := w.approve(w.refund("a", large), w.sam)
+		shown := w.card(a, w.fay).Revision
+		w.shop.locked(func() { w.shop.onRead = func() { t.Error("a target was read") } })
+		w.publish(usualRules+"\n# A new comment.", conditional)
+		testenv.Equal(t, w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired).ApprovalsGiven, 1)
+
+		w.publish(usualRules, conditional, edit{"watch: [card]\n", "watch: [card, region]\n"})
+		revised := w.card(w.is(w.process(a), api.StatusPending, api.CodePolicyChanged), w.fay).Revision
+		testenv.Equal(t, []any{revised.Number, revised.ReadAt, revised.Facts.Call.IfMatch}, []any{2, shown.ReadAt, shown.Facts.Call.IfMatch})
+	})
+}
+
+func TestATargetThatIsDefinedAnewIsReadAtABoundedPaceAndEndsNothing(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		var pending []*models.Action
+		for range 30 {
+			pending = append(pending, w.refund("a", medium))
+		}
+		var reads atomic.Int64
+		missing := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			reads.Add(1)
+			http.NotFound(w, r)
+		}))
+		defer missing.Close()
+		w.publish(usualRules, edit{"SHOP/orders/{{ args.order }}", missing.URL + "/{{ args.order }}"})
+		began := time.Now()
+		for _, a := range pending {
+			testenv.NotEqual(t, w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired).DueAt, 0)
+		}
+		testenv.Less(t, 0, reads.Load())
+		testenv.AtMost(t, float64(reads.Load()), 4+4*time.Since(began).Seconds())
+
+		// The last check still goes by the target as it is.
+		w.is(w.process(w.approve(pending[0], w.rex)), api.StatusDenied, api.CodeTargetNotFound)
 	})
 }
 
@@ -104,13 +164,7 @@ func TestUnrelatedPolicyChangeKeepsVotesAndDeadline(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		before := w.approve(w.refund("a", large), w.sam)
 		w.publish(usualRules, edit{"Look up an order.", "Find an order."})
-		w.shop.setUnreadable(true)
-		for range 4 {
-			w.is(w.process(w.skipWait(before)), api.StatusPending, api.CodeApprovalRequired)
-		}
-		w.shop.setUnreadable(false)
-
-		a := w.is(w.process(w.skipWait(before)), api.StatusPending, api.CodeApprovalRequired)
+		a := w.is(w.process(before), api.StatusPending, api.CodeApprovalRequired)
 		testenv.Equal(t, a.ReviewBy, before.ReviewBy)
 		testenv.Equal(t, w.history(a), "submitted pending vote.cast reassessed")
 		w.is(w.process(w.approve(before, w.fay)), api.StatusSucceeded)

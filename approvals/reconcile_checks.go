@@ -20,8 +20,6 @@ func (st *story) mismatch(eventID int64, format string, args ...any) error {
 
 func (st *story) checkAction() error {
 	a, last, moved := st.action, st.last, st.moved
-	// An allowed action that queues again for other targets takes a new amount, and logs it when it next moves.
-	amountLogged := len(st.reviews) > 0 || a.Status != api.StatusApproved
 	switch {
 	case st.tampered != 0:
 		return st.mismatch(st.tampered, "the event was changed, or was not written by Twokey")
@@ -33,7 +31,7 @@ func (st *story) checkAction() error {
 		return st.mismatch(moved.ID, "its code is %q, and the log says %q", a.Code, st.code)
 	case a.Revision != last.Details.Revision:
 		return st.mismatch(last.ID, "its revision is %d, and the log says %d", a.Revision, last.Details.Revision)
-	case amountLogged && (api.Amount{Minor: a.AmountMinor, Currency: a.Currency}) != st.amount:
+	case (api.Amount{Minor: a.AmountMinor, Currency: a.Currency}) != st.amount:
 		return st.mismatch(moved.ID, "its amount is %d %q in minor units, and the log says %d %q", a.AmountMinor, a.Currency, st.amount.Minor, st.amount.Currency)
 	case a.Tool != st.first.Details.Tool || a.Agent != auth.ActorName(st.first.Actor):
 		return st.mismatch(st.first.ID, "its tool or agent was changed")

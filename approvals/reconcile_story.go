@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 // story is what an action's events say that its rows should hold.
@@ -57,6 +58,10 @@ func (st *story) follow(record audit.Record) {
 		st.followMove(record)
 	case audit.Reassessed:
 		st.code = api.Code(details.Code)
+	case audit.Requeued:
+		st.followAmount(details)
+	case audit.Accepted, audit.Confirmed:
+		st.code, st.output = api.Code(details.Code), record.Payload.Output
 	case audit.Edited:
 		st.argued, st.editors = record, withEditor(st.editors, auth.ActorName(record.Actor))
 	case audit.AttemptUncertain:
@@ -76,10 +81,8 @@ func (st *story) follow(record audit.Record) {
 
 func (st *story) followMove(record audit.Record) {
 	details := record.Details
-	st.moved, st.code, st.amount = record, cmp.Or(api.Code(details.Code), api.Code(details.Status)), api.Amount{}
-	if details.Amount != nil {
-		st.amount = *details.Amount
-	}
+	st.moved, st.code = record, cmp.Or(api.Code(details.Code), api.Code(details.Status))
+	st.followAmount(details)
 	switch details.Status {
 	case api.StatusPending:
 		st.reviews[details.Revision] = loggedReview{record.ID, details.ReviewDigest, slices.Clone(st.editors)}
@@ -90,6 +93,10 @@ func (st *story) followMove(record audit.Record) {
 	}
 }
 
+func (st *story) followAmount(details audit.Details) {
+	st.amount = *cmp.Or(details.Amount, &api.Amount{})
+}
+
 // comparableOutput writes an answer as a payload stores it.
 func comparableOutput(output jsontext.Value) []byte {
 	return canon.Marshal(audit.Payload{Output: output})
@@ -97,12 +104,11 @@ func comparableOutput(output jsontext.Value) []byte {
 
 // expectedReference takes the reference from the event or the stored answer again, on a copy of the row.
 func expectedReference(a *models.Action, logged string) string {
-	var done attempt
-	if a.Status != api.StatusSucceeded || json.Unmarshal(a.StoredCall, &done.call) != nil {
+	var call policy.Call
+	if a.Status != api.StatusSucceeded || json.Unmarshal(a.StoredCall, &call) != nil {
 		return ""
 	}
 	again := change{action: new(*a)}
-	again.action.Reference = ""
-	again.keepAnswer(&done, executor.Result{Outcome: executor.Succeeded, Output: a.Output, Reference: logged})
+	again.keepAnswer(call, executor.Result{Outcome: executor.Succeeded, Output: a.Output, Reference: logged})
 	return again.action.Reference
 }

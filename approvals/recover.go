@@ -22,10 +22,9 @@ const resendWindow = time.Hour
 func (w *Worker) recover(ctx context.Context, id string) error {
 	var next *attempt
 	asked := time.Now()
-	sharePolicy := prelude{locks: func(tx *models.Tx) { tx.LockShared(policyLock) }}
-	_, err := w.changeAfter(ctx, id, audit.System, sharePolicy, func(c *change) error {
+	_, err := w.changeAfter(ctx, id, audit.System, prelude{locks: sharePolicy}, func(c *change) error {
 		a := c.action
-		if a.Status != api.StatusRunning || c.now < a.BusyUntil || (a.Lease != "" && w.recentOutage()) {
+		if a.Status != api.StatusRunning || a.Accepted() || c.now < a.BusyUntil || (a.Lease != "" && w.recentOutage()) {
 			return nil
 		}
 		const lost = "the worker stopped before it recorded an answer"
@@ -39,10 +38,10 @@ func (w *Worker) recover(ctx context.Context, id string) error {
 			return c.giveUp("its stored call was not written by Twokey")
 		case call.ReadOnly:
 			return c.move(api.StatusFailed, cause{code: api.CodeToolUnreachable, detail: lost})
-		case !w.mayResend(c, call):
+		case !w.mayResend(c.action, call, c.now):
 			return c.giveUp(lost)
-		case halted != nil:
-			return c.giveUp("an attempt gave no certain answer, and it was not sent again. " + halted.Reason)
+		case halted.denies(a) != nil:
+			return c.giveUp("an attempt gave no certain answer, and it was not sent again. " + halted.denies(a).Reason)
 		}
 		next = c.beginAttempt(call, rand.Text(), w.timing.Lease, asked)
 		return c.record(audit.Resent, audit.Details{Attempt: next.number}, nil)
@@ -58,8 +57,8 @@ func (w *Worker) recover(ctx context.Context, id string) error {
 	return err
 }
 
-func (w *Worker) mayResend(c *change, call policy.Call) bool {
-	return call.Idempotent && c.action.Attempts <= len(w.timing.Resend) && c.now < c.action.StartedAt.Add(resendWindow)
+func (w *Worker) mayResend(a *models.Action, call policy.Call, at models.Instant) bool {
+	return call.Idempotent && a.Attempts <= len(w.timing.Resend) && at < a.StartedAt.Add(resendWindow)
 }
 
 // storedCall returns the call that was sent, unless Twokey did not write it.
@@ -71,5 +70,11 @@ func (c *change) storedCall() (call policy.Call, ok bool) {
 
 // sealedCall ties the stored call to its action, its idempotency key and the time that it was first sent.
 func sealedCall(a *models.Action) []byte {
-	return fmt.Appendf(nil, "%s %d %d %s", a.ID, a.Revision, a.StartedAt, a.StoredCall)
+	return fmt.Appendf(nil, "%s %d %d %s%s", a.ID, a.Revision, a.StartedAt, a.StoredCall, a.CallKey)
+}
+
+// forgetCall is for a call that provably had no effect. The next attempt is a first one again.
+func (c *change) forgetCall() {
+	a := c.action
+	a.StoredCall, a.CallSeal, a.StartedAt, a.Attempts, a.InFlightUntil = nil, "", 0, 0, 0
 }

@@ -3,8 +3,9 @@ package approvals
 import (
 	"context"
 	"strings"
+	"time"
 
-	"gorm.io/gorm"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
@@ -19,6 +20,69 @@ const (
 	byCallID = "call:"
 	byJoin   = "join:"
 )
+
+// repeatWindow is how long after a success a call like it is taken for a retry.
+const repeatWindow = time.Hour
+
+// Why a call is a likely duplicate.
+const (
+	repeatsOverwritten = "The same call was made before under the same id, and another write has changed its target since, so this one may be a duplicate."
+	repeatsUnknown     = "An earlier action on the same target, whose outcome was unknown, has or may have succeeded, so this one may be a duplicate."
+	repeatsIdentical   = "The agent has made an identical call, which is open or succeeded within the last hour, so this one may be a duplicate."
+)
+
+// precedents is what came before a call. What has not been looked for yet is empty.
+type precedents struct {
+	// resent is the action that has the call's repeat key, and resentRead is true if that one changes nothing.
+	resent     *models.Action
+	resentRead bool
+	// Each of these is an action's id. See findOverwrite, findUnknown and findIdentical.
+	overwritten, unknown, identical string
+	// once is true if the tool moves money or cannot be undone, and is not repeatable.
+	once bool
+}
+
+// repeat is what to make of a call. The zero repeat is a call like any other.
+type repeat struct {
+	// same is true if the call is the resent action, and no new one.
+	same bool
+	// duplicateOf names the action that a new one may repeat, so that it must be reviewed.
+	duplicateOf, reason string
+}
+
+// judgeRepeat is the one rule for repeats, however the call came. The first case that applies decides.
+// It is asked when a repeat key is found taken, and again at each check, which knows the action's targets.
+func judgeRepeat(a *models.Action, past precedents) repeat {
+	switch {
+	case past.resent != nil && !reusedCallID(past.resent):
+		return repeat{same: true}
+	case past.resent != nil && past.resentRead:
+		return repeat{}
+	case past.resent != nil && past.overwritten == "":
+		return repeat{same: true}
+	case past.overwritten != "" && !a.Reviewed():
+		return repeat{duplicateOf: past.overwritten, reason: repeatsOverwritten}
+	case past.unknown != "":
+		return repeat{duplicateOf: past.unknown, reason: repeatsUnknown}
+	case past.identical != "" && mustNotRepeat(a, past.once):
+		return repeat{duplicateOf: past.identical, reason: repeatsIdentical}
+	}
+	return repeat{}
+}
+
+// reusedCallID reports whether a call with the action's id may be a later call of a model that reuses ids.
+func reusedCallID(first *models.Action) bool {
+	return strings.HasPrefix(first.RepeatKey, byCallID) && hasResult(first)
+}
+
+// hasResult is false of an unknown outcome, which is no answer.
+func hasResult(a *models.Action) bool { return a.Status.Done() && a.Status != api.StatusUnknown }
+
+// mustNotRepeat is false once people have been asked, and for a caller who says with a key of its own that the call is meant.
+func mustNotRepeat(a *models.Action, once bool) bool {
+	key, keyed := strings.CutPrefix(a.RepeatKey, byHeader)
+	return once && !a.Reviewed() && (!keyed || strings.HasPrefix(key, api.AutoKeyPrefix))
+}
 
 // arrival is how a submission came, as far as that tells a repeat from a new action.
 type arrival struct {
@@ -43,13 +107,18 @@ func repeatKey(a *models.Action, how arrival) string {
 	return ""
 }
 
-// original returns the action that has the repeat's key, or nil if that has just been given up.
-func original(db *gorm.DB, repeat *models.Action) (*models.Action, error) {
-	first, err := models.Find[models.Action](db.Where("agent = ? AND repeat_key = ? AND repeat_key <> ''", repeat.Agent, repeat.RepeatKey))
-	if first != nil && strings.HasPrefix(first.RepeatKey, byHeader) && first.RequestDigest != repeat.RequestDigest {
-		return nil, api.Problemf(api.ProblemIdempotencyConflict, "This Idempotency-Key was used for %s, which had another body.", first.ID)
-	}
-	return first, err
+// deriveCallKey makes the tool's idempotency key from the agent's, so that it is the same even in
+// a database that has forgotten the action. The recipe is a stored format: tools remember its results.
+func deriveCallKey(a *models.Action) string {
+	digest := canon.Digest("call key", struct {
+		Agent     string         `json:"agent"`
+		Key       string         `json:"key"`
+		Tool      string         `json:"tool"`
+		Arguments jsontext.Value `json:"arguments"`
+		Revision  int            `json:"revision"`
+	}{a.Agent, strings.TrimPrefix(a.RepeatKey, byHeader), a.Tool, a.Arguments, a.Revision})
+	// It is as long as a UUID, which is the most that some tools take.
+	return "key_" + strings.TrimPrefix(digest, "sha256:")[:32]
 }
 
 // SubmitOrJoin is Submit for a caller that cannot mark its retries. The same call is the same action until
@@ -69,7 +138,7 @@ func (s *Service) Collect(ctx context.Context, caller auth.Caller, id string) er
 		switch {
 		case caller.Agent == nil || caller.Agent.Name != a.Agent:
 			return errNotFound
-		case !strings.HasPrefix(a.RepeatKey, byJoin) || !a.Status.Done() || a.Status == api.StatusUnknown:
+		case !strings.HasPrefix(a.RepeatKey, byJoin) || !hasResult(a):
 			return nil
 		}
 		a.RepeatKey = ""

@@ -55,8 +55,14 @@ func TestRetryThatNoWorkerHadYetSeenCannotPayTwice(t *testing.T) {
 		testenv.Equal(t, retry.DuplicateOf, a.ID)
 		w.shop.saw(1, 1)
 
-		// One that is submitted once the outcome is known is no retry.
+		// The agent was told `unknown`, so for an hour a call like it is a retry, whatever its key or wording.
+		w.is(w.proposeWithKey(refundOf("a", small), "a new key"), api.StatusPending, api.CodeLikelyDuplicate)
+		w.is(w.refund("a", small+1), api.StatusPending, api.CodeLikelyDuplicate)
+		w.shop.saw(1, 1)
+		resolvedAt := w.reload(a).FinishedAt
+		w.pass(a, "finished_at")
 		w.is(w.refund("a", small), api.StatusSucceeded)
+		set(w, a, "finished_at", resolvedAt)
 		w.is(w.process(w.approve(retry, w.rex)), api.StatusSucceeded)
 	})
 }
@@ -77,8 +83,7 @@ func TestRetryThatWasInReviewIsReviewedAgainOnceTheFirstIsKnownToHavePaid(t *tes
 
 func TestTimedOutCallCannotBeResolvedAsFailedWhileItCouldStillLand(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		w.publish(usualRules, edit{"timeout: 2m", "timeout: 2s"})
-		w.shop.holdCall(behave)
+		w.shop.next(refuse(http.StatusGatewayTimeout))
 		a := w.is(w.refund("a", small), api.StatusUnknown)
 		w.refused(w.resolve(a, w.admin, api.StatusFailed), api.ProblemCallUnderWay)
 		w.is(a, api.StatusUnknown)

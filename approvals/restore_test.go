@@ -1,6 +1,7 @@
 package approvals_test
 
 import (
+	"errors"
 	"testing"
 
 	"github.com/twokey/twokey/api"
@@ -51,7 +52,10 @@ func TestWhatWasOnItsWayToRunningIsUnknownAfterARestore(t *testing.T) {
 func TestARestoredPendingActionRunsOnlyOnANewApproval(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, editable)
-		confirmed, relaxed := w.approve(w.refund("a", large), w.sam), w.approve(w.refund("b", large), w.sam)
+		confirmed, relaxed := w.approve(w.refund("a", large), w.sam), w.approve(w.refund("b", large), w.sue)
+		sue, err := w.directory.Disable(w.ctx, w.admin, "sue@example.com")
+		testenv.Must(t, err)
+		w.approve(relaxed, w.fay)
 		lapsed := w.refund("a", medium)
 		testenv.Equal(t, w.quarantine().Pending, ids(confirmed, relaxed, lapsed))
 		w.refused(w.vote(confirmed, w.fay, api.Approve), api.ProblemForbidden, "until the pause is lifted")
@@ -70,7 +74,8 @@ func TestARestoredPendingActionRunsOnlyOnANewApproval(t *testing.T) {
 		w.shop.sawNothing()
 
 		w.is(w.process(w.approve(confirmed, w.fay)), api.StatusSucceeded)
-		w.publish(allowSmall) // The old approval now suffices.
+		_, err = w.directory.Enable(w.ctx, w.admin, sue.Email) // The old approvals now suffice.
+		testenv.Must(t, errors.Join(err, w.Recount(w.ctx, sue)))
 		w.is(w.process(relaxed), api.StatusUnknown)
 		w.shop.saw(1, 1)
 		w.rowsAgreeWithTheLog()

@@ -91,7 +91,7 @@ func (s standing) reviewer(person *models.Person) dualcontrol.Reviewer {
 	return dualcontrol.Reviewer{
 		ID: person.ID, Groups: person.Groups,
 		Requester: person.KnownAs(s.action.OnBehalfOf) || person.KnownAs(s.action.Owner),
-		Editor:    slices.Contains(s.action.Editors, person.Email),
+		Editor:    slices.ContainsFunc(s.action.Editors, person.KnownAs) || slices.ContainsFunc(s.action.EditorAliases, person.KnownAs),
 	}
 }
 

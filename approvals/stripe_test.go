@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
@@ -276,5 +277,59 @@ func TestStripeLookupPagesAndMatchesKeyAndAmount(t *testing.T) {
 		other := b.resend(b.ask(`{"charge": "ch_b", "amount": 5}`))
 		b.stripe.Add(stripetest.Refund{Charge: "ch_b", Amount: 1, Metadata: map[string]string{policy.StripeMetadataKey: other.ID + "-1"}})
 		testenv.Contains(t, b.told(b.is(b.process(other), api.StatusUnknown)), "another amount")
+	})
+}
+
+func TestAPendingRefundIsFollowedUntilItIsPaidOrFails(t *testing.T) {
+	eachBilling(t, func(t *testing.T, b billing) {
+		b.stripe.Next(stripetest.Pending, stripetest.Pending)
+		paid := b.is(b.ask(`{"charge": "ch_a", "amount": 5}`), api.StatusSucceeded, api.CodeRefundPending)
+		failed := b.is(b.ask(`{"charge": "ch_a", "amount": 6}`), api.StatusSucceeded, api.CodeRefundPending)
+		var pauses []time.Duration
+		for range 3 {
+			b.is(b.process(b.skipWait(paid)), api.StatusSucceeded, api.CodeRefundPending)
+			pauses = append(pauses, b.nextTry(paid))
+		}
+		testenv.Equal(t, pauses, []time.Duration{time.Hour, 24 * time.Hour, 24 * time.Hour})
+
+		b.stripe.Settle(paid.Reference, "succeeded")
+		confirmed := b.is(b.process(b.skipWait(paid)), api.StatusSucceeded)
+		testenv.Equal(t, []any{confirmed.Reference, confirmed.FinishedAt}, []any{paid.Reference, paid.FinishedAt})
+		testenv.Contains(t, string(confirmed.Output), `"status":"succeeded"`)
+
+		b.stripe.Settle(failed.Reference, "failed")
+		told := approvals.Message(b.is(b.process(b.skipWait(failed)), api.StatusFailed, api.CodeReconciled))
+		testenv.Contains(t, told, "has not been paid", failed.Reference)
+		testenv.True(t, approvals.FellThrough(b.reload(failed)))
+		testenv.Equal(t, b.inbox(b.rex, approvals.TabAttention), ids(failed))
+		b.paid("ch_a", 500)
+		b.rowsAgreeWithTheLog()
+
+		// Even one that has succeeded can fail.
+		b.stripe.Settle(paid.Reference, "failed")
+		b.is(b.process(b.skipWait(paid)), api.StatusFailed, api.CodeReconciled)
+		b.rowsAgreeWithTheLog()
+	})
+}
+
+func TestARefundThatIsStillPendingAfterThirtyDaysNeedsAttention(t *testing.T) {
+	eachBilling(t, func(t *testing.T, b billing) {
+		b.stripe.Next(stripetest.Pending)
+		pending, paid := b.ask(`{"charge": "ch_a", "amount": 5}`), b.ask(`{"charge": "ch_a", "amount": 6}`)
+		for _, a := range []*models.Action{pending, paid} {
+			set(b.world, a, "finished_at", a.FinishedAt.Add(-30*24*time.Hour))
+			testenv.Equal(t, b.process(b.skipWait(a)).DueAt, 0)
+		}
+		testenv.Equal(t, b.inbox(b.rex, approvals.TabAttention), ids(pending))
+	})
+}
+
+func TestAnApprovedRefundOutlastsStripesLockTimeout(t *testing.T) {
+	eachBilling(t, func(t *testing.T, b billing) {
+		b.stripe.Next(stripetest.LockTimeout)
+		a := b.is(b.process(b.approve(b.ask(`{"charge": "ch_a", "amount": 100}`), b.sam)), api.StatusApproved)
+		testenv.Contains(t, approvals.Message(a), "lock_timeout")
+		b.is(b.process(b.skipWait(a)), api.StatusSucceeded)
+		b.paid("ch_a", 10_000)
 	})
 }

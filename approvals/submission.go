@@ -54,6 +54,9 @@ func draft(agent *models.Agent, submission api.Submission, how arrival, inForce 
 	}
 	a.RequestDigest, a.ActionDigest = canon.Digest("request", submission), actionDigest(a)
 	a.RepeatKey = repeatKey(a, how)
+	if how.idempotencyKey != "" {
+		a.CallKey = deriveCallKey(a)
+	}
 	if inForce == nil {
 		a.Sensitive = argumentNames(a.Arguments) // With no policy to ask, every argument may be.
 		return a, nil

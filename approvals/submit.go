@@ -29,23 +29,35 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 	if err != nil && !errors.Is(err, ErrPolicyTampered) {
 		return nil, false, err
 	}
+	// replaces names a finished action whose call id this one takes over.
+	var replaces, duplicateOf string
 	for {
 		action, err := draft(caller.Agent, submission, how, inForce)
 		if err != nil {
 			return nil, false, err
 		}
-		if err := s.withinLimit(ctx, action, func() error { return s.store(ctx, caller, action, inForce) }); err == nil {
+		action.DuplicateOf = duplicateOf
+		if err := s.withinLimit(ctx, action, func() error { return s.store(ctx, caller, action, replaces, inForce) }); err == nil {
 			return action, true, nil
 		} else if !errors.Is(err, errRepeat) {
 			return nil, false, err
 		}
-		if first, err := original(s.db.Read(ctx), action); first != nil || err != nil {
-			return first, false, err
+		past, err := findResent(s.db.Read(ctx), action, inForce)
+		if err != nil {
+			return nil, false, err
 		}
+		if past.resent == nil {
+			continue
+		}
+		verdict := judgeRepeat(action, past)
+		if verdict.same {
+			return past.resent, false, nil
+		}
+		replaces, duplicateOf = past.resent.ID, verdict.duplicateOf
 	}
 }
 
-func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.Action, inForce *policy.Policy) error {
+func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.Action, replaces string, inForce *policy.Policy) error {
 	c := &change{Service: s, actor: audit.System, action: action}
 	err := s.db.Write(ctx, func(tx *models.Tx) error {
 		c.tx = tx
@@ -53,7 +65,7 @@ func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.
 		if err != nil {
 			return err
 		}
-		if err := c.insert(caller); err != nil || refusal == nil {
+		if err := c.insert(caller, replaces); err != nil || refusal == nil {
 			return err
 		}
 		return c.apply(func(c *change) error {
@@ -70,8 +82,11 @@ func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.
 // errRepeat rolls back the step that a repeated submission took from its run.
 var errRepeat = errors.New("the repeat key is taken")
 
-func (c *change) insert(caller auth.Caller) (err error) {
+func (c *change) insert(caller auth.Caller, replaces string) (err error) {
 	a := c.action
+	if replaces != "" {
+		c.tx.Queue("UPDATE actions SET repeat_key = '' WHERE id = ?", replaces)
+	}
 	untrusted := firstUntrusted(c.tx.DB, a.Agent, a.RunID)
 	if c.now, err = c.tx.Now(); err != nil {
 		return err
@@ -92,7 +107,7 @@ func (c *change) insert(caller auth.Caller) (err error) {
 		Type: audit.Became(api.StatusSubmitted), Actor: caller.Actor(), ActionID: a.ID,
 		Details: audit.Details{
 			Status: a.Status, Revision: a.Revision, Tool: a.Tool, Profile: a.Profile, RunID: a.RunID,
-			ActionDigest: a.ActionDigest, ArgumentNames: argumentNames(a.Arguments),
+			ActionDigest: a.ActionDigest, ArgumentNames: argumentNames(a.Arguments), Replaces: replaces,
 		},
 		Payload: maskedPayload(maskOf(a), &audit.Payload{Submission: &api.Submission{
 			Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason, Run: a.Run, OnBehalfOf: a.OnBehalfOf,

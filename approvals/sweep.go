@@ -67,7 +67,7 @@ func (d *dispatcher) takeOverdue(ctx context.Context) error {
 
 func (w *Worker) expire(ctx context.Context, now models.Instant) error {
 	var failures []error
-	for _, overdue := range []string{"status = 'pending' AND review_by <= ?", "status = 'approved' AND run_by <= ?"} {
+	for _, overdue := range []string{"status = 'pending' AND review_by <= ?", "status = 'approved' AND run_by > 0 AND run_by <= ?"} {
 		var ids []string
 		err := w.db.Read(ctx).Model(&models.Action{}).Where(overdue, now).Limit(sweepBatch).Pluck("id", &ids).Error
 		failures = append(failures, err)

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
-	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
@@ -33,13 +32,17 @@ var transitions = map[api.Status][]api.Status{
 		api.StatusSucceeded, api.StatusFailed, api.StatusUnknown, api.StatusStale,
 		api.StatusDenied,    // a guard stopped the call before it had any effect
 		api.StatusSubmitted, // the tool refused the first attempt because the target had changed
-		api.StatusApproved,  // the worker stalled, and knows that it sent nothing
+		api.StatusApproved,  // nothing was sent, or the tool put the call off
 	},
-	api.StatusUnknown: {api.StatusSucceeded, api.StatusFailed},
+	api.StatusUnknown:   {api.StatusSucceeded, api.StatusFailed},
+	api.StatusSucceeded: {api.StatusFailed}, // a refund that Stripe had taken failed later
 }
 
 // claiming lists the statuses in which an action has a place in its targets' queues.
 var claiming = []api.Status{api.StatusApproved, api.StatusRunning, api.StatusUnknown}
+
+// trying lists the statuses between which an action goes back and forth while its tool puts it off.
+var trying = []api.Status{api.StatusApproved, api.StatusRunning}
 
 // mishaps lists the endings that no one chose.
 var mishaps = []api.Status{api.StatusFailed, api.StatusDenied, api.StatusExpired, api.StatusStale}
@@ -66,13 +69,16 @@ func (c *change) move(to api.Status, why cause) error {
 		return fmt.Errorf("action %s cannot go from %s to %s", a.ID, from, to)
 	}
 	a.Status, a.Code = to, cmp.Or(why.code, api.Code(to))
-	a.Detail, a.DecidedBy = models.Storable(maskOf(a).Text(why.detail)), why.by
-	a.BlockedBy, a.ReadFailures = "", 0
+	a.Detail, a.DecidedBy = c.storable(why.detail), why.by
+	a.BlockedBy, a.Delay = "", ""
+	if !slices.Contains(trying, from) || !slices.Contains(trying, to) {
+		a.ReadFailures = 0
+	}
 	c.noteMove(from)
 	c.rest(0)
 	// People are told of what they approved and then did not happen.
 	fellThrough := from != api.StatusUnknown && slices.Contains(mishaps, to) && !why.routine
-	a.Attention = to == api.StatusUnknown || (fellThrough && a.DecidedAt != 0)
+	a.Attention = to == api.StatusUnknown || from == api.StatusSucceeded || (fellThrough && a.DecidedAt != 0)
 	switch {
 	case from == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):
 		a.DecidedAt = c.now
@@ -93,12 +99,20 @@ func (c *change) move(to api.Status, why cause) error {
 	return c.recordMove(why)
 }
 
+// storable makes text about the action fit for its row: masked, and gone once the action is erased.
+func (c *change) storable(text string) string {
+	if c.action.ErasedAt != 0 {
+		return ""
+	}
+	return models.Storable(maskOf(c.action).Text(text))
+}
+
 // keepQueues joins or leaves the target queues, as the action's new status asks.
 func (c *change) keepQueues(from api.Status) error {
 	a, to := c.action, c.action.Status
 	switch had, has := slices.Contains(claiming, from), slices.Contains(claiming, to); {
 	case has && !had:
-		a.ApprovedAt, a.RunBy = c.now, c.now.Add(time.Duration(a.Terms.RunWithinMillis)*time.Millisecond)
+		a.ApprovedAt, a.RunBy = c.now, c.now.Add(a.Terms.RunWithin())
 		c.joinQueues()
 	case had && !has:
 		return c.leaveQueues(from == api.StatusUnknown && to == api.StatusSucceeded)
@@ -129,12 +143,19 @@ func (c *change) expireIfLate() error {
 	if deadline == 0 || c.now < deadline {
 		return nil
 	}
-	why := cause{code: api.CodeReviewExpired}
-	if a := c.action; a.Status == api.StatusApproved {
-		why.code, a.DuplicateOf = api.CodeRunWindowExpired, cmp.Or(a.BlockedBy, a.DuplicateOf)
-	}
 	actor := c.actor
 	defer func() { c.actor = actor }()
 	c.actor = audit.System // Whoever happened to notice did not do it.
-	return c.move(api.StatusExpired, why)
+	a := c.action
+	if a.Status == api.StatusPending {
+		return c.move(api.StatusExpired, cause{code: api.CodeReviewExpired})
+	}
+	switch pause, err := askPause(c.tx.DB, a).First(); {
+	case err != nil:
+		return err
+	case pause != nil && pause.PausedAt < deadline:
+		return c.holdFor(pause)
+	}
+	a.DuplicateOf = cmp.Or(a.BlockedBy, a.DuplicateOf)
+	return c.move(api.StatusExpired, cause{code: api.CodeRunWindowExpired, detail: a.Delay})
 }

@@ -8,6 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 )
 
@@ -46,6 +47,10 @@ func (s *Service) Expose(ctx context.Context, a *models.Action, run, spareRun st
 		if err != nil {
 			return err
 		}
-		return tx.Exec("UPDATE runs SET tainted_by = ? WHERE id = ? AND tainted_by = ''", a.ID, reader.ID).Error
+		tainted := tx.Exec("UPDATE runs SET tainted_by = ? WHERE id = ? AND tainted_by = ''", a.ID, reader.ID)
+		if tainted.RowsAffected == 0 {
+			return tainted.Error
+		}
+		return s.audit.Append(tx, audit.Entry{Type: audit.RunTainted, Actor: audit.System, Details: audit.Details{RunID: reader.ID, TaintedBy: a.ID}})
 	})
 }

@@ -8,7 +8,9 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
 )
 
 var networkLookup = edit{"effects: [read]", "effects: [network]"}
@@ -51,5 +53,18 @@ func TestRulesAndTheCardSeeThatARunHasReadUntrustedContent(t *testing.T) {
 		testenv.Must(t, err)
 		w.asks(w.propose(note(2)))
 		w.shop.saw(3, 2)
+	})
+}
+
+func TestGivingARunAnothersUntrustedOutputIsAudited(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(askOnceUntrusted, networkLookup)
+		read := w.is(w.propose(in("earlier", proposal("lookup", "{}"))), api.StatusSucceeded)
+		for range 2 {
+			testenv.Must(t, w.Expose(w.ctx, read, "job", ""))
+		}
+		after, events := w.asks(w.propose(note(1))), w.events(&models.Action{}, audit.RunTainted)
+		testenv.Equal(t, len(events), 1)
+		testenv.Contains(t, string(events[0].Details), read.ID, after.RunID)
 	})
 }

@@ -22,7 +22,7 @@ type Timing struct {
 	Lease time.Duration
 	// Sweep is the interval of the sweeper and the audit sealer.
 	Sweep time.Duration
-	// Reread holds the pause before each further try to read a target.
+	// Reread holds the pause before each further try to read a target. What people have approved is tried for longer.
 	Reread []time.Duration
 	// Resend holds the pause before each further attempt at an idempotent call.
 	Resend []time.Duration
@@ -56,14 +56,15 @@ type Worker struct {
 	log      *slog.Logger
 
 	// lastOutage is when the database last failed the sweeper, if ever.
-	lastOutage atomic.Pointer[time.Time]
-	heartbeat  heartbeat
-	listings   listings
+	lastOutage    atomic.Pointer[time.Time]
+	heartbeat     heartbeat
+	listings      listings
+	reassessments pacer
 }
 
 // NewWorker returns a worker for the service's actions.
 func NewWorker(service *Service, tools *executor.Executor, timing Timing, log *slog.Logger) *Worker {
-	return &Worker{Service: service, executor: tools, timing: timing, log: log}
+	return &Worker{Service: service, executor: tools, timing: timing, log: log, reassessments: newPacer()}
 }
 
 // Run works until ctx ends. It then starts nothing new, and returns once the
@@ -101,10 +102,10 @@ func (w *Worker) Process(ctx context.Context, id string) error {
 			again, err = w.authorize(ctx, action)
 		case action.Status == api.StatusApproved:
 			again, err = w.execute(ctx, id)
+		case awaitsLookUp(action):
+			err = w.lookUp(ctx, id)
 		case action.Status == api.StatusRunning:
 			err = w.recover(ctx, id)
-		case action.Status == api.StatusUnknown && action.DueAt != 0:
-			err = w.lookUp(ctx, id)
 		}
 		if !goesOn(again, err) {
 			return err

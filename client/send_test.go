@@ -131,7 +131,8 @@ func TestAnUnansweredSubmissionKeepsItsKeyWhateverEndsIt(t *testing.T) {
 			defer cancel()
 			_, err := (&gateway{statuses: statuses}).client().Submit(ctx, api.Submission{Tool: "pay"}, "")
 			interrupted, _ := errors.AsType[*InterruptedError](err)
-			testenv.Equal(t, len(interrupted.IdempotencyKey), 26)
+			testenv.Equal(t, len(interrupted.IdempotencyKey), len("auto-")+26)
+			testenv.Equal(t, interrupted.IdempotencyKey[:5], "auto-")
 			testenv.Contains(t, err.Error(), cause, interrupted.IdempotencyKey)
 		})
 	}

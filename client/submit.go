@@ -21,6 +21,7 @@ type Options struct {
 
 // Submit proposes a tool call, and does not wait. Repeating an idempotency key returns the first action.
 // With an empty key, a ToolCall's own id marks a repeat, and any other submission gets a new key for its retries.
+// Only a key of your own says that a second, identical payment is meant.
 //
 // The error is an [*InterruptedError] if the action may exist.
 func (c *Client) Submit(ctx context.Context, submission api.Submission, idempotencyKey string) (*api.Action, error) {
@@ -36,7 +37,7 @@ func keyFor(submission api.Submission, given string) string {
 	if call, err := toolcall.Parse(submission.ToolCall); given != "" || (err == nil && call.ID != "") {
 		return given
 	}
-	return rand.Text()
+	return api.AutoKeyPrefix + rand.Text()
 }
 
 // Do submits a tool call and waits, through any review, until it is done. The error is nil only if it succeeded.

@@ -153,3 +153,19 @@ func TestMissingIsTheFewestWhenNoOneIsInTwoGroups(t *testing.T) {
 		}
 	})
 }
+
+func TestAtLeastIsMetExactlyWhenBothRequirementsAre(t *testing.T) {
+	t.Parallel()
+	rapid.Check(t, func(t *rapid.T) {
+		r, floor, approvers := drawRequirement(t), drawRequirement(t), drawPeople(t, 3)
+		joined := r.AtLeast(floor)
+		r.SelfApproval = r.SelfApproval && floor.SelfApproval
+		floor.SelfApproval = r.SelfApproval
+		if want := openSeats(r, approvers)+openSeats(floor, approvers) == 0; joined.Tally(approvers).Met != want {
+			t.Fatalf("brute force says %v of %+v", want, joined)
+		}
+		if again := r.AtLeast(joined); len(again.Rules) > len(joined.Rules) {
+			t.Fatalf("checking again makes %+v grow to %+v", joined, again)
+		}
+	})
+}

@@ -111,3 +111,30 @@ func (v Reviewer) fits(group string) bool {
 }
 
 func (v Reviewer) is(other Reviewer) bool { return v.ID == other.ID }
+
+// AtLeast returns the requirement that is met only where both r and floor are.
+// It has r's rules, and those of floor that they do not imply.
+func (r Requirement) AtLeast(floor Requirement) Requirement {
+	kept := slices.DeleteFunc(slices.Clone(floor.Rules), func(rule Rule) bool { return slices.ContainsFunc(r.Rules, rule.impliedBy) })
+	// A milder rule would add no seat, but would let more people see and reject the action.
+	own := slices.DeleteFunc(slices.Clone(r.Rules), func(rule Rule) bool { return slices.ContainsFunc(kept, rule.impliedBy) })
+	return Requirement{
+		Rules:        append(own, kept...),
+		SelfApproval: r.SelfApproval && floor.SelfApproval,
+		EditorAlone:  r.EditorAlone && floor.EditorAlone,
+	}
+}
+
+// Equal reports whether two rules have the same name and seats.
+func (rule Rule) Equal(other Rule) bool {
+	return rule.Name == other.Name && slices.Equal(rule.Seats, other.Seats)
+}
+
+// impliedBy reports whether whoever fills the other rule's seats also fills this one's.
+func (rule Rule) impliedBy(other Rule) bool {
+	holders := make([]Reviewer, len(other.Seats))
+	for i, group := range other.Seats {
+		holders[i].Groups = []string{group}
+	}
+	return rule.assign(holders).open() == 0
+}

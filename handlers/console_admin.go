@@ -1,7 +1,9 @@
 package handlers
 
 import (
+	"fmt"
 	"net/http"
+	"slices"
 	"strings"
 
 	"github.com/a-h/templ"
@@ -17,8 +19,14 @@ func (s *Server) overviewPage(c *gin.Context, caller auth.Caller, page web.Forms
 	if err != nil {
 		return nil, err
 	}
+	held := make([][]*models.Action, len(page.Pauses))
+	for i, pause := range page.Pauses {
+		if held[i], err = s.Actions.HeldBy(c.Request.Context(), caller, pause.Scope, pause.Name); err != nil {
+			return nil, err
+		}
+	}
 	agents, err := s.Directory.Agents(c.Request.Context(), caller)
-	return web.AdminOverview(page, readiness, agents), err
+	return web.AdminOverview(page, readiness, agents, held), err
 }
 
 // pausedThing reads "everything", "agent:NAME" or "tool:NAME".
@@ -35,8 +43,18 @@ func (s *Server) pause(c *gin.Context, caller auth.Caller) (string, web.Receipt,
 
 func (s *Server) resume(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
 	scope, name := pausedThing(c)
-	err := s.Actions.Resume(c.Request.Context(), caller, scope, name)
-	return "/admin", web.Receipt{Message: "Resumed. Agents must submit again what the pause denied."}, err
+	ticked := c.PostFormArray("cancel")
+	cancelled, err := s.Actions.CancelHeld(c.Request.Context(), caller, scope, name, func(a *models.Action) bool {
+		return c.PostForm("cancel_all") != "" || slices.Contains(ticked, a.ID)
+	})
+	if err == nil {
+		err = s.Actions.Resume(c.Request.Context(), caller, scope, name)
+	}
+	message := "Resumed. Agents must submit again what the pause denied."
+	if cancelled > 0 {
+		message = fmt.Sprintf("Resumed, after cancelling %d of the held actions. Agents must submit again what the pause denied.", cancelled)
+	}
+	return "/admin", web.Receipt{Message: message}, err
 }
 
 func (s *Server) showPolicy(c *gin.Context, caller auth.Caller) (err error) {

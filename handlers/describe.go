@@ -11,16 +11,27 @@ import (
 )
 
 func (s *Server) describe(ctx context.Context, caller auth.Caller, action *models.Action) api.Action {
+	return s.describeResult(ctx, caller, action, false)
+}
+
+// describeResult is describe for the reply to a call, which is replayed if it got an earlier call's result.
+func (s *Server) describeResult(ctx context.Context, caller auth.Caller, action *models.Action, replayed bool) api.Action {
 	described := []api.Action{approvals.DescribeFor(caller, action, s.BaseURL)}
+	if replayed {
+		described[0] = approvals.Replayed(described[0])
+	}
 	s.complete(ctx, caller, described)
 	return described[0]
 }
 
-// complete adds what is worked out for each reply. That goes without budgets if
+// complete adds what is worked out for each reply. A reply goes without a part if
 // need be, since an error after a change would invite the client to make it again.
 func (s *Server) complete(ctx context.Context, caller auth.Caller, actions []api.Action) {
 	if err := s.Actions.AddBudgets(ctx, caller, actions); err != nil && ctx.Err() == nil {
 		s.Log.Warn("a reply lacks its run's budget", "error", err)
+	}
+	if err := s.Actions.AddEarlierOutcomes(ctx, caller, actions); err != nil && ctx.Err() == nil {
+		s.Log.Warn("a reply lacks the outcome of the action that it may repeat", "error", err)
 	}
 	for i, action := range actions {
 		actions[i].ToolResult = toolcall.Result(action)

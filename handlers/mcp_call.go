@@ -38,17 +38,14 @@ func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest)
 		return failure(fmt.Sprintf("The action %s has ended, but its result cannot be given now. %s Do not submit it again; call %s later.",
 			action.ID, r.classify(ctx, mcpPath, err).Detail, api.WaitTool))
 	}
-	described := r.describe(ctx, r.caller, action)
+	described := r.describeResult(ctx, r.caller, action, joined)
 	text := toolcall.Text(described)
-	switch {
-	case !described.Done:
+	if !described.Done {
 		text = fmt.Sprintf("The action %s is %s. %s\nReview link: %s\nCall %s with {\"action_id\": %q} for its result.",
 			described.ID, described.Status, described.Message, described.ReviewURL, api.WaitTool, described.ID)
 		if crowded != nil {
 			text += "\n" + crowded.Error() + " Pause before you call again."
 		}
-	case joined:
-		text = fmt.Sprintf("This is the result of the same call, made at %s. It was not made again.\n\n%s", described.CreatedAt.Format(time.RFC3339), text)
 	}
 	// If this is not recorded, a repeat gets the same result again, which is the safe side.
 	// An unknown outcome may have been settled since it was read, and that result is still to be collected.

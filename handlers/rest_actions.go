@@ -83,7 +83,8 @@ func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	action, created, err := s.Actions.Submit(c.Request.Context(), caller, submission, c.GetHeader("Idempotency-Key"))
+	key := c.GetHeader("Idempotency-Key")
+	action, created, err := s.Actions.Submit(c.Request.Context(), caller, submission, key)
 	if err != nil {
 		return err
 	}
@@ -92,7 +93,9 @@ func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 		status = http.StatusCreated
 		c.Header("Location", "/v1/actions/"+action.ID)
 	}
-	return reply(c, status, s.describe(c.Request.Context(), caller, s.awaitStored(c, caller, action, w)))
+	// A caller who repeats a key knows that it is asking for the first result. A model that reuses an id does not.
+	replayed := !created && key == "" && action.Status.Done()
+	return reply(c, status, s.describeResult(c.Request.Context(), caller, s.awaitStored(c, caller, action, w), replayed))
 }
 
 func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {

@@ -62,7 +62,8 @@ func TestTheResultOfAnEditedCallSaysWhatRan(t *testing.T) {
 		_, err = sue.client.Vote(t.Context(), action.ID, api.Ballot{Vote: api.Approve, ReviewDigest: s.now(action, api.StatusPending).ReviewDigest})
 		testenv.Must(t, err)
 		testenv.Contains(t, string(s.now(action, api.StatusSucceeded).ToolResult), "amount is 4, not 5")
-		s.raw(chatCall("call_1", "pay", `{"amount": 5}`)).is(http.StatusOK, action.ID)
+		replayed := decode[api.Action](s.raw(chatCall("call_1", "pay", `{"amount": 5}`)).is(http.StatusOK, action.ID))
+		testenv.Contains(t, string(replayed.ToolResult), "It was not made again", "amount is 4, not 5")
 		s.toolGot(`{"amount":4}`)
 	})
 }
@@ -85,7 +86,7 @@ func TestACallIDAloneNeverMakesARepeat(t *testing.T) {
 			s.bearer(s.addAgent("other")).post("/v1/actions", body),
 			keyed.post("/v1/actions", body),
 		} {
-			testenv.Lacks(t, other.is(http.StatusCreated).body, first.ID)
+			testenv.NotEqual(t, decode[api.Action](other.is(http.StatusCreated)).ID, first.ID)
 		}
 		keyed.post("/v1/actions", body).is(http.StatusOK)
 		keyed.post("/v1/actions", strings.Replace(body, "call_0", "call_9", 1)).refused(http.StatusConflict, api.ProblemIdempotencyConflict)

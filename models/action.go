@@ -1,6 +1,8 @@
 package models
 
 import (
+	"cmp"
+	"strconv"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -60,8 +62,9 @@ type Action struct {
 	InterimArguments  []jsontext.Value `gorm:"serializer:canon"`
 	EditedFingerprint string
 	EditedRevision    int
-	// Editors holds their e-mail addresses.
-	Editors []string `gorm:"serializer:canon"`
+	// Editors holds their e-mail addresses, and EditorAliases the other addresses that their accounts had.
+	Editors       []string `gorm:"serializer:canon"`
+	EditorAliases []string `gorm:"serializer:canon"`
 
 	Status api.Status
 	Code   api.Code
@@ -99,8 +102,11 @@ type Action struct {
 	// DecidedAt is when people approved or rejected the revision that was parked at ParkedAt.
 	DecidedAt  Instant
 	ApprovedAt Instant
-	RunBy      Instant
-	BlockedBy  string
+	// RunBy is zero while a pause holds an approved action.
+	RunBy     Instant
+	BlockedBy string
+	// Delay says, in masked words, why the action is waiting to be tried again.
+	Delay string
 	// RestoredAt is set if it was pending in a database that was restored, and so may have run already.
 	RestoredAt Instant
 
@@ -109,14 +115,16 @@ type Action struct {
 	// Lease names the worker's hold on it. No other worker starts on it before BusyUntil.
 	Lease     string
 	BusyUntil Instant
-	// ReadFailures counts the reads of its targets, or the look-ups of its outcome, that came to nothing.
+	// ReadFailures counts the tries to run it, or the look-ups of its outcome, that came to nothing.
 	ReadFailures int
 
 	// Its call, which is sealed because a worker may have to send it again.
 	StoredCall []byte
 	CallSeal   string
-	StartedAt  Instant
-	Attempts   int
+	// CallKey is the idempotency key for the tool, if that is derived from the agent's own. See IdempotencyKey.
+	CallKey   string
+	StartedAt Instant
+	Attempts  int
 	// InFlightUntil is the last moment at which some attempt could still be under way.
 	InFlightUntil Instant
 	// RecordedLease is the lease whose answer was recorded last, so that none is recorded twice.
@@ -149,6 +157,9 @@ type Terms struct {
 	RecentSignInMillis int64 `json:"recent_sign_in_ms,omitzero"`
 }
 
+// RunWithin is the time from approval to execution.
+func (t Terms) RunWithin() time.Duration { return time.Duration(t.RunWithinMillis) * time.Millisecond }
+
 // RecentSignIn is how lately an approver must have signed in, or zero.
 func (t Terms) RecentSignIn() time.Duration {
 	return time.Duration(t.RecentSignInMillis) * time.Millisecond
@@ -164,6 +175,20 @@ func (a *Action) Amount() *api.Amount {
 
 // Reviewed reports whether the action was ever sent to review.
 func (a *Action) Reviewed() bool { return a.ParkedAt != 0 }
+
+// Held reports whether the action is approved, and waits for a pause to be lifted.
+func (a *Action) Held() bool { return a.Status == api.StatusApproved && a.RunBy == 0 }
+
+// Accepted reports whether the tool has taken the call on, and is still to finish it.
+func (a *Action) Accepted() bool { return a.Status == api.StatusRunning && a.Code == api.CodeAccepted }
+
+// IdempotencyKey returns the key of the action's call, or "" if that has not started.
+func (a *Action) IdempotencyKey() string {
+	if a.StartedAt == 0 {
+		return ""
+	}
+	return cmp.Or(a.CallKey, a.ID+"-"+strconv.Itoa(a.Revision))
+}
 
 // Deadline returns the time on whichever of the two clocks is running, or zero.
 func (a *Action) Deadline() Instant {

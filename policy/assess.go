@@ -39,6 +39,8 @@ type Assessment struct {
 	Facts Facts
 	// Buckets lists the running totals that the action counts towards.
 	Buckets []Bucket
+	// Once is true if the same call a second time is likely a mistake that costs money, or cannot be undone.
+	Once bool
 
 	review      Review
 	editorAlone bool
@@ -78,6 +80,7 @@ func (p *Policy) assess(ctx context.Context, proposal Proposal, reader Reader, r
 		return nil, err
 	}
 	a := &Assessment{review: p.Review, editorAlone: t.editorAlone, fallback: p.profiles[proposal.Profile].decide(t), findings: findings}
+	a.Once = t.once()
 	reached.step = stepCall
 	if a.Facts, err = s.facts(targets); err != nil {
 		return nil, err

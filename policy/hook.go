@@ -1,8 +1,10 @@
 package policy
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -100,7 +102,10 @@ func (s *scope) consult(ctx context.Context, reader Reader, r *rule, facts Facts
 	default:
 		return decisionNamed(answer.Decision), answer.line(), nil
 	}
-	return Deny, "", refuse(api.CodePolicyError, "The hook of the rule %s gave no decision: %s.", r.name, cause)
+	return Deny, "", &Refusal{
+		Code: api.CodePolicyError, Reason: fmt.Sprintf("The hook of the rule %s gave no decision: %s.", r.name, cause),
+		Trouble: cmp.Or(err, errors.New(cause)),
+	}
 }
 
 // line returns the message as one short line.

@@ -33,12 +33,13 @@ var (
 )
 
 func (p *Policy) loadTool(name string, f field) *tool {
-	f.only("description", "effects", "irreversible", "schema", "targets", "let",
+	f.only("description", "effects", "irreversible", "repeatable", "schema", "targets", "let",
 		"amount", "currency", "summary", "consequence", "require", "http", "upstream",
 		"stripe", "facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons")
 	t := &tool{name: name}
 	f = t.loadStripe(f)
 	t.description, t.irreversible = strings.TrimSpace(f.get("description").text()), f.get("irreversible").flag(false)
+	t.repeatable = f.get("repeatable").flag(false)
 	t.vars, t.currency = loadVars(f.get("let")), loadCurrency(f.get("currency"))
 	t.amount, t.hasAmount = f.get("amount").expression(expr.Options{}), f.get("amount").present()
 	t.summary, t.consequence = f.get("summary").template(templateOptions{}), f.get("consequence").template(templateOptions{})

@@ -113,9 +113,12 @@ type Refusal struct {
 	Code api.Code
 	// Reason is written for the model.
 	Reason string
+	// Trouble is set if the refusal stands in for an answer that could not be had, and that another try may get.
+	Trouble error
 }
 
 func (r *Refusal) Error() string { return r.Reason }
+func (r *Refusal) Unwrap() error { return r.Trouble }
 
 func refuse(code api.Code, format string, args ...any) error {
 	return &Refusal{Code: code, Reason: fmt.Sprintf(format, args...)}

@@ -23,6 +23,7 @@ type tool struct {
 	name, description string
 	effects           []effect
 	irreversible      bool
+	repeatable        bool
 	schemaJSON        jsontext.Value
 	schema            *jsonschema.Schema
 	// plan is set for a built-in tool, and stands in for the expressions below.
@@ -93,6 +94,17 @@ func ReadOnly[Effect ~string](effects []Effect) bool {
 }
 
 func (t *tool) readOnly() bool { return ReadOnly(t.effects) }
+
+// once leaves out the built-in tools, since an agent rightly runs the same command many times.
+func (t *tool) once() bool {
+	return (t.hasAmount || t.irreversible) && !t.repeatable && !t.readOnly() && t.plan == nil
+}
+
+// OnlyReads reports whether the policy has the tool, and says that it changes nothing.
+func (p *Policy) OnlyReads(toolName string) bool {
+	t := p.tool(toolName)
+	return t != nil && t.readOnly()
+}
 
 func (c httpCall) hasBody() bool { return c.method != http.MethodGet && c.method != http.MethodHead }
 

@@ -29,7 +29,7 @@ type Refusal struct {
 
 // Version changes whenever the card would look different, the passing of time aside.
 func (v CardView) Version() string {
-	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.CannotApprove, v.CannotReject}
+	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.Action.Delay, v.CannotApprove, v.CannotReject}
 	for _, neighbours := range []approvals.Neighbours{v.Duplicates, v.SameTarget, v.SameRun} {
 		parts = append(parts, strconv.FormatInt(neighbours.More, 10))
 		for _, other := range neighbours.Actions {
@@ -38,13 +38,21 @@ func (v CardView) Version() string {
 	}
 	return canon.Digest("card", struct {
 		Parts    []string
-		Events   int
+		Events   int64
 		Tally    dualcontrol.Tally
 		Handling policy.Handling
 		Pause    *policy.Refusal
 		Grant    policy.GrantOffer
 		Run      [2]bool
-	}{parts, len(v.Timeline), v.Tally, v.Handling, v.Pause, v.Grant, [2]bool{v.RunStopped, v.CanStopRun}})
+	}{parts, v.lastEvent(), v.Tally, v.Handling, v.Pause, v.Grant, [2]bool{v.RunStopped, v.CanStopRun}})
+}
+
+// lastEvent is the id of the newest event, by which a page tells which of two copies of a card is the later.
+func (v CardView) lastEvent() int64 {
+	if len(v.Timeline) == 0 {
+		return 0
+	}
+	return v.Timeline[len(v.Timeline)-1].ID
 }
 
 // facts returns what the review digest covers. For an action with none yet, it falls back on the row.

@@ -31,6 +31,19 @@ var looks = map[api.Status]look{
 	api.StatusStale:     {"Stale", "–", "neutral"},
 }
 
+// lookOf is the look of an action's status, unless that would claim more than is known.
+func lookOf(a *models.Action) look {
+	switch {
+	case a.Code == api.CodeAccepted:
+		return look{"Accepted, not confirmed", "→", "active"}
+	case a.Code == api.CodeRefundPending:
+		return look{"Pending at Stripe", "→", "active"}
+	case a.Held():
+		return look{"Held", "■", "waiting"}
+	}
+	return looks[a.Status]
+}
+
 func formatAmount(amount *api.Amount) string {
 	if amount == nil {
 		return ""

@@ -40,18 +40,10 @@ func tell(event api.Event) string {
 		return fmt.Sprintf("Covered by the grant of %s for %s", details.Subject, scopeText(details.GrantScope))
 	case audit.Edited:
 		return actor + " edited the arguments"
-	case audit.Collected:
-		return "The agent collected the result"
 	case audit.Dismissed:
 		return actor + " marked it as seen"
-	case audit.Erased:
-		return "Its details were erased"
-	case audit.Restored:
-		return "Restored from a backup, and may have run since"
-	case audit.Reassessed:
-		return "Checked again, and still waiting"
-	case audit.TargetUnread:
-		return "A target could not be read"
+	case audit.Released:
+		return actor + " lifted the pause, and its time to run began afresh"
 	case audit.AttemptUncertain:
 		return fmt.Sprintf("Attempt %d gave no certain answer", details.Attempt)
 	case audit.Resent:
@@ -60,15 +52,26 @@ func tell(event api.Event) string {
 		return fmt.Sprintf("Attempt %d reported late", details.Attempt)
 	case audit.LookedUp:
 		return tellLookup(details)
-	case audit.Tampered:
-		return "This event was tampered with"
-	default:
-		return tellStatus(details, actor, code)
 	}
+	return cmp.Or(plainEvents[audit.Type(event.Type)], tellStatus(details, actor, code))
+}
+
+// plainEvents are those whose words do not depend on their details.
+var plainEvents = map[audit.Type]string{
+	audit.Collected:    "The agent collected the result",
+	audit.Erased:       "Its details were erased",
+	audit.Restored:     "Restored from a backup, and may have run since",
+	audit.Reassessed:   "Checked again, and still waiting",
+	audit.TargetUnread: "A target could not be read",
+	audit.Requeued:     "Its targets are now other ones, so it queued for those",
+	audit.Held:         "Held by a pause",
+	audit.Accepted:     "The tool accepted the call, and did not confirm it",
+	audit.Confirmed:    "Stripe confirmed the refund",
+	audit.Tampered:     "This event was tampered with",
 }
 
 func tellLookup(details audit.Details) string {
-	if details.Status != api.StatusUnknown {
+	if details.Status == api.StatusFailed {
 		return "A look-up reported late that it had succeeded"
 	}
 	return fmt.Sprintf("Look-up %d did not settle it", details.Attempt)
@@ -86,10 +89,14 @@ func tellStatus(details audit.Details, actor, code string) string {
 		return "Sent to review"
 	case details.Status == api.StatusPending:
 		return "Sent to review: " + code
+	case details.Status == api.StatusApproved && details.Attempt != 0:
+		return "The call did not get through, and will be tried again"
 	case details.Status == api.StatusApproved:
 		return "Cleared to run"
 	case details.Status == api.StatusRunning:
 		return "Revalidated, and sent to the tool"
+	case details.Code == string(api.CodeAccepted):
+		return "Accepted by the tool, and not confirmed"
 	case details.Status == api.StatusRejected:
 		return "Closed without running"
 	}

@@ -56,7 +56,7 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 		actions().Select("COALESCE(MIN(parked_at), 0)").Where("status = 'pending'").Scan(&parked).Error,
 		// An action that a worker holds, or has put off, waits for no worker until busy_until.
 		actions().Select("COALESCE(MIN(CASE WHEN busy_until > moved_at THEN busy_until ELSE moved_at END), 0)").
-			Where("status IN ('submitted', 'approved')").Scan(&queued).Error,
+			Where("status = 'submitted' OR (status = 'approved' AND run_by > 0)").Scan(&queued).Error,
 		actions().Select("(decided_at - parked_at) * 1000 AS nanoseconds").
 			Where("decided_at > 0 AND decided_at > ?", now.Add(-decisionWindow)).Order("nanoseconds").Scan(&v.Decisions).Error,
 		s.db.Survey(ctx, func(view *gorm.DB) (err error) {

@@ -65,8 +65,13 @@ type Details struct {
 	ReviewDigest  string      `json:"review_digest,omitzero"`
 	Deadline      time.Time   `json:"deadline,omitzero"`
 	DuplicateOf   string      `json:"duplicate_of,omitzero"`
-	Attempt       int         `json:"attempt,omitzero"`
-	ToolStatus    int         `json:"tool_status,omitzero"`
+	// Replaces names the earlier action that had a submission's call id, and TaintedBy the one whose output a run was given.
+	Replaces  string `json:"replaces,omitzero"`
+	TaintedBy string `json:"tainted_by,omitzero"`
+	// IdempotencyKey is the key that a call was sent with.
+	IdempotencyKey string `json:"idempotency_key,omitzero"`
+	Attempt        int    `json:"attempt,omitzero"`
+	ToolStatus     int    `json:"tool_status,omitzero"`
 
 	RunID      string         `json:"run_id,omitzero"`
 	Narrowing  api.Narrowing  `json:"narrowing,omitzero"`

@@ -33,10 +33,28 @@ func (l *Log) Events(ctx context.Context, query Query) ([]api.Event, error) {
 	if query.ActionID != "" {
 		selection = selection.Where("action_id = ?", query.ActionID)
 	}
+	return l.list(db, selection, query.Payloads)
+}
+
+// Timeline lists an action's latest events, oldest first. Anyone with a credential can have
+// votes refused at will, so refusals have a limit of their own, and never crowd out the rest.
+func (l *Log) Timeline(ctx context.Context, actionID string, limit, refusals int, payloads bool) ([]api.Event, error) {
+	db := l.db.Read(ctx)
+	// A body is canonical JSON, in which the type comes last.
+	ending := []byte(`"type":"` + VoteRefused + `"}`)
+	latest := func(comparison string, most int) *gorm.DB {
+		return db.Model(&models.Event{}).Select("id").Where("action_id = ?", actionID).
+			Where("substr(body, length(body) - ?) "+comparison+" ?", len(ending)-1, ending).Order("id DESC").Limit(most)
+	}
+	ids := gorm.Expr("SELECT id FROM (?) AS others UNION ALL SELECT id FROM (?) AS refusals", latest("<>", limit), latest("=", refusals))
+	return l.list(db, db.Where("id IN (?)", ids).Order("id"), payloads)
+}
+
+func (l *Log) list(db, selection *gorm.DB, withPayloads bool) ([]api.Event, error) {
 	var rows []models.Event
 	err := selection.Find(&rows).Error
 	var payloads map[int64]*models.Payload
-	if err == nil && query.Payloads {
+	if err == nil && withPayloads {
 		payloads, err = payloadsOf(db, rows)
 	}
 	if err != nil {

@@ -9,6 +9,11 @@ type Type string
 const (
 	Reassessed       Type = "action.reassessed"
 	TargetUnread     Type = "action.target_unread"
+	Requeued         Type = "action.requeued"
+	Held             Type = "action.held"
+	Released         Type = "action.released"
+	Accepted         Type = "action.accepted"
+	Confirmed        Type = "action.confirmed"
 	AttemptUncertain Type = "action.attempt_uncertain"
 	Resent           Type = "action.resent"
 	LookedUp         Type = "action.looked_up"
@@ -28,6 +33,7 @@ const (
 const (
 	RunOpened    Type = "run.opened"
 	RunUsage     Type = "run.usage_reported"
+	RunTainted   Type = "run.tainted"
 	RunStopped   Type = "run.stopped"
 	RunErased    Type = "run.erased"
 	GrantRevoked Type = "grant.revoked"

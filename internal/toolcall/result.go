@@ -38,7 +38,7 @@ func Text(a api.Action) string {
 		output = string(text)
 	}
 	var parts []string
-	if a.Code != api.Code(api.StatusSucceeded) || len(a.EditedBy) > 0 || output == "" {
+	if a.Code != api.Code(api.StatusSucceeded) || a.Replayed || len(a.EditedBy) > 0 || output == "" {
 		parts = append(parts, a.Message)
 	}
 	if output != "" {

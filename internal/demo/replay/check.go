@@ -50,7 +50,7 @@ func (r *Report) checkWrites() error {
 	unpaired := slices.DeleteFunc(slices.Clone(r.Results), func(result *Result) bool { return !result.Mutates || result.outcome() != succeeded })
 	var refunds []shop.Refund
 	for _, write := range r.Writes {
-		i := slices.IndexFunc(unpaired, func(result *Result) bool { return strings.HasPrefix(write.IdempotencyKey, result.Action.ID+"-") })
+		i := slices.IndexFunc(unpaired, func(result *Result) bool { return write.IdempotencyKey == result.Action.IdempotencyKey })
 		if i < 0 {
 			return fmt.Errorf("the shop got a write to %s that Twokey does not report as done", write.Path)
 		}

@@ -17,7 +17,7 @@ func soundReport() *replay.Report {
 		Results: []*replay.Result{{
 			Call: replay.Call{ID: "c1", Arguments: arguments}, Mutates: true, Reviews: 1,
 			Action: &api.Action{
-				ID: "act_1", Status: api.StatusSucceeded, Amount: &api.Amount{Minor: 500},
+				ID: "act_1", IdempotencyKey: "act_1-1", Status: api.StatusSucceeded, Amount: &api.Amount{Minor: 500},
 				ToolResult: []byte(`{"role": "tool", "tool_call_id": "c1", "content": "done"}`),
 			},
 		}},

@@ -2,6 +2,7 @@ package replay
 
 import (
 	"context"
+	"crypto/rand"
 	"fmt"
 	"slices"
 
@@ -56,7 +57,8 @@ func (c cast) playTask(ctx context.Context, task []*Result) error {
 			}
 			waiting = nil
 		}
-		action, err := c.agent.Submit(ctx, api.Submission{ToolCall: call.asOpenAI(), Run: "task-" + call.Task}, "")
+		// Tasks repeat each other's payments on a fresh shop, and a key of the caller's own says that each is meant.
+		action, err := c.agent.Submit(ctx, api.Submission{ToolCall: call.asOpenAI(), Run: "task-" + call.Task}, rand.Text())
 		if err == nil {
 			result.Action, err = c.agent.WaitParked(ctx, action.ID)
 		}
