@@ -29,7 +29,7 @@ func TestReadinessAndTheDoctorNameARedisThatTakesNoJobs(t *testing.T) {
 	options, err := redis.ParseURL(r.redis.URL)
 	testenv.Must(t, err)
 	admin := redis.NewClient(options)
-	defer admin.Close()
+	t.Cleanup(func() { testenv.Must(t, admin.Close()) })
 	run := func(command string) {
 		var words []any
 		for word := range strings.FieldsSeq(command) {
