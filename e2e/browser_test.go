@@ -9,7 +9,9 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"unicode"
 
+	"github.com/chromedp/cdproto/animation"
 	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/cdproto/input"
 	"github.com/chromedp/chromedp"
@@ -135,6 +137,13 @@ func (p *tab) disableScripts() {
 	testenv.Must(p.t, err)
 }
 
+// paceAnimations sets the speed of the page's animations. At 0, a moment that CSS times lasts for as long as we need.
+func (p *tab) paceAnimations(rate float64) {
+	p.t.Helper()
+	_, err := chromedp.Call(p.ctx, animation.SetPlaybackRate, animation.SetPlaybackRateParams{PlaybackRate: rate})
+	testenv.Must(p.t, err)
+}
+
 func evaluate[T any](p *tab, script string) T {
 	p.t.Helper()
 	result, err := chromedp.Run(p.ctx, chromedp.Evaluate[T](script, chromedp.EvalAwaitPromise))
@@ -179,10 +188,16 @@ func (p *tab) has(selector string) bool {
 	return evaluate[bool](p, element(selector)+" !== null")
 }
 
+func (p *tab) value(selector string) string {
+	p.t.Helper()
+	return evaluate[string](p, element(selector)+".value")
+}
+
 // centre returns the middle of an element, once that can be clicked.
 func (p *tab) centre(selector string) (x, y float64) {
 	p.t.Helper()
-	p.until(fmt.Sprintf("%s?.checkVisibility() && !%[1]s.disabled && getComputedStyle(%[1]s).pointerEvents !== 'none'", element(selector)))
+	p.until(fmt.Sprintf(`%s?.checkVisibility() && !%[1]s.disabled && !%[1]s.closest("[inert]") &&
+		getComputedStyle(%[1]s).pointerEvents !== "none"`, element(selector)))
 	point := evaluate[[]float64](p, fmt.Sprintf(`{
 		%s.scrollIntoView({block: "nearest"});
 		const box = %[1]s.getBoundingClientRect();
@@ -212,12 +227,36 @@ func (p *tab) fill(selector, text string) {
 	testenv.Must(p.t, err)
 }
 
-// press sends keys as a keyboard does: a key whose keydown is prevented types nothing.
+// press sends keys as a keyboard does: a capital has Shift down, and a key whose keydown is prevented types nothing.
 func (p *tab) press(keys string) {
 	p.t.Helper()
 	for _, key := range keys {
-		p.key(key, input.DispatchKeyEventTypeKeyDown, false)
-		p.key(key, input.DispatchKeyEventTypeKeyUp, false)
+		if unicode.IsUpper(key) {
+			p.pressWith(shiftKey, key)
+		} else {
+			p.pressWith(0, key)
+		}
+	}
+}
+
+// These are the bits of the modifier keys in the DevTools protocol.
+const (
+	ctrlKey  = 2
+	cmdKey   = 4
+	shiftKey = 8
+)
+
+func (p *tab) pressWith(modifiers int64, key rune) {
+	p.t.Helper()
+	p.key(key, modifiers, input.DispatchKeyEventTypeKeyDown, false)
+	p.key(key, modifiers, input.DispatchKeyEventTypeKeyUp, false)
+}
+
+// pressInCapsLock sends capitals without Shift.
+func (p *tab) pressInCapsLock(keys string) {
+	p.t.Helper()
+	for _, key := range strings.ToUpper(keys) {
+		p.pressWith(0, key)
 	}
 }
 
@@ -225,18 +264,35 @@ func (p *tab) press(keys string) {
 func (p *tab) hold(key rune) {
 	p.t.Helper()
 	for i := range 6 {
-		p.key(key, input.DispatchKeyEventTypeKeyDown, i > 0)
+		p.key(key, 0, input.DispatchKeyEventTypeKeyDown, i > 0)
 	}
-	p.key(key, input.DispatchKeyEventTypeKeyUp, false)
+	p.key(key, 0, input.DispatchKeyEventTypeKeyUp, false)
 }
 
-func (p *tab) key(key rune, phase input.DispatchKeyEventType, repeat bool) {
+// compose enters text through an input method, and accepts it with Enter and the given modifiers.
+func (p *tab) compose(text string, modifiers int64) {
 	p.t.Helper()
-	event := input.DispatchKeyEventParams{Type: phase, Key: string(key), Text: string(key), AutoRepeat: &repeat}
+	_, err := chromedp.Call(p.ctx, input.ImeSetComposition, input.ImeSetCompositionParams{Text: text})
+	testenv.Must(p.t, err)
+	const takenByInputMethod = 229
+	_, err = chromedp.Call(p.ctx, input.DispatchKeyEvent, input.DispatchKeyEventParams{
+		Type: input.DispatchKeyEventTypeRawKeyDown, Key: "Enter", WindowsVirtualKeyCode: takenByInputMethod,
+		Modifiers: modifiers,
+	})
+	testenv.Must(p.t, err)
+	_, err = chromedp.Call(p.ctx, input.InsertText, input.InsertTextParams{Text: text})
+	testenv.Must(p.t, err)
+}
+
+func (p *tab) key(key rune, modifiers int64, phase input.DispatchKeyEventType, repeat bool) {
+	p.t.Helper()
+	event := input.DispatchKeyEventParams{
+		Type: phase, Key: string(key), Text: string(key), AutoRepeat: &repeat, Modifiers: modifiers,
+	}
 	if name, special := map[rune]string{'\r': "Enter", '\t': "Tab", '\x1b': "Escape"}[key]; special {
 		event.Key, event.Code, event.WindowsVirtualKeyCode = name, name, int64(key)
 	}
-	if phase == input.DispatchKeyEventTypeKeyUp || key == '\t' || key == '\x1b' {
+	if phase == input.DispatchKeyEventTypeKeyUp || key == '\t' || key == '\x1b' || modifiers&(ctrlKey|cmdKey) != 0 {
 		event.Text = ""
 	}
 	_, err := chromedp.Call(p.ctx, input.DispatchKeyEvent, event)

@@ -71,7 +71,7 @@ func TestAnAdminsDay(t *testing.T) {
 	admin.click(`.tabs a[href="/admin"]`)
 	admin.click("#open-pause")
 	admin.fill("#pause [name=reason]", "The bank is <b>down</b>.")
-	admin.press("\r")
+	admin.click("#pause .danger")
 	admin.sees("#receipt", "Paused")
 	denied := r.propose(refund("refund_order", r.newOrder(), 10))
 	testenv.Equal(t, denied.Code, api.CodePaused)

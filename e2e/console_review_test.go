@@ -5,7 +5,6 @@ import (
 	"strings"
 	"testing"
 
-	"github.com/chromedp/cdproto/animation"
 	"github.com/chromedp/chromedp"
 
 	"github.com/twokey/twokey/api"
@@ -55,6 +54,8 @@ type console struct {
 	browser   chromium
 	page      *tab
 	colleague *client.Client
+	// network is between the page and the server.
+	network *network
 }
 
 // openConsole parks one refund for each amount before the reviewer signs in.
@@ -69,7 +70,8 @@ func openConsole(t *testing.T, dollars ...float64) (console, []*api.Action) {
 	for _, amount := range dollars {
 		actions = append(actions, c.propose(refund("refund_order", c.newOrder(), amount)))
 	}
-	c.page = c.browser.signIn(c.server.URL, c.addReviewer("support", "support"))
+	c.network = newNetwork(t, c.server.URL)
+	c.page = c.browser.signIn(c.network.URL, c.addReviewer("support", "support"))
 	return c, actions
 }
 
@@ -132,7 +134,7 @@ func TestACardThatChangesSaysSoAndKeepsTheComment(t *testing.T) {
 	p.sees("#reject-sheet:popover-open", "your text is kept")
 	testenv.False(t, p.has("[data-decides]:enabled"))
 	p.press("!\x1b")
-	testenv.Equal(t, evaluate[string](p, element("#reject-sheet textarea")+".value"), "Half a thought!")
+	testenv.Equal(t, p.value("#reject-sheet textarea"), "Half a thought!")
 	p.sees("#card-notices", "order.refunded\t0\t40")
 	c.paid(4000)
 
@@ -169,16 +171,11 @@ func TestOnAPhoneApproveIgnoresTheTapThatOpenedTheCard(t *testing.T) {
 	c, actions := openConsole(t, 201)
 	p := c.page
 	p.do(chromedp.EmulateViewport(375, 740))
-	// With the page's animations stopped, the moment after the card appears lasts as long as we need.
-	pace := func(rate float64) {
-		_, err := chromedp.Call(p.ctx, animation.SetPlaybackRate, animation.SetPlaybackRateParams{PlaybackRate: rate})
-		testenv.Must(t, err)
-	}
-	pace(0)
+	p.paceAnimations(0)
 	p.choose(actions[0].ID)
 	p.sees("#approve", "Approve $201.00")
 	testenv.Equal(t, evaluate[string](p, "getComputedStyle("+element("#approve")+").pointerEvents"), "none")
-	pace(1)
+	p.paceAnimations(1)
 	p.click("#approve")
 	p.sees("#card-header", "Succeeded")
 }
@@ -201,6 +198,11 @@ func TestADecisionWithNoAnswerStaysInView(t *testing.T) {
 	p.sees("#refusal", "may or may not have been recorded")
 	p.sees(row(actions[0].ID)+" [aria-current=true]", "$201.00")
 	testenv.True(t, p.has(card(actions[0].ID)))
+
+	// The reviewer went to the second card, so a decision key is not for this one.
+	p.press("r")
+	p.sees("#keys-off", "The keys are off")
+	testenv.False(t, p.has(":popover-open"))
 }
 
 func TestAWithdrawalWaitsForTheApprovalBeforeIt(t *testing.T) {
@@ -236,11 +238,10 @@ func TestReviewByKeyboardAlone(t *testing.T) {
 	p.sees(card(actions[1].ID), "$202.00")
 	p.hold('a')
 	p.sees("#approve-sheet", "Approve $202.00?")
+	testenv.Equal(t, p.value("#approve-sheet textarea"), "")
 	c.paid()
-	p.press("\r")
+	p.pressWith(ctrlKey, '\r')
 	p.sees("#card-header", "Succeeded")
-	// The socket can bring the result before the form's answer closes the sheet, which takes the keys until then.
-	p.until(element(":popover-open") + " === null")
 
 	p.press("j")
 	p.sees(card(actions[2].ID), "$203.00")
@@ -249,7 +250,6 @@ func TestReviewByKeyboardAlone(t *testing.T) {
 	p.press("a jerk asked\t\r")
 	testenv.Contains(t, c.finished(actions[2].ID).Message, "Rejected by support@example.com: a jerk asked.")
 	p.sees(row(actions[2].ID)+".settled", "Rejected")
-	p.until(element(":popover-open") + " === null")
 
 	p.press("k")
 	p.sees(card(actions[0].ID), "Pending")

@@ -94,13 +94,13 @@ func decision(v CardView) templ.Component {
 			}
 		}
 		if v.CanWithdraw {
-			templ_7745c5c3_Err = confirmSheet(v, "withdraw", "Withdraw your approval?", "Withdraw").Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = confirmSheet(v, "withdraw", "Withdraw your approval?", "The action will not run on your approval.", "Withdraw").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
 		}
 		if v.CanCancel {
-			templ_7745c5c3_Err = confirmSheet(v, "cancel", "Cancel this action for good?", "Cancel the action").Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = confirmSheet(v, "cancel", "Cancel this action for good?", "It will not run, and cannot be reopened.", "Cancel the action").Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -107,7 +107,8 @@ var keyList = []struct{ key, does string }{
 	{"e", "Edit the arguments, where the tool allows it"},
 	{"/", "Search"},
 	{"n", "Show the new requests"},
-	{"Esc", "Close a confirmation"},
+	{"Ctrl/⌘ Enter", "Confirm. So does a click, or Tab to the button and then Enter"},
+	{"Esc", "Close a confirmation, or turn the keys on"},
 	{"?", "This list"},
 }
 

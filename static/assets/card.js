@@ -6,6 +6,8 @@ import { showTimes } from "./time.js";
 const CHANGED = "The action has changed. Go back and read it; your text is kept.";
 const SIGNED_OUT = "You are signed out, so nothing was recorded. Reload the page to sign in.";
 const UNCERTAIN = "No answer came from Twokey, so this may or may not have been recorded. Trying again is safe.";
+// A request that hangs for this long is given up, so that the page does not stay locked.
+const PATIENCE = 30_000;
 
 export class Card {
   /** The review digest that the reader has seen. While the card shows another, its buttons are off. */
@@ -34,8 +36,12 @@ export class Card {
       if (!(form instanceof HTMLFormElement) || this.leaving || this.#unanswered.has(form)) return;
       // Forms go in turn, each as it was when pressed: a withdrawal must not overtake its approval, or be dropped.
       const body = new URLSearchParams([...new FormData(form, event.submitter)].map(([name, value]) => [name, String(value)]));
+      const field = form.querySelector(":is(input, textarea):focus") ?? form.querySelector("[autofocus]");
       this.#unanswered.add(form);
-      this.#sending = this.#sending.then(() => this.#submit(form, body)).finally(() => this.#unanswered.delete(form));
+      this.#guard();
+      // From here on, keys move through the queue. None goes into the form, or presses its button again.
+      byId("card-body").focus({ preventScroll: true });
+      this.#sending = this.#sending.then(() => this.#submit(form, body, field));
     });
     // The second half of a double click was aimed at whatever was there before.
     byId("pane").addEventListener("click", (event) => {
@@ -51,6 +57,14 @@ export class Card {
     return this.#element.dataset.version ?? "";
   }
 
+  get coming() {
+    return this.#coming;
+  }
+
+  get saving() {
+    return this.#unanswered.size > 0;
+  }
+
   get leaving() {
     return this.#coming !== "";
   }
@@ -60,23 +74,33 @@ export class Card {
   }
 
   /**
-   * Shows an action's card, which is at the given address.
+   * Shows an action's card, which is at the given address, once every form has its answer.
+   * Returns false if a form was refused, in which case the card on screen stays.
    * @param {string} id
    * @param {string} url
    */
   async open(id, url) {
     // The open card is live already, so it is never fetched again.
     this.#coming = id === this.id ? "" : id;
+    if (this.leaving) for (const sheet of this.#element.querySelectorAll("dialog")) sheet.togglePopover(false);
+    this.#guard();
+    const waits = this.saving;
     // A decision that failed must be seen, not left behind.
-    if (this.#unanswered.size > 0 && !(await this.#sending)) {
+    if (waits && !(await this.#sending)) {
       this.#coming = "";
-      return this.#onChange();
+      this.#guard();
+      this.#onChange();
+      return false;
     }
     if (id !== this.id) {
       const next = (await fetchPage(url, {}))?.getElementById("card");
-      if (this.#coming !== id) return;
-      if (!next) return location.assign(url);
+      if (this.#coming !== id) return true;
+      if (!next) {
+        location.assign(url);
+        return true;
+      }
       this.#coming = "";
+      next.toggleAttribute("data-late", waits);
       this.#replace(next);
     }
     this.#refuse("");
@@ -84,6 +108,7 @@ export class Card {
     document.querySelector("#demo-switch [name=next]")?.setAttribute("value", location.pathname + location.search);
     byId("main").classList.add("chosen");
     this.#onChange();
+    return true;
   }
 
   /**
@@ -113,12 +138,14 @@ export class Card {
    * Sends a form, and reports whether it was accepted.
    * @param {HTMLFormElement} form
    * @param {URLSearchParams} body
+   * @param {Element | null} field gets the focus back if the form is refused
    */
-  async #submit(form, body) {
+  async #submit(form, body, field) {
     const page = await fetchPage(form.getAttribute("action") ?? "", { method: "POST", body });
     // Only Twokey's own pages say what became of it. A proxy's error page can follow a vote that counted.
     const verdict = page?.querySelector("#refusal, #failure")?.textContent?.trim();
     const refusal = verdict ?? (page?.querySelector("#sign-in") ? SIGNED_OUT : UNCERTAIN);
+    this.#unanswered.delete(form);
     this.#refuse(refusal);
 
     const next = page?.getElementById("card");
@@ -127,6 +154,8 @@ export class Card {
     if (refusal === "") {
       form.reset();
       if (form.isConnected) form.closest("dialog")?.togglePopover(false);
+    } else if (field instanceof HTMLElement) {
+      field.focus();
     }
     this.#onChange();
     return refusal === "";
@@ -154,6 +183,10 @@ export class Card {
         button.removeAttribute("data-guarded");
       }
     }
+    this.#element.inert = this.leaving;
+    for (const form of this.#element.querySelectorAll("form")) form.inert = this.#unanswered.has(form);
+    const progress = !this.saving ? "" : this.leaving ? "Saving… The request that you chose opens next." : "Saving…";
+    if (byId("saving").textContent !== progress) byId("saving").textContent = progress;
     // A sheet covers the bars above the card, so it repeats what they say.
     for (const obstacle of this.#element.querySelectorAll(".obstacle")) {
       const text = changed ? CHANGED : obstacle.getAttribute("data-reason") || byId("refusal").textContent;
@@ -163,12 +196,12 @@ export class Card {
 }
 
 /**
- * Returns the page at an address, or nothing if the server cannot be reached.
+ * Returns the page at an address, or nothing if the server cannot be reached in time.
  * @param {string} url
  * @param {RequestInit} init
  */
 function fetchPage(url, init) {
-  return fetch(url, init)
+  return fetch(url, { ...init, signal: AbortSignal.timeout(PATIENCE) })
     .then(async (response) => new DOMParser().parseFromString(await response.text(), "text/html"))
     .catch(() => undefined);
 }

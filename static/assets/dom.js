@@ -69,7 +69,16 @@ function removeAndAdvance(node) {
   return next;
 }
 
-/** Reports whether a sheet or menu is open, or a text field has the focus. */
+/** Reports whether a sheet or menu waits for input, or a field has the focus. A sheet that is being saved does not. */
 export function busy() {
-  return document.querySelector(":popover-open, :is(input, textarea, select):focus") !== null;
+  return document.querySelector(":popover-open:not(:has([inert])), :is(input, textarea, select):focus") !== null;
+}
+
+/**
+ * Reports whether a key belongs to an input method. Safari ends the composition before it sends that key.
+ * @param {KeyboardEvent} event
+ */
+export function composing(event) {
+  const takenByInputMethod = 229;
+  return event.isComposing || event.keyCode === takenByInputMethod;
 }

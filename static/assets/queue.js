@@ -20,6 +20,7 @@ export class Queue {
   #lastInput = -Infinity;
   #pointerInside = false;
   #selected = "";
+  #coming = "";
 
   constructor() {
     for (const type of ["pointermove", "pointerdown", "keydown", "wheel"]) {
@@ -55,25 +56,37 @@ export class Queue {
     for (const { id, at } of placed) this.#listed.splice(at, 0, /** @type {HTMLElement} */ (known.get(id)));
     byId("next-page").hidden = next === "";
     byId("next-page").setAttribute("href", next);
-    this.select(this.#selected);
+    this.#mark();
     this.#arrangeIfIdle();
   }
 
-  /** @param {string} id */
-  select(id) {
-    this.#selected = id;
-    for (const row of this.#rows()) linkOf(row).setAttribute("aria-current", String(idOf(row) === id));
+  /**
+   * @param {string} shown the action whose card is on screen
+   * @param {string} coming the action whose card is on its way, if any
+   */
+  select(shown, coming) {
+    this.#selected = shown;
+    this.#coming = coming === shown ? "" : coming;
+    this.#mark();
   }
 
   /**
-   * Returns the link of the next or previous row that is still open.
+   * Returns the link of the next or previous row that is still open, counting from where the reader is going.
    * @param {1 | -1} step
    */
   neighbour(step) {
     const rows = step === 1 ? this.#rows() : this.#rows().reverse();
-    const after = rows.slice(rows.findIndex((row) => idOf(row) === this.#selected) + 1);
+    const from = this.#coming || this.#selected;
+    const after = rows.slice(rows.findIndex((row) => idOf(row) === from) + 1);
     const row = after.find((candidate) => !candidate.classList.contains("settled"));
     return row && linkOf(row);
+  }
+
+  #mark() {
+    for (const row of this.#rows()) {
+      linkOf(row).setAttribute("aria-current", String(idOf(row) === this.#selected));
+      linkOf(row).toggleAttribute("data-coming", idOf(row) === this.#coming);
+    }
   }
 
   #rows() {
@@ -103,7 +116,7 @@ export class Queue {
     const before = this.#rows();
     const wanted = [...this.#listed];
     before.forEach((row, i) => {
-      if (wanted.includes(row) || (tidy && idOf(row) !== this.#selected)) return;
+      if (wanted.includes(row) || (tidy && ![this.#selected, this.#coming].includes(idOf(row)))) return;
       const above = before.slice(0, i).findLast((other) => wanted.includes(other));
       wanted.splice(above ? wanted.indexOf(above) + 1 : 0, 0, row);
     });
@@ -112,7 +125,7 @@ export class Queue {
       this.#list.replaceChildren(...wanted);
       if (focused instanceof HTMLElement && this.#list.contains(focused)) focused.focus({ preventScroll: true });
       byId("no-rows").hidden = wanted.length > 0;
-      this.select(this.#selected);
+      this.#mark();
     }
     this.#countArrivals();
   }
