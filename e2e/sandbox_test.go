@@ -19,19 +19,26 @@ rules: [{name: free, tools: [run_shell], decision: allow}]
 
 var echoHello = api.Submission{Tool: "run_shell", Arguments: jsontext.Value(`{"command": "echo hello"}`)}
 
-func TestACommandRunsInBothDeployments(t *testing.T) {
+// bothSandboxed is bothDeployments for a policy that has commands.
+func bothSandboxed(t *testing.T, policy string, test func(t *testing.T, r *rig)) {
 	t.Parallel()
 	testenv.Bubblewrap(t)
 	for name, deploy := range map[string]func(*testing.T) *rig{"embedded": embedded, "distributed": distributed} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			r := deploy(t)
-			r.writePolicy(echoPolicy)
-			action := r.finished(r.start().propose(echoHello).ID)
-			testenv.Equal(t, action.Status, api.StatusSucceeded)
-			testenv.Contains(t, string(action.Output), `"stdout":"hello\n"`)
+			r.writePolicy(policy)
+			test(t, r.start())
 		})
 	}
+}
+
+func TestACommandRunsInBothDeployments(t *testing.T) {
+	bothSandboxed(t, echoPolicy, func(t *testing.T, r *rig) {
+		action := r.finished(r.propose(echoHello).ID)
+		testenv.Equal(t, action.Status, api.StatusSucceeded)
+		testenv.Contains(t, string(action.Output), `"stdout":"hello\n"`)
+	})
 }
 
 const searchPolicy = `version: 1
@@ -41,42 +48,34 @@ profiles: {support: {tools: [read_file, write_file, run_shell], effects: {write:
 `
 
 func TestARunsSecretsStayHiddenAndItsFilesGoWhenItIsErased(t *testing.T) {
-	t.Parallel()
-	testenv.Bubblewrap(t)
-	for name, deploy := range map[string]func(*testing.T) *rig{"embedded": embedded, "distributed": distributed} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			r := deploy(t)
-			r.writePolicy(searchPolicy)
-			r.start()
-			erase := []string{"erase"}
-			call := func(tool, arguments string) *api.Action {
-				action := r.finished(r.propose(api.Submission{Tool: tool, Arguments: jsontext.Value(arguments), Run: "task"}).ID)
-				erase = append(erase, action.ID)
-				return action
-			}
-			samples := func() []string {
-				found, err := filepath.Glob(filepath.Join(r.Dir, "twokey-data", "workspaces", "*", ".env.example"))
-				testenv.Must(t, err)
-				return found
-			}
-			testenv.Equal(t, call("write_file", `{"path": ".env.example", "content": "KEY=sample"}`).Status, api.StatusSucceeded)
-			workspace := filepath.Dir(samples()[0])
-			testenv.Must(t, os.WriteFile(filepath.Join(workspace, ".env.local"), []byte("KEY=secret"), 0o644))
+	bothSandboxed(t, searchPolicy, func(t *testing.T, r *rig) {
+		erase := []string{"erase"}
+		call := func(tool, arguments string) *api.Action {
+			action := r.finished(r.propose(api.Submission{Tool: tool, Arguments: jsontext.Value(arguments), Run: "task"}).ID)
+			erase = append(erase, action.ID)
+			return action
+		}
+		samples := func() []string {
+			found, err := filepath.Glob(filepath.Join(r.Dir, "twokey-data", "workspaces", "*", ".env.example"))
+			testenv.Must(t, err)
+			return found
+		}
+		testenv.Equal(t, call("write_file", `{"path": ".env.example", "content": "KEY=sample"}`).Status, api.StatusSucceeded)
+		workspace := filepath.Dir(samples()[0])
+		testenv.Must(t, os.WriteFile(filepath.Join(workspace, ".env.local"), []byte("KEY=secret"), 0o644))
 
-			testenv.Equal(t, call("read_file", `{"path": ".env.local"}`).Code, api.CodePolicyViolation)
-			search := call("run_shell", `{"command": "grep -r KEY ."}`)
-			testenv.Equal(t, search.Status, api.StatusSucceeded)
-			testenv.Contains(t, string(search.Output), `"stdout":"./.env.example:KEY=sample\n"`)
+		testenv.Equal(t, call("read_file", `{"path": ".env.local"}`).Code, api.CodePolicyViolation)
+		search := call("run_shell", `{"command": "grep -r KEY ."}`)
+		testenv.Equal(t, search.Status, api.StatusSucceeded)
+		testenv.Contains(t, string(search.Output), `"stdout":"./.env.example:KEY=sample\n"`)
 
-			r.twokey(erase...)
-			if r.redis != nil {
-				testenv.Eventually(t, "a worker removes the files", func() bool { return samples() == nil })
-			}
-			testenv.Equal(t, samples(), nil)
-			r.twokey("audit", "verify")
-		})
-	}
+		r.twokey(erase...)
+		if r.redis != nil {
+			testenv.Eventually(t, "a worker removes the files", func() bool { return samples() == nil })
+		}
+		testenv.Equal(t, samples(), nil)
+		r.twokey("audit", "verify")
+	})
 }
 
 func TestTheAdminPageSaysWhyCommandsAreOff(t *testing.T) {

@@ -196,7 +196,7 @@ func TestAStalledClientIsLetGoButALongReplyIsNot(t *testing.T) {
 		})
 		listener, front := make(pipeListener), &http.Server{Handler: routes}
 		go func() { _ = front.Serve(listener) }()
-		defer front.Close()
+		defer func() { testenv.Must(t, front.Close()) }()
 		transport := &http.Transport{DialContext: listener.dial}
 		open := func(method, path, body string) io.ReadCloser {
 			request, err := http.NewRequestWithContext(t.Context(), method, "http://pipe"+path, strings.NewReader(body))

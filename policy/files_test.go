@@ -169,14 +169,14 @@ func FuzzResolve(f *testing.F) {
 func TestTheUsualSecretFilesAreDeniedAndTheirSamplesAreNot(t *testing.T) {
 	t.Parallel()
 	p, world := load(t, filesPolicy), &inspector{}
-	for _, path := range strings.Fields(`.env.local app/.ENV.Production .env.example.bak .env~ prod.env .dev.vars .ssh/config
+	for path := range strings.FieldsSeq(`.env.local app/.ENV.Production .env.example.bak .env~ prod.env .dev.vars .ssh/config
 		deploy/id_ed25519 tls/server.key key.pem store.p12 .aws/credentials .kube/config .netrc .npmrc .pgpass .git-credentials
 		credentials.json service-account-7.json config/secrets.yml terraform.tfstate.backup prod.tfvars`) {
 		_, err := world.assess(t, p, "read_file", "path", path)
 		refused(t, err, api.CodePolicyViolation, "denies")
 	}
 	testenv.Equal(t, world.calls, 0)
-	for _, path := range strings.Fields(`.env.example .env.Sample .env.local.template .env.dist example.env id_rsa.pub
+	for path := range strings.FieldsSeq(`.env.example .env.Sample .env.local.template .env.dist example.env id_rsa.pub
 		certifi/cacert.pem environment.go env.d.ts keys.go secrets.go .gitignore`) {
 		_, err := world.assess(t, p, "read_file", "path", path)
 		testenv.Must(t, err)

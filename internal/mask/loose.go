@@ -24,6 +24,7 @@ type outline struct {
 
 func outlineOf(text string) outline {
 	letters, from := make([]byte, 0, len(text)), make([]int, 0, len(text))
+	folded := map[rune]string{}
 	for i := 0; i < len(text); {
 		r, size := utf8.DecodeRuneInString(text[i:])
 		switch {
@@ -36,11 +37,12 @@ func outlineOf(text string) outline {
 		case r < utf8.RuneSelf:
 			letters = append(letters, byte(unicode.ToLower(r)))
 		default:
-			for _, plain := range cases.Fold().String(norm.NFKD.String(string(unicode.ToUpper(r)))) {
-				if inWord(plain) {
-					letters = utf8.AppendRune(letters, plain)
-				}
+			plain, known := folded[r]
+			if !known {
+				plain = fold(r)
+				folded[r] = plain
 			}
+			letters = append(letters, plain...)
 		}
 		for len(from) < len(letters) {
 			from = append(from, i)
@@ -48,6 +50,12 @@ func outlineOf(text string) outline {
 		i += size
 	}
 	return outline{letters: string(letters), from: from}
+}
+
+// fold returns the plain letters that a character stands for: u for Ü, and ss for ß.
+func fold(r rune) string {
+	parts := cases.Fold().String(norm.NFKD.String(string(unicode.ToUpper(r))))
+	return strings.Join(strings.FieldsFunc(parts, func(part rune) bool { return !inWord(part) }), "")
 }
 
 // loosePattern returns the outline by which a value is found in another case or grouping, or "" if that says too little.
