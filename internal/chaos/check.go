@@ -3,8 +3,6 @@ package chaos
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/twokey/twokey/api"
@@ -102,15 +100,14 @@ func (v violations) checkStored(a *action, r *record) {
 }
 
 func (v violations) checkEffect(a *action, e effect) {
-	revision, err := strconv.Atoi(strings.TrimPrefix(e.key, a.id+"-"))
-	if err != nil || e.refund != a.refund {
+	if (a.end != "" && e.key != a.key) || e.refund != a.refund {
 		v.add(asSubmitted, "%s asked for %+v, and %s paid %+v", a.id, a.refund, e.key, e.refund)
 		return
 	}
 	if a.cancelled || a.rejected() {
 		v.add(notCalledOff, "%s was paid", a.id)
 	}
-	switch i := slices.IndexFunc(a.reviews, func(r *review) bool { return r.revision == revision }); {
+	switch i := slices.IndexFunc(a.reviews, func(r *review) bool { return r.revision == a.revision }); {
 	case a.Amount >= forbidden:
 		v.add(enoughVotes, "%s was paid, and the policy denies it", a.id)
 	case i >= 0:

@@ -27,6 +27,7 @@ func newSample() sample {
 		{"sam", api.Approve, second(1), second(2)}, {"fay", api.Approve, second(3), second(4)},
 	}}
 	a := &action{refund: asked, tool: tool{conditional: true}, id: "act", reviews: []*review{r}, end: api.StatusSucceeded}
+	a.key, a.revision = "act-1", 1
 	ledger := []effect{{refund: asked, key: "act-1", card: "card_0", read: second(7), firstCall: second(8), at: second(9)}}
 	return sample{&record{actions: []*action{a}, ledger: ledger}, a, r, &ledger[0]}
 }
@@ -49,7 +50,7 @@ func (s sample) amount(amount int) { s.a.Amount, s.e.Amount = amount, amount }
 
 // paidBefore adds an allowed refund, paid at the given time.
 func (s sample) paidBefore(order string, at time.Time) {
-	other := &action{refund: refund{Ticket: "u", Order: order, Amount: allowed}, id: "other", end: api.StatusSucceeded}
+	other := &action{refund: refund{Ticket: "u", Order: order, Amount: allowed}, id: "other", key: "other-1", end: api.StatusSucceeded}
 	s.actions, s.ledger = append(s.actions, other), append([]effect{{refund: other.refund, key: "other-1", at: at}}, s.ledger...)
 }
 
@@ -83,7 +84,7 @@ func TestEachRuleCatchesItsOwnCasesAndNoOthers(t *testing.T) {
 			"one group twice":                func(s sample) { s.r.votes[1].voter = "sue" },
 			"the requester":                  func(s sample) { s.r.votes[1].voter = requester },
 			"approved after the call":        func(s sample) { s.r.votes[1].sent = second(9) },
-			"another revision":               func(s sample) { s.e.key = "act-2" },
+			"another revision":               func(s sample) { s.a.revision = 2 },
 			"never reviewed":                 func(s sample) { s.a.reviews = nil },
 			"allowed, but waiting in review": func(s sample) { s.amount(allowed); s.r.votes = nil },
 			"denied":                         func(s sample) { s.amount(forbidden) },

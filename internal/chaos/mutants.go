@@ -40,7 +40,7 @@ var mutants = []mutant{
 		prepend("approvals", "func (w *Worker) recover(ctx context.Context, id string) error {", `
 			if a, _ := models.Find[models.Action](w.db.Read(ctx).Where("id = ?", id)); a != nil && a.Lease != "" {
 				if call, ok := (&change{Service: w.Service, action: a}).storedCall(); ok {
-					w.executor.Run(ctx, call, idempotencyKey(id, a.Revision))
+					w.executor.Run(ctx, call, a.IdempotencyKey())
 				}
 			}`),
 	}},

@@ -55,7 +55,7 @@ func (p *play) parked(ctx context.Context) *review {
 		case a.Status == api.StatusUnknown:
 			p.resolve(ctx)
 		case a.Done:
-			p.end = a.Status
+			p.end, p.key, p.revision = a.Status, a.IdempotencyKey, a.Revision
 		case slices.ContainsFunc(p.reviews, func(r *review) bool { return r.revision == a.Revision }):
 			pause(ctx, 250*time.Millisecond)
 		default:

@@ -34,6 +34,9 @@ type action struct {
 	// wasUnknown is true if its agent was told `unknown`, and end is the final status that it was told, if any.
 	wasUnknown bool
 	end        api.Status
+	// key and revision are what its agent was told at the end: the key that the shop knows it by, and its last revision.
+	key      string
+	revision int
 
 	// race names what was planned for it, and raced says whether that came about.
 	race  string
