@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"os"
@@ -13,9 +12,6 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 )
-
-// nodeVariable names a Node.js of version 22 or later, where the one on the PATH is older.
-const nodeVariable = "TWOKEY_TEST_NODE"
 
 // mcpClient has a real client call one tool of a rig's MCP server, and returns the text that a model gets.
 type mcpClient func(r *rig, tool, arguments string) string
@@ -29,16 +25,9 @@ func eachMCPClient(t *testing.T, test func(t *testing.T, call mcpClient)) {
 			if _, err := os.Stat("node_modules/" + name); err != nil {
 				testenv.Missing(t, name)
 			}
-			if node(t.Context(), "-e", "process.exit(parseInt(process.versions.node) >= 22 ? 0 : 1)").Run() != nil {
-				testenv.Missing(t, "Node.js 22")
-			}
 			test(t, call)
 		})
 	}
-}
-
-func node(ctx context.Context, args ...string) *exec.Cmd {
-	return exec.CommandContext(ctx, cmp.Or(os.Getenv(nodeVariable), "node"), args...)
 }
 
 // runClient runs a program of testdata/clients against the rig's MCP server, and returns what it printed.
@@ -46,7 +35,8 @@ func (r *rig) runClient(program string, args ...string) string {
 	r.t.Helper()
 	ctx, cancel := context.WithTimeout(r.t.Context(), testenv.Patience)
 	defer cancel()
-	command := node(ctx, append([]string{"testdata/clients/" + program, r.server.URL + "/mcp"}, args...)...)
+	args = append([]string{"testdata/clients/" + program, r.server.URL + "/mcp"}, args...)
+	command := exec.CommandContext(ctx, testenv.Node22(r.t), args...)
 	// Nothing else is inherited, so no vendor's address, proxy or tracing service can be.
 	command.Env = []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "AGENT_KEY=" + r.agentKey}
 	command.Stderr = r.t.Output()

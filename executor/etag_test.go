@@ -79,8 +79,10 @@ func TestTargetThatIsAlwaysCompressedIsReadAndKeepsItsETag(t *testing.T) {
 		w.Header().Set("Content-Encoding", "gzip")
 		w.Header().Set("ETag", `W/"7"`)
 		packer := gzip.NewWriter(w)
-		defer packer.Close()
 		fmt.Fprint(packer, `{"total":120}`)
+		if err := packer.Close(); err != nil {
+			t.Error(err)
+		}
 	})
 	document, err := newExecutor(t, nil).Read(t.Context(), get(s.URL))
 	testenv.Must(t, err)

@@ -71,7 +71,7 @@ func (l *link) serve(ctx context.Context) (fault string) {
 		return err.Error()
 	}
 	if server.Send != nil {
-		server.Send = l.notingObstacles(server.Send) //nolint:bodyclose // Nothing is sent here.
+		server.Send = l.notingObstacles(server.Send)
 	}
 	s, err := dial(server, l.log)
 	if err != nil {
