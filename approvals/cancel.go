@@ -30,7 +30,7 @@ func (s *Service) Cancel(ctx context.Context, caller auth.Caller, id string) (*m
 
 // mayCancel is for a caller who sees the action, and an agent sees only its own.
 func mayCancel(caller auth.Caller) bool {
-	return caller.Agent != nil || caller.Person.Has(models.RoleAdmin)
+	return caller.Agent != nil || caller.ActsAs(models.RoleAdmin)
 }
 
 func cancellable(a *models.Action) bool {

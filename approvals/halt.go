@@ -36,7 +36,7 @@ func (h halt) denies(a *models.Action) *policy.Refusal {
 // askHalt asks what stops the action. Callers share the policy's lock and
 // pausing takes it alone, so nothing starts once a pause has returned.
 func askHalt(db *gorm.DB, a *models.Action) func() (halt, error) {
-	revoked := models.Values[string](db, "SELECT name FROM agents WHERE name = ? AND revoked_at <> 0", a.Agent)
+	revoked := models.Values[string](db, "SELECT name FROM agents WHERE name = ? AND (revoked_at <> 0 OR last_revoked_at >= ?)", a.Agent, a.CreatedAt)
 	pauses := askPause(db, a)
 	var stopped *models.Answer[models.Run]
 	if a.RunID != "" {

@@ -199,7 +199,12 @@ func TestRevokedAgentsOpenActionsAreDenied(t *testing.T) {
 		finish := w.processUntil(w.shop.holdRead(), reading)
 		testenv.Must(t, w.directory.RevokeAgent(w.ctx, w.admin, "bot"))
 		testenv.Must(t, w.ReassessAgent(w.ctx, "bot"))
-		for _, a := range []*models.Action{finish(), w.process(pending), w.process(fresh)} {
+		denied := []*models.Action{finish(), w.process(pending)}
+		// A new key does not bring back what was submitted with the one that leaked.
+		_, err := w.directory.RotateAgent(w.ctx, w.admin, "bot")
+		testenv.Must(t, err)
+		w.is(w.refund("c", medium), api.StatusPending, api.CodeApprovalRequired)
+		for _, a := range append(denied, w.process(fresh)) {
 			testenv.Equal(t, w.is(a, api.StatusDenied, api.CodeToolNotAllowed).Detail, "The agent was revoked.")
 		}
 		testenv.Equal(t, w.is(others, api.StatusPending, api.CodeApprovalRequired).DueAt, 0)

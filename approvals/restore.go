@@ -104,14 +104,10 @@ func (s *Service) revokeAllGrants(tx *models.Tx) error {
 // doubt leaves the outcome to a person. A look-up would know only the key of this revision, and a later one may have run.
 func (c *change) doubt() error {
 	c.action.RestoredAt = 0
-	if err := c.giveUp(restoreDoubt); err != nil {
-		return err
-	}
-	c.rest(0)
-	return nil
+	return c.leaveToPerson(restoreDoubt)
 }
 
-// holdIfUnconfirmed is for a restored action that is cleared by a milder policy, and not by someone who was warned.
+// holdIfUnconfirmed is for a restored action that is cleared by its old approvals, and not by someone who was warned.
 func (c *change) holdIfUnconfirmed() (held bool, err error) {
 	if c.action.RestoredAt == 0 {
 		return false, nil
@@ -125,7 +121,7 @@ func (c *change) holdIfUnconfirmed() (held bool, err error) {
 
 const heldByRestore = "It cannot be approved until the pause is lifted."
 
-// awaitRestoreChecks keeps a restored action from being approved into the pause, which would deny it and waste its votes.
+// awaitRestoreChecks keeps a restored action from being approved before an admin has found out what has run.
 func (c *change) awaitRestoreChecks(vote api.Vote) error {
 	if c.action.RestoredAt == 0 || vote != api.Approve {
 		return nil

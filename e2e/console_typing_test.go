@@ -135,6 +135,31 @@ func TestEnterOnAChoiceOfGrantGrantsNothing(t *testing.T) {
 	testenv.Lacks(t, p.texts("#grants")[0], "Revoked")
 }
 
+func TestTypingNeitherPausesNorResumes(t *testing.T) {
+	t.Parallel()
+	p, r := openChromium(t).newTab(), embedded(t).start()
+	reviewer, action := r.tokenReviewer("support"), r.propose(refund("refund_order", r.newOrder(), 201))
+	p.disableScripts()
+	p.signIn(r.server.URL+"/admin", r.addPerson("admin", "--role", "admin"))
+	p.click("#open-pause")
+	p.press("The bank\r is down\t\r")
+	p.sees("main", "The bank is down")
+
+	r.vote(reviewer, action, api.Approve)
+	p.open(r.server.URL + "/admin")
+	p.click("#open-resume-0")
+	p.click("[name=cancel]")
+	p.press(" \r")
+	// A round trip lets a form that is on its way arrive.
+	evaluate[bool](p, `fetch("/admin").then(() => true)`)
+	p.sees("#resume-0:popover-open", "Tick any to cancel")
+	testenv.Equal(t, r.current(action.ID).Status, api.StatusApproved)
+	p.click("[name=cancel]")
+	p.click("#resume-0 .primary")
+	testenv.Equal(t, r.finished(action.ID).Status, api.StatusCancelled)
+	r.paid()
+}
+
 func TestAButtonThatWasNotTabbedToTakesNoKey(t *testing.T) {
 	withAndWithoutScripts(t, []float64{201}, func(t *testing.T, c console, _ []*api.Action) {
 		t.Helper()

@@ -126,7 +126,7 @@ func TestARefusedReloadShowsOnTheAdminPages(t *testing.T) {
 		r.writePolicy(good + "rulez: []\n")
 		cause := fmt.Sprintf(`twokey.yaml:%d: unknown key "rulez"`, strings.Count(good, "\n")+1)
 		r.reloadPolicy("the last good policy stays")
-		for _, path := range []string{"/admin", "/admin/people", "/admin/agents"} {
+		for _, path := range []string{"/admin", "/admin/people", "/admin/agents", "/admin/policy"} {
 			testenv.Contains(t, page(path), cause)
 		}
 

@@ -189,10 +189,11 @@ func TestAfterACrashMidCallOnlyAnIdempotentCallIsSentAgain(t *testing.T) {
 		slow.release()
 		r.replaceRunner()
 
-		testenv.Equal(t, r.finished(idempotent.ID).Status, api.StatusSucceeded)
-		testenv.Equal(t, r.finished(once.ID).Status, api.StatusUnknown)
+		idempotent, once = r.finished(idempotent.ID), r.finished(once.ID)
+		testenv.Equal(t, idempotent.Status, api.StatusSucceeded)
+		testenv.Equal(t, once.Status, api.StatusUnknown)
 		r.paid(2000, 3000)
-		testenv.Equal(t, slow.calls(), []string{idempotent.ID + "-1", once.ID + "-1", idempotent.ID + "-1"})
+		testenv.Equal(t, slow.calls(), []string{idempotent.IdempotencyKey, once.IdempotencyKey, idempotent.IdempotencyKey})
 	})
 }
 

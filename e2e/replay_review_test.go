@@ -82,7 +82,7 @@ func TestReplayedWritesGoBackOnlyForAChangeThatMatters(t *testing.T) {
 			testenv.Equal(t, result.Action.Code, c.code)
 			testenv.Equal(t, result.Reviews, c.reviews)
 			testenv.Contains(t, result.Action.Summary+result.Action.Message, c.says)
-			reached := slices.ContainsFunc(report.Writes, func(w shop.Write) bool { return strings.HasPrefix(w.IdempotencyKey, result.Action.ID) })
+			reached := slices.ContainsFunc(report.Writes, func(w shop.Write) bool { return w.IdempotencyKey == result.Action.IdempotencyKey })
 			testenv.Equal(t, reached, c.code == replaySucceeded)
 			testenv.Equal(t, strings.Contains(fmt.Sprint(report.Check()), result.Call.ID+": it went back"), c.reviews > 1)
 		})

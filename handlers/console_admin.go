@@ -65,6 +65,9 @@ func (s *Server) showPolicy(c *gin.Context, caller auth.Caller) (err error) {
 	if view.Publications, err = s.Actions.Publications(c.Request.Context(), caller); err != nil {
 		return err
 	}
+	if view.Gaps, err = s.Actions.PolicyGaps(c.Request.Context(), caller); err != nil {
+		return err
+	}
 	version := c.Param("version")
 	if version == "" && len(view.Publications) > 0 {
 		version = view.Publications[0].Version

@@ -97,6 +97,8 @@ type Agent struct {
 	CreatedAt Instant `gorm:"autoCreateTime:false"`
 	// RevokedAt is set while the agent has no valid key. None of its open actions then runs.
 	RevokedAt Instant
+	// LastRevokedAt outlasts a restoration, so that nothing which was submitted before it runs.
+	LastRevokedAt Instant
 	// KeySuspended is set while the key is from a backup, and the operator has not resumed.
 	KeySuspended bool
 }

@@ -12,14 +12,18 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/app"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 )
 
 func (o *operator) resumeCommand() *cli.Command {
 	return &cli.Command{
-		Name:   "resume",
-		Usage:  "lift the pause on everything; after a restore, list the backup's credentials and let them work again",
-		Flags:  []cli.Flag{&cli.BoolFlag{Name: "yes", Usage: "go on without asking"}},
+		Name:  "resume",
+		Usage: "lift the pause on everything; after a restore, list the backup's credentials and let them work again",
+		Flags: []cli.Flag{
+			&cli.BoolFlag{Name: "yes", Usage: "go on without asking"},
+			&cli.BoolFlag{Name: "cancel-held", Usage: "cancel the approved actions that the pause holds, which would otherwise run"},
+		},
 		Before: o.requireDeployment,
 		Action: o.withCore(0, resume),
 	}
@@ -30,11 +34,21 @@ func resume(ctx context.Context, core *app.Core, command *cli.Command) error {
 	if err != nil {
 		return err
 	}
+	held, err := core.Actions.HeldBy(ctx, auth.Operator(), models.PauseEverything, "")
+	if err != nil {
+		return err
+	}
 	if suspended.Any() {
 		printSuspended(suspended)
-		if !command.Bool("yes") && (!atTerminal() || !confirm(ctx, "Let them all work again?")) {
-			return errors.New("nothing was resumed; once the list is right, run `twokey resume --yes`")
-		}
+	}
+	cancel := command.Bool("cancel-held")
+	printHeld(held, cancel)
+	if (suspended.Any() || len(held) > 0) && !command.Bool("yes") && (!atTerminal() || !confirm(ctx, "Resume?")) {
+		return errors.New("nothing was resumed; once the list is right, run the command again with --yes")
+	}
+	_, err = core.Actions.CancelHeld(ctx, auth.Operator(), models.PauseEverything, "", func(*models.Action) bool { return cancel })
+	if err != nil {
+		return err
 	}
 
 	// The pause goes first, so that no agent is let in only to be denied. An admin may have lifted it already.
@@ -53,6 +67,24 @@ func resume(ctx context.Context, core *app.Core, command *cli.Command) error {
 	}
 	fmt.Println("The credentials from the backup work again, except those that you ended.")
 	return nil
+}
+
+func printHeld(held []*models.Action, cancel bool) {
+	switch {
+	case len(held) == 0:
+		return
+	case cancel:
+		fmt.Println("These approved actions will be cancelled:")
+	default:
+		fmt.Println("These approved actions will be checked again, and run, unless you pass --cancel-held:")
+	}
+	for _, a := range held {
+		what := a.Summary
+		if amount := a.Amount(); amount != nil {
+			what = money.Format(*amount) + " " + what
+		}
+		say("  %s %s: %s", a.ID, a.Agent, what)
+	}
 }
 
 func printSuspended(suspended auth.Suspended) {

@@ -88,6 +88,7 @@ func (d *Directory) RevokeAgent(ctx context.Context, by Caller, name string) err
 		if agent.RevokedAt, err = tx.Now(); err != nil {
 			return err
 		}
+		agent.LastRevokedAt = agent.RevokedAt
 		return d.saveAgent(tx, audit.AgentRevoked, by, agent)
 	})
 }
@@ -109,7 +110,7 @@ func (d *Directory) manageAgent(ctx context.Context, by Caller, name string, fn 
 }
 
 func (d *Directory) saveAgent(tx *models.Tx, event audit.Type, by Caller, agent *models.Agent) error {
-	if err := tx.Select("key_hash", "revoked_at", "key_suspended").Updates(agent).Error; err != nil {
+	if err := tx.Select("key_hash", "revoked_at", "last_revoked_at", "key_suspended").Updates(agent).Error; err != nil {
 		return err
 	}
 	return d.audit.Append(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: agent.Name}})
