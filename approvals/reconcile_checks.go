@@ -1,7 +1,6 @@
 package approvals
 
 import (
-	"bytes"
 	"cmp"
 	"fmt"
 	"maps"
@@ -81,9 +80,9 @@ func (st *story) checkPayloads() error {
 		return st.mismatch(st.argued.ID, "its arguments, run or on_behalf_of were changed")
 	case st.payloadGone != 0:
 		return st.mismatch(st.payloadGone, "the event's payload was deleted, but the action was never erased")
-	case !bytes.Equal(comparableOutput(maskOf(a).Document(outputJSON(a.Output))), comparableOutput(st.output)):
+	case !outputMatches(a, st.output):
 		return st.mismatch(st.moved.ID, "its output was changed")
-	case a.Reference != expectedReference(a, st.moved.Payload.Reference):
+	case !referenceMatches(a, st.moved.Payload.Reference):
 		return st.mismatch(st.moved.ID, "its reference is not the one in the tool's answer")
 	case st.moved.Actor != audit.System && a.Detail != models.Storable(st.moved.Payload.Text):
 		return st.mismatch(st.moved.ID, "its comment was changed")

@@ -43,10 +43,11 @@ type FileState struct {
 	Text *string `json:"text"`
 }
 
-// loadFiles reads the `files` section. It also sets the names that commands are denied.
+// loadFiles reads the `files` section. Its denied names and its workspace size bind commands too.
 func (p *Policy) loadFiles(f field) []builtin {
-	f.only("deny_names", "max_size")
+	f.only("deny_names", "max_size", "workspace_size")
 	p.denyNames = loadDenyNames(f.get("deny_names"))
+	p.workspaceSize = f.get("workspace_size").size(0, 1<<40)
 	if !f.present() {
 		return nil
 	}

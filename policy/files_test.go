@@ -194,3 +194,12 @@ func TestTheLastPatternThatMatchesANameDecides(t *testing.T) {
 		}
 	}
 }
+
+func TestAWorkspaceHasTheRoomThatTheSectionGivesIt(t *testing.T) {
+	t.Parallel()
+	for line, want := range map[string]int64{"": 1 << 30, "  workspace_size: 20GiB": 20 << 30} {
+		assessment, err := new(inspector).assess(t, load(t, filesPolicy+line), "write_file", "path", "a", "content", "")
+		testenv.Must(t, err)
+		testenv.Equal(t, assessment.Facts.Call.File.Workspace.Capacity(), want)
+	}
+}

@@ -36,6 +36,8 @@ type Policy struct {
 	rules    []*rule
 	// denyNames holds patterns for the file names that no tool may touch.
 	denyNames []string
+	// workspaceSize is zero for the default.
+	workspaceSize int64
 	screen    screen
 
 	upstreams []Upstream

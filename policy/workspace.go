@@ -68,7 +68,7 @@ func (w Workspace) keyOf(file string) string {
 }
 
 func (p *Policy) workspaceOf(proposal Proposal) Workspace {
-	workspace := Workspace{DenyNames: p.denyNames}
+	workspace := Workspace{DenyNames: p.denyNames, MaxBytes: p.workspaceSize}
 	if profile := p.profiles[proposal.Profile]; profile != nil && len(profile.roots) > 0 {
 		workspace.Roots = profile.roots
 	} else {
