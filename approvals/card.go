@@ -54,6 +54,9 @@ type Card struct {
 	EditComment string
 	Handling    policy.Handling
 
+	// Repeated has only the id, status, code and times of the action that this one was held back for, or is nil.
+	// A reviewer must know whether that paid, even if it is not theirs to open.
+	Repeated *models.Action
 	// Duplicates is the actions that this one may repeat.
 	Duplicates, SameTarget, SameRun Neighbours
 	Timeline                        []api.Event

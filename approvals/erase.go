@@ -54,6 +54,7 @@ func (s *Service) eraseOldest(ctx context.Context, actor string, before models.I
 	var ids []string
 	err = s.db.Read(ctx).Model(&models.Action{}).
 		Where("finished_at > 0 AND erased_at = 0 AND finished_at < ? AND status <> ?", before, api.StatusUnknown).
+		Where("code <> ? OR due_at = 0", api.CodeRefundPending).
 		Order("finished_at").Limit(eraseBatch).Pluck("id", &ids).Error
 	for _, id := range ids {
 		erased, failure := s.erase(ctx, actor, id)
@@ -79,6 +80,10 @@ func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err
 		// Whoever resolves an unknown outcome needs to see what was sent.
 		if !a.Status.Done() || a.Status == api.StatusUnknown {
 			return api.Problemf(api.ProblemInvalidRequest, "Only a finished action with a known outcome can be erased, and this one is %s.", a.Status)
+		}
+		// Without its stored call, no one would learn that it had failed.
+		if a.Code == api.CodeRefundPending && a.DueAt != 0 {
+			return api.Problemf(api.ProblemInvalidRequest, "This refund is still pending at Stripe, and can be erased once it has ended.")
 		}
 		if a.RunID != "" || slices.Contains(policy.WorkspaceTools(), a.Tool) {
 			c.tx.Queue("INSERT INTO workspace_erasures (id, agent, run_id) VALUES (?, ?, ?)", rand.Text(), a.Agent, a.RunID)

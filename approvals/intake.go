@@ -67,8 +67,9 @@ func (all *intakes) of(agent string) *intake {
 	return all.byAgent[agent]
 }
 
-// withinLimit calls store, unless one of the agent's limits refuses the action. A repeat is errRepeat even then.
-func (s *Service) withinLimit(ctx context.Context, action *models.Action, store func() error) error {
+// withinLimit calls store, unless one of the agent's limits refuses the action. A repeat is errRepeat even then,
+// unless it is known to be a new action that replaces the first.
+func (s *Service) withinLimit(ctx context.Context, action *models.Action, replaces string, store func() error) error {
 	in := s.intakes.of(action.Agent)
 	select {
 	case in.storing <- struct{}{}:
@@ -87,7 +88,7 @@ func (s *Service) withinLimit(ctx context.Context, action *models.Action, store 
 		switch first, err := original(s.db.Read(ctx), action); {
 		case err != nil:
 			return err
-		case first != nil:
+		case first != nil && first.ID != replaces:
 			return errRepeat
 		}
 	}

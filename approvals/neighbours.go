@@ -44,8 +44,14 @@ func twinOf(a *models.Action) clause.Expr {
 	return gorm.Expr("(fingerprint IN ? OR (edited_fingerprint <> '' AND edited_fingerprint IN ?))", fingerprints(a), fingerprints(a))
 }
 
-func (card *Card) loadNeighbours(view *gorm.DB, caller auth.Caller) error {
+func (card *Card) loadNeighbours(view *gorm.DB, caller auth.Caller) (err error) {
 	a := card.Action
+	if a.DuplicateOf != "" {
+		card.Repeated, err = models.Find[models.Action](view.Select("id", "status", "code", "created_at", "run_by").Where("id = ?", a.DuplicateOf))
+		if err != nil {
+			return err
+		}
+	}
 	since := models.FirstID(models.ActionIDPrefix, a.CreatedAt.Add(-duplicateWindow))
 	conditions := map[*Neighbours]clause.Expr{
 		&card.Duplicates: gorm.Expr("(id = ? OR (? AND id > ? AND status IN ?))", a.DuplicateOf, twinOf(a), since, counted),

@@ -168,3 +168,14 @@ func TestTheToolsKeySurvivesADatabaseThatForgetsTheAction(t *testing.T) {
 		testenv.NotEqual(t, calls[5].Key, calls[6].Key)
 	})
 }
+
+func TestAReusedCallIDIsRefusedLikeAnyNewActionAtTheLimit(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.LimitOpenActions(1)
+		read := callWithID("call_0", "lookup", `{}`)
+		w.is(w.propose(read), api.StatusSucceeded)
+		w.refund("a", medium)
+		_, _, err := w.Submit(w.ctx, w.bot, read, "")
+		w.refused(err, api.ProblemTooManyOpen)
+	})
+}

@@ -292,6 +292,12 @@ func TestAPendingRefundIsFollowedUntilItIsPaidOrFails(t *testing.T) {
 		}
 		testenv.Equal(t, pauses, []time.Duration{time.Hour, 24 * time.Hour, 24 * time.Hour})
 
+		_, err := b.Erase(b.ctx, b.admin, paid.ID)
+		b.refused(err, api.ProblemInvalidRequest, "still pending")
+		erased, err := b.EraseBefore(b.ctx, b.admin, time.Now().Add(time.Hour))
+		testenv.Must(t, err)
+		testenv.Equal(t, erased, 0)
+
 		b.stripe.Settle(paid.Reference, "succeeded")
 		confirmed := b.is(b.process(b.skipWait(paid)), api.StatusSucceeded)
 		testenv.Equal(t, []any{confirmed.Reference, confirmed.FinishedAt}, []any{paid.Reference, paid.FinishedAt})

@@ -37,7 +37,7 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 			return nil, false, err
 		}
 		action.DuplicateOf = duplicateOf
-		if err := s.withinLimit(ctx, action, func() error { return s.store(ctx, caller, action, replaces, inForce) }); err == nil {
+		if err := s.withinLimit(ctx, action, replaces, func() error { return s.store(ctx, caller, action, replaces, inForce) }); err == nil {
 			return action, true, nil
 		} else if !errors.Is(err, errRepeat) {
 			return nil, false, err

@@ -78,6 +78,11 @@ func TestTheCardSaysWhatARefundWaitsForAndThatItWasOnlyAccepted(t *testing.T) {
 	p.sees("[data-id="+action.ID+"]", "Accepted, not confirmed")
 	p.open(r.propose(call).ReviewURL)
 	p.sees("#card-notices", "The agent has made an identical call")
+	small := refund("refund_order", r.newOrder(), 20)
+	unasked := r.propose(small)
+	p.open(r.propose(small).ReviewURL)
+	p.sees("#card-notices", unasked.ID)
+	p.sees("#card-notices", "Accepted, not confirmed")
 	p.open(action.ReviewURL + "/evidence")
 	p.sees("#evidence-result", r.current(action.ID).IdempotencyKey)
 }

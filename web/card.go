@@ -11,6 +11,7 @@ import (
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
@@ -30,6 +31,9 @@ type Refusal struct {
 // Version changes whenever the card would look different, the passing of time aside.
 func (v CardView) Version() string {
 	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.Action.Delay, v.CannotApprove, v.CannotReject}
+	if v.Repeated != nil {
+		parts = append(parts, string(v.Repeated.Status))
+	}
 	for _, neighbours := range []approvals.Neighbours{v.Duplicates, v.SameTarget, v.SameRun} {
 		parts = append(parts, strconv.FormatInt(neighbours.More, 10))
 		for _, other := range neighbours.Actions {
@@ -61,6 +65,14 @@ func (v CardView) facts() policy.Facts {
 		return policy.Facts{Summary: headline(v.Action), Amount: v.Action.Amount()}
 	}
 	return v.Revision.Facts
+}
+
+// hiddenOriginal returns the action that this one may repeat, if the list of duplicates only counts it.
+func (v CardView) hiddenOriginal() *models.Action {
+	if v.Repeated == nil || slices.ContainsFunc(v.Duplicates.Actions, func(a *models.Action) bool { return a.ID == v.Repeated.ID }) {
+		return nil
+	}
+	return v.Repeated
 }
 
 func (v CardView) pending() bool { return v.Action.Status == api.StatusPending }

@@ -692,7 +692,7 @@ func neighbourList(queue Queue, others approvals.Neighbours) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = lookBadge(lookOf(other)).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = actionBadge(other).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

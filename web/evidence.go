@@ -62,6 +62,16 @@ func verdictText(e *approvals.Evidence, verdict *audit.Record) string {
 	return looks[verdict.Details.Status].label + ": " + strings.ReplaceAll(verdict.Details.Code, "_", " ")
 }
 
+// callsOf counts the attempts that the log records, also those that were put off or refused.
+func callsOf(e *approvals.Evidence) (calls int) {
+	for _, event := range e.Events {
+		if kind := audit.Type(event.Type); kind == audit.Became(api.StatusRunning) || kind == audit.Resent {
+			calls++
+		}
+	}
+	return calls
+}
+
 // lastCall returns the call of the latest revision that has one.
 func lastCall(e *approvals.Evidence) policy.Call {
 	for _, r := range slices.Backward(e.Revisions) {

@@ -325,7 +325,7 @@ func evidenceResult(e *approvals.Evidence) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = lookBadge(lookOf(a)).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = actionBadge(a).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -366,8 +366,8 @@ func evidenceResult(e *approvals.Evidence) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		if a.Attempts > 0 {
-			templ_7745c5c3_Err = field("Calls to the tool", strconv.Itoa(a.Attempts)).Render(ctx, templ_7745c5c3_Buffer)
+		if calls := callsOf(e); calls > 0 {
+			templ_7745c5c3_Err = field("Attempts to call the tool", strconv.Itoa(calls)).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -932,7 +932,7 @@ func historyRow(row reports.HistoryRow) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = lookBadge(lookOf(row.Action)).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = actionBadge(row.Action).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

@@ -1003,7 +1003,7 @@ func runStep(step *models.Action) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = statusBadge(step.Status).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = actionBadge(step).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

@@ -1,8 +1,0 @@
--- +goose Up
-
--- Erasing an action leaves a row here, since only workers can reach its workspace.
-CREATE TABLE workspace_erasures (
-    id     TEXT PRIMARY KEY,
-    agent  TEXT NOT NULL,
-    run_id TEXT NOT NULL
-);
