@@ -85,9 +85,9 @@ const (
 type edit struct{ old, new string }
 
 var (
-	idempotent  = edit{"idempotent: false", "idempotent: true"}
+	idempotent = edit{"idempotent: false", "idempotent: true"}
 	// guarded is the default for a tool with an amount. Most tests make the same refund twice on purpose.
-	guarded = edit{"repeatable: true", "repeatable: false"}
+	guarded     = edit{"repeatable: true", "repeatable: false"}
 	conditional = edit{"# if_match", "if_match"}
 )
 

@@ -38,7 +38,7 @@ type Policy struct {
 	denyNames []string
 	// workspaceSize is zero for the default.
 	workspaceSize int64
-	screen    screen
+	screen        screen
 
 	upstreams []Upstream
 	// listed holds the digest of each catalogue that the policy is bound to.
