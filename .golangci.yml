@@ -82,7 +82,7 @@ linters:
           deny:
             - {pkg: github.com/twokey/twokey/executor, desc: imports point down}
         models:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/e2e/**"]
+          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/e2e/**", "!${config-path}/scripts/**"]
           deny:
             - {pkg: github.com/twokey/twokey/models, desc: imports point down}
         policy:

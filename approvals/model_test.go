@@ -124,7 +124,7 @@ func (m *model) call(a *modelAction, shop conduct) {
 	if shop == isOvertaken {
 		a.order.version++
 	}
-	if shop != declines && shop != putsOff && shop != breaks && a.effects == 0 && a.version == a.order.version {
+	if !slices.Contains([]conduct{declines, putsOff, breaks}, shop) && a.effects == 0 && a.version == a.order.version {
 		a.effects, a.order.version = 1, a.order.version+1
 	}
 	switch {

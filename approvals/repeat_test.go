@@ -170,7 +170,7 @@ func TestTheToolsKeySurvivesADatabaseThatForgetsTheAction(t *testing.T) {
 }
 
 func TestAReusedCallIDIsRefusedLikeAnyNewActionAtTheLimit(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	each(t, func(_ *testing.T, w *world) {
 		w.LimitOpenActions(1)
 		read := callWithID("call_0", "lookup", `{}`)
 		w.is(w.propose(read), api.StatusSucceeded)
