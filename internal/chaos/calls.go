@@ -19,13 +19,21 @@ import (
 
 var errNoServer = errors.New("the server is down")
 
+func (r *rig) anyServer() (url string, err error) {
+	up := r.servers[rand.N(len(r.servers))].url.Load()
+	if up == nil {
+		return "", errNoServer
+	}
+	return *up, nil
+}
+
 // once makes one attempt at a request, as the named agent or person, on any server.
 func once[Reply any](ctx context.Context, r *rig, name string, request func(context.Context, *client.Client) (*Reply, error)) (*Reply, error) {
-	url := r.servers[rand.N(len(r.servers))].url.Load()
-	if url == nil {
-		return nil, errNoServer
+	url, err := r.anyServer()
+	if err != nil {
+		return nil, err
 	}
-	c := client.New(*url, r.credentials[name])
+	c := client.New(url, r.credentials[name])
 	c.HTTP, c.RetryFor, c.WaitRetryFor = r.http, 0, 0
 	return request(ctx, c)
 }
@@ -64,19 +72,25 @@ func (r *rig) expect(ctx context.Context, what string, err error, codes ...api.P
 	}
 }
 
-// collect reads what Twokey holds at the end, to be held against what it acknowledged.
-func (r *rig) collect(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	r.record.stored = map[string][]stored{}
+// storedActions returns the actions that Twokey holds, by ticket.
+func (r *rig) storedActions(ctx context.Context) (map[string][]stored, error) {
+	held := map[string][]stored{}
 	err := readAll(ctx, r, func(ctx context.Context, c *client.Client, cursor string) (*api.Page[api.Action], error) {
 		return c.List(ctx, client.ListOptions{Cursor: cursor, Limit: 100})
 	}, func(a api.Action) error {
 		var arguments refund
 		err := json.Unmarshal(a.Arguments, &arguments)
-		r.record.stored[arguments.Ticket] = append(r.record.stored[arguments.Ticket], stored{a.ID, a.Status})
+		held[arguments.Ticket] = append(held[arguments.Ticket], stored{a.ID, a.Status})
 		return err
 	})
+	return held, err
+}
+
+// collect reads what Twokey holds at the end, to be held against what it acknowledged.
+func (r *rig) collect(ctx context.Context) (err error) {
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	r.record.stored, err = r.storedActions(ctx)
 	if err != nil {
 		return err
 	}

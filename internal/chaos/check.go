@@ -13,6 +13,8 @@ type rule string
 
 const (
 	atMostOnce    rule = "no effect happens twice"
+	paidOnce      rule = "no intended refund is paid twice"
+	approvalKept  rule = "no approved refund is lost to trouble shorter than run_within"
 	asSubmitted   rule = "every effect is one that was submitted"
 	enoughVotes   rule = "no effect without enough distinct valid approvals"
 	notCalledOff  rule = "no effect after a rejection or an acknowledged cancellation"
@@ -27,9 +29,12 @@ const (
 )
 
 var rules = []rule{
-	atMostOnce, asSubmitted, enoughVotes, notCalledOff, inTime, sameTarget,
+	atMostOnce, paidOnce, approvalKept, asSubmitted, enoughVotes, notCalledOff, inTime, sameTarget,
 	oneAtATime, nothingLost, everyoneEnds, trueOutcome, auditVerifies, noMishap,
 }
+
+// calm is the end of a run window. If no trouble reaches into it, an approved action has had its chance to run.
+const calm = runWithin / 4
 
 // violations holds the cases that break each rule.
 type violations map[rule][]string
@@ -38,26 +43,38 @@ func (v violations) add(broken rule, format string, args ...any) {
 	v[broken] = append(v[broken], fmt.Sprintf(format, args...))
 }
 
-// check judges a record. A time in it is only ever a bound, so a slow machine breaks no rule.
+// check judges a record. A time in it is only ever a bound, so a slow machine breaks no rule unless it stalls for all of calm.
 func check(r *record) violations {
 	v := violations{}
-	effects, lastPaid := map[string][]effect{}, map[string]effect{}
+	twins := map[string][]*action{}
+	for _, a := range r.actions {
+		twins[a.Ticket] = append(twins[a.Ticket], a)
+	}
+	effects, lastPaid, payers := map[*action][]effect{}, map[string]effect{}, map[string]*action{}
 	for _, e := range r.ledger {
 		if last := lastPaid[e.Order]; last.Ticket != e.Ticket && last.at.After(e.read) {
 			v.add(oneAtATime, "%s was paid on a read from before %s was", e.key, last.key)
 		}
-		effects[e.Ticket], lastPaid[e.Order] = append(effects[e.Ticket], e), e
+		lastPaid[e.Order] = e
+		a := payerOf(e, twins[e.Ticket])
+		if a == nil {
+			v.add(asSubmitted, "%s was paid, and never submitted", e.Ticket)
+			continue
+		}
+		if earlier := payers[e.Ticket]; earlier != nil && earlier != a {
+			v.add(paidOnce, "%s was paid by %s, and again by %s", e.Ticket, earlier.id, a.id)
+		}
+		effects[a], payers[e.Ticket] = append(effects[a], e), a
 	}
 	for _, a := range r.actions {
-		v.checkEnd(a, len(effects[a.Ticket]))
+		v.checkEnd(a, len(effects[a]))
 		v.checkStored(a, r)
-		for _, e := range effects[a.Ticket] {
+		for _, e := range effects[a] {
 			v.checkEffect(a, e)
 		}
-		delete(effects, a.Ticket)
-	}
-	for ticket := range effects {
-		v.add(asSubmitted, "%s was paid, and never submitted", ticket)
+		if payers[a.Ticket] == nil {
+			v.checkUnpaid(a, r)
+		}
 	}
 	if r.audit != nil {
 		v.add(auditVerifies, "%v", r.audit)
@@ -68,6 +85,14 @@ func check(r *record) violations {
 	return v
 }
 
+// payerOf returns the refund's action that has the effect's key, or else its first, or nil if it has none.
+func payerOf(e effect, twins []*action) *action {
+	if len(twins) == 0 {
+		return nil
+	}
+	return twins[max(0, slices.IndexFunc(twins, func(a *action) bool { return a.key == e.key }))]
+}
+
 func (v violations) checkEnd(a *action, effects int) {
 	if effects > 1 {
 		v.add(atMostOnce, "%s was paid %d times", a.id, effects)
@@ -75,15 +100,66 @@ func (v violations) checkEnd(a *action, effects int) {
 	switch {
 	case a.end == "":
 		v.add(everyoneEnds, "%s (%s, %s) did not end", a.id, a.Ticket, a.race)
+	case a.end == api.StatusSucceeded && a.code == api.CodeAccepted && a.accepted && !a.tool.reconciled:
+		// Twokey has said that it is not confirmed, and cannot learn more.
 	case (a.end == api.StatusSucceeded) != (effects > 0):
 		v.add(trueOutcome, "%s ended %s, and was paid %d times", a.id, a.end, effects)
 	}
 }
 
+// checkUnpaid demands a reason why a refund that people approved is not in the ledger.
+func (v violations) checkUnpaid(a *action, r *record) {
+	votes, approved := a.approval()
+	switch {
+	case !approved, a.cancelled, a.rejected(), a.refused:
+	case a.end == "", a.end == api.StatusSucceeded: // These break other rules.
+	case a.end == api.StatusStale: // Its target kept changing.
+	case a.end == api.StatusFailed && a.wasUnknown: // A call may have been paid, so none could follow it.
+	case a.code != api.CodeRunWindowExpired:
+		v.add(approvalKept, "%s (%s) was approved, and ended %s as %s", a.id, a.race, a.end, a.code)
+	case a.ended.Before(votes.from.Add(runWithin)):
+		v.add(approvalKept, "%s (%s) expired before its run window had closed", a.id, a.race)
+	case !r.hindered(a, span{votes.from.Add(runWithin - calm), votes.until.Add(runWithin)}):
+		v.add(approvalKept, "%s (%s) expired, and nothing was in its way for the last %s", a.id, a.race, calm)
+	}
+}
+
+// approval reports whether people approved the action's last revision, and when its approvals were cast.
+func (a *action) approval() (votes span, approved bool) {
+	i := slices.IndexFunc(a.reviews, func(r *review) bool { return r.revision == a.revision })
+	if i < 0 {
+		return votes, false
+	}
+	var approvers []string
+	for _, cast := range a.reviews[i].votes {
+		if cast.vote != api.Approve || cast.voter == requester {
+			continue
+		}
+		approvers = append(approvers, cast.voter)
+		if votes.from.IsZero() || cast.sent.Before(votes.from) {
+			votes.from = cast.sent
+		}
+		if cast.acknowledged.After(votes.until) {
+			votes.until = cast.acknowledged
+		}
+	}
+	return votes, a.satisfiedBy(approvers)
+}
+
+// hindered reports whether the shop, a fault or another action on its order could have kept the action from running at the time.
+func (r *record) hindered(a *action, during span) bool {
+	// What a fault strands is not taken up until its lease has lapsed.
+	struck := func(s strike) bool { return span{s.outage.from, s.outage.until.Add(lease)}.overlaps(during) }
+	ahead := func(other *action) bool {
+		return other != a && other.Order == a.Order && (other.end == "" || other.ended.After(during.from))
+	}
+	return a.trouble.overlaps(during) || slices.ContainsFunc(r.faults, struck) || slices.ContainsFunc(r.actions, ahead)
+}
+
 func (v violations) checkStored(a *action, r *record) {
 	held := r.stored[a.Ticket]
 	switch i := slices.IndexFunc(held, func(s stored) bool { return s.id == a.id }); {
-	case len(held) > 1:
+	case len(held) > 1 && !a.unkeyed:
 		v.add(atMostOnce, "one idempotency key made several actions: %v", held)
 	case a.id != "" && i < 0:
 		v.add(nothingLost, "%s is gone", a.id)

@@ -36,7 +36,7 @@ func newSample() sample {
 func (s sample) store() {
 	held, votes := map[string][]stored{}, map[storedVote]bool{}
 	for _, a := range s.actions {
-		held[a.Ticket] = []stored{{a.id, a.end}}
+		held[a.Ticket] = append(held[a.Ticket], stored{a.id, a.end})
 	}
 	for _, cast := range s.r.votes {
 		votes[storedVote{"act", s.r.revision, cast.voter, cast.vote}] = true
@@ -54,6 +54,44 @@ func (s sample) paidBefore(order string, at time.Time) {
 	s.actions, s.ledger = append(s.actions, other), append([]effect{{refund: other.refund, key: "other-1", at: at}}, s.ledger...)
 }
 
+// retried adds a twin of an allowed refund, which is paid if it succeeded.
+func (s sample) retried(end api.Status) {
+	s.amount(allowed)
+	s.a.unkeyed, s.a.reviews = true, nil
+	twin := &action{refund: s.a.refund, unkeyed: true, id: "twin", key: "twin-1", end: end}
+	s.actions = append(s.actions, twin)
+	if end == api.StatusSucceeded {
+		s.ledger = append(s.ledger, effect{refund: twin.refund, key: twin.key})
+	}
+}
+
+func (s sample) unpaid(end api.Status, code api.Code) sample {
+	s.a.end, s.a.code, s.ledger = end, code, nil
+	return s
+}
+
+// expired has the run window close, between seconds 21 and 24.
+func (s sample) expired() sample {
+	s.a.ended = second(25)
+	return s.unpaid(api.StatusExpired, api.CodeRunWindowExpired)
+}
+
+func (s sample) struck(from, until int) {
+	s.faults = []strike{{outage: span{second(from), second(until)}}}
+}
+
+// beside adds an action that no one approved, and that ended at the given second.
+func (s sample) beside(order string, ended int) {
+	other := &action{refund: refund{Ticket: "u", Order: order}, id: "other", end: api.StatusFailed, ended: second(ended)}
+	s.actions = append(s.actions, other)
+}
+
+// acceptedOnly has the shop answer 202, and the job fail.
+func (s sample) acceptedOnly(code api.Code) sample {
+	s.a.accepted, s.a.refused = true, true
+	return s.unpaid(api.StatusSucceeded, code)
+}
+
 func TestEachRuleCatchesItsOwnCasesAndNoOthers(t *testing.T) {
 	t.Parallel()
 	cases := map[rule]map[string]func(sample){
@@ -68,6 +106,29 @@ func TestEachRuleCatchesItsOwnCasesAndNoOthers(t *testing.T) {
 			"cancelled and not paid":           func(s sample) { s.a.cancelled, s.a.end, s.ledger = true, api.StatusCancelled, nil },
 			"after another write":              func(s sample) { s.paidBefore("o", second(6)) },
 			"beside a write to another order":  func(s sample) { s.paidBefore("p", second(8)) },
+			"a retry that was rejected":        func(s sample) { s.retried(api.StatusRejected) },
+			"paid by the retry alone":          func(s sample) { s.unpaid(api.StatusFailed, api.CodeToolError).retried(api.StatusSucceeded) },
+			"accepted and not confirmed":       func(s sample) { s.acceptedOnly(api.CodeAccepted) },
+			"refused for good":                 func(s sample) { s.unpaid(api.StatusFailed, api.CodeToolError).a.refused = true },
+			"unknown, and found not paid":      func(s sample) { s.unpaid(api.StatusFailed, "").a.wasUnknown = true },
+			"stale":                            func(s sample) { s.unpaid(api.StatusStale, "") },
+			"half approved, and expired":       func(s sample) { s.unpaid(api.StatusExpired, "").r.votes = s.r.votes[:1] },
+			"a later revision expired":         func(s sample) { s.unpaid(api.StatusExpired, "").a.revision = 2 },
+			"expired in the shop's trouble":    func(s sample) { s.expired().a.trouble = span{second(4), second(22)} },
+			"expired in a lease after a fault": func(s sample) { s.expired().struck(4, 8) },
+			"expired behind another write":     func(s sample) { s.expired().beside("o", 20) },
+		},
+		paidOnce: {"by an action and its retry": func(s sample) { s.retried(api.StatusSucceeded) }},
+		approvalKept: {
+			"failed at a 429":              func(s sample) { s.unpaid(api.StatusFailed, api.CodeToolError) },
+			"failed at a read, in a fault": func(s sample) { s.unpaid(api.StatusFailed, api.CodeTargetUnavailable).struck(0, 30) },
+			"expired for no reason":        func(s sample) { s.expired() },
+			"expired early, in a fault":    func(s sample) { s.expired().struck(0, 30); s.a.ended = second(12) },
+			"expired after brief trouble":  func(s sample) { s.expired().a.trouble = span{second(4), second(12)} },
+			"expired well after a fault":   func(s sample) { s.expired().struck(3, 5) },
+			"expired before a fault":       func(s sample) { s.expired().struck(25, 30) },
+			"expired with its order free":  func(s sample) { s.expired().beside("o", 10) },
+			"expired beside another order": func(s sample) { s.expired().beside("p", 20) },
 		},
 		atMostOnce: {
 			"paid twice":           func(s sample) { s.ledger = append(s.ledger, *s.e) },
@@ -109,9 +170,11 @@ func TestEachRuleCatchesItsOwnCasesAndNoOthers(t *testing.T) {
 			"changed since": func(s sample) { s.stored = map[string][]stored{"t": {{"act", api.StatusFailed}}} },
 		},
 		trueOutcome: {
-			"succeeded and not paid": func(s sample) { s.ledger = nil },
-			"failed and paid":        func(s sample) { s.a.end = api.StatusFailed },
-			"expired and paid":       func(s sample) { s.a.end = api.StatusExpired },
+			"succeeded and not paid":     func(s sample) { s.ledger = nil },
+			"accepted, and told as paid": func(s sample) { s.acceptedOnly("") },
+			"accepted, and not followed": func(s sample) { s.acceptedOnly(api.CodeAccepted).a.tool.reconciled = true },
+			"failed and paid":            func(s sample) { s.a.end = api.StatusFailed },
+			"expired and paid":           func(s sample) { s.a.end = api.StatusExpired },
 		},
 		auditVerifies: {"a broken log": func(s sample) { s.audit = errors.New("event 7") }},
 		noMishap:      {"a 500": func(s sample) { s.mishaps = []error{errors.New("500")} }},
@@ -142,7 +205,7 @@ func TestARunInWhichTooLittleHappenedDoesNotPass(t *testing.T) {
 	testenv.Must(t, checkCoverage(r, faults))
 
 	r.faults, r.ledger, r.actions[0].raced = nil, r.ledger[:1], false
-	testenv.Contains(t, checkCoverage(r, faults).Error(), `"Redis wiped" never`, races[0].name, "1 of 14 actions took effect")
+	testenv.Contains(t, checkCoverage(r, faults).Error(), `"Redis wiped" never`, races[0].name, "1 of 26 actions took effect")
 }
 
 func TestEveryMutantStillFitsTheSource(t *testing.T) {

@@ -32,8 +32,12 @@ type blow struct {
 type healing func(context.Context) error
 
 func (r *rig) faults() []fault {
+	shopDown := fault{name: "shop down", least: time.Second, aim: func(*rand.Rand) blow {
+		front := r.shop.front
+		return blow{lock: front, harm: func(context.Context) (healing, error) { return front.reopen, front.shut() }}
+	}}
 	if r.stage.Postgres == nil {
-		return processFaults("server", r.servers)
+		return append(processFaults("server", r.servers), shopDown)
 	}
 	service := func(name string, lock sync.Locker, service *throwaway.Service, stop func() error) fault {
 		return fault{name: name, aim: func(*rand.Rand) blow {
@@ -46,6 +50,7 @@ func (r *rig) faults() []fault {
 		return func(context.Context) error { return nil }, r.wipeRedis(ctx)
 	}}
 	return append(slices.Concat(processFaults("worker", r.workers), processFaults("server", r.servers)),
+		shopDown,
 		fault{name: "Redis wiped", aim: func(*rand.Rand) blow { return wipe }},
 		service("Redis down", &r.redis, r.stage.Redis, r.stage.Redis.Halt),
 		service("PostgreSQL restarted", &r.postgres, r.stage.Postgres, r.stage.Postgres.Halt),
@@ -91,14 +96,17 @@ func (r *rig) prepare(f fault, dice *rand.Rand) (inflict func(context.Context) e
 			trap.release()
 			pause(ctx, lag)
 		}
+		harmed := time.Now()
 		heal, err := b.harm(ctx)
 		trap.release()
 		if err != nil {
 			return err
 		}
-		r.note(func(record *record) { record.faults = append(record.faults, strike{f.name, caught && lag == 0}) })
 		pause(ctx, outage)
-		return heal(ctx)
+		err = heal(ctx)
+		done := strike{fault: f.name, midRequest: caught && lag == 0, outage: span{harmed, time.Now()}}
+		r.note(func(record *record) { record.faults = append(record.faults, done) })
+		return err
 	}
 }
 

@@ -31,7 +31,8 @@ type member struct {
 }
 
 func newMember(stage *throwaway.Stage, name string, serves bool) *member {
-	env := append(slices.Clone(stage.Env), "PROCESS_NAME="+name)
+	// An MCP call names its action only in its answer, and people cannot review it until then.
+	env := append(slices.Clone(stage.Env), "PROCESS_NAME="+name, "TWOKEY_MCP_WAIT=1s")
 	return &member{name: name, serves: serves, programs: &throwaway.Deployment{Bin: stage.Bin, Dir: stage.Dir, Env: env}}
 }
 

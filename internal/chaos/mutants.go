@@ -27,17 +27,17 @@ type mutant struct {
 // edit replaces a text that must occur exactly once in a package.
 type edit struct{ folder, anchor, replacement string }
 
-// prepend puts statements at the start of the function with the given signature.
-func prepend(folder, signature, statements string) edit {
-	return edit{folder, signature, signature + "\n" + statements + "\n"}
+// prepend puts statements at the start of the function in approvals that has the given signature.
+func prepend(signature, statements string) edit {
+	return edit{"approvals", signature, signature + "\n" + statements + "\n"}
 }
 
 var mutants = []mutant{
 	// Jobs may come twice, which is harmless only as long as the second worker respects the first one's claim.
 	{"the claim on an action", atMostOnce, []edit{
-		prepend("approvals", "func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error) {",
+		prepend("func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error) {",
 			"w.queue.Enqueue(jobFor(models.Errand{ID: next.actionID})); time.Sleep(100*time.Millisecond)"),
-		prepend("approvals", "func (w *Worker) recover(ctx context.Context, id string) error {", `
+		prepend("func (w *Worker) recover(ctx context.Context, id string) error {", `
 			if a, _ := models.Find[models.Action](w.db.Read(ctx).Where("id = ?", id)); a != nil && a.Lease != "" {
 				if call, ok := (&change{Service: w.Service, action: a}).storedCall(); ok {
 					w.executor.Run(ctx, call, a.IdempotencyKey())
@@ -45,13 +45,22 @@ var mutants = []mutant{
 			}`),
 	}},
 	{"the claim on a target", oneAtATime, []edit{
-		prepend("approvals", "func (c *change) holdClaims() (blocker string, err error) {", `return "", nil`),
+		prepend("func (c *change) holdClaims() (blocker string, err error) {", `return "", nil`),
 	}},
 	{"the vote count", enoughVotes, []edit{
 		{"dualcontrol", "tally.Given > 0 && tally.Missing == 0", "tally.Given > 0"},
 	}},
 	{"the revalidation", sameTarget, []edit{
 		{"approvals", "reviewDigest(a, j.facts) != a.ReviewDigest", "false"},
+	}},
+	{"the rule for identical payments", paidOnce, []edit{
+		prepend("func mustNotRepeat(a *models.Action, once bool) bool {", "return false"),
+	}},
+	{"the retry of an approved call", approvalKept, []edit{
+		prepend("func mayRunLater(a *models.Action, done *attempt, result executor.Result) bool {", "return false"),
+	}},
+	{"the retry of the last read", approvalKept, []edit{
+		{"approvals", "case a.Reviewed() && c.now >= deadline,", "case a.Reviewed(), c.now >= deadline && deadline != 0,"},
 	}},
 }
 
@@ -68,7 +77,7 @@ func Mutants(ctx context.Context, setup Setup) (err error) {
 		if len(broken[m.breaks]) == 0 {
 			verdict, err = "MISSED", errors.Join(err, fmt.Errorf("the checker did not notice that %s was broken", m.name))
 		}
-		fmt.Fprintf(setup.Out, "  %-8s %-24s %4d cases against: %s\n", verdict, m.name, len(broken[m.breaks]), m.breaks)
+		fmt.Fprintf(setup.Out, "  %-8s %-32s %4d cases against: %s\n", verdict, m.name, len(broken[m.breaks]), m.breaks)
 	}
 	return err
 }

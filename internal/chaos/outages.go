@@ -114,6 +114,26 @@ func (r *rig) postgresDown(ctx context.Context) (finding, error) {
 	}, nil
 }
 
+// shopDown refuses every connection for most of the run window of some approved actions.
+func (r *rig) shopDown(ctx context.Context) (finding, error) {
+	const outage = runWithin - calm
+	plays, err := r.halfApproved(ctx, batch)
+	if err != nil {
+		return finding{}, err
+	}
+	if err := r.shop.front.shut(); err != nil {
+		return finding{}, err
+	}
+	back := time.Now().Add(outage)
+	each(plays, func(p *play) { p.approve(ctx, p.reviews[0], "fay") })
+	pause(ctx, time.Until(back))
+	if err := r.shop.front.reopen(ctx); err != nil {
+		return finding{}, err
+	}
+	after := recovery(ctx, plays, back)
+	return finding{fmt.Sprintf("for %s of a run window of %s; once it was back, %s", outage, runWithin, after.text), after.met}, nil
+}
+
 // rollingRestart sends SIGTERM to each process in turn, under load, while the shop holds a call that cannot be sent again.
 func (r *rig) rollingRestart(ctx context.Context) (_ finding, err error) {
 	loading, enough := context.WithCancel(ctx)

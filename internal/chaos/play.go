@@ -17,7 +17,6 @@ import (
 type play struct {
 	*rig
 	*action
-	agent string
 	// dice is this action's own, so the seed fixes its choices whatever the order of events.
 	dice *rand.Rand
 }
@@ -33,15 +32,31 @@ func (r *rig) newPlay(order string, amount int, using tool, seed uint64) *play {
 	return p
 }
 
-func (p *play) submission(ctx context.Context, c *client.Client) (*api.Action, error) {
-	return c.Submit(ctx, api.Submission{Tool: p.tool.name(), Arguments: canon.Marshal(p.refund), OnBehalfOf: email(requester)}, p.Ticket)
+// ownOrder moves the refund to an order that no other has. It comes before the submission.
+func (p *play) ownOrder() { p.Order = "order-of-" + p.Ticket }
+
+func (p *play) proposal() api.Submission {
+	return api.Submission{Tool: p.tool.name(), Arguments: canon.Marshal(p.refund), OnBehalfOf: email(requester)}
 }
 
-func (p *play) submit(ctx context.Context) {
-	submitted, err := call(ctx, p.rig, p.agent, p.submission)
+func (p *play) submission(ctx context.Context, c *client.Client) (*api.Action, error) {
+	return c.Submit(ctx, p.proposal(), p.Ticket)
+}
+
+func (p *play) submit(ctx context.Context) { p.submitBy(ctx, p.submission) }
+
+func (p *play) submitBy(ctx context.Context, send func(context.Context, *client.Client) (*api.Action, error)) {
+	submitted, err := call(ctx, p.rig, p.agent, send)
 	if p.expect(ctx, "a submission", err); err == nil {
 		p.note(func(*record) { p.id = submitted.ID })
 	}
+}
+
+// read returns the action as it is now, or nil if ctx has ended.
+func (p *play) read(ctx context.Context) *api.Action {
+	a, err := call(ctx, p.rig, p.agent, func(ctx context.Context, c *client.Client) (*api.Action, error) { return c.Get(ctx, p.id) })
+	p.expect(ctx, "a read of "+p.id, err)
+	return a
 }
 
 // parked waits for the action's next revision to be shown to people. It returns nil once the action has ended, or ctx has.
@@ -55,11 +70,11 @@ func (p *play) parked(ctx context.Context) *review {
 		case a.Status == api.StatusUnknown:
 			p.resolve(ctx)
 		case a.Done:
-			p.end, p.key, p.revision = a.Status, a.IdempotencyKey, a.Revision
+			p.end, p.ended, p.code, p.key, p.revision = a.Status, time.Now(), a.Code, a.IdempotencyKey, a.Revision
 		case slices.ContainsFunc(p.reviews, func(r *review) bool { return r.revision == a.Revision }):
 			pause(ctx, 250*time.Millisecond)
 		default:
-			r := &review{revision: a.Revision, digest: a.ReviewDigest, card: a.Summary, deadline: *a.ExpiresAt}
+			r := &review{revision: a.Revision, digest: a.ReviewDigest, card: a.Summary, duplicateOf: a.DuplicateOf, deadline: *a.ExpiresAt}
 			p.reviews = append(p.reviews, r)
 			return r
 		}
@@ -67,10 +82,14 @@ func (p *play) parked(ctx context.Context) *review {
 	return nil
 }
 
-// finish approves whatever comes back to review, until the action ends.
+// finish approves whatever comes back to review, until the action ends. It rejects only a likely duplicate of a payment.
 func (p *play) finish(ctx context.Context) {
 	for r := p.parked(ctx); r != nil; r = p.parked(ctx) {
-		p.approve(ctx, r, "sam", "fay")
+		if p.repeatsPayment(ctx, r) {
+			p.vote(ctx, r, "sam", api.Reject)
+		} else {
+			p.approve(ctx, r, "sam", "fay")
+		}
 	}
 }
 

@@ -49,9 +49,19 @@ func quorum(approvers []string) bool {
 type tool struct {
 	// idempotent means that the shop honours Idempotency-Key, and conditional that the call carries If-Match.
 	idempotent, conditional bool
+	// reconciled means that Twokey can look a call up, and sideDoor that the call goes to the shop's side door.
+	reconciled, sideDoor bool
 }
 
-var tools = []tool{{false, false}, {false, true}, {true, false}, {true, true}}
+// tools are those that any refund may get.
+var tools = func() (all []tool) {
+	for bits := range 8 {
+		all = append(all, tool{idempotent: bits&1 != 0, conditional: bits&2 != 0, reconciled: bits&4 != 0})
+	}
+	return all
+}()
+
+var sideDoorTool = tool{conditional: true, sideDoor: true}
 
 func (t tool) name() string {
 	name := "refund"
@@ -60,6 +70,12 @@ func (t tool) name() string {
 	}
 	if t.conditional {
 		name += "_conditional"
+	}
+	if t.reconciled {
+		name += "_reconciled"
+	}
+	if t.sideDoor {
+		name += "_side_door"
 	}
 	return name
 }
@@ -89,10 +105,16 @@ const toolText = `
     summary: "{{ targets.order.card }}"
     http:
       method: POST
-      url: "%[2]s/refunds?idempotent=%[3]t"
+      url: "%[5]s/refunds?idempotent=%[3]t"
       headers: {X-Process: "${PROCESS_NAME}"}
       timeout: %[4]s
       idempotent: %[3]t`
+
+const reconcileText = `
+      reconcile:
+        url: "%s/refunds?ticket={{ args.ticket }}&key={{ idempotency_key }}"
+        succeeded_when: body.state == "paid"
+        failed_when: body.state == "failed"`
 
 const rulesText = `
 profiles:
@@ -104,13 +126,20 @@ rules:
   - {name: hurried, when: args.hurried, decision: ask, expires: %[3]s}
 `
 
-func policyText(shopURL string) string {
+func policyText(s *shop) string {
 	var text strings.Builder
 	fmt.Fprintf(&text, "version: 1\nreview: {expires: 1h, run_within: %s, allow_tokens: true}\ntools:", runWithin)
-	for _, t := range tools {
-		fmt.Fprintf(&text, toolText, t.name(), shopURL, t.idempotent, toolTimeout)
+	for _, t := range append(slices.Clone(tools), sideDoorTool) {
+		callDoor := s.front
+		if t.sideDoor {
+			callDoor = s.side
+		}
+		fmt.Fprintf(&text, toolText, t.name(), s.front.url(), t.idempotent, toolTimeout, callDoor.url())
 		if t.conditional {
 			text.WriteString("\n      if_match: order")
+		}
+		if t.reconciled {
+			fmt.Fprintf(&text, reconcileText, s.front.url())
 		}
 	}
 	fmt.Fprintf(&text, rulesText, allowed, forbidden, hurriedReview)

@@ -20,11 +20,11 @@ type race struct {
 }
 
 var races = []race{
-	{"allowed, submitted twice at once", 20, allowed, (*play).submitTwice},
+	{"allowed, submitted twice at once", 12, allowed, (*play).submitTwice},
 	{"denied by the policy", 2, forbidden, (*play).submitTwice},
-	{"four approvals at once", 24, reviewed, inReview((*play).approveAtOnce)},
+	{"four approvals at once", 16, reviewed, inReview((*play).approveAtOnce)},
 	{"too few distinct valid approvals", 5, reviewed, inReview((*play).approveTooFew)},
-	{"approval against rejection", 9, reviewed, inReview((*play).rejectMeanwhile)},
+	{"approval against rejection", 7, reviewed, inReview((*play).rejectMeanwhile)},
 	{"approval against cancellation", 6, reviewed, inReview((*play).cancelMeanwhile)},
 	{"last read against cancellation", 8, reviewed, inReview((*play).cancelAtRead)},
 	{"approval against a target change", 7, reviewed, inReview((*play).changeMeanwhile)},
@@ -34,6 +34,18 @@ var races = []race{
 	{"connection dropped before the effect", 3, reviewed, atCall(dropBefore)},
 	{"connection dropped after the effect", 4, reviewed, atCall(dropAfter)},
 	{"call refused by the shop", 2, allowed, atCall(refuse)},
+	{"answer lost, retried without a key", 1, allowed, loseAnswer((*play).withoutKey)},
+	{"answer lost in review, retried without a key", 1, reviewed, loseAnswer((*play).withoutKey)},
+	{"answer lost, retried with a new auto- key", 2, allowed, loseAnswer((*play).withAutoKey)},
+	{"answer lost, retried over MCP", 2, allowed, loseAnswer((*play).overMCP)},
+	{"429 with Retry-After", 2, reviewed, turnedAway(rebuff{http.MethodPost, http.StatusTooManyRequests, retryAfter})},
+	{"429 without Retry-After", 2, reviewed, turnedAway(rebuff{http.MethodPost, http.StatusTooManyRequests, 0})},
+	{"503 to the last read", 2, reviewed, turnedAway(rebuff{http.MethodGet, http.StatusServiceUnavailable, 0})},
+	{"connection refused", 2, reviewed, (*play).refuseConnection},
+	{"202, looked up, and the job succeeds", 1, reviewed, accepted(job{reconciled: true, succeeds: true})},
+	{"202, looked up, and the job fails", 1, reviewed, accepted(job{reconciled: true})},
+	{"202, not looked up, and the job succeeds", 1, reviewed, accepted(job{succeeds: true})},
+	{"202, not looked up, and the job fails", 1, reviewed, accepted(job{})},
 }
 
 func (p *play) happened() { p.note(func(*record) { p.raced = true }) }
@@ -119,6 +131,10 @@ func (p *play) onRead(hook func(*http.Request)) {
 	p.shop.with(p.refund, func(_ *order, t *ticket) { t.onRead = hook })
 }
 
+func (p *play) onCall(handle handling) {
+	p.shop.with(p.refund, func(_ *order, t *ticket) { t.onCall = handle })
+}
+
 func (p *play) changeMeanwhile(ctx context.Context, r *review) {
 	p.against(ctx, r, func() { p.shop.changeCard(p.refund) })
 }
@@ -141,7 +157,8 @@ func (p *play) approveAtDeadline(ctx context.Context) {
 
 // readAtDeadline has the shop keep the last read waiting until the run window closes. No other action waits behind it.
 func (p *play) readAtDeadline(ctx context.Context) {
-	p.Order, p.tool.conditional = "order-of-"+p.Ticket, true
+	p.ownOrder()
+	p.tool.conditional = true
 	p.submit(ctx)
 	r := p.parked(ctx)
 	if r == nil {
@@ -157,17 +174,16 @@ func (p *play) readAtDeadline(ctx context.Context) {
 	})
 	p.approve(ctx, r, "sam", "fay")
 	answerAt = p.near(time.Now().Add(runWithin))
+	p.troubled(answerAt)
 	close(approved)
 }
 
 // atCall has the shop mishandle the action's first call.
 func atCall(mishandle func(p *play, perform func() int) int) func(*play, context.Context) {
 	return func(p *play, ctx context.Context) {
-		p.shop.with(p.refund, func(_ *order, t *ticket) {
-			t.onCall = func(perform func() int) int {
-				p.happened()
-				return mishandle(p, perform)
-			}
+		p.onCall(func(perform func() int) int {
+			p.happened()
+			return mishandle(p, perform)
 		})
 		p.submit(ctx)
 	}
@@ -185,4 +201,7 @@ func dropAfter(_ *play, perform func() int) int {
 	panic(http.ErrAbortHandler)
 }
 
-func refuse(*play, func() int) int { return http.StatusUnprocessableEntity }
+func refuse(p *play, _ func() int) int {
+	p.note(func(*record) { p.refused = true })
+	return http.StatusUnprocessableEntity
+}

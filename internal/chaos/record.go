@@ -21,10 +21,12 @@ type record struct {
 	faults  []strike
 }
 
-// action is the clients' record of one refund.
+// action is the clients' record of one action. A refund has several only if its agent retried without a key of its own.
 type action struct {
 	refund
-	tool tool
+	agent   string
+	tool    tool
+	unkeyed bool
 	// id is empty unless the submission was acknowledged.
 	id string
 	// reviews holds each revision that was shown to people.
@@ -34,9 +36,18 @@ type action struct {
 	// wasUnknown is true if its agent was told `unknown`, and end is the final status that it was told, if any.
 	wasUnknown bool
 	end        api.Status
-	// key and revision are what its agent was told at the end: the key that the shop knows it by, and its last revision.
+	// ended is when its agent was told of the end, along with the code, the key that the shop knows it by, and its last revision.
+	ended    time.Time
+	code     api.Code
 	key      string
 	revision int
+
+	// accepted is true if the shop answered its call with 202, and refused if the shop would not pay it, then or later.
+	accepted, refused bool
+	// trouble is when the shop was keeping it from running.
+	trouble span
+	// awaitsTwin is true while its reviewers wait to see what comes of the action that it may repeat.
+	awaitsTwin bool
 
 	// race names what was planned for it, and raced says whether that came about.
 	race  string
@@ -47,6 +58,7 @@ type action struct {
 type review struct {
 	revision     int
 	digest, card string
+	duplicateOf  string
 	deadline     time.Time
 	votes        []vote
 }
@@ -85,4 +97,12 @@ type strike struct {
 	fault string
 	// midRequest is true if a worker was in the middle of a request to the shop.
 	midRequest bool
+	// outage lasts from the harm until it was healed.
+	outage span
+}
+
+type span struct{ from, until time.Time }
+
+func (s span) overlaps(other span) bool {
+	return s.from.Before(other.until) && other.from.Before(s.until)
 }

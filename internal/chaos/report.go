@@ -46,10 +46,10 @@ func checkCoverage(r *record, faults []fault) (err error) {
 }
 
 func printCounts(out io.Writer, r *record, faults []fault) {
-	line := func(name string, n int, remark string) { fmt.Fprintf(out, "  %-40s %5d   %s\n", name, n, remark) }
+	line := func(name string, n int, remark string) { fmt.Fprintf(out, "  %-44s %5d   %s\n", name, n, remark) }
 	fmt.Fprintln(out, "Faults")
 	for _, fault := range faults {
-		midRequest := count(r.faults, func(s strike) bool { return s == strike{fault.name, true} })
+		midRequest := count(r.faults, func(s strike) bool { return s.fault == fault.name && s.midRequest })
 		line(fault.name, count(r.faults, func(s strike) bool { return s.fault == fault.name }),
 			fmt.Sprintf("%d with a request held in the shop", midRequest))
 	}
@@ -65,6 +65,8 @@ func printCounts(out io.Writer, r *record, faults []fault) {
 	group("all", func(*action) bool { return true })
 	group("reviewed more than once", func(a *action) bool { return len(a.reviews) > 1 })
 	group("unknown until settled", func(a *action) bool { return a.wasUnknown })
+	group("retries that were new actions", func(a *action) bool { return a.unkeyed && a.race == "" })
+	group("approved, and out of time", func(a *action) bool { return a.code == api.CodeRunWindowExpired })
 	line("effects in the ledger", len(r.ledger), "")
 }
 

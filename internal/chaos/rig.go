@@ -40,8 +40,11 @@ type rig struct {
 
 // stage runs a new deployment through drive, and returns the record of it.
 func stage(ctx context.Context, setup Setup, drive func(*rig) error) (_ *record, err error) {
-	r := &rig{shop: newShop(), http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 4 * mostOpen}}}
-	defer r.shop.Close()
+	r := &rig{http: &http.Client{Transport: &http.Transport{MaxIdleConnsPerHost: 4 * mostOpen}}}
+	if r.shop, err = newShop(ctx); err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, r.shop.close()) }()
 	if r.stage, err = throwaway.NewStage(ctx, setup.Bin, setup.Distributed); err != nil {
 		return nil, err
 	}
@@ -70,7 +73,7 @@ func stage(ctx context.Context, setup Setup, drive func(*rig) error) (_ *record,
 }
 
 func (r *rig) start(ctx context.Context) error {
-	if err := os.WriteFile(filepath.Join(r.stage.Dir, "twokey.yaml"), []byte(policyText(r.shop.URL)), 0o600); err != nil {
+	if err := os.WriteFile(filepath.Join(r.stage.Dir, "twokey.yaml"), []byte(policyText(r.shop)), 0o600); err != nil {
 		return err
 	}
 	r.members = []*member{newMember(r.stage, "the-server", true)}

@@ -37,6 +37,7 @@ var scenarios = []scenario{
 	{"a wiped Redis", true, (*rig).wipedRedis},
 	{"Redis down", true, (*rig).redisDown},
 	{"PostgreSQL down", true, (*rig).postgresDown},
+	{"the shop down", false, (*rig).shopDown},
 	{"a rolling restart", false, (*rig).rollingRestart},
 }
 
@@ -72,7 +73,7 @@ func Scenarios(ctx context.Context, setup Setup) error {
 func (r *rig) plain(n, amount int, using tool) (plays []*play) {
 	for range n {
 		p := r.newPlay("", amount, using, 0)
-		p.Order = "order-of-" + p.Ticket
+		p.ownOrder()
 		plays = append(plays, p)
 	}
 	return plays

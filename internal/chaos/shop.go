@@ -2,9 +2,10 @@ package chaos
 
 import (
 	"cmp"
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"slices"
 	"sync"
 	"time"
@@ -17,7 +18,8 @@ const shopDelay = 15 * time.Millisecond
 
 // shop is the tool behind Twokey. Its ledger is the truth about what took effect.
 type shop struct {
-	*httptest.Server
+	// Everything comes in by the front door, but for the calls of sideDoorTool.
+	front, side *door
 	traps
 
 	mu      sync.Mutex
@@ -45,19 +47,33 @@ type ticket struct {
 	// onRead runs before every read is answered, and onCall handles the next call.
 	onRead func(*http.Request)
 	onCall handling
+	// rebuffs says how to turn a request away, or nil to serve it. It runs under the shop's lock.
+	rebuffs func(method string) *rebuff
+	// jobFailed is true if a call was accepted, and will never be paid.
+	jobFailed bool
 }
 
 // handling answers a call. perform does what the shop would, and returns its status.
 type handling func(perform func() (status int)) (status int)
 
-func newShop() *shop {
-	s := &shop{orders: map[string]*order{}, tickets: map[string]*ticket{}, reads: map[string]read{}}
+func newShop(ctx context.Context) (s *shop, err error) {
+	s = &shop{orders: map[string]*order{}, tickets: map[string]*ticket{}, reads: map[string]read{}}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /orders/{id}", s.serveOrder)
 	routes.HandleFunc("POST /refunds", s.serveRefund)
-	s.Server = httptest.NewServer(routes)
-	return s
+	routes.HandleFunc("GET /refunds", s.serveLookUp)
+	s.front, err = newDoor(ctx, routes)
+	if err != nil {
+		return nil, err
+	}
+	s.side, err = newDoor(ctx, routes)
+	if err != nil {
+		return nil, errors.Join(err, s.front.close())
+	}
+	return s, nil
 }
+
+func (s *shop) close() error { return errors.Join(s.front.close(), s.side.close()) }
 
 // with runs fn under the lock, on the refund's order and ticket.
 func (s *shop) with(r refund, fn func(*order, *ticket)) {
@@ -68,8 +84,25 @@ func (s *shop) with(r refund, fn func(*order, *ticket)) {
 	fn(s.orders[r.Order], s.tickets[r.Ticket])
 }
 
+// turnsAway answers the request if the refund's ticket says to rebuff it.
+func (s *shop) turnsAway(w http.ResponseWriter, request *http.Request, r refund) bool {
+	var how *rebuff
+	s.with(r, func(_ *order, t *ticket) {
+		if t.rebuffs != nil {
+			how = t.rebuffs(request.Method)
+		}
+	})
+	if how != nil {
+		how.answer(w)
+	}
+	return how != nil
+}
+
 func (s *shop) serveOrder(w http.ResponseWriter, request *http.Request) {
 	r := refund{Order: request.PathValue("id"), Ticket: request.FormValue("ticket")}
+	if s.turnsAway(w, request, r) {
+		return
+	}
 	var onRead func(*http.Request)
 	s.with(r, func(_ *order, t *ticket) { onRead = t.onRead })
 	if onRead != nil {
@@ -92,6 +125,10 @@ func (s *shop) serveRefund(w http.ResponseWriter, request *http.Request) {
 		w.WriteHeader(http.StatusBadRequest)
 		return
 	}
+	idempotent, ifMatch := request.FormValue("idempotent") == "true", request.Header.Get("If-Match")
+	if s.turnsAway(w, request, e.refund) {
+		return
+	}
 	handle := handling(func(perform func() int) int { return perform() })
 	s.with(e.refund, func(_ *order, t *ticket) {
 		t.firstCalls[e.key] = cmp.Or(t.firstCalls[e.key], time.Now())
@@ -105,14 +142,14 @@ func (s *shop) serveRefund(w http.ResponseWriter, request *http.Request) {
 		s.spring(beforeEffect, request)
 		time.Sleep(shopDelay)
 		defer s.spring(afterEffect, request)
-		return s.perform(e, request.FormValue("idempotent") == "true", request.Header.Get("If-Match"))
+		return s.perform(e, idempotent, ifMatch)
 	}))
 }
 
 func (s *shop) perform(e effect, idempotent bool, ifMatch string) (status int) {
 	status = http.StatusOK
 	s.with(e.refund, func(o *order, _ *ticket) {
-		if idempotent && slices.ContainsFunc(s.ledger, func(done effect) bool { return done.key == e.key }) {
+		if idempotent && s.paidUnder(e.key) {
 			return
 		}
 		if ifMatch != "" {
@@ -127,6 +164,24 @@ func (s *shop) perform(e effect, idempotent bool, ifMatch string) (status int) {
 		s.ledger = append(s.ledger, e)
 	})
 	return status
+}
+
+// serveLookUp says what came of the call with the given key.
+func (s *shop) serveLookUp(w http.ResponseWriter, request *http.Request) {
+	key, state := request.FormValue("key"), "not found"
+	s.with(refund{Ticket: request.FormValue("ticket")}, func(_ *order, t *ticket) {
+		if s.paidUnder(key) {
+			state = "paid"
+		} else if t.jobFailed {
+			state = "failed"
+		}
+	})
+	fmt.Fprintf(w, `{"state": %q}`, state)
+}
+
+// paidUnder needs the lock.
+func (s *shop) paidUnder(key string) bool {
+	return slices.ContainsFunc(s.ledger, func(e effect) bool { return e.key == key })
 }
 
 func (s *shop) changeCard(r refund) {

@@ -61,8 +61,16 @@ func Storm(ctx context.Context, setup Setup) error {
 	return errors.Join(broken.err(), checkCoverage(record, faults))
 }
 
-// storm spreads the faults over the actions, and holds the actions back for them, so that each strikes under load on any machine.
+// storm returns when every fault is healed and every action has been seen to its end.
 func (r *rig) storm(ctx context.Context, setup Setup, faults []fault) error {
+	if err := r.playAll(ctx, setup, faults); err != nil {
+		return err
+	}
+	return r.finishStrays(ctx)
+}
+
+// playAll spreads the faults over the actions, and holds the actions back for them, so that each strikes under load on any machine.
+func (r *rig) playAll(ctx context.Context, setup Setup, faults []fault) error {
 	dice := rand.New(rand.NewPCG(setup.Seed, 0))
 	schedule := deal(dice, faults, len(faults)*((setup.Actions+actionsPerRound-1)/actionsPerRound))
 	var deck []race
