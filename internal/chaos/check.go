@@ -43,7 +43,8 @@ func (v violations) add(broken rule, format string, args ...any) {
 	v[broken] = append(v[broken], fmt.Sprintf(format, args...))
 }
 
-// check judges a record. A time in it is only ever a bound, so a slow machine breaks no rule unless it stalls for all of calm.
+// check judges a record. A time in it is only ever a bound, so a slow machine
+// breaks no rule, unless it stalls for so long that an approved action expires.
 func check(r *record) violations {
 	v := violations{}
 	twins := map[string][]*action{}
@@ -119,6 +120,8 @@ func (v violations) checkUnpaid(a *action, r *record) {
 		v.add(approvalKept, "%s (%s) was approved, and ended %s as %s", a.id, a.race, a.end, a.code)
 	case a.ended.Before(votes.from.Add(runWithin)):
 		v.add(approvalKept, "%s (%s) expired before its run window had closed", a.id, a.race)
+	case !r.hindered(a, span{votes.from, votes.until.Add(runWithin / 2)}):
+		v.add(approvalKept, "%s (%s) expired, and nothing was in its way for the first %s", a.id, a.race, runWithin/2)
 	case !r.hindered(a, span{votes.from.Add(runWithin - calm), votes.until.Add(runWithin)}):
 		v.add(approvalKept, "%s (%s) expired, and nothing was in its way for the last %s", a.id, a.race, calm)
 	}

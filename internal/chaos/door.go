@@ -62,6 +62,9 @@ func (d *door) reopen(ctx context.Context) error {
 	})
 }
 
-func (d *door) close() error {
-	return errors.Join(d.server.Close(), d.wedge[0].Close(), d.wedge[1].Close())
+// close waits for the requests that are under way, since they write to the record.
+func (d *door) close(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	return errors.Join(d.server.Shutdown(ctx), d.wedge[0].Close(), d.wedge[1].Close())
 }

@@ -44,7 +44,7 @@ func stage(ctx context.Context, setup Setup, drive func(*rig) error) (_ *record,
 	if r.shop, err = newShop(ctx); err != nil {
 		return nil, err
 	}
-	defer func() { err = errors.Join(err, r.shop.close()) }()
+	defer func() { err = errors.Join(err, r.shop.close(ctx)) }()
 	if r.stage, err = throwaway.NewStage(ctx, setup.Bin, setup.Distributed); err != nil {
 		return nil, err
 	}

@@ -68,12 +68,14 @@ func newShop(ctx context.Context) (s *shop, err error) {
 	}
 	s.side, err = newDoor(ctx, routes)
 	if err != nil {
-		return nil, errors.Join(err, s.front.close())
+		return nil, errors.Join(err, s.front.close(ctx))
 	}
 	return s, nil
 }
 
-func (s *shop) close() error { return errors.Join(s.front.close(), s.side.close()) }
+func (s *shop) close(ctx context.Context) error {
+	return errors.Join(s.front.close(ctx), s.side.close(ctx))
+}
 
 // with runs fn under the lock, on the refund's order and ticket.
 func (s *shop) with(r refund, fn func(*order, *ticket)) {
