@@ -22,7 +22,7 @@ const (
 	maxUsage = 1e12
 )
 
-// unspent lists the statuses in which an action was never sent to its tool, and never will be.
+// unspent lists the statuses in which an action has had no effect, and never will.
 var unspent = []api.Status{api.StatusDenied, api.StatusRejected, api.StatusExpired, api.StatusCancelled, api.StatusStale}
 
 // ReportUsage records what the run's model has consumed. A total never goes down, so reports may repeat or come out of order.

@@ -9,7 +9,7 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-// Cancel calls off an action, for its agent or an admin. If it returns nil, the tool is never called.
+// Cancel calls off an action, for its agent or an admin. If it returns nil, the call has had no effect, and is never made again.
 func (s *Service) Cancel(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
 	return s.change(ctx, id, caller.Actor(), func(c *change) error {
 		if err := c.requireVisible(caller); err != nil {

@@ -12,7 +12,7 @@ import (
 // change is one transaction on one action, whose row it holds locked.
 //
 // Locks are always taken in this order: the policy, `over` buckets and budgets,
-// a run's row, the action's row, grants, its targets.
+// a run's row, the action's row, a rejection's comment, grants, its targets.
 type change struct {
 	*Service
 	tx     *models.Tx

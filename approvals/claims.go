@@ -9,6 +9,9 @@ import (
 // Claims make writes to one target run one at a time, in the order of approval.
 // Every action has the same turn in all of its queues, so no two can wait for each other.
 
+// notPaused is the condition that no pause holds a claim's action. Others pass one that it does.
+const notPaused = "NOT EXISTS (SELECT 1 FROM actions AS own WHERE own.id = action_id AND status = 'approved' AND run_by = 0" + selection.OneByOne + ")"
+
 func (c *change) joinQueues() {
 	c.claims = nil
 	for _, target := range c.action.Terms.Claims {
@@ -38,11 +41,10 @@ func (c *change) holdClaims() (blocker string, err error) {
 	if err != nil || len(own) == 0 || own[0].Held {
 		return "", err
 	}
-	// An earlier approval that committed late must wait for the holder. One that a pause holds is passed.
+	// An earlier approval that committed late must wait for the holder.
 	blocker, err = models.Values[string](c.tx.DB, `SELECT action_id FROM claims
 		WHERE target IN ? AND (held OR (turn, action_id) < (?, ?))
-		AND NOT EXISTS (SELECT 1 FROM actions WHERE id = action_id AND status = 'approved' AND run_by = 0`+selection.OneByOne+`)
-		ORDER BY held DESC, turn, action_id LIMIT 1`, targets, own[0].Turn, c.id).One()
+		AND `+notPaused+` ORDER BY held DESC, turn, action_id LIMIT 1`, targets, own[0].Turn, c.id).One()
 	if blocker == "" {
 		c.tx.Queue("UPDATE claims SET held = TRUE WHERE action_id = ?", c.id)
 	}
@@ -61,7 +63,8 @@ func (c *change) leaveQueues(turnedOutSucceeded bool) error {
 		c.tx.Queue("UPDATE claims SET duplicate_of = ? WHERE target IN ?", c.id, targets)
 	}
 	for _, target := range targets {
-		next := models.Select[models.Errand](c.tx.DB, "WHERE id = (SELECT action_id FROM claims WHERE target = ? ORDER BY turn, action_id LIMIT 1)", target)
+		next := models.Select[models.Errand](c.tx.DB,
+			"WHERE id = (SELECT action_id FROM claims WHERE target = ? AND "+notPaused+" ORDER BY turn, action_id LIMIT 1)", target)
 		c.successors = append(c.successors, next)
 	}
 	return nil

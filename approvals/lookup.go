@@ -27,6 +27,8 @@ const (
 	day = 24 * time.Hour
 	// refundWatch is how long after it was made Stripe can report a refund as failed.
 	refundWatch = 30 * day
+	// maxRefundLookUps bounds the looks in a row that find no end, so that a refund which Stripe never lists is let go.
+	maxRefundLookUps = 60
 	// settledRefundPause is the pause between two looks at a refund that Stripe says has succeeded.
 	settledRefundPause = 7 * day
 )
@@ -63,25 +65,25 @@ func (w *Worker) succeed(c *change, call policy.Call, why cause) error {
 	if err := c.move(api.StatusSucceeded, why); err != nil || call.Stripe == nil {
 		return err
 	}
-	w.watchRefund(c, 0)
+	w.watchRefund(c, executor.Result{Outcome: executor.Succeeded})
 	return nil
 }
 
-// watchRefund sets the next look at a refund, if its time is not up. A pending one
-// is on the look-up schedule and then daily. So is one whose last look failed.
-func (w *Worker) watchRefund(c *change, retryAfter time.Duration) {
+// watchRefund sets the next look at a refund. A pending one is on the look-up schedule and then daily,
+// and so is one whose last look failed. The watch ends with Stripe's first answer after refundWatch.
+func (w *Worker) watchRefund(c *change, last executor.Result) {
 	a, pause := c.action, day
-	end := a.FinishedAt.Add(refundWatch)
+	left := a.FinishedAt.Add(refundWatch).Sub(c.now)
 	switch {
-	case c.now >= end:
+	case left <= 0 && (last.Outcome != executor.Uncertain || a.ReadFailures >= maxRefundLookUps):
 		c.rest(0)
 		return
 	case a.Code != api.CodeRefundPending && a.ReadFailures == 0:
-		pause = settledRefundPause
+		pause = min(settledRefundPause, left)
 	case a.ReadFailures < len(w.timing.LookUp):
 		pause = w.timing.LookUp[a.ReadFailures]
 	}
-	c.rest(min(c.now.Add(max(pause, retryAfter)), end))
+	c.rest(c.now.Add(max(pause, min(last.RetryAfter, day))))
 }
 
 // lookUp makes the action's next look-up, if that is due.
@@ -204,7 +206,7 @@ func (w *Worker) settleRefund(c *change, asked *inquiry, result executor.Result)
 		a.Code, a.Detail = api.Code(api.StatusSucceeded), c.storable(result.Cause)
 		c.keepAnswer(asked.call, result)
 	}
-	w.watchRefund(c, result.RetryAfter)
+	w.watchRefund(c, result)
 	switch {
 	case !wasPending:
 		return nil

@@ -182,3 +182,15 @@ func TestAnAcceptedCallIsFollowedToItsEnd(t *testing.T) {
 		w.rowsAgreeWithTheLog()
 	})
 }
+
+func TestALateAcceptanceOfWhatWasResolvedAsFailedNeedsAttention(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, reconciled)
+		a := w.submit(w.bot, refundOf("a", small))
+		finish := w.processUntil(w.shop.holdCall(performAndAnswer(http.StatusAccepted, "")), a)
+		w.is(w.process(w.skipWait(a)), api.StatusUnknown)
+		w.pass(a, "in_flight_until")
+		testenv.Must(t, w.resolve(a, w.admin, api.StatusFailed))
+		testenv.True(t, finish().Attention)
+	})
+}

@@ -130,7 +130,8 @@ func (w *Worker) settleLate(c *change, done *attempt, result executor.Result, wh
 	a := c.action
 	a.LateAnswer = c.storable(fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause))
 	// A person or a look-up said that it had failed, and the agent may have acted on that.
-	a.Attention = a.Attention || (result.Outcome == executor.Succeeded && a.Status == api.StatusFailed && a.WasUnknown)
+	tookIt := result.Outcome == executor.Succeeded || result.Outcome == executor.Accepted
+	a.Attention = a.Attention || (tookIt && a.Status == api.StatusFailed && a.WasUnknown)
 	why.payload.Text = why.detail
 	if err := c.record(audit.LateAnswer, why.details, &why.payload); err != nil {
 		return err

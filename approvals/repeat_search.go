@@ -11,7 +11,8 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-// These queries find the precedents that judgeRepeat goes by.
+// These queries find the precedents that judgeRepeat goes by. Where a column is written `column || ''`, that keeps
+// SQLite, which has no statistics, off an index that would have it read an agent's or a status's whole history.
 
 // original returns the action that has the repeat's key, or nil if that has just been given up.
 func original(db *gorm.DB, repeat *models.Action) (*models.Action, error) {
@@ -43,22 +44,24 @@ func findResent(db *gorm.DB, a *models.Action, inForce *policy.Policy) (past pre
 // findOverwrite returns the id of a finished write if another has changed its target since, or may have.
 // Files and commands have their workspace for a target, and a call with none has its tool.
 func findOverwrite(db *gorm.DB, first *models.Action) (string, error) {
-	sameTarget := db.Where("tool = ?", first.Tool)
+	sameTarget := db.Where("tool || '' = ?", first.Tool)
 	if claims := first.Terms.Claims; len(claims) > 0 && !slices.Contains(claims, first.Fingerprint) {
 		sameTarget = db.Where("1 = 0")
 		for _, claim := range claims {
 			sameTarget = sameTarget.Or("terms LIKE ?", "%"+claim+"%") // A claim is a digest, with no wildcard in it.
 		}
 	}
-	// The first two conditions are those of the index by time.
-	later, err := models.Find[models.Action](db.Select("id").
-		Where("finished_at > 0 AND erased_at = 0 AND finished_at > ? AND started_at > 0", first.FinishedAt).
-		Where(`status IN ? OR (status = ? AND terms LIKE '%"partial":true%')`, []api.Status{api.StatusSucceeded, api.StatusUnknown}, api.StatusFailed).
-		Where(sameTarget))
-	if later == nil {
-		return "", err
+	const tookEffect = `status || '' IN ('succeeded', 'unknown') OR (status || '' = 'failed' AND terms LIKE '%"partial":true%')`
+	// Running ones are looked for first, so that none is missed by finishing between the two queries.
+	for _, since := range []*gorm.DB{
+		db.Where("status = 'running'"),
+		db.Where("finished_at > 0 AND erased_at = 0 AND finished_at > ? AND started_at > 0", first.FinishedAt).Where(tookEffect),
+	} {
+		if later, err := models.Find[models.Action](since.Select("id").Where(sameTarget)); later != nil || err != nil {
+			return first.ID, err
+		}
 	}
-	return first.ID, nil
+	return "", nil
 }
 
 // askPrecedents returns a function that gives the precedents of an action that is being checked.
@@ -84,9 +87,9 @@ func (c *change) askPrecedents(f finding) func(claims []string) (precedents, err
 // Of two that miss each other here, the later to run is caught at its last check, since they share their claims.
 func findIdentical(db *gorm.DB, a *models.Action) *models.Answer[string] {
 	return models.Values[string](db, `SELECT id FROM actions
-		WHERE (fingerprint = ? OR (edited_fingerprint <> '' AND edited_fingerprint = ?)) AND agent = ? AND id <> ? AND (
-			(status = 'succeeded' AND finished_at > ?) OR status = 'running' OR
-			(status IN ('submitted', 'pending', 'approved') AND id < ?))
+		WHERE (fingerprint = ? OR (edited_fingerprint <> '' AND edited_fingerprint = ?)) AND agent || '' = ? AND id <> ? AND (
+			(status || '' = 'succeeded' AND finished_at > ?) OR status || '' = 'running' OR
+			(status || '' IN ('submitted', 'pending', 'approved') AND id < ?))
 		ORDER BY started_at DESC, id LIMIT 1`, a.Fingerprint, a.Fingerprint, a.Agent, a.ID, a.CreatedAt.Add(-repeatWindow), a.ID)
 }
 
@@ -118,7 +121,7 @@ func (c *change) askUnknown(seen *models.Action) func(claims []string) (string, 
 func (c *change) findUnknown(claims []string) (string, error) {
 	a := c.action
 	sameTarget := gorm.Expr("(tool = ? AND id IN (SELECT action_id FROM action_targets WHERE locked AND target IN ?))", a.Tool, claims)
-	succeeded := gorm.Expr("(status = ? AND finished_at > ? AND (? OR ?))",
+	succeeded := gorm.Expr("(status || '' = ? AND finished_at > ? AND (? OR ?))",
 		api.StatusSucceeded, max(a.ParkedAt, a.CreatedAt.Add(-repeatWindow)), twinOf(a), sameTarget)
 	// A restore can leave an action unknown before its targets were ever read, so nothing queues behind it.
 	holdsNothing := gorm.Expr("(status = ? AND authorized_at = 0 AND ?)", api.StatusUnknown, twinOf(a))

@@ -143,6 +143,16 @@ files: {}`
 	}
 }
 
+func TestAReusedCallIDDoesNotGetAResultThatARunningWriteIsChanging(t *testing.T) {
+	each(t, func(_ *testing.T, w *world) {
+		write := callWithID("B", "notify", `{"seat": "9C"}`)
+		w.is(w.propose(write), api.StatusSucceeded)
+		finish := w.processUntil(w.shop.holdCall(behave), w.submit(w.bot, callWithID("C", "notify", `{"seat": "2B"}`)))
+		w.is(w.propose(write), api.StatusPending, api.CodeLikelyDuplicate)
+		w.is(finish(), api.StatusSucceeded)
+	})
+}
+
 func TestTheToolsKeySurvivesADatabaseThatForgetsTheAction(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		paid := w.is(w.proposeWithKey(refundOf("a", small), "t1"), api.StatusSucceeded)

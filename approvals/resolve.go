@@ -39,7 +39,13 @@ func (s *Service) Resolve(ctx context.Context, caller auth.Caller, id string, re
 			why.code = api.CodeResolved
 		}
 		a.Output, a.OutputTruncated = nil, false // It was the answer that proved nothing.
-		return c.move(resolution.Outcome, why)
+		if err := c.move(resolution.Outcome, why); err != nil {
+			return err
+		}
+		if call, ok := c.storedCall(); ok && call.Stripe != nil && a.Status == api.StatusSucceeded {
+			c.handOver() // It is watched like any other refund.
+		}
+		return nil
 	})
 }
 

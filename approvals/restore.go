@@ -75,8 +75,14 @@ func (s *Service) restoreGaps(ctx context.Context) ([]Gap, error) {
 
 // forgetWhatWasDue drops the look-ups and messages that were due. They have been carried out since, and
 // to say "failed" of an action again would invite a retry of a retry that may have paid.
+// Refunds are still watched, since the record must be true, but one that fails then comes with a warning.
 func forgetWhatWasDue(tx *models.Tx) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
 	return errors.Join(
+		tx.Exec("UPDATE actions SET restored_at = ? WHERE status = ? AND due_at > 0", now, api.StatusSucceeded).Error,
 		tx.Exec("UPDATE actions SET due_at = 0, lease = '' WHERE status = ?", api.StatusUnknown).Error,
 		tx.Exec("DELETE FROM deliveries WHERE state = ?", models.DeliveryQueued).Error,
 		tx.Exec("UPDATE notification_cursors SET position = (SELECT COALESCE(MAX(position) + 1, 0) FROM events)").Error,
@@ -138,9 +144,17 @@ func mayHaveRunBefore(a *models.Action) bool {
 	return a.RestoredAt != 0 && !slices.Contains([]api.Status{api.StatusRunning, api.StatusSucceeded, api.StatusUnknown}, a.Status)
 }
 
+// RestoreWarning says what a restored action may have done that the database has forgotten.
+func RestoreWarning(a *models.Action) string {
+	if a.StartedAt != 0 && a.StartedAt < a.RestoredAt {
+		return "The database has been restored from a backup since, so the refund may have been made again already; check the tool's own records."
+	}
+	return "It was pending in a backup that has been restored, so it may have run already; check the tool's own records."
+}
+
 func restoreWarning(a *models.Action) string {
 	if !mayHaveRunBefore(a) {
 		return ""
 	}
-	return " It was pending in a backup that has been restored, so it may have run already; check the tool's own records."
+	return " " + RestoreWarning(a)
 }

@@ -324,6 +324,9 @@ func TestARefundThatIsStillPendingAfterThirtyDaysNeedsAttention(t *testing.T) {
 		pending, paid := b.ask(`{"charge": "ch_a", "amount": 5}`), b.ask(`{"charge": "ch_a", "amount": 6}`)
 		for _, a := range []*models.Action{pending, paid} {
 			set(b.world, a, "finished_at", a.FinishedAt.Add(-30*24*time.Hour))
+			b.secrets["STRIPE_KEY"] = "sk_test_revoked"
+			testenv.NotEqual(t, b.process(b.skipWait(a)).DueAt, 0) // A look that fails is not the last.
+			b.secrets["STRIPE_KEY"] = stripetest.Key
 			testenv.Equal(t, b.process(b.skipWait(a)).DueAt, 0)
 		}
 		testenv.Equal(t, b.inbox(b.rex, approvals.TabAttention), ids(pending))
@@ -337,5 +340,30 @@ func TestAnApprovedRefundOutlastsStripesLockTimeout(t *testing.T) {
 		testenv.Contains(t, approvals.Message(a), "lock_timeout")
 		b.is(b.process(b.skipWait(a)), api.StatusSucceeded)
 		b.paid("ch_a", 10_000)
+	})
+}
+
+func TestARefundThatAPersonResolvedIsWatchedToo(t *testing.T) {
+	eachBilling(t, func(t *testing.T, b billing) {
+		b.stripe.Next(stripetest.ErrorAfterRefund)
+		a := b.is(b.resend(b.ask(`{"charge": "ch_a", "amount": 5}`)), api.StatusUnknown)
+		testenv.Must(t, b.resolve(a, b.admin, api.StatusSucceeded))
+		b.is(b.process(a), api.StatusSucceeded)
+		b.rowsAgreeWithTheLog()
+		b.stripe.Settle("re_1", "failed")
+		b.is(b.process(b.skipWait(a)), api.StatusFailed, api.CodeReconciled)
+		b.rowsAgreeWithTheLog()
+	})
+}
+
+func TestARefundThatFailsAfterARestoreInvitesNoRetry(t *testing.T) {
+	eachBilling(t, func(t *testing.T, b billing) {
+		a := b.ask(`{"charge": "ch_a", "amount": 5}`)
+		b.quarantine()
+		testenv.Equal(t, approvals.Message(b.reload(a)), approvals.Message(a))
+		b.stripe.Settle(a.Reference, "failed")
+		told := approvals.Message(b.is(b.process(b.skipWait(a)), api.StatusFailed, api.CodeReconciled))
+		testenv.Contains(t, told, "may have been made again", "Do not submit it again until a person has checked")
+		b.rowsAgreeWithTheLog()
 	})
 }

@@ -154,7 +154,7 @@ func (c *change) expireIfLate() error {
 	case err != nil:
 		return err
 	case pause != nil && pause.PausedAt < deadline:
-		return c.holdFor(pause)
+		return nil // A worker will hold it, under the policy's lock.
 	}
 	a.DuplicateOf = cmp.Or(a.BlockedBy, a.DuplicateOf)
 	return c.move(api.StatusExpired, cause{code: api.CodeRunWindowExpired, detail: a.Delay})

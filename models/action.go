@@ -107,7 +107,7 @@ type Action struct {
 	BlockedBy string
 	// Delay says, in masked words, why the action is waiting to be tried again.
 	Delay string
-	// RestoredAt is set if it was pending in a database that was restored, and so may have run already.
+	// RestoredAt is set if it was pending, or a refund under watch, in a database that was restored. It may have run since.
 	RestoredAt Instant
 
 	// DueAt is when the sweeper hands it to a worker, if no job has done the work by then.

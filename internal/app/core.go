@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"path/filepath"
 	"time"
 
 	"github.com/twokey/twokey/approvals"
@@ -78,7 +77,7 @@ func (c *Core) announceStop(ctx context.Context) (cancel func() bool) {
 }
 
 func (c *Core) health() handlers.Health {
-	return handlers.Health{Database: c.DB.Ping, Queue: c.queue.Ping, Workspaces: filepath.Join(c.settings.DataDir, "workspaces")}
+	return handlers.Health{Database: c.DB.Ping, Queue: c.queue.Ping, Workspaces: c.workspaces()}
 }
 
 func (s Settings) redis() queue.Redis { return queue.Redis{URL: s.RedisURL, CAFile: s.RedisCA} }
