@@ -11,7 +11,7 @@ import (
 
 // change is one transaction on one action, whose row it holds locked.
 //
-// Locks are always taken in this order: the policy, `over` buckets and budgets,
+// Locks are always taken in this order: the policy, `over` buckets, budgets and identical calls,
 // a run's row, the action's row, a rejection's comment, grants, its targets.
 type change struct {
 	*Service

@@ -138,7 +138,11 @@ func (f finding) lock(tx *models.Tx) {
 	tx.LockShared(policyLock)
 	if f.assessment != nil {
 		buckets := lists.Map(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })
-		tx.Lock(append(buckets, f.budgetLocks()...)...)
+		names := append(buckets, f.budgetLocks()...)
+		if mustNotRepeat(f.seen, f.assessment.Once) {
+			names = append(names, "repeats of "+f.seen.Fingerprint)
+		}
+		tx.Lock(names...)
 	}
 }
 

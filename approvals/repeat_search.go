@@ -83,14 +83,14 @@ func (c *change) askPrecedents(f finding) func(claims []string) (precedents, err
 	}
 }
 
-// findIdentical asks for the agent's same call that has succeeded lately, is running, or is open and came first.
-// Of two that miss each other here, the later to run is caught at its last check, since they share their claims.
+// findIdentical asks for the agent's same call that has succeeded lately, is running, or is open and came first:
+// by its id, or by being authorized first. Checks of identical calls take turns, so that two cannot miss each other.
 func findIdentical(db *gorm.DB, a *models.Action) *models.Answer[string] {
 	return models.Values[string](db, `SELECT id FROM actions
 		WHERE (fingerprint = ? OR (edited_fingerprint <> '' AND edited_fingerprint = ?)) AND agent || '' = ? AND id <> ? AND (
 			(status || '' = 'succeeded' AND finished_at > ?) OR status || '' = 'running' OR
-			(status || '' IN ('submitted', 'pending', 'approved') AND id < ?))
-		ORDER BY started_at DESC, id LIMIT 1`, a.Fingerprint, a.Fingerprint, a.Agent, a.ID, a.CreatedAt.Add(-repeatWindow), a.ID)
+			(status || '' IN ('submitted', 'pending', 'approved') AND duplicate_of <> ? AND (id < ? OR (authorized_at <> 0 AND duplicate_of = ''))))
+		ORDER BY started_at DESC, id LIMIT 1`, a.Fingerprint, a.Fingerprint, a.Agent, a.ID, a.CreatedAt.Add(-repeatWindow), a.ID, a.ID)
 }
 
 // askUnknown returns a function that names an action whose outcome was unknown, and that this one may be a retry of.

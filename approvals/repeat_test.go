@@ -189,3 +189,16 @@ func TestAReusedCallIDIsRefusedLikeAnyNewActionAtTheLimit(t *testing.T) {
 		w.refused(err, api.ProblemTooManyOpen)
 	})
 }
+
+func TestOfTwoIdenticalPaymentsInReviewOneIsMarked(t *testing.T) {
+	each(t, func(_ *testing.T, w *world) {
+		w.publish(usualRules, guarded)
+		// The first has its id, but its server stalls before the commit, so the retry's check cannot see it.
+		first := w.submit(w.bot, refundOf("a", large))
+		fingerprint := first.Fingerprint
+		set(w, first, "fingerprint", "not committed yet")
+		w.is(w.refund("a", large), api.StatusPending, api.CodeApprovalRequired)
+		set(w, first, "fingerprint", fingerprint)
+		w.is(w.process(first), api.StatusPending, api.CodeLikelyDuplicate)
+	})
+}
