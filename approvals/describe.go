@@ -61,6 +61,9 @@ func Replayed(described api.Action) api.Action {
 	described.Replayed = true
 	described.Message = fmt.Sprintf("This is the result of the same call, made at %s. It was not made again. %s",
 		described.CreatedAt.Format(time.RFC3339), described.Message)
+	if described.CallID != "" && described.Status != api.StatusSucceeded && described.Status != api.StatusUnknown {
+		described.Message += " A call with this id gets this result again, so any new try needs a new id."
+	}
 	return described
 }
 

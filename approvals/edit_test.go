@@ -115,7 +115,7 @@ func TestABadEditLeavesTheActionAsItWas(t *testing.T) {
 		testenv.Equal(t, after.ApprovalsGiven, 1)
 
 		// Another target cannot be previewed, so the worker decides.
-		denied := w.is(w.edited(a, w.fay, `{"order": "nowhere"}`), api.StatusDenied, api.CodeTargetNotFound)
+		denied := w.is(w.tryAgain(w.edited(a, w.fay, `{"order": "nowhere"}`)), api.StatusDenied, api.CodeTargetNotFound)
 		testenv.Equal(t, denied.Summary+denied.Currency, "")
 		testenv.Must(t, w.reconcile())
 		w.shop.sawNothing()

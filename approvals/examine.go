@@ -64,7 +64,7 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 	refusal, refused := errors.AsType[*policy.Refusal](err)
 	_, unavailable := errors.AsType[*policy.UnavailableError](err)
 	switch {
-	case unavailable, refused && waitsOut(action, refusal):
+	case unavailable, refused && w.waitsOut(action, refusal):
 		f.trouble = err
 	case refused:
 		f.refusal = refusal
@@ -74,10 +74,19 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 	return f, ctx.Err() // A read that stopping cut short says nothing about the target.
 }
 
-// waitsOut reports whether a refusal may pass, and is no reason to throw away people's work.
-// A pending action outlasts even a missing target, since its last check is still to come.
-func waitsOut(a *models.Action, refusal *policy.Refusal) bool {
-	return (a.Reviewed() && refusal.Trouble != nil) || (a.Status == api.StatusPending && refusal.Code == api.CodeTargetNotFound)
+// waitsOut reports whether a refusal may pass, and is no reason yet to throw away people's work. A service
+// that is restarting can answer 404, or with a document on which expressions fail. A pending action outlasts
+// that, since its last check is still to come. Any other is denied once the refusal has held for a few tries.
+func (w *Worker) waitsOut(a *models.Action, refusal *policy.Refusal) bool {
+	switch {
+	case !a.Reviewed():
+		return false
+	case refusal.Trouble != nil:
+		return true
+	case refusal.Code != api.CodeTargetNotFound && refusal.Code != api.CodePolicyError:
+		return false
+	}
+	return a.Status == api.StatusPending || a.Delay != storable(a, refusal.Reason) || a.ReadFailures <= len(w.timing.Reread)
 }
 
 // conclude applies a finding in one transaction, and calls cleared if nothing

@@ -21,6 +21,8 @@ type attempt struct {
 	revision, number int
 	call             policy.Call
 	key              string
+	// facts are those of the last check. Only a first attempt has them.
+	facts policy.Facts
 	// asked is a monotonic reading from before the lease was last extended, so the lease outlasts asked + Timing.Lease.
 	asked time.Time
 	// earlierInFlight is until when the attempts before this one could be under way.
@@ -84,7 +86,9 @@ func (c *change) start(facts policy.Facts, token string, lease time.Duration, as
 	if err := c.move(api.StatusRunning, why); err != nil {
 		return nil, err
 	}
-	return c.beginAttempt(facts.Call, token, lease, asked), nil
+	first := c.beginAttempt(facts.Call, token, lease, asked)
+	first.facts = facts
+	return first, nil
 }
 
 // requeue is for an action whose targets are no longer the ones that it holds.
@@ -124,15 +128,15 @@ func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error
 	if result.Outcome == executor.TargetChanged && next.number == 1 && w.readsUnchanged(ctx, next) {
 		// Another round of approvals would meet the same refusal.
 		result.Outcome = executor.Refused
-		result.Cause += ", although the target still has the ETag that was sent in If-Match; check the tool's if_match and any proxy before it"
+		result.Cause += ", although the target reads unchanged; check the tool's if_match, and any proxy before it"
 	}
 	action, err := w.recordResult(ctx, next, result)
 	return err == nil && action.Status == api.StatusSubmitted, err
 }
 
-// readsUnchanged reports whether the target of a conditional HTTP call has the ETag that the call named.
+// readsUnchanged reports whether the targets of an HTTP call, and any ETag that it named, are as at its last check.
 func (w *Worker) readsUnchanged(ctx context.Context, refused *attempt) bool {
-	if refused.call.HTTP.Method == "" || refused.call.IfMatch == "" {
+	if refused.call.HTTP.Method == "" {
 		return false
 	}
 	action, _ := models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", refused.actionID).First()
@@ -140,5 +144,6 @@ func (w *Worker) readsUnchanged(ctx context.Context, refused *attempt) bool {
 		return false
 	}
 	f, err := w.examine(ctx, action)
-	return err == nil && f.assessment != nil && f.assessment.Facts.Call.IfMatch == refused.call.IfMatch
+	return err == nil && f.assessment != nil && f.assessment.Facts.Call.IfMatch == refused.call.IfMatch &&
+		sameDocuments(refused.facts, f.assessment.Facts)
 }

@@ -135,7 +135,7 @@ func (c *change) noteOvertaken(result executor.Result) error {
 	if result.Outcome != executor.Succeeded || a.Status != api.StatusFailed {
 		return nil
 	}
-	a.LateAnswer, a.Attention = c.storable("A look-up reported late: "+sentence(result.Cause)), true
+	a.LateAnswer, a.Attention = storable(a, "A look-up reported late: "+sentence(result.Cause)), true
 	return c.record(audit.LookedUp, audit.Details{ToolStatus: result.Status}, &audit.Payload{Text: result.Cause})
 }
 
@@ -203,7 +203,7 @@ func (w *Worker) settleRefund(c *change, asked *inquiry, result executor.Result)
 		a.ReadFailures = 0
 	}
 	if paid && wasPending {
-		a.Code, a.Detail = api.Code(api.StatusSucceeded), c.storable(result.Cause)
+		a.Code, a.Detail = api.Code(api.StatusSucceeded), storable(a, result.Cause)
 		c.keepAnswer(asked.call, result)
 	}
 	w.watchRefund(c, result)

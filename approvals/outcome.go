@@ -111,7 +111,7 @@ func (w *Worker) settleFailure(c *change, done *attempt, result executor.Result,
 	}
 	if w.mayResend(a, done.call, c.now.Add(result.RetryAfter)) {
 		c.rest(c.now.Add(max(w.timing.Resend[a.Attempts-1], result.RetryAfter)))
-		a.Delay = c.storable(result.Cause)
+		a.Delay = storable(a, result.Cause)
 		return nil
 	}
 	return c.giveUp(result.Cause)
@@ -128,7 +128,7 @@ func failsRoutinely(call policy.Call) bool { return call.MCP == nil || call.Read
 // settleLate is for an answer that comes after the worker lost the action. Only a success settles anything.
 func (w *Worker) settleLate(c *change, done *attempt, result executor.Result, why cause) error {
 	a := c.action
-	a.LateAnswer = c.storable(fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause))
+	a.LateAnswer = storable(a, fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause))
 	// A person or a look-up said that it had failed, and the agent may have acted on that.
 	tookIt := result.Outcome == executor.Succeeded || result.Outcome == executor.Accepted
 	a.Attention = a.Attention || (tookIt && a.Status == api.StatusFailed && a.WasUnknown)

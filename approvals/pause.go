@@ -75,12 +75,50 @@ func (s *Service) requirePausable(tx *models.Tx, pause models.Pause) error {
 	return api.Problemf(api.ProblemInvalidRequest, "No %s is named %q.", pause.Scope, pause.Name)
 }
 
-// Resume lifts one pause, and starts afresh the run window of each approved action that it covered.
-// Other pauses on the same actions stay, and what was denied stays denied.
-func (s *Service) Resume(ctx context.Context, by auth.Caller, scope models.PauseScope, name string) error {
-	if err := by.Require(models.RoleAdmin); err != nil {
-		return err
+// Resumption is an admin's decision to lift one pause.
+type Resumption struct {
+	Scope models.PauseScope
+	Name  string
+	// Shown is the LastApproval of the held actions that the admin saw. If it is set, nothing later runs unseen.
+	Shown *models.Instant
+	// Cancel, if set, picks the held actions that are not to run.
+	Cancel func(*models.Action) bool
+}
+
+// LastApproval returns the time of the latest approval among held actions, or zero.
+func LastApproval(held []*models.Action) (last models.Instant) {
+	for _, a := range held {
+		last = max(last, a.ApprovedAt)
 	}
+	return last
+}
+
+var errHeldMore = api.Problemf(api.ProblemInvalidRequest, "More has been approved since the list was shown, so the pause stays. Look at the list again.")
+
+// Resume lifts one pause, and counts the held actions that it cancelled first. The run window of each
+// other starts afresh. Other pauses on the same actions stay, and what was denied stays denied.
+func (s *Service) Resume(ctx context.Context, by auth.Caller, r Resumption) (cancelled int, err error) {
+	held, err := s.HeldBy(ctx, by, r.Scope, r.Name)
+	if err != nil {
+		return 0, err
+	}
+	if r.Shown != nil && LastApproval(held) > *r.Shown {
+		return 0, errHeldMore
+	}
+	for _, a := range held {
+		if r.Cancel == nil || !r.Cancel(a) {
+			continue
+		}
+		if _, err := s.Cancel(ctx, by, a.ID); err != nil {
+			return cancelled, err
+		}
+		cancelled++
+	}
+	return cancelled, s.lift(ctx, by, r)
+}
+
+func (s *Service) lift(ctx context.Context, by auth.Caller, r Resumption) error {
+	scope, name := r.Scope, r.Name
 	var released []*change
 	err := s.db.Write(ctx, func(tx *models.Tx) error {
 		tx.Lock(policyLock)
@@ -89,9 +127,12 @@ func (s *Service) Resume(ctx context.Context, by auth.Caller, scope models.Pause
 		if pause == nil {
 			return cmp.Or[error](err, api.Problemf(api.ProblemNotFound, "That is not paused. It may have been resumed already."))
 		}
-		var covered []string
-		if err := approvedUnder(tx.DB, scope, name).Order("id").Pluck("id", &covered).Error; err != nil {
+		var covered []*models.Action
+		if err := approvedUnder(tx.DB, scope, name).Select("id", "approved_at").Order("id").Find(&covered).Error; err != nil {
 			return err
+		}
+		if r.Shown != nil && LastApproval(covered) > *r.Shown {
+			return errHeldMore
 		}
 		if err := tx.Where(which).Delete(&models.Pause{}).Error; err != nil {
 			return err
@@ -112,10 +153,10 @@ func (s *Service) Resume(ctx context.Context, by auth.Caller, scope models.Pause
 	return nil
 }
 
-func (s *Service) releaseAll(tx *models.Tx, by auth.Caller, lifted *models.Pause, ids []string) (released []*change, err error) {
-	for _, id := range ids {
-		c := &change{Service: s, tx: tx, actor: by.Actor(), id: id}
-		if c.action, err = tx.LockAction(id).First(); err != nil {
+func (s *Service) releaseAll(tx *models.Tx, by auth.Caller, lifted *models.Pause, covered []*models.Action) (released []*change, err error) {
+	for _, a := range covered {
+		c := &change{Service: s, tx: tx, actor: by.Actor(), id: a.ID}
+		if c.action, err = tx.LockAction(a.ID).First(); err != nil {
 			return nil, err
 		}
 		if c.now, err = tx.Now(); err != nil {
@@ -136,27 +177,6 @@ func (s *Service) HeldBy(ctx context.Context, by auth.Caller, scope models.Pause
 	}
 	err = selection.Brief(approvedUnder(s.db.Read(ctx), scope, name)).Order("approved_at, id").Find(&held).Error
 	return held, err
-}
-
-// CancelHeld cancels the chosen ones among the actions that a pause holds, ahead of a Resume, and counts them.
-// With no such pause it cancels nothing, since the caller is looking at a list from before someone else resumed.
-func (s *Service) CancelHeld(
-	ctx context.Context, by auth.Caller, scope models.PauseScope, name string, chosen func(*models.Action) bool,
-) (cancelled int, err error) {
-	held, err := s.HeldBy(ctx, by, scope, name)
-	if err != nil {
-		return 0, err
-	}
-	for _, a := range held {
-		if !chosen(a) {
-			continue
-		}
-		if _, err := s.Cancel(ctx, by, a.ID); err != nil {
-			return cancelled, err
-		}
-		cancelled++
-	}
-	return cancelled, nil
 }
 
 // approvedUnder selects the approved actions that a pause covers, or none if there is no such pause.

@@ -19,7 +19,12 @@ func (w *world) pause(scope models.PauseScope, name string) {
 
 func (w *world) resume(scope models.PauseScope, name string) {
 	w.t.Helper()
-	testenv.Must(w.t, w.Resume(w.ctx, w.admin, scope, name))
+	testenv.Must(w.t, w.tryResume(w.admin, approvals.Resumption{Scope: scope, Name: name}))
+}
+
+func (w *world) tryResume(by auth.Caller, resumption approvals.Resumption) error {
+	_, err := w.Resume(w.ctx, by, resumption)
+	return err
 }
 
 func TestPauseDeniesWhatItCoversAndLetsPendingActionsWait(t *testing.T) {
@@ -135,12 +140,14 @@ func TestAHeldActionLetsOthersPassAndCanBeCancelled(t *testing.T) {
 		testenv.Equal(t, ids(held...), ids(first, second, unwanted))
 		_, err = w.HeldBy(w.ctx, w.sam, models.PauseAgent, "bot")
 		w.refused(err, api.ProblemForbidden)
-		_, err = w.CancelHeld(w.ctx, w.admin, models.PauseAgent, "bot", func(a *models.Action) bool { return a.ID == unwanted.ID })
-		testenv.Must(t, err)
-		w.resume(models.PauseAgent, "bot")
-		cancelled, err := w.CancelHeld(w.ctx, w.admin, models.PauseAgent, "bot", func(*models.Action) bool { return true })
-		testenv.Must(t, err)
-		testenv.Equal(t, cancelled, 0) // The pause is over.
+		resumption := approvals.Resumption{
+			Scope: models.PauseAgent, Name: "bot", Shown: new(approvals.LastApproval(held[:2])), Cancel: func(*models.Action) bool { return true },
+		}
+		w.refused(w.tryResume(w.admin, resumption), api.ProblemInvalidRequest, "More has been approved")
+		resumption.Shown, resumption.Cancel = new(approvals.LastApproval(held)), func(a *models.Action) bool { return a.ID == unwanted.ID }
+		testenv.Must(t, w.tryResume(w.admin, resumption))
+		resumption.Cancel = func(*models.Action) bool { return true }
+		w.refused(w.tryResume(w.admin, resumption), api.ProblemNotFound) // A stale page cancels nothing.
 
 		testenv.Equal(t, w.process(second).BlockedBy, first.ID)
 		w.is(w.process(first), api.StatusSucceeded)
@@ -167,7 +174,7 @@ func TestOnlyAnAdminPausesAndOnlyWhatExists(t *testing.T) {
 		testenv.Must(t, w.Pause(w.ctx, w.admin, models.PauseEverything, "", " Still. "))
 		for _, by := range []auth.Caller{w.sam, w.auditor, w.bot, {}} {
 			w.refused(w.Pause(w.ctx, by, models.PauseAgent, "bot", "Why not"), api.ProblemForbidden)
-			w.refused(w.Resume(w.ctx, by, models.PauseEverything, ""), api.ProblemForbidden)
+			w.refused(w.tryResume(by, approvals.Resumption{Scope: models.PauseEverything}), api.ProblemForbidden)
 		}
 		for _, bad := range [][4]string{
 			{"agent", "bot\x00", "x", "No agent"}, {"tool", "refnud", "x", "No tool"}, {"everything", "bot", "x", "Choose"}, {"run", "", "x", "Choose"},
@@ -175,7 +182,7 @@ func TestOnlyAnAdminPausesAndOnlyWhatExists(t *testing.T) {
 		} {
 			w.refused(w.Pause(w.ctx, w.admin, models.PauseScope(bad[0]), bad[1], bad[2]), api.ProblemInvalidRequest, bad[3])
 		}
-		w.refused(w.Resume(w.ctx, w.admin, models.PauseAgent, "\x00"), api.ProblemNotFound)
+		w.refused(w.tryResume(w.admin, approvals.Resumption{Scope: models.PauseAgent, Name: "\x00"}), api.ProblemNotFound)
 		_, err := w.Pauses(w.ctx, w.bot)
 		w.refused(err, api.ProblemForbidden)
 		pauses, err := w.Pauses(w.ctx, w.sam)

@@ -144,7 +144,8 @@ func TestATargetThatIsDefinedAnewIsReadAtABoundedPaceAndEndsNothing(t *testing.T
 		testenv.AtMost(t, float64(reads.Load()), 4+4*time.Since(began).Seconds())
 
 		// The last check still goes by the target as it is.
-		w.is(w.process(w.approve(pending[0], w.rex)), api.StatusDenied, api.CodeTargetNotFound)
+		testenv.Contains(t, w.process(w.approve(pending[0], w.rex)).Delay, "does not exist")
+		w.shop.sawNothing()
 	})
 }
 
@@ -168,5 +169,16 @@ func TestUnrelatedPolicyChangeKeepsVotesAndDeadline(t *testing.T) {
 		testenv.Equal(t, a.ReviewBy, before.ReviewBy)
 		testenv.Equal(t, w.history(a), "submitted pending vote.cast reassessed")
 		w.is(w.process(w.approve(before, w.fay)), api.StatusSucceeded)
+	})
+}
+
+func TestARuleThatFailsOnTheStoredFactsEndsNothing(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.refund("a", medium)
+		const rule = "\n  - {name: noted, tools: [refund], when: 'int(targets.order.note) > 1', decision: ask, approvers: [{count: 2}]}"
+		w.publish(rule)
+		testenv.NotEqual(t, w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired).DueAt, 0)
+		w.shop.change("a", func(o *order) { o.Note = "2" })
+		testenv.Equal(t, w.is(w.process(w.skipWait(a)), api.StatusPending, api.CodePolicyChanged).ApprovalsNeeded, 2)
 	})
 }

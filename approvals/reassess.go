@@ -2,11 +2,13 @@ package approvals
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/policy"
 )
@@ -61,6 +63,11 @@ func (w *Worker) assessPending(ctx context.Context, f *finding, proposal policy.
 		reader.stored = revision.Facts.Targets
 	}
 	f.assessment, err = f.policy.Assess(ctx, proposal, reader)
+	if refusal, refused := errors.AsType[*policy.Refusal](err); refused && refusal.Code == api.CodePolicyError && reader.recalled {
+		// The policy may use a field that the target has gained since it was read.
+		reader.stored, reader.recalled = nil, false
+		f.assessment, err = f.policy.Assess(ctx, proposal, reader)
+	}
 	if err == nil && reader.recalled {
 		f.readAt, f.assessment.Facts.Call.IfMatch = revision.ReadAt, revision.Facts.Call.IfMatch
 	}

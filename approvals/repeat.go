@@ -26,14 +26,14 @@ const repeatWindow = time.Hour
 
 // Why a call is a likely duplicate.
 const (
-	repeatsOverwritten = "The same call was made before under the same id, and another write has changed its target since, so this one may be a duplicate."
+	repeatsOverwritten = "The same call was made before, and another write may have changed its target since, so this one may be a duplicate."
 	repeatsUnknown     = "An earlier action on the same target, whose outcome was unknown, has or may have succeeded, so this one may be a duplicate."
-	repeatsIdentical   = "The agent has made an identical call, which is open or succeeded within the last hour, so this one may be a duplicate."
+	repeatsIdentical   = "The agent had made an identical call, which was open or had succeeded within the hour, so this one may be a duplicate."
 )
 
 // precedents is what came before a call. What has not been looked for yet is empty.
 type precedents struct {
-	// resent is the action that has the call's repeat key, and resentRead is true if that one changes nothing.
+	// resent is the action that has the call's repeat key, and resentRead is true if that one is a read that can be made afresh.
 	resent     *models.Action
 	resentRead bool
 	// Each of these is an action's id. See findOverwrite, findUnknown and findIdentical.
@@ -54,7 +54,7 @@ type repeat struct {
 // It is asked when a repeat key is found taken, and again at each check, which knows the action's targets.
 func judgeRepeat(a *models.Action, past precedents) repeat {
 	switch {
-	case past.resent != nil && !reusedCallID(past.resent):
+	case past.resent != nil && !mayBeLaterCall(past.resent):
 		return repeat{same: true}
 	case past.resent != nil && past.resentRead:
 		return repeat{}
@@ -70,9 +70,10 @@ func judgeRepeat(a *models.Action, past precedents) repeat {
 	return repeat{}
 }
 
-// reusedCallID reports whether a call with the action's id may be a later call of a model that reuses ids.
-func reusedCallID(first *models.Action) bool {
-	return strings.HasPrefix(first.RepeatKey, byCallID) && hasResult(first)
+// mayBeLaterCall reports whether a call with the action's repeat key may be no resend: models
+// reuse ids, and an MCP client may never collect a result. Only a key names one call for sure.
+func mayBeLaterCall(first *models.Action) bool {
+	return !strings.HasPrefix(first.RepeatKey, byHeader) && hasResult(first)
 }
 
 // hasResult is false of an unknown outcome, which is no answer.
@@ -121,13 +122,13 @@ func deriveCallKey(a *models.Action) string {
 	return "key_" + strings.TrimPrefix(digest, "sha256:")[:32]
 }
 
-// SubmitOrJoin is Submit for a caller that cannot mark its retries. The same call is the same action until
+// SubmitOrJoin is Submit for a caller that seldom marks its retries. With no key, the same call is the same action until
 // Collect says that its result was delivered. If the profile needs a run and the submission names none,
 // it goes into spareRun, which has no bearing on what is a repeat: a client that reconnects must not pay twice.
 func (s *Service) SubmitOrJoin(
-	ctx context.Context, caller auth.Caller, submission api.Submission, spareRun string,
+	ctx context.Context, caller auth.Caller, submission api.Submission, idempotencyKey, spareRun string,
 ) (action *models.Action, created bool, err error) {
-	return s.submit(ctx, caller, submission, arrival{joins: true, spareRun: spareRun})
+	return s.submit(ctx, caller, submission, arrival{idempotencyKey: idempotencyKey, joins: true, spareRun: spareRun})
 }
 
 // Collect notes that the agent is being given a finished action's result, so the same call is a new action from now on.

@@ -27,7 +27,7 @@ func original(db *gorm.DB, repeat *models.Action) (*models.Action, error) {
 func findResent(db *gorm.DB, a *models.Action, inForce *policy.Policy) (past precedents, err error) {
 	past.resent, err = original(db, a)
 	first := past.resent
-	if first == nil || !reusedCallID(first) {
+	if first == nil || !mayBeLaterCall(first) {
 		return past, err
 	}
 	if first.AuthorizedAt != 0 {
@@ -37,6 +37,8 @@ func findResent(db *gorm.DB, a *models.Action, inForce *policy.Policy) (past pre
 	}
 	if !past.resentRead {
 		past.overwritten, err = findOverwrite(db, first)
+	} else if strings.HasPrefix(first.RepeatKey, byJoin) && first.Reviewed() {
+		past.resentRead = false // Calling again is a way to collect what people approved.
 	}
 	return past, err
 }

@@ -134,7 +134,7 @@ files: {}`
 				w.is(w.propose(callWithID("C", c.overwriteTool, c.overwrite)), api.StatusSucceeded)
 				again := w.is(w.propose(write), api.StatusPending, api.CodeLikelyDuplicate)
 				testenv.Equal(t, again.DuplicateOf, first.ID)
-				testenv.Contains(t, approvals.Message(again), "another write has changed its target")
+				testenv.Contains(t, approvals.Message(again), "another write may have changed its target")
 				testenv.Equal(t, w.propose(write).ID, again.ID)
 				w.is(w.process(w.approve(again, w.rex)), api.StatusSucceeded)
 				testenv.Equal(t, w.propose(write).ID, again.ID)
@@ -200,5 +200,31 @@ func TestOfTwoIdenticalPaymentsInReviewOneIsMarked(t *testing.T) {
 		w.is(w.refund("a", large), api.StatusPending, api.CodeApprovalRequired)
 		set(w, first, "fingerprint", fingerprint)
 		w.is(w.process(first), api.StatusPending, api.CodeLikelyDuplicate)
+	})
+}
+
+func TestAnUncollectedResultIsGivenOnlyWhileItStands(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		call := func(submission api.Submission, key string) *models.Action {
+			a, _, err := w.SubmitOrJoin(w.ctx, w.bot, submission, key, "")
+			testenv.Must(t, err)
+			return w.process(a)
+		}
+		read, write := proposal("lookup", `{}`), proposal("notify", `{"seat": "9C"}`)
+		testenv.NotEqual(t, call(read, "").ID, call(read, "").ID)
+		first := w.is(call(write, ""), api.StatusSucceeded)
+		testenv.Equal(t, call(write, "").ID, first.ID)
+		call(proposal("notify", `{"seat": "2B"}`), "")
+		w.is(call(write, ""), api.StatusPending, api.CodeLikelyDuplicate)
+
+		w.publish(usualRules+"\n  - {name: private, tools: [lookup], decision: ask}", guarded)
+		approved := w.is(w.process(w.approve(call(read, ""), w.rex)), api.StatusSucceeded)
+		testenv.Equal(t, call(read, "").ID, approved.ID)
+
+		// A key means here what it does in the API.
+		paid := w.is(call(refundOf("a", small), "m1"), api.StatusSucceeded)
+		testenv.Must(t, w.Collect(w.ctx, w.bot, paid.ID))
+		testenv.Equal(t, call(refundOf("a", small), "m1").ID, paid.ID)
+		testenv.NotEqual(t, w.is(call(refundOf("a", small), "m2"), api.StatusSucceeded).ID, paid.ID)
 	})
 }

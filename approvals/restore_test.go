@@ -19,7 +19,7 @@ func (w *world) quarantine() approvals.Quarantined {
 
 func (w *world) resumeEverything() {
 	w.t.Helper()
-	testenv.Must(w.t, w.Resume(w.ctx, w.admin, models.PauseEverything, ""))
+	w.resume(models.PauseEverything, "")
 }
 
 func (w *world) rowsAgreeWithTheLog() {

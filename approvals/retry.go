@@ -3,6 +3,7 @@ package approvals
 import (
 	"cmp"
 	"errors"
+	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -10,13 +11,14 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 // Whatever provably sent nothing is tried again. People's work waits for as long as its run window;
 // an action that no one was asked about fails quickly, since its agent can simply submit it again.
 
 const (
-	// maxBackOff is the longest pause between two tries, unless the server asks for more.
+	// maxBackOff is what the pause between two tries grows to.
 	maxBackOff = 30 * time.Second
 	// minBackOff bounds how closely tries follow each other as the deadline nears.
 	minBackOff = 250 * time.Millisecond
@@ -40,6 +42,9 @@ func (w *Worker) rereadLater(c *change, trouble error) error {
 	case a.Reviewed() && c.now >= deadline, !a.Reviewed() && (a.ReadFailures >= len(w.timing.Reread) || retryAfter > maxBackOff):
 		return c.move(api.StatusFailed, cause{code: api.CodeTargetUnavailable, detail: trouble.Error()})
 	}
+	if _, refused := errors.AsType[*policy.Refusal](trouble); refused && a.Delay != storable(a, trouble.Error()) {
+		a.ReadFailures = 0 // A new refusal gets all its tries, whatever came before it.
+	}
 	w.backOff(c, trouble.Error(), retryAfter)
 	return c.record(audit.TargetUnread, audit.Details{Attempt: a.ReadFailures}, &audit.Payload{Text: trouble.Error()})
 }
@@ -61,8 +66,7 @@ func (w *Worker) runLater(c *change, result executor.Result, why cause) error {
 	return nil
 }
 
-// backOff keeps workers off the action until its next try. Pauses shorten as the deadline
-// nears, so that trouble which ends before the deadline is outlasted.
+// backOff keeps workers off the action until its next try.
 func (w *Worker) backOff(c *change, cause string, retryAfter time.Duration) {
 	a := c.action
 	pause := maxBackOff
@@ -71,14 +75,25 @@ func (w *Worker) backOff(c *change, cause string, retryAfter time.Duration) {
 	} else if extra := a.ReadFailures - len(w.timing.Reread); extra < 2 {
 		pause = maxBackOff >> (2 - extra)
 	}
-	next := c.now.Add(max(pause, retryAfter))
 	if deadline := retryDeadline(a); deadline != 0 {
-		pause = min(pause, max(deadline.Sub(c.now)/2, minBackOff))
-		next = min(c.now.Add(max(pause, retryAfter)), max(deadline, c.now))
+		pause = spread(pause, retryAfter, max(deadline.Sub(c.now), 0))
+	} else {
+		pause = max(pause, retryAfter)
 	}
-	c.rest(next)
+	c.rest(c.now.Add(pause))
 	a.ReadFailures++
-	a.Delay = c.storable(cause)
+	a.Delay = storable(a, cause)
+}
+
+// spread returns a random wait of half to one and a half pauses, and no less than retryAfter. Actions that
+// a rate limit refused together would otherwise return together, and be refused again. Waits shorten as the
+// time that is left does, so that trouble which ends before the deadline is outlasted.
+func spread(pause, retryAfter, left time.Duration) time.Duration {
+	least := max(min(pause/2, left/4), retryAfter, minBackOff)
+	if least >= left {
+		return left
+	}
+	return least + rand.N(min(pause, (left-least)/2)+1)
 }
 
 // retryDeadline is until when an action is tried, or zero if its tries are counted instead. One that is

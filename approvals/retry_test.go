@@ -30,6 +30,22 @@ func (w *world) nextTry(a *models.Action) time.Duration {
 	return w.reload(a).BusyUntil.Time().Sub(events[len(events)-1].At)
 }
 
+// waitsAbout checks that the action's next try is half to one and a half pauses away, after any wait that was asked for.
+func (w *world) waitsAbout(a *models.Action, pause, asked time.Duration) {
+	w.t.Helper()
+	least := max(pause/2, asked)
+	testenv.AtMost(w.t, least, w.nextTry(a))
+	testenv.AtMost(w.t, w.nextTry(a), least+pause)
+}
+
+// tryAgain makes the further tries that a reviewed action gets before a missing target denies it.
+func (w *world) tryAgain(a *models.Action) *models.Action {
+	for range len(frozen().Reread) + 1 {
+		a = w.process(w.skipWait(a))
+	}
+	return a
+}
+
 // brisk gives the world a worker with the pauses of a real deployment, which the test still skips.
 func (w *world) brisk() {
 	timing := approvals.DefaultTiming()
@@ -42,12 +58,10 @@ func TestAnApprovedActionOutlastsAnUnreadableTarget(t *testing.T) {
 		w.brisk()
 		a := w.approved("a")
 		w.shop.setUnreadable(true)
-		var pauses []float64
-		for range 7 {
+		for _, millis := range []time.Duration{1000, 2000, 4000, 7500, 15_000, 30_000, 30_000} {
 			w.is(w.process(w.skipWait(a)), api.StatusApproved)
-			pauses = append(pauses, w.nextTry(a).Seconds())
+			w.waitsAbout(a, millis*time.Millisecond, 0)
 		}
-		testenv.Equal(t, pauses, []float64{1, 2, 4, 7.5, 15, 30, 30})
 		testenv.Contains(t, approvals.Message(w.reload(a)), "waiting to try again", "503", "do not submit it again")
 		w.rowsAgreeWithTheLog()
 
@@ -97,13 +111,11 @@ func TestAnApprovedCallThatIsPutOffIsCheckedAfreshAndSentAgain(t *testing.T) {
 		w.brisk()
 		a, changed := w.approved("a"), w.approved("b")
 		w.shop.next(busy(429, "20"), busy(429, ""), busy(429, "1"))
-		var pauses []float64
-		for range 3 {
+		for i, asked := range []time.Duration{20, 0, 1} {
 			w.is(w.process(w.skipWait(a)), api.StatusApproved)
-			w.process(a) // A repeated job does not cut the pause short.
-			pauses = append(pauses, w.nextTry(a).Seconds())
+			w.waitsAbout(a, time.Second<<i, asked*time.Second)
 		}
-		testenv.Equal(t, pauses, []float64{20, 2, 4})
+		w.process(a) // A repeated job does not cut the pause short.
 		testenv.Contains(t, approvals.Message(w.reload(a)), "waiting to try again", "429")
 		w.rowsAgreeWithTheLog()
 		testenv.Equal(t, w.is(w.process(w.skipWait(a)), api.StatusSucceeded).RunBy, a.RunBy)
@@ -159,7 +171,7 @@ func TestAnApprovedActionOutlastsAHookThatIsDown(t *testing.T) {
 		w.publish(rules + "\n# A new comment.")
 		w.is(w.process(pending), api.StatusPending, api.CodeApprovalRequired)
 		testenv.Contains(t, approvals.Message(w.is(w.process(approved), api.StatusApproved)), "The hook of the rule fraud")
-		testenv.Equal(t, w.nextTry(approved), 40*time.Second)
+		w.waitsAbout(approved, time.Second, 40*time.Second)
 		w.is(w.refund("c", medium), api.StatusDenied, api.CodePolicyError)
 		w.shop.sawNothing()
 		down.Store(false)
@@ -188,11 +200,47 @@ func TestOnceAnAttemptMayHaveTakenEffectOnlyAnIdempotentCallIsSentAgain(t *testi
 
 func TestA412OnATargetThatReadsUnchangedIsReportedOnce(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		w.publish(usualRules, conditional)
-		w.shop.next(refuse(http.StatusPreconditionFailed))
-		a := w.is(w.process(w.approved("a")), api.StatusFailed, api.CodeToolError)
-		testenv.Contains(t, approvals.Message(a), "412", "still has the ETag")
-		testenv.Equal(t, []any{a.Revision, a.Attention}, []any{1, true})
-		w.shop.saw(1, 0)
+		for _, edits := range [][]edit{{conditional}, nil} {
+			w.publish(usualRules, edits...)
+			w.shop.next(refuse(http.StatusPreconditionFailed))
+			a := w.is(w.process(w.approved("a")), api.StatusFailed, api.CodeToolError)
+			testenv.Contains(t, approvals.Message(a), "412", "reads unchanged")
+			testenv.Equal(t, []any{a.Revision, a.Attention}, []any{1, true})
+		}
+		w.shop.saw(2, 0)
+	})
+}
+
+func TestActionsThatWereRefusedTogetherComeBackApart(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		waits := map[time.Duration]bool{}
+		for range 10 {
+			w.shop.next(busy(429, "1"))
+			a := w.process(w.approved("a"))
+			waits[w.nextTry(a).Truncate(time.Second)] = true
+			testenv.Must(t, w.cancel(a, w.bot))
+		}
+		testenv.Less(t, 4, len(waits))
+	})
+}
+
+func TestAnApprovalOutlastsATargetThatIsBrieflyMissing(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		back, gone := w.approved("a"), w.approved("b")
+		w.shop.setUnreadable(true)
+		for range 5 {
+			w.process(w.skipWait(back))
+		}
+		w.shop.setUnreadable(false)
+		orders := w.shop.orders
+		w.shop.locked(func() { w.shop.orders = nil })
+		for range len(frozen().Reread) + 1 {
+			w.is(w.process(w.skipWait(back)), api.StatusApproved)
+			testenv.Contains(t, approvals.Message(w.is(w.process(w.skipWait(gone)), api.StatusApproved)), "does not exist")
+		}
+		w.is(w.process(w.skipWait(gone)), api.StatusDenied, api.CodeTargetNotFound)
+		w.shop.locked(func() { w.shop.orders = orders })
+		w.is(w.process(w.skipWait(back)), api.StatusSucceeded)
+		w.shop.saw(1, 1)
 	})
 }

@@ -34,7 +34,7 @@ func TestApprovalDoesNotOutliveAChangeThatDenies(t *testing.T) {
 		w.is(w.process(spent), api.StatusDenied, api.CodeRequirementFailed)
 
 		w.shop.locked(func() { delete(w.shop.orders, "b") })
-		w.is(w.process(gone), api.StatusDenied, api.CodeTargetNotFound)
+		w.is(w.tryAgain(w.process(gone)), api.StatusDenied, api.CodeTargetNotFound)
 
 		w.publish(denyRefunds)
 		w.is(w.process(forbidden), api.StatusDenied, api.CodePolicyViolation)

@@ -110,9 +110,18 @@ func (s *Service) serversAgainst(tx *models.Tx, next *policy.Policy) (servers []
 	if err != nil || inForce.Version == next.Version {
 		return nil, err
 	}
-	err = tx.Where("held_back <> ? AND EXISTS (SELECT 1 FROM publications WHERE version = ?)", next.Version, next.Version).
-		Order("id").Find(&servers).Error
-	return servers, err
+	if err := tx.Where("held_back <> ?", next.Version).Order("id").Find(&servers).Error; err != nil || len(servers) == 0 {
+		return nil, err
+	}
+	if policy.SaysTheSame(next.Source, inForce.Source) {
+		return nil, nil
+	}
+	var published []models.Policy
+	err = tx.Find(&published).Error
+	if slices.ContainsFunc(published, func(p models.Policy) bool { return policy.SaysTheSame(next.Source, p.Source) }) {
+		return servers, err
+	}
+	return nil, err
 }
 
 func (s *Service) isInForce(tx *models.Tx, p *policy.Policy) bool {

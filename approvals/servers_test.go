@@ -2,6 +2,7 @@ package approvals_test
 
 import (
 	"log/slog"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -22,7 +23,8 @@ func (f onLog) Write(line []byte) (int, error) {
 
 func TestAnySignOfLifeFromAnotherServerHoldsAnEarlierPolicyBack(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		earlier, later := w.load(usualRules), w.publish(usualRules+"\n# later")
+		// An editor has saved the earlier file with other line endings.
+		earlier, later := w.load(strings.ReplaceAll(usualRules, "\n", "\r\n")+"\r\n# Saved.\r\n"), w.publish(askTwo)
 		for name, showLife := range map[string]func(*approvals.Presence){
 			"back from an outage": func(p *approvals.Presence) { testenv.Must(t, p.Report(w.ctx, func(*models.Server) {})) },
 			"stopping":            func(p *approvals.Presence) { p.Withdraw(w.ctx) },

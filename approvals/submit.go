@@ -29,7 +29,7 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 	if err != nil && !errors.Is(err, ErrPolicyTampered) {
 		return nil, false, err
 	}
-	// replaces names a finished action whose call id this one takes over.
+	// replaces names a finished action whose repeat key this one takes over.
 	var replaces, duplicateOf string
 	for {
 		action, err := draft(caller.Agent, submission, how, inForce)

@@ -69,7 +69,7 @@ func (c *change) move(to api.Status, why cause) error {
 		return fmt.Errorf("action %s cannot go from %s to %s", a.ID, from, to)
 	}
 	a.Status, a.Code = to, cmp.Or(why.code, api.Code(to))
-	a.Detail, a.DecidedBy = c.storable(why.detail), why.by
+	a.Detail, a.DecidedBy = storable(a, why.detail), why.by
 	a.BlockedBy, a.Delay = "", ""
 	if !slices.Contains(trying, from) || !slices.Contains(trying, to) {
 		a.ReadFailures = 0
@@ -100,11 +100,11 @@ func (c *change) move(to api.Status, why cause) error {
 }
 
 // storable makes text about the action fit for its row: masked, and gone once the action is erased.
-func (c *change) storable(text string) string {
-	if c.action.ErasedAt != 0 {
+func storable(a *models.Action, text string) string {
+	if a.ErasedAt != 0 {
 		return ""
 	}
-	return models.Storable(maskOf(c.action).Text(text))
+	return models.Storable(maskOf(a).Text(text))
 }
 
 // keepQueues joins or leaves the target queues, as the action's new status asks.

@@ -31,6 +31,7 @@ func TestAPauseHoldsApprovedRefundsUntilAResumeRunsOrCancelsThem(t *testing.T) {
 		return held
 	}
 
+	unseen := r.propose(refund("refund_order", r.newOrder(), 204))
 	held := hold(201, 202)
 	p.open(held[0].ReviewURL)
 	p.sees("#card-notices", "The bank is down")
@@ -38,8 +39,14 @@ func TestAPauseHoldsApprovedRefundsUntilAResumeRunsOrCancelsThem(t *testing.T) {
 	p.click("#open-resume-0")
 	p.sees("#resume-0", "$202.00")
 	p.click("[name=cancel][value=" + held[1].ID + "]")
-	r.paid()
+	r.vote(reviewer, unseen, api.Approve)
 	p.click("#resume-0 .primary")
+	p.sees("main", "More has been approved since the list was shown")
+	r.paid()
+	p.click("#open-resume-0")
+	p.click("[name=cancel][value=" + unseen.ID + "]")
+	p.click("#resume-0 .primary")
+	testenv.Equal(t, r.finished(unseen.ID).Status, api.StatusCancelled)
 	testenv.Equal(t, r.finished(held[0].ID).Status, api.StatusSucceeded)
 	testenv.Equal(t, r.finished(held[1].ID).Status, api.StatusCancelled)
 
@@ -77,7 +84,7 @@ func TestTheCardSaysWhatARefundWaitsForAndThatItWasOnlyAccepted(t *testing.T) {
 	p.open(r.server.URL + "/history")
 	p.sees("[data-id="+action.ID+"]", "Accepted, not confirmed")
 	p.open(r.propose(call).ReviewURL)
-	p.sees("#card-notices", "The agent has made an identical call")
+	p.sees("#card-notices", "The agent had made an identical call")
 	small := refund("refund_order", r.newOrder(), 20)
 	unasked := r.propose(small)
 	p.open(r.propose(small).ReviewURL)

@@ -57,7 +57,7 @@ func TestResumeListsABackupsCredentialsBeforeTheyWorkAgain(t *testing.T) {
 	testenv.Equal(t, admitted(), []string{"key", "token", ana})
 	r.paid()
 	testenv.Equal(t, r.propose(refund("refund_order", r.newOrder(), 20)).Status, api.StatusSucceeded)
-	r.runProgram("twokey", "resume").refuses(t, "not paused")
+	r.runProgram("twokey", "resume").refuses(t, "no pause on everything")
 	testenv.Contains(t, r.twokey("audit", "export"), "database.credentials_reinstated")
 }
 

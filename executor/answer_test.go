@@ -84,6 +84,7 @@ func TestAPageIsNoProofOfAWrite(t *testing.T) {
 		{"text/plain", `<form method="post"><input name="password"></form>`},
 		{"TEXT/HTML", "Warning: no session in <b>index.php</b>\n" + signIn},
 		{"text/html", "<main>Sign in</main>"},
+		{"text/html; charset=utf-16", "\xff\xfe<\x00p\x00>\x00"},
 		{"text/html", strings.Repeat(" ", egress.MaxAnswer) + signIn},
 	} {
 		for _, status := range []int{http.StatusOK, http.StatusAccepted} {

@@ -180,7 +180,7 @@ func TestOnlyAToolsResultIsASuccess(t *testing.T) {
 	b := overHTTP(t, mcp.StreamableHTTPOptions{Stateless: true})
 	for outcome, results := range map[executor.Outcome][]string{
 		executor.Uncertain: {
-			`{}`, `{"_meta":{}}`, `{"resultType":"complete"}`, `{"task":{"taskId":"t1","status":"working"}}`,
+			`{}`, `{"_meta":{}}`, `{"resultType":"complete"}`, `{"task":{"taskId":"t1","status":"working"}}`, `{"task":{},"content":[]}`,
 			`{"resultType":"task"}`, `{"resultType":"task","content":[{"type":"text","text":"started"}]}`, `{"resultType":7,"content":[]}`,
 		},
 		executor.Succeeded: {

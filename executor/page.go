@@ -1,6 +1,7 @@
 package executor
 
 import (
+	"bytes"
 	"mime"
 	"regexp"
 	"strings"
@@ -26,8 +27,8 @@ func isPage(answer egress.Answer) bool {
 	case pageStartPattern.Match(answer.Body):
 		return true
 	case label == "text/html", label == "application/xhtml+xml":
-		// A body that broke off before it showed itself to be something else is taken at its label.
-		return !dataStartPattern.Match(answer.Body) && (answer.Truncated || tagPattern.Match(answer.Body))
+		// A body that cannot show itself to be something else, being cut off or not UTF-8, is taken at its label.
+		return !dataStartPattern.Match(answer.Body) && (answer.Truncated || bytes.IndexByte(answer.Body, 0) >= 0 || tagPattern.Match(answer.Body))
 	}
 	return !strings.HasSuffix(label, "xml") && fragmentStartPattern.Match(answer.Body)
 }

@@ -4,11 +4,13 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
 
+	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/web"
@@ -43,13 +45,13 @@ func (s *Server) pause(c *gin.Context, caller auth.Caller) (string, web.Receipt,
 
 func (s *Server) resume(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
 	scope, name := pausedThing(c)
-	ticked := c.PostFormArray("cancel")
-	cancelled, err := s.Actions.CancelHeld(c.Request.Context(), caller, scope, name, func(a *models.Action) bool {
-		return c.PostForm("cancel_all") != "" || slices.Contains(ticked, a.ID)
-	})
-	if err == nil {
-		err = s.Actions.Resume(c.Request.Context(), caller, scope, name)
+	ticked, all := c.PostFormArray("cancel"), c.PostForm("cancel_all") != ""
+	resumption := approvals.Resumption{Scope: scope, Name: name, Cancel: func(a *models.Action) bool { return all || slices.Contains(ticked, a.ID) }}
+	if text, listed := c.GetPostForm("shown"); listed {
+		shown, _ := strconv.ParseInt(text, 10, 64) // What is no number stands for an empty list.
+		resumption.Shown = new(models.Instant(shown))
 	}
+	cancelled, err := s.Actions.Resume(c.Request.Context(), caller, resumption)
 	message := "Resumed. Agents must submit again what the pause denied."
 	if cancelled > 0 {
 		message = fmt.Sprintf("Resumed, after cancelling %d of the held actions. Agents must submit again what the pause denied.", cancelled)

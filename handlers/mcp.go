@@ -48,6 +48,7 @@ type mcpRequest struct {
 	listening context.Context
 	// run and onBehalfOf are from the client's configuration. session is the id that it got when it connected, if any.
 	run, onBehalfOf, session string
+	idempotencyKey           string
 }
 
 // envelope is what must be known of a JSON-RPC message before the SDK takes it.
@@ -86,7 +87,7 @@ func (s *Server) serveMCP(c *gin.Context, caller auth.Caller) error {
 	r := &mcpRequest{
 		Server: s, caller: caller, listening: c.Request.Context(), session: c.GetHeader(sessionHeader),
 		run:        cmp.Or(c.GetHeader("Twokey-Run"), c.Query("run")),
-		onBehalfOf: cmp.Or(c.GetHeader("Twokey-On-Behalf-Of"), c.Query("on_behalf_of")),
+		onBehalfOf: cmp.Or(c.GetHeader("Twokey-On-Behalf-Of"), c.Query("on_behalf_of")), idempotencyKey: c.GetHeader("Idempotency-Key"),
 	}
 	for _, message := range messages {
 		switch message.Method {

@@ -77,7 +77,7 @@ func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw
 	action, created, err := r.Actions.SubmitOrJoin(ctx, r.caller, api.Submission{
 		Tool: params.Name, Arguments: jsontext.Value(params.Arguments), Reason: meta(params, "reason"),
 		Run: run, OnBehalfOf: cmp.Or(r.onBehalfOf, meta(params, "on_behalf_of")),
-	}, r.spareRun())
+	}, cmp.Or(meta(params, "idempotency_key"), r.idempotencyKey), r.spareRun())
 	return action, err == nil && !created && action.Status.Done(), err
 }
 

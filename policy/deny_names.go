@@ -17,15 +17,15 @@ const defaultsEntry = "$defaults"
 // defaultDenyNames holds the names under which programs usually keep secrets.
 var defaultDenyNames = []string{
 	// Environment files.
-	".env", `.env[._~\-]*`, "*.env", ".envrc", ".envrc.*", ".dev.vars",
+	".env", `.env[._~\-]*`, "*.env", ".envrc", ".envrc.*", ".dev.vars", ".flaskenv",
 	// Private keys, and stores of them.
 	".ssh", ".gnupg", "id_rsa*", "id_dsa*", "id_ecdsa*", "id_ed25519*",
 	"*.pem", "*.key", "*.p8", "*.p12", "*.pfx", "*.ppk", "*.jks", "*.keystore", "*.kdbx",
 	// Passwords and tokens of tools.
-	".netrc", ".npmrc", ".pypirc", ".pgpass", ".my.cnf", ".git-credentials", ".htpasswd", ".dockercfg", ".vault-token",
+	".netrc", "_netrc", ".npmrc", ".yarnrc.yml", ".pypirc", ".pgpass", ".my.cnf", ".git-credentials", ".htpasswd", ".docker", ".dockercfg", ".vault-token",
 	// Clouds and deployments.
-	".aws", ".azure", ".kube", "kubeconfig", "credentials.json", "client_secret*.json", "service?account*.json",
-	".secrets", "secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", "*.tfvars", "*.tfstate", "*.tfstate.*",
+	".aws", ".azure", ".s3cfg", ".boto", ".kube", "kubeconfig", "credentials.json", "client_secret*.json", "service?account*.json",
+	".secrets", "secrets.json", "secrets.toml", "secrets.yaml", "secrets.yml", ".terraformrc", "*.tfvars", "*.tfvars.json", "*.tfstate", "*.tfstate.*",
 	// Samples, and what is public.
 	"!*example", "!*sample", "!*.template", "!*.dist", "!example.env", "!sample.env", "!*.pub", "!cacert.pem",
 }
@@ -63,14 +63,30 @@ func (w Workspace) Denied() func(name string) bool {
 	}
 	return func(name string) bool {
 		name = foldName(name)
-		for _, pattern := range slices.Backward(patterns) {
-			glob, exception := strings.CutPrefix(pattern, "!")
-			if matched, err := path.Match(glob, name); matched || err != nil {
-				return !exception || err != nil
-			}
+		denied, listed := lastMatch(patterns, name)
+		if original := originalOf(name); !listed && original != name {
+			denied, _ = lastMatch(patterns, original)
 		}
-		return false
+		return denied
 	}
+}
+
+func lastMatch(patterns []string, name string) (denied, listed bool) {
+	for _, pattern := range slices.Backward(patterns) {
+		glob, exception := strings.CutPrefix(pattern, "!")
+		if matched, err := path.Match(glob, name); matched || err != nil {
+			return !exception || err != nil, true
+		}
+	}
+	return false, false
+}
+
+// originalOf returns the name of the file that a person's or an editor's backup copies, or else the name itself.
+func originalOf(name string) string {
+	if slices.Contains([]string{".bak", ".backup", ".old", ".orig", ".save"}, path.Ext(name)) {
+		return strings.TrimSuffix(name, path.Ext(name))
+	}
+	return strings.Trim(name, "#~")
 }
 
 // foldName gives one spelling to the names that some file systems take for the same.

@@ -171,13 +171,14 @@ func TestTheUsualSecretFilesAreDeniedAndTheirSamplesAreNot(t *testing.T) {
 	p, world := load(t, filesPolicy), &inspector{}
 	for path := range strings.FieldsSeq(`.env.local app/.ENV.Production .env.example.bak .env~ prod.env .dev.vars .ssh/config
 		deploy/id_ed25519 tls/server.key key.pem store.p12 .aws/credentials .kube/config .netrc .npmrc .pgpass .git-credentials
-		credentials.json service-account-7.json config/secrets.yml terraform.tfstate.backup prod.tfvars`) {
+		credentials.json service-account-7.json config/secrets.yml terraform.tfstate.backup prod.tfvars
+		.docker/config.json .s3cfg _netrc terraform.tfvars.json server.key.bak server.pem~ secrets.json.old #.env#`) {
 		_, err := world.assess(t, p, "read_file", "path", path)
 		refused(t, err, api.CodePolicyViolation, "denies")
 	}
 	testenv.Equal(t, world.calls, 0)
 	for path := range strings.FieldsSeq(`.env.example .env.Sample .env.local.template .env.dist example.env id_rsa.pub
-		certifi/cacert.pem environment.go env.d.ts keys.go secrets.go .gitignore`) {
+		certifi/cacert.pem environment.go env.d.ts keys.go secrets.go .gitignore notes.txt.bak cacert.pem.bak`) {
 		_, err := world.assess(t, p, "read_file", "path", path)
 		testenv.Must(t, err)
 	}

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"bytes"
 	"maps"
 	"path"
 	"regexp"
@@ -26,6 +27,13 @@ var namePattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
 
 // Load compiles a policy file. Its error is always Problems.
 func Load(source []byte) (*Policy, error) { return compile(source, nil) }
+
+// SaysTheSame reports whether two policy files differ at most in layout, comments, line endings and the order of keys.
+func SaysTheSame(one, other []byte) bool {
+	first, firstFault := yamltree.Parse(one)
+	second, secondFault := yamltree.Parse(other)
+	return firstFault == nil && secondFault == nil && first != nil && second != nil && bytes.Equal(first.JSON(), second.JSON())
+}
 
 func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
 	tree, fault := yamltree.Parse(source)

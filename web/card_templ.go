@@ -546,7 +546,7 @@ func cardNotices(v CardView) templ.Component {
 			}
 		}
 		if v.Action.Code == api.CodePolicyChanged {
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 47, "<p class=\"notice waiting\">The policy changed while this waited. The approvals below are what it asks for now.</p>")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 47, "<p class=\"notice waiting\">The policy changed while this waited. The approvals below cover what it asks for now, and what it asked for before.</p>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -10,6 +10,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/app"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/money"
@@ -46,13 +47,11 @@ func resume(ctx context.Context, core *app.Core, command *cli.Command) error {
 	if (suspended.Any() || len(held) > 0) && !command.Bool("yes") && (!atTerminal() || !confirm(ctx, "Resume?")) {
 		return errors.New("nothing was resumed; once the list is right, run the command again with --yes")
 	}
-	_, err = core.Actions.CancelHeld(ctx, auth.Operator(), models.PauseEverything, "", func(*models.Action) bool { return cancel })
-	if err != nil {
-		return err
-	}
 
 	// The pause goes first, so that no agent is let in only to be denied. An admin may have lifted it already.
-	pauseErr := core.Actions.Resume(ctx, auth.Operator(), models.PauseEverything, "")
+	_, pauseErr := core.Actions.Resume(ctx, auth.Operator(), approvals.Resumption{
+		Scope: models.PauseEverything, Shown: new(approvals.LastApproval(held)), Cancel: func(*models.Action) bool { return cancel },
+	})
 	if pauseErr == nil {
 		fmt.Println("The pause on everything is lifted. Any on an agent or a tool stays.")
 	} else if !errors.Is(pauseErr, api.ProblemNotFound) {
@@ -62,8 +61,10 @@ func resume(ctx context.Context, core *app.Core, command *cli.Command) error {
 	switch {
 	case err != nil:
 		return err
+	case !reinstated && pauseErr != nil:
+		return errors.New("there is no pause on everything; lift one on an agent or a tool in the console")
 	case !reinstated:
-		return pauseErr
+		return nil
 	}
 	fmt.Println("The credentials from the backup work again, except those that you ended.")
 	return nil
@@ -76,7 +77,7 @@ func printHeld(held []*models.Action, cancel bool) {
 	case cancel:
 		fmt.Println("These approved actions will be cancelled:")
 	default:
-		fmt.Println("These approved actions will be checked again, and run, unless you pass --cancel-held:")
+		fmt.Println("These approved actions will be checked again, and run, unless another pause covers them or you pass --cancel-held:")
 	}
 	for _, a := range held {
 		what := a.Summary

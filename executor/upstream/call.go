@@ -184,6 +184,9 @@ func (r *result) check(text []byte) error {
 func hasResultField(text []byte) bool {
 	var fields map[string]jsontext.Value
 	_ = json.Unmarshal(text, &fields, lenient) // It has been read once already.
+	if fields["task"] != nil {
+		return false // The empty content beside it is no answer.
+	}
 	return fields["content"] != nil || fields["structuredContent"] != nil || fields["isError"] != nil
 }
 

@@ -65,7 +65,7 @@ type Details struct {
 	ReviewDigest  string      `json:"review_digest,omitzero"`
 	Deadline      time.Time   `json:"deadline,omitzero"`
 	DuplicateOf   string      `json:"duplicate_of,omitzero"`
-	// Replaces names the earlier action that had a submission's call id, and TaintedBy the one whose output a run was given.
+	// Replaces names the earlier action that a submission might have been a resend of, and TaintedBy the one whose output a run was given.
 	Replaces  string `json:"replaces,omitzero"`
 	TaintedBy string `json:"tainted_by,omitzero"`
 	// IdempotencyKey is the key that a call was sent with.
