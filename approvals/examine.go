@@ -29,8 +29,8 @@ type finding struct {
 	// Exactly one of these is set.
 	assessment *policy.Assessment
 	refusal    *policy.Refusal
-	// trouble is why it could not be assessed for now.
-	trouble error
+	trouble    error // why it could not be assessed for now
+
 	// readAt is when the targets were read, if they come from the stored revision.
 	readAt models.Instant
 }
