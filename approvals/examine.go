@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/lists"
@@ -147,7 +148,7 @@ func (f finding) lock(tx *models.Tx) {
 	tx.LockShared(policyLock)
 	if f.assessment != nil {
 		buckets := lists.Map(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })
-		names := append(buckets, f.budgetLocks()...)
+		names := slices.Concat(buckets, f.budgetLocks())
 		if mustNotRepeat(f.seen, f.assessment.Once) {
 			names = append(names, "repeats of "+f.seen.Fingerprint)
 		}

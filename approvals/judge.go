@@ -122,6 +122,9 @@ func (c *change) judgeUnreviewed(f finding, j judgement) (proceed bool, err erro
 	switch {
 	case j.duplicateOf != "":
 		code = api.CodeLikelyDuplicate
+		if j.Decision == policy.Allow {
+			c.action.Terms.Reasons = nil // A rule that allows it is no reason for its review.
+		}
 	case j.Decision == policy.Allow:
 		c.adopt(j)
 		return true, nil

@@ -540,7 +540,7 @@ func pauseRow(page FormsPage, id string, pause models.Pause, held []*models.Acti
 				return templ_7745c5c3_Err
 			}
 			if len(held) > 0 {
-				templ_7745c5c3_Err = heldActions(held, page.Typed["cancel"]).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = heldActions(page, held).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
@@ -560,7 +560,7 @@ func pauseRow(page FormsPage, id string, pause models.Pause, held []*models.Acti
 }
 
 // heldActions lists what a resumption will run, and lets the admin cancel any of it first.
-func heldActions(held []*models.Action, ticked []string) templ.Component {
+func heldActions(page FormsPage, held []*models.Action) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -612,7 +612,7 @@ func heldActions(held []*models.Action, ticked []string) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			if slices.Contains(ticked, a.ID) {
+			if slices.Contains(page.Typed["cancel"], a.ID) {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 51, " checked")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
@@ -699,7 +699,17 @@ func heldActions(held []*models.Action, ticked []string) templ.Component {
 			return templ_7745c5c3_Err
 		}
 		if len(held) > 1 {
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 61, "<label class=\"held-all\"><input type=\"checkbox\" name=\"cancel_all\" value=\"true\" autocomplete=\"off\"> Cancel all of them</label>")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 61, "<label class=\"held-all\"><input type=\"checkbox\" name=\"cancel_all\" value=\"true\"")
+			if templ_7745c5c3_Err != nil {
+				return templ_7745c5c3_Err
+			}
+			if page.Typed.Has("cancel_all") {
+				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 62, " checked")
+				if templ_7745c5c3_Err != nil {
+					return templ_7745c5c3_Err
+				}
+			}
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 63, " autocomplete=\"off\"> Cancel all of them</label>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

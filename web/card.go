@@ -75,6 +75,15 @@ func (v CardView) hiddenOriginal() *models.Action {
 	return v.Repeated
 }
 
+// otherDuplicates does not count the hidden original a second time.
+func (v CardView) otherDuplicates() approvals.Neighbours {
+	others := v.Duplicates
+	if v.hiddenOriginal() != nil {
+		others.More--
+	}
+	return others
+}
+
 func (v CardView) pending() bool { return v.Action.Status == api.StatusPending }
 
 func (v CardView) formURL(name string) string {
