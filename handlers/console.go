@@ -2,15 +2,18 @@ package handlers
 
 import (
 	"bytes"
+	"cmp"
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/web"
 )
 
@@ -113,7 +116,23 @@ func (s *Server) Page(c *gin.Context, caller auth.Caller) (web.Page, error) {
 		return web.Page{}, err
 	}
 	pauses, err := s.Actions.Pauses(c.Request.Context(), caller)
-	return web.Page{Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Pauses: pauses, NoWorker: noWorker, Demo: s.demoBanner()}, err
+	location := readerZone(c, caller)
+	return web.Page{
+		Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Pauses: pauses, NoWorker: noWorker,
+		ReaderZone: location, Zone: location, Demo: s.demoBanner(),
+	}, err
+}
+
+// zoneCookie is set by the console's script, to the browser's zone.
+const zoneCookie = "twokey_zone"
+
+func readerZone(c *gin.Context, caller auth.Caller) *time.Location {
+	browsers, _ := c.Cookie(zoneCookie)
+	location, err := zone.Load(cmp.Or(caller.Person.TimeZone, browsers))
+	if err != nil {
+		return time.UTC
+	}
+	return location
 }
 
 func (s *Server) demoBanner() *web.Demo {

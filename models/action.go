@@ -239,7 +239,11 @@ type Vote struct {
 	WithdrawnAt Instant
 	// SignedInAt is when the voter had last proved who they are. It is zero for a token.
 	SignedInAt Instant
-	Seal       string
+	// Seats holds those that the approval fills, and Uncounted why the vote does not count, or is empty.
+	// Both follow each tally, so the last check before the call fixes them.
+	Seats     []api.Seat `gorm:"serializer:canon"`
+	Uncounted api.Uncounted
+	Seal      string
 }
 
 // Viewer lets an audience see an action.

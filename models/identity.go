@@ -19,7 +19,11 @@ func Roles() []Role { return []Role{RoleReviewer, RoleAuditor, RoleAdmin} }
 type Person struct {
 	ID string
 	// Email is in lower case.
-	Email        string
+	Email string
+	// Name is what the person or their provider calls them, or empty. It proves nothing, so it is shown with the address.
+	Name string
+	// TimeZone is the IANA name of the zone that they chose, or empty to go by their browser's.
+	TimeZone     string
 	Roles        []Role   `gorm:"serializer:canon"`
 	Groups       []string `gorm:"column:group_names;serializer:canon"`
 	PasswordHash string
@@ -32,6 +36,14 @@ type Person struct {
 	// PasswordSuspended and SSOSuspended close each way of signing in, from a restore until the operator resumes.
 	PasswordSuspended bool
 	SSOSuspended      bool `gorm:"column:sso_suspended"`
+}
+
+// Label is the person's name with their address, as in "Ana Lopez (ana@example.com)", or their address alone.
+func (p *Person) Label() string {
+	if p.Name == "" {
+		return p.Email
+	}
+	return p.Name + " (" + p.Email + ")"
 }
 
 // Addresses lists every address that the person has had.

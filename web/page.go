@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
+	"time"
 
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/models"
@@ -19,6 +20,9 @@ type Page struct {
 	Pauses  []models.Pause
 	// NoWorker is true while no worker is running.
 	NoWorker bool
+	// ReaderZone is the zone of the person's account, or else of their browser, or else UTC.
+	// Zone is the one that this page shows times in, which differs only where its address names another.
+	ReaderZone, Zone *time.Location
 	// Demo is nil except under --demo.
 	Demo *Demo
 }
