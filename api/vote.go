@@ -3,7 +3,7 @@ package api
 // Seat is a place that an approval fills in one rule.
 type Seat struct {
 	Rule string `json:"rule"`
-	// Group is "*" for a seat that any reviewer may fill.
+	// Group is empty for a seat that any reviewer may fill.
 	Group string `json:"group"`
 }
 

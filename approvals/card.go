@@ -32,7 +32,7 @@ type Card struct {
 	Tampered     bool
 
 	Tally dualcontrol.Tally
-	// Votes holds those of every revision.
+	// Votes holds those of every revision, each with its seats or why it does not count.
 	Votes []CastVote
 	// CannotApprove and CannotReject say why the caller may not, or are empty.
 	CannotApprove, CannotReject string
@@ -157,8 +157,9 @@ func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	s := standingOf(a, card.Votes)
 	if a.Status == api.StatusPending {
 		card.Tally = s.tally()
+		card.Votes = s.seating(card.Tally) // A worker may not have tallied yet since a voter's access changed.
 	} else {
-		card.Tally = s.tallyAsCast()
+		card.Tally = s.recordedTally()
 	}
 	obstacle := func(vote api.Vote) string {
 		err := s.requirePending()

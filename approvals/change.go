@@ -25,6 +25,9 @@ type change struct {
 	votes  func() ([]CastVote, error)
 	claims *models.Answer[models.Claim]
 
+	// seated holds the votes as this change last tallied them.
+	seated []CastVote
+
 	// dirty is set by whatever alters the action, and announce by whatever a watcher would see.
 	dirty, announce bool
 	// handedOver has the action enqueued once the transaction has committed.

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
@@ -82,7 +83,10 @@ func (c *change) start(facts policy.Facts, token string, lease time.Duration, as
 		a.CallKey = deriveCallKey(a) // The arguments and the revision may have changed since it was submitted.
 	}
 	a.CallSeal = c.keys.Seal(keyring.Call, sealedCall(a))
-	why := cause{details: audit.Details{ActionDigest: a.ActionDigest, IdempotencyKey: a.IdempotencyKey()}, payload: audit.Payload{Facts: &facts}}
+	why := cause{
+		details: audit.Details{ActionDigest: a.ActionDigest, IdempotencyKey: a.IdempotencyKey(), Votes: lists.Map(c.seated, countedVote)},
+		payload: audit.Payload{Facts: &facts},
+	}
 	if err := c.move(api.StatusRunning, why); err != nil {
 		return nil, err
 	}

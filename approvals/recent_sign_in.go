@@ -39,7 +39,7 @@ func (c *change) voidStaleApprovals() error {
 		if cast.Vote.Vote != api.Approve || recentEnough(c.action.Terms, cast.SignedInAt, cast.CastAt) {
 			continue
 		}
-		if err := c.strike(cast.Vote, audit.Details{Subject: cast.Voter.Email, Code: string(api.ProblemSignInTooOld)}); err != nil {
+		if err := c.strike(cast.Vote, api.UncountedSignInTooOld, audit.Details{Subject: cast.Voter.Email, Code: string(api.ProblemSignInTooOld)}); err != nil {
 			return err
 		}
 	}

@@ -141,5 +141,10 @@ func (st *story) checkVote(row voteRow, keys *keyring.Keyring) error {
 	case vote.Comment != cast.Payload.Text && maskOf(st.action).Text(vote.Comment) != cast.Payload.Text:
 		return st.mismatch(cast.ID, "the comment of the vote %q was changed", vote.ID)
 	}
+	for _, counted := range st.started.Details.Votes {
+		if counted.ID == vote.ID && (counted.Uncounted != vote.Uncounted || !slices.Equal(counted.Seats, vote.Seats)) {
+			return st.mismatch(st.started.ID, "the row and the log differ on how the vote %q counted", vote.ID)
+		}
+	}
 	return nil
 }

@@ -29,6 +29,8 @@ type story struct {
 	// reviews holds the revisions that were sent to review, by number.
 	reviews map[int]loggedReview
 	votes   map[string]*loggedVote
+	// started is the event of the call that was last begun, unless the action went back to wait after it.
+	started audit.Record
 	// Each of these is the id of the first event of its kind, or zero.
 	erased, tampered, payloadGone int64
 }
@@ -83,6 +85,11 @@ func (st *story) followMove(record audit.Record) {
 	details := record.Details
 	st.moved, st.code = record, cmp.Or(api.Code(details.Code), api.Code(details.Status))
 	st.followAmount(details)
+	if details.Status == api.StatusRunning {
+		st.started = record
+	} else if !details.Status.Done() {
+		st.started = audit.Record{}
+	}
 	switch details.Status {
 	case api.StatusPending:
 		st.reviews[details.Revision] = loggedReview{record.ID, details.ReviewDigest, slices.Clone(st.editors)}

@@ -6,6 +6,7 @@ import (
 	"errors"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
@@ -81,11 +82,8 @@ func (s standing) requirePending() error {
 		return nil
 	}
 	text := "The action is not waiting for review: it is " + State(s.action) + "."
-	if s.action.Status != api.StatusRejected && s.tallyAsCast().Met {
-		var names []string
-		for _, vote := range s.votes {
-			names = append(names, vote.Voter.Email)
-		}
+	if s.action.Status != api.StatusRejected && s.action.ApprovedAt != 0 && s.recordedTally().Met {
+		names := lists.Map(s.countedApprovals(), func(vote CastVote) string { return vote.Voter.Label() })
 		text += " Approval came from " + join(names, "and") + "."
 	}
 	return api.Problemf(api.ProblemNotPending, "%s", text)

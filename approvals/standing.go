@@ -23,6 +23,8 @@ type CastVote struct {
 type standing struct {
 	action *models.Action
 	votes  []CastVote
+	// all has those that were withdrawn or voided too.
+	all []CastVote
 }
 
 // sealedVote is what a vote's seal covers. It leaves out the comment, which can be erased.
@@ -38,7 +40,12 @@ func sealedVote(vote models.Vote) []byte {
 		CastAt       models.Instant `json:"cast_at"`
 		WithdrawnAt  models.Instant `json:"withdrawn_at,omitzero"`
 		SignedInAt   models.Instant `json:"signed_in_at,omitzero"`
-	}{vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote, vote.CastAt, vote.WithdrawnAt, vote.SignedInAt})
+		Seats        []api.Seat     `json:"seats,omitempty"`
+		Uncounted    api.Uncounted  `json:"uncounted,omitzero"`
+	}{
+		vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote,
+		vote.CastAt, vote.WithdrawnAt, vote.SignedInAt, vote.Seats, vote.Uncounted,
+	})
 }
 
 // Genuine reports whether Twokey wrote the vote.
@@ -71,7 +78,7 @@ func (s *Service) askCastVotes(db *gorm.DB, actionID string) func() ([]CastVote,
 }
 
 func standingOf(a *models.Action, votes []CastVote) standing {
-	return standing{action: a, votes: slices.DeleteFunc(slices.Clone(votes), func(v CastVote) bool {
+	return standing{action: a, all: votes, votes: slices.DeleteFunc(slices.Clone(votes), func(v CastVote) bool {
 		return v.ReviewDigest != a.ReviewDigest || v.WithdrawnAt != 0
 	})}
 }
@@ -129,17 +136,6 @@ func (s standing) approver(person *models.Person, groupsThen []string) dualcontr
 
 func (s standing) tally() dualcontrol.Tally { return s.action.Terms.Requirement.Tally(s.approvers()) }
 
-// tallyAsCast is for showing a decision afterwards: it goes by the groups that the voters had at the time.
-func (s standing) tallyAsCast() dualcontrol.Tally {
-	var approvers []dualcontrol.Reviewer
-	for _, vote := range s.votes {
-		if vote.Vote.Vote == api.Approve {
-			approvers = append(approvers, dualcontrol.Reviewer{ID: vote.PersonID, Groups: vote.Groups, Editor: s.reviewer(vote.Voter).Editor})
-		}
-	}
-	return s.action.Terms.Requirement.Tally(approvers)
-}
-
 func (s standing) hasCast(person *models.Person, vote api.Vote) bool {
 	return slices.ContainsFunc(s.votes, func(v CastVote) bool { return v.PersonID == person.ID && v.Vote.Vote == vote })
 }
@@ -154,12 +150,13 @@ func (c *change) recount() (met bool, err error) {
 	if !tally.Met {
 		admit(c.tx, c.id, groupAudiences(c.action.Terms.Requirement.Groups())...)
 	}
-	c.noteTally(tally)
+	c.noteTally(s, tally)
 	return tally.Met, nil
 }
 
-// noteTally notes on the action what is still wanted, and from whom.
-func (c *change) noteTally(tally dualcontrol.Tally) {
+// noteTally notes which votes count, and on the action what is still wanted and from whom.
+func (c *change) noteTally(s standing, tally dualcontrol.Tally) {
+	c.seated = c.saveSeating(c.tx, s, tally)
 	a := c.action
 	a.ApprovalsGiven, a.ApprovalsNeeded, a.WaitingFor = tally.Given, tally.Given+tally.Missing, awaited(tally)
 	a.SelfApproval, c.dirty = a.Terms.Requirement.SelfApproval, true

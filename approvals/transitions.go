@@ -93,6 +93,11 @@ func (c *change) move(to api.Status, why cause) error {
 			return err
 		}
 	}
+	if to == api.StatusSubmitted {
+		if err := c.voidVotes(); err != nil {
+			return err
+		}
+	}
 	if err := c.keepQueues(from); err != nil {
 		return err
 	}

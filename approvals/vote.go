@@ -9,10 +9,8 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/selection"
-	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 )
 
@@ -74,7 +72,9 @@ func (c *change) count(s standing, voter auth.Caller, ballot api.Ballot) error {
 	if err != nil {
 		return err
 	}
-	s.votes = append(s.votes, CastVote{Vote: vote, Voter: voter.Person})
+	s = standingOf(c.action, append(s.all, CastVote{Vote: vote, Voter: voter.Person}))
+	tally := s.tally()
+	c.noteTally(s, tally) // This stores the vote, with its seats.
 	if ballot.Vote == api.Reject {
 		return c.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
 	}
@@ -83,11 +83,7 @@ func (c *change) count(s standing, voter auth.Caller, ballot api.Ballot) error {
 			return err
 		}
 	}
-	return c.approveIfMet(s.tally())
-}
-
-func (c *change) approveIfMet(tally dualcontrol.Tally) error {
-	if c.noteTally(tally); !tally.Met {
+	if !tally.Met {
 		return nil
 	}
 	if err := c.move(api.StatusApproved, cause{}); err != nil {
@@ -121,8 +117,6 @@ func (c *change) cast(voter auth.Caller, ballot api.Ballot) (models.Vote, error)
 		PersonID: voter.Person.ID, Groups: voter.Person.Groups, SignedInAt: voter.SignedInAt,
 		Vote: ballot.Vote, Comment: maskOf(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: c.now,
 	}
-	vote.Seal = c.keys.Seal(keyring.Vote, sealedVote(vote))
-	models.Insert(c.tx, "", vote)
 	admit(c.tx, a.ID, selection.PersonAudience(voter.Person.Email))
 	var payload *audit.Payload
 	if vote.Comment != "" {

@@ -6,7 +6,6 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 )
 
@@ -21,7 +20,7 @@ func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*
 		if err != nil {
 			return err
 		}
-		if err := c.strike(approval, audit.Details{Via: voter.Via}); err != nil {
+		if err := c.strike(approval, api.UncountedWithdrawn, audit.Details{Via: voter.Via}); err != nil {
 			return err
 		}
 		if met, err := c.recount(); err != nil || met || c.action.Status == api.StatusPending {
@@ -35,13 +34,11 @@ func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*
 	})
 }
 
-// strike withdraws an approval. Sealing it again keeps anyone from bringing it back by clearing the column.
-func (c *change) strike(approval models.Vote, details audit.Details) error {
-	approval.WithdrawnAt, details.VoteID = c.now, approval.ID
-	approval.Seal = c.keys.Seal(keyring.Vote, sealedVote(approval))
-	if err := c.tx.Select("withdrawn_at", "seal").Updates(&approval).Error; err != nil {
-		return err
-	}
+// strike withdraws an approval.
+func (c *change) strike(approval models.Vote, why api.Uncounted, details audit.Details) error {
+	approval.WithdrawnAt, approval.Seats, approval.Uncounted = c.now, nil, why
+	c.saveVote(c.tx, approval)
+	details.VoteID = approval.ID
 	return c.record(audit.VoteWithdrawn, details, nil)
 }
 

@@ -61,6 +61,28 @@ func (r Requirement) Tally(approvers []Reviewer) Tally {
 	return tally
 }
 
+// Counted returns the ids of the approvers on whom the tally rests: those who hold a seat, and one who seconds an editor.
+// Any other is eligible at most, as when a disabled approver returns after a colleague has taken the seat.
+func (r Requirement) Counted(approvers []Reviewer) (ids []string) {
+	approvers = r.counted(approvers)
+	var seated, others []Reviewer
+	for _, approver := range approvers {
+		holds := func(seat Seat) bool { return seat.Taken && seat.Holder == approver.ID }
+		if slices.ContainsFunc(r.Rules, func(rule Rule) bool { return slices.ContainsFunc(rule.assign(approvers).Seats, holds) }) {
+			seated = append(seated, approver)
+		} else {
+			others = append(others, approver)
+		}
+	}
+	if r.needsSecond(seated) && len(others) > 0 {
+		seated = append(seated, others[0])
+	}
+	for _, approver := range seated {
+		ids = append(ids, approver.ID)
+	}
+	return ids
+}
+
 // greedyMissing counts the people it takes to fill every seat, always calling on the group that fills the most.
 // Unlike a count of open seats, it sees that an approver in two groups can make room.
 func (r Requirement) greedyMissing(approvers []Reviewer) int {

@@ -61,6 +61,17 @@ func seatName(group string) string {
 	return group
 }
 
+// uncountedText says why a vote does not count.
+func uncountedText(reason api.Uncounted) string {
+	return map[api.Uncounted]string{
+		api.UncountedWithdrawn:     "withdrawn",
+		api.UncountedVoided:        "voided by a change",
+		api.UncountedVoterDisabled: "voter disabled",
+		api.UncountedSeatGone:      "seat gone",
+		api.UncountedSignInTooOld:  "sign-in too old for the policy",
+	}[reason]
+}
+
 func isoTime(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 func utcTime(t time.Time) string { return t.UTC().Format("2 Jan 2006, 15:04:05 UTC") }

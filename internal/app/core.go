@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
@@ -63,6 +64,9 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	core.Actions.LogMoves(log)
 	core.Actions.LimitOpenActions(cmp.Or(settings.Limits.OpenActions, approvals.DefaultMaxOpen))
 	core.Reports = reports.New(core.Actions, core.DB, core.Audit)
+	if err := core.Actions.SeatStoredVotes(ctx); err != nil {
+		return nil, errors.Join(fmt.Errorf("work out which of the stored votes counted: %w", err), core.Close())
+	}
 	return core, nil
 }
 

@@ -82,6 +82,8 @@ type Details struct {
 
 	VoteID string   `json:"vote_id,omitzero"`
 	Vote   api.Vote `json:"vote,omitzero"`
+	// Votes says, as a call starts, which approvals it runs on, and why every other vote does not count.
+	Votes []CountedVote `json:"votes,omitempty"`
 	// Via is the kind of credential that a person used.
 	Via models.CredentialKind `json:"via,omitzero"`
 
@@ -100,6 +102,14 @@ type Details struct {
 
 	// RetiredKey is the public key of the checkpoints from before a rotation.
 	RetiredKey string `json:"retired_key,omitzero"`
+}
+
+// CountedVote is one vote in the last tally before a call.
+type CountedVote struct {
+	ID        string        `json:"id"`
+	Voter     string        `json:"voter"`
+	Seats     []api.Seat    `json:"seats,omitempty"`
+	Uncounted api.Uncounted `json:"uncounted,omitzero"`
 }
 
 // Payload is the users' data that an event is about. It is stored apart, so that it can be erased.
