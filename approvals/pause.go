@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/models"
 )
 
@@ -38,6 +39,9 @@ func (s *Service) Pause(ctx context.Context, by auth.Caller, scope models.PauseS
 		if err := s.requirePausable(tx, pause); err != nil {
 			return err
 		}
+		if err := requirePauseAsShown(tx.DB, by, scope, name); err != nil {
+			return err
+		}
 		if pause.PausedAt, err = tx.Now(); err != nil {
 			return err
 		}
@@ -52,6 +56,24 @@ func (s *Service) Pause(ctx context.Context, by auth.Caller, scope models.PauseS
 			Details: audit.Details{Subject: pauseSubject(scope, name)}, Payload: &audit.Payload{Text: pause.Reason},
 		})
 	})
+}
+
+// PauseState describes pauses, for the forms that set and lift them.
+func PauseState(pauses ...models.Pause) forms.State {
+	state := forms.State{}
+	for _, pause := range pauses {
+		state["the pause of "+pause.Object()] = pause.Reason
+	}
+	return state
+}
+
+// requirePauseAsShown keeps an admin from replacing or lifting a pause that they have not seen.
+func requirePauseAsShown(db *gorm.DB, by auth.Caller, scope models.PauseScope, name string) error {
+	pause, err := models.Find[models.Pause](db.Where("scope = ? AND name = ?", models.Storable(string(scope)), models.Storable(name)))
+	if pause == nil {
+		return err
+	}
+	return by.Shown.Require(PauseState(*pause))
 }
 
 // requirePausable refuses a name that nothing has, since a misspelt pause would seem to protect.
@@ -105,6 +127,10 @@ func (s *Service) Resume(ctx context.Context, by auth.Caller, r Resumption) (can
 	if r.Shown != nil && LastApproval(held) > *r.Shown {
 		return 0, errHeldMore
 	}
+	// lift checks again, but by then actions have been cancelled.
+	if err := requirePauseAsShown(s.db.Read(ctx), by, r.Scope, r.Name); err != nil {
+		return 0, err
+	}
 	for _, a := range held {
 		if r.Cancel == nil || !r.Cancel(a) {
 			continue
@@ -126,6 +152,9 @@ func (s *Service) lift(ctx context.Context, by auth.Caller, r Resumption) error 
 		pause, err := models.Find[models.Pause](tx.Where(which))
 		if pause == nil {
 			return cmp.Or[error](err, api.Problemf(api.ProblemNotFound, "That is not paused. It may have been resumed already."))
+		}
+		if err := by.Shown.Require(PauseState(*pause)); err != nil {
+			return err
 		}
 		var covered []*models.Action
 		if err := approvedUnder(tx.DB, scope, name).Select("id", "approved_at").Order("id").Find(&covered).Error; err != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/web"
 )
@@ -20,12 +21,9 @@ import (
 // Public serves a page that needs no session.
 func (s *Server) Public(handle func(*gin.Context) error) gin.HandlerFunc {
 	return func(c *gin.Context) {
-		// gin would swallow this error, and read an oversized form as an empty one.
-		err := c.Request.ParseForm()
+		err := parseForm(c)
 		if err == nil {
 			err = handle(c)
-		} else if api.ProblemCodeOf(err) == "" {
-			err = api.Problemf(api.ProblemInvalidParameter, "The form or address cannot be read: %v.", err)
 		}
 		if err != nil {
 			s.fail(c, err)
@@ -33,16 +31,27 @@ func (s *Server) Public(handle func(*gin.Context) error) gin.HandlerFunc {
 	}
 }
 
+// parseForm reports the error that gin would swallow, reading an oversized form as an empty one.
+func parseForm(c *gin.Context) error {
+	err := c.Request.ParseForm()
+	if err != nil && api.ProblemCodeOf(err) == "" {
+		return api.Problemf(api.ProblemInvalidParameter, "The form or address cannot be read: %v.", err)
+	}
+	return err
+}
+
 // SignedIn serves a page to the holder of a session, and sends anyone else to sign in.
 func (s *Server) SignedIn(handle Handler) gin.HandlerFunc {
 	return s.Public(func(c *gin.Context) error {
 		caller, err := s.Directory.UseSession(c.Request.Context(), s.sessionOf(c))
 		if api.ProblemCodeOf(err) == api.ProblemUnauthenticated {
+			c.Abort() // This redirect is not that of a form which was accepted.
 			return redirect(c, signInPath(c))
 		}
 		if err != nil {
 			return err
 		}
+		caller.Shown = forms.StateOf(c.Request.PostForm)
 		return handle(c, caller)
 	})
 }

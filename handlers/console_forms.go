@@ -13,7 +13,7 @@ import (
 )
 
 // A form that succeeds answers with a redirect, so that reloading repeats nothing. Its receipt,
-// which may hold a new secret, crosses that redirect in a cookie and so is never stored on a server.
+// which may hold a new secret, crosses that redirect in a cookie.
 
 const receiptSeconds = 60
 
@@ -34,7 +34,7 @@ func (s *Server) takeForm(build formsPage, act formAction) gin.HandlerFunc {
 	return s.SignedIn(func(c *gin.Context, caller auth.Caller) error {
 		next, receipt, err := act(c, caller)
 		switch api.ProblemCodeOf(err) {
-		case api.ProblemInvalidRequest, api.ProblemAlreadyExists, api.ProblemThrottled, api.ProblemNotFound:
+		case api.ProblemInvalidRequest, api.ProblemAlreadyExists, api.ProblemThrottled, api.ProblemNotFound, api.ProblemDigestMismatch:
 			problem := s.problemOf(c, err)
 			return s.renderForms(c, caller, problem.Status, build, web.FormsPage{Fault: problem.Detail, Typed: c.Request.PostForm})
 		}

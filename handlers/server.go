@@ -16,6 +16,7 @@ import (
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/web"
 )
 
@@ -24,6 +25,7 @@ type Config struct {
 	Actions   *approvals.Service
 	Reports   *reports.Service
 	Directory *auth.Directory
+	Forms     *forms.Store
 	Health    Health
 	Log       *slog.Logger
 	// NoWorker, if set, reports whether every page should say that no worker is running.
@@ -83,7 +85,7 @@ func New(config Config) (*Server, error) {
 	}
 	s.engine.RemoteIPHeaders = []string{"X-Forwarded-For"}
 	s.engine.HandleMethodNotAllowed = true
-	s.engine.Use(s.recoverPanic, s.limitTime, s.limitBody, s.protect)
+	s.engine.Use(s.recoverPanic, s.limitTime, s.limitBody, s.protect, s.once)
 	if s.Demo != nil {
 		s.Demo.Mount(s.engine, s)
 	}

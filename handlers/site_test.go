@@ -20,6 +20,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/internal/stripetest"
@@ -90,6 +91,7 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	actions := approvals.New(db, log, keys, jobs)
 	config := Config{
 		Actions: actions, Reports: reports.New(actions, db, log), Directory: auth.New(db, log), Log: testenv.Logger(t),
+		Forms:  forms.NewStore(db, testenv.Logger(t)),
 		Health: Health{Database: db.Ping, Queue: jobs.Ping}, BaseURL: "http://" + front.Listener.Addr().String(),
 	}
 	if configure != nil {

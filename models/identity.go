@@ -55,6 +55,28 @@ func (p *Person) KnownAs(email string) bool { return slices.Contains(p.Addresses
 // Joined reports whether the person has chosen a password or come in through a provider.
 func (p *Person) Joined() bool { return p.PasswordHash != "" || p.Subject != "" }
 
+// Status is "disabled", "no role", "invited" or "active".
+func (p *Person) Status() string {
+	switch {
+	case p.DisabledAt != 0:
+		return "disabled"
+	case len(p.Roles) == 0:
+		return "no role"
+	case !p.Joined():
+		return "invited"
+	}
+	return "active"
+}
+
+// RoleNames lists the person's roles as text.
+func (p *Person) RoleNames() []string {
+	names := make([]string, len(p.Roles))
+	for i, role := range p.Roles {
+		names[i] = string(role)
+	}
+	return names
+}
+
 // Has reports whether the person is active and has the role. It is false for nil.
 func (p *Person) Has(role Role) bool {
 	return p != nil && p.DisabledAt == 0 && slices.Contains(p.Roles, role)

@@ -59,15 +59,12 @@ var roleDuties = map[models.Role]string{
 func PersonPath(person *models.Person) string { return "/admin/people/" + person.ID }
 
 func personLook(person *models.Person) look {
-	switch {
-	case person.DisabledAt != 0:
-		return look{"Disabled", "–", "neutral"}
-	case len(person.Roles) == 0:
-		return look{"No role", "–", "neutral"}
-	case !person.Joined():
-		return look{"Invited", "◔", "waiting"}
-	}
-	return look{"Active", "✓", "good"}
+	return map[string]look{
+		"disabled": {"Disabled", "–", "neutral"},
+		"no role":  {"No role", "–", "neutral"},
+		"invited":  {"Invited", "◔", "waiting"},
+		"active":   {"Active", "✓", "good"},
+	}[person.Status()]
 }
 
 func agentLook(agent *models.Agent, pauses []models.Pause) look {

@@ -15,6 +15,7 @@ import (
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/handlers"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/forms"
 )
 
 // Server is the console and the API. Unless Redis is set, it has the worker inside.
@@ -99,8 +100,9 @@ func (s *Server) Greet(ctx context.Context, out io.Writer) error {
 // Run serves until ctx ends, and reloads the certificate and the policy at each signal. It then lets
 // requests and tool calls that are under way finish.
 func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
+	sentForms := forms.NewStore(s.DB, s.log)
 	handler, err := handlers.New(handlers.Config{
-		Actions: s.Actions, Reports: s.Reports, Directory: s.Directory, Health: s.health(), Log: s.log,
+		Actions: s.Actions, Reports: s.Reports, Directory: s.Directory, Forms: sentForms, Health: s.health(), Log: s.log,
 		NoWorker: s.noWorker(), Limits: s.settings.Limits.Limits,
 		BaseURL: s.BaseURL, TrustedProxies: s.settings.TrustedProxies, MCPWait: s.settings.MCPWait, Demo: s.Demo,
 	})
@@ -115,6 +117,7 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	group.Go(func() error { return Serve(ctx, s.listener, handler, s.log) })
 	group.Go(func() error { return s.serveMetrics(ctx, s.metrics) })
 	group.Go(func() error { return s.presence.Keep(ctx) })
+	group.Go(func() error { return sentForms.KeepSweeping(ctx) })
 	if s.settings.RedisURL == "" {
 		group.Go(func() error { return s.work(ctx, s.BaseURL, s.Secrets) })
 	}

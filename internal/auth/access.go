@@ -3,15 +3,32 @@ package auth
 import (
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/models"
 )
+
+// PersonState describes an account, for the forms that change it.
+func PersonState(person *models.Person) forms.State {
+	state := accessState(person)
+	state["the account"] = person.Status()
+	state["the sign-in provider"] = person.Issuer
+	return state
+}
+
+func accessState(person *models.Person) forms.State {
+	return forms.State{"the roles": strings.Join(person.RoleNames(), ", "), "the groups": strings.Join(person.Groups, ", ")}
+}
 
 // SetAccess replaces a person's roles and groups.
 func (d *Directory) SetAccess(ctx context.Context, by Caller, email string, roles []models.Role, groups []string) error {
 	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		if err := by.Shown.Require(accessState(person)); err != nil {
+			return err
+		}
 		roles, groups, err := checkAccess(roles, groups)
 		if err != nil || (slices.Equal(roles, person.Roles) && slices.Equal(groups, person.Groups)) {
 			return err
@@ -36,6 +53,7 @@ func (d *Directory) saveAccess(tx *models.Tx, actor string, person *models.Perso
 }
 
 // Disable ends a person's sessions, tokens and invitations, and stops their approvals from counting.
+// It only takes access away, so a page that is out of date does not hold it up.
 func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*models.Person, error) {
 	var disabled *models.Person
 	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
@@ -62,8 +80,9 @@ func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*mode
 func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*models.Person, error) {
 	var enabled *models.Person
 	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
-		if enabled = person; person.DisabledAt == 0 {
-			return nil
+		enabled = person
+		if err := by.Shown.Require(PersonState(person)); err != nil || person.DisabledAt == 0 {
+			return err
 		}
 		if err := requireSoleHolder(tx.DB, person, person.Addresses()...); err != nil {
 			return err
@@ -79,6 +98,9 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 // Reset clears a person's password, ends their sessions, tokens and links, and returns the secret of a new invitation.
 func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitation string, err error) {
 	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		if err := by.Shown.Require(PersonState(person)); err != nil {
+			return err
+		}
 		if by.Person != nil && by.Person.ID == person.ID {
 			return api.Problemf(api.ProblemInvalidRequest, "A reset would sign you out before you saw the link. Change your password under Account.")
 		}

@@ -7,6 +7,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/models"
 )
 
@@ -15,6 +16,15 @@ type NewAgent struct {
 	Name, Profile string
 	// Owner is an e-mail address, or empty. The owner cannot approve the agent's actions.
 	Owner string
+}
+
+// AgentState describes an agent, for the forms that change it.
+func AgentState(agent *models.Agent) forms.State {
+	key := "number " + shortHash(agent.KeyHash)
+	if agent.RevokedAt != 0 {
+		key = "revoked"
+	}
+	return forms.State{"the profile": agent.Profile, "the owner": agent.Owner, "the key": key}
 }
 
 // AddAgent creates an agent and returns its key, which cannot be shown again.
@@ -70,6 +80,9 @@ func (d *Directory) Agents(ctx context.Context, by Caller) (agents []*models.Age
 func (d *Directory) RotateAgent(ctx context.Context, by Caller, name string) (key string, err error) {
 	key = newSecret(agentKeyPrefix)
 	err = d.manageAgent(ctx, by, name, func(tx *models.Tx, agent *models.Agent) error {
+		if err := by.Shown.Require(AgentState(agent)); err != nil {
+			return err
+		}
 		agent.KeyHash, agent.RevokedAt, agent.KeySuspended = hashSecret(key), 0, false
 		return d.saveAgent(tx, audit.AgentKeyRotated, by, agent)
 	})

@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/models"
 )
 
@@ -51,6 +52,8 @@ type Caller struct {
 	// SignedInAt is when they did so for this session. It is zero for a token, and if a provider did not say.
 	SignedInAt models.Instant
 	Agent      *models.Agent
+	// Shown is the state on the page from which a person sent a form, or nil. A change that depends on it compares it.
+	Shown forms.State
 
 	operator bool
 }

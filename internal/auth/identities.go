@@ -15,6 +15,9 @@ import (
 // The next identity that signs in with one of its addresses joins it.
 func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
 	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		if err := by.Shown.Require(PersonState(person)); err != nil {
+			return err
+		}
 		if person.Subject == "" {
 			return api.Problemf(api.ProblemInvalidRequest, "%s is not linked to a sign-in provider.", person.Email)
 		}

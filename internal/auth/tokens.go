@@ -69,9 +69,9 @@ func (d *Directory) RevokeOwnToken(ctx context.Context, by Caller, hash string) 
 }
 
 // TokenID names a token among its person's, and opens nothing.
-func TokenID(token models.Credential) string {
-	return fmt.Sprintf("%.12s", strings.TrimPrefix(token.Hash, "sha256:"))
-}
+func TokenID(token models.Credential) string { return shortHash(token.Hash) }
+
+func shortHash(hash string) string { return fmt.Sprintf("%.12s", strings.TrimPrefix(hash, "sha256:")) }
 
 // RevokeToken ends someone's token that has the given TokenID.
 func (d *Directory) RevokeToken(ctx context.Context, by Caller, email, id string) error {

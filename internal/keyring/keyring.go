@@ -33,6 +33,12 @@ const (
 	Retired    Purpose = "retired keys"
 )
 
+// What keys are derived for from a console form's id, in place of the deployment's secret.
+const (
+	SentForm   Purpose = "sent form"
+	FormResult Purpose = "form result"
+)
+
 // Keyring holds the key from which all others are derived.
 type Keyring struct {
 	root []byte
