@@ -97,10 +97,12 @@ type Grant struct {
 	Scope GrantScope `json:"scope"`
 	Tool  string     `json:"tool"`
 	// Action is the one whose approval gave it.
-	Action    string     `json:"action"`
-	GrantedBy string     `json:"granted_by"`
-	Uses      int        `json:"uses"`
-	Active    bool       `json:"active"`
+	Action    string `json:"action"`
+	GrantedBy string `json:"granted_by"`
+	Uses      int    `json:"uses"`
+	Active    bool   `json:"active"`
+	// Ended says to people why a grant is not active.
+	Ended     string     `json:"ended,omitzero"`
 	ExpiresAt time.Time  `json:"expires_at"`
 	RevokedAt *time.Time `json:"revoked_at"`
 }

@@ -55,15 +55,8 @@ func (f finding) budgetLocks() []string {
 // overBudget returns why the run cannot afford the action, or nil.
 func (c *change) overBudget(f finding) (*policy.Refusal, error) {
 	a, run, most := c.action, f.run, f.limits
-	switch {
-	case most.Steps != nil && a.Step > *most.Steps:
-		return exhausted("steps", *most.Steps), nil
-	case most.Tokens != nil && run.Tokens >= *most.Tokens:
-		return exhausted("tokens", *most.Tokens), nil
-	case most.Cost != nil && float64(run.CostMicros) >= math.Round(*most.Cost*micros):
-		return exhausted("cost", *most.Cost), nil
-	case most.Seconds != nil && a.CreatedAt.Sub(run.CreatedAt).Seconds() >= float64(*most.Seconds):
-		return exhausted("time", time.Duration(*most.Seconds)*time.Second), nil
+	if refusal := spentBudget(run, most, a.Step, a.CreatedAt); refusal != nil {
+		return refusal, nil
 	}
 	calls, limited := most.Calls[a.Tool]
 	if !limited {
@@ -74,6 +67,21 @@ func (c *change) overBudget(f finding) (*policy.Refusal, error) {
 		return nil, err
 	}
 	return exhausted("calls of "+a.Tool, calls), nil
+}
+
+// spentBudget returns why the run can afford no step of that number at that time, whatever its tool, or nil.
+func spentBudget(run *models.Run, most policy.RunLimits, step int64, at models.Instant) *policy.Refusal {
+	switch {
+	case most.Steps != nil && step > *most.Steps:
+		return exhausted("steps", *most.Steps)
+	case most.Tokens != nil && run.Tokens >= *most.Tokens:
+		return exhausted("tokens", *most.Tokens)
+	case most.Cost != nil && float64(run.CostMicros) >= math.Round(*most.Cost*micros):
+		return exhausted("cost", *most.Cost)
+	case most.Seconds != nil && at.Sub(run.CreatedAt).Seconds() >= float64(*most.Seconds):
+		return exhausted("time", time.Duration(*most.Seconds)*time.Second)
+	}
+	return nil
 }
 
 // outOfApprovals returns why the run may not ask people again, or nil.

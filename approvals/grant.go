@@ -14,15 +14,17 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
-// givenGrant is a grant whose seal is valid, with its giver as they are today.
+// givenGrant is a grant whose seal is valid, with its giver and its agent as they are today.
 type givenGrant struct {
 	models.Grant
 	giver *models.Person
+	agent *models.Agent
 }
 
-// sealedGrant covers all of a grant but its count of uses.
+// sealedGrant covers all of a grant but its count of uses, and the words for why it ended.
 func sealedGrant(g models.Grant) []byte {
 	return canon.Marshal(struct {
 		Names  []string         `json:"names"`
@@ -45,27 +47,33 @@ func (s *Service) grantsOf(db *gorm.DB, runID string) ([]givenGrant, error) {
 	if err := db.Where("id IN (SELECT person_id FROM grants WHERE run_id = ?)", runID).Find(&givers).Error; err != nil {
 		return nil, err
 	}
+	agent, err := models.Find[models.Agent](db.Where("name = (SELECT agent FROM runs WHERE id = ?)", runID))
+	if agent == nil {
+		return nil, err
+	}
 	var given []givenGrant
 	for _, g := range grants {
 		i := slices.IndexFunc(givers, func(p *models.Person) bool { return p.ID == g.PersonID })
 		if i >= 0 && s.keys.Sealed(keyring.Grant, sealedGrant(g), g.Seal) {
-			given = append(given, givenGrant{Grant: g, giver: givers[i]})
+			given = append(given, givenGrant{Grant: g, giver: givers[i], agent: agent})
 		}
 	}
 	return given, nil
 }
 
-func (g givenGrant) active(now models.Instant) bool {
-	return g.RevokedAt == 0 && now < g.ExpiresAt && g.giver.Has(models.RoleReviewer)
-}
-
-func (s *Service) describeGrants(db *gorm.DB, run *models.Run, now models.Instant) ([]api.Grant, error) {
+func (s *Service) describeGrants(db *gorm.DB, inForce *policy.Policy, run *models.Run, now models.Instant) ([]api.Grant, error) {
 	grants, err := s.grantsOf(db, run.ID)
 	return lists.Map(grants, func(g givenGrant) api.Grant {
-		return api.Grant{
+		expires, _ := g.lifeUnder(inForce, run, now)
+		ended := g.ending(inForce, run, now)
+		grant := api.Grant{
 			ID: g.ID, Scope: g.Scope, Tool: g.Tool, Action: g.ActionID, GrantedBy: g.giver.Email, Uses: g.Uses,
-			Active: g.active(now) && run.StoppedAt == 0, ExpiresAt: g.ExpiresAt.Time(), RevokedAt: g.RevokedAt.TimeOrNil(),
+			Active: ended == "", Ended: ended, ExpiresAt: expires.Time(),
 		}
+		if g.EndedBecause == "" {
+			grant.RevokedAt = g.RevokedAt.TimeOrNil()
+		}
+		return grant
 	}), err
 }
 
@@ -89,9 +97,13 @@ func sufficient(requirement dualcontrol.Requirement, alone dualcontrol.Reviewer)
 
 func (c *change) grant(giver auth.Caller, scope api.GrantScope) error {
 	a := c.action
+	inForce, err := c.policyInForce(c.tx.DB)
+	if err != nil {
+		return err
+	}
 	g := models.Grant{
 		ID: models.NewID("grant", c.now), RunID: a.RunID, ActionID: a.ID, PersonID: giver.Person.ID, Groups: giver.Person.Groups,
-		Scope: scope, Tool: a.Tool, Fingerprint: fingerprint(a.Tool, a.Arguments), Rules: ruleNames(a.Terms.Requirement),
+		Scope: scope, Tool: a.Tool, Fingerprint: exactCall(inForce, a), Rules: ruleNames(a.Terms.Requirement),
 		CreatedAt: c.now, ExpiresAt: c.now.Add(a.Terms.Grant.Expires()),
 	}
 	g.Seal = c.keys.Seal(keyring.Grant, sealedGrant(g))
@@ -100,6 +112,11 @@ func (c *change) grant(giver auth.Caller, scope api.GrantScope) error {
 	}
 	details := audit.Details{RunID: a.RunID, GrantID: g.ID, GrantScope: scope, Rules: g.Rules, Deadline: g.ExpiresAt.Time(), Via: giver.Via}
 	return c.record(audit.GrantGiven, details, nil)
+}
+
+// exactCall identifies a call however it is spelt. The action's stored fingerprint will not do, since no digest covers it.
+func exactCall(inForce *policy.Policy, a *models.Action) string {
+	return fingerprint(a.Tool, inForce.Spelling(proposalOf(a)))
 }
 
 func ruleNames(requirement dualcontrol.Requirement) []string {
@@ -126,21 +143,29 @@ func (s *Service) revokeGrants(tx *models.Tx, actor, runID string, chosen func(g
 		if !chosen(g) {
 			continue
 		}
-		if found = true; g.RevokedAt != 0 {
+		found = true
+		if g.RevokedAt != 0 {
 			continue
 		}
-		if g.RevokedAt, err = tx.Now(); err != nil {
-			return false, err
-		}
-		// Sealing it again keeps anyone from bringing it back by clearing the column.
-		g.Seal = s.keys.Seal(keyring.Grant, sealedGrant(g.Grant))
-		if err := tx.Select("revoked_at", "seal").Updates(&g.Grant).Error; err != nil {
-			return false, err
-		}
-		event := audit.Entry{Type: audit.GrantRevoked, Actor: actor, Details: audit.Details{RunID: runID, GrantID: g.ID, Tool: g.Tool}}
-		if err := s.audit.Append(tx, event); err != nil {
+		if err := s.revoke(tx, actor, g.Grant); err != nil {
 			return false, err
 		}
 	}
 	return found, nil
+}
+
+func (s *Service) revoke(tx *models.Tx, actor string, g models.Grant) (err error) {
+	if g.RevokedAt, err = tx.Now(); err != nil {
+		return err
+	}
+	// Sealing it again keeps anyone from bringing it back by clearing the column.
+	g.Seal = s.keys.Seal(keyring.Grant, sealedGrant(g))
+	if err := tx.Select("revoked_at", "ended_because", "seal").Updates(&g).Error; err != nil {
+		return err
+	}
+	event := audit.Entry{Type: audit.GrantRevoked, Actor: actor, Details: audit.Details{RunID: g.RunID, GrantID: g.ID, Tool: g.Tool}}
+	if g.EndedBecause != "" {
+		event.Payload = &audit.Payload{Text: g.EndedBecause}
+	}
+	return s.audit.Append(tx, event)
 }

@@ -1,7 +1,9 @@
 package approvals_test
 
 import (
+	"fmt"
 	"testing"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/audit"
@@ -57,6 +59,21 @@ func TestAGrantCoversOnlyItsCallOrToolInItsRun(t *testing.T) {
 	})
 }
 
+func TestAGrantOfOneCallCoversItsOtherSpellings(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish("\n  - {name: writes, tools: [write_file], decision: ask, grant: {scope: call}}\nfiles: {}")
+		write := func(path, content string) *models.Action {
+			return w.propose(in("job", proposal("write_file", fmt.Sprintf(`{"path": %q, "content": %q}`, path, content))))
+		}
+		source := write("./a", "one")
+		testenv.Must(t, w.grant(source, w.sam, api.GrantCall))
+		w.is(w.process(source), api.StatusSucceeded)
+		w.is(write("/work/a", "one"), api.StatusSucceeded)
+		w.asks(write("b", "one"))
+		w.asks(write("a", "two"))
+	})
+}
+
 func TestAGrantThatHasEndedCoversNothing(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		revoke := func(source *models.Action) {
@@ -96,6 +113,85 @@ func TestAGrantThatHasEndedCoversNothing(t *testing.T) {
 			end(w.granted(run, api.GrantTool))
 			w.asks(w.propose(in(run, note(1))))
 		}
+		w.shop.sawNothing()
+	})
+}
+
+func TestAGrantSaysWhyItEndedAndStaysEnded(t *testing.T) {
+	const sam = "sam@example.com"
+	reviewer, auditor, support := []models.Role{models.RoleReviewer}, []models.Role{models.RoleAuditor}, []string{"support"}
+	type step func(w *world) error
+	publish := func(rules string) step {
+		return func(w *world) error {
+			w.publish(rules)
+			return nil
+		}
+	}
+	access := func(roles []models.Role, groups []string) step {
+		return func(w *world) error { return w.directory.SetAccess(w.ctx, w.admin, sam, roles, groups) }
+	}
+	ignoring := func(_ any, err error) error { return err }
+	owner := func(email string) step {
+		return func(w *world) error {
+			return ignoring(w.directory.ChangeAgent(w.ctx, w.admin, "bot", auth.AgentChange{Owner: &email}))
+		}
+	}
+	const notes = "\n  - {name: notes, tools: [notify], decision: ask, "
+	for name, c := range map[string]struct {
+		end, undo step
+		why       string
+	}{
+		"rule removed":      {publish(usualRules), publish(grantable), "no longer offers"},
+		"another rule asks": {publish(grantable + "\n  - {name: also, tools: [notify], decision: ask}"), publish(grantable), "no longer offers"},
+		"seat moved":        {publish(notes + "approvers: [{group: finance}], grant: {scope: tool}}"), publish(grantable), "no longer offers"},
+		"offer narrowed":    {publish(notes + "grant: {scope: call}}"), publish(grantable), "no longer offers"},
+		"offer shortened":   {publish(notes + "grant: {scope: tool, expires: 1ms}}"), publish(grantable), "expired"},
+		"role lost":         {access(auditor, support), access(reviewer, support), "Its giver"},
+		"group lost":        {access(reviewer, nil), access(reviewer, support), "Its giver"},
+		"giver made owner":  {owner(sam), owner("olga@example.com"), "profile or owner"},
+		"giver disabled": {
+			func(w *world) error { return ignoring(w.directory.Disable(w.ctx, w.admin, sam)) },
+			func(w *world) error { return ignoring(w.directory.Enable(w.ctx, w.admin, sam)) }, "Its giver",
+		},
+		"giver reset": {func(w *world) error { return ignoring(w.directory.Reset(w.ctx, w.admin, sam)) }, publish(grantable), "Its giver"},
+		"agent revoked": {
+			func(w *world) error { return w.directory.RevokeAgent(w.ctx, w.admin, "bot") },
+			func(w *world) error { return ignoring(w.directory.RotateAgent(w.ctx, w.admin, "bot")) }, "revoked",
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, w *world) {
+				w.publish(grantable)
+				source := w.process(w.granted("job", api.GrantTool))
+				// Neither of these takes anything away.
+				w.publish(grantable + "\n  - {name: seven, tools: [notify], when: args.n == 7, decision: deny}")
+				testenv.Must(t, access(append(auditor, reviewer...), []string{"support", "legal"})(w))
+				testenv.True(t, w.runOf(source).Grants[0].Active)
+
+				for _, change := range []step{c.end, c.undo} {
+					testenv.Must(t, change(w))
+					grant := w.runOf(source).Grants[0]
+					testenv.False(t, grant.Active)
+					testenv.Contains(t, grant.Ended, c.why)
+				}
+				// An action that is submitted in the very millisecond of a revocation is denied.
+				testenv.Eventually(t, "the next action is sent to review", func() bool { return w.propose(note(1)).Status == api.StatusPending })
+				w.shop.saw(1, 1)
+			})
+		})
+	}
+}
+
+func TestAGrantEndsWithItsRunsTime(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(grantable, budget("time: 1h"))
+		source := w.granted("job", api.GrantTool)
+		testenv.True(t, w.runOf(source).Grants[0].Active)
+		dbtest.Exec(t, w.db, "UPDATE runs SET created_at = created_at - ?", time.Hour.Microseconds())
+		testenv.Contains(t, w.runOf(source).Grants[0].Ended, "budget for time")
+		w.publish(grantable, budget("time: 9h"))
+		testenv.Contains(t, w.runOf(source).Grants[0].Ended, "budget for time")
+		w.asks(w.propose(note(1)))
 		w.shop.sawNothing()
 	})
 }

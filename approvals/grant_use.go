@@ -7,17 +7,18 @@ import (
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 // useGrant lets an action that policy would send to review go on, if a grant covers it. It is
 // asked at authorization and again just before the call, so a grant that has ended since covers nothing.
-func (c *change) useGrant(j judgement) (covered bool, err error) {
+func (c *change) useGrant(inForce *policy.Policy, j judgement) (covered bool, err error) {
 	a := c.action
 	if a.Terms.Grant.Scope == "" {
 		return false, nil
 	}
 	grants, err := c.grantsOf(c.tx.DB, a.RunID)
-	i := slices.IndexFunc(grants, c.coveredBy)
+	i := slices.IndexFunc(grants, func(g givenGrant) bool { return c.coveredBy(inForce, g) })
 	if i < 0 {
 		return false, err
 	}
@@ -40,11 +41,12 @@ func (c *change) useGrant(j judgement) (covered bool, err error) {
 }
 
 // coveredBy holds a grant against the policy as it is now: its giver must be able to approve this action alone.
-func (c *change) coveredBy(g givenGrant) bool {
+func (c *change) coveredBy(inForce *policy.Policy, g givenGrant) bool {
 	a, offer := c.action, c.action.Terms.Grant
 	answersAll := !slices.ContainsFunc(ruleNames(a.Terms.Requirement), func(name string) bool { return !slices.Contains(g.Rules, name) })
-	return g.active(c.now) && c.now < g.CreatedAt.Add(offer.Expires()) && offer.Covers(g.Scope) && g.Tool == a.Tool &&
-		(g.Scope == api.GrantTool || g.Fingerprint == fingerprint(a.Tool, a.Arguments)) &&
+	stands := g.RevokedAt == 0 && c.now < min(g.ExpiresAt, g.CreatedAt.Add(offer.Expires())) && g.withdrawn() == ""
+	return stands && offer.Covers(g.Scope) && g.Tool == a.Tool &&
+		(g.Scope == api.GrantTool || g.Fingerprint == exactCall(inForce, a)) &&
 		answersAll && sufficient(a.Terms.Requirement, standing{action: a}.approver(g.giver, g.Groups))
 }
 

@@ -11,11 +11,14 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-const agentRevoked = "The agent was revoked."
+const (
+	agentRevoked = "The agent was revoked."
+	agentChanged = "An admin changed the agent's profile or owner."
+)
 
 // halt is what people have done to stop an action. Either part may be nil.
 type halt struct {
-	// final is the refusal for a revoked agent or a stopped run.
+	// final is the refusal for a revoked or changed agent, or a stopped run.
 	final *policy.Refusal
 	pause *models.Pause
 }
@@ -36,17 +39,19 @@ func (h halt) denies(a *models.Action) *policy.Refusal {
 // askHalt asks what stops the action. Callers share the policy's lock and
 // pausing takes it alone, so nothing starts once a pause has returned.
 func askHalt(db *gorm.DB, a *models.Action) func() (halt, error) {
-	revoked := models.Values[string](db, "SELECT name FROM agents WHERE name = ? AND (revoked_at <> 0 OR last_revoked_at >= ?)", a.Agent, a.CreatedAt)
+	agents := models.Select[models.Agent](db, "WHERE name = ?", a.Agent)
 	pauses := askPause(db, a)
 	var stopped *models.Answer[models.Run]
 	if a.RunID != "" {
 		stopped = models.Select[models.Run](db, "WHERE id = ? AND stopped_at <> 0", a.RunID)
 	}
 	return func() (halt, error) {
-		if agent, err := revoked.First(); err != nil {
+		agent, err := agents.First()
+		if err != nil {
 			return halt{}, err
-		} else if agent != nil {
-			return halt{final: &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: agentRevoked}}, nil
+		}
+		if reason := disowned(a, agent); reason != "" {
+			return halt{final: &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: reason}}, nil
 		}
 		if stopped != nil {
 			if run, err := stopped.First(); err != nil {
@@ -58,6 +63,20 @@ func askHalt(db *gorm.DB, a *models.Action) func() (halt, error) {
 		pause, err := pauses.First()
 		return halt{pause: pause}, err
 	}
+}
+
+// disowned says why an action may not go on in its agent's name, or is empty. An action is judged by the profile and
+// the owner that it was submitted with, so it must not outlast them: a new owner would be free to approve it.
+func disowned(a *models.Action, agent *models.Agent) string {
+	switch {
+	case agent == nil:
+		return ""
+	case agent.RevokedAt != 0 || agent.LastRevokedAt >= a.CreatedAt:
+		return agentRevoked
+	case agent.Profile != a.Profile || (agent.Owner != a.Owner && agent.Owner != ""):
+		return agentChanged + " If this is still wanted, submit it as a new action."
+	}
+	return ""
 }
 
 // askPause asks for the oldest pause that covers the action.

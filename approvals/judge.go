@@ -129,7 +129,7 @@ func (c *change) judgeUnreviewed(f finding, j judgement) (proceed bool, err erro
 		c.adopt(j)
 		return true, nil
 	default:
-		if covered, err := c.useGrant(j); covered || err != nil {
+		if covered, err := c.useGrant(f.policy, j); covered || err != nil {
 			return err == nil, err
 		}
 	}

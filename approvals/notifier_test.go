@@ -14,9 +14,11 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/notifier"
+	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/notify"
 	"github.com/twokey/twokey/internal/notify/notifytest"
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
 )
 
@@ -121,6 +123,19 @@ func TestMailGoesToThoseWhoCanActOnIt(t *testing.T) {
 		p.refund("a", small)
 		p.unknown("b")
 		p.mailed("Outcome unknown", "admin olga")
+	})
+}
+
+func TestANotificationNamesAPersonWithTheirAddress(t *testing.T) {
+	eachPost(t, func(t *testing.T, p *post) {
+		p.route(usualRules, "{channel: slack, events: [finished]}")
+		sam := auth.Caller{Person: p.sam.Person, Via: models.CredentialSession}
+		testenv.Must(t, p.directory.SetProfile(p.ctx, sam, "Sam Okafor", ""))
+		a := p.refund("a", medium)
+		_, err := p.Vote(p.ctx, sam, a.ID, api.Ballot{Vote: api.Reject, ReviewDigest: a.ReviewDigest, Comment: "Not ours."})
+		testenv.Must(t, err)
+		p.later()
+		testenv.Contains(t, p.slack.Take()[0].Body, "Rejected by Sam Okafor (sam@example.com)")
 	})
 }
 

@@ -228,7 +228,7 @@ func pauseSubject(scope models.PauseScope, name string) string {
 	return strings.TrimSuffix(string(scope)+":"+name, ":")
 }
 
-// ReassessAgent makes an agent's pending actions due. Call it when the agent has been revoked, to have them
+// ReassessAgent makes an agent's pending actions due. Call it when the agent has been revoked or changed, to have them
 // denied at once. Its lock also waits out any last check that began before, so nothing starts after it returns.
 func (s *Service) ReassessAgent(ctx context.Context, name string) error {
 	return s.reassess(ctx, gorm.Expr("agent = ?", name))

@@ -218,3 +218,28 @@ func TestRevokedAgentsOpenActionsAreDenied(t *testing.T) {
 		w.shop.sawNothing()
 	})
 }
+
+func TestChangingAnAgentDeniesWhatItSubmittedBefore(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		change := func(change auth.AgentChange) {
+			agent, err := w.directory.ChangeAgent(w.ctx, w.admin, "bot", change)
+			testenv.Must(t, err)
+			testenv.Must(t, w.ReassessAgent(w.ctx, "bot"))
+			w.bot.Agent = agent
+		}
+		// sam has approved what turns out to be his own agent's refund.
+		approved, pending := w.approve(w.refund("a", medium), w.sam), w.refund("b", medium)
+		change(auth.AgentChange{Owner: new("Sam@example.com")})
+		for _, a := range []*models.Action{approved, pending} {
+			testenv.Contains(t, w.is(w.process(a), api.StatusDenied, api.CodeToolNotAllowed).Detail, "profile or owner")
+		}
+		pending = w.refund("b", medium)
+		w.refused(w.vote(pending, w.sam, api.Approve), api.ProblemSelfApproval)
+
+		change(auth.AgentChange{Owner: new("")})
+		w.refused(w.vote(w.asks(w.process(pending)), w.sam, api.Approve), api.ProblemSelfApproval)
+		change(auth.AgentChange{Profile: new("sales")})
+		w.is(w.process(pending), api.StatusDenied, api.CodeToolNotAllowed)
+		w.shop.sawNothing()
+	})
+}

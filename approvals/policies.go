@@ -51,6 +51,10 @@ func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) erro
 	if err != nil {
 		return err
 	}
+	var policies []*policy.Policy
+	if outgoing, err := s.policyInForce(tx.DB); err == nil { // Publishing is how a policy that cannot be loaded is mended.
+		policies = append(policies, outgoing)
+	}
 	publication := models.Publication{Number: number, Version: next.Version, PublishedAt: now}
 	publication.Seal = s.keys.Seal(keyring.Policy, sealedPublication(publication))
 	if err := tx.Create(&publication).Error; err != nil {
@@ -63,6 +67,9 @@ func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) erro
 		return err
 	}
 	if err := reassessPending(tx, tx.DB); err != nil {
+		return err
+	}
+	if err := s.revokeEndedGrants(tx, now, append(policies, next)...); err != nil {
 		return err
 	}
 	return s.audit.Append(tx, audit.Entry{Type: audit.PolicyPublished, Actor: audit.Operator, Details: audit.Details{PolicyVersion: next.Version}})

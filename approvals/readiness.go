@@ -7,6 +7,8 @@ import (
 	"slices"
 	"strings"
 
+	"gorm.io/gorm"
+
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
@@ -35,20 +37,25 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 			"Find out who wrote to the database, then reload the server to publish the file again.",
 		}}}, nil
 	}
-	var people []*models.Person
 	var agents []*models.Agent
 	workers, workersErr := s.liveWorkers(ctx)
 	failing, channelsErr := s.channelGaps(ctx)
 	restored, restoreErr := s.restoreGaps(ctx)
 	ofPolicy, ofServers, serversErr := s.serverGaps(ctx)
-	err = errors.Join(err, workersErr, channelsErr, restoreErr, serversErr,
-		s.db.Read(ctx).Order("email").Find(&people).Error, s.db.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
+	reviewers, reviewersErr := activeReviewers(s.db.Read(ctx))
+	err = errors.Join(err, workersErr, channelsErr, restoreErr, serversErr, reviewersErr,
+		s.db.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
 	if err != nil {
 		return Readiness{}, err
 	}
-	reviewers := slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Has(models.RoleReviewer) })
 	gaps := slices.Concat(restored, ofPolicy, ofServers, gapsOf(inForce, reviewers, agents), workers.gaps(inForce), failing)
 	return Readiness{Outline: inForce.Outline(), Gaps: gaps}, nil
+}
+
+func activeReviewers(db *gorm.DB) ([]*models.Person, error) {
+	var people []*models.Person
+	err := db.Order("email").Find(&people).Error
+	return slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Has(models.RoleReviewer) }), err
 }
 
 func gapsOf(inForce *policy.Policy, reviewers []*models.Person, agents []*models.Agent) (gaps []Gap) {
@@ -65,7 +72,7 @@ func gapsOf(inForce *policy.Policy, reviewers []*models.Person, agents []*models
 		if inForce.Version != "" && !inForce.HasProfile(agent.Profile) {
 			gaps = append(gaps, Gap{
 				fmt.Sprintf("The policy has no profile %s, so every action of the agent %s is denied.", agent.Profile, agent.Name),
-				"Add the profile to the policy, or revoke the agent.",
+				"Add the profile to the policy, give the agent another, or revoke it.",
 			})
 		}
 	}

@@ -25,6 +25,7 @@ var rotation = map[keyring.Purpose]string{
 	keyring.Policy: "resealed", keyring.Catalogue: "resealed", keyring.Call: "resealed",
 	keyring.Event: "retired by the audit log", keyring.Checkpoint: "retired by the audit log",
 	keyring.Deployment: "written anew", keyring.Retired: "written anew",
+	keyring.SentForm: "not from the secret", keyring.FormResult: "not from the secret",
 }
 
 func TestRotationKnowsEveryPurpose(t *testing.T) {

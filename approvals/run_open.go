@@ -85,7 +85,8 @@ func (c *change) joinRun(inForce *policy.Policy) (*policy.Refusal, error) {
 		return nil, err
 	}
 	a.RunID, a.TaintedBy = run.ID, run.TaintedBy
-	return nil, c.tx.Raw("UPDATE runs SET steps = steps + 1 WHERE id = ? RETURNING steps", run.ID).Scan(&a.Step).Error
+	// The run follows its agent into a new profile.
+	return nil, c.tx.Raw("UPDATE runs SET steps = steps + 1, profile = ? WHERE id = ? RETURNING steps", a.Profile, run.ID).Scan(&a.Step).Error
 }
 
 // runByUse returns the run of that name of the action's agent, and opens it if need be.

@@ -57,7 +57,7 @@ func (s *Service) GetRun(ctx context.Context, caller auth.Caller, id string) (*R
 			view.HiddenSteps = run.Steps - shown
 		}
 		view.Budget = left(view.Limits, view.Used)
-		if view.Grants, err = s.describeGrants(db, run, now); err != nil {
+		if view.Grants, err = s.describeGrants(db, inForce, run, now); err != nil {
 			return err
 		}
 		first, err := firstUntrusted(db, run.Agent, run.ID).One()

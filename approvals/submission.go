@@ -61,7 +61,7 @@ func draft(agent *models.Agent, submission api.Submission, how arrival, inForce 
 		a.Sensitive = argumentNames(a.Arguments) // With no policy to ask, every argument may be.
 		return a, nil
 	}
-	a.Sensitive, a.Fingerprint = inForce.Handling(a.Tool).Sensitive, fingerprint(a.Tool, inForce.Spelling(proposalOf(a)))
+	a.Sensitive, a.Fingerprint = inForce.Handling(a.Tool).Sensitive, exactCall(inForce, a)
 	if run := runOrSpare(inForce, a.Profile, a.Run, how.spareRun); run != a.Run {
 		a.Run = run
 		a.ActionDigest = actionDigest(a)

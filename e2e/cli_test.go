@@ -104,6 +104,24 @@ func (u formUser) approve(action *api.Action) {
 	u.submit(action.ReviewURL+"/votes", url.Values{"vote": {"approve"}, "review_digest": {action.ReviewDigest}})
 }
 
+func TestTheCommandLineListsPeopleAndChangesAgents(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	r.runProgram("twokey", "user", "add", "ana@example.com", "--role", "reviewer", "--group", "Customer Support, finance").refuses(t, "has a space")
+	r.addPerson("ana", "--role", "reviewer", "--group", "support, finance")
+	testenv.Equal(t, strings.Fields(r.twokey("user", "list"))[5:], []string{"ana@example.com", "-", "active", "reviewer", "finance,support"})
+
+	added := r.runProgram("twokey", "agent", "add", "night", "--profile", "support", "--owner", "aan@example.com")
+	testenv.Contains(t, added.stderr, "No account has the address aan@example.com")
+	r.runProgram("twokey", "agent", "change", "night").refuses(t, "--profile or --owner")
+	r.runProgram("twokey", "agent", "change", "day", "--owner", "").refuses(t, "No agent is named")
+	testenv.Lacks(t, r.runProgram("twokey", "agent", "change", "night", "--owner", "ana@example.com").stderr, "No account")
+	testenv.Contains(t, r.runProgram("twokey", "agent", "change", "night", "--profile", "suport").stderr, `no profile "suport"`)
+	testenv.Equal(t, strings.Fields(r.twokey("agent", "list"))[4:], []string{"night", "active", "suport", "ana@example.com"})
+	r.twokey("agent", "change", "night", "--owner", "")
+	testenv.Lacks(t, r.twokey("agent", "list"), "ana@")
+}
+
 func TestTheStarterPolicyPutsAnEndpointBehindTwoPeople(t *testing.T) {
 	t.Parallel()
 	r := embedded(t)

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/chromedp/chromedp"
@@ -27,6 +28,12 @@ func (p *tab) confirm(id string) {
 	p.click("#" + id + " button:not([type])")
 }
 
+func (p *tab) choosePassword(text string) {
+	p.t.Helper()
+	p.fill("[name=password]", text)
+	p.fill("[name=password_again]", text)
+}
+
 func TestAnAdminsDay(t *testing.T) {
 	t.Parallel()
 	browser, r := openChromium(t), embedded(t).start()
@@ -45,7 +52,7 @@ func TestAnAdminsDay(t *testing.T) {
 	nora := browser.newTab()
 	nora.open(admin.shownOnce("Send this link to nora@example.com"))
 	admin.sees("#gaps", "It needs 1 more reviewer in finance.")
-	nora.fill("[name=password]", password)
+	nora.choosePassword(password)
 	nora.press("\r")
 	nora.live()
 
@@ -95,7 +102,7 @@ func TestAnAdminsDay(t *testing.T) {
 
 	nora.open(r.server.URL + "/account")
 	nora.fill("[name=current]", password)
-	nora.fill("[name=password]", "another horse entirely")
+	nora.choosePassword("another horse entirely")
 	nora.press("\r")
 	nora.sees("main", "Changed your password")
 	admin.click(`.tabs a[href="/admin/people"]`)
@@ -107,4 +114,54 @@ func TestAnAdminsDay(t *testing.T) {
 	r.paid(20000, 1100)
 	r.twokey("audit", "verify")
 	testenv.Lacks(t, r.Output(), "twk_agent_")
+}
+
+func TestAFirstAdminIsLedThroughAndADoubleClickLosesNothing(t *testing.T) {
+	t.Parallel()
+	axe, p, r := axeSource(t), openChromium(t).newTab(), embedded(t)
+	r.server = r.startServer()
+	// Both requests reach the server, and the browser shows the answer to the second.
+	twice := func(form string) {
+		t.Helper()
+		evaluate[bool](p, fmt.Sprintf(`{
+			const form = %s;
+			fetch(form.action, {method: "POST", body: new URLSearchParams(new FormData(form)), redirect: "manual", keepalive: true}).catch(() => {});
+			true;
+		}`, element(form)))
+		p.click(form + " .primary")
+	}
+	p.open(r.server.URL)
+	p.sees("#no-accounts", "twokey user add")
+	p.audit(axe)
+	p.open(printedBy(t, r.server.Output(), `(http\S+/setup/\S+)`))
+	p.fill("[name=email]", "first@example.com")
+	p.choosePassword(password)
+	p.click("[data-shows-passwords]")
+	p.until(`!document.querySelector("[type=password]")`)
+	twice("form")
+	p.sees("#step-reviewers", "There is no reviewer")
+	p.audit(axe)
+
+	p.click("#step-agent a")
+	p.fill("#create-agent [name=name]", "night-bot")
+	p.fill("#create-agent [name=owner]", "frist@example.com")
+	twice("#create-agent")
+	p.sees("#warning", "No account has the address frist@example.com")
+	p.audit(axe)
+	r.agent = client.New(r.server.URL, p.shownOnce("the key of night-bot"))
+	p.click(`[aria-label="Edit night-bot"]`)
+	p.fill("[name=owner]", "first@example.com")
+	p.audit(axe)
+	p.press("\r")
+	p.sees("#agents", "Owned by first@example.com")
+
+	r.propose(refund("refund_order", r.newOrder(), 200))
+	p.open(r.server.URL + "/admin")
+	p.sees("#step-action", "Done")
+	p.sees("#step-reviewers", "To do")
+	p.audit(axe)
+
+	p.open(r.server.URL + "/download?file=/history/export")
+	p.sees("#download", "Download the export")
+	p.audit(axe)
 }

@@ -101,7 +101,7 @@ func (s *Server) sessionOf(c *gin.Context) string {
 // EnterSession hands the browser its session, or takes it away if that is empty, and sends it on.
 func (s *Server) EnterSession(c *gin.Context, session, next string) error {
 	s.setSessionCookie(c, session)
-	return redirect(c, LocalPath(next))
+	return redirect(c, landing(next))
 }
 
 func (s *Server) setSessionCookie(c *gin.Context, session string) {

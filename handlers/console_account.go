@@ -4,6 +4,7 @@ import (
 	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/web"
 )
@@ -13,7 +14,15 @@ func (s *Server) accountPage(c *gin.Context, caller auth.Caller, page web.FormsP
 	return web.Account(page, tokens), err
 }
 
+func (s *Server) setProfile(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	err := s.Directory.SetProfile(c.Request.Context(), caller, c.PostForm("name"), c.PostForm("time_zone"))
+	return "/account", web.Receipt{Message: "Saved your name and time zone."}, err
+}
+
 func (s *Server) changePassword(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	if err := requireConfirmed(c); err != nil {
+		return "", web.Receipt{}, err
+	}
 	password := newPassword(c)
 	session, err := s.Directory.ChangePassword(c.Request.Context(), caller, c.PostForm("current"), password, c.ClientIP())
 	if err == nil {
@@ -24,6 +33,14 @@ func (s *Server) changePassword(c *gin.Context, caller auth.Caller) (string, web
 		message = "Changed your password, and signed you out everywhere else. Your tokens keep working."
 	}
 	return "/account", web.Receipt{Message: message}, err
+}
+
+// requireConfirmed refuses a new password that was typed in two ways. A program need not send it twice.
+func requireConfirmed(c *gin.Context) error {
+	if again, sent := c.GetPostForm("password_again"); sent && again != c.PostForm("password") {
+		return api.Problemf(api.ProblemInvalidRequest, "The two new passwords differ. Type the same one twice.")
+	}
+	return nil
 }
 
 func newPassword(c *gin.Context) auth.NewPassword {

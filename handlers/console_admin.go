@@ -16,8 +16,21 @@ import (
 	"github.com/twokey/twokey/web"
 )
 
+func (s *Server) adminView(c *gin.Context, caller auth.Caller, page web.FormsPage) (view web.AdminView, err error) {
+	ctx := c.Request.Context()
+	view.FormsPage = page
+	if view.Readiness, err = s.Actions.Readiness(ctx, caller); err != nil {
+		return view, err
+	}
+	if view.People, err = s.Directory.People(ctx, caller); err != nil {
+		return view, err
+	}
+	view.Agents, err = s.Directory.Agents(ctx, caller)
+	return view, err
+}
+
 func (s *Server) overviewPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
-	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
+	view, err := s.adminView(c, caller, page)
 	if err != nil {
 		return nil, err
 	}
@@ -27,8 +40,8 @@ func (s *Server) overviewPage(c *gin.Context, caller auth.Caller, page web.Forms
 			return nil, err
 		}
 	}
-	agents, err := s.Directory.Agents(c.Request.Context(), caller)
-	return web.AdminOverview(page, readiness, agents, held), err
+	steps, err := s.Actions.FirstSteps(c.Request.Context(), caller)
+	return web.AdminOverview(view, steps, held), err
 }
 
 // pausedThing reads "everything", "agent:NAME" or "tool:NAME".

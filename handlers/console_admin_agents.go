@@ -13,19 +13,45 @@ import (
 const agentsPath = "/admin/agents"
 
 func (s *Server) agentsPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
-	agents, err := s.Directory.Agents(c.Request.Context(), caller)
+	view, err := s.adminView(c, caller, page)
+	return web.AdminAgents(view), err
+}
+
+func (s *Server) agentPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	agent, err := s.Directory.Agent(c.Request.Context(), caller, c.Query("agent"))
 	if err != nil {
 		return nil, err
 	}
-	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
-	return web.AdminAgents(page, readiness, agents), err
+	view, err := s.adminView(c, caller, page)
+	return web.AdminAgent(view, agent), err
 }
 
+func trimmed(c *gin.Context, field string) string { return strings.TrimSpace(c.PostForm(field)) }
+
 func (s *Server) createAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
-	typed := func(field string) string { return strings.TrimSpace(c.PostForm(field)) }
-	agent := auth.NewAgent{Name: typed("name"), Profile: typed("profile"), Owner: typed("owner")}
-	key, err := s.Directory.AddAgent(c.Request.Context(), caller, agent)
-	return agentsPath, web.Receipt{Message: "This is the key of " + agent.Name + ".", Secret: key}, err
+	ctx := c.Request.Context()
+	agent := auth.NewAgent{Name: trimmed(c, "name"), Profile: trimmed(c, "profile"), Owner: trimmed(c, "owner")}
+	// This comes first, since nothing may fail between making the key and showing it.
+	warning, err := s.Directory.OwnerWarning(ctx, agent.Owner)
+	if err != nil {
+		return "", web.Receipt{}, err
+	}
+	key, err := s.Directory.AddAgent(ctx, caller, agent)
+	return agentsPath, web.Receipt{Message: "This is the key of " + agent.Name + ".", Secret: key, Warning: warning}, err
+}
+
+func (s *Server) changeAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	ctx := c.Request.Context()
+	change := auth.AgentChange{Profile: new(trimmed(c, "profile")), Owner: new(trimmed(c, "owner"))}
+	agent, err := s.Directory.ChangeAgent(ctx, caller, c.Query("agent"), change)
+	if err == nil {
+		err = s.Actions.ReassessAgent(ctx, agent.Name)
+	}
+	if err != nil {
+		return "", web.Receipt{}, err
+	}
+	warning, err := s.Directory.OwnerWarning(ctx, agent.Owner)
+	return agentsPath, web.Receipt{Message: "Saved the profile and owner of " + agent.Name + ".", Warning: warning}, err
 }
 
 func (s *Server) rotateAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {

@@ -13,12 +13,8 @@ import (
 )
 
 func (s *Server) peoplePage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
-	people, err := s.Directory.People(c.Request.Context(), caller)
-	if err != nil {
-		return nil, err
-	}
-	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
-	return web.AdminPeople(page, readiness, people), err
+	view, err := s.adminView(c, caller, page)
+	return web.AdminPeople(view), err
 }
 
 func (s *Server) personPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
@@ -30,12 +26,17 @@ func (s *Server) personPage(c *gin.Context, caller auth.Caller, page web.FormsPa
 	return web.AdminPerson(page, readiness, person), err
 }
 
-// typedAccess reads the roles, and groups that commas or spaces separate.
+// typedAccess reads the roles, and the groups between commas.
 func typedAccess(c *gin.Context) (roles []models.Role, groups []string) {
 	for _, role := range c.PostFormArray("role") {
 		roles = append(roles, models.Role(role))
 	}
-	return roles, strings.Fields(strings.ReplaceAll(c.PostForm("groups"), ",", " "))
+	for group := range strings.SplitSeq(c.PostForm("groups"), ",") {
+		if strings.TrimSpace(group) != "" {
+			groups = append(groups, group)
+		}
+	}
+	return roles, groups
 }
 
 func (s *Server) invitePerson(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
@@ -45,12 +46,12 @@ func (s *Server) invitePerson(c *gin.Context, caller auth.Caller) (string, web.R
 	return "/admin/people", s.invitationReceipt(auth.NormalizeEmail(account.Email), invitation), err
 }
 
-func (s *Server) invitationReceipt(email, invitation string) web.Receipt {
+func (s *Server) invitationReceipt(who, invitation string) web.Receipt {
 	if invitation == "" {
-		return web.Receipt{Message: "Added " + email + ". They can now use single sign-on."}
+		return web.Receipt{Message: "Added " + who + ". They can now use single sign-on."}
 	}
 	return web.Receipt{
-		Message: fmt.Sprintf("Send this link to %s. It works once, for %.0f hours.", email, auth.InvitationLifetime.Hours()),
+		Message: fmt.Sprintf("Send this link to %s. It works once, for %.0f hours.", who, auth.InvitationLifetime.Hours()),
 		Secret:  s.BaseURL + "/invitations/" + invitation,
 	}
 }
@@ -85,19 +86,19 @@ func (s *Server) setAccess(c *gin.Context, caller auth.Caller, person *models.Pe
 
 func (s *Server) disablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
 	_, err := s.Directory.Disable(c.Request.Context(), caller, person.Email)
-	return web.Receipt{Message: "Disabled " + person.Email + "."}, err
+	return web.Receipt{Message: "Disabled " + person.Label() + "."}, err
 }
 
 func (s *Server) enablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
 	_, err := s.Directory.Enable(c.Request.Context(), caller, person.Email)
-	return web.Receipt{Message: "Enabled " + person.Email + "."}, err
+	return web.Receipt{Message: "Enabled " + person.Label() + "."}, err
 }
 
 func (s *Server) resetPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
 	invitation, err := s.Directory.Reset(c.Request.Context(), caller, person.Email)
-	return s.invitationReceipt(person.Email, invitation), err
+	return s.invitationReceipt(person.Label(), invitation), err
 }
 
 func (s *Server) unlinkPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
-	return web.Receipt{Message: "Unlinked " + person.Email + "."}, s.Directory.Unlink(c.Request.Context(), caller, person.Email)
+	return web.Receipt{Message: "Unlinked " + person.Label() + "."}, s.Directory.Unlink(c.Request.Context(), caller, person.Email)
 }

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"strings"
 	"testing"
 
 	"github.com/twokey/twokey/api"
@@ -66,4 +67,71 @@ func TestPolicyPagesShowEveryVersionAndAnyTampering(t *testing.T) {
 		dbtest.Exec(t, s.db, "UPDATE publications SET published_at = 1 WHERE number = 2")
 		testenv.Lacks(t, auditor.get("/admin/policy").is(200, "The seal is wrong", "Wrong seal").body, "In force", "in force")
 	})
+}
+
+func TestAGroupWithASpaceIsRefusedWithTheCause(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	admin := s.addPerson("admin", models.RoleAdmin)
+	for _, path := range []string{"/admin/people", s.pagePath(admin.email)} {
+		form := url.Values{"email": {"new@example.com"}, "role": {"admin"}, "groups": {"Customer Support, finance"}}
+		admin.browser.submit(path, form).is(422, "has a space", "customer-support", `value="Customer Support, finance"`)
+		testenv.Equal(t, s.count("people", "group_names LIKE '%support%'"), 0)
+		form.Set("groups", " Legal , tax,")
+		admin.browser.submit(path, form).is(303)
+	}
+	testenv.Equal(t, s.count("people", `group_names = '["legal","tax"]'`), 2)
+}
+
+func TestAMistypedOwnerIsPointedOutAndCanBeCorrected(t *testing.T) {
+	eachSite(t, func(t *testing.T, s *site) {
+		const edit = "/admin/agents/edit?agent=night"
+		admin := s.addPerson("admin", models.RoleAdmin).browser
+		s.addPerson("ana", models.RoleReviewer)
+		admin.follow(admin.submit("/admin/agents", url.Values{"name": {"night"}, "profile": {"gone"}, "owner": {"aan@example.com"}})).
+			is(200, "twk_agent_", "No account has the address aan@example.com", "No such account", `href="`+edit)
+		page := admin.get(edit).is(200, `value="aan@example.com"`, "gone (not in the policy)")
+		admin.submit(edit, page.form(postsTo(edit), "profile", "support", "owner", "ana")).is(422, "not an e-mail address", `value="ana"`)
+		saved := admin.follow(admin.submit(edit, page.form(postsTo(edit), "profile", "support", "owner", "Ana@example.com")))
+		testenv.Lacks(t, saved.is(200, "Owned by ana@example.com").body, "No account has", "No such account", "no profile")
+		admin.submit(edit, page.form(postsTo(edit), "profile", "gone", "owner", "")).is(409, "the owner went from “aan@example.com” to “ana@example.com”")
+		testenv.Equal(t, strings.Count(s.auditLog(), "agent.changed"), 1)
+	})
+}
+
+func TestANewInstallSaysWhatToDoNext(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	dbtest.Exec(t, s.db, "DELETE FROM publications")
+	dbtest.Exec(t, s.db, "DELETE FROM agents")
+	s.stranger().follow(s.stranger().get("/")).is(200, "There is no account yet", "twokey user add EMAIL --role admin")
+	s.stranger().get("/setup/old").is(410, "Restart the server")
+	link := "/setup/" + s.secret(s.Directory.SetupLink(t.Context()))
+	form := url.Values{"email": {"first@example.com"}, "password": {password}, "password_again": {password + "x"}}
+	s.stranger().submit(link, form).is(422, "passwords differ", `value="first@example.com"`)
+	form.Set("password_again", password)
+	admin := s.signedIn(s.stranger().submit(link, form))
+	s.stranger().get(link).is(410, "there is an account already")
+	s.stranger().get("/invitations/old").is(410, "twokey user invite EMAIL")
+	testenv.Lacks(t, s.stranger().get("/signin").is(200).body, "no account yet")
+
+	left := func(steps int, hints ...string) {
+		t.Helper()
+		for _, path := range []string{"/", "/admin"} {
+			testenv.Equal(t, strings.Count(admin.get(path).is(200, hints...).body, "To do"), steps)
+		}
+	}
+	auditor := s.addPerson("auditor", models.RoleAuditor).browser
+	left(4, "twokey init", "There is no reviewer", "twokey agent add", "/v1/actions")
+	testenv.Lacks(t, auditor.get("/").is(200, "There is no policy yet").body, "twokey init")
+	s.publish(testPolicy)
+	auditor.get("/").is(200, "There is no reviewer yet")
+	s.addPerson("sam", models.RoleReviewer, "support")
+	left(3, "1 more reviewer in finance")
+	s.addPerson("fay", models.RoleReviewer, "finance")
+	s.key = s.addAgent("bot")
+	left(1, "AGENT_KEY")
+	auditor.get("/").is(200, "Requests appear here as they arrive")
+	s.propose("look", "{}")
+	left(0)
 }

@@ -42,7 +42,7 @@ func (s *Server) takeForm(build formsPage, act formAction) gin.HandlerFunc {
 			return err
 		}
 		if receipt.Message != "" {
-			fields := url.Values{"for": {caller.Person.ID + next}, "message": {receipt.Message}, "secret": {receipt.Secret}}
+			fields := url.Values{"for": {caller.Person.ID + next}, "message": {receipt.Message}, "secret": {receipt.Secret}, "warning": {receipt.Warning}}
 			s.setReceiptCookie(c, fields.Encode(), receiptSeconds)
 		}
 		return redirect(c, next)
@@ -69,7 +69,7 @@ func (s *Server) takeReceipt(c *gin.Context, caller auth.Caller) web.Receipt {
 		return web.Receipt{}
 	}
 	s.setReceiptCookie(c, "", -1)
-	return web.Receipt{Message: fields.Get("message"), Secret: fields.Get("secret")}
+	return web.Receipt{Message: fields.Get("message"), Secret: fields.Get("secret"), Warning: fields.Get("warning")}
 }
 
 func (s *Server) receiptCookieName() string { return s.cookieName() + "_receipt" }

@@ -27,6 +27,13 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 	if view.Choices, err = s.Actions.Choices(ctx, caller, view.Queue.Tab); err != nil {
 		return err
 	}
+	if len(view.Rows.Items) == 0 {
+		steps, err := s.Actions.FirstSteps(ctx, caller)
+		if err != nil {
+			return err
+		}
+		view.FirstSteps = web.StepsToShow(steps, caller.Person)
+	}
 	if view.Chosen {
 		view.Page.URL, _ = url.Parse(view.Queue.CardURL(id)) // A refused form's own address is no page to return to.
 	} else if len(view.Rows.Items) > 0 {

@@ -15,7 +15,13 @@ func (s *Server) showSignIn(c *gin.Context) error {
 	if caller, err := s.Directory.Session(c.Request.Context(), s.sessionOf(c)); err == nil && form.Again {
 		form.Email = caller.Person.Email
 	}
-	return Render(c, http.StatusOK, web.SignIn(form, s.Directory.Options(), s.demoBanner()))
+	return s.renderSignIn(c, http.StatusOK, form)
+}
+
+func (s *Server) renderSignIn(c *gin.Context, status int, form web.Credentials) error {
+	// This is only a hint, so the form is shown without it while the database is away.
+	form.NoAccounts, _ = s.Directory.Empty(c.Request.Context())
+	return Render(c, status, web.SignIn(form, s.Directory.Options(), s.demoBanner()))
 }
 
 func (s *Server) signIn(c *gin.Context) error {
@@ -30,7 +36,7 @@ func (s *Server) signIn(c *gin.Context) error {
 func (s *Server) refuseSignIn(c *gin.Context, form web.Credentials, err error) error {
 	problem := s.problemOf(c, err)
 	form.Error = problem.Detail
-	return Render(c, problem.Status, web.SignIn(form, s.Directory.Options(), s.demoBanner()))
+	return s.renderSignIn(c, problem.Status, form)
 }
 
 // replaceSession ends the session that the browser had, which signing out could no longer reach.
@@ -60,7 +66,11 @@ func (s *Server) showSetup(c *gin.Context) error {
 
 func (s *Server) completeSetup(c *gin.Context) error {
 	form := web.Credentials{Email: c.PostForm("email")}
-	session, err := s.Directory.CompleteSetup(c.Request.Context(), c.Param("secret"), form.Email, c.PostForm("password"), c.ClientIP())
+	var session string
+	err := requireConfirmed(c)
+	if err == nil {
+		session, err = s.Directory.CompleteSetup(c.Request.Context(), c.Param("secret"), form.Email, c.PostForm("password"), c.ClientIP())
+	}
 	switch {
 	case api.ProblemCodeOf(err) == api.ProblemInvalidRequest:
 		form.Error = err.Error()
@@ -76,6 +86,9 @@ func (s *Server) showInvitation(c *gin.Context) error {
 }
 
 func (s *Server) acceptInvitation(c *gin.Context) error {
+	if err := requireConfirmed(c); err != nil {
+		return s.renderInvitation(c, http.StatusUnprocessableEntity, err.Error())
+	}
 	session, err := s.Directory.AcceptInvitation(c.Request.Context(), c.Param("secret"), newPassword(c), c.ClientIP())
 	switch {
 	case api.ProblemCodeOf(err) == api.ProblemInvalidRequest:

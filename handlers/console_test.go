@@ -112,7 +112,10 @@ func TestFetchingEveryLinkDecidesNothing(t *testing.T) {
 		for queue := []string{"/", "/actions/" + action.ID + "/votes?" + ballotForm(api.Approve, action).Encode()}; len(queue) > 0; queue = queue[1:] {
 			s.stranger().get(queue[0])
 			page := browser.get(queue[0])
-			if page.status != http.StatusOK && page.status != http.StatusMethodNotAllowed {
+			if page.status == http.StatusSeeOther { // The address of a form leads to its page.
+				page = browser.get(page.header.Get("Location"))
+			}
+			if page.status != http.StatusOK {
 				t.Errorf("%s answered %d", queue[0], page.status)
 			}
 			for _, match := range linkPattern.FindAllStringSubmatch(page.body, -1) {

@@ -21,9 +21,7 @@ func (s *Server) route(r *gin.Engine) {
 	r.NoRoute(func(c *gin.Context) {
 		s.fail(c, api.Problemf(api.ProblemNotFound, "There is nothing at this address."))
 	})
-	r.NoMethod(func(c *gin.Context) {
-		s.fail(c, api.Problemf(api.ProblemMethodNotAllowed, "This address does not take %s.", c.Request.Method))
-	})
+	r.NoMethod(s.wrongMethod)
 }
 
 // routeAPI adds the routes that take only bearer credentials.
@@ -58,6 +56,7 @@ func (s *Server) routeConsole(r *gin.Engine) {
 	r.GET("/invitations/:secret", s.Public(s.showInvitation))
 	r.POST("/invitations/:secret", s.Public(s.acceptInvitation))
 	r.POST("/signout", s.SignedIn(s.signOut))
+	r.GET("/download", s.SignedIn(s.offerDownload))
 
 	r.GET("/", s.SignedIn(s.showInbox))
 	r.GET("/actions/:id", s.SignedIn(s.showInbox))
@@ -96,9 +95,11 @@ func (s *Server) routeAdmin(r *gin.Engine) {
 	r.POST("/admin/people/:person/reset", s.takeForm(s.personPage, s.aboutPerson(s.resetPerson)))
 	r.POST("/admin/people/:person/unlink", s.takeForm(s.personPage, s.aboutPerson(s.unlinkPerson)))
 
-	// An agent's name travels in the form, since ".." is a valid one.
+	// An agent's name travels in the form or the query, since ".." is a valid one.
 	r.GET("/admin/agents", s.showForms(s.agentsPage))
 	r.POST("/admin/agents", s.takeForm(s.agentsPage, s.createAgent))
+	r.GET("/admin/agents/edit", s.showForms(s.agentPage))
+	r.POST("/admin/agents/edit", s.takeForm(s.agentPage, s.changeAgent))
 	r.POST("/admin/agents/rotate", s.takeForm(s.agentsPage, s.rotateAgent))
 	r.POST("/admin/agents/revoke", s.takeForm(s.agentsPage, s.revokeAgent))
 
@@ -109,6 +110,7 @@ func (s *Server) routeAdmin(r *gin.Engine) {
 	r.GET("/admin/policy/:version", s.SignedIn(s.showPolicy))
 
 	r.GET("/account", s.showForms(s.accountPage))
+	r.POST("/account/profile", s.takeForm(s.accountPage, s.setProfile))
 	r.POST("/account/password", s.takeForm(s.accountPage, s.changePassword))
 	r.POST("/account/tokens", s.takeForm(s.accountPage, s.createToken))
 	r.POST("/account/tokens/revoke", s.takeForm(s.accountPage, s.revokeToken))

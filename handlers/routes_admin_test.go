@@ -17,6 +17,8 @@ var adminAccess = map[string]access{
 
 	"GET /admin/agents":         adminsGet(200),
 	"POST /admin/agents":        adminsGet(422),
+	"GET /admin/agents/edit":    adminsGet(404),
+	"POST /admin/agents/edit":   adminsGet(404),
 	"POST /admin/agents/rotate": adminsGet(404),
 	"POST /admin/agents/revoke": adminsGet(404),
 
@@ -27,6 +29,8 @@ var adminAccess = map[string]access{
 	"GET /admin/policy/:version": {toSignIn, toSignIn, toSignIn, 403, 403, 404, 404},
 
 	"GET /account":                peopleGet(200),
+	"GET /download":               peopleGet(404),
+	"POST /account/profile":       peopleGet(303),
 	"POST /account/password":      peopleGet(422),
 	"POST /account/tokens":        peopleGet(422),
 	"POST /account/tokens/revoke": peopleGet(404),

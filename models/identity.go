@@ -29,6 +29,8 @@ type Person struct {
 	PasswordHash string
 	CreatedAt    Instant `gorm:"autoCreateTime:false"`
 	DisabledAt   Instant
+	// GrantsEndedAt is when the person last lost, or got back, the standing to give grants. Earlier grants are void.
+	GrantsEndedAt Instant
 	// Issuer and Subject are who the person is at a sign-in provider, or empty.
 	Issuer, Subject string
 	// Aliases holds the other addresses that a provider has given for them.
@@ -133,6 +135,8 @@ type Agent struct {
 	RevokedAt Instant
 	// LastRevokedAt outlasts a restoration, so that nothing which was submitted before it runs.
 	LastRevokedAt Instant
+	// ChangedAt is when the profile or the owner was last changed. Earlier grants are void.
+	ChangedAt Instant
 	// KeySuspended is set while the key is from a backup, and the operator has not resumed.
 	KeySuspended bool
 }

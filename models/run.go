@@ -51,5 +51,7 @@ type Grant struct {
 	CreatedAt Instant `gorm:"autoCreateTime:false"`
 	ExpiresAt Instant
 	RevokedAt Instant
-	Seal      string
+	// EndedBecause is set with RevokedAt, if the grant had ended when a policy was published.
+	EndedBecause string
+	Seal         string
 }

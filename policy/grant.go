@@ -1,9 +1,12 @@
 package policy
 
 import (
+	"math"
+	"slices"
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
 )
 
 const defaultGrantExpires = time.Hour
@@ -35,6 +38,37 @@ func offerOf(asks []candidate) GrantOffer {
 		offer.ExpiresMillis = min(offer.ExpiresMillis, c.rule.grant.ExpiresMillis)
 	}
 	return offer
+}
+
+// Grant is one that a reviewer has given.
+type Grant struct {
+	Profile, Tool string
+	Scope         api.GrantScope
+	// Rules names the rules that it answers, and Groups are its giver's.
+	Rules, Groups []string
+}
+
+// GrantLifetime returns for how long after it was given the grant can cover some call, or zero if it can cover none.
+func (p *Policy) GrantLifetime(g Grant) (longest time.Duration) {
+	if t := p.tool(g.Tool); t == nil || !p.profiles[g.Profile].admits(t) {
+		return 0
+	}
+	limit := time.Duration(math.MaxInt64)
+	for _, r := range p.rules {
+		if !r.covers(g.Tool, g.Profile) || r.decision == Allow {
+			continue
+		}
+		var lifetime time.Duration
+		unfit := func(seat string) bool { return seat != dualcontrol.AnyReviewer && !slices.Contains(g.Groups, seat) }
+		if slices.Contains(g.Rules, r.name) && r.grant.Covers(g.Scope) && !slices.ContainsFunc(r.seats, unfit) {
+			lifetime = r.grant.Expires()
+		}
+		longest = max(longest, lifetime)
+		if r.when == nil && r.over == nil && r.hook == nil { // Every call must get past this rule.
+			limit = min(limit, lifetime)
+		}
+	}
+	return min(longest, limit)
 }
 
 // loadGrant refuses an offer for whatever a person must see every time.

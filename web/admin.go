@@ -22,9 +22,42 @@ type FormsPage struct {
 }
 
 // Receipt confirms a change. Its secret is a key, token or link that is shown this once.
-type Receipt struct{ Message, Secret string }
+// Its warning is about something in the change that may be a mistake.
+type Receipt struct{ Message, Secret, Warning string }
+
+// AdminView is what the admin's pages are drawn from.
+type AdminView struct {
+	FormsPage
+	Readiness approvals.Readiness
+	People    []*models.Person
+	Agents    []*models.Agent
+}
+
+// personAt returns the person who has an address, or nil.
+func (v AdminView) personAt(email string) *models.Person {
+	if i := slices.IndexFunc(v.People, func(p *models.Person) bool { return p.KnownAs(email) }); i >= 0 {
+		return v.People[i]
+	}
+	return nil
+}
+
+// label adds the name of the person who has an address, if there is one.
+func (v AdminView) label(email string) string {
+	if person := v.personAt(email); person != nil && person.Email == email {
+		return person.Label()
+	}
+	return email
+}
 
 func (p FormsPage) typed(field string) string { return models.Storable(p.Typed.Get(field)) }
+
+// typedOr returns what a field holds: what was typed into it, or else its stored value.
+func (p FormsPage) typedOr(field, stored string) string {
+	if p.Typed.Has(field) {
+		return p.typed(field)
+	}
+	return stored
+}
 
 // access returns what the fields for roles and groups hold: what was typed, or else what the person has.
 func (p FormsPage) access(person *models.Person) (roles []models.Role, groups string) {
@@ -65,6 +98,10 @@ func personLook(person *models.Person) look {
 		"invited":  {"Invited", "◔", "waiting"},
 		"active":   {"Active", "✓", "good"},
 	}[person.Status()]
+}
+
+func agentPath(agent *models.Agent) string {
+	return address("/admin/agents/edit", nil, "agent", agent.Name)
 }
 
 func agentLook(agent *models.Agent, pauses []models.Pause) look {

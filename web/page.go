@@ -42,6 +42,8 @@ type Credentials struct {
 	Email, Next, Error string
 	// Again is true for someone whom a rule has sent to renew their sign-in.
 	Again bool
+	// NoAccounts is true until the first account has been created.
+	NoAccounts bool
 	// ReplacesPassword is true for an invited person who has one already, and KeepTokens is what they chose.
 	ReplacesPassword, KeepTokens bool
 }

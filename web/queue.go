@@ -17,6 +17,8 @@ type InboxView struct {
 	Rows    api.Page[approvals.Row]
 	Choices approvals.Choices
 	Card    *CardView
+	// FirstSteps is set if the queue is empty because the deployment is not set up yet.
+	FirstSteps *approvals.FirstSteps
 	// Chosen is true if the address names the card. A narrow screen then shows it in place of the queue.
 	Chosen bool
 }

@@ -34,16 +34,12 @@ func (v RunView) look() look {
 	return look{"Open", "→", "active"}
 }
 
-func expired(grant api.Grant) bool { return time.Now().After(grant.ExpiresAt) }
-
 func grantLook(grant api.Grant) look {
 	switch {
 	case grant.Active:
 		return look{"Active", "✓", "good"}
 	case grant.RevokedAt != nil:
 		return look{"Revoked", "✕", "neutral"}
-	case expired(grant):
-		return look{"Expired", "–", "neutral"}
 	}
 	return look{"Ended", "–", "neutral"}
 }

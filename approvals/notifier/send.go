@@ -159,10 +159,26 @@ func (n *Notifier) stillWanted(ctx context.Context, settings policy.Notification
 		}
 		a := approvals.Masked(actions[d.ActionID])
 		notices = slices.DeleteFunc(notices, func(earlier notify.Notice) bool { return earlier.Action.ID == a.ID })
-		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: approvals.Describe(a, ""), Explanation: approvals.Notice(a)})
+		explanation, err := n.explain(ctx, *a)
+		if err != nil {
+			return nil, nil, err
+		}
+		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: approvals.Describe(a, ""), Explanation: explanation})
 		live = append(live, d)
 	}
 	return live, notices, err
+}
+
+// explain words an action for people, who know whoever ended it by name as well as by address.
+func (n *Notifier) explain(ctx context.Context, a models.Action) (string, error) {
+	if a.DecidedBy == "" {
+		return approvals.Notice(&a), nil
+	}
+	decider, err := models.Find[models.Person](n.db.Read(ctx).Where("email = ?", a.DecidedBy))
+	if decider != nil {
+		a.DecidedBy = decider.Label()
+	}
+	return approvals.Notice(&a), err
 }
 
 // settle records an attempt at the live deliveries, drops the rest of those due, and lets the lane rest.

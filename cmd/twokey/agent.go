@@ -1,7 +1,9 @@
 package main
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -27,6 +29,21 @@ func (o *operator) agentCommand() *cli.Command {
 			},
 			Action: o.withCore(1, o.addAgent),
 		}, {
+			Name:   "list",
+			Usage:  "list the agents, with their profiles and owners",
+			Before: o.requireDeployment,
+			Action: o.withCore(0, listAgents),
+		}, {
+			Name:      "change",
+			Usage:     "give an agent another profile or owner, and deny its actions that have not started",
+			ArgsUsage: "NAME",
+			Flags: []cli.Flag{
+				&cli.StringFlag{Name: "profile", Usage: "the agent's new `profile` in the policy"},
+				&cli.StringFlag{Name: "owner", Usage: "the `address` of its new owner, or '' for none"},
+			},
+			Before: o.requireDeployment,
+			Action: o.withCore(1, o.changeAgent),
+		}, {
 			Name:      "rotate",
 			Usage:     "print a new key for an agent, revoked or not; its old key stops working",
 			ArgsUsage: "NAME",
@@ -49,16 +66,63 @@ func (o *operator) addAgent(ctx context.Context, core *app.Core, command *cli.Co
 		return err
 	}
 	fmt.Println(key)
+	return o.warnAbout(ctx, core, agent.Profile, agent.Owner)
+}
+
+func (o *operator) changeAgent(ctx context.Context, core *app.Core, command *cli.Command) error {
+	var change auth.AgentChange
+	if command.IsSet("profile") {
+		change.Profile = new(command.String("profile"))
+	}
+	if command.IsSet("owner") {
+		change.Owner = new(command.String("owner"))
+	}
+	if change == (auth.AgentChange{}) {
+		return errors.New("say what to change, with --profile or --owner")
+	}
+	agent, err := core.Directory.ChangeAgent(ctx, auth.Operator(), command.Args().First(), change)
+	if err != nil {
+		return err
+	}
+	if err := core.Actions.ReassessAgent(ctx, agent.Name); err != nil {
+		return err
+	}
+	fmt.Fprintf(os.Stderr, "%s has the profile %s, and its owner is %s.\n", agent.Name, agent.Profile, cmp.Or(agent.Owner, "no one"))
+	return o.warnAbout(ctx, core, agent.Profile, agent.Owner)
+}
+
+func listAgents(ctx context.Context, core *app.Core, _ *cli.Command) error {
+	agents, err := core.Directory.Agents(ctx, auth.Operator())
+	if err != nil {
+		return err
+	}
+	rows := [][]string{{"NAME", "STATUS", "PROFILE", "OWNER"}}
+	for _, agent := range agents {
+		status := "active"
+		if agent.RevokedAt != 0 {
+			status = "revoked"
+		}
+		rows = append(rows, []string{agent.Name, status, agent.Profile, agent.Owner})
+	}
+	return printTable(rows)
+}
+
+// warnAbout says if an agent's profile or owner is unknown, and so may be mistyped.
+func (o *operator) warnAbout(ctx context.Context, core *app.Core, profile, owner string) error {
 	rules, err := core.Actions.Policy(ctx)
 	source := "The policy in force"
 	if err == nil && rules.Version == "" { // No server has started yet.
 		rules, err = loadFile(io.Discard, o.Config, policy.Load)
 		source = o.Config
 	}
-	if err == nil && !rules.HasProfile(agent.Profile) {
-		fmt.Fprintf(os.Stderr, "%s has no profile %q. Until it does, all of this agent's actions are denied.\n", source, agent.Profile)
+	if err == nil && !rules.HasProfile(profile) {
+		fmt.Fprintf(os.Stderr, "%s has no profile %q. Until it does, all of this agent's actions are denied.\n", source, profile)
 	}
-	return nil
+	warning, err := core.Directory.OwnerWarning(ctx, owner)
+	if warning != "" {
+		fmt.Fprintln(os.Stderr, warning)
+	}
+	return err
 }
 
 func rotateAgent(ctx context.Context, core *app.Core, command *cli.Command) error {

@@ -14,8 +14,11 @@ import (
 // operator holds the settings that every command shares.
 type operator struct{ app.Settings }
 
+// coreAction is a command's work on an open deployment.
+type coreAction func(context.Context, *app.Core, *cli.Command) error
+
 // withCore returns a command's action, which gets exactly n arguments and an open deployment.
-func (o *operator) withCore(n int, run func(context.Context, *app.Core, *cli.Command) error) cli.ActionFunc {
+func (o *operator) withCore(n int, run coreAction) cli.ActionFunc {
 	return func(ctx context.Context, command *cli.Command) error {
 		if _, err := app.Arguments(command, n, n); err != nil {
 			return err

@@ -17,7 +17,7 @@ import (
 )
 
 func (o *operator) userCommand() *cli.Command {
-	command := func(name, usage string, run func(context.Context, *app.Core, *cli.Command) error) *cli.Command {
+	command := func(name, usage string, run coreAction) *cli.Command {
 		return &cli.Command{Name: name, Usage: usage, ArgsUsage: "EMAIL", Before: o.requireDeployment, Action: o.withCore(1, run)}
 	}
 	return &cli.Command{
@@ -33,8 +33,9 @@ func (o *operator) userCommand() *cli.Command {
 				},
 				Action: o.withCore(1, o.addUser),
 			},
-			command("invite", "print a new link with which a person chooses a password", o.inviteUser),
-			command("reset", "clear a person's password, end their sessions and tokens, and print a new link", o.resetUser),
+			{Name: "list", Usage: "list the people, with their names, roles and groups", Before: o.requireDeployment, Action: o.withCore(0, listUsers)},
+			command("invite", "print a new link with which a person chooses a password", o.newLink((*auth.Directory).Invite)),
+			command("reset", "clear a person's password, end their sessions and tokens, and print a new link", o.newLink((*auth.Directory).Reset)),
 			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", disableUser),
 			command("enable", "let a disabled person sign in again", enableUser),
 			command("unlink", "part an account from its identity at the sign-in provider, so that a new one can join it", unlinkUser),
@@ -74,28 +75,31 @@ func (o *operator) addUser(ctx context.Context, core *app.Core, command *cli.Com
 	return nil
 }
 
-func (o *operator) inviteUser(ctx context.Context, core *app.Core, command *cli.Command) error {
-	origin, err := o.Origin()
-	if err != nil {
+// newLink returns a command that has the directory issue an invitation, and prints its link.
+func (o *operator) newLink(issue func(*auth.Directory, context.Context, auth.Caller, string) (string, error)) coreAction {
+	return func(ctx context.Context, core *app.Core, command *cli.Command) error {
+		origin, err := o.Origin()
+		if err != nil {
+			return err
+		}
+		invitation, err := issue(core.Directory, ctx, auth.Operator(), command.Args().First())
+		if err == nil {
+			printInvitation(origin, invitation)
+		}
 		return err
 	}
-	invitation, err := core.Directory.Invite(ctx, auth.Operator(), command.Args().First())
-	if err == nil {
-		printInvitation(origin, invitation)
-	}
-	return err
 }
 
-func (o *operator) resetUser(ctx context.Context, core *app.Core, command *cli.Command) error {
-	origin, err := o.Origin()
+func listUsers(ctx context.Context, core *app.Core, _ *cli.Command) error {
+	people, err := core.Directory.People(ctx, auth.Operator())
 	if err != nil {
 		return err
 	}
-	invitation, err := core.Directory.Reset(ctx, auth.Operator(), command.Args().First())
-	if err == nil {
-		printInvitation(origin, invitation)
+	rows := [][]string{{"ADDRESS", "NAME", "STATUS", "ROLES", "GROUPS"}}
+	for _, p := range people {
+		rows = append(rows, []string{p.Email, p.Name, p.Status(), strings.Join(p.RoleNames(), ","), strings.Join(p.Groups, ",")})
 	}
-	return err
+	return printTable(rows)
 }
 
 func printInvitation(origin, invitation string) {

@@ -43,7 +43,9 @@ const (
 const (
 	DatabaseRestored Type = "database.restored"
 	DatabaseMoved    Type = "database.moved"
-	SecretRotated    Type = "secret.rotated"
+	// CredentialsReinstated says that the operator let the credentials of a restored backup work again.
+	CredentialsReinstated Type = "database.credentials_reinstated"
+	SecretRotated         Type = "secret.rotated"
 )
 
 // Restored says that an action was pending in a database that was restored.
@@ -74,6 +76,9 @@ const (
 	AliasAdded      Type = "person.alias_added"
 	PersonReset     Type = "person.reset"
 	TokenRevoked    Type = "person.token_revoked"
+	PersonRenamed   Type = "person.renamed"
+	TimeZoneSet     Type = "person.time_zone_set"
+	AgentChanged    Type = "agent.changed"
 	AgentKeyRotated Type = "agent.key_rotated"
 	AgentRevoked    Type = "agent.revoked"
 	Paused          Type = "pause.set"

@@ -43,6 +43,12 @@ func (d *Directory) SetAccess(ctx context.Context, by Caller, email string, role
 }
 
 func (d *Directory) saveAccess(tx *models.Tx, actor string, person *models.Person, roles []models.Role, groups []string) error {
+	lostGroup := slices.ContainsFunc(person.Groups, func(group string) bool { return !slices.Contains(groups, group) })
+	if lostGroup || slices.Contains(person.Roles, models.RoleReviewer) != slices.Contains(roles, models.RoleReviewer) {
+		if err := endGrants(tx, person); err != nil {
+			return err
+		}
+	}
 	person.Roles, person.Groups = roles, groups
 	if err := tx.Select("roles", "group_names").Updates(person).Error; err != nil {
 		return err
@@ -52,7 +58,25 @@ func (d *Directory) saveAccess(tx *models.Tx, actor string, person *models.Perso
 	})
 }
 
-// Disable ends a person's sessions, tokens and invitations, and stops their approvals from counting.
+// endGrants voids the grants that the person has given so far. It is called when they get their
+// standing back too, for any grant that was being given just as they lost it.
+func endGrants(tx *models.Tx, person *models.Person) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	return tx.Model(person).Update("grants_ended_at", now).Error
+}
+
+// cutOff ends all that the person holds or has granted, but for their password and their votes.
+func cutOff(tx *models.Tx, person *models.Person) error {
+	if err := revoke(tx, person); err != nil {
+		return err
+	}
+	return endGrants(tx, person)
+}
+
+// Disable ends a person's sessions, tokens, invitations and grants, and stops their approvals from counting.
 // It only takes access away, so a page that is out of date does not hold it up.
 func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*models.Person, error) {
 	var disabled *models.Person
@@ -68,7 +92,7 @@ func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*mode
 		if err := tx.Model(person).Update("disabled_at", now).Error; err != nil {
 			return err
 		}
-		if err := revoke(tx, person); err != nil {
+		if err := cutOff(tx, person); err != nil {
 			return err
 		}
 		return d.record(tx, audit.PersonDisabled, by, person)
@@ -90,12 +114,16 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 		if err := tx.Model(person).Update("disabled_at", 0).Error; err != nil {
 			return err
 		}
+		if err := endGrants(tx, person); err != nil {
+			return err
+		}
+		forgiveAll(tx, person)
 		return d.record(tx, audit.PersonEnabled, by, person)
 	})
 	return enabled, err
 }
 
-// Reset clears a person's password, ends their sessions, tokens and links, and returns the secret of a new invitation.
+// Reset clears a person's password, ends their sessions, tokens, links and grants, and returns the secret of a new invitation.
 func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitation string, err error) {
 	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
 		if err := by.Shown.Require(PersonState(person)); err != nil {
@@ -110,7 +138,7 @@ func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitat
 		if err := tx.Model(person).Update("password_hash", "").Error; err != nil {
 			return err
 		}
-		if err := revoke(tx, person); err != nil {
+		if err := cutOff(tx, person); err != nil {
 			return err
 		}
 		if err := d.record(tx, audit.PersonReset, by, person); err != nil {

@@ -43,9 +43,6 @@ func (d *Directory) ChangePassword(ctx context.Context, by Caller, current strin
 				Details: audit.Details{Subject: person.Email, Via: by.Via}, Payload: &audit.Payload{Address: address},
 			})
 		}
-		if err := attempt.forgive(tx); err != nil {
-			return err
-		}
 		if err := d.setPassword(tx, person, hash, next.KeepTokens); err != nil {
 			return err
 		}

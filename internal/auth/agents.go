@@ -1,8 +1,10 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 
+	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
@@ -35,15 +37,10 @@ func (d *Directory) AddAgent(ctx context.Context, by Caller, account NewAgent) (
 	if err := checkName("agent name", account.Name); err != nil {
 		return "", err
 	}
-	if err := checkName("profile", account.Profile); err != nil {
-		return "", err
-	}
 	key = newSecret(agentKeyPrefix)
-	agent := models.Agent{Name: account.Name, Profile: account.Profile, KeyHash: hashSecret(key)}
-	if account.Owner != "" {
-		if agent.Owner, err = checkEmail(account.Owner); err != nil {
-			return "", err
-		}
+	agent := models.Agent{Name: account.Name, KeyHash: hashSecret(key)}
+	if err := (AgentChange{Profile: &account.Profile, Owner: &account.Owner}).applyTo(&agent); err != nil {
+		return "", err
 	}
 	err = d.db.Write(ctx, func(tx *models.Tx) (err error) {
 		if agent.CreatedAt, err = tx.Now(); err != nil {
@@ -65,6 +62,76 @@ func (d *Directory) AddAgent(ctx context.Context, by Caller, account NewAgent) (
 		return "", err
 	}
 	return key, nil
+}
+
+// AgentChange holds what is to change about an agent. An empty owner is none.
+type AgentChange struct{ Profile, Owner *string }
+
+func (c AgentChange) applyTo(agent *models.Agent) (err error) {
+	if c.Profile != nil {
+		agent.Profile = *c.Profile
+	}
+	if c.Owner != nil {
+		agent.Owner = *c.Owner
+	}
+	if agent.Owner != "" {
+		agent.Owner, err = checkEmail(agent.Owner)
+	}
+	return cmp.Or(checkName("profile", agent.Profile), err)
+}
+
+// ChangeAgent gives an agent another profile or owner, and returns the agent as it then is. Its key stays.
+// Its grants end, and workers deny what it submitted under the old profile, or without the bar on the new owner.
+func (d *Directory) ChangeAgent(ctx context.Context, by Caller, name string, change AgentChange) (agent *models.Agent, err error) {
+	err = d.manageAgent(ctx, by, name, func(tx *models.Tx, stored *models.Agent) (err error) {
+		if err := by.Shown.Require(AgentState(stored)); err != nil {
+			return err
+		}
+		agent = new(*stored)
+		if err := change.applyTo(agent); err != nil || *agent == *stored {
+			return err
+		}
+		if agent.ChangedAt, err = tx.Now(); err != nil {
+			return err
+		}
+		if err := tx.Select("profile", "owner", "changed_at").Updates(agent).Error; err != nil {
+			return err
+		}
+		return d.audit.Append(tx, audit.Entry{
+			Type: audit.AgentChanged, Actor: by.Actor(),
+			Details: audit.Details{Subject: agent.Name, Profile: agent.Profile, Owner: agent.Owner},
+		})
+	})
+	return agent, err
+}
+
+// OwnerWarning says that an owner's address is no one's here, since a mistyped one bars no one. It is empty otherwise.
+func (d *Directory) OwnerWarning(ctx context.Context, owner string) (string, error) {
+	owner = models.Storable(NormalizeEmail(owner))
+	if owner == "" {
+		return "", nil
+	}
+	holders, err := peopleKnownAs(d.db.Read(ctx), owner)
+	if len(holders) > 0 || err != nil {
+		return "", err
+	}
+	return "No account has the address " + owner + ". If it is mistyped, the true owner can approve this agent's actions.", nil
+}
+
+// Agent returns the agent with a name.
+func (d *Directory) Agent(ctx context.Context, by Caller, name string) (*models.Agent, error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	return agentNamed(d.db.Read(ctx), name)
+}
+
+func agentNamed(db *gorm.DB, name string) (*models.Agent, error) {
+	agent, err := models.Find[models.Agent](db.Where("name = ?", models.Storable(name)))
+	if agent == nil && err == nil {
+		err = api.Problemf(api.ProblemNotFound, "No agent is named %q.", name)
+	}
+	return agent, err
 }
 
 // Agents lists every agent, the revoked ones last.
@@ -111,12 +178,9 @@ func (d *Directory) manageAgent(ctx context.Context, by Caller, name string, fn 
 		return err
 	}
 	return d.change(ctx, func(tx *models.Tx) error {
-		agent, err := models.Find[models.Agent](tx.Where("name = ?", models.Storable(name)))
+		agent, err := agentNamed(tx.DB, name)
 		if err != nil {
 			return err
-		}
-		if agent == nil {
-			return api.Problemf(api.ProblemNotFound, "No agent is named %q.", name)
 		}
 		return fn(tx, agent)
 	})

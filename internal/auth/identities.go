@@ -11,7 +11,7 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-// Unlink parts an account from its identity at the provider, and ends its sessions and tokens.
+// Unlink parts an account from its identity at the provider, and ends its sessions, tokens and grants.
 // The next identity that signs in with one of its addresses joins it.
 func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
 	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
@@ -28,7 +28,7 @@ func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
 		if err := tx.Select("issuer", "subject").Updates(person).Error; err != nil {
 			return err
 		}
-		if err := revoke(tx, person); err != nil {
+		if err := cutOff(tx, person); err != nil {
 			return err
 		}
 		return d.record(tx, audit.PersonUnlinked, by, person)

@@ -13,7 +13,15 @@ import (
 
 // Looking at a link never uses it up, since mail scanners fetch links. Only redeeming it does.
 
-var errLinkExpired = api.Problemf(api.ProblemLinkExpired, "This link has expired or has already been used.")
+var (
+	errInvitationExpired = api.Problemf(api.ProblemLinkExpired, "This link has expired or has already been used. "+
+		"If you have chosen a password, sign in with it. Otherwise ask an admin for a new link, "+
+		"or print one on the server with `twokey user invite EMAIL`.")
+	errSetupExpired = api.Problemf(api.ProblemLinkExpired, "This link has expired, and there is no account yet. "+
+		"Restart the server, which prints a new link, or run `twokey user add EMAIL --role admin` beside it.")
+	errSetUpAlready = api.Problemf(api.ProblemLinkExpired, "This link has already been used, or is no longer needed: there is an account already. Sign in with it. "+
+		"If no admin can, run `twokey user invite EMAIL` or `twokey user add EMAIL --role admin` on the server.")
+)
 
 // Invite returns the secret of a link with which a person chooses a password. Earlier links stop working.
 func (d *Directory) Invite(ctx context.Context, by Caller, email string) (invitation string, err error) {
@@ -50,7 +58,7 @@ func (d *Directory) Invitee(ctx context.Context, invitation string) (*models.Per
 	invited := valid(db, models.CredentialInvitation, invitation, now).Select("person_id")
 	person, err := models.Find[models.Person](db.Where("disabled_at = 0 AND id IN (?)", invited))
 	if person == nil && err == nil {
-		err = errLinkExpired
+		err = errInvitationExpired
 	}
 	return person, err
 }
@@ -66,7 +74,7 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, pas
 		return "", err
 	}
 	err = d.change(ctx, func(tx *models.Tx) error {
-		if err := redeem(tx, models.CredentialInvitation, invitation); err != nil {
+		if err := redeem(tx, models.CredentialInvitation, invitation, errInvitationExpired); err != nil {
 			return err
 		}
 		// A first password replaces none that could have leaked.
@@ -91,6 +99,7 @@ func (d *Directory) setPassword(tx *models.Tx, person *models.Person, hash strin
 	if err := revoke(tx, person, models.CredentialSession, models.CredentialInvitation); err != nil {
 		return err
 	}
+	forgiveAll(tx, person)
 	return d.record(tx, audit.PasswordSet, Caller{Person: person}, person)
 }
 
@@ -125,13 +134,13 @@ func (d *Directory) CheckSetupLink(ctx context.Context, link string) error {
 		return err
 	}
 	credential, err := models.Find[models.Credential](valid(d.db.Read(ctx), models.CredentialSetup, link, now))
-	switch {
-	case err != nil:
+	if err := cmp.Or(err, requireNoPeople(d.db.Read(ctx))); err != nil {
 		return err
-	case credential == nil:
-		return errLinkExpired
 	}
-	return requireNoPeople(d.db.Read(ctx))
+	if credential == nil {
+		return errSetupExpired
+	}
+	return nil
 }
 
 // CompleteSetup creates the first admin, and returns their session.
@@ -144,10 +153,10 @@ func (d *Directory) CompleteSetup(ctx context.Context, link, email, password, ad
 		return "", err
 	}
 	err = d.change(ctx, func(tx *models.Tx) error {
-		if err := redeem(tx, models.CredentialSetup, link); err != nil {
+		if err := requireNoPeople(tx.DB); err != nil {
 			return err
 		}
-		if err := requireNoPeople(tx.DB); err != nil {
+		if err := redeem(tx, models.CredentialSetup, link, errSetupExpired); err != nil {
 			return err
 		}
 		if err := d.insert(tx, audit.Operator, person); err != nil {
@@ -159,23 +168,29 @@ func (d *Directory) CompleteSetup(ctx context.Context, link, email, password, ad
 	return session, err
 }
 
+// Empty reports whether there is no account yet.
+func (d *Directory) Empty(ctx context.Context) (bool, error) {
+	someone, err := models.Find[models.Person](d.db.Read(ctx).Select("id"))
+	return someone == nil && err == nil, err
+}
+
 func requireNoPeople(db *gorm.DB) error {
 	someone, err := models.Find[models.Person](db)
 	if someone != nil {
-		return errLinkExpired
+		return errSetUpAlready
 	}
 	return err
 }
 
 // redeem uses a link up. Of two concurrent callers, one succeeds.
-func redeem(tx *models.Tx, kind models.CredentialKind, link string) error {
+func redeem(tx *models.Tx, kind models.CredentialKind, link string, expired error) error {
 	now, err := tx.Now()
 	if err != nil {
 		return err
 	}
 	deleted := valid(tx.DB, kind, link, now).Delete(&models.Credential{})
 	if deleted.Error == nil && deleted.RowsAffected == 0 {
-		return errLinkExpired
+		return expired
 	}
 	return deleted.Error
 }

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -15,6 +16,8 @@ type identity struct {
 	issuer, subject string
 	// email is empty unless the provider has verified it.
 	email string
+	// name is empty unless the provider gives one that can be shown.
+	name string
 	// values holds those of the groups claim. It is empty if overage says that there were too many to send.
 	values  []string
 	overage bool
@@ -50,6 +53,11 @@ func (c claims) verifiedEmail() string {
 	return ""
 }
 
+func (c claims) name() string {
+	parts := claim[string](c, "given_name") + " " + claim[string](c, "family_name")
+	return cmp.Or(providersName(claim[string](c, "name")), providersName(parts))
+}
+
 func (c claims) values(name string) []string {
 	if only := claim[string](c, name); only != "" {
 		return []string{only}
@@ -72,6 +80,7 @@ func (p *Provider) identityOf(subject string, token, info claims) identity {
 	if token["email_verified"] == nil || token["email"] == nil {
 		who.email = info.verifiedEmail()
 	}
+	who.name = cmp.Or(token.name(), info.name())
 	if !who.overage {
 		if who.values = token.values(name); who.values == nil {
 			who.values = info.values(name)
@@ -96,7 +105,7 @@ func ParseRoleMapping(entries []string) (Mapping, error) {
 
 // ParseGroupMapping reads entries such as Finance Team=finance.
 func ParseGroupMapping(entries []string) (Mapping, error) {
-	return parseMapping(entries, "GROUP", func(name string) error { return checkName("group", name) })
+	return parseMapping(entries, "GROUP", checkGroup)
 }
 
 func parseMapping(entries []string, kind string, check func(name string) error) (Mapping, error) {

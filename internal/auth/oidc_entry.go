@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"slices"
 	"time"
 
@@ -57,6 +58,9 @@ func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
 	}
 	if len(e.person.Roles) == 0 {
 		return "", e.noRole()
+	}
+	if err := e.rename(e.tx, audit.System, e.person, cmp.Or(e.who.name, e.person.Name)); err != nil {
+		return "", err
 	}
 	now, err := e.tx.Now()
 	if err != nil {

@@ -106,16 +106,24 @@ func (p *Provider) identify(ctx context.Context, f flow, code, callback string) 
 	}
 	// Some providers keep the ID token small, and leave the rest to the UserInfo endpoint.
 	var more claims
-	if p.lacksSomething(said) && remote.UserInfoEndpoint() != "" {
-		info, err := remote.UserInfo(ctx, oauth2.StaticTokenSource(tokens))
-		if err != nil {
-			return identity{}, fmt.Errorf("%w (UserInfo endpoint: %s)", errProviderDown, withoutBody(err))
-		}
-		if info.Subject != subject || info.Claims(&more) != nil {
-			return identity{}, fmt.Errorf("%w (UserInfo is not about the ID token's subject)", errBadToken)
+	if needed := p.lacksSomething(said); (needed || said.name() == "") && remote.UserInfoEndpoint() != "" {
+		more, err = userInfo(ctx, remote, tokens, subject)
+		if err != nil && needed { // No one is kept out for want of a name.
+			return identity{}, err
 		}
 	}
 	return p.identityOf(subject, said, more), nil
+}
+
+func userInfo(ctx context.Context, remote *oidc.Provider, tokens *oauth2.Token, subject string) (said claims, err error) {
+	info, err := remote.UserInfo(ctx, oauth2.StaticTokenSource(tokens))
+	if err != nil {
+		return nil, fmt.Errorf("%w (UserInfo endpoint: %s)", errProviderDown, withoutBody(err))
+	}
+	if info.Subject != subject || info.Claims(&said) != nil {
+		return nil, fmt.Errorf("%w (UserInfo is not about the ID token's subject)", errBadToken)
+	}
+	return said, nil
 }
 
 func (p *Provider) verify(ctx context.Context, remote *oidc.Provider, tokens *oauth2.Token, nonce string) (subject string, said claims, err error) {

@@ -55,6 +55,14 @@ func checkName(what, name string) error {
 	return nil
 }
 
+func checkGroup(name string) error {
+	if words := strings.Fields(name); len(words) > 1 {
+		return api.Problemf(api.ProblemInvalidRequest, "%q is not a valid group, since it has a space. Write %s for one group, and put commas between several.",
+			name, strings.ToLower(strings.Join(words, "-")))
+	}
+	return checkName("group", name)
+}
+
 func checkAccess(roles []models.Role, groups []string) ([]models.Role, []string, error) {
 	if len(roles) == 0 {
 		return nil, nil, api.Problemf(api.ProblemInvalidRequest, "A person needs at least one role: reviewer, auditor or admin.")
@@ -66,7 +74,8 @@ func checkAccess(roles []models.Role, groups []string) ([]models.Role, []string,
 	}
 	lowered := make([]string, len(groups))
 	for i, group := range groups {
-		if err := checkName("group", group); err != nil {
+		group = strings.Trim(group, " ")
+		if err := checkGroup(group); err != nil {
 			return nil, nil, err
 		}
 		lowered[i] = strings.ToLower(group)
@@ -204,4 +213,11 @@ func revoke(tx *models.Tx, person *models.Person, kinds ...models.CredentialKind
 
 func (d *Directory) record(tx *models.Tx, event audit.Type, by Caller, subject *models.Person) error {
 	return d.audit.Append(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: subject.Email}})
+}
+
+// recordText keeps what a person wrote in the event's payload, and so out of what can never be erased.
+func (d *Directory) recordText(tx *models.Tx, event audit.Type, actor string, subject *models.Person, text string) error {
+	return d.audit.Append(tx, audit.Entry{
+		Type: event, Actor: actor, Details: audit.Details{Subject: subject.Email}, Payload: &audit.Payload{Text: text},
+	})
 }

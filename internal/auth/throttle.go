@@ -58,11 +58,17 @@ func (a attempt) admit(tx *models.Tx) (err error) {
 		return err
 	}
 	if failures.Pair >= maxFailuresPerPair || failures.Account >= maxFailuresPerAccount || failures.Address >= maxFailuresPerAddress {
-		return api.Problemf(api.ProblemThrottled, "Too many failed sign-ins. Try again in %.0f minutes.", ThrottleWindow.Minutes()).After(ThrottleWindow)
+		return api.Problemf(api.ProblemThrottled, "Too many failed sign-ins. Try again in %.0f minutes, or ask an admin to reset your password.",
+			ThrottleWindow.Minutes()).After(ThrottleWindow)
 	}
 	return tx.Create(new(models.SignInAttempt(a))).Error
 }
 
 func (a attempt) forgive(tx *models.Tx) error {
 	return tx.Where("account = ? AND address = ?", a.Account, a.Address).Delete(&models.SignInAttempt{}).Error
+}
+
+// forgiveAll forgets the failed sign-ins at an account from everywhere, since what made them fail has been put right.
+func forgiveAll(tx *models.Tx, person *models.Person) {
+	tx.Queue("DELETE FROM sign_in_attempts WHERE account = ?", newAttempt(person.Email, "").Account)
 }

@@ -43,7 +43,7 @@ func (d *Directory) CreateOwnToken(ctx context.Context, by Caller, label string)
 		if err := tokensOf(tx.DB, person).Where("hash = ?", hashSecret(token)).Update("label", label).Error; err != nil {
 			return err
 		}
-		return d.recordToken(tx, audit.TokenCreated, by, person, label)
+		return d.recordText(tx, audit.TokenCreated, by.Actor(), person, label)
 	})
 	return token, err
 }
@@ -98,7 +98,7 @@ func (d *Directory) revokeTokens(tx *models.Tx, by Caller, person *models.Person
 		if err := tx.Delete(&token).Error; err != nil {
 			return false, err
 		}
-		if err := d.recordToken(tx, audit.TokenRevoked, by, person, token.Label); err != nil {
+		if err := d.recordText(tx, audit.TokenRevoked, by.Actor(), person, token.Label); err != nil {
 			return false, err
 		}
 	}
@@ -107,10 +107,4 @@ func (d *Directory) revokeTokens(tx *models.Tx, by Caller, person *models.Person
 
 func tokensOf(db *gorm.DB, person *models.Person) *gorm.DB {
 	return db.Model(&models.Credential{}).Where("person_id = ? AND kind = ?", person.ID, models.CredentialToken)
-}
-
-func (d *Directory) recordToken(tx *models.Tx, event audit.Type, by Caller, person *models.Person, label string) error {
-	return d.audit.Append(tx, audit.Entry{
-		Type: event, Actor: by.Actor(), Details: audit.Details{Subject: person.Email}, Payload: &audit.Payload{Text: label},
-	})
 }
