@@ -14,6 +14,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/internal/demo/shop"
 	"github.com/twokey/twokey/internal/testenv"
 )
 
@@ -58,6 +59,44 @@ func TestTheDemosCurlLineSubmitsARefundThatItsAccountsCanApprove(t *testing.T) {
 	person.submit(r.server.URL+"/signin", credentials).approve(action)
 	person.submit(r.server.URL+"/demo/switch", url.Values{"email": {"finance@example.com"}}).approve(action)
 	testenv.Equal(t, r.finished(action.ID).Status, api.StatusSucceeded)
+}
+
+func TestTheDemoOpensWithAHistoryThatItsShopAgreesWith(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	server := r.startServer("--demo")
+	auditor := newFormUser(t).submit(server.URL+"/demo/switch", url.Values{"email": {"auditor@example.com"}})
+	page := func(path string) string {
+		_, body := auditor.visit(server.URL+path, nil)
+		return body
+	}
+	testenv.Contains(t, page("/history"), "Succeeded", "Rejected", "Denied", "Failed", "Cancelled")
+	testenv.Contains(t, page("/insights"), "support@example.com", "finance@example.com")
+	testenv.Contains(t, page("/?tab=attention"), "#1023", "#1024")
+
+	// The shop has paid what succeeded, and the cancellation whose answer was lost. Later orders are still being filed.
+	var paid, ledger []string
+	for line := range strings.Lines(page("/history/export?format=jsonl&agent=support-bot")) {
+		var action struct {
+			Status    api.Status `json:"status"`
+			Amount    api.Amount `json:"amount"`
+			Arguments struct {
+				Order string `json:"order_id"`
+			} `json:"arguments"`
+		}
+		testenv.Must(t, json.Unmarshal([]byte(line), &action))
+		if action.Arguments.Order < "#1042" && (action.Status == api.StatusSucceeded || action.Status == api.StatusUnknown) {
+			paid = append(paid, action.Arguments.Order+" "+shop.Cents(action.Amount.Minor).String())
+		}
+	}
+	for _, cells := range regexp.MustCompile(`(#10[0-3]\d)</td><td class="number money">([^<]+)`).FindAllStringSubmatch(page("/demo/shop"), -1) {
+		ledger = append(ledger, cells[1]+" "+cells[2])
+	}
+	testenv.Equal(t, len(paid), 15)
+	testenv.Equal(t, paid, ledger)
+
+	r.twokey("audit", "verify", "--data-dir", printedBy(t, server.Output(), `policy are in (\S+)`))
+	testenv.Lacks(t, server.Output(), "changed status")
 }
 
 func TestTheDemoLeavesNothingBehindAndTouchesNoRealData(t *testing.T) {

@@ -6,6 +6,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/internal/canon"
@@ -44,8 +46,12 @@ var tickets = []ticket{
 	{[]shop.Item{desk, chair}, desk.Price + chair.Price, "The carrier confirms that the pallet was lost in transit."},
 }
 
+const curlOrderNumber = 1042
+
 // curlOrder is kept for the printed curl line. The agent leaves it alone.
-var curlOrder = newOrder(1042, shop.Delivered, []shop.Item{desk, chair, lamp})
+var curlOrder = newOrder(curlOrderNumber, shop.Delivered, []shop.Item{desk, chair, lamp})
+
+func orderID(number int) string { return fmt.Sprintf("#%d", number) }
 
 func newOrder(number int, status string, items []shop.Item) shop.Order {
 	payment := shop.Payment{Type: "payment", MethodID: fmt.Sprintf("card_%04d", number*7919%10000)}
@@ -53,7 +59,7 @@ func newOrder(number int, status string, items []shop.Item) shop.Order {
 		payment.Amount += item.Price
 	}
 	return shop.Order{
-		ID: fmt.Sprintf("#%d", number), CustomerID: fmt.Sprintf("customer_%d", number*31%997),
+		ID: orderID(number), CustomerID: fmt.Sprintf("customer_%d", number*31%997),
 		Status: status, Items: items, Payments: []shop.Payment{payment},
 	}
 }
@@ -88,23 +94,32 @@ func (a *agent) run(ctx context.Context) {
 }
 
 func (a *agent) fileNext(ctx context.Context) error {
-	next, tool, status := tickets[a.filed%len(tickets)], "refund_order", shop.Delivered
-	if next.refund == 0 {
+	next := tickets[a.filed%len(tickets)]
+	a.filed++
+	_, err := a.file(ctx, curlOrderNumber+a.filed, next)
+	return err
+}
+
+// file puts a ticket's order in the shop, and returns its action once that is done or waits for review.
+func (a *agent) file(ctx context.Context, number int, t ticket) (*api.Action, error) {
+	tool, status := "refund_order", shop.Delivered
+	if t.refund == 0 {
 		tool, status = "cancel_order", shop.Pending
 	}
-	a.filed++
-	order := newOrder(1042+a.filed, status, next.items)
+	order := newOrder(number, status, t.items)
 	a.shop.Put(order)
-	arguments := struct {
+	action, err := a.twokey.Submit(ctx, api.Submission{
+		Tool: tool, Arguments: refundArguments(order.ID, t.refund), Reason: t.reason, Run: fmt.Sprintf("ticket-%d", 3358+number),
+	}, order.ID)
+	if err != nil {
+		return nil, err
+	}
+	return a.twokey.WaitParked(ctx, action.ID)
+}
+
+func refundArguments(order string, amount shop.Cents) jsontext.Value {
+	return canon.Marshal(struct {
 		OrderID string     `json:"order_id"`
 		Amount  shop.Cents `json:"amount,omitzero"`
-	}{order.ID, next.refund}
-
-	action, err := a.twokey.Submit(ctx, api.Submission{
-		Tool: tool, Arguments: canon.Marshal(arguments), Reason: next.reason, Run: fmt.Sprintf("ticket-%d", 4400+a.filed),
-	}, order.ID)
-	if err == nil {
-		_, err = a.twokey.WaitParked(ctx, action.ID)
-	}
-	return err
+	}{order, amount})
 }

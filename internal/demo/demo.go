@@ -57,6 +57,7 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
+	server.Actions.LogMoves(slog.New(slog.DiscardHandler)) // A line for every status would bury the welcome.
 	scriptKey, curlKey, err := addAccounts(ctx, server.Directory)
 	if err != nil {
 		return err
@@ -76,24 +77,33 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 	pages := &pages{shop: store, directory: server.Directory, curl: curlLine(server.BaseURL, curlKey)}
 	server.Demo = pages
 	server.Secrets = func(name string) (string, bool) { return secrets[name], secrets[name] != "" }
-	greet(out, server.BaseURL, folder, pages.curl)
+	supportBot := &agent{twokey: client.New(server.BaseURL, scriptKey), shop: store, log: log}
+	codingBot := &coder{twokey: client.New(server.BaseURL, coderKey), log: log}
 
 	group, ctx := errgroup.WithContext(ctx)
 	// The shop outlasts the server, so that a refund under way at the end still gets its answer.
 	shopOpen, closeShop := context.WithCancel(context.WithoutCancel(ctx))
-	group.Go(func() error { return app.Serve(shopOpen, shopListener, store.Handler(), log) })
+	group.Go(func() error { return app.Serve(shopOpen, shopListener, withMishaps(store.Handler()), log) })
 	group.Go(func() error {
 		defer closeShop()
 		return server.Run(ctx, reload)
 	})
 	group.Go(func() error {
-		(&agent{twokey: client.New(server.BaseURL, scriptKey), shop: store, log: log}).run(ctx)
-		return nil
-	})
-	group.Go(func() error {
-		if err := (&coder{twokey: client.New(server.BaseURL, coderKey), log: log}).run(ctx); err != nil && ctx.Err() == nil {
-			log.Warn("the demo's coding agent gave up", "error", err)
+		err := playPast(ctx, server.Core, supportBot)
+		if ctx.Err() != nil {
+			return nil //nolint:nilerr // Being stopped is no failure.
 		}
+		if err != nil {
+			return fmt.Errorf("fill the demo's history: %w", err)
+		}
+		greet(out, server.BaseURL, folder, pages.curl)
+		group.Go(func() error {
+			if err := codingBot.run(ctx); err != nil && ctx.Err() == nil {
+				log.Warn("the demo's coding agent gave up", "error", err)
+			}
+			return nil
+		})
+		supportBot.run(ctx)
 		return nil
 	})
 	return group.Wait()

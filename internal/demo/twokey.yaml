@@ -86,7 +86,7 @@ tools:
       method: POST
       url: "${SHOP_URL}/orders/{{ args.order_id }}/cancellation"
       headers: *shop
-      idempotent: true
+      # Not marked idempotent, so a call whose answer is lost is not sent again: a person looks into it.
       if_match: order
       reference: refund_id
 
