@@ -193,11 +193,13 @@ func (c *change) eraseRelated() error {
 			return err
 		}
 	}
-	// The search filter of its segment could confirm a guess at its words. Reports read a stale segment without one.
+	// Its segment holds its words too. Reports read the actions themselves while a segment is stale.
 	const holding = "first_id <= ? AND end_id > ?"
 	c.tx.Lock(models.SegmentsLock)
 	c.tx.Queue("UPDATE segments SET stale = TRUE WHERE NOT stale AND "+holding, a.ID, a.ID)
-	c.tx.Queue("DELETE FROM segment_sieves WHERE segment IN (SELECT first_id FROM segments WHERE "+holding+")", a.ID, a.ID)
+	for _, derived := range []string{"segment_columns", "segment_names", "segment_sieves"} {
+		c.tx.Queue("DELETE FROM "+derived+" WHERE segment IN (SELECT first_id FROM segments WHERE "+holding+")", a.ID, a.ID)
+	}
 	// The agent wrote this address. It stays only for someone who is on record anyway, as the owner or a voter.
 	if a.OnBehalfOf != a.Owner {
 		err := c.tx.Exec(`DELETE FROM viewers WHERE action_id = ? AND audience = ? AND NOT EXISTS (

@@ -1,7 +1,10 @@
 package approvals_test
 
 import (
+	"errors"
+	"fmt"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -19,7 +22,7 @@ type historyFilter = reports.HistoryFilter
 
 func (w *world) exported(caller auth.Caller, filter historyFilter) (records []export.Record) {
 	w.t.Helper()
-	for record, err := range w.reporter().Export(w.ctx, caller, filter) {
+	for record, err := range w.reporter().Export(w.ctx, caller, filter, export.JSONLines) {
 		testenv.Must(w.t, err)
 		records = append(records, record)
 	}
@@ -82,12 +85,19 @@ func TestHistoryFiltersAndTotals(t *testing.T) {
 		w.selects(w.auditor, historyFilter{Max: "10.5009"}, unknown, allowed)
 		w.selects(w.auditor, historyFilter{Min: "11", Currency: "jpy"}, yen)
 		w.selects(w.auditor, historyFilter{Min: "1,250.50", Max: "999999999999999"}, paid)
-		for _, odd := range []historyFilter{{Tool: "\x00\xff"}, {Agent: "\x00"}, {Reviewer: "%"}, {Target: "\xff%"}, {Search: "\x00"}, {To: "0001-01-01"}, {From: "9999-12-31"}} {
+		w.selects(w.auditor, historyFilter{Min: "$11"}, pending, rejected, paid)
+		w.selects(w.auditor, historyFilter{Min: "10,50", Max: "10,51"}, dinar)
+		w.selects(w.auditor, historyFilter{ApprovedBy: "FAY@example.com", Rule: "large"}, paid)
+		w.selects(w.auditor, historyFilter{RejectedBy: "rex@example.com"}, rejected)
+		w.selects(w.auditor, historyFilter{RejectedBy: "fay@example.com"})
+		for _, odd := range []historyFilter{{Tool: "\x00\xff"}, {Agent: "\x00"}, {Reviewer: "%"}, {Target: "\xff%"}, {Search: "\x00"}, {Rule: "\x00\""}, {To: "0001-01-01"}, {From: "9999-12-31"}} {
 			w.selects(w.auditor, odd)
 		}
 		for _, bad := range []historyFilter{
-			{Min: "12,50"}, {Max: "1e9"}, {Min: "-1"}, {Min: "2", Max: "1"}, {Currency: "XX\x00"},
+			{Min: "1,2,3"}, {Min: "$5", Max: "€9"}, {Min: "€5", Currency: "USD"}, {Min: "$1.250"}, {Max: "1e9"}, {Min: "-1"}, {Min: "2", Max: "1"}, {Currency: "XX\x00"},
 			{From: "2027-02-30"}, {From: "2027-01-02", To: "2027-01-01"}, {Statuses: []api.Status{"paid"}},
+			{Zone: "PST8"}, {Date: "paid"}, {Since: "2027-01-01"}, {Review: "late"}, {Uncounted: "late"},
+			{ApprovedBy: "fay"}, {RejectedBy: "nobody@example.com"}, {Reviewer: "ay@example.com"},
 		} {
 			_, err := w.reporter().History(w.ctx, w.auditor, reports.HistoryQuery{HistoryFilter: bad})
 			w.refused(err, api.ProblemInvalidParameter)
@@ -95,9 +105,12 @@ func TestHistoryFiltersAndTotals(t *testing.T) {
 
 		// A reviewer's rows, totals and suggestions give away nothing that they may not see.
 		testenv.Equal(t, len(w.selects(w.rex, historyFilter{Min: "0"}, unknown, pending, rejected).Totals), 1)
-		names, err := w.reporter().HistoryNames(w.ctx, w.rex)
-		testenv.Must(t, err)
-		testenv.Equal(t, names, reports.HistoryNames{Tools: []string{"refund"}, Agents: []string{"bot", "other-bot"}, Reviewers: []string{"rex@example.com"}})
+		names := w.selects(w.rex, historyFilter{Reviewer: "@example"}, rejected).Names
+		testenv.Equal(t, fmt.Sprintln(names.Tools, names.Agents, len(names.Reviewers), names.Reviewers[0].Email), "[refund] [bot other-bot] 1 rex@example.com\n")
+		for _, address := range []string{"fay@example.com", "nobody@example.com"} {
+			_, err := w.reporter().History(w.ctx, w.rex, reports.HistoryQuery{HistoryFilter: historyFilter{ApprovedBy: address}})
+			testenv.Contains(t, fmt.Sprint(err), `Nobody with the address "`+address+`" has voted on an action that you may see.`)
+		}
 	})
 }
 
@@ -120,7 +133,7 @@ func TestExportNamesOnlyStandingVotesAndMasksArguments(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, db *models.DB) {
 		w := newWorld(t, db)
 		w.publish(usualRules, edit{"irreversible: true", "sensitive: [order]"})
-		a := w.approve(w.refund("dinar", large), w.sam, w.fay)
+		w.approve(w.refund("dinar", large), w.sam, w.fay)
 		record := func() export.Record { return w.exported(w.auditor, historyFilter{})[0] }
 		testenv.Equal(t, record().ApprovedBy, []string{"sam@example.com", "fay@example.com"})
 		testenv.Equal(t, record().Rules, []string{"large"})
@@ -129,10 +142,71 @@ func TestExportNamesOnlyStandingVotesAndMasksArguments(t *testing.T) {
 
 		dbtest.Exec(t, db, "UPDATE votes SET person_id = ? WHERE person_id = ?", w.bo.Person.ID, w.sam.Person.ID)
 		testenv.Equal(t, record().ApprovedBy, []string{"fay@example.com"})
-		set(w, a, "revision", 2)
-		testenv.Equal(t, record().ApprovedBy, nil)
-		set(w, a, "revision", 1)
-		dbtest.Exec(t, db, "UPDATE votes SET withdrawn_at = 1")
-		testenv.Equal(t, record().ApprovedBy, nil)
+	})
+}
+
+func TestOnlyAnApprovalThatCountsIsAPersonsApproval(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.approve(w.refund("b", large), w.sam)
+		_, err := w.Withdraw(w.ctx, w.sam, a.ID)
+		testenv.Must(t, err)
+		w.is(w.process(w.approve(a, w.sue, w.fay)), api.StatusSucceeded)
+
+		w.selects(w.auditor, historyFilter{ApprovedBy: "sam@example.com"})
+		w.selects(w.auditor, historyFilter{ApprovedBy: "sue@example.com"}, a)
+		w.selects(w.auditor, historyFilter{Reviewer: "sam@example.com", Uncounted: "withdrawn"}, a)
+		record := w.exported(w.auditor, historyFilter{})[0]
+		testenv.Equal(t, record.ApprovedBy, []string{"sue@example.com", "fay@example.com"})
+		testenv.Equal(t, record.UncountedVotes, []export.UncountedVote{{Voter: "sam@example.com", Vote: api.Approve, Why: api.UncountedWithdrawn}})
+	})
+}
+
+func TestEveryEndHasADecision(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		allowed, denied := w.refund("a", small), w.propose(proposal("nothing", "{}"))
+		pending, cancelled, rejected, approved := w.refund("a", medium), w.refund("b", medium), w.refund("c", medium), w.approved("yen")
+		testenv.Must(t, w.vote(rejected, w.rex, api.Reject))
+		testenv.Must(t, errors.Join(w.cancel(cancelled, w.admin), w.cancel(approved, w.admin)))
+		decisions := map[string]string{}
+		for _, record := range w.exported(w.auditor, historyFilter{}) {
+			decisions[record.ID] = record.Decision
+			testenv.Equal(t, record.DecisionAt == nil, record.ID == pending.ID)
+		}
+		testenv.Equal(t, decisions, map[string]string{
+			allowed.ID: "allowed", denied.ID: "denied", pending.ID: "", cancelled.ID: "cancelled", rejected.ID: "rejected", approved.ID: "approved",
+		})
+		w.selects(w.auditor, historyFilter{Date: "decided", To: "2999-01-01"}, approved, rejected, cancelled, denied, allowed)
+	})
+}
+
+func TestAnExportIsLoggedBeforeItsFirstRow(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.refund("a", small)
+		exports := func() (events []struct{ Body, Payload string }) {
+			var rows []struct{ Body, Payload []byte }
+			testenv.Must(t, w.db.Read(w.ctx).Raw(`SELECT events.body, payloads.body AS payload
+				FROM events LEFT JOIN payloads ON event_id = events.id WHERE action_id = ''`).Scan(&rows).Error)
+			for _, row := range rows {
+				if strings.Contains(string(row.Body), "history.exported") {
+					events = append(events, struct{ Body, Payload string }{string(row.Body), string(row.Payload)})
+				}
+			}
+			return events
+		}
+		for _, err := range w.reporter().Export(w.ctx, w.auditor, historyFilter{Min: "lots"}, export.CSV) {
+			w.refused(err, api.ProblemInvalidParameter)
+		}
+		testenv.Equal(t, len(exports()), 0)
+
+		rows := 0
+		for _, err := range w.reporter().Export(w.ctx, w.auditor, historyFilter{Agent: "bot", Target: "order:a"}, export.CSV) {
+			testenv.Must(t, err)
+			rows++
+			event := exports()[0]
+			testenv.Contains(t, event.Body, `"actor":"person:auditor@example.com"`, `"format":"csv"`, `"agent":"bot"`)
+			testenv.Lacks(t, event.Body, "order:a")
+			testenv.Equal(t, event.Payload, `{"filter":{"target":"order:a"}}`)
+		}
+		testenv.Equal(t, []int{rows, len(exports())}, []int{1, 1})
 	})
 }

@@ -35,7 +35,7 @@ func TestInsightsShowWhoClicksThroughAQueue(t *testing.T) {
 		plant(t, db, actions)
 		plant(t, db, votes)
 
-		in, err := w.reporter().Insights(w.ctx, w.auditor, "7d")
+		in, err := w.reporter().Insights(w.ctx, w.auditor, "7d", time.UTC)
 		testenv.Must(t, err)
 		testenv.Equal(t, []int{in.Whole.Count, in.Whole.Reviewed, in.Whole.Expired, len(in.Steps)}, []int{22, 22, 1, 7})
 		testenv.Equal(t, in.Steps[noon.Sub(in.Whole.Start)/in.Period.Step].ByStatus, map[api.Status]int{"succeeded": 20, "rejected": 1, "expired": 1})
@@ -44,13 +44,13 @@ func TestInsightsShowWhoClicksThroughAQueue(t *testing.T) {
 		testenv.Equal(t, in.Rules, []reports.RuleUse{{Name: "large", Count: 22, Reviewed: 22, Rejected: 1}, {Name: "foreign", Count: 1, Reviewed: 1}})
 		var habits []string
 		for _, h := range in.Reviewers {
-			habits = append(habits, fmt.Sprintln(h.Email, h.Votes, h.Approved, h.Hasty, h.Waits.Percentile(50), h.RubberStamps()))
+			habits = append(habits, fmt.Sprintln(h.Person.Email, h.Votes(), h.Approved, h.Hasty, h.Waits.Percentile(50), h.RubberStamps()))
 		}
 		testenv.Equal(t, habits, []string{"sam@example.com 20 20 18 1h0m9s true\n", "fay@example.com 1 0 0 5h0m0s false\n"})
 
-		_, err = w.reporter().Insights(w.ctx, w.sam, "7d")
+		_, err = w.reporter().Insights(w.ctx, w.sam, "7d", time.UTC)
 		w.refused(err, api.ProblemForbidden)
-		_, err = w.reporter().Insights(w.ctx, w.admin, "forever")
+		_, err = w.reporter().Insights(w.ctx, w.admin, "forever", time.UTC)
 		w.refused(err, api.ProblemInvalidParameter)
 	})
 }

@@ -31,11 +31,11 @@ func (w *world) reports(today time.Time) (lines []string) {
 			lines = append(lines, line)
 		}
 	}
-	in, err := w.reporter().Insights(w.ctx, w.auditor, "30d")
+	in, err := w.reporter().Insights(w.ctx, w.auditor, "30d", time.UTC)
 	testenv.Must(w.t, err)
-	lastDay, err := w.reporter().Insights(w.ctx, w.auditor, "24h")
+	lastDay, err := w.reporter().Insights(w.ctx, w.auditor, "24h", time.UTC)
 	testenv.Must(w.t, err)
-	testenv.Equal(w.t, []int{in.Reviewers[0].Votes, lastDay.Reviewers[0].Votes}, []int{39, 1})
+	testenv.Equal(w.t, []int{in.Reviewers[0].Votes(), lastDay.Reviewers[0].Votes()}, []int{39, 1})
 	return append(lines, fmt.Sprint(in.Whole, in.Steps[20:], in.Amounts, in.Rules, in.Reviewers, lastDay.Reviewers), fmt.Sprint(w.vitals().Census))
 }
 
@@ -59,7 +59,7 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		}
 		open, erased := actions[0], actions[7]
 		open.Status, open.Agent, open.ReviewBy = api.StatusPending, "other-bot", models.InstantOf(today.AddDate(0, 0, 9))
-		votes[0].CastAt, votes[1].WithdrawnAt = models.InstantOf(time.Now()), 1 // The first came days after its action.
+		votes[0].CastAt, votes[1].Uncounted = models.InstantOf(time.Now()), api.UncountedWithdrawn // The first came days after its action.
 		plant(t, w.db, actions)
 		plant(t, w.db, votes)
 		dbtest.Exec(t, w.db, "INSERT INTO viewers SELECT action_id, 'group:support', FALSE FROM votes")
@@ -79,7 +79,9 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		testenv.Must(t, w.cancel(open, w.admin))
 		_, err := w.Erase(w.ctx, w.admin, erased.ID)
 		testenv.Must(t, err)
-		testenv.Equal(t, w.countRows("segment_sieves JOIN segments ON first_id = segment WHERE first_id <= '"+erased.ID+"' AND end_id > '"+erased.ID+"'"), 0)
+		for _, table := range []string{"segment_sieves", "segment_columns", "segment_names"} {
+			testenv.Equal(t, w.countRows(table+" JOIN segments ON first_id = segment WHERE first_id <= '"+erased.ID+"' AND end_id > '"+erased.ID+"'"), 0)
+		}
 		behind := w.reports(today)
 		testenv.True(t, behind[3] != want[3] && behind[6] != want[6])
 		tend()
@@ -92,13 +94,5 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		dbtest.Exec(t, w.db, "DELETE FROM segments")
 		testenv.Equal(t, w.reports(today), behind)
 		tend()
-
-		// Totals that would take long say where they stop, unless all are asked for.
-		dbtest.Exec(t, w.db, "UPDATE segments SET size = 4000 WHERE size = 40")
-		for all, want := range map[bool][]int64{false: {79, today.AddDate(0, 0, -4).UnixMicro()}, true: {118, 0}} {
-			h, err := w.reporter().History(w.ctx, w.auditor, reports.HistoryQuery{HistoryFilter: historyFilter{Search: "order no.104"}, TotalAll: all})
-			testenv.Must(t, err)
-			testenv.Equal(t, []int64{int64(h.Count), int64(h.CountedSince)}, want)
-		}
 	})
 }

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/csv"
+	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
@@ -72,7 +73,7 @@ func TestAManagerFiltersExportsAndReadsInsights(t *testing.T) {
 	approved := r.managersDay()
 	p := chromium.signIn(r.server.URL, r.addPerson("manager", "--role", "auditor"))
 
-	p.click(`nav a[href="/history"]`)
+	p.click(`nav a[href^="/history"]`)
 	p.sees("#history-count", "4 actions")
 	p.sees("#totals .figure", "$520.50")
 	p.sees("#totals dl", "$820.50")
@@ -82,8 +83,8 @@ func TestAManagerFiltersExportsAndReadsInsights(t *testing.T) {
 	testenv.False(t, p.has(".planted"))
 
 	p.click("#history-filter summary")
-	p.fill("[name=reviewer]", "support@")
-	p.fill("[name=min]", "300.01")
+	p.pick("[name=approved_by]", "support@example.com")
+	p.fill("[name=min]", "$300.01")
 	p.press("\r")
 	p.sees("#history-count", "1 action")
 	p.sees("#totals .figure", "$500.50")
@@ -98,8 +99,8 @@ func TestAManagerFiltersExportsAndReadsInsights(t *testing.T) {
 		testenv.Equal(t, rows[0][column], want)
 	}
 
-	p.click(`nav a[href="/insights"]`)
-	p.click(`.periods a[href$="24h"]`)
+	p.click(`nav a[href^="/insights"]`)
+	p.click(`.periods a[href*="24h"]`)
 	p.sees(".periods [aria-current=true]", "24 hours")
 	p.sees("#key-figures", "2 sent to review")
 	p.sees("#volume .chart-legend", "Denied or rejected")
@@ -108,7 +109,31 @@ func TestAManagerFiltersExportsAndReadsInsights(t *testing.T) {
 	p.sees("#reviewers tbody", "50.0%")
 	testenv.True(t, p.has("#volume .chart .series-refused") && p.has("#decisions .chart .chart-median"))
 	p.click("#reviewers tbody a")
-	p.sees("#history-count", "2 actions")
+	p.sees("#history-count", "1 action")
+	p.sees("#history", "Approved by support@example.com")
+}
+
+// pick chooses the option of a select that has a value. It fails if there is none.
+func (p *tab) pick(selector, value string) {
+	p.t.Helper()
+	testenv.Equal(p.t, evaluate[string](p, fmt.Sprintf(`document.querySelector(%[1]q).value = %[2]q, document.querySelector(%[1]q).value`, selector, value)), value)
+}
+
+func TestTodayIsTheReadersDay(t *testing.T) {
+	t.Parallel()
+	chromium, r := openChromium(t), embedded(t).start()
+	r.managersDay()
+	p := chromium.signIn(r.server.URL, r.addPerson("manager", "--role", "auditor"))
+	p.disableScripts()
+	// At any hour, one of these is on another date than UTC.
+	for _, zone := range []string{"Pacific/Kiritimati", "Pacific/Pago_Pago"} {
+		p.open(r.server.URL + "/history?date=decided&tz=" + zone)
+		p.click(".periods a:nth-child(2)")
+		p.sees(".periods [aria-current=true]", "Today")
+		p.sees("#report-zone", zone)
+		p.sees("#history-reading", "Decided from")
+		p.sees("#totals .figure", "$520.50")
+	}
 }
 
 func TestExportCommand(t *testing.T) {
@@ -123,10 +148,15 @@ func TestExportCommand(t *testing.T) {
 
 	r.runProgram("twokey", "export", "--format", "jsonl", "--output", "day.jsonl", "--from", "2020-01-01", "--to", "2999-01-01",
 		"--tool", "refund_order", "--agent", "support-bot", "--reviewer", "support", "--target", "order:#",
-		"--min", "400", "--max", "600", "--currency", "usd", "--search", "refund").prints(t, 0, "")
+		"--tz", "Asia/Kolkata", "--date", "decided", "--approved-by", "Support@example.com", "--review", "decided",
+		"--min", "$400", "--max", "600", "--currency", "usd", "--search", "refund").prints(t, 0, "")
 	// A refused export leaves the earlier file as it was, and nothing beside it.
 	r.runProgram("twokey", "export", "--output", "day.jsonl", "--min", "lots").refuses(t, "is not an amount")
 	r.runProgram("twokey", "export", "--from", "yesterday").refuses(t, "is not a day")
+	r.runProgram("twokey", "export", "--tz", "Pacific Time").refuses(t, "is not a time zone")
+	r.runProgram("twokey", "export", "--rejected-by", "nobody@example.com").refuses(t, "Nobody has the address")
+	testenv.Equal(t, strings.Count(r.twokey("audit", "export"), "history.exported"), 2)
+	r.twokey("audit", "verify")
 	r.runProgram("twokey", "export", "--format", "xls").refuses(t, "csv or jsonl")
 	files, err := filepath.Glob(filepath.Join(r.Dir, "day.*"))
 	testenv.Must(t, err)

@@ -1,8 +1,10 @@
 package handlers
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
+	"strings"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -11,37 +13,45 @@ import (
 	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/export"
+	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/web"
 )
 
-func historyFilterOf(c *gin.Context) reports.HistoryFilter {
-	return reports.HistoryFilter{
-		From: c.Query("from"), To: c.Query("to"), Statuses: statusesOf(c),
-		Tool: c.Query("tool"), Agent: c.Query("agent"), Reviewer: c.Query("reviewer"), Target: c.Query("target"),
-		Min: c.Query("min"), Max: c.Query("max"), Currency: c.Query("currency"), Search: c.Query("q"),
+// reportZone names the zone of a report. An address with a period and no zone means UTC, whoever opens it.
+func reportZone(c *gin.Context, page web.Page, hasPeriod bool) string {
+	if named := strings.TrimSpace(c.Query("tz")); named != "" || hasPeriod {
+		return cmp.Or(named, "UTC")
 	}
+	return page.ReaderZone.String()
 }
 
-// showHistory answers a mistaken filter with the same form, so that nothing typed is lost.
-func (s *Server) showHistory(c *gin.Context, caller auth.Caller) (err error) {
-	ctx, status := c.Request.Context(), http.StatusOK
-	view := web.HistoryView{Filter: historyFilterOf(c)}
-	if view.Page, err = s.Page(c, caller); err != nil {
+// faultOf turns a mistake in the address into words for its page, where it can be corrected. It returns any other error.
+func (s *Server) faultOf(c *gin.Context, err error) (status int, fault string, _ error) {
+	if api.ProblemCodeOf(err) != api.ProblemInvalidParameter {
+		return http.StatusOK, "", err
+	}
+	problem := s.problemOf(c, err)
+	return problem.Status, problem.Detail, nil
+}
+
+func (s *Server) showHistory(c *gin.Context, caller auth.Caller) error {
+	page, err := s.Page(c, caller)
+	if err != nil {
 		return err
 	}
-	if view.Names, err = s.Reports.HistoryNames(ctx, caller); err != nil {
-		return err
+	filter := reports.FilterOf(c.Request.URL.Query())
+	filter.Zone = reportZone(c, page, filter.HasPeriod())
+	if location, err := zone.Load(filter.Zone); err == nil { // History refuses any other.
+		page.Zone = location
 	}
-	view.History, err = s.Reports.History(ctx, caller, reports.HistoryQuery{
-		HistoryFilter: view.Filter, Cursor: c.Query("cursor"), TotalAll: c.Query("totals") == "all",
+	history, err := s.Reports.History(c.Request.Context(), caller, reports.HistoryQuery{
+		HistoryFilter: filter, Cursor: c.Query("cursor"), TotalAll: c.Query("totals") == "all",
 	})
-	if api.ProblemCodeOf(err) == api.ProblemInvalidParameter {
-		problem := s.problemOf(c, err)
-		status, view.Fault = problem.Status, problem.Detail
-	} else if err != nil {
+	status, fault, err := s.faultOf(c, err)
+	if err != nil {
 		return err
 	}
-	return Render(c, status, web.History(view))
+	return Render(c, status, web.History(web.HistoryView{History: history, Page: page, Filter: filter, Fault: fault}))
 }
 
 func (s *Server) exportHistory(c *gin.Context, caller auth.Caller) error {
@@ -51,7 +61,7 @@ func (s *Server) exportHistory(c *gin.Context, caller auth.Caller) error {
 	}
 	c.Header("Content-Type", format.ContentType())
 	c.Header("Content-Disposition", fmt.Sprintf(`attachment; filename="twokey-history-%s.%s"`, time.Now().UTC().Format("20060102-150405"), format))
-	err = export.Write(c.Writer, format, s.Reports.Export(c.Request.Context(), caller, historyFilterOf(c)))
+	err = export.Write(c.Writer, format, s.Reports.Export(c.Request.Context(), caller, reports.FilterOf(c.Request.URL.Query()), format))
 	if err == nil {
 		return nil
 	}
@@ -67,13 +77,20 @@ func (s *Server) exportHistory(c *gin.Context, caller auth.Caller) error {
 }
 
 func (s *Server) showInsights(c *gin.Context, caller auth.Caller) error {
-	insights, err := s.Reports.Insights(c.Request.Context(), caller, c.Query("period"))
-	if err != nil {
-		return err
-	}
 	page, err := s.Page(c, caller)
 	if err != nil {
 		return err
 	}
-	return Render(c, http.StatusOK, web.Insights(page, insights))
+	view := web.InsightsView{Page: page, Zone: reportZone(c, page, c.Query("period") != "")}
+	location, err := zone.Load(view.Zone)
+	if err == nil {
+		view.Page.Zone = location
+		view.Insights, err = s.Reports.Insights(c.Request.Context(), caller, c.Query("period"), location)
+	}
+	status, fault, err := s.faultOf(c, err)
+	if err != nil {
+		return err
+	}
+	view.Fault = fault
+	return Render(c, status, web.Insights(view))
 }

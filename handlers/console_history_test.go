@@ -3,6 +3,7 @@ package handlers
 import (
 	"io"
 	"net/http"
+	"net/url"
 	"testing"
 
 	"github.com/twokey/twokey/internal/export"
@@ -18,7 +19,13 @@ func TestReportsExplainMistakesAndBreakOffAFailedDownload(t *testing.T) {
 	browser.get("/history").is(200, "No actions yet")
 	browser.get("/insights").is(200, "Nothing happened in these 30 days")
 	browser.get("/history?tool=pay").is(200, "No action matches")
-	browser.get("/history?tool=pay&min=12,50").is(400, `value="pay"`, `value="12,50"`, "is not an amount")
+	browser.get("/history?tool=pay&min=1,2,3").is(400, `value="pay" selected`, `value="1,2,3"`, "is not an amount")
+	browser.get("/history?from=31.01.2027&approved_by=Who@example.com").is(400, `<input name="from" value="31.01.2027"`, `"who@example.com" selected`)
+	browser.get("/history?approved_by=who@example.com").is(400, "Nobody has the address")
+	browser.get("/history?min=$500&max=1.250,50").is(200, "Amounts from 500 up to 1250.5 in USD.")
+	for _, path := range []string{"/history", "/insights"} {
+		browser.get(path+"?tz=Mars/Olympus").is(400, `value="Mars/Olympus"`, "is not a time zone")
+	}
 	for _, query := range []string{"min=x", "format=xls"} {
 		refusal := browser.get("/history/export?" + query).is(400)
 		testenv.Equal(t, refusal.header.Get("Content-Disposition"), "")
@@ -46,4 +53,18 @@ func TestReportsExplainMistakesAndBreakOffAFailedDownload(t *testing.T) {
 	file, err := io.ReadAll(download.Body)
 	testenv.ErrorIs(t, err, io.ErrUnexpectedEOF)
 	testenv.Contains(t, string(file), erased.ID, export.Incomplete)
+}
+
+func TestAReportIsInItsAddressesZoneOrElseTheReaders(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	browser := s.addPerson("auditor", models.RoleAuditor).browser
+	browser = browser.with("Cookie", browser.header.Get("Cookie")+"; "+zoneCookie+"=Asia/Kathmandu")
+	for path, want := range map[string]string{
+		"/history": "Asia/Kathmandu", "/history?q=a": "Asia/Kathmandu", "/insights": "Asia/Kathmandu",
+		"/history?from=2027-01-01": "UTC", "/history?until=2027-01-01T00:00:00Z": "UTC", "/insights?period=7d": "UTC",
+		"/history?tz=America/Lima": "America/Lima", "/insights?period=7d&tz=America/Lima": "America/Lima",
+	} {
+		browser.get(path).is(200, "are in <strong>"+want+"</strong>", `name="tz" value="`+want+`"`, "tz="+url.QueryEscape(want))
+	}
 }

@@ -11,6 +11,8 @@ type Segment struct {
 	// Stale is true while what was derived from its actions is missing or out of date.
 	Stale   bool
 	BuiltAt Instant
+	// FirstAt and LastAt bound the times at which its actions were submitted, voted on, decided and finished.
+	FirstAt, LastAt Instant
 }
 
 // SegmentTotal adds up those of a segment's actions that are alike.
@@ -25,17 +27,16 @@ type SegmentTotal struct {
 	LeastAmount, MostAmount int64
 }
 
-// SegmentReview holds what insights need of a segment besides its totals.
-type SegmentReview struct {
-	Segment string
-	Figures []byte
+// SegmentColumn holds one property of every action of a segment.
+type SegmentColumn struct {
+	Segment, Name string
+	Data          []byte
 }
 
-// SegmentVote holds what insights need of the votes on a segment's actions.
-type SegmentVote struct {
-	Segment    string
-	LastCastAt Instant
-	Votes      []byte
+// SegmentName says that a segment has an action which an audience may see, with a tool, an agent or a voter.
+type SegmentName struct {
+	Segment, Audience string
+	Field, Name       string
 }
 
 // SegmentSieve is one part of the filter that tells what a segment cannot hold.

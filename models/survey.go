@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 )
 
 // Survey is Snapshot for queries whose best plan depends on their values, such as a range of ids that may hold a day or a year.
@@ -18,4 +19,13 @@ func (db *DB) Survey(ctx context.Context, fn func(view *gorm.DB) error) error {
 		}
 		return fn(view)
 	})
+}
+
+// MatchedRule is the condition that an action's terms name a rule.
+func MatchedRule(db *gorm.DB, rule string) clause.Expr {
+	if db.Name() == "postgres" {
+		// jsonb refuses a NUL, which a reason may hold.
+		return gorm.Expr(`CAST(REPLACE(terms, '\u0000', '\ufffd') AS jsonb) -> 'rules' @> to_jsonb(CAST(? AS TEXT))`, rule)
+	}
+	return gorm.Expr("EXISTS (SELECT 1 FROM json_each(terms, '$.rules') WHERE value = ?)", rule)
 }

@@ -52,7 +52,7 @@ func stepLabel(period reports.Period, start time.Time) string {
 func stepName(period reports.Period, start time.Time) string {
 	switch {
 	case period.Step < 24*time.Hour:
-		return start.Format("2 Jan 15:04")
+		return start.Format("2 Jan 15:04 MST") // An hour comes twice when the clocks go back.
 	case period.Step > 24*time.Hour:
 		return start.Format("Week of 2 Jan 2006")
 	}

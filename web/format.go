@@ -88,8 +88,10 @@ func timeLeft(deadline time.Time) string {
 func formatDuration(length time.Duration) string {
 	minutes, hours := int(length.Minutes()), int(length.Hours())
 	switch {
-	case hours >= 48:
+	case hours >= 48 && hours%24 == 0:
 		return fmt.Sprintf("%d d", hours/24)
+	case hours >= 48:
+		return fmt.Sprintf("%d d %d h", hours/24, hours%24)
 	case hours >= 10:
 		return fmt.Sprintf("%d h", hours)
 	case hours >= 1:

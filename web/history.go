@@ -1,9 +1,9 @@
 package web
 
 import (
+	"cmp"
 	"fmt"
-	"maps"
-	"net/url"
+	"math/big"
 	"slices"
 	"strings"
 	"time"
@@ -17,28 +17,31 @@ import (
 // HistoryView is the history page.
 type HistoryView struct {
 	reports.History
-	Page   Page
+	Page Page
+	// Filter always names its zone.
 	Filter reports.HistoryFilter
-	Names  reports.HistoryNames
 	// Fault says what is wrong with the filter, or is empty.
 	Fault string
 }
 
-// query is the filter as the address has it, without the place in the list or the reach of the totals.
-func (v HistoryView) query() url.Values {
-	query := v.Page.URL.Query()
-	maps.DeleteFunc(query, func(name string, values []string) bool {
-		return name == "cursor" || name == "totals" || strings.Join(values, "") == ""
-	})
-	return query
+func historyURL(filter reports.HistoryFilter) string { return "/history?" + filter.Query().Encode() }
+
+// filtered reports whether the filter asks for anything. A zone and a date say only how a period is read.
+func (v HistoryView) filtered() bool {
+	query := v.Filter.Query()
+	query.Del("tz")
+	query.Del("date")
+	return len(query) > 0
 }
 
-func (v HistoryView) filtered() bool { return len(v.query()) > 0 }
+func (v HistoryView) clearURL() string {
+	return historyURL(reports.HistoryFilter{Zone: v.Page.Zone.String()})
+}
 
 // refined reports whether one of the fields that fold away is in use.
 func (v HistoryView) refined() bool {
 	f := v.Filter
-	return f.Tool+f.Agent+f.Reviewer+f.Target+f.Min+f.Max+f.Currency != ""
+	return f.ApprovedBy+f.RejectedBy+f.Reviewer+f.Uncounted+f.Review+f.Tool+f.Agent+f.Rule+f.Target+f.Min+f.Max+f.Currency != ""
 }
 
 // partial reports whether the count and the totals leave out older actions.
@@ -52,76 +55,195 @@ func (v HistoryView) heading() string {
 }
 
 func (v HistoryView) exportURL(format export.Format) string {
-	return address("/history/export", v.query(), "format", string(format))
+	return address("/history/export", v.Filter.Query(), "format", string(format))
 }
 
-// filterChoice is an option of a select, or a link that sets a filter.
-type filterChoice struct {
-	value, label string
-	chosen       bool
-}
-
-// statusChoices includes the several statuses that an address can name, so that the form keeps them.
-func (v HistoryView) statusChoices() []filterChoice {
-	choices := []filterChoice{{label: "Any"}}
-	if statuses := v.Filter.Statuses; len(statuses) > 1 {
-		names := make([]string, len(statuses))
-		for i, status := range statuses {
-			names[i] = string(status)
+// reading says in words how the period and the amounts of a valid filter were read.
+func (v HistoryView) reading() string {
+	f, sentences := v.Filter, []string{}
+	if f.HasPeriod() {
+		date := dateChoices[slices.IndexFunc(dateChoices, func(c choice) bool { return c.value == cmp.Or(f.Date, reports.DateSubmitted) })]
+		words := []string{date.label}
+		for _, bound := range []struct{ word, text, layout, shown string }{
+			{"from", f.From, time.DateOnly, "Mon 2 Jan 2006"}, {"to", f.To, time.DateOnly, "Mon 2 Jan 2006"},
+			{"since", f.Since, time.RFC3339, "2 Jan 2006, 15:04"}, {"until", f.Until, time.RFC3339, "2 Jan 2006, 15:04"},
+		} {
+			at, err := time.Parse(bound.layout, bound.text)
+			if bound.layout == time.RFC3339 {
+				at = at.In(v.Page.Zone)
+			}
+			if err == nil {
+				words = append(words, bound.word, at.Format(bound.shown))
+			}
 		}
-		choices = append(choices, filterChoice{strings.Join(names, ","), strings.Join(names, ", "), true})
+		sentences = append(sentences, strings.Join(words, " ")+".")
 	}
+	if r := v.Amounts; r.Least != nil || r.Most != nil {
+		amounts := "Amounts"
+		if r.Least != nil {
+			amounts += " from " + decimal(r.Least)
+		}
+		if r.Most != nil {
+			amounts += " up to " + decimal(r.Most)
+		}
+		sentences = append(sentences, amounts+" in "+cmp.Or(r.Currency, "any currency")+".")
+	}
+	return strings.Join(sentences, " ")
+}
+
+func decimal(number *big.Rat) string {
+	digits, _ := number.FloatPrec()
+	return number.FloatString(digits)
+}
+
+// choice is an option of a select.
+type choice struct{ value, label string }
+
+var (
+	anyChoice   = choice{"", "Any"}
+	dateChoices = []choice{
+		{reports.DateSubmitted, "Submitted"}, {reports.DateDecided, "Decided"}, {reports.DateFinished, "Finished"}, {reports.DateVoted, "Voted on"},
+	}
+	reviewChoices = []choice{
+		anyChoice, {reports.ReviewSent, "Sent to review"}, {reports.ReviewDecided, "Decided by people"},
+		{reports.ReviewExpired, "Ran out"}, {reports.ReviewEnded, "Decided or ran out"},
+	}
+)
+
+// including adds what an address asks for to choices that lack it, so that the form keeps it.
+func including(choices []choice, value string) []choice {
+	if slices.ContainsFunc(choices, func(c choice) bool { return c.value == value }) {
+		return choices
+	}
+	return append(slices.Clone(choices), choice{value, strings.ReplaceAll(value, ",", ", ")})
+}
+
+func statusChoices() []choice {
+	choices := []choice{anyChoice}
 	for _, status := range api.Statuses() {
-		choices = append(choices, filterChoice{string(status), looks[status].label, slices.Equal(v.Filter.Statuses, []api.Status{status})})
+		choices = append(choices, choice{string(status), looks[status].label})
 	}
 	return choices
 }
 
-func (v HistoryView) periodLinks() []filterChoice {
-	today := time.Now().UTC()
-	month := today.AddDate(0, 0, 1-today.Day())
-	link := func(label, from, to string) filterChoice {
-		query := v.query()
-		query.Set("from", from)
-		return filterChoice{address("/history", query, "to", to), label, v.Filter.From == from && v.Filter.To == to}
+func uncountedChoices() []choice {
+	choices := []choice{anyChoice}
+	for _, reason := range reports.UncountedReasons() {
+		choices = append(choices, choice{string(reason), uncountedText(reason)})
 	}
-	day := func(t time.Time) string { return t.Format(time.DateOnly) }
-	return []filterChoice{
-		link("All time", "", ""), link("Today", day(today), day(today)), link("7 days", day(today.AddDate(0, 0, -6)), day(today)),
-		link("This month", day(month), day(month.AddDate(0, 1, -1))), link("Last month", day(month.AddDate(0, -1, 0)), day(month.AddDate(0, 0, -1))),
+	return choices
+}
+
+func nameChoices(names []string) []choice {
+	choices := []choice{anyChoice}
+	for _, name := range names {
+		choices = append(choices, choice{name, name})
+	}
+	return choices
+}
+
+func (v HistoryView) reviewerChoices() []choice {
+	choices := []choice{{"", "Anyone"}}
+	for _, person := range v.Names.Reviewers {
+		choices = append(choices, choice{person.Email, person.Label()})
+	}
+	return choices
+}
+
+// periodLink is a shortcut to a period.
+type periodLink struct {
+	label, url string
+	chosen     bool
+}
+
+// periodLinks goes by the calendar of the page's zone. Weeks begin on Monday.
+func (v HistoryView) periodLinks(now time.Time) []periodLink {
+	year, month, day := now.In(v.Page.Zone).Date()
+	monday := day - int(now.In(v.Page.Zone).Weekday()+6)%7
+	date := func(monthsLater time.Month, day int) string {
+		return time.Date(year, month+monthsLater, day, 0, 0, 0, 0, time.UTC).Format(time.DateOnly)
+	}
+	link := func(label, from, to string) periodLink {
+		f := v.Filter
+		chosen := f.From == from && f.To == to && f.Since+f.Until == ""
+		f.From, f.To, f.Since, f.Until, f.Zone = from, to, "", "", v.Page.Zone.String()
+		return periodLink{label, historyURL(f), chosen}
+	}
+	return []periodLink{
+		link("All time", "", ""),
+		link("Today", date(0, day), date(0, day)),
+		link("7 days", date(0, day-6), date(0, day)),
+		link("Last week", date(0, monday-7), date(0, monday-1)),
+		link("This month", date(0, 1), date(1, 0)),
+		link("Last month", date(-1, 1), date(0, 0)),
 	}
 }
 
-// votersOf names those who decided an action, or says how far its review got, or that it needed none.
-func votersOf(row reports.HistoryRow) (verb string, names []string) {
-	switch {
-	case len(row.RejectedBy) > 0:
-		return "Rejected by", row.RejectedBy
-	case row.Status == api.StatusPending, len(row.ApprovedBy) > 0 && row.DecidedAt == 0:
-		verb = fmt.Sprintf("%d of %s", row.ApprovalsGiven, countOf(row.ApprovalsNeeded, "approval"))
-		if len(row.ApprovedBy) > 0 {
-			verb += ", from"
+// otherZones lists the zones that a report offers to switch to: the reader's own, and UTC.
+func otherZones(page Page) []string {
+	zones := slices.Compact([]string{page.ReaderZone.String(), "UTC"})
+	return slices.DeleteFunc(zones, func(name string) bool { return name == page.Zone.String() })
+}
+
+// voteLine is one statement about what decided an action. Names and note can be empty.
+type voteLine struct{ words, names, note string }
+
+// decisionLines says what decided an action or how far its review got, and then what became of every other vote.
+func decisionLines(row reports.HistoryRow) (lines []voteLine) {
+	names := func(vote api.Vote) string {
+		var labels []string
+		for _, v := range row.Counted(vote) {
+			labels = append(labels, v.Voter.Label())
 		}
-		return verb, row.ApprovedBy
-	case len(row.ApprovedBy) > 0:
-		return "Approved by", row.ApprovedBy
+		return strings.Join(labels, ", ")
 	}
-	return unreviewedOutcome(row.Action), nil
+	decision, _ := reports.DecisionOf(row.Action)
+	approvers := names(api.Approve)
+	switch {
+	case decision == reports.Rejected:
+		lines = append(lines, naming("Rejected", "by", names(api.Reject)))
+	case decision == reports.Approved:
+		lines = append(lines, naming("Approved", "by", approvers))
+	case row.Status == api.StatusPending:
+		lines = append(lines, naming(fmt.Sprintf("%d of %s", row.ApprovalsGiven, countOf(row.ApprovalsNeeded, "approval")), "from", approvers))
+	case decision != "" && decision != reports.Cancelled:
+		lines = append(lines, voteLine{words: unreviewedOutcome(row.Action)})
+	}
+	if row.Status == api.StatusCancelled {
+		lines = append(lines, naming("Cancelled", "by", row.DecidedBy))
+	}
+	if approvers != "" && decision != reports.Approved && row.Status != api.StatusPending {
+		lines = append(lines, naming("Had an approval", "from", approvers))
+	}
+	for _, v := range row.Uncounted() {
+		lines = append(lines, voteLine{"Not counted:", v.Voter.Label(), "(" + uncountedText(v.Uncounted) + ")"})
+	}
+	return lines
 }
 
-// unreviewedOutcome says what decided an action, if no vote on it did.
+func naming(words, preposition, names string) voteLine {
+	if names == "" {
+		return voteLine{words: words}
+	}
+	return voteLine{words: words + " " + preposition, names: names}
+}
+
+// unreviewedOutcome says what decided an action, if no person did.
 func unreviewedOutcome(a *models.Action) string {
+	decision, _ := reports.DecisionOf(a)
 	switch {
 	case a.Code == api.CodePaused:
 		return "Stopped by a pause"
 	case a.Code == api.CodeRunStopped:
 		return "Its run was stopped"
-	case a.Status == api.StatusDenied:
-		return "Denied by policy"
-	case a.GrantID != "":
-		return "Covered by a grant"
-	case !a.Reviewed() && a.ApprovedAt != 0:
-		return "Allowed by policy"
+	case a.Code == api.CodeRunWindowExpired && decision == reports.Expired:
+		return "Allowed, but not run in time"
 	}
-	return ""
+	return map[reports.Decision]string{
+		reports.Allowed: "Allowed by policy",
+		reports.Granted: "Covered by a grant",
+		reports.Denied:  "Denied by policy",
+		reports.Expired: "Nobody decided in time",
+		reports.Ended:   "Ended before a decision",
+	}[decision]
 }

@@ -10,6 +10,24 @@ import (
 	"github.com/twokey/twokey/approvals/reports"
 )
 
+// InsightsView is the insights page.
+type InsightsView struct {
+	Page Page
+	// Zone is as it was typed.
+	Zone string
+	// Insights is nil if Fault says what is wrong with the address.
+	Insights *reports.Insights
+	Fault    string
+}
+
+// periodURL names the zone, since an address with a period and no zone means UTC.
+func (v InsightsView) periodURL(period reports.Period) string {
+	return address("/insights", url.Values{"tz": {v.Page.Zone.String()}}, "period", period.Name)
+}
+
+// historyFilter is short for what every link of the page makes.
+type historyFilter = reports.HistoryFilter
+
 // busiestRules is how many rules the page ranks.
 const busiestRules = 10
 
@@ -57,9 +75,18 @@ func paidShare(amounts []reports.ToolTotals, row reports.ToolTotals) float64 {
 	return 0
 }
 
-// historyBehind returns the address of the actions behind a figure, from the period's first day on.
-func historyBehind(in *reports.Insights, filter url.Values) string {
-	return address("/history", filter, "from", in.Whole.Start.Format(time.DateOnly))
+// historyBehind returns the address of the actions behind a figure about some stretch of the period.
+func historyBehind(in *reports.Insights, stretch reports.Activity, filter reports.HistoryFilter) string {
+	filter.Zone = in.Zone.String()
+	if in.Period.Step < 24*time.Hour {
+		filter.Since, filter.Until = stretch.Start.Format(time.RFC3339), stretch.End.Format(time.RFC3339)
+	} else {
+		filter.From, filter.To = stretch.Start.Format(time.DateOnly), stretch.End.Add(-time.Second).Format(time.DateOnly)
+	}
+	if stretch.End.Sub(stretch.Start) > reports.WholeTotalsPeriod {
+		return address("/history", filter.Query(), "totals", "all")
+	}
+	return historyURL(filter)
 }
 
 func outcomeColumns() (labels []string) {

@@ -7,71 +7,105 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/internal/lists"
-	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/export"
 	"github.com/twokey/twokey/models"
 )
 
-// exportBatch bounds an export's memory, since an action's arguments can take a megabyte.
-const exportBatch = 200
+const (
+	// exportBatch bounds an export's memory, since an action's arguments can take a megabyte.
+	exportBatch = 200
+	// maxLoggedFilter is how many characters of each part of its filter the audit log keeps.
+	maxLoggedFilter = 2048
+)
 
-// Export yields what History would list, newest first, and stops at the first error. Each batch is
-// read in a short transaction of its own, so a slow reader holds nothing in the database.
-func (s *Service) Export(ctx context.Context, caller auth.Caller, filter HistoryFilter) iter.Seq2[export.Record, error] {
+// Export yields what History would list, and stops at the first error. The audit log has it before the first record leaves.
+// No record comes from a segment. Each batch is read in a short transaction of its own, so a slow reader holds nothing in the database.
+func (s *Service) Export(ctx context.Context, caller auth.Caller, filter HistoryFilter, format export.Format) iter.Seq2[export.Record, error] {
 	return func(yield func(export.Record, error) bool) {
-		for cursor := ""; ; {
+		c, err := s.beginExport(ctx, caller, filter, format)
+		for endID := endOfIDs; err == nil; {
 			var batch []export.Record
-			err := s.db.Snapshot(ctx, func(view *gorm.DB) (err error) {
-				batch, err = s.exportAfter(view, caller, filter, cursor)
-				return err
-			})
-			if err != nil {
-				yield(export.Record{}, err)
-				return
+			if batch, err = s.exportBefore(ctx, c, endID); err != nil {
+				break
 			}
 			for _, record := range batch {
 				if !yield(record, nil) {
 					return
 				}
-				cursor = record.ID
+				endID = record.ID
 			}
 			if len(batch) < exportBatch {
 				return
 			}
 		}
+		yield(export.Record{}, err)
 	}
 }
 
-func (s *Service) exportAfter(view *gorm.DB, caller auth.Caller, filter HistoryFilter, cursor string) ([]export.Record, error) {
-	firstID, endID, err := filter.ids(cursor)
+// beginExport checks the filter, and writes the event.
+func (s *Service) beginExport(ctx context.Context, caller auth.Caller, filter HistoryFilter, format export.Format) (c criteria, err error) {
+	err = s.db.Survey(ctx, func(view *gorm.DB) error {
+		all, err := segmentsIn(view)
+		if err != nil {
+			return err
+		}
+		names, err := namesSeenBy(view, all, caller)
+		if err != nil {
+			return err
+		}
+		c, err = filter.criteria(view, caller, names.known)
+		return err
+	})
 	if err != nil {
-		return nil, err
+		return c, err
 	}
-	selected, err := filter.narrow(selection.Visible(view, caller).Where("id >= ? AND id < ?", firstID, endID).Order("id DESC"))
-	if err != nil {
-		return nil, err
+	return c, s.db.Write(ctx, func(tx *models.Tx) error { return s.audit.Append(tx, exportEvent(caller, filter, format)) })
+}
+
+// exportEvent keeps what was typed freely, which may be a customer's name or number, out of the details.
+func exportEvent(caller auth.Caller, filter HistoryFilter, format export.Format) audit.Entry {
+	details, typed := audit.Details{Format: string(format), Filter: map[string]string{}, Via: caller.Via}, map[string]string{}
+	for name, values := range filter.Query() {
+		value := models.Storable(lists.Clip(values[0], maxLoggedFilter))
+		if name == "q" || name == "target" {
+			typed[name], value = value, "(in the payload)"
+		}
+		details.Filter[name] = value
 	}
-	for _, related := range filter.related() {
-		selected = selected.Where(related.ForEach())
+	entry := audit.Entry{Type: audit.HistoryExported, Actor: caller.Actor(), Details: details}
+	if len(typed) > 0 {
+		entry.Payload = &audit.Payload{Filter: typed}
 	}
-	var actions []*models.Action
-	if err := selected.Omit("stored_call", "output", "search_text").Limit(exportBatch).Find(&actions).Error; err != nil || len(actions) == 0 {
-		return nil, err
-	}
-	rows, err := s.withVoters(view, actions)
-	if err != nil {
-		return nil, err
-	}
-	var targets []models.ActionTarget
-	err = view.Where("action_id IN ? AND label <> ''", lists.Map(rows, func(r HistoryRow) string { return r.ID })).Order("label").Find(&targets).Error
-	labels := map[string][]string{}
-	for _, target := range targets {
-		labels[target.ActionID] = append(labels[target.ActionID], target.Label)
-	}
-	return lists.Map(rows, func(row HistoryRow) export.Record { return exportRecord(row, labels[row.ID]) }), err
+	return entry
+}
+
+func (s *Service) exportBefore(ctx context.Context, c criteria, endID string) (batch []export.Record, err error) {
+	err = s.db.Snapshot(ctx, func(view *gorm.DB) error {
+		var actions []*models.Action
+		err := c.actionsBefore(view, endID).Omit("stored_call", "output", "search_text").Order("id DESC").Limit(exportBatch).Find(&actions).Error
+		if err != nil || len(actions) == 0 {
+			return err
+		}
+		rows, err := s.withVotes(view, actions)
+		if err != nil {
+			return err
+		}
+		var targets []models.ActionTarget
+		ids := lists.Map(rows, func(r HistoryRow) string { return r.ID })
+		err = view.Where("action_id IN ? AND label <> ''", ids).Order("label").Find(&targets).Error
+		labels := map[string][]string{}
+		for _, target := range targets {
+			labels[target.ActionID] = append(labels[target.ActionID], target.Label)
+		}
+		batch = lists.Map(rows, func(row HistoryRow) export.Record { return exportRecord(row, labels[row.ID]) })
+		return err
+	})
+	return batch, err
 }
 
 func exportRecord(row HistoryRow, targets []string) export.Record {
@@ -82,15 +116,22 @@ func exportRecord(row HistoryRow, targets []string) export.Record {
 		}
 		return stored
 	}
+	address := func(v HistoryVote) string { return v.Voter.Email }
+	decision, decisionAt := DecisionOf(a)
 	return export.Record{
 		ID: a.ID, CreatedAt: a.CreatedAt.Time(), Status: a.Status, Code: a.Code,
 		Tool: a.Tool, Summary: a.Summary, Amount: a.Amount(), Reference: a.Reference,
 		Agent: a.Agent, OnBehalfOf: a.OnBehalfOf, Run: a.Run, Targets: targets,
-		ApprovedBy: row.ApprovedBy, RejectedBy: row.RejectedBy, EditedBy: a.Editors,
+		ApprovedBy: lists.Map(row.Counted(api.Approve), address), RejectedBy: lists.Map(row.Counted(api.Reject), address),
+		EditedBy:  a.Editors,
 		DecidedAt: a.DecidedAt.TimeOrNil(), FinishedAt: a.FinishedAt.TimeOrNil(), Detail: a.Detail,
 		Rules: a.Terms.Rules, PolicyVersion: a.PolicyVersion, Revision: a.Revision,
 		ActionDigest: a.ActionDigest, ReviewDigest: a.ReviewDigest,
 		Arguments: document(a.Arguments), OriginalArguments: document(a.OriginalArguments),
 		Reason: a.Reason, Erased: a.ErasedAt != 0,
+		Decision: string(decision), DecisionAt: decisionAt.TimeOrNil(),
+		UncountedVotes: lists.Map(row.Uncounted(), func(v HistoryVote) export.UncountedVote {
+			return export.UncountedVote{Voter: v.Voter.Email, Vote: v.Vote, Why: v.Uncounted}
+		}),
 	}
 }

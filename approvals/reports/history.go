@@ -1,9 +1,10 @@
 package reports
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
+	"time"
 
 	"gorm.io/gorm"
 
@@ -17,15 +18,11 @@ import (
 const (
 	// HistoryPageSize is how many rows one page of the history holds.
 	HistoryPageSize = 50
-	// suggestFrom is how many of the newest actions lend their names to a filter's suggestions.
-	suggestFrom = 1000
+	// WholeTotalsPeriod is the longest period that is always totalled whole: a month, and a change of the clocks.
+	WholeTotalsPeriod = 32 * day
+	// quickTotals is about how many actions are tested for the totals of a longer one, unless all are asked for.
+	quickTotals = 50_000
 )
-
-// HistoryRow is an action with those whose votes on its final revision stand.
-type HistoryRow struct {
-	*models.Action
-	ApprovedBy, RejectedBy []string
-}
 
 // HistoryQuery selects a page of the history.
 type HistoryQuery struct {
@@ -43,118 +40,215 @@ type History struct {
 	Totals []Totals
 	// CountedSince is set if Count and Totals leave out what was submitted earlier, which would take long to read.
 	CountedSince models.Instant
+	Amounts      AmountRange
+	// Names is also set if the filter is refused, so that it can be corrected.
+	Names HistoryNames
 }
 
-// History returns the actions that the caller may see and the filter selects, newest first.
+// HistoryRow is an action with its votes, oldest first.
+type HistoryRow struct {
+	*models.Action
+	Votes []HistoryVote
+}
+
+// HistoryVote is a vote that Twokey sealed. Voter has only a name and an address.
+type HistoryVote struct {
+	Voter     models.Person
+	Vote      api.Vote
+	Uncounted api.Uncounted
+}
+
+// Counted returns the approvals or the rejections that count.
+func (r HistoryRow) Counted(vote api.Vote) []HistoryVote {
+	return slices.DeleteFunc(slices.Clone(r.Votes), func(v HistoryVote) bool { return v.Uncounted != "" || v.Vote != vote })
+}
+
+// Uncounted returns the votes that do not count.
+func (r HistoryRow) Uncounted() []HistoryVote {
+	return slices.DeleteFunc(slices.Clone(r.Votes), func(v HistoryVote) bool { return v.Uncounted == "" })
+}
+
+// History returns the actions that the caller may see and the filter selects, the latest submission first.
 func (s *Service) History(ctx context.Context, caller auth.Caller, query HistoryQuery) (history History, err error) {
-	firstID, endID, err := query.ids("")
-	if err != nil {
-		return history, err
-	}
-	_, pageEndID, err := query.ids(query.Cursor)
-	if err != nil {
-		return history, err
-	}
 	err = s.db.Survey(ctx, func(view *gorm.DB) error {
-		selected, err := query.selector(view, caller)
-		if err != nil {
-			return err
-		}
 		all, err := segmentsIn(view)
 		if err != nil {
 			return err
 		}
-		sifter, err := newSifter(view, caller, query.HistoryFilter)
+		if history.Names, err = namesSeenBy(view, all, caller); err != nil {
+			return err
+		}
+		c, err := query.criteria(view, caller, history.Names.known)
 		if err != nil {
 			return err
 		}
-		if history.Rows, err = s.historyPage(sifter, all.between(firstID, pageEndID), selected); err != nil {
+		if query.Cursor != "" && !selection.WellFormed(query.Cursor) {
+			return selection.ErrBadCursor
+		}
+		found := search{view: view, criteria: c, segments: c.inPeriod(all), scanned: map[string]matches{}}
+		actions, err := found.newestBefore(cmp.Or(query.Cursor, endOfIDs), HistoryPageSize+1)
+		if err != nil {
 			return err
 		}
-		period := all.between(firstID, endID)
-		switch {
-		case query.Cursor == "" && history.Rows.NextCursor == nil:
-			history.addUp(lists.Map(history.Rows.Items, func(r HistoryRow) models.SegmentTotal { return sumOf(r.Action) }))
-			return nil
-		case query.totalled() && selection.SeesEverything(caller):
-			totals, err := query.narrowTotals(period.derived(view, "segment_totals"))
-			if err != nil {
-				return err
-			}
-			return history.readTotals(totals, period.stale().runs(selected))
+		rows, err := s.withVotes(view, actions)
+		if err != nil {
+			return err
 		}
-		return history.totalActions(sifter, period, selected, query.TotalAll)
+		history.Rows = selection.PageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID })
+		history.Amounts = c.amounts
+
+		groups := lists.Map(actions, totalOf)
+		if query.Cursor != "" || history.Rows.NextCursor != nil {
+			groups, history.CountedSince, err = found.totals(query.TotalAll)
+		}
+		history.addUp(groups)
+		return err
 	})
 	return history, err
 }
 
-// historyPage asks for one segment at a time, since PostgreSQL may read all that match in a range before it takes the newest.
-func (s *Service) historyPage(sifter sifter, period segments, selected selector) (page api.Page[HistoryRow], err error) {
-	var actions []*models.Action
-	err = sifter.newestFirst(period, func(likely segments) (bool, error) {
-		for _, segment := range slices.Backward(likely) {
-			var more []*models.Action
-			err := selection.Brief(selected(segment.FirstID, segment.EndID)).Order("id DESC").Limit(HistoryPageSize + 1 - len(actions)).Find(&more).Error
-			if actions = append(actions, more...); len(actions) > HistoryPageSize || err != nil {
-				return true, err
-			}
-		}
-		return false, nil
-	})
-	if err != nil {
-		return page, err
-	}
-	rows, err := s.withVoters(sifter.view, actions)
-	return selection.PageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID }), err
+func totalOf(a *models.Action) models.SegmentTotal {
+	var amount sum
+	amount.add(a.AmountMinor)
+	return kind{Status: a.Status, Currency: a.Currency}.total(amount)
 }
 
-func (s *Service) withVoters(view *gorm.DB, actions []*models.Action) ([]HistoryRow, error) {
+func (h *History) addUp(groups []models.SegmentTotal) {
+	slices.SortFunc(groups, func(a, b models.SegmentTotal) int { return cmp.Compare(a.Currency, b.Currency) })
+	for _, group := range groups {
+		h.Count += group.Count
+		if group.Currency == "" {
+			continue
+		}
+		if len(h.Totals) == 0 || h.Totals[len(h.Totals)-1].Currency != group.Currency {
+			h.Totals = append(h.Totals, newTotals(group.Currency))
+		}
+		h.Totals[len(h.Totals)-1].add(group)
+	}
+}
+
+func (s *Service) withVotes(view *gorm.DB, actions []*models.Action) ([]HistoryRow, error) {
 	if len(actions) == 0 {
 		return nil, nil
 	}
 	var votes []struct {
-		Cast  models.Vote `gorm:"embedded"`
-		Email string
+		Cast        models.Vote `gorm:"embedded"`
+		Email, Name string
 	}
-	err := view.Table("votes").Select("votes.*, people.email").Joins("JOIN people ON people.id = person_id").
-		Where("action_id IN ? AND withdrawn_at = 0", lists.Map(actions, func(a *models.Action) string { return a.ID })).
-		Order("votes.id").Find(&votes).Error
+	ids := lists.Map(actions, func(a *models.Action) string { return a.ID })
+	err := view.Table("votes").Select("votes.*, people.email, people.name").Joins("JOIN people ON people.id = person_id").
+		Where("action_id IN ?", ids).Order("votes.id").Find(&votes).Error
 	rows := lists.Map(actions, func(a *models.Action) HistoryRow { return HistoryRow{Action: a} })
 	for _, vote := range votes {
-		row := &rows[slices.IndexFunc(rows, func(r HistoryRow) bool { return r.ID == vote.Cast.ActionID })]
-		switch {
-		case vote.Cast.Revision != row.Revision || !s.actions.Genuine(vote.Cast):
-		case vote.Cast.Vote == api.Approve:
-			row.ApprovedBy = append(row.ApprovedBy, vote.Email)
-		default:
-			row.RejectedBy = append(row.RejectedBy, vote.Email)
+		if s.actions.Genuine(vote.Cast) {
+			row, voter := &rows[slices.Index(ids, vote.Cast.ActionID)], models.Person{Email: vote.Email, Name: vote.Name}
+			row.Votes = append(row.Votes, HistoryVote{Voter: voter, Vote: vote.Cast.Vote, Uncounted: vote.Cast.Uncounted})
 		}
 	}
 	return rows, err
 }
 
-// HistoryNames is what a filter's fields can suggest.
-type HistoryNames struct{ Tools, Agents, Reviewers []string }
-
-// HistoryNames returns the names on those of the newest actions that the caller may see.
-func (s *Service) HistoryNames(ctx context.Context, caller auth.Caller) (names HistoryNames, err error) {
-	err = s.db.Survey(ctx, func(view *gorm.DB) error { return names.read(view, caller) })
-	return names, err
+// search finds the actions that meet some criteria: in the columns of a segment that is built, and in the tables for a stale one.
+type search struct {
+	criteria
+	view *gorm.DB
+	// segments holds those that may have an action of the period.
+	segments segments
+	// scanned spares the totals the segments that the page has scanned.
+	scanned map[string]matches
 }
 
-func (names *HistoryNames) read(db *gorm.DB, caller auth.Caller) error {
-	var oldest string
-	err := db.Model(&models.Action{}).Select("id").Order("id DESC").Offset(suggestFrom - 1).Limit(1).Scan(&oldest).Error
-	newest := func() *gorm.DB { return selection.VisibleAmong(db, caller, oldest, endOfIDs) }
-	var pairs []struct{ Tool, Agent string }
-	err = errors.Join(err,
-		db.Raw("SELECT DISTINCT tool, agent FROM (?) AS newest", newest().Select("tool, agent").Order("id DESC").Limit(suggestFrom)).Scan(&pairs).Error,
-		db.Raw("SELECT email FROM people WHERE id IN (SELECT person_id FROM votes WHERE action_id >= ? AND action_id IN (?)) ORDER BY email",
-			oldest, newest().Select("id")).Scan(&names.Reviewers).Error,
-	)
-	for _, pair := range pairs {
-		names.Tools, names.Agents = append(names.Tools, pair.Tool), append(names.Agents, pair.Agent)
+func (s search) matchesIn(segment models.Segment) (found matches, err error) {
+	found, scanned := s.scanned[segment.FirstID]
+	if !scanned {
+		found, err = s.scan(s.view, segment)
+		s.scanned[segment.FirstID] = found
 	}
-	names.Tools, names.Agents = lists.Union(names.Tools, nil), lists.Union(names.Agents, nil)
-	return err
+	return found, err
+}
+
+// newestBefore returns the last actions before an id, newest first.
+func (s search) newestBefore(endID string, limit int) (actions []*models.Action, err error) {
+	var ids []string
+	for segment, err := range s.likely(s.view, s.segments.overlapping("", endID)) {
+		if err != nil {
+			return nil, err
+		}
+		more, err := s.newestIn(segment, endID, limit-len(ids))
+		if err != nil {
+			return nil, err
+		}
+		if ids = append(ids, more...); len(ids) == limit {
+			break
+		}
+	}
+	if len(ids) == 0 {
+		return nil, nil
+	}
+	// No segment is trusted with who may see an action.
+	err = selection.Brief(selection.VisibleOfFew(s.view, s.caller)).Where("id IN ?", ids).Order("id DESC").Find(&actions).Error
+	return actions, err
+}
+
+func (s search) newestIn(segment models.Segment, endID string, limit int) (ids []string, err error) {
+	if segment.Stale {
+		err := s.actionsAmong(s.view, segment.FirstID, min(segment.EndID, endID)).Order("id DESC").Limit(limit).Pluck("id", &ids).Error
+		return ids, err
+	}
+	found, err := s.matchesIn(segment)
+	if err != nil || len(found.positions) == 0 {
+		return nil, err
+	}
+	var cols columns
+	if err := cols.load(s.view, segment, &cols.IDs); err != nil {
+		return nil, err
+	}
+	for _, position := range slices.Backward(found.positions) {
+		if id := string(cols.IDs[position]); id < endID && len(ids) < limit {
+			ids = append(ids, id)
+		}
+	}
+	return ids, nil
+}
+
+// totals adds up the actions by currency and status. If it leaves older ones out, it says since when it counts.
+func (s search) totals(whole bool) (groups []models.SegmentTotal, since models.Instant, err error) {
+	rest := s.segments
+	if s.answeredByTotals() {
+		inside, edges := rest.inside(s.idRange())
+		if groups, err = sumsBy("currency, status", s.narrowTotals(inside.derived(s.view, "segment_totals"))); err != nil {
+			return nil, 0, err
+		}
+		rest, whole = slices.Concat(edges, inside.stale()), true
+		slices.SortFunc(rest, func(a, b models.Segment) int { return cmp.Compare(a.FirstID, b.FirstID) })
+	}
+	whole = whole || min(s.period.end, models.InstantOf(time.Now())) <= s.period.start.Add(WholeTotalsPeriod)
+
+	tested := 0
+	for segment, err := range s.likely(s.view, rest) {
+		if err != nil {
+			return nil, 0, err
+		}
+		if tested >= quickTotals && !whole {
+			return groups, models.InstantOfID(segment.EndID), nil
+		}
+		tested += segment.Size
+		var found matches
+		if segment.Stale {
+			found.totals, err = sumsBy("currency, status", nil, s.actionsAmong(s.view, segment.FirstID, segment.EndID))
+		} else {
+			found, err = s.matchesIn(segment)
+		}
+		if err != nil {
+			return nil, 0, err
+		}
+		groups = append(groups, found.totals...)
+	}
+	return groups, 0, nil
+}
+
+// answeredByTotals reports whether the segments' totals tell what meets the criteria from what does not.
+func (c criteria) answeredByTotals() bool {
+	return selection.SeesEverything(c.caller) && c.date == DateSubmitted && c.rule+c.target == "" &&
+		c.reviews == nil && c.minorRanges == nil && len(c.votes)+len(c.words) == 0
 }

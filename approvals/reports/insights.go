@@ -3,7 +3,7 @@ package reports
 import (
 	"cmp"
 	"context"
-	"errors"
+	"maps"
 	"slices"
 	"time"
 
@@ -11,10 +11,11 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/models"
 )
 
-// Period is a run of equal steps in UTC, of which the last holds the present.
+// Period is a run of steps, of which the last holds the present. A day or a week is as long as its zone makes it.
 type Period struct {
 	Name, Label string
 	Step        time.Duration
@@ -32,6 +33,7 @@ func Periods() []Period {
 // Insights describes the actions that were submitted in a period, and the votes that were cast in it.
 type Insights struct {
 	Period Period
+	Zone   *time.Location
 	// Whole covers the period, and Steps each of its steps.
 	Whole Activity
 	Steps []Activity
@@ -43,9 +45,10 @@ type Insights struct {
 
 // Activity is what became of the actions that were submitted in some stretch of time.
 type Activity struct {
-	Start    time.Time
-	Count    int
-	ByStatus map[api.Status]int
+	// Start and End are in the zone of the insights.
+	Start, End time.Time
+	Count      int
+	ByStatus   map[api.Status]int
 	// Reviewed counts those sent to people, and Expired those of them that nobody decided in time.
 	Reviewed, Expired int
 	// Decisions holds the time from being sent to review to being approved or rejected.
@@ -75,8 +78,9 @@ type RuleUse struct {
 	Count, Reviewed, Rejected int
 }
 
-// Insights returns the figures of the named period, by default 30 days, to an auditor or an admin.
-func (s *Service) Insights(ctx context.Context, caller auth.Caller, periodName string) (*Insights, error) {
+// Insights returns the figures of the named period, by default 30 days, in the hours and days of a zone.
+// They are for an auditor or an admin.
+func (s *Service) Insights(ctx context.Context, caller auth.Caller, periodName string, location *time.Location) (*Insights, error) {
 	if caller.Require(models.RoleAuditor) != nil && caller.Require(models.RoleAdmin) != nil {
 		return nil, api.Problemf(api.ProblemForbidden, "This needs the auditor or the admin role.")
 	}
@@ -88,27 +92,141 @@ func (s *Service) Insights(ctx context.Context, caller auth.Caller, periodName s
 	if err != nil {
 		return nil, err
 	}
-	period := Periods()[chosen]
-	// Go's zero time is a Monday at midnight UTC, so days and weeks begin where they should.
-	start := now.Time().Truncate(period.Step).Add(-time.Duration(period.Steps-1) * period.Step)
-	insights := &Insights{Period: period, Whole: Activity{Start: start, ByStatus: map[api.Status]int{}}}
-	for i := range period.Steps {
-		insights.Steps = append(insights.Steps, Activity{Start: start.Add(time.Duration(i) * period.Step), ByStatus: map[api.Status]int{}})
+	in := &Insights{Period: Periods()[chosen], Zone: location}
+	bounds := in.Period.bounds(now.Time().In(location))
+	in.Whole = Activity{Start: bounds[0], End: bounds[len(bounds)-1], ByStatus: map[api.Status]int{}}
+	for i := range in.Period.Steps {
+		in.Steps = append(in.Steps, Activity{Start: bounds[i], End: bounds[i+1], ByStatus: map[api.Status]int{}})
 	}
 	// One snapshot makes the figures agree with each other.
-	return insights, s.db.Survey(ctx, insights.read)
+	return in, s.db.Survey(ctx, func(view *gorm.DB) error {
+		all, err := segmentsIn(view)
+		if err != nil {
+			return err
+		}
+		if in.Reviewers, err = reviewerHabits(view, all, in.Whole.interval()); err != nil {
+			return err
+		}
+		return in.readActions(view, all)
+	})
 }
 
-func (in *Insights) read(view *gorm.DB) error {
-	all, err := segmentsIn(view)
-	if err != nil {
-		return err
+// bounds returns the start of each step, and the end of the last, in the zone of now. Weeks begin on Monday.
+func (p Period) bounds(now time.Time) []time.Time {
+	bounds := make([]time.Time, p.Steps+1)
+	_, offset := now.Zone()
+	shift := time.Duration(offset) * time.Second
+	// On the wall clock, steps are of equal length. Go's zero time is a Monday at midnight.
+	lastStep := now.UTC().Add(shift).Truncate(p.Step)
+	for i := range bounds {
+		wall := lastStep.Add(time.Duration(i+1-p.Steps) * p.Step)
+		if p.Step < day {
+			bounds[i] = wall.Add(-shift).In(now.Location())
+		} else {
+			bounds[i] = zone.StartOfDay(wall, now.Location())
+		}
 	}
-	start := models.InstantOf(in.Whole.Start)
-	in.Reviewers, err = reviewerHabits(view, all, start)
-	if in.Period.Step < day { // The figures of a segment's actions do not tell hours apart.
-		all = unsegmented()
+	return bounds
+}
+
+func (activity *Activity) interval() interval {
+	return interval{models.InstantOf(activity.Start), models.InstantOf(activity.End)}
+}
+
+// readActions fills in all but the reviewers.
+func (in *Insights) readActions(view *gorm.DB, all segments) error {
+	firstID, endID := in.Whole.interval().ids()
+	whole := map[kind]sum{}
+	for _, segment := range all.overlapping(firstID, endID) {
+		var cols columns
+		var err error
+		if segment.Stale {
+			err = cols.readActions(rowsOf(view, "actions", "id")(max(segment.FirstID, firstID), min(segment.EndID, endID)))
+		} else if segment.Size > 0 {
+			err = cols.load(view, segment, &cols.Kinds, &cols.Amounts, &cols.Submitted, &cols.Waits)
+		}
+		if err != nil {
+			return err
+		}
+		for i := range in.Steps {
+			in.Steps[i].addColumns(&cols, whole)
+		}
 	}
-	period := all.between(models.FirstID(models.ActionIDPrefix, start), endOfIDs)
-	return errors.Join(err, in.readReviews(view, period), in.readAmounts(view, period))
+	for _, step := range in.Steps {
+		slices.Sort(step.Decisions)
+		in.Whole.Decisions = append(in.Whole.Decisions, step.Decisions...)
+	}
+	slices.Sort(in.Whole.Decisions)
+	for k, s := range whole {
+		in.Whole.add(k, s.count)
+	}
+	in.Amounts, in.Rules = amountsByTool(whole), ruleUses(whole)
+	return nil
+}
+
+// addColumns counts the actions that were submitted in the activity's time, and adds them to whole as well.
+func (activity *Activity) addColumns(cols *columns, whole map[kind]sum) {
+	first, _ := slices.BinarySearch(cols.Submitted, activity.Start.UnixMicro())
+	end, _ := slices.BinarySearch(cols.Submitted, activity.End.UnixMicro())
+	if first == end {
+		return
+	}
+	for k, s := range cols.sumsByKind(upTo(first, end)) {
+		activity.add(k, s.count)
+		whole[k] = whole[k].plus(s)
+	}
+	decided := cols.Kinds.test(func(k kind) bool { return k.Review == reviewDecided })
+	for i := first; i < end; i++ {
+		if decided(i) {
+			activity.Decisions = append(activity.Decisions, time.Duration(cols.Waits[i])*time.Microsecond)
+		}
+	}
+}
+
+func (activity *Activity) add(k kind, count int) {
+	activity.Count += count
+	activity.ByStatus[k.Status] += count
+	if k.Review != notReviewed {
+		activity.Reviewed += count
+	}
+	if k.Review == reviewExpired {
+		activity.Expired += count
+	}
+}
+
+func amountsByTool(sums map[kind]sum) []ToolTotals {
+	amounts := map[[2]string]ToolTotals{}
+	for k, s := range sums {
+		if k.Currency == "" {
+			continue
+		}
+		key := [2]string{k.Currency, k.Tool}
+		totals, seen := amounts[key]
+		if !seen {
+			totals = ToolTotals{Tool: k.Tool, Totals: newTotals(k.Currency)}
+		}
+		totals.add(k.total(s))
+		amounts[key] = totals
+	}
+	return slices.SortedFunc(maps.Values(amounts), func(a, b ToolTotals) int {
+		return cmp.Or(cmp.Compare(a.Currency, b.Currency), b.Paid.Sum.Minor().Cmp(a.Paid.Sum.Minor()), cmp.Compare(a.Tool, b.Tool))
+	})
+}
+
+func ruleUses(sums map[kind]sum) []RuleUse {
+	uses := map[string]RuleUse{}
+	for k, s := range sums {
+		for _, name := range k.Rules.names() {
+			use := uses[name]
+			use.Name, use.Count = name, use.Count+s.count
+			if k.Review != notReviewed {
+				use.Reviewed += s.count
+			}
+			if k.Status == api.StatusRejected {
+				use.Rejected += s.count
+			}
+			uses[name] = use
+		}
+	}
+	return slices.SortedFunc(maps.Values(uses), func(a, b RuleUse) int { return cmp.Or(b.Count-a.Count, cmp.Compare(a.Name, b.Name)) })
 }

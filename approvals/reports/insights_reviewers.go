@@ -7,6 +7,7 @@ import (
 
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/models"
 )
 
@@ -17,10 +18,13 @@ const (
 	EnoughVotes = 20
 )
 
-// ReviewerHabits is how one person voted. Withdrawn votes are left out.
+// ReviewerHabits is how one person voted. Only Uncounted is about votes that do not count.
 type ReviewerHabits struct {
-	Email           string
-	Votes, Approved int
+	// Person has only a name and an address.
+	Person             models.Person
+	Approved, Rejected int
+	// Uncounted holds, for each reason, the number of actions on which a vote of theirs does not count.
+	Uncounted map[api.Uncounted]int
 	// Hasty counts approvals that came within Hasty of the request, or of the person's vote
 	// before. The second finds someone who clicks through a queue that has waited for hours.
 	Hasty int
@@ -28,42 +32,103 @@ type ReviewerHabits struct {
 	Waits Durations
 }
 
+// Votes is the number of the person's votes that count.
+func (h ReviewerHabits) Votes() int { return h.Approved + h.Rejected }
+
 // RubberStamps reports whether the person approves at least 95% of the time, and at least half of that in haste.
 func (h ReviewerHabits) RubberStamps() bool {
-	return h.Votes >= EnoughVotes && h.Approved*100 >= h.Votes*95 && h.Hasty*2 >= h.Approved
+	return h.Votes() >= EnoughVotes && h.Approved*100 >= h.Votes()*95 && h.Hasty*2 >= h.Approved
 }
 
-func reviewerHabits(view *gorm.DB, all segments, since models.Instant) (reviewers []ReviewerHabits, err error) {
+// timedVote is one vote. Its action is a number that tells it from the others.
+type timedVote struct {
+	*ballot
+	action          int
+	askedAt, castAt models.Instant
+}
+
+func reviewerHabits(view *gorm.DB, all segments, period interval) (reviewers []ReviewerHabits, err error) {
 	var people []models.Person
-	if err := view.Select("id", "email").Find(&people).Error; err != nil {
+	if err := view.Select("id", "email", "name").Find(&people).Error; err != nil {
 		return nil, err
 	}
-	votes, err := votesSince(view, all, since)
+	votes, err := votesByPerson(view, all, period)
 	for _, person := range people {
 		if len(votes[person.ID]) > 0 {
-			reviewers = append(reviewers, habitsOf(person.Email, votes[person.ID]))
+			reviewers = append(reviewers, habitsOf(person, votes[person.ID]))
 		}
 	}
-	slices.SortFunc(reviewers, func(a, b ReviewerHabits) int { return cmp.Or(b.Votes-a.Votes, cmp.Compare(a.Email, b.Email)) })
+	slices.SortFunc(reviewers, func(a, b ReviewerHabits) int {
+		return cmp.Or(b.Votes()-a.Votes(), cmp.Compare(a.Person.Email, b.Person.Email))
+	})
 	return reviewers, err
 }
 
+// votesByPerson returns the votes that were cast in a period, however old their actions are.
+func votesByPerson(view *gorm.DB, all segments, period interval) (map[string][]timedVote, error) {
+	votes := map[string][]timedVote{}
+	earlierActions := 0
+	for _, segment := range (criteria{date: DateVoted, period: period}).inPeriod(all) {
+		cast, err := votesIn(view, segment, period)
+		if err != nil {
+			return nil, err
+		}
+		for i, action := range cast.Actions {
+			if b, castAt := &cast.Ballots.Values[cast.Ballots.Index[i]], models.Instant(cast.Cast[i]); period.holds(castAt) {
+				votes[b.PersonID] = append(votes[b.PersonID], timedVote{b, earlierActions + action, models.Instant(cast.Asked[i]), castAt})
+			}
+		}
+		if len(cast.Actions) > 0 {
+			earlierActions += slices.Max(cast.Actions) + 1
+		}
+	}
+	return votes, nil
+}
+
+// votesIn returns at least those votes on a segment's actions that were cast in a period.
+func votesIn(view *gorm.DB, segment models.Segment, period interval) (voteColumns, error) {
+	var cols columns
+	if !segment.Stale {
+		err := cols.load(view, segment, &cols.Votes)
+		return cols.Votes, err
+	}
+	position, lastID := 0, ""
+	recent := rowsOf(view, "votes", "action_id")(segment.FirstID, segment.EndID).Where("cast_at >= ?", period.start)
+	err := cols.Votes.read(recent, func(actionID string) int {
+		if actionID != lastID {
+			position, lastID = position+1, actionID
+		}
+		return position
+	})
+	return cols.Votes, err
+}
+
 // habitsOf does not time a vote on the person's own edit: they did their reading before it was asked for.
-func habitsOf(email string, votes []timedVote) ReviewerHabits {
-	slices.SortFunc(votes, func(a, b timedVote) int { return cmp.Compare(a.CastAt, b.CastAt) })
-	h := ReviewerHabits{Email: email, Votes: len(votes), Waits: make(Durations, 0, len(votes))}
+func habitsOf(person models.Person, votes []timedVote) ReviewerHabits {
+	slices.SortFunc(votes, func(a, b timedVote) int { return cmp.Compare(a.castAt, b.castAt) })
+	h := ReviewerHabits{Person: person, Uncounted: map[api.Uncounted]int{}, Waits: make(Durations, 0, len(votes))}
+	uncountedActions := map[api.Uncounted][]int{}
 	var previous models.Instant
 	for _, vote := range votes {
-		if vote.Approves {
+		switch {
+		case vote.Uncounted != "":
+			uncountedActions[vote.Uncounted] = append(uncountedActions[vote.Uncounted], vote.action)
+		case vote.Vote == api.Approve:
 			h.Approved++
+		default:
+			h.Rejected++
 		}
-		if !vote.OwnEdit {
-			h.Waits = append(h.Waits, vote.CastAt.Sub(vote.AskedAt))
-			if vote.Approves && vote.CastAt.Sub(max(vote.AskedAt, previous)) < Hasty {
+		if vote.Uncounted == "" && !vote.OwnEdit {
+			h.Waits = append(h.Waits, vote.castAt.Sub(vote.askedAt))
+			if vote.Vote == api.Approve && vote.castAt.Sub(max(vote.askedAt, previous)) < Hasty {
 				h.Hasty++
 			}
 		}
-		previous = vote.CastAt
+		previous = vote.castAt
+	}
+	for reason, actions := range uncountedActions {
+		slices.Sort(actions)
+		h.Uncounted[reason] = len(slices.Compact(actions))
 	}
 	slices.Sort(h.Waits)
 	return h

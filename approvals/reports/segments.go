@@ -12,8 +12,8 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-// Reports do not read every action. Workers cut the past into segments, and derive each one's totals
-// and sieve. A reader uses those only for segments in which nothing has happened since, and reads the
+// Reports do not read every action. Workers cut the past into segments, and derive each one's totals,
+// columns and sieve. A reader uses those only for segments in which nothing has happened since, and reads the
 // actions of the others, so a worker that is behind makes a report slower and never wrong.
 
 const (
@@ -67,14 +67,21 @@ func (all segments) spoil(actionIDs []string) (spoilt []string) {
 	return spoilt
 }
 
-// between cuts the segments down to a range. It must begin and end with a day, as all that a built segment holds lies in one.
-func (all segments) between(firstID, endID string) (within segments) {
+// overlapping keeps the segments that reach into a range of ids.
+func (all segments) overlapping(firstID, endID string) segments {
+	return slices.DeleteFunc(slices.Clone(all), func(s models.Segment) bool { return s.EndID <= firstID || s.FirstID >= endID })
+}
+
+// inside parts the segments that lie wholly in a range of ids from the others.
+func (all segments) inside(firstID, endID string) (inside, others segments) {
 	for _, s := range all {
-		if s.FirstID, s.EndID = max(s.FirstID, firstID), min(s.EndID, endID); s.FirstID < s.EndID {
-			within = append(within, s)
+		if firstID <= s.FirstID && s.EndID <= endID {
+			inside = append(inside, s)
+		} else {
+			others = append(others, s)
 		}
 	}
-	return within
+	return inside, others
 }
 
 // where keeps the segments that pass a test, and the stale ones, of which nothing is known.
@@ -98,11 +105,6 @@ func rowsOf(view *gorm.DB, table, idColumn string) selector {
 	}
 }
 
-// staleActions selects the actions that the segments cannot stand in for.
-func (all segments) staleActions(view *gorm.DB) []*gorm.DB {
-	return all.stale().runs(rowsOf(view, "actions", "id"))
-}
-
 // runs returns a selection for each run of neighbouring segments, newest first.
 func (all segments) runs(among selector) (runs []*gorm.DB) {
 	for end := len(all) - 1; end >= 0; {
@@ -115,7 +117,7 @@ func (all segments) runs(among selector) (runs []*gorm.DB) {
 	return runs
 }
 
-// derived selects a table's rows for the segments that are not stale. There must be no gap between the segments.
+// derived selects a table's rows for the segments that are not stale, and for any others that lie between them.
 func (all segments) derived(view *gorm.DB, table string) *gorm.DB {
 	rows := view.Table(table)
 	if len(all.stale()) == len(all) {

@@ -1,14 +1,18 @@
 package reports
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/sieve"
 	"github.com/twokey/twokey/models"
 )
@@ -17,6 +21,7 @@ const (
 	day = 24 * time.Hour
 	// segmentSize bounds what a search reads for one hit, and what one late change makes a worker read again.
 	segmentSize = 4096
+	storeBatch  = 256
 )
 
 // builtSegment is a segment with all that is derived from it, to take the place of the front of a stale one.
@@ -25,10 +30,12 @@ type builtSegment struct {
 	replaces models.Segment
 	// position is where the cursor stood when its actions were read.
 	position int64
-	totals   []models.SegmentTotal
-	reviews  reviewFigures
-	votes    votesByPerson
-	sieve    []models.SegmentSieve
+	// erased is how many of its actions were erased by then.
+	erased  int64
+	totals  []models.SegmentTotal
+	columns []models.SegmentColumn
+	names   []models.SegmentName
+	sieve   []models.SegmentSieve
 }
 
 // buildSegment builds the front of one stale segment, or returns nil if none is due.
@@ -93,34 +100,159 @@ func cutOf(view *gorm.DB, s models.Segment) (endID string, err error) {
 	return endID, err
 }
 
-// deriveSegment takes texts only as they are stored, and so masked. Erasure has an event, and so reaches the sieve too.
-func deriveSegment(view *gorm.DB, stale models.Segment, endID string, now models.Instant) (*builtSegment, error) {
-	b := &builtSegment{Segment: models.Segment{FirstID: stale.FirstID, EndID: endID, BuiltAt: now}, replaces: stale, votes: votesByPerson{}}
-	own := func(table, id string) *gorm.DB { return rowsOf(view, table, id)(b.FirstID, b.EndID) }
-	var texts, labels, audiences, voters []string
-	err := errors.Join(
-		own("actions", "id").Select(selection.Sums+", MIN(amount_minor) AS least_amount, MAX(amount_minor) AS most_amount, currency, status, tool, agent").
-			Group("currency, status, tool, agent").Scan(&b.totals).Error,
-		eachReview(own("actions", "id"), b.reviews.add),
-		b.votes.read(own("votes", "action_id")),
-		own("actions", "id").Pluck("search_text", &texts).Error,
-		own("action_targets", "action_id").Pluck("label", &labels).Error,
-		own("viewers", "action_id").Pluck("audience", &audiences).Error,
-		own("votes", "action_id").Pluck("person_id", &voters).Error,
-	)
-	b.Size = len(texts)
+// deriveSegment takes texts only as they are stored, and so masked.
+func deriveSegment(view *gorm.DB, stale models.Segment, endID string, now models.Instant) (b *builtSegment, err error) {
+	b = &builtSegment{Segment: models.Segment{FirstID: stale.FirstID, EndID: endID, BuiltAt: now}, replaces: stale}
+	cols, labels, err := b.readColumns(view)
+	if b.Size = len(cols.IDs); b.Size == 0 || err != nil {
+		return b, err
+	}
+	times := slices.Concat(cols.Submitted, cols.Decided, cols.Finished, cols.Votes.Cast)
+	if times = slices.DeleteFunc(times, func(at int64) bool { return at == 0 }); len(times) > 0 {
+		b.FirstAt, b.LastAt = models.Instant(slices.Min(times)), models.Instant(slices.Max(times))
+	}
+	b.sieve = sieveOf(b.FirstID, cols, labels)
+	if b.columns, err = cols.encode(b.FirstID); err != nil {
+		return nil, err
+	}
+	if b.names, err = readNames(b.own(view, "viewers", "viewers.action_id")); err != nil {
+		return nil, err
+	}
+	for i := range b.names {
+		b.names[i].Segment = b.FirstID
+	}
+	if b.erased, err = b.countErased(view); err != nil {
+		return nil, err
+	}
+	const alike = "currency, status, tool, agent"
+	err = b.own(view, "actions", "id").Group(alike).
+		Select(alike + ", MIN(amount_minor) AS least_amount, MAX(amount_minor) AS most_amount, " + selection.Sums).Scan(&b.totals).Error
 	for i := range b.totals {
 		b.totals[i].Segment = b.FirstID
 	}
-	var held sieve.Builder
-	for _, text := range append(texts, labels...) {
-		held.AddText(strings.ToLower(text))
+	return b, err
+}
+
+// own selects the rows of a table that are about the segment's actions.
+func (b *builtSegment) own(db *gorm.DB, table, idColumn string) *gorm.DB {
+	return rowsOf(db, table, idColumn)(b.FirstID, b.EndID)
+}
+
+func (b *builtSegment) countErased(db *gorm.DB) (erased int64, err error) {
+	err = b.own(db, "actions", "id").Where("erased_at <> 0").Count(&erased).Error
+	return erased, err
+}
+
+// readColumns also returns the labels of the targets, as they are stored.
+func (b *builtSegment) readColumns(view *gorm.DB) (cols *columns, labels []string, err error) {
+	cols = &columns{}
+	if err := cols.readActions(b.own(view, "actions", "id")); err != nil {
+		return cols, nil, err
 	}
-	for _, name := range append(audiences, voters...) {
+	positions := map[string]int{}
+	for position, id := range cols.IDs {
+		positions[string(id)] = position
+	}
+	audiences := make([][]string, len(cols.IDs))
+	cols.Targets = make(texts, len(cols.IDs))
+	var id, text, lowered string
+	err = errors.Join(
+		cols.Votes.read(b.own(view, "votes", "action_id"), func(id string) int { return positions[id] }),
+		eachRow(b.own(view, "actions", "id").Select("search_text").Order("id"), []any{&text}, func() error {
+			cols.SearchTexts = append(cols.SearchTexts, []byte(text))
+			return nil
+		}),
+		eachRow(b.own(view, "action_targets", "action_id").Select("action_id, label, LOWER(label)"), []any{&id, &text, &lowered}, func() error {
+			targets := &cols.Targets[positions[id]]
+			*targets, labels = append(append(*targets, lowered...), targetSeparator), append(labels, text)
+			return nil
+		}),
+		eachRow(b.own(view, "viewers", "action_id").Select("action_id, audience"), []any{&id, &text}, func() error {
+			audiences[positions[id]] = append(audiences[positions[id]], text)
+			return nil
+		}),
+	)
+	for _, admitted := range audiences {
+		cols.Audiences.add(listOf(lists.Union(admitted, nil)))
+	}
+	return cols, labels, err
+}
+
+func sieveOf(segment string, cols *columns, labels []string) (parts []models.SegmentSieve) {
+	var held sieve.Builder
+	for _, text := range cols.SearchTexts {
+		held.AddText(string(text))
+	}
+	for _, label := range labels {
+		held.AddText(strings.ToLower(label))
+	}
+	names := lists.Map(cols.Votes.Ballots.Values, func(b ballot) string { return b.PersonID })
+	for _, k := range cols.Kinds.Values {
+		names = append(names, k.Rules.names()...)
+	}
+	for _, admitted := range cols.Audiences.Values {
+		names = append(names, admitted.names()...)
+	}
+	for _, name := range names {
 		held.Add(sieve.Name(name))
 	}
 	for number, bits := range held.Parts() {
-		b.sieve = append(b.sieve, models.SegmentSieve{Segment: b.FirstID, Part: number, Bits: bits})
+		parts = append(parts, models.SegmentSieve{Segment: segment, Part: number, Bits: bits})
 	}
-	return b, err
+	return parts
+}
+
+// storeSegment reports false if the segment has to be built again.
+func (s *Service) storeSegment(ctx context.Context, b *builtSegment) (stored bool, err error) {
+	err = s.db.Write(ctx, func(tx *models.Tx) error {
+		tx.Lock(models.SegmentsLock)
+		if outdated, err := b.outdated(tx.DB); outdated || err != nil {
+			return err
+		}
+		stored = true
+		return b.store(tx)
+	})
+	return stored && err == nil, err
+}
+
+// outdated reports whether something has happened since the segment was read that forbids storing it.
+func (b *builtSegment) outdated(db *gorm.DB) (bool, error) {
+	trail, _, err := audit.Trail(db, b.position, trailLimit)
+	touched := len(trail) >= trailLimit || slices.ContainsFunc(trail, func(t audit.Trace) bool {
+		return b.FirstID <= t.ActionID && t.ActionID < b.EndID
+	})
+	if !touched || err != nil {
+		return false, err
+	}
+	// If another worker has taken the cursor past the event, no one would mark the segment for it.
+	if unmoved, err := models.Find[models.SegmentCursor](db.Where("position = ?", b.position)); unmoved == nil {
+		return true, err
+	}
+	// Words that were erased in the meantime must not be written again, even until it is marked.
+	erased, err := b.countErased(db)
+	return erased != b.erased, err
+}
+
+// store does nothing if another worker was first.
+func (b *builtSegment) store(tx *models.Tx) error {
+	removed := tx.Exec("DELETE FROM segments WHERE first_id = ? AND end_id = ? AND stale", b.replaces.FirstID, b.replaces.EndID)
+	if removed.RowsAffected == 0 {
+		return removed.Error
+	}
+	parts := segments{b.Segment}
+	if b.EndID < b.replaces.EndID {
+		parts = append(parts, models.Segment{FirstID: b.EndID, EndID: b.replaces.EndID, Stale: true})
+	}
+	if err := tx.Create(parts).Error; err != nil || b.Size == 0 {
+		return err
+	}
+	names := slices.SortedFunc(slices.Values(b.names), func(a, b models.SegmentName) int {
+		return cmp.Or(cmp.Compare(a.Audience, b.Audience), cmp.Compare(a.Field, b.Field), cmp.Compare(a.Name, b.Name))
+	})
+	for _, rows := range []any{b.totals, b.columns, slices.Compact(names), b.sieve} {
+		if err := tx.CreateInBatches(rows, storeBatch).Error; err != nil {
+			return err
+		}
+	}
+	return nil
 }

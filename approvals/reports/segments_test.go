@@ -52,16 +52,45 @@ func TestASearchReachesThroughEveryBatchOfSegments(t *testing.T) {
 	})
 }
 
+func TestTotalsAreWholeForAMonthAndOtherwiseSayWhereTheyStop(t *testing.T) {
+	dbtest.Each(t, func(t *testing.T, db *models.DB) {
+		ctx, s, today := t.Context(), newService(t, db), time.Now().UTC().Truncate(day)
+		var actions []*models.Action
+		for i := range 4 * 60 {
+			id := models.NewID(models.ActionIDPrefix, models.InstantOf(today.AddDate(0, 0, -1-10*(i%4)))+models.Instant(i))
+			actions = append(actions, &models.Action{ID: id, Arguments: []byte("{}"), Status: api.StatusDenied, SearchText: "refund"})
+		}
+		testenv.Must(t, db.Write(ctx, func(tx *models.Tx) error { return tx.CreateInBatches(actions, 20).Error }))
+		testenv.Must(t, s.markSegments(ctx))
+		testenv.Must(t, s.TendSegments(ctx, 0))
+		// Each of the four days now passes for a busy one.
+		dbtest.Exec(t, db, "UPDATE segments SET size = 20000 WHERE size = 60")
+
+		total := func(query HistoryQuery) []int64 {
+			query.Search = "refund"
+			h, err := s.History(ctx, auth.Operator(), query)
+			testenv.Must(t, err)
+			return []int64{int64(h.Count), int64(h.CountedSince)}
+		}
+		month := HistoryFilter{From: today.AddDate(0, 0, -31).Format(time.DateOnly), To: today.AddDate(0, 0, -1).Format(time.DateOnly)}
+		testenv.Equal(t, total(HistoryQuery{}), []int64{180, today.AddDate(0, 0, -30).UnixMicro()})
+		testenv.Equal(t, total(HistoryQuery{TotalAll: true}), []int64{240, 0})
+		testenv.Equal(t, total(HistoryQuery{HistoryFilter: month}), []int64{240, 0})
+		testenv.Equal(t, total(HistoryQuery{HistoryFilter: HistoryFilter{From: month.From}}), []int64{240, 0})
+	})
+}
+
 // Each case lets something happen between one worker's reading a segment and its storing it.
 func TestASegmentThatIsBuiltOnABusyLogHidesNoChange(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
 		// changed is whether one of the segment's actions changes, and passed whether another worker moves the cursor on.
-		changed, passed, stored bool
+		changed, erased, passed, stored bool
 	}{
 		"the cursor passes other events":     {passed: true, stored: true},
 		"the cursor passes its event":        {changed: true, passed: true},
 		"its event is still to be looked at": {changed: true, stored: true},
+		"its action is erased":               {changed: true, erased: true},
 	} {
 		t.Run(name, func(t *testing.T) {
 			dbtest.Each(t, func(t *testing.T, db *models.DB) {
@@ -85,6 +114,9 @@ func TestASegmentThatIsBuiltOnABusyLogHidesNoChange(t *testing.T) {
 					write(func(tx *models.Tx) error {
 						return s.audit.Append(tx, audit.Entry{Type: audit.Became(want), ActionID: a.ID})
 					})
+				}
+				if c.erased {
+					dbtest.Exec(t, db, "UPDATE actions SET erased_at = 1")
 				}
 				if c.passed {
 					write(func(tx *models.Tx) (err error) {

@@ -80,7 +80,7 @@ func census(view *gorm.DB, tools []string) (counts []Headcount, err error) {
 	if err != nil {
 		return nil, err
 	}
-	groups, err := sumsBy("currency, status, tool", all.derived(view, "segment_totals"), all.staleActions(view))
+	groups, err := sumsBy("currency, status, tool", all.derived(view, "segment_totals"), all.stale().runs(rowsOf(view, "actions", "id"))...)
 	for _, group := range groups {
 		if !slices.Contains(tools, group.Tool) {
 			group.Tool = OtherTool

@@ -100,6 +100,10 @@ type Details struct {
 	Issuer  string        `json:"issuer,omitzero"`
 	Alias   string        `json:"alias,omitzero"`
 
+	// Format and Filter say what an export was asked for.
+	Format string            `json:"format,omitzero"`
+	Filter map[string]string `json:"filter,omitempty"`
+
 	// RetiredKey is the public key of the checkpoints from before a rotation.
 	RetiredKey string `json:"retired_key,omitzero"`
 }
@@ -122,6 +126,8 @@ type Payload struct {
 	// Reference is the tool's own id for what it did, where Output is not its whole answer.
 	Reference string `json:"reference,omitzero"`
 	Address   string `json:"address,omitzero"`
+	// Filter holds the parts of an export's filter that are free text.
+	Filter map[string]string `json:"filter,omitempty"`
 }
 
 // body is the part of an event that is hashed into the tree.

@@ -34,6 +34,9 @@ func reportPages(reviewer, auditor *http.Cookie, rareOrder int) []reportPage {
 	const row, none = "history-title", "No action matches"
 	now, rare := time.Now().UTC(), fmt.Sprint(rareOrder)
 	month := "from=" + now.AddDate(0, 0, -31).Format(time.DateOnly) + "&to=" + now.AddDate(0, 0, -1).Format(time.DateOnly)
+	// In these zones, no day begins where a segment does.
+	far, odd := month+"&tz=America/Los_Angeles", month+"&tz=Asia/Kathmandu"
+	week := "from=" + now.AddDate(0, 0, -13).Format(time.DateOnly) + "&to=" + now.AddDate(0, 0, -7).Format(time.DateOnly)
 	return []reportPage{
 		{"inbox, reviewer", reviewer, "/", `class="row"`, pageTarget},
 		{"inbox, auditor", auditor, "/", `class="row"`, pageTarget},
@@ -42,6 +45,18 @@ func reportPages(reviewer, auditor *http.Cookie, rareOrder int) []reportPage {
 		{"history, auditor", auditor, "/history", "All proposed", pageTarget},
 		{"history, reviewer", reviewer, "/history", "All proposed", pageTarget},
 		{"history of a month", auditor, "/history?" + month, "All proposed", pageTarget},
+		{"a month in a zone", auditor, "/history?" + odd, "All proposed", pageTarget},
+		{"a month, reviewer", reviewer, "/history?" + far, "All proposed", pageTarget},
+		{"a month by decision", auditor, "/history?date=decided&" + far, "All proposed", pageTarget},
+		{"a month by finish and amount", auditor, "/history?date=finished&min=%24500&" + odd, "All proposed", pageTarget},
+		{"a month by approver", auditor, "/history?date=decided&approved_by=support-1@example.com&" + far, "All proposed", pageTarget},
+		{"a month by rejecter, reviewer", reviewer, "/history?date=voted&rejected_by=support-4@example.com&" + odd, "All proposed", pageTarget},
+		{"a month by rule and review", auditor, "/history?rule=medium&review=decided&" + far, "All proposed", pageTarget},
+		{"a month by common target", auditor, "/history?target=order&" + far, "All proposed", pageTarget},
+		{"a month by common word", auditor, "/history?q=refund&" + far, "All proposed", pageTarget},
+		{"a month by common word, reviewer", reviewer, "/history?date=decided&q=refund&" + far, "All proposed", pageTarget},
+		{"a week by approver and amount", auditor, "/history?date=decided&approved_by=finance-1@example.com&min=500&tz=Asia/Kolkata&" + week, row, pageTarget},
+		{"history by approver", auditor, "/history?approved_by=finance-1@example.com", row, pageTarget},
 		{"history by status and agent", auditor, "/history?status=rejected,denied&agent=bot-1", row, pageTarget},
 		{"history by amount", auditor, "/history?min=1000", row, pageTarget},
 		{"history by reviewer", auditor, "/history?reviewer=finance-1", row, pageTarget},
@@ -51,6 +66,8 @@ func reportPages(reviewer, auditor *http.Cookie, rareOrder int) []reportPage {
 		{"search, common word", auditor, "/history?q=refund", row, pageTarget},
 		{"search, no match", auditor, "/history?q=chargeback", none, pageTarget},
 		{"insights, 30 days", auditor, "/insights", "Median decision", insightsTarget},
+		{"insights, 24 hours in a zone", auditor, "/insights?period=24h&tz=Asia/Kathmandu", "Median decision", insightsTarget},
+		{"insights, 30 days in a zone", auditor, "/insights?period=30d&tz=America/Los_Angeles", "Median decision", insightsTarget},
 		{"insights, 52 weeks", auditor, "/insights?period=52w", "Median decision", 0},
 		{"search, common word, all totals", auditor, "/history?q=refund&totals=all", row, 0},
 	}
@@ -126,7 +143,11 @@ func (o *office) timePage(ctx context.Context, page reportPage) (median time.Dur
 		if err != nil {
 			return 0, "", err
 		}
-		if samples, name = append(samples, took), page.name; strings.Contains(html, "partial-totals") {
+		samples, name = append(samples, took), page.name
+		if strings.Contains(html, "partial-totals") {
+			if strings.Contains(page.path, "from=") {
+				return 0, "", fmt.Errorf("%s has partial totals for a period of at most a month", page.path)
+			}
 			name += "*"
 		}
 	}

@@ -1,6 +1,7 @@
 package export
 
 import (
+	"fmt"
 	"regexp"
 	"strconv"
 	"strings"
@@ -61,6 +62,15 @@ var columns = []struct {
 	{"original_arguments", func(r Record) string { return text(string(r.OriginalArguments)) }},
 	{"reason", func(r Record) string { return text(r.Reason) }},
 	{"erased", func(r Record) string { return strconv.FormatBool(r.Erased) }},
+	{"decision", func(r Record) string { return text(r.Decision) }},
+	{"decision_at_utc", func(r Record) string { return moment(r.DecisionAt) }},
+	{"uncounted_votes", func(r Record) string {
+		votes := make([]string, len(r.UncountedVotes))
+		for i, v := range r.UncountedVotes {
+			votes[i] = fmt.Sprintf("%s (%s: %s)", v.Voter, v.Vote, v.Why)
+		}
+		return list(votes)
+	}},
 }
 
 func csvHeader() string {

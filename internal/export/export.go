@@ -75,6 +75,18 @@ type Record struct {
 	OriginalArguments jsontext.Value `json:"original_arguments"`
 	Reason            string         `json:"reason"`
 	Erased            bool           `json:"erased"`
+
+	// Decision says what settled whether it may run. DecidedAt, above, is DecisionAt only if reviewers did.
+	Decision       string          `json:"decision"`
+	DecisionAt     *time.Time      `json:"decision_at"`
+	UncountedVotes []UncountedVote `json:"uncounted_votes"`
+}
+
+// UncountedVote is a vote that is in neither ApprovedBy nor RejectedBy.
+type UncountedVote struct {
+	Voter string        `json:"voter"`
+	Vote  api.Vote      `json:"vote"`
+	Why   api.Uncounted `json:"why"`
 }
 
 // Write streams records. If they fail at once it has written nothing, and if they fail later it ends with Incomplete.

@@ -31,7 +31,8 @@ function timeLeft(milliseconds) {
   const minutes = Math.floor(milliseconds / 60_000);
   const hours = Math.floor(minutes / 60);
   if (milliseconds <= 0) return "overdue";
-  if (hours >= 48) return `${Math.floor(hours / 24)} d left`;
+  if (hours >= 48 && hours % 24 === 0) return `${hours / 24} d left`;
+  if (hours >= 48) return `${Math.floor(hours / 24)} d ${hours % 24} h left`;
   if (hours >= 10) return `${hours} h left`;
   if (hours >= 1) return `${hours} h ${minutes % 60} min left`;
   if (minutes >= 1) return `${minutes} min left`;

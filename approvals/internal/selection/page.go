@@ -58,15 +58,20 @@ func PageOf[Row any](rows []Row, limit int, cursor func(Row) string) api.Page[Ro
 	return api.Page[Row]{Items: rows[:limit], NextCursor: new(cursor(rows[limit-1]))}
 }
 
-// WithStatuses selects the rows whose column has one of the statuses, or all if none is given.
-func WithStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm.DB, error) {
+// CheckStatuses refuses what is not a status.
+func CheckStatuses(statuses []api.Status) error {
 	for _, status := range statuses {
 		if !slices.Contains(api.Statuses(), status) {
-			return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a status.", status)
+			return api.Problemf(api.ProblemInvalidParameter, "%q is not a status.", status)
 		}
 	}
-	if len(statuses) == 0 {
-		return actions, nil
+	return nil
+}
+
+// WithStatuses selects the rows whose column has one of the statuses, or all if none is given.
+func WithStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm.DB, error) {
+	if err := CheckStatuses(statuses); err != nil || len(statuses) == 0 {
+		return actions, err
 	}
 	return actions.Where(column+" IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
 }

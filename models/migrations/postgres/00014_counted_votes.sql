@@ -10,3 +10,28 @@ CREATE TABLE unseated_actions (
     id TEXT COLLATE "C" PRIMARY KEY
 );
 INSERT INTO unseated_actions SELECT DISTINCT action_id FROM votes;
+
+-- Workers build the segments again, with a value for each action in place of a day's figures.
+DELETE FROM segments;
+DROP TABLE segment_reviews;
+DROP TABLE segment_votes;
+ALTER TABLE segments ADD COLUMN first_at BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN last_at BIGINT NOT NULL DEFAULT 0;
+
+CREATE TABLE segment_columns (
+    segment TEXT COLLATE "C" NOT NULL REFERENCES segments ON DELETE CASCADE,
+    name    TEXT NOT NULL,
+    data    BYTEA NOT NULL,
+    PRIMARY KEY (segment, name)
+);
+-- A search reads megabytes of these, and unpacking them would take longer than the rest of its page.
+ALTER TABLE segment_columns ALTER COLUMN data SET STORAGE EXTERNAL;
+
+CREATE TABLE segment_names (
+    segment  TEXT COLLATE "C" NOT NULL REFERENCES segments ON DELETE CASCADE,
+    audience TEXT NOT NULL,
+    field    TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    PRIMARY KEY (audience, field, name, segment)
+);
+CREATE INDEX segment_names_segment ON segment_names (segment);

@@ -10,3 +10,26 @@ CREATE TABLE unseated_actions (
     id TEXT PRIMARY KEY
 );
 INSERT INTO unseated_actions SELECT DISTINCT action_id FROM votes;
+
+-- Workers build the segments again, with a value for each action in place of a day's figures.
+DELETE FROM segments;
+DROP TABLE segment_reviews;
+DROP TABLE segment_votes;
+ALTER TABLE segments ADD COLUMN first_at BIGINT NOT NULL DEFAULT 0;
+ALTER TABLE segments ADD COLUMN last_at BIGINT NOT NULL DEFAULT 0;
+
+CREATE TABLE segment_columns (
+    segment TEXT NOT NULL REFERENCES segments ON DELETE CASCADE,
+    name    TEXT NOT NULL,
+    data    BLOB NOT NULL,
+    PRIMARY KEY (segment, name)
+);
+
+CREATE TABLE segment_names (
+    segment  TEXT NOT NULL REFERENCES segments ON DELETE CASCADE,
+    audience TEXT NOT NULL,
+    field    TEXT NOT NULL,
+    name     TEXT NOT NULL,
+    PRIMARY KEY (audience, field, name, segment)
+) WITHOUT ROWID;
+CREATE INDEX segment_names_segment ON segment_names (segment);
