@@ -19,13 +19,13 @@ type Proof struct {
 	Fault string
 }
 
-// Proof returns the latest checkpoint and its key, for an auditor.
-func (s *Service) Proof(ctx context.Context, caller auth.Caller) (proof Proof, err error) {
+// Proof returns the log's key and its latest checkpoint of at most so many events, for an auditor.
+func (s *Service) Proof(ctx context.Context, caller auth.Caller, upTo int64) (proof Proof, err error) {
 	if err := caller.Require(models.RoleAuditor); err != nil {
 		return proof, err
 	}
 	proof.PublicKey = s.audit.PublicKey()
-	proof.Checkpoint, err = s.audit.Checkpoint(ctx)
+	proof.Checkpoint, err = s.audit.CheckpointUpTo(ctx, upTo)
 	if fault, ok := errors.AsType[*audit.BrokenError](err); ok {
 		proof.Fault, err = fault.Cause, nil
 	}

@@ -3,6 +3,7 @@ package e2e
 import (
 	"os"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"testing"
 
@@ -25,9 +26,12 @@ func TestAnAuditorProvesADecisionOfflineAndAfterItIsErased(t *testing.T) {
 	p.click(`nav a[href="/proof"]`)
 	key := r.twokey("audit", "key")
 	p.sees("#public-key", key)
-	evaluate[bool](p, `fetch(document.querySelector("#checkpoint a").href).then(r => r.text()).then(text => window.kept = text), true`)
-	p.until("window.kept !== undefined")
-	kept := evaluate[string](p, "window.kept")
+	// The downloads have the names that the page's command gives, though the log has grown since.
+	named := regexp.MustCompile(`--key (\S+)[\s\\]+--checkpoint (\S+)`).FindStringSubmatch(evaluate[string](p, "document.body.innerText"))
+	r.addPerson("later", "--role", "auditor")
+	r.twokey("audit", "checkpoint")
+	testenv.Equal(t, p.download("#public-key a", named[1]), key+"\n")
+	kept := p.download("#checkpoint a", named[2])
 	p.open(evidence)
 	for _, text := range []string{"support@example.com approved", "Groups at the time: support", "Unchanged, and sent to the tool", action.ReviewDigest} {
 		p.sees("#revision-1", text)
@@ -49,6 +53,7 @@ func TestAnAuditorProvesADecisionOfflineAndAfterItIsErased(t *testing.T) {
 	desk.runProgram("twokey", "audit", "verify", "bundle.jsonl", "--key", key, "--checkpoint", "kept.txt").
 		prints(t, 0, `The bundle verifies: \d+ sealed events\.\nIt extends the earlier checkpoint(?s:.*)`)
 	desk.runProgram("twokey", "audit", "verify", "changed.jsonl", "--key", key).refuses(t, "broken at event")
+	desk.runProgram("twokey", "audit", "verify", "bundle.jsonl", "--key", "twokey.pub").refuses(t, "no such file")
 	desk.runProgram("twokey", "audit", "verify", "bundle.jsonl").refuses(t, "needs --key")
 	testenv.Equal(t, namesIn(t, desk.Dir), []string{"bundle.jsonl", "changed.jsonl", "kept.txt", "twokey.yaml"})
 

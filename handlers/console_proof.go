@@ -2,16 +2,19 @@ package handlers
 
 import (
 	"fmt"
+	"math"
 	"net/http"
+	"strconv"
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/web"
 )
 
 func (s *Server) showProof(c *gin.Context, caller auth.Caller) error {
-	proof, err := s.Actions.Proof(c.Request.Context(), caller)
+	proof, err := s.Actions.Proof(c.Request.Context(), caller, math.MaxInt64)
 	if err != nil {
 		return err
 	}
@@ -22,17 +25,35 @@ func (s *Server) showProof(c *gin.Context, caller auth.Caller) error {
 	return Render(c, http.StatusOK, web.Proof(page, proof))
 }
 
+// downloadCheckpoint takes a size, so that the file is the one that a page showed and named, though the log has grown since.
 func (s *Server) downloadCheckpoint(c *gin.Context, caller auth.Caller) error {
-	proof, err := s.Actions.Proof(c.Request.Context(), caller)
+	size, err := strconv.ParseInt(c.DefaultQuery("size", strconv.Itoa(math.MaxInt)), 10, 64)
+	if err != nil || size < 1 {
+		return api.Problemf(api.ProblemInvalidParameter, "size must be a number of events, not %q.", c.Query("size"))
+	}
+	proof, err := s.Actions.Proof(c.Request.Context(), caller, size)
 	if err != nil {
 		return err
 	}
 	if proof.Fault != "" {
 		return redirect(c, "/proof") // The page says what is wrong.
 	}
-	c.Header("Content-Disposition", fmt.Sprintf("attachment; filename=%q", web.CheckpointFile(proof.Checkpoint)))
-	c.Data(http.StatusOK, "text/plain; charset=utf-8", []byte(proof.Checkpoint.Note))
+	sendTextFile(c, web.CheckpointFile(proof.Checkpoint), proof.Checkpoint.Note)
 	return nil
+}
+
+func (s *Server) downloadPublicKey(c *gin.Context, caller auth.Caller) error {
+	proof, err := s.Actions.Proof(c.Request.Context(), caller, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	sendTextFile(c, web.PublicKeyFile, proof.PublicKey+"\n")
+	return nil
+}
+
+func sendTextFile(c *gin.Context, name, text string) {
+	c.Header("Content-Disposition", fmt.Sprintf("attachment; filename=%q", name))
+	c.Data(http.StatusOK, "text/plain; charset=utf-8", []byte(text))
 }
 
 func (s *Server) showEvidence(c *gin.Context, caller auth.Caller) error {

@@ -78,6 +78,7 @@ func (s *Server) routeConsole(r *gin.Engine) {
 	r.GET("/insights", s.SignedIn(s.showInsights))
 	r.GET("/proof", s.SignedIn(s.showProof))
 	r.GET("/proof/checkpoint", s.SignedIn(s.downloadCheckpoint))
+	r.GET("/proof/key", s.SignedIn(s.downloadPublicKey))
 	r.GET("/actions/:id/evidence", s.SignedIn(s.showEvidence))
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 
 	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v3"
@@ -93,8 +94,11 @@ func verifyBundle(ctx context.Context, path, key string, earlier []byte) error {
 	if key == "" {
 		return errors.New("a bundle needs --key, the public key that `twokey audit key` or the Proof page gave you")
 	}
-	if stored, err := os.ReadFile(key); err == nil {
+	switch stored, err := os.ReadFile(key); {
+	case err == nil:
 		key = string(stored)
+	case !strings.Contains(key, "+"): // Every key has one, so this was meant as a file.
+		return fmt.Errorf("--key: %w", err)
 	}
 	bundle, err := os.Open(path)
 	if err != nil {

@@ -2,14 +2,18 @@ package audit
 
 import (
 	"bufio"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/twokey/twokey/models"
 )
@@ -51,7 +55,7 @@ type bundlePayload struct {
 // no rows to check. A fault in the log is a *BrokenError.
 // Retired keys may follow the first, after white space. They count only for the earlier checkpoint.
 func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, checks Checks) (Report, error) {
-	keys, err := parseVerifiers(publicKeys)
+	keys, err := parseVerifiers(savedText(publicKeys))
 	if err != nil {
 		return Report{}, err
 	}
@@ -60,14 +64,14 @@ func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, chec
 		return Report{}, err
 	}
 	r.keys = keys[:1]
-	lines := bufio.NewScanner(bundle)
+	lines := &filledLines{Scanner: bufio.NewScanner(transform.NewReader(bundle, asUTF8()))}
 	lines.Buffer(nil, maxLine)
 	last, err := readHeader(lines, keys[0].key)
 	if err != nil {
 		return Report{}, err
 	}
-	for number := 2; lines.Scan(); number++ {
-		if err := errors.Join(ctx.Err(), r.readLine(number, lines.Bytes())); err != nil {
+	for lines.next() {
+		if err := errors.Join(ctx.Err(), r.readLine(lines.number, lines.Bytes())); err != nil {
 			return Report{}, err
 		}
 		if r.tree.size%batchSize == 0 || r.tree.size == last.N {
@@ -86,9 +90,39 @@ func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, chec
 	return r.report, nil
 }
 
-func readHeader(lines *bufio.Scanner, key note.Verifier) (tlog.Tree, error) {
+// asUTF8 undoes how Windows saves a file: with a byte order mark, or from PowerShell as UTF-16.
+func asUTF8() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
+
+// savedText returns a key or a checkpoint as it was before mail, editors or Windows had it, less its last line feed.
+func savedText(file string) string {
+	text, _, _ := transform.String(asUTF8(), file) // Neither decoder fails, and a signature is checked next.
+	var lines []string
+	for line := range strings.Lines(strings.TrimSpace(text)) {
+		lines = append(lines, strings.TrimSpace(line))
+	}
+	return strings.Join(lines, "\n")
+}
+
+// filledLines passes over blank lines, which editors add and which say nothing.
+type filledLines struct {
+	*bufio.Scanner
+	// number counts blank lines too.
+	number int
+}
+
+func (l *filledLines) next() bool {
+	for l.Scan() {
+		l.number++
+		if len(bytes.TrimSpace(l.Bytes())) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+func readHeader(lines *filledLines, key note.Verifier) (tlog.Tree, error) {
 	var header bundleHeader
-	if !lines.Scan() && lines.Err() != nil {
+	if !lines.next() && lines.Err() != nil {
 		return tlog.Tree{}, fmt.Errorf("read the bundle: %w", lines.Err())
 	}
 	if json.Unmarshal(lines.Bytes(), &header, json.RejectUnknownMembers(true)) != nil || header.Format != bundleFormat {

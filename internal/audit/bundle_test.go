@@ -9,6 +9,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
+	"golang.org/x/text/encoding/unicode"
 
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
@@ -80,6 +81,35 @@ func TestExportSealsAndStreamsABundleThatVerifiesOffline(t *testing.T) {
 			testenv.Equal(t, report, audit.Report{Sealed: 503, Earlier: 3, Checkpoint: string(f.checkpointNote())})
 		}
 	})
+}
+
+func TestFilesVerifyHoweverTheyWereSaved(t *testing.T) {
+	t.Parallel()
+	f := open(t, dbtest.SQLite(t), testenv.Secret)
+	f.grow(3)
+	bundle, checkpoint := strings.Join(f.export(audit.ExportOptions{}), ""), string(f.checkpointNote())
+	for name, save := range map[string]func(string) string{
+		"blank lines around": func(text string) string { return "\n" + text + "\n \n" },
+		"no last line feed":  strings.TrimSpace,
+		"trailing blanks":    strings.NewReplacer("\n", " \n").Replace,
+		"Notepad":            func(text string) string { return "\uFEFF" + strings.ReplaceAll(text, "\n", "\r\n") },
+		"PowerShell": func(text string) string {
+			saved, err := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(strings.ReplaceAll(text, "\n", "\r\n"))
+			testenv.Must(t, err)
+			return saved
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			verify := func(bundle string) (audit.Report, error) {
+				return audit.VerifyBundle(t.Context(), strings.NewReader(save(bundle)), save(f.PublicKey()+"\n"), audit.Checks{Earlier: []byte(save(checkpoint))})
+			}
+			report, err := verify(bundle)
+			testenv.Must(t, err)
+			testenv.Equal(t, report, audit.Report{Sealed: 3, Earlier: 3, Checkpoint: checkpoint})
+			_, err = verify(strings.Replace(bundle, "ana@", "eve@", 1))
+			isBroken(t, err, 1, "not the event that was sealed")
+		})
+	}
 }
 
 // The bundle is a header, events 1 to 4, a checkpoint, events 5 to 8 in lines 6 to 9, and a checkpoint.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 	"strings"
 	"time"
@@ -75,7 +76,12 @@ type Checkpoint struct {
 
 // Checkpoint returns the latest checkpoint, or that of an empty log. One with a bad signature is a *BrokenError.
 func (l *Log) Checkpoint(ctx context.Context) (Checkpoint, error) {
-	last, err := models.Find[models.Checkpoint](l.db.Read(ctx).Order("size DESC"))
+	return l.CheckpointUpTo(ctx, math.MaxInt64)
+}
+
+// CheckpointUpTo is Checkpoint for the log as it was with at most so many events.
+func (l *Log) CheckpointUpTo(ctx context.Context, size int64) (Checkpoint, error) {
+	last, err := models.Find[models.Checkpoint](l.db.Read(ctx).Where("size <= ?", size).Order("size DESC"))
 	if err != nil {
 		return Checkpoint{}, err
 	}

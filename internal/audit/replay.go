@@ -2,7 +2,6 @@ package audit
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
@@ -27,9 +26,7 @@ func newReplay(keys verifiers, earlier []byte) (_ *replay, err error) {
 	if earlier == nil {
 		return r, nil
 	}
-	// Mail and editors change line endings.
-	text := strings.TrimSpace(strings.ReplaceAll(string(earlier), "\r\n", "\n")) + "\n"
-	if r.earlier, err = keys.open(text); err != nil {
+	if r.earlier, err = keys.open(savedText(string(earlier)) + "\n"); err != nil {
 		return nil, fmt.Errorf("the earlier checkpoint cannot be used: %w", err)
 	}
 	r.report.Earlier = r.earlier.N
