@@ -3,6 +3,7 @@ package reports
 import (
 	"errors"
 	"fmt"
+	"math"
 	"slices"
 
 	"gorm.io/gorm"
@@ -91,10 +92,10 @@ func readNames(viewers *gorm.DB) (names []models.SegmentName, err error) {
 func allNames(view *gorm.DB) (names HistoryNames, err error) {
 	var voters []string
 	err = errors.Join(
-		distinctInActions(view, "tool").Scan(&names.Tools).Error,
-		distinctInActions(view, "agent").Scan(&names.Agents).Error,
+		distinctValues(view, "actions", "tool", MaxNames+1).Scan(&names.Tools).Error,
+		distinctValues(view, "actions", "agent", MaxNames+1).Scan(&names.Agents).Error,
+		distinctValues(view, "votes", "person_id", math.MaxInt32).Scan(&voters).Error,
 		view.Select("id", "email", "name", "roles").Order("email").Find(&names.known).Error,
-		view.Model(&models.Person{}).Where("EXISTS (SELECT 1 FROM votes WHERE person_id = people.id"+selection.OneByOne+")").Pluck("id", &voters).Error,
 	)
 	for _, person := range names.known {
 		if slices.Contains(person.Roles, models.RoleReviewer) || slices.Contains(voters, person.ID) {
@@ -106,10 +107,10 @@ func allNames(view *gorm.DB) (names HistoryNames, err error) {
 	return names, err
 }
 
-// distinctInActions skips through a column's index from one value to the next, which neither database does by itself.
-func distinctInActions(view *gorm.DB, column string) *gorm.DB {
+// distinctValues skips through a column's index from one value to the next, which neither database does by itself.
+func distinctValues(view *gorm.DB, table, column string, limit int) *gorm.DB {
 	return view.Raw(fmt.Sprintf(`WITH RECURSIVE names(name) AS (
-			SELECT MIN(%[1]s) FROM actions
-			UNION ALL SELECT (SELECT MIN(%[1]s) FROM actions WHERE %[1]s > name) FROM names WHERE name IS NOT NULL
-		) SELECT name FROM names WHERE name <> '' LIMIT ?`, column), MaxNames+1)
+			SELECT MIN(%[2]s) FROM %[1]s
+			UNION ALL SELECT (SELECT MIN(%[2]s) FROM %[1]s WHERE %[2]s > name) FROM names WHERE name IS NOT NULL
+		) SELECT name FROM names WHERE name <> '' LIMIT ?`, table, column), limit)
 }
