@@ -739,6 +739,7 @@ components:
         next_cursor: &cursor {type: [string, "null"], description: Null on the last page.}
 
     Vote: {type: string, enum: [approve, reject]}
+    Uncounted: {type: string, enum: [withdrawn, voided, voter_disabled, seat_gone, sign_in_too_old]}
     Ballot:
       type: object
       additionalProperties: false
@@ -936,7 +937,21 @@ components:
         type: {type: string}
         actor: {type: string}
         action: {type: string, description: The action's id.}
-        details: {type: object, description: "Codes, rule names, amounts and digests, and never a user's text."}
+        details:
+          type: object
+          description: "Codes, rule names, amounts and digests, and never a user's text."
+          additionalProperties: true
+          properties:
+            votes:
+              type: array
+              description: In action.running, the approvals that the call runs on, and why every other vote does not count.
+              items:
+                type: object
+                properties:
+                  id: {type: string}
+                  voter: {type: string}
+                  seats: {type: array, items: {type: object, properties: {rule: {type: string}, group: {type: string}}}}
+                  uncounted: {$ref: "#/components/schemas/Uncounted"}
         payload: {type: object, description: "The arguments, targets, comment or answer, until they are erased."}
 
     Liveness:

@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -15,17 +16,24 @@ func (s *Service) Cancel(ctx context.Context, caller auth.Caller, id string) (*m
 		if err := c.requireVisible(caller); err != nil {
 			return err
 		}
-		if !mayCancel(caller) {
-			return api.Problemf(api.ProblemForbidden, "Only its agent or an admin can cancel an action.")
-		}
-		switch a := c.action; {
-		case a.Status == api.StatusCancelled:
+		if mayCancel(caller) && c.action.Status == api.StatusCancelled {
 			return nil
-		case !cancellable(a):
-			return api.Problemf(api.ProblemNotCancellable, "It is too late to cancel: the action is %s.", State(a))
+		}
+		if err := cmp.Or(requireCancellable(caller, c.action), caller.Shown.Require(ShownOf(c.action))); err != nil {
+			return err
 		}
 		return c.move(api.StatusCancelled, cause{by: caller.Name()})
 	})
+}
+
+func requireCancellable(caller auth.Caller, a *models.Action) error {
+	switch {
+	case !mayCancel(caller):
+		return api.Problemf(api.ProblemForbidden, "Only its agent or an admin can cancel an action.")
+	case !cancellable(a):
+		return api.Problemf(api.ProblemNotCancellable, "It is too late to cancel: the action is %s.", State(a))
+	}
+	return nil
 }
 
 // mayCancel is for a caller who sees the action, and an agent sees only its own.

@@ -3,14 +3,15 @@ package approvals
 import (
 	"context"
 	"slices"
+	"strconv"
 
-	"github.com/go-json-experiment/json"
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/dualcontrol"
-	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -24,8 +25,12 @@ const (
 // Card is all that a person needs in order to decide on an action, as of one moment.
 type Card struct {
 	Action *models.Action
-	// Revision is nil until policy has worked out the facts, and Previous until they have changed.
-	Revision, Previous *models.Revision
+	// Revision is nil until policy has worked out the facts, Previous until they have changed, and First until they have twice.
+	Revision, Previous, First *models.Revision
+	// Edits is empty unless the action was edited. It then starts with what the agent asked.
+	Edits []Proposed
+	// FailedCheck is nil unless the action was ended by what Twokey read.
+	FailedCheck *FailedCheck
 	// ReviewDigest is recomputed from what the card shows. If the stored rows
 	// were tampered with to show something else, a vote that names it is refused.
 	ReviewDigest string
@@ -34,12 +39,16 @@ type Card struct {
 	Tally dualcontrol.Tally
 	// Votes holds those of every revision, each with its seats or why it does not count.
 	Votes []CastVote
-	// CannotApprove and CannotReject say why the caller may not, or are empty.
-	CannotApprove, CannotReject string
+	// Names holds the names of the people whom the card mentions, by their addresses.
+	Names map[string]string
+	// These say why the caller may not, or are empty.
+	CannotApprove, CannotReject, CannotWithdraw, CannotCancel string
+	// HasApproved and MayCancel are true if the caller ever could withdraw or cancel.
+	HasApproved, MayCancel bool
 	// MustSignInAgain is true if that is all that keeps the caller from approving.
 	MustSignInAgain bool
 	// These say what else the caller may do now. CanSettle is resolving or dismissing, as the status asks.
-	CanEdit, CanWithdraw, CanCancel, CanSettle bool
+	CanEdit, CanSettle bool
 	// Grant is what the caller may grant with an approval.
 	Grant policy.GrantOffer
 	// UntrustedSource is where the run first read untrusted content, if it had by the time of this action.
@@ -49,10 +58,11 @@ type Card struct {
 	// OwnEdit is true if this revision is the caller's own edit.
 	OwnEdit bool
 	// Pause says what would hold the action if it were approved now, or is nil.
-	Pause *policy.Refusal
-	// EditComment is what the last editor said.
-	EditComment string
-	Handling    policy.Handling
+	Pause    *policy.Refusal
+	Handling policy.Handling
+	Editable []policy.Argument
+	// Blocker is the action that this one waits behind, or nil. Unless the caller may open it, it has only a status.
+	Blocker *models.Action
 
 	// Repeated has only the id, status, code and times of the action that this one was held back for, or is nil.
 	// A reviewer must know whether that paid, even if it is not theirs to open.
@@ -77,7 +87,7 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 		}
 		// A card must open even while no policy can be trusted.
 		if inForce, err := s.policyInForce(view); err == nil {
-			card.Handling = inForce.Handling(card.Action.Tool)
+			card.Handling, card.Editable = inForce.Handling(card.Action.Tool), inForce.EditableArguments(card.Action.Tool)
 		}
 		if card.Pause, err = pauseOn(view, card.Action); err != nil {
 			return err
@@ -94,22 +104,32 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 	if err != nil {
 		return nil, err
 	}
-	for _, shown := range []*models.Revision{card.Revision, card.Previous} {
+	for _, shown := range []*models.Revision{card.Revision, card.Previous, card.First} {
 		card.Tampered = card.Tampered || (shown != nil && !genuine(shown, s.keys))
 	}
 	now, err := s.db.Now(ctx)
 	if err != nil {
 		return nil, err
 	}
-	card.weigh(caller, now)
-	card.Timeline, err = s.audit.Timeline(ctx, id, maxTimeline, maxTimelineRefusals, card.Action.EditedRevision != 0)
-	for _, event := range card.Timeline {
-		var payload audit.Payload
-		if event.Type == string(audit.Edited) && json.Unmarshal(event.Payload, &payload) == nil {
-			card.EditComment = payload.Text
-		}
+	withPayloads := card.Action.EditedRevision != 0 || endedByCheck(card.Action.Status)
+	if card.Timeline, err = s.audit.Timeline(ctx, id, maxTimeline, maxTimelineRefusals, withPayloads); err != nil {
+		return nil, err
 	}
-	return card, err
+	card.readEdits()
+	card.readFailedCheck()
+	card.weigh(caller, now)
+	return card, card.loadNames(s.db.Read(ctx))
+}
+
+func (card *Card) loadNames(db *gorm.DB) error {
+	addresses := lists.Union(lists.Map(card.Timeline, func(event api.Event) string { return auth.ActorName(event.Actor) }), card.Action.Editors)
+	var people []models.Person
+	err := db.Select("email", "name").Where("email IN ? AND name <> ''", addresses).Find(&people).Error
+	card.Names = map[string]string{}
+	for _, person := range people {
+		card.Names[person.Email] = person.Name
+	}
+	return err
 }
 
 func (card *Card) loadFacts(view *gorm.DB) (err error) {
@@ -125,6 +145,9 @@ func (card *Card) loadFacts(view *gorm.DB) (err error) {
 	}
 	if card.Revision.Number > 1 {
 		card.Previous, err = revisionOf(view, a.ID, card.Revision.Number-1)
+	}
+	if card.Previous != nil && card.Previous.Number > 1 {
+		card.First, err = models.Find[models.Revision](view.Where("action_id = ? AND number < ?", a.ID, card.Previous.Number).Order("number"))
 	}
 	return err
 }
@@ -184,8 +207,24 @@ func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	if card.CannotApprove == "" && s.permitsGrant(person, api.GrantCall) == nil {
 		card.Grant = a.Terms.Grant
 	}
-	_, cannotWithdraw := s.withdrawable(person)
-	card.CanWithdraw, card.CanCancel = cannotWithdraw == nil, mayCancel(caller) && cancellable(a)
+	if _, err := s.withdrawable(person); err != nil {
+		card.CannotWithdraw = err.Error()
+	}
+	card.HasApproved = person != nil && slices.ContainsFunc(card.Votes, func(v CastVote) bool { return v.PersonID == person.ID && v.Vote.Vote == api.Approve })
+	if err := requireCancellable(caller, a); err != nil {
+		card.CannotCancel = err.Error()
+	}
+	card.MayCancel = mayCancel(caller)
 	card.CanEdit = !card.Tampered && card.Pause == nil && s.permitsEdit(person, card.Handling) == nil
-	card.OwnEdit = a.EditedRevision == a.Revision && person != nil && slices.Index(a.Editors, person.Email) == len(a.Editors)-1
+	card.OwnEdit = a.EditedRevision == a.Revision && person != nil && len(a.Editors) > 0 && a.Editors[len(a.Editors)-1] == person.Email
+}
+
+// ShownOf is what must be as a card showed it, for its forms to be taken. A vote or an edit names the whole review digest besides.
+func ShownOf(a *models.Action) forms.State {
+	return forms.State{"its revision": strconv.Itoa(a.Revision)}
+}
+
+// EndingOf is ShownOf for marking an action as seen: no one has seen what happened after their page was made.
+func EndingOf(a *models.Action) forms.State {
+	return forms.State{"its status": string(a.Status), "its late answer": a.LateAnswer}
 }

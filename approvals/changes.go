@@ -21,8 +21,9 @@ type Ties []string
 type Changes struct {
 	some, everything bool
 	// queued is true if any of the actions has ever been in one of the inbox's queues.
-	queued  bool
-	touched map[string]bool
+	// erased is true if any of them has been erased.
+	queued, erased bool
+	touched        map[string]bool
 
 	// The next look goes on from position, and passes over the unsealed events that this one saw.
 	position int64
@@ -31,6 +32,12 @@ type Changes struct {
 
 // TouchQueues reports whether a Desk may have changed. Most actions are allowed, and never come to one.
 func (c Changes) TouchQueues() bool { return c.everything || c.queued }
+
+// TouchFinished reports whether an action that is over may look different.
+func (c Changes) TouchFinished() bool { return c.erased }
+
+// TouchDeployment reports whether something may have changed that is no action, such as a pause or a person.
+func (c Changes) TouchDeployment() bool { return c.everything }
 
 // Touch reports whether a card with these ties may have changed. With nil, any change counts.
 func (c Changes) Touch(ties Ties) bool {
@@ -48,6 +55,7 @@ func (s *Service) ChangesSince(ctx context.Context, last Changes) (c Changes, er
 		}
 	}
 	if last.unsealed == nil || len(trail) >= maxTraces {
+		c.erased = true
 		c.position, err = audit.End(db)
 		return c, err
 	}
@@ -61,12 +69,14 @@ func (s *Service) ChangesSince(ctx context.Context, last Changes) (c Changes, er
 		}
 	}
 	// An event of no action may be a pause, a policy or a change to a voter.
-	if c.some, c.everything = len(ids) > 0, slices.Contains(ids, ""); c.everything || !c.some {
+	c.some, c.everything = len(ids) > 0, slices.Contains(ids, "")
+	if !c.some {
 		return c, nil
 	}
 	ids = lists.Union(ids, nil)
-	err = db.Raw("SELECT COUNT(*) > 0 FROM actions WHERE id IN ? AND (parked_at <> 0 OR was_unknown)", ids).Scan(&c.queued).Error
-	if err != nil {
+	err = db.Raw("SELECT COUNT(*) > 0, COUNT(*) FILTER (WHERE erased_at <> 0) > 0 FROM actions WHERE id IN ? AND (parked_at <> 0 OR was_unknown)", ids).
+		Row().Scan(&c.queued, &c.erased)
+	if err != nil || c.everything {
 		return c, err
 	}
 	ties, err := tiesOf(db, ids)
@@ -81,7 +91,7 @@ func (s *Service) ChangesSince(ctx context.Context, last Changes) (c Changes, er
 func (s *Service) Ties(ctx context.Context, card *Card) (Ties, error) {
 	a := card.Action
 	ties, err := tiesOf(s.db.Read(ctx), []string{a.ID})
-	ties = append(ties, a.DuplicateOf, a.TaintedBy)
+	ties = append(ties, a.DuplicateOf, a.TaintedBy, a.BlockedBy)
 	// An edit or an erasure can cut a neighbour's own ties.
 	for _, neighbour := range slices.Concat(card.Duplicates.Actions, card.SameTarget.Actions) {
 		ties = append(ties, neighbour.ID)

@@ -112,7 +112,7 @@ func (c *change) preview(ctx context.Context, inForce *policy.Policy, arguments 
 	proposal.Arguments = arguments
 	assessment, err := inForce.Assess(ctx, proposal, policy.Recall(reviewed.Facts.Targets))
 	if refusal, refused := errors.AsType[*policy.Refusal](err); refused {
-		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", refusal.Reason)
+		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", cmp.Or(refusal.Plain, refusal.Reason))
 	}
 	if assessment == nil {
 		return nil // It names another target, which only a worker can read.

@@ -1,6 +1,7 @@
 package approvals_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -78,7 +79,7 @@ func TestTheAgentLearnsWhatRanAndItsRepeatIsMarked(t *testing.T) {
 		testenv.Contains(t, result.Message, "edited by sam@example.com: amount is 300, not 500.")
 		testenv.Equal(t, []string{string(result.Arguments), string(result.OriginalArguments)},
 			[]string{`{"amount":300,"order":"a"}`, `{"amount":500,"order":"a"}`})
-		testenv.Equal(t, w.card(first, w.sam).EditComment, "Only the lamp")
+		testenv.Equal(t, w.card(first, w.sam).Edits[1].Comment, "Only the lamp")
 
 		for _, amount := range []float64{medium, 300} {
 			shown := w.card(w.refund("a", amount), w.rex).Duplicates.Actions
@@ -96,7 +97,7 @@ func TestABadEditLeavesTheActionAsItWas(t *testing.T) {
 		for arguments, want := range map[string][2]string{
 			`{"note": "x"}`:      {"not_editable", `"note"`},
 			`{"amount": 1250.5}`: {"invalid_request", "changes nothing"},
-			`{"amount": "10"}`:   {"invalid_arguments", "arguments.amount"},
+			`{"amount": "10"}`:   {"invalid_arguments", "“amount” must be a number."},
 			`{"amount": 10.001}`: {"invalid_arguments", "finer"},
 			`{"amount": 1e9}`:    {"invalid_arguments", "more than is left"},
 			`{"amount": 1111}`:   {"invalid_arguments", "Not that."},
@@ -166,5 +167,31 @@ func TestAnEditorCannotApproveAloneFromASecondAccount(t *testing.T) {
 			w.is(w.approve(a, w.fay), api.StatusApproved)
 		}
 		w.shop.sawNothing()
+	})
+}
+
+func TestTheCardKeepsWhatTheAgentAskedAndEveryEdit(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, editable)
+		a := w.refund("a", 120)
+		for _, amount := range []string{"1900", "1850"} {
+			testenv.Must(t, w.tryEdit(a, w.sam, `{"amount": `+amount+`}`))
+			a = w.process(a)
+		}
+		var lines []string
+		card := w.card(a, w.fay)
+		for _, proposed := range card.Edits {
+			lines = append(lines, fmt.Sprint(proposed.By, " ", proposed.Amount.Minor, " ", proposed.Arguments))
+		}
+		testenv.Equal(t, lines, []string{
+			`bot 12000 {"amount":120,"order":"a"}`,
+			`sam@example.com 190000 {"amount":1900,"order":"a"}`,
+			`sam@example.com 185000 {"amount":1850,"order":"a"}`,
+		})
+		testenv.Equal(t, card.Tampered, false)
+
+		set(w, a, "original_arguments", []byte(`{"amount":2000,"order":"a"}`))
+		testenv.Contains(t, w.card(a, w.fay).CannotApprove, "tampered")
+		testenv.Contains(t, fmt.Sprint(w.reconcile()), "the arguments that it had before an edit")
 	})
 }

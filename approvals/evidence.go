@@ -19,11 +19,14 @@ const maxRefusals = 200
 
 // Evidence is the record of how one action was decided, as of one moment. Sensitive values are masked throughout.
 type Evidence struct {
+	// Action holds only what the log vouches for.
 	Action    *models.Action
 	Revisions []*RevisionEvidence
 	// Events holds every event but the refused votes that Omitted counts. Of a payload, only the text is kept.
 	Events  []audit.Record
 	Omitted int
+	// FailedCheck is what Twokey read when it ended the action, or nil.
+	FailedCheck *FailedCheck
 	// Fault says how the stored rows disagree with the log, or is empty.
 	Fault   string
 	TakenAt time.Time
@@ -44,8 +47,6 @@ type RevisionEvidence struct {
 type VoteEvidence struct {
 	CastVote
 	Cast, Withdrawal *audit.Record
-	// Void is true if a later revision took the place of the one that it was cast on.
-	Void bool
 }
 
 // Evidence returns the record of an action that the caller may see.
@@ -57,6 +58,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 	e := &Evidence{TakenAt: now.Time()}
 	var shown []*models.Revision
 	var votes []CastVote
+	var told *story
 	err = s.db.Snapshot(ctx, func(view *gorm.DB) (err error) {
 		if e.Action, err = get(view, caller, id); err != nil {
 			return err
@@ -67,12 +69,15 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 		if votes, err = s.castVotes(view, id); err != nil {
 			return err
 		}
-		return s.loadEvents(view, e)
+		told, err = s.loadEvents(view, e)
+		return err
 	})
 	if err != nil {
 		return nil, err
 	}
 	m := maskOf(e.Action)
+	shown = slices.DeleteFunc(shown, func(revision *models.Revision) bool { return !genuine(revision, s.keys) })
+	e.Action = told.vouched(shown)
 	for i := range e.Events {
 		e.Events[i].Payload.Text = m.Text(e.Events[i].Payload.Text)
 		e.fileEvent(&e.Events[i])
@@ -86,13 +91,16 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 		e.fileVote(vote)
 	}
 	slices.SortFunc(e.Revisions, func(a, b *RevisionEvidence) int { return a.Number - b.Number })
-	e.Action = Masked(e.Action)
 	return e, nil
 }
 
-func (s *Service) loadEvents(view *gorm.DB, e *Evidence) error {
-	refusals := 0
+func (s *Service) loadEvents(view *gorm.DB, e *Evidence) (*story, error) {
+	told, refusals := newStory(e.Action), 0
 	err := s.reconcile(view, []*models.Action{e.Action}, func(record audit.Record) {
+		told.follow(record)
+		if facts := record.Payload.Facts; facts != nil && endedByCheck(record.Details.Status) {
+			e.FailedCheck = &FailedCheck{Facts: maskedFacts(maskOf(e.Action), *facts), At: record.At}
+		}
 		if audit.Type(record.Type) == audit.VoteRefused {
 			if refusals++; refusals > maxRefusals {
 				e.Omitted++
@@ -105,7 +113,7 @@ func (s *Service) loadEvents(view *gorm.DB, e *Evidence) error {
 	if mismatch, ok := errors.AsType[*MismatchError](err); ok {
 		e.Fault, err = mismatch.Cause, nil
 	}
-	return err
+	return told, err
 }
 
 func (e *Evidence) revision(number int) *RevisionEvidence {
@@ -158,6 +166,6 @@ func (e *Evidence) fileVote(vote CastVote) {
 	}
 	r := e.revision(vote.Revision)
 	r.Votes = append(r.Votes, VoteEvidence{
-		CastVote: vote, Cast: find(audit.VoteCast), Withdrawal: find(audit.VoteWithdrawn), Void: vote.Revision < e.Action.Revision,
+		CastVote: vote, Cast: find(audit.VoteCast), Withdrawal: find(audit.VoteWithdrawn),
 	})
 }

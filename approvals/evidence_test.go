@@ -1,6 +1,7 @@
 package approvals_test
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"testing"
@@ -26,7 +27,7 @@ func outline(e *approvals.Evidence) (lines []string) {
 	for _, r := range e.Revisions {
 		line := fmt.Sprint(r.Verdict.Details.Code, r.Verdict.Details.Rules)
 		for _, vote := range r.Votes {
-			line += fmt.Sprintf(" %s%v%q void=%t withdrawn=%t", vote.Voter.Email, vote.Groups, vote.Comment, vote.Void, vote.Withdrawal != nil)
+			line += fmt.Sprintf(" %s%v%q uncounted=%s withdrawn=%t", vote.Voter.Email, vote.Groups, vote.Comment, vote.Uncounted, vote.Withdrawal != nil)
 		}
 		for _, check := range r.Revalidations {
 			line += " " + check.Type
@@ -49,8 +50,8 @@ func TestEvidenceShowsWhatEachVoterSaw(t *testing.T) {
 		e := w.evidence(a, w.auditor)
 		testenv.Equal(t, e.Fault, "")
 		testenv.Equal(t, outline(e), []string{
-			`approval_required[large] sam@example.com[support]"Fine" void=true withdrawn=false fay@example.com[finance]"" void=true withdrawn=false action.pending`,
-			`target_changed[large] sue@example.com[support]"" void=false withdrawn=false fay@example.com[finance]"" void=false withdrawn=false action.running`,
+			`approval_required[large] sam@example.com[support]"Fine" uncounted=voided withdrawn=false fay@example.com[finance]"" uncounted=voided withdrawn=false action.pending`,
+			`target_changed[large] sue@example.com[support]"" uncounted= withdrawn=false fay@example.com[finance]"" uncounted= withdrawn=false action.running`,
 		})
 		for i, card := range []string{`"card_1"`, `"card_11"`} {
 			testenv.Contains(t, string(e.Revisions[i].Shown.Facts.Targets[0].Document), card)
@@ -80,9 +81,9 @@ func TestEvidenceOfEditsAndWithdrawalsMasksEveryRevisionsValues(t *testing.T) {
 
 		e := w.evidence(a, w.auditor)
 		testenv.Equal(t, outline(e), []string{
-			`approval_required[] rex@example.com[]"Not ••••" void=true withdrawn=true action.pending`,
+			`approval_required[] rex@example.com[]"Not ••••" uncounted=withdrawn withdrawn=true action.pending`,
 			"edited[]",
-			`edited[] fay@example.com[finance]"" void=false withdrawn=false action.running`,
+			`edited[] fay@example.com[finance]"" uncounted= withdrawn=false action.running`,
 		})
 		testenv.Equal(t, []string{e.Fault, e.Action.Reference, e.Revisions[1].Edit.Actor}, []string{"", "ref-7", "person:sam@example.com"})
 		everything := fmt.Sprintf("%s%s%s%s", canon.Marshal(e), e.Action.Arguments, e.Action.OriginalArguments, e.Action.Output)
@@ -95,5 +96,34 @@ func TestEvidenceOfEditsAndWithdrawalsMasksEveryRevisionsValues(t *testing.T) {
 		// The row as it was before the withdrawal has a valid seal. Only the log knows better.
 		dbtest.Exec(t, w.db, "UPDATE votes SET withdrawn_at = 0, seal = ? WHERE id = ?", standing.Seal, standing.ID)
 		testenv.Contains(t, fmt.Sprint(w.reconcile()), "was withdrawn")
+	})
+}
+
+func TestEvidenceShowsOnlyWhatTheLogVouchesFor(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		asked := refundOf("a", large)
+		asked.Reason = "The lamp was broken"
+		a := w.is(w.process(w.approve(w.propose(asked), w.sam, w.fay)), api.StatusSucceeded)
+		before := w.evidence(a, w.auditor)
+		testenv.Equal(t, []string{before.Fault, before.Action.Owner, before.Action.Summary, before.Action.Reason, before.Action.IdempotencyKey()},
+			[]string{"", "olga@example.com", "Refund order a", "The lamp was broken", a.IdempotencyKey()})
+		testenv.Equal(t, before.Action.CreatedAt, a.CreatedAt)
+		testenv.Equal(t, before.Action.Terms.Reasons, a.Terms.Reasons)
+
+		for _, change := range []string{
+			"created_at = 1", "owner = 'eve@example.com'", "summary = 'Look at order a'", "attempts = 7", "reason = 'Forged'",
+			"tainted_by = 'act_x'", "grant_id = 'grant_x'", "detail = 'Forged'", "late_answer = 'Forged'", "call_key = 'forged'",
+			"source = 'forged'", "output_truncated = TRUE", "reference = 'forged'", "arguments = output", "output = arguments",
+			"terms = replace(terms, 'Large refunds', 'Forged')", "amount_minor = 1", "tool = 'forged'", "finished_at = 1",
+		} {
+			dbtest.Exec(t, w.db, "UPDATE actions SET "+change)
+			shown := w.evidence(a, w.auditor).Action
+			// What can no longer be checked is left out.
+			shown.Reference = cmp.Or(shown.Reference, before.Action.Reference)
+			if shown.Arguments == nil {
+				shown.Arguments = before.Action.Arguments
+			}
+			testenv.Equal(t, shown, before.Action)
+		}
 	})
 }

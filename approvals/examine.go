@@ -133,7 +133,7 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		switch refusal = cmp.Or(refusal, f.refusal); {
 		case refusal != nil:
 			c.action.PolicyVersion = f.policy.Version
-			return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason})
+			return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason, payload: audit.Payload{Facts: refusal.Facts}})
 		case f.trouble != nil:
 			return w.rereadLater(c, f.trouble)
 		}

@@ -120,9 +120,37 @@ func (s *Service) Inbox(ctx context.Context, caller auth.Caller, query InboxQuer
 	return selection.PageOf(rows, InboxPageSize, func(r Row) string { return inboxCursor(r.Action) }), err
 }
 
+// Following returns the row that comes after an action in a queue, or else the queue's first, or nil if it has no other.
+// The action keeps its place although it may have left the queue.
+func (s *Service) Following(ctx context.Context, caller auth.Caller, query InboxQuery, id string) (*Row, error) {
+	a, err := s.Get(ctx, caller, id)
+	if err != nil {
+		return nil, err
+	}
+	place := a.ReviewBy
+	if query.Tab == TabAttention {
+		place = a.FinishedAt
+	}
+	for _, query.Cursor = range []string{cursorAt(place, id), ""} {
+		page, err := s.Inbox(ctx, caller, query)
+		if err != nil {
+			return nil, err
+		}
+		if len(page.Items) > 0 && page.Items[0].ID != id {
+			return &page.Items[0], nil
+		}
+	}
+	return nil, nil
+}
+
+// CursorBefore returns the cursor of the page that starts with an action.
+func CursorBefore(a *models.Action) string { return cursorAt(urgencyOf(a)-1, a.ID) }
+
+func cursorAt(urgency models.Instant, id string) string { return fmt.Sprintf("%d-%s", urgency, id) }
+
 func urgencyOf(a *models.Action) models.Instant { return cmp.Or(a.Deadline(), a.FinishedAt) }
 
-func inboxCursor(a *models.Action) string { return fmt.Sprintf("%d-%s", urgencyOf(a), a.ID) }
+func inboxCursor(a *models.Action) string { return cursorAt(urgencyOf(a), a.ID) }
 
 // Choices is the tools and agents that a queue can be narrowed to.
 type Choices struct{ Tools, Agents []string }

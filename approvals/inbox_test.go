@@ -180,6 +180,6 @@ func TestRefusedVotesNeverCrowdDecisionsOffTheCard(t *testing.T) {
 			types = append(types, strings.TrimPrefix(event.Type, "action."))
 		}
 		testenv.Equal(t, strings.Join(types, " "), "submitted pending "+strings.Repeat("vote.refused ", 10)+"submitted edited pending vote.cast")
-		testenv.Equal(t, card.EditComment, "Only the lamp")
+		testenv.Equal(t, card.Edits[1].Comment, "Only the lamp")
 	})
 }

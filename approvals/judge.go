@@ -178,7 +178,7 @@ func (c *change) park(j judgement, code api.Code) error {
 	if _, err := c.recount(); err != nil {
 		return err
 	}
-	return c.move(api.StatusPending, cause{code: code, detail: j.reason, payload: audit.Payload{Facts: &j.facts}})
+	return c.move(api.StatusPending, cause{code: code, detail: j.reason, payload: audit.Payload{Facts: &j.facts, Reasons: c.action.Terms.Reasons}})
 }
 
 // reviewAgain voids the votes, because what would run is not what was approved.

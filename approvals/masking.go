@@ -32,10 +32,21 @@ func Masked(a *models.Action) *models.Action {
 	} {
 		*text = m.Text(*text)
 	}
-	safe.Terms.Reasons = lists.Map(a.Terms.Reasons, func(reason policy.Reason) policy.Reason {
+	safe.Terms.Reasons = maskedReasons(m, a.Terms.Reasons)
+	return &safe
+}
+
+func maskedReasons(m mask.Mask, reasons []policy.Reason) []policy.Reason {
+	return lists.Map(reasons, func(reason policy.Reason) policy.Reason {
 		return policy.Reason{Rule: reason.Rule, Message: m.Text(reason.Message)}
 	})
-	return &safe
+}
+
+// masksTo reports whether a stored text is one that was written with the action's sensitive values masked,
+// whichever of them were known then, and by whichever release.
+func masksTo(a *models.Action, whole, masked string, most int) bool {
+	m, clip := maskOf(a), func(text string) string { return models.Storable(lists.Clip(text, most)) }
+	return slices.Contains([]string{clip(whole), clip(m.Text(whole)), clip(m.Exact().Text(whole))}, masked) || m.Text(masked) == clip(m.Text(whole))
 }
 
 // outputMatches reports whether the action's output masks to the logged one. Events
@@ -62,6 +73,7 @@ func maskedPayload(m mask.Mask, payload *audit.Payload) *audit.Payload {
 	}
 	safe := *payload
 	safe.Text, safe.Output, safe.Reference = m.Text(payload.Text), m.Document(payload.Output), m.Text(payload.Reference)
+	safe.Reasons = maskedReasons(m, payload.Reasons)
 	if from := payload.Submission; from != nil {
 		safe.Submission = &api.Submission{
 			Tool: from.Tool, Run: m.Text(from.Run), OnBehalfOf: m.Text(from.OnBehalfOf),

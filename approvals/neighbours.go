@@ -52,6 +52,9 @@ func (card *Card) loadNeighbours(view *gorm.DB, caller auth.Caller) (err error) 
 			return err
 		}
 	}
+	if err := card.loadBlocker(view, caller); err != nil {
+		return err
+	}
 	since := models.FirstID(models.ActionIDPrefix, a.CreatedAt.Add(-duplicateWindow))
 	conditions := map[*Neighbours]clause.Expr{
 		&card.Duplicates: gorm.Expr("(id = ? OR (? AND id > ? AND status IN ?))", a.DuplicateOf, twinOf(a), since, counted),
@@ -76,4 +79,15 @@ func (card *Card) loadNeighbours(view *gorm.DB, caller auth.Caller) (err error) 
 		neighbours.More -= int64(len(neighbours.Actions))
 	}
 	return nil
+}
+
+func (card *Card) loadBlocker(view *gorm.DB, caller auth.Caller) (err error) {
+	id := card.Action.BlockedBy
+	if id == "" {
+		return nil
+	}
+	if card.Blocker, err = models.Find[models.Action](selection.Brief(selection.Visible(view, caller)).Where("id = ?", id)); card.Blocker == nil && err == nil {
+		card.Blocker, err = models.Find[models.Action](view.Select("status", "code", "run_by").Where("id = ?", id))
+	}
+	return err
 }

@@ -59,7 +59,7 @@ func (w *Worker) settle(c *change, done *attempt, result executor.Result) error 
 	a.RecordedLease = done.lease
 	why := cause{
 		detail:  result.Cause,
-		details: audit.Details{Attempt: done.number, ToolStatus: result.Status},
+		details: audit.Details{Attempt: done.number, ToolStatus: result.Status, Truncated: result.Truncated},
 		payload: payloadOf(result),
 	}
 	if result.Outcome == executor.Succeeded {

@@ -34,6 +34,7 @@ func (s *Service) Pause(ctx context.Context, by auth.Caller, scope models.PauseS
 	if err := checkText("The reason", pause.Reason, MaxPauseReason); err != nil {
 		return err
 	}
+	defer s.queue.Announce("")
 	return s.db.Write(ctx, func(tx *models.Tx) (err error) {
 		tx.Lock(policyLock)
 		if err := s.requirePausable(tx, pause); err != nil {
@@ -131,11 +132,13 @@ func (s *Service) Resume(ctx context.Context, by auth.Caller, r Resumption) (can
 	if err := requirePauseAsShown(s.db.Read(ctx), by, r.Scope, r.Name); err != nil {
 		return 0, err
 	}
+	canceller := by
+	canceller.Shown = nil // It is of the pause, and not of an action.
 	for _, a := range held {
 		if r.Cancel == nil || !r.Cancel(a) {
 			continue
 		}
-		if _, err := s.Cancel(ctx, by, a.ID); err != nil {
+		if _, err := s.Cancel(ctx, canceller, a.ID); err != nil {
 			return cancelled, err
 		}
 		cancelled++
@@ -179,6 +182,7 @@ func (s *Service) lift(ctx context.Context, by auth.Caller, r Resumption) error 
 	for _, c := range released {
 		c.committed()
 	}
+	s.queue.Announce("")
 	return nil
 }
 

@@ -68,7 +68,7 @@ type voteRow struct {
 func (s *Service) reconcile(view *gorm.DB, actions []*models.Action, observe func(audit.Record)) error {
 	stories := map[string]*story{}
 	for _, a := range actions {
-		stories[a.ID] = &story{action: a, votes: map[string]*loggedVote{}, reviews: map[int]loggedReview{}}
+		stories[a.ID] = newStory(a)
 	}
 	ids := slices.Collect(maps.Keys(stories))
 	err := s.audit.Walk(view, ids, func(record audit.Record) error {
@@ -85,8 +85,8 @@ func (s *Service) reconcile(view *gorm.DB, actions []*models.Action, observe fun
 	if err != nil {
 		return err
 	}
-	var revisions []models.Revision
-	if err := view.Where("action_id IN ?", ids).Find(&revisions).Error; err != nil {
+	var revisions []*models.Revision
+	if err := view.Where("action_id IN ?", ids).Order("action_id, number").Find(&revisions).Error; err != nil {
 		return err
 	}
 	for _, a := range actions {

@@ -4,9 +4,13 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/keyring"
@@ -34,6 +38,12 @@ func (st *story) checkAction() error {
 		return st.mismatch(moved.ID, "its amount is %d %q in minor units, and the log says %d %q", a.AmountMinor, a.Currency, st.amount.Minor, st.amount.Currency)
 	case a.Tool != st.first.Details.Tool || a.Agent != auth.ActorName(st.first.Actor):
 		return st.mismatch(st.first.ID, "its tool or agent was changed")
+	case a.CreatedAt != models.InstantOf(st.first.At):
+		return st.mismatch(st.first.ID, "the time at which it was submitted was changed")
+	case a.Profile != st.first.Details.Profile || a.Owner != cmp.Or(st.first.Details.Owner, a.Owner): // Older events name no owner.
+		return st.mismatch(st.first.ID, "its agent's profile or owner was changed")
+	case a.Attempts > st.calls:
+		return st.mismatch(last.ID, "it has %d attempts, and the log has %d", a.Attempts, st.calls)
 	case a.RunID != st.first.Details.RunID:
 		return st.mismatch(st.first.ID, "it was moved to another run")
 	case a.ActionDigest != st.argued.Details.ActionDigest:
@@ -50,10 +60,7 @@ func (st *story) checkAction() error {
 
 // checkEnding holds who ended the action, when, and under what policy against the event that did.
 func (st *story) checkEnding() error {
-	a, moved, by := st.action, st.moved, ""
-	if moved.Actor != audit.System {
-		by = auth.ActorName(moved.Actor)
-	}
+	a, moved, by := st.action, st.moved, st.endedBy()
 	switch {
 	case !a.Status.Done():
 	case a.DecidedBy != by:
@@ -80,6 +87,10 @@ func (st *story) checkPayloads() error {
 		return st.mismatch(st.argued.ID, "its arguments, run or on_behalf_of were changed")
 	case st.payloadGone != 0:
 		return st.mismatch(st.payloadGone, "the event's payload was deleted, but the action was never erased")
+	case !slices.Equal(st.arguments, lists.Map(argumentHistory(a), func(then jsontext.Value) string { return digestWith(a, then) })):
+		return st.mismatch(st.first.ID, "the arguments that it had before an edit were changed")
+	case st.first.Payload.Submission != nil && !masksTo(a, a.Reason, st.first.Payload.Submission.Reason, math.MaxInt):
+		return st.mismatch(st.first.ID, "its agent's reason was changed")
 	case !outputMatches(a, st.output):
 		return st.mismatch(st.moved.ID, "its output was changed")
 	case !referenceMatches(a, st.moved.Payload.Reference):
@@ -91,13 +102,13 @@ func (st *story) checkPayloads() error {
 }
 
 // checkRevisions recomputes the digests that votes name, so that no row can claim that voters saw something else.
-func (st *story) checkRevisions(rows []models.Revision, keys *keyring.Keyring) error {
+func (st *story) checkRevisions(rows []*models.Revision, keys *keyring.Keyring) error {
 	if st.erased != 0 {
 		return nil
 	}
 	for _, number := range slices.Sorted(maps.Keys(st.reviews)) {
 		review, then := st.reviews[number], *st.action
-		i := slices.IndexFunc(rows, func(row models.Revision) bool { return row.ActionID == then.ID && row.Number == number })
+		i := slices.IndexFunc(rows, func(row *models.Revision) bool { return row.ActionID == then.ID && row.Number == number })
 		if i < 0 {
 			return st.mismatch(review.eventID, "revision %d was deleted", number)
 		}
@@ -112,13 +123,16 @@ func (st *story) checkRevisions(rows []models.Revision, keys *keyring.Keyring) e
 		if row.ActionID != st.action.ID {
 			continue
 		}
-		if !genuine(&row, keys) {
+		if !genuine(row, keys) {
 			return st.mismatch(st.moved.ID, "revision %d was changed", row.Number)
 		}
 		found = found || reviewDigest(st.action, row.Facts) == st.action.ReviewDigest
 	}
 	if !found {
 		return st.mismatch(st.moved.ID, "revision %d was deleted", st.action.Revision)
+	}
+	if shown := cmp.Or(st.summarized(rows), &models.Revision{}); !masksTo(st.action, shown.Facts.Summary, st.action.Summary, maxSummary) {
+		return st.mismatch(st.moved.ID, "its summary was changed")
 	}
 	return nil
 }

@@ -26,6 +26,13 @@ type story struct {
 	amount  api.Amount
 	output  jsontext.Value
 	editors []string
+	// arguments holds the action digest of its submission and of each edit.
+	arguments []string
+	reasons   []policy.Reason
+	// calls counts the attempts that were begun.
+	calls           int
+	truncated, held bool
+	erasedAt        models.Instant
 	// reviews holds the revisions that were sent to review, by number.
 	reviews map[int]loggedReview
 	votes   map[string]*loggedVote
@@ -46,11 +53,19 @@ type loggedVote struct {
 	withdrawal int64
 }
 
+func newStory(a *models.Action) *story {
+	return &story{action: a, votes: map[string]*loggedVote{}, reviews: map[int]loggedReview{}}
+}
+
 func (st *story) follow(record audit.Record) {
-	record.Payload.Facts, record.Payload.Submission = nil, nil // They can be large, and digests stand for them.
+	// Facts and arguments can be large, and digests stand for them.
+	record.Payload.Facts = nil
+	if submission := record.Payload.Submission; submission != nil {
+		submission.Arguments = nil
+	}
 	details := record.Details
 	if st.last = record; st.first.ID == 0 {
-		st.first, st.argued = record, record
+		st.first, st.argued, st.arguments = record, record, []string{details.ActionDigest}
 	}
 	if record.PayloadGone {
 		st.payloadGone = cmp.Or(st.payloadGone, record.ID)
@@ -66,8 +81,13 @@ func (st *story) follow(record audit.Record) {
 		st.code, st.output = api.Code(details.Code), record.Payload.Output
 	case audit.Edited:
 		st.argued, st.editors = record, withEditor(st.editors, auth.ActorName(record.Actor))
+		st.arguments = append(st.arguments, details.ActionDigest)
 	case audit.AttemptUncertain:
-		st.output = record.Payload.Output
+		st.output, st.truncated = record.Payload.Output, details.Truncated
+	case audit.Resent:
+		st.calls++
+	case audit.Held, audit.Released:
+		st.held = audit.Type(record.Type) == audit.Held
 	case audit.VoteCast:
 		st.votes[details.VoteID] = &loggedVote{cast: record}
 	case audit.VoteWithdrawn:
@@ -75,7 +95,7 @@ func (st *story) follow(record audit.Record) {
 			vote.withdrawal = record.ID
 		}
 	case audit.Erased:
-		st.erased = cmp.Or(st.erased, record.ID)
+		st.erased, st.erasedAt = cmp.Or(st.erased, record.ID), cmp.Or(st.erasedAt, models.InstantOf(record.At))
 	case audit.Tampered:
 		st.tampered = cmp.Or(st.tampered, record.ID)
 	}
@@ -87,14 +107,18 @@ func (st *story) followMove(record audit.Record) {
 	st.followAmount(details)
 	if details.Status == api.StatusRunning {
 		st.started = record
+		st.calls++
 	} else if !details.Status.Done() {
 		st.started = audit.Record{}
 	}
 	switch details.Status {
 	case api.StatusPending:
 		st.reviews[details.Revision] = loggedReview{record.ID, details.ReviewDigest, slices.Clone(st.editors)}
+		if record.Payload.Reasons != nil {
+			st.reasons = record.Payload.Reasons
+		}
 	case api.StatusSucceeded, api.StatusFailed:
-		st.output = record.Payload.Output
+		st.output, st.truncated = record.Payload.Output, details.Truncated
 	case api.StatusSubmitted, api.StatusStale:
 		st.output = nil // The tool's refusal is logged, but not kept.
 	}

@@ -61,6 +61,9 @@ func (s *Service) Dismiss(ctx context.Context, caller auth.Caller, id string) (*
 		if c.action.Status == api.StatusUnknown {
 			return api.Problemf(api.ProblemInvalidRequest, "An unknown outcome must be resolved, not dismissed.")
 		}
+		if err := caller.Shown.Require(EndingOf(c.action)); err != nil {
+			return err
+		}
 		c.action.Attention = false
 		return c.record(audit.Dismissed, audit.Details{}, nil)
 	})

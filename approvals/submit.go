@@ -107,7 +107,7 @@ func (c *change) insert(caller auth.Caller, replaces string) (err error) {
 		Type: audit.Became(api.StatusSubmitted), Actor: caller.Actor(), ActionID: a.ID,
 		Details: audit.Details{
 			Status: a.Status, Revision: a.Revision, Tool: a.Tool, Profile: a.Profile, RunID: a.RunID,
-			ActionDigest: a.ActionDigest, ArgumentNames: argumentNames(a.Arguments), Replaces: replaces,
+			ActionDigest: a.ActionDigest, ArgumentNames: argumentNames(a.Arguments), Replaces: replaces, Owner: a.Owner, TaintedBy: a.TaintedBy,
 		},
 		Payload: maskedPayload(maskOf(a), &audit.Payload{Submission: &api.Submission{
 			Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason, Run: a.Run, OnBehalfOf: a.OnBehalfOf,

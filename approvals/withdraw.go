@@ -20,6 +20,9 @@ func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*
 		if err != nil {
 			return err
 		}
+		if err := voter.Shown.Require(ShownOf(c.action)); err != nil {
+			return err
+		}
 		if err := c.strike(approval, api.UncountedWithdrawn, audit.Details{Via: voter.Via}); err != nil {
 			return err
 		}

@@ -22,6 +22,8 @@ type network struct {
 	URL string
 	// lag returns how long the next request, answer or message from the socket is delayed.
 	lag atomic.Pointer[func() time.Duration]
+	// down breaks off every request.
+	down atomic.Bool
 
 	mu        sync.Mutex
 	gates     map[string]chan struct{}
@@ -45,6 +47,9 @@ func newNetwork(t *testing.T, serverURL string) *network {
 		return nil
 	}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if n.down.Load() {
+			panic(http.ErrAbortHandler)
+		}
 		if gate := n.admit(r); gate != nil {
 			select {
 			case <-gate:

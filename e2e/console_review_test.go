@@ -43,7 +43,7 @@ func TestTwoPeopleSeeARefundArriveAndApproveIt(t *testing.T) {
 			testenv.True(t, evaluate[bool](p, "window.neverReloaded === true"))
 		}
 		r.paid(125050)
-		support.click(`nav a[href="/history"]`)
+		support.click(`nav a[href^="/history"]`)
 		support.sees("table", "Succeeded")
 	})
 }
@@ -162,6 +162,7 @@ func TestADoubleClickDecidesOneAction(t *testing.T) {
 	p.centre("#approve")
 	p.do(chromedp.MouseClickXY(x, y, chromedp.ClickCount(2)))
 	p.click("#open-reject")
+	p.click("#reject-presets input")
 	p.click("#reject-sheet [data-decides]")
 	testenv.Equal(t, c.finished(actions[1].ID).Status, api.StatusRejected)
 	c.paid(20100)

@@ -54,7 +54,7 @@ func TestSingleSignOnFromAReviewLinkToAnApprovalThatNeedsARecentSignIn(t *testin
 	p.audit(axe)
 
 	// The session ends while the page has no socket to be told through.
-	p.live()
+	p.sees("#live", "As of")
 	testenv.Must(t, r.server.Stop())
 	r.twokey("user", "unlink", "ana@example.com")
 	r.startServer("--listen", r.server.URL[len("http://"):])

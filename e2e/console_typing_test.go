@@ -185,11 +185,11 @@ func TestTypingAfterATabOrARefusalPressesNothing(t *testing.T) {
 
 	// The focus goes back to the field, and a key that is held does not send the form again.
 	p.press("\x1be")
-	p.fill(`[name="json.amount"]`, "30000")
+	p.fill(`[name="amount.amount"]`, "30000")
 	p.press("\t\t")
 	p.hold('\r')
 	p.sees("#edit-sheet:popover-open", "That much is not left.")
-	p.until(`document.activeElement.name === "json.amount"`)
+	p.until(`document.activeElement.name === "amount.amount"`)
 	p.press(" \r")
 	c.hasSent("edit")
 }

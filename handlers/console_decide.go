@@ -1,20 +1,17 @@
 package handlers
 
 import (
-	"net/url"
 	"strings"
 
 	"github.com/gin-gonic/gin"
-	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/web"
 )
 
-// decide runs a card's form. It then shows the same card and never the next,
-// so that a double click cannot land on another action.
+// decide runs a card's form. It then shows the same card, so that a double click cannot land on another action.
+// Only the page's script goes on to the next, after a decision that was made with keys.
 func (s *Server) decide(act Handler) Handler {
 	return func(c *gin.Context, caller auth.Caller) error {
 		err := act(c, caller)
@@ -30,11 +27,15 @@ func (s *Server) decide(act Handler) Handler {
 }
 
 func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
-	_, err := s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), api.Ballot{
+	ballot := api.Ballot{
 		Vote: api.Vote(c.PostForm("vote")), ReviewDigest: c.PostForm("review_digest"),
 		Comment: strings.TrimSpace(c.PostForm("preset") + " " + formText(c, "comment")),
 		Grant:   api.GrantScope(c.PostForm("grant")),
-	})
+	}
+	if ballot.Vote == api.Reject && ballot.Comment == "" {
+		return api.Problemf(api.ProblemInvalidRequest, "Give a reason for the rejection, so that the agent knows what to do instead.")
+	}
+	_, err := s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), ballot)
 	return err
 }
 
@@ -60,34 +61,19 @@ func (s *Server) resolve(c *gin.Context, caller auth.Caller) error {
 }
 
 func (s *Server) edit(c *gin.Context, caller auth.Caller) error {
-	arguments, err := editedArguments(c.Request.PostForm)
+	action, err := s.Actions.Get(c.Request.Context(), caller, c.Param("id"))
+	if err != nil {
+		return err
+	}
+	arguments, err := web.EditedArguments(c.Request.PostForm, action)
 	if err != nil {
 		return err
 	}
 	edit := api.Edit{Arguments: arguments, ReviewDigest: c.PostForm("review_digest"), Comment: formText(c, "comment")}
-	action, err := s.Actions.Edit(c.Request.Context(), caller, c.Param("id"), edit)
+	action, err = s.Actions.Edit(c.Request.Context(), caller, c.Param("id"), edit)
 	if err == nil {
 		// Without scripts, the page that follows is all that the editor gets, so let it have the new revision.
 		s.awaitStored(c, caller, action, wait{length: editWait, reached: parked})
 	}
 	return err
-}
-
-// editedArguments reads the edit form. Nothing is guessed: "1,250" is refused, not taken for a number.
-func editedArguments(form url.Values) (jsontext.Value, error) {
-	arguments := map[string]jsontext.Value{}
-	for field := range form {
-		text := form.Get(field)
-		if name, ok := strings.CutPrefix(field, web.EditTextPrefix); ok {
-			arguments[name] = canon.Marshal(text)
-		}
-		if name, ok := strings.CutPrefix(field, web.EditJSONPrefix); ok && strings.TrimSpace(text) != "" {
-			value, err := canon.Parse([]byte(text))
-			if err != nil {
-				return nil, api.Problemf(api.ProblemInvalidArguments, `%s must be JSON, such as 1250.50, true or "text", and %q is not.`, name, text)
-			}
-			arguments[name] = value
-		}
-	}
-	return canon.Marshal(arguments), nil
 }

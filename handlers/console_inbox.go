@@ -1,11 +1,15 @@
 package handlers
 
 import (
+	"context"
 	"net/http"
 	"net/url"
+	"slices"
 
 	"github.com/gin-gonic/gin"
 
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/web"
 )
@@ -21,7 +25,7 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 	if view.Page, err = s.Page(c, caller); err != nil {
 		return err
 	}
-	if view.Rows, err = s.Actions.Inbox(ctx, caller, view.Queue.InboxQuery); err != nil {
+	if view.Queue, view.Rows, err = s.pageWith(ctx, caller, view.Queue, id); err != nil {
 		return err
 	}
 	if view.Choices, err = s.Actions.Choices(ctx, caller, view.Queue.Tab); err != nil {
@@ -47,4 +51,38 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 		view.Card = &web.CardView{Card: card, Queue: view.Queue, Refusal: refusal}
 	}
 	return Render(c, status, web.Inbox(view))
+}
+
+// pageWith returns the queue's page, or the one that starts with an action if that is further on, so that a card has its row.
+func (s *Server) pageWith(ctx context.Context, caller auth.Caller, queue web.Queue, id string) (web.Queue, api.Page[approvals.Row], error) {
+	lists := func(page api.Page[approvals.Row]) bool {
+		return slices.ContainsFunc(page.Items, func(row approvals.Row) bool { return row.ID == id })
+	}
+	page, err := s.Actions.Inbox(ctx, caller, queue.InboxQuery)
+	if err != nil || id == "" || lists(page) || (page.NextCursor == nil && queue.Cursor == "") {
+		return queue, page, err
+	}
+	action, err := s.Actions.Get(ctx, caller, id)
+	if err != nil {
+		return queue, page, err
+	}
+	for _, other := range []web.Queue{queue.At(""), queue.At(approvals.CursorBefore(action))} {
+		if otherPage, err := s.Actions.Inbox(ctx, caller, other.InboxQuery); err != nil || lists(otherPage) {
+			return other, otherPage, err
+		}
+	}
+	return queue, page, nil
+}
+
+// showNext leads from a card to the next in its queue, or to the queue if that has no other.
+func (s *Server) showNext(c *gin.Context, caller auth.Caller) error {
+	queue := web.QueueOf(c.Request.URL.Query(), caller.Person)
+	next, err := s.Actions.Following(c.Request.Context(), caller, queue.InboxQuery, c.Param("id"))
+	switch {
+	case err != nil:
+		return err
+	case next == nil:
+		return redirect(c, queue.At("").URL())
+	}
+	return redirect(c, queue.CardURL(next.ID))
 }

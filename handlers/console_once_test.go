@@ -101,7 +101,7 @@ func TestEveryFormThatPostsIsGuarded(t *testing.T) {
 	)
 	pages := map[string]response{"/setup/:secret": setup}
 	for _, route := range s.engine.Routes() {
-		if route.Method == http.MethodGet && !slices.Contains([]string{"/setup/:secret", "/", "/actions/:id"}, route.Path) {
+		if route.Method == http.MethodGet && route.Path != "/setup/:secret" {
 			pages[route.Path] = admin.get(fill.Replace(route.Path) + "?agent=bot")
 		}
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"net/http"
 	"strconv"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
@@ -65,5 +66,6 @@ func (s *Server) showEvidence(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
+	page.Zone = time.UTC // It is for paper, whose reader may be anywhere.
 	return Render(c, http.StatusOK, web.Evidence(page, evidence))
 }

@@ -1,6 +1,8 @@
 package handlers
 
 import (
+	"context"
+
 	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
 
@@ -13,12 +15,20 @@ import (
 const stepsPerPage = 50
 
 func (s *Server) runPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
-	run, err := s.Actions.GetRun(c.Request.Context(), caller, c.Param("run"))
+	view, err := s.runView(c.Request.Context(), caller, c.Param("run"), page)
 	if err != nil {
 		return nil, err
 	}
-	steps, err := s.Actions.List(c.Request.Context(), caller, approvals.ListQuery{Run: run.ID, Cursor: c.Query("cursor"), Limit: stepsPerPage})
-	return web.Run(web.RunView{RunView: run, Page: page, Steps: steps}), err
+	return web.Run(view), nil
+}
+
+func (s *Server) runView(ctx context.Context, caller auth.Caller, id string, page web.FormsPage) (view web.RunView, err error) {
+	view.Page = page
+	if view.RunView, err = s.Actions.GetRun(ctx, caller, id); err != nil {
+		return view, err
+	}
+	view.Steps, err = s.Actions.List(ctx, caller, approvals.ListQuery{Run: view.ID, Cursor: page.URL.Query().Get("cursor"), Limit: stepsPerPage})
+	return view, err
 }
 
 func (s *Server) stopFromRunPage(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {

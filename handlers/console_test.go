@@ -103,7 +103,7 @@ func TestAnotherSiteCannotVote(t *testing.T) {
 	})
 }
 
-var linkPattern = regexp.MustCompile(`(?:href|action|src)="(/[^"]*)"`)
+var linkPattern = regexp.MustCompile(`(?:href|action|src)="(/[^"#]*)`)
 
 func TestFetchingEveryLinkDecidesNothing(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {

@@ -9,13 +9,14 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/web"
 )
 
 // maxCardQuiet is how long a card goes unread if nothing touches it.
 const maxCardQuiet = 5 * time.Minute
 
-// cardWatch keeps one page's card up to date. A card takes a dozen queries and is its reader's
+// cardWatch keeps one page's card, or its run, up to date. A card takes a dozen queries and is its reader's
 // alone, so it is read only when a change touches it, and beside the queue rather than before it.
 type cardWatch struct {
 	// The hub sets outdated if a round's changes touch the ties. Those are nil while they are being read.
@@ -34,7 +35,9 @@ type cardReading struct {
 	screen        screen
 	version, html string
 	goodFor       time.Duration
-	err           error
+	// hidden is true if the reader may not see it, or may no longer.
+	hidden bool
+	err    error
 }
 
 func (w *cardWatch) notice(changes approvals.Changes) {
@@ -53,7 +56,7 @@ func (w *cardWatch) forget() { w.due, w.unsent = time.Time{}, nil }
 // checkCard starts a read if one is needed.
 func (f *feed) checkCard(ctx context.Context) {
 	w := &f.card
-	if f.screen == nil || f.screen.Queue == nil || f.screen.Card == "" || w.reading != nil || (!w.outdated.Load() && time.Now().Before(w.due)) {
+	if !f.screen.hasCardOrRun() || w.reading != nil || (!w.outdated.Load() && time.Now().Before(w.due)) {
 		return
 	}
 	result, shown := make(chan cardReading, 1), *f.screen
@@ -63,14 +66,14 @@ func (f *feed) checkCard(ctx context.Context) {
 		case f.cardTurns <- struct{}{}:
 			defer func() { <-f.cardTurns }()
 			reading := cardReading{screen: shown, version: shown.CardVersion, goodFor: maxCardQuiet}
-			reading.err = f.readCard(ctx, &reading)
+			reading.err = f.read(ctx, &reading)
 			result <- reading
 		case <-ctx.Done():
 		}
 	})
 }
 
-func (f *feed) readCard(ctx context.Context, reading *cardReading) error {
+func (f *feed) read(ctx context.Context, reading *cardReading) error {
 	f.card.ties.Store(nil)
 	f.card.outdated.Store(false)
 	// The turn may have come long after the round that checked the session.
@@ -78,11 +81,20 @@ func (f *feed) readCard(ctx context.Context, reading *cardReading) error {
 	if err != nil {
 		return err
 	}
+	read := f.readCard
+	if reading.screen.Run != "" {
+		read = f.readRun
+	}
+	if err = read(ctx, caller, reading); api.ProblemCodeOf(err) == api.ProblemNotFound {
+		f.card.ties.Store(&approvals.Ties{reading.screen.Card, reading.screen.Run})
+		reading.hidden, err = true, nil
+	}
+	return err
+}
+
+func (f *feed) readCard(ctx context.Context, caller auth.Caller, reading *cardReading) error {
 	card, err := f.Actions.Card(ctx, caller, reading.screen.Card)
-	if api.ProblemCodeOf(err) == api.ProblemNotFound {
-		f.card.ties.Store(&approvals.Ties{reading.screen.Card})
-		return nil
-	} else if err != nil {
+	if err != nil {
 		return err
 	}
 	ties, err := f.Actions.Ties(ctx, card)
@@ -111,8 +123,11 @@ func (f *feed) takeCard(reading cardReading) error {
 	if !f.screen.sameCard(reading.screen) {
 		return reading.err
 	}
+	if reading.hidden {
+		reading.version = "" // Should they see it again, they get it whole.
+	}
 	f.screen.CardVersion, f.card.due = reading.version, time.Now().Add(reading.goodFor)
-	if reading.html != "" {
+	if reading.html != "" || reading.hidden {
 		f.card.unsent = &fragment{ID: reading.screen.Card, HTML: reading.html}
 	}
 	return reading.err

@@ -6,9 +6,13 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"github.com/a-h/templ"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/web"
 )
 
 // maxDeparted is how many rows a socket follows that its queue does not list. Past it, the oldest are let go.
@@ -33,15 +37,24 @@ type feed struct {
 	frame   frame
 	// departed holds the markup last sent of rows that have left the listing. They stay on screen, so they are followed to their end.
 	departed map[string]string
+	// finished holds those of them that are over. They are looked at again only after an erasure, which the hub notes in erasure.
+	finished map[string]string
+	erasure  atomic.Bool
+	// reader and pauses are what the parts around the page were last made from.
+	reader *models.Person
+	pauses []models.Pause
 }
 
 func newFeed(s *Server, session string) *feed {
-	return &feed{Server: s, session: session, offered: make(chan struct{}, 1), departed: map[string]string{}}
+	return &feed{Server: s, session: session, offered: make(chan struct{}, 1), departed: map[string]string{}, finished: map[string]string{}}
 }
 
 func (f *feed) offer(r *round) {
 	f.card.notice(r.changes)
 	f.latest.Store(r)
+	if r.changes.TouchFinished() {
+		f.erasure.Store(true)
+	}
 	signal(f.offered)
 }
 
@@ -62,6 +75,12 @@ func (f *feed) show(next screen) {
 // update returns the next message, or nil if the page is up to date.
 // Each round checks the session anew, so a person who was disabled learns nothing more.
 func (f *feed) update() ([]byte, error) {
+	// This comes first, so that the round is no older than the erasure.
+	erasure := f.erasure.Swap(false)
+	if erasure {
+		maps.Copy(f.departed, f.finished)
+		clear(f.finished)
+	}
 	r := f.latest.Load()
 	if r == nil {
 		return nil, nil
@@ -75,11 +94,15 @@ func (f *feed) update() ([]byte, error) {
 	case f.screen == nil:
 		return nil, nil
 	}
-	now, err := r.outlookOf(caller, f.screen.Queue)
-	if err != nil || (now == f.outlook && r.noWorker == f.frame.noWorker && f.card.unsent == nil) {
+	parts, err := f.changedParts(r, caller.Person)
+	if err != nil {
 		return nil, err
 	}
-	n := news{frame: frame{counts: now.counts, noWorker: r.noWorker, next: now.next}, first: f.outlook == nil, card: f.card.unsent}
+	now, err := r.outlookOf(caller, f.screen.Queue)
+	if err != nil || (now == f.outlook && r.noWorker == f.frame.noWorker && f.card.unsent == nil && parts == "" && !erasure) {
+		return nil, err
+	}
+	n := news{frame: frame{counts: now.counts, noWorker: r.noWorker, next: now.next}, first: f.outlook == nil, card: f.card.unsent, parts: parts}
 	last := cmp.Or(f.outlook, noOutlook)
 	n.revision = r.revise(last.listing, now.listing)
 	for _, id := range n.left {
@@ -90,14 +113,26 @@ func (f *feed) update() ([]byte, error) {
 	}
 	told := f.frame
 	f.outlook, f.frame, f.card.unsent = now, n.frame, nil
-	if !n.first && n.frame == told && len(n.left)+len(n.placed)+len(n.rows)+len(n.departed) == 0 && n.card == nil {
+	if !n.first && n.frame == told && len(n.left)+len(n.placed)+len(n.rows)+len(n.departed)+len(parts) == 0 && n.card == nil {
 		return nil, nil
 	}
 	return r.encode(n)
 }
 
+// changedParts returns the markup of the parts around the page, or "" if the page has it.
+func (f *feed) changedParts(r *round, reader *models.Person) (string, error) {
+	last := f.reader
+	if last != nil && last.Name == reader.Name && slices.Equal(last.Roles, reader.Roles) && slices.Equal(last.Groups, reader.Groups) &&
+		slices.Equal(f.pauses, r.pauses) {
+		return "", nil
+	}
+	f.reader, f.pauses = reader, r.pauses
+	html, err := templ.ToGoHTML(r.ctx, web.Frame(web.Page{Person: reader, Pauses: r.pauses}))
+	return string(html), err
+}
+
 // followDeparted returns the departed rows that look different. It lets go of those
-// that are listed again, that nothing more can happen to, or that the caller may not see.
+// that are listed again, that are over, or that the caller may not see.
 func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (changed []fragment, err error) {
 	sent := f.departed
 	if len(sent) == 0 {
@@ -123,6 +158,13 @@ func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (cha
 		}
 		if !row.Status.Done() || row.Attention {
 			f.departed[row.ID] = html
+		} else if row.ErasedAt == 0 {
+			f.finished[row.ID] = html
+		}
+	}
+	if len(f.finished) > 2*maxDeparted {
+		for _, id := range slices.Sorted(maps.Keys(f.finished))[:maxDeparted] {
+			delete(f.finished, id)
 		}
 	}
 	return changed, nil

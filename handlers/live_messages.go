@@ -19,6 +19,13 @@ type screen struct {
 	// Card is an action's id, and CardVersion the state in which it is shown.
 	Card        string `json:"card"`
 	CardVersion string `json:"cardVersion"`
+	// Run is the id of the run whose page this is, and Cursor the page of its steps.
+	Run    string `json:"run"`
+	Cursor string `json:"cursor"`
+}
+
+func (s *screen) hasCardOrRun() bool {
+	return s != nil && (s.Run != "" || (s.Queue != nil && s.Card != ""))
 }
 
 func (s *screen) sameCard(other screen) bool {
@@ -38,7 +45,10 @@ type update struct {
 	Placed []placement `json:"placed,omitempty"`
 	// Rows holds the markup that is new or different, of rows that are listed and of those that have left.
 	Rows []fragment `json:"rows,omitempty"`
-	Card *fragment  `json:"card,omitzero"`
+	// Card is the card or the parts of the run. It has no markup if the reader may no longer see that.
+	Card *fragment `json:"card,omitzero"`
+	// Parts holds the account menu and the pause banner, in the first update and whenever they change.
+	Parts string `json:"parts,omitzero"`
 }
 
 type placement struct {
@@ -58,6 +68,7 @@ type news struct {
 	*revision
 	departed []fragment
 	card     *fragment
+	parts    string
 }
 
 // frame is what every update says.
@@ -76,9 +87,9 @@ type newsKey struct {
 	departed string
 }
 
-// encode does its work once for all sockets that have the same news. A card is one reader's alone.
+// encode does its work once for all sockets that have the same news. A card and parts are one reader's alone.
 func (e *edition) encode(n news) ([]byte, error) {
-	if n.card != nil {
+	if n.card != nil || n.parts != "" {
 		return n.marshal()
 	}
 	markup := make([]string, len(n.departed))
@@ -91,6 +102,6 @@ func (e *edition) encode(n news) ([]byte, error) {
 func (n news) marshal() ([]byte, error) {
 	return json.Marshal(update{
 		First: n.first, Counts: n.frame.counts.ByTab(), NoWorker: n.frame.noWorker, Next: n.frame.next,
-		Left: n.left, Placed: n.placed, Rows: slices.Concat(n.rows, n.departed), Card: n.card,
+		Left: n.left, Placed: n.placed, Rows: slices.Concat(n.rows, n.departed), Card: n.card, Parts: n.parts,
 	}, jsontext.AllowInvalidUTF8(true))
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
 )
 
 // maxQuiet is how long the hub trusts that nothing has happened.
@@ -18,6 +19,7 @@ type round struct {
 	// callers holds the sessions that were valid, by their secrets.
 	callers  map[string]auth.Caller
 	noWorker bool
+	pauses   []models.Pause
 	changes  approvals.Changes
 	// edition is the last round's if nothing has happened to the queues since.
 	*edition
@@ -36,6 +38,11 @@ func (s *Server) readRound(ctx context.Context, last *round, feeds []*feed) *rou
 	}
 	if r.noWorker, r.err = s.lacksWorker(ctx); r.err != nil {
 		return r
+	}
+	if r.pauses = last.pauses; last.edition == nil || r.changes.TouchDeployment() {
+		if r.pauses, r.err = s.Actions.Pauses(ctx, auth.Operator()); r.err != nil {
+			return r
+		}
 	}
 	if r.edition = last.edition; r.edition == nil || r.changes.TouchQueues() || time.Since(r.readAt) > maxQuiet {
 		desk, err := s.Actions.Desk(ctx)

@@ -3,6 +3,7 @@ package handlers
 import (
 	"maps"
 	"net/http"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -85,8 +86,10 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		support, outsider := s.addPerson("support", models.RoleReviewer, "support"), s.addPerson("outsider", models.RoleReviewer, "legal")
 		conn := support.browser.watch(screen{Queue: new("")})
-		empty := update{First: true, Counts: approvals.Counts{}.ByTab()}
-		testenv.Equal(t, nextUpdate(t, conn, anyUpdate), empty)
+		opening := nextUpdate(t, conn, anyUpdate)
+		testenv.Contains(t, opening.Parts, support.email, `id="pauses"`)
+		empty := update{First: true, Counts: approvals.Counts{}.ByTab(), Parts: opening.Parts}
+		testenv.Equal(t, opening, empty)
 
 		action := s.propose("pay", `{"amount": 2000}`)
 		arrived := nextUpdate(t, conn, anyUpdate)
@@ -96,7 +99,10 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 
 		// Naming an action's id gets an outsider nothing.
 		naming := screen{Queue: new("tab=all"), Rows: []string{action.ID, "\x00"}, Card: action.ID}
-		testenv.Equal(t, nextUpdate(t, outsider.browser.watch(naming), anyUpdate), empty)
+		nextUpdate(t, outsider.browser.watch(naming), func(u update) bool {
+			testenv.Equal(t, u, update{First: u.First, Counts: empty.Counts, Parts: u.Parts, Card: u.Card})
+			return u.Card != nil && *u.Card == fragment{ID: action.ID}
+		})
 
 		// A row that has left is followed to its end, though the page says nothing more.
 		support.api.post("/v1/actions/"+action.ID+"/votes", ballotJSON(api.Approve, action)).is(200)
@@ -172,7 +178,9 @@ func TestTheCardOfABlockedActionFollowsItsBlocker(t *testing.T) {
 		conn := support.browser.watch(screen{Queue: new(""), Card: line[2].ID})
 		for _, blocker := range line[:2] {
 			// The last in line learns of its second blocker with no event.
-			nextUpdate(t, conn, cardSays("waiting for "+blocker.ID))
+			nextUpdate(t, conn, func(u update) bool {
+				return u.Card != nil && regexp.MustCompile(`id="blocker"[^/]*(/span>[^/]*)*/actions/`+blocker.ID).MatchString(u.Card.HTML)
+			})
 			s.now(blocker, api.StatusUnknown)
 			testenv.Must(t, s.db.Write(t.Context(), func(tx *models.Tx) error {
 				return tx.Exec("UPDATE actions SET in_flight_until = 0 WHERE id = ?", blocker.ID).Error

@@ -60,6 +60,7 @@ func (s *Server) routeConsole(r *gin.Engine) {
 
 	r.GET("/", s.SignedIn(s.showInbox))
 	r.GET("/actions/:id", s.SignedIn(s.showInbox))
+	r.GET("/actions/:id/next", s.SignedIn(s.showNext))
 	r.POST("/actions/:id/votes", s.SignedIn(s.decide(s.vote)))
 	r.POST("/actions/:id/withdraw", s.SignedIn(s.decide(s.withdraw)))
 	r.POST("/actions/:id/edit", s.SignedIn(s.decide(s.edit)))

@@ -58,6 +58,7 @@ var coreAccess = map[string]access{
 
 	"GET /":                      {toSignIn, toSignIn, toSignIn, 200, 200, 200, 200},
 	"GET /actions/:id":           {toSignIn, toSignIn, toSignIn, 200, 404, 200, 200},
+	"GET /actions/:id/next":      {toSignIn, toSignIn, toSignIn, 303, 404, 303, 303},
 	"POST /actions/:id/votes":    {toSignIn, toSignIn, toSignIn, 303, 404, 403, 403},
 	"POST /actions/:id/withdraw": {toSignIn, toSignIn, toSignIn, 409, 404, 409, 409},
 	"POST /actions/:id/edit":     {toSignIn, toSignIn, toSignIn, 303, 404, 403, 403},
@@ -124,9 +125,9 @@ func (s *site) try(caller visitor, route string) int {
 		"/v1/actions":             `{"tool": "hidden"}`,
 		"/v1/actions/:id/votes":   ballotJSON(api.Reject, action),
 		"/v1/actions/:id/resolve": `{"outcome": "failed", "comment": "Checked"}`,
-		"/actions/:id/votes":      ballotForm(api.Reject, action).Encode(),
+		"/actions/:id/votes":      ballotForm(api.Reject, action).Encode() + "&comment=No",
 		"/v1/actions/:id/edit":    `{"arguments": {"amount": 4}, "review_digest": "` + action.ReviewDigest + `"}`,
-		"/actions/:id/edit":       "json.amount=4&review_digest=" + action.ReviewDigest,
+		"/actions/:id/edit":       "amount.amount=4&review_digest=" + action.ReviewDigest,
 		"/actions/:id/resolve":    "outcome=failed&comment=Checked",
 		"/signin":                 "email=" + caller.header.Get("Authorization"),
 	}[path]

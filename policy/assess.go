@@ -76,7 +76,7 @@ func (p *Policy) assess(ctx context.Context, proposal Proposal, reader Reader, r
 		return nil, err
 	}
 	reached.step, reached.scope, reached.targets = stepChecks, s, targets
-	if err := s.runChecks(); err != nil {
+	if err := s.runChecks(targets); err != nil {
 		return nil, err
 	}
 	a := &Assessment{review: p.Review, editorAlone: t.editorAlone, fallback: p.profiles[proposal.Profile].decide(t), findings: findings}
@@ -124,7 +124,7 @@ func (p *Policy) admit(proposal Proposal) (*tool, error) {
 	return t, t.validate(proposal.Arguments)
 }
 
-func (s *scope) runChecks() error {
+func (s *scope) runChecks(targets []Target) error {
 	// An invalid amount comes first. One that cannot be worked out waits, since a check may explain why.
 	if _, err := s.amount(); codeOf(err) == api.CodeInvalidAmount {
 		return err
@@ -139,7 +139,7 @@ func (s *scope) runChecks() error {
 			if err != nil {
 				return err
 			}
-			return &Refusal{Code: api.CodeRequirementFailed, Reason: reason}
+			return &Refusal{Code: api.CodeRequirementFailed, Reason: reason, Facts: s.refusedFacts(targets)}
 		}
 	}
 	for _, v := range s.tool.vars {
@@ -148,6 +148,15 @@ func (s *scope) runChecks() error {
 		}
 	}
 	return nil
+}
+
+// refusedFacts leaves out what cannot be worked out, since a check that fails often guards just that.
+func (s *scope) refusedFacts(targets []Target) *Facts {
+	facts := &Facts{Irreversible: s.tool.irreversible, Targets: targets}
+	facts.Amount, _ = s.amount()
+	facts.Summary, _ = s.prose(s.tool.summary, s.tool.name)
+	facts.Labelled, _ = s.labelled()
+	return facts
 }
 
 func (s *scope) facts(targets []Target) (facts Facts, err error) {

@@ -115,6 +115,10 @@ type Refusal struct {
 	Code api.Code
 	// Reason is written for the model.
 	Reason string
+	// Plain is for a person, where Reason speaks of the schema.
+	Plain string
+	// Facts holds what was read, and no call, if one of the tool's checks refused that.
+	Facts *Facts
 	// Trouble is set if the refusal stands in for an answer that could not be had, and that another try may get.
 	Trouble error
 }

@@ -3,6 +3,7 @@ package policy
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"regexp"
 	"slices"
 	"strconv"
@@ -143,7 +144,7 @@ func (t *tool) validate(arguments jsontext.Value) error {
 		return nil
 	}
 	faults := schemaFaults(err)
-	var causes []string
+	var causes, plain []string
 	for _, fault := range faults[:min(len(faults), maxSchemaFaults)] {
 		place := strings.Join(append([]string{"arguments"}, fault.InstanceLocation...), ".")
 		cause := fault.ErrorKind.LocalizedString(english)
@@ -151,7 +152,8 @@ func (t *tool) validate(arguments jsontext.Value) error {
 		if len(fault.InstanceLocation) > 0 && slices.Contains(t.handling.Sensitive, fault.InstanceLocation[0]) {
 			cause = "it fails " + strings.Join(fault.ErrorKind.KeywordPath(), ".")
 		}
-		causes = append(causes, place+": "+cause)
+		causes, plain = append(causes, place+": "+cause), append(plain, plainFault(fault))
 	}
-	return refuse(api.CodeInvalidArguments, "The arguments do not fit the schema of %s: %s.", t.name, strings.Join(causes, "; "))
+	reason := fmt.Sprintf("The arguments do not fit the schema of %s: %s.", t.name, strings.Join(causes, "; "))
+	return &Refusal{Code: api.CodeInvalidArguments, Reason: reason, Plain: strings.Join(plain, " ")}
 }

@@ -1,11 +1,13 @@
 package web
 
 import (
+	"cmp"
 	"maps"
 	"net/url"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
@@ -31,6 +33,12 @@ type Refusal struct {
 // Version changes whenever the card would look different, the passing of time aside.
 func (v CardView) Version() string {
 	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.Action.Delay, v.CannotApprove, v.CannotReject}
+	if v.Blocker != nil {
+		parts = append(parts, string(v.Blocker.Status), v.Blocker.Summary)
+	}
+	for _, vote := range v.Votes {
+		parts = append(parts, string(vote.Uncounted))
+	}
 	if v.Repeated != nil {
 		parts = append(parts, string(v.Repeated.Status))
 	}
@@ -47,8 +55,10 @@ func (v CardView) Version() string {
 		Handling policy.Handling
 		Pause    *policy.Refusal
 		Grant    policy.GrantOffer
-		Run      [2]bool
-	}{parts, v.lastEvent(), v.Tally, v.Handling, v.Pause, v.Grant, [2]bool{v.RunStopped, v.CanStopRun}})
+		Names    map[string]string
+		Editable []policy.Argument
+		Can      []bool
+	}{parts, v.lastEvent(), v.Tally, v.Handling, v.Pause, v.Grant, v.Names, v.Editable, []bool{v.RunStopped, v.CanStopRun, v.MayCancel, v.CanSettle}})
 }
 
 // lastEvent is the id of the newest event, by which a page tells which of two copies of a card is the later.
@@ -62,9 +72,43 @@ func (v CardView) lastEvent() int64 {
 // facts returns what the review digest covers. For an action with none yet, it falls back on the row.
 func (v CardView) facts() policy.Facts {
 	if v.Revision == nil || v.Revision.Number < v.Action.EditedRevision {
+		if v.FailedCheck != nil {
+			return policy.Facts{Summary: v.FailedCheck.Facts.Summary, Amount: v.FailedCheck.Facts.Amount}
+		}
 		return policy.Facts{Summary: headline(v.Action), Amount: v.Action.Amount()}
 	}
 	return v.Revision.Facts
+}
+
+// read returns the facts to show of the targets. Where a check ended the action, they are the ones that made it fail.
+func (v CardView) read() policy.Facts {
+	if v.FailedCheck == nil {
+		return v.facts()
+	}
+	facts := v.FailedCheck.Facts
+	facts.Call = v.facts().Call
+	return facts
+}
+
+func (v CardView) readAt() time.Time {
+	if v.FailedCheck != nil {
+		return v.FailedCheck.At
+	}
+	return v.Revision.ReadAt.Time()
+}
+
+// person returns the name and address of someone whom the card mentions.
+func (v CardView) person(email string) string {
+	return cmp.Or((&models.Person{Email: email, Name: v.Names[email]}).Label(), "A reviewer")
+}
+
+// explanation is the agent's, with the name of whoever ended the action.
+func (v CardView) explanation() string {
+	a := *v.Action
+	if a.DecidedBy != "" {
+		a.DecidedBy = v.person(a.DecidedBy)
+	}
+	return approvals.Explanation(&a)
 }
 
 // hiddenOriginal returns the action that this one may repeat, if the list of duplicates only counts it.
@@ -121,11 +165,22 @@ func unless(allowed bool, obstacle string) string {
 // approvalOf returns the vote that fills a seat.
 func (v CardView) approvalOf(seat dualcontrol.Seat) *approvals.CastVote {
 	for i, vote := range v.Votes {
-		if seat.Taken && vote.PersonID == seat.Holder && vote.Revision == v.Action.Revision && vote.Vote.Vote == api.Approve && vote.WithdrawnAt == 0 {
+		if seat.Taken && vote.PersonID == seat.Holder && vote.Vote.Vote == api.Approve && vote.Uncounted == "" {
 			return &v.Votes[i]
 		}
 	}
 	return nil
+}
+
+// seconders returns the approvals that count without a seat, since an editor cannot approve alone.
+func (v CardView) seconders() []approvals.CastVote {
+	return slices.DeleteFunc(slices.Clone(v.Votes), func(vote approvals.CastVote) bool {
+		return vote.Vote.Vote != api.Approve || vote.Uncounted != "" || len(vote.Seats) > 0
+	})
+}
+
+func (v CardView) uncountedVotes() []approvals.CastVote {
+	return slices.DeleteFunc(slices.Clone(v.Votes), func(vote approvals.CastVote) bool { return vote.Uncounted == "" })
 }
 
 // seatings leaves out a rule that asks only for any reviewer where a stricter one already implies it.
@@ -135,7 +190,7 @@ func (v CardView) seatings() []dualcontrol.Assignment {
 		implied := false
 		for j, other := range v.Tally.Rules {
 			stricter := len(other.Seats) > len(rule.Seats) || (len(other.Seats) == len(rule.Seats) && (hasGroup(other) || j < i))
-			implied = implied || (!hasGroup(rule) && stricter)
+			implied = implied || (!hasGroup(rule) && stricter && seatsAllOf(other, rule))
 		}
 		if !implied {
 			shown = append(shown, rule)
@@ -144,27 +199,15 @@ func (v CardView) seatings() []dualcontrol.Assignment {
 	return shown
 }
 
+// seatsAllOf reports whether showing one rule shows everyone who is seated in another.
+func seatsAllOf(rule, other dualcontrol.Assignment) bool {
+	return !slices.ContainsFunc(other.Seats, func(seat dualcontrol.Seat) bool {
+		return seat.Taken && !slices.ContainsFunc(rule.Seats, func(own dualcontrol.Seat) bool { return own.Holder == seat.Holder })
+	})
+}
+
 func hasGroup(rule dualcontrol.Assignment) bool {
 	return slices.ContainsFunc(rule.Seats, func(seat dualcontrol.Seat) bool { return seat.Group != dualcontrol.AnyReviewer })
-}
-
-func (v CardView) changeHeading() string {
-	if a := v.Action; a.EditedRevision == v.Revision.Number && len(a.Editors) > 0 {
-		return "Edited by " + a.Editors[len(a.Editors)-1]
-	}
-	wasApproved := slices.ContainsFunc(v.Votes, func(vote approvals.CastVote) bool { return vote.Revision == v.Previous.Number })
-	if wasApproved {
-		return "Changed since it was approved"
-	}
-	return "Changed since it was first checked"
-}
-
-// editComment returns what the editor of this revision said about it.
-func (v CardView) editComment() string {
-	if v.Action.EditedRevision != v.Revision.Number {
-		return ""
-	}
-	return v.EditComment
 }
 
 func (v CardView) targetNoun() string {

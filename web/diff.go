@@ -19,6 +19,38 @@ type difference struct {
 	before, after *node
 }
 
+// change is how two revisions differ, other than by an edit.
+type change struct {
+	file   lineDiff
+	fields []difference
+}
+
+func (c change) any() bool { return c.file.changed() || len(c.fields) > 0 }
+
+// changeBetween compares, across an edit, only the targets that both revisions read. All else may follow from the edit.
+func changeBetween(before, after *models.Revision) change {
+	if bytes.Equal(before.Arguments, after.Arguments) {
+		return change{file: fileDrift(before.Facts, after.Facts), fields: differences(fieldsOf(before), fieldsOf(after))}
+	}
+	shared := func(facts, others policy.Facts) fields {
+		f := fields{values: map[string]*node{}}
+		f.addTargets(slices.DeleteFunc(slices.Clone(documents(facts)), func(target policy.Target) bool {
+			return !slices.ContainsFunc(others.Targets, func(other policy.Target) bool { return other.Key == target.Key })
+		}))
+		return f
+	}
+	return change{fields: differences(shared(before.Facts, after.Facts), shared(after.Facts, before.Facts))}
+}
+
+func argumentDifferences(before, after []byte) []difference {
+	flat := func(arguments []byte) fields {
+		f := fields{values: map[string]*node{}}
+		parseDocument(arguments).flatten("", f.add)
+		return f
+	}
+	return differences(flat(before), flat(after))
+}
+
 // fields is a revision flattened to named values, in a fixed order.
 type fields struct {
 	names  []string
@@ -39,26 +71,29 @@ func fieldsOf(revision *models.Revision) fields {
 	if facts.Amount != nil {
 		f.addText("Amount", formatAmount(facts.Amount))
 	}
-	parseDocument(revision.Arguments).flatten("arguments", f.add)
 	f.addText("Summary", facts.Summary)
 	f.addCall(revision)
+	f.addTargets(documents(facts))
+	return f
+}
+
+func (f *fields) addTargets(targets []policy.Target) {
 	seen := map[string]int{}
-	for _, target := range documents(facts) {
+	for _, target := range targets {
 		name := target.Name
 		if seen[target.Name]++; seen[target.Name] > 1 {
 			name = fmt.Sprintf("%s %d", name, seen[target.Name])
 		}
 		parseDocument(target.Document).flatten(name, f.add)
 	}
-	return f
 }
 
 func (f *fields) addCall(revision *models.Revision) {
 	call := revision.Facts.Call
-	switch change := fileChangeOf(revision.Facts); {
-	case change != nil:
-		f.addText("File", change.state())
-		if change.opaque() {
+	switch file := fileChangeOf(revision.Facts); {
+	case file != nil:
+		f.addText("File", file.state())
+		if file.opaque() {
 			f.addText("Checksum", call.IfMatch)
 		}
 	case call.Command != nil:
@@ -92,8 +127,7 @@ func (f *fields) addRequest(request policy.Request, arguments []byte) {
 }
 
 // differences lists the values that changed first, then the fields that came, then those that went.
-func differences(before, after *models.Revision) []difference {
-	old, fresh := fieldsOf(before), fieldsOf(after)
+func differences(old, fresh fields) []difference {
 	var changed, came []difference
 	for _, name := range fresh.names {
 		switch was, is := old.values[name], fresh.values[name]; {

@@ -35,6 +35,29 @@ func exactTime(at models.Instant) string {
 
 func listOrNone(names []string) string { return cmp.Or(strings.Join(names, ", "), "none") }
 
+// approversOf names those on whose approvals the call was made.
+func approversOf(e *approvals.Evidence) string {
+	var names []string
+	for _, revision := range e.Revisions {
+		for _, vote := range revision.Votes {
+			if e.Action.StartedAt != 0 && vote.Vote.Vote == api.Approve && vote.Uncounted == "" {
+				names = append(names, vote.Voter.Email)
+			}
+		}
+	}
+	return strings.Join(names, ", ")
+}
+
+func seatsText(seats []api.Seat) string {
+	var names []string
+	for _, seat := range seats {
+		if name := seatName(seat.Group); !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return cmp.Or(strings.Join(names, ", "), "a second person")
+}
+
 // revisionOrigin says how a revision came about.
 func revisionOrigin(r *approvals.RevisionEvidence) string {
 	switch {

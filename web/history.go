@@ -3,7 +3,6 @@ package web
 import (
 	"cmp"
 	"fmt"
-	"math/big"
 	"slices"
 	"strings"
 	"time"
@@ -11,6 +10,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/reports"
 	"github.com/twokey/twokey/internal/export"
+	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 )
 
@@ -81,19 +81,14 @@ func (v HistoryView) reading() string {
 	if r := v.Amounts; r.Least != nil || r.Most != nil {
 		amounts := "Amounts"
 		if r.Least != nil {
-			amounts += " from " + decimal(r.Least)
+			amounts += " from " + money.Decimal(r.Least)
 		}
 		if r.Most != nil {
-			amounts += " up to " + decimal(r.Most)
+			amounts += " up to " + money.Decimal(r.Most)
 		}
 		sentences = append(sentences, amounts+" in "+cmp.Or(r.Currency, "any currency")+".")
 	}
 	return strings.Join(sentences, " ")
-}
-
-func decimal(number *big.Rat) string {
-	digits, _ := number.FloatPrec()
-	return number.FloatString(digits)
 }
 
 // choice is an option of a select.

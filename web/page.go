@@ -2,6 +2,8 @@
 package web
 
 import (
+	"cmp"
+	"context"
 	"fmt"
 	"maps"
 	"net/url"
@@ -88,4 +90,23 @@ func (p Page) curl() string {
 	}
 	return fmt.Sprintf(`curl %s/v1/actions -H "Authorization: Bearer $AGENT_KEY" \
   -d '{"tool": "refund_order", "arguments": {"order_id": "1042", "amount": 250}}'`, p.BaseURL)
+}
+
+type zoneKey struct{}
+
+// zoneOf returns the zone of the page that is being rendered. A part that is rendered for many readers has UTC.
+func zoneOf(ctx context.Context) *time.Location {
+	zone, _ := ctx.Value(zoneKey{}).(*time.Location)
+	return cmp.Or(zone, time.UTC)
+}
+
+// zoned returns the address of a report in the reader's zone.
+func (p Page) zoned(path string) string { return address(path, nil, "tz", p.ReaderZone.String()) }
+
+// browserZone returns the zone that the server takes to be the browser's, or "" if the account has its own.
+func (p Page) browserZone() string {
+	if p.Person.TimeZone != "" {
+		return ""
+	}
+	return p.ReaderZone.String()
 }

@@ -53,16 +53,25 @@ func (q Queue) NextURL(cursor *string) string {
 	if cursor == nil {
 		return ""
 	}
-	return address("/", q.query, "cursor", *cursor)
+	return q.At(*cursor).URL()
 }
+
+// At returns the same queue at another page. The first has no cursor.
+func (q Queue) At(cursor string) Queue {
+	page, _ := url.Parse(address("/", q.query, "cursor", cursor))
+	q.Cursor, q.query = cursor, page.Query()
+	return q
+}
+
+// URL returns the queue's address.
+func (q Queue) URL() string { return q.url("/") }
+
+func rowAnchor(id string) string { return "row-" + id }
 
 func (q Queue) url(path string) string { return address(path, q.query, "cursor", q.Cursor) }
 
-func (q Queue) firstPageURL() string { return address("/", q.query, "cursor", "") }
-
 func (q Queue) tabURL(tab approvals.Tab) string {
-	first, _ := url.Parse(q.firstPageURL())
-	return address("/", first.Query(), "tab", string(tab))
+	return address("/", q.At("").query, "tab", string(tab))
 }
 
 func (q Queue) filtered() bool { return q.Search != "" || q.Tool != "" || q.Agent != "" }
@@ -104,7 +113,7 @@ var rowFlags = map[api.Code]string{
 var keyList = []struct{ key, does string }{
 	{"j", "Next request"},
 	{"k", "Previous request"},
-	{"a", "Approve, after a confirmation"},
+	{"a", "Approve, after a confirmation. The next request then opens"},
 	{"r", "Reject, with a reason"},
 	{"e", "Edit the arguments, where the tool allows it"},
 	{"/", "Search"},

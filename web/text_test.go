@@ -50,7 +50,7 @@ func TestDifferencesLeadWithChangedValues(t *testing.T) {
 		}}
 	}
 	var got []string
-	for _, d := range differences(facts(100, `{"gone":1,"log":[],"same":1,"typed":5}`), facts(250, `{"log":["x"],"same":1,"typed":"5"}`)) {
+	for _, d := range changeBetween(facts(100, `{"gone":1,"log":[],"same":1,"typed":5}`), facts(250, `{"log":["x"],"same":1,"typed":"5"}`)).fields {
 		got = append(got, d.field)
 	}
 	testenv.Equal(t, got, []string{"Amount", "order.typed", "order.log[0]", "order.gone"})

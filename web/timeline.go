@@ -18,8 +18,11 @@ func detailsOf(event api.Event) (details audit.Details) {
 }
 
 // tell puts an event of an action into words.
-func tell(event api.Event) string {
-	details, actor := detailsOf(event), auth.ActorName(event.Actor)
+func tell(event api.Event) string { return tellAs(event, auth.ActorName(event.Actor)) }
+
+// tellAs is tell with another name for the event's actor.
+func tellAs(event api.Event, actor string) string {
+	details := detailsOf(event)
 	code := strings.ReplaceAll(details.Code, "_", " ")
 	switch audit.Type(event.Type) {
 	case audit.VoteCast:

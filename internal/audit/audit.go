@@ -72,6 +72,8 @@ type Details struct {
 	IdempotencyKey string `json:"idempotency_key,omitzero"`
 	Attempt        int    `json:"attempt,omitzero"`
 	ToolStatus     int    `json:"tool_status,omitzero"`
+	// Truncated is true if the payload holds only the start of the tool's answer.
+	Truncated bool `json:"truncated,omitzero"`
 
 	RunID      string         `json:"run_id,omitzero"`
 	Narrowing  api.Narrowing  `json:"narrowing,omitzero"`
@@ -120,6 +122,8 @@ type CountedVote struct {
 type Payload struct {
 	Submission *api.Submission `json:"submission,omitzero"`
 	Facts      *policy.Facts   `json:"facts,omitzero"`
+	// Reasons is why an action was sent to review, in the words of its rules.
+	Reasons []policy.Reason `json:"reasons,omitempty"`
 	// Text is a comment, a refusal or an error.
 	Text   string         `json:"text,omitzero"`
 	Output jsontext.Value `json:"output,omitzero"`

@@ -73,3 +73,9 @@ func Plain(amount api.Amount) string {
 	digits, _ := currency.GetDigits(amount.Currency)
 	return Major(amount).FloatString(int(digits))
 }
+
+// Decimal writes a number that has a finite decimal form, with no digit more than it needs.
+func Decimal(number *big.Rat) string {
+	digits, _ := number.FloatPrec()
+	return number.FloatString(digits)
+}

@@ -1,13 +1,13 @@
 // The card: opening another, sending its forms, and following changes without a reload.
 
-import { byId, morph } from "./dom.js";
+import { byId, fetchPage, morph } from "./dom.js";
 import { showTimes } from "./time.js";
 
 const CHANGED = "The action has changed. Go back and read it; your text is kept.";
 const SIGNED_OUT = "You are signed out, so nothing was recorded. Reload the page to sign in.";
 const UNCERTAIN = "No answer came from Twokey, so this may or may not have been recorded. Trying again is safe.";
-// A request that hangs for this long is given up, so that the page does not stay locked.
-const PATIENCE = 30_000;
+const NOT_OPENED = "The request could not be opened, since no answer came from Twokey. You are still on this one, and what you typed is kept.";
+const LOST = "You may no longer see this action, so its card is not kept up to date.";
 
 export class Card {
   /** The review digest that the reader has seen. While the card shows another, its buttons are off. */
@@ -20,11 +20,24 @@ export class Card {
   #unanswered = new Set();
   /** Settles once they all have their answers, with whether the last was accepted. */
   #sending = Promise.resolve(true);
+  /** True while the page that has the next card is on its way. */
+  #loading = false;
+  /** The id of the sheet whose form was last refused, if it was in one. No other sheet repeats the refusal. */
+  #refusedSheet = "";
+  /** True once a vote on this card has been accepted. */
+  #justVoted = false;
+  /** True if the last click came from a key. */
+  #byKey = false;
   #onChange;
+  #onVote;
 
-  /** @param {() => void} onChange is called after the page itself has fetched a card */
-  constructor(onChange) {
+  /**
+   * @param {() => void} onChange is called after the page itself has fetched a card
+   * @param {(decision: string) => void} onVote is called after a vote that was confirmed with keys, with that vote in words
+   */
+  constructor(onChange, onVote) {
     this.#onChange = onChange;
+    this.#onVote = onVote;
     byId("acknowledge").addEventListener("click", () => {
       this.#acknowledged = this.#element.dataset.digest;
       this.#guard();
@@ -41,10 +54,14 @@ export class Card {
       this.#guard();
       // From here on, keys move through the queue. None goes into the form, or presses its button again.
       byId("card-body").focus({ preventScroll: true });
+      // A pointer may press again at any moment, and would then be over the next request's buttons. A key finds nothing to press.
+      const decision = this.#byKey ? this.#inWords(body.get("vote")) : "";
       this.#sending = this.#sending.then(() => this.#submit(form, body, field));
+      if (decision) this.#sending.then((accepted) => accepted && !this.saving && this.#onVote(decision));
     });
     // The second half of a double click was aimed at whatever was there before.
     byId("pane").addEventListener("click", (event) => {
+      this.#byKey = event.detail === 0;
       if (event.detail > 1 && event.target instanceof Element && event.target.closest("[data-decides]")) event.preventDefault();
     });
   }
@@ -66,7 +83,7 @@ export class Card {
   }
 
   get leaving() {
-    return this.#coming !== "";
+    return this.#coming !== "" || this.#loading;
   }
 
   get #element() {
@@ -84,23 +101,19 @@ export class Card {
     this.#coming = id === this.id ? "" : id;
     if (this.leaving) for (const sheet of this.#element.querySelectorAll("dialog")) sheet.togglePopover(false);
     this.#guard();
-    const waits = this.saving;
+    const late = this.saving || this.#justVoted;
     // A decision that failed must be seen, not left behind.
-    if (waits && !(await this.#sending)) {
-      this.#coming = "";
-      this.#guard();
-      this.#onChange();
-      return false;
-    }
+    if (this.saving && !(await this.#sending)) return this.#stay();
     if (id !== this.id) {
-      const next = (await fetchPage(url, {}))?.getElementById("card");
+      const page = await fetchPage(url, {});
+      const next = page?.getElementById("card");
       if (this.#coming !== id) return true;
       if (!next) {
-        location.assign(url);
-        return true;
+        this.#refuse(page?.querySelector("#failure")?.textContent?.trim() ?? (page?.querySelector("#sign-in") ? SIGNED_OUT : NOT_OPENED));
+        return this.#stay();
       }
       this.#coming = "";
-      next.toggleAttribute("data-late", waits);
+      next.toggleAttribute("data-late", late);
       this.#replace(next);
     }
     this.#refuse("");
@@ -109,6 +122,32 @@ export class Card {
     byId("main").classList.add("chosen");
     this.#onChange();
     return true;
+  }
+
+  #stay() {
+    this.#coming = "";
+    this.#guard();
+    this.#onChange();
+    return false;
+  }
+
+  /**
+   * Keeps the card from taking a decision until something has loaded, since the reader has moved on.
+   * @template T
+   * @param {Promise<T>} loading
+   */
+  async whileLoading(loading) {
+    this.#loading = true;
+    this.#guard();
+    const loaded = await loading;
+    this.#loading = false;
+    this.#guard();
+    return loaded;
+  }
+
+  /** Says that the server will send no more of this card. */
+  lose() {
+    this.#refuse(LOST);
   }
 
   /**
@@ -120,6 +159,7 @@ export class Card {
     if (next.dataset.id !== this.id || Number(next.dataset.events) < Number(this.#element.dataset.events)) return;
     showTimes(next);
     morph(this.#element, next);
+    if (byId("refusal").textContent === LOST) this.#refuse("");
     this.#guard();
   }
 
@@ -131,6 +171,7 @@ export class Card {
     this.#element.replaceWith(next);
     for (const [name, field] of fieldsOf(next)) field.value = this.#drafts.get(this.id)?.get(name) ?? field.value;
     this.#acknowledged = next.dataset.digest;
+    this.#justVoted = false;
     this.#guard();
   }
 
@@ -146,7 +187,8 @@ export class Card {
     const verdict = page?.querySelector("#refusal, #failure")?.textContent?.trim();
     const refusal = verdict ?? (page?.querySelector("#sign-in") ? SIGNED_OUT : UNCERTAIN);
     this.#unanswered.delete(form);
-    this.#refuse(refusal);
+    this.#refuse(refusal, form.closest("dialog")?.id);
+    this.#justVoted ||= refusal === "" && body.has("vote");
 
     const next = page?.getElementById("card");
     if (next) this.follow(next);
@@ -161,8 +203,18 @@ export class Card {
     return refusal === "";
   }
 
-  /** @param {string} reason */
-  #refuse(reason) {
+  /** @param {string | null} vote */
+  #inWords(vote) {
+    const title = [...byId("card-title").children].map((part) => part.textContent?.trim()).join(" ");
+    return vote ? `You ${vote === "approve" ? "approved" : "rejected"} ${title}` : "";
+  }
+
+  /**
+   * @param {string} reason
+   * @param {string} sheet the id of the sheet that it is about, if any
+   */
+  #refuse(reason, sheet = "") {
+    this.#refusedSheet = sheet;
     byId("refusal").textContent = reason;
     byId("refusal").hidden = reason === "";
     this.#guard();
@@ -189,28 +241,20 @@ export class Card {
     if (byId("saving").textContent !== progress) byId("saving").textContent = progress;
     // A sheet covers the bars above the card, so it repeats what they say.
     for (const obstacle of this.#element.querySelectorAll(".obstacle")) {
-      const text = changed ? CHANGED : obstacle.getAttribute("data-reason") || byId("refusal").textContent;
+      const refusal = obstacle.closest("dialog")?.id === this.#refusedSheet ? byId("refusal").textContent : "";
+      const text = changed ? CHANGED : obstacle.getAttribute("data-reason") || refusal;
       if (obstacle.textContent !== text) obstacle.textContent = text;
     }
   }
 }
 
 /**
- * Returns the page at an address, or nothing if the server cannot be reached in time.
- * @param {string} url
- * @param {RequestInit} init
- */
-function fetchPage(url, init) {
-  return fetch(url, { ...init, signal: AbortSignal.timeout(PATIENCE) })
-    .then(async (response) => new DOMParser().parseFromString(await response.text(), "text/html"))
-    .catch(() => undefined);
-}
-
-/**
  * Returns a card's text fields, each with a name that is the same whenever that card is rendered.
+ * An edit's fields are named after the value that they start from, so a draft never hides a colleague's edit.
  * @param {HTMLElement} card
- * @returns {[string, HTMLTextAreaElement][]}
+ * @returns {[string, HTMLTextAreaElement | HTMLInputElement][]}
  */
 function fieldsOf(card) {
-  return [...card.querySelectorAll("textarea")].map((field) => [`${field.closest("dialog")?.id} ${field.name}`, field]);
+  const fields = /** @type {(HTMLTextAreaElement | HTMLInputElement)[]} */ ([...card.querySelectorAll("textarea, input[type=text]")]);
+  return fields.map((field) => [`${field.closest("dialog")?.id} ${field.closest("label")?.id} ${field.name}`, field]);
 }

@@ -23,6 +23,16 @@ export function parse(html) {
 }
 
 /**
+ * Brings up to date each of the page's elements that the markup has by its id.
+ * @param {string} html
+ */
+export function morphParts(html) {
+  const template = document.createElement("template");
+  template.innerHTML = html;
+  for (const part of [...template.content.children]) morph(byId(part.id), part);
+}
+
+/**
  * Changes an element in place to look like another, so that focus, scroll
  * position, open sections and typed text survive. The other is used up.
  * @param {Element} target
@@ -81,4 +91,18 @@ export function busy() {
 export function composing(event) {
   const takenByInputMethod = 229;
   return event.isComposing || event.keyCode === takenByInputMethod;
+}
+
+// A request that hangs for this long is given up, so that the page does not stay locked.
+const PATIENCE = 30_000;
+
+/**
+ * Returns the page at an address, or nothing if the server cannot be reached in time.
+ * @param {string} url
+ * @param {RequestInit} init
+ */
+export function fetchPage(url, init) {
+  return fetch(url, { ...init, signal: AbortSignal.timeout(PATIENCE) })
+    .then(async (response) => new DOMParser().parseFromString(await response.text(), "text/html"))
+    .catch(() => undefined);
 }

@@ -13,6 +13,7 @@ const TYPING = "You are typing outside a text box.";
 export class Keys {
   #queue;
   #card;
+  #turnPage;
   #off = false;
   /** A key that could not be used. It may be tried again, as long as nothing else is typed first. */
   #missed = "";
@@ -22,8 +23,10 @@ export class Keys {
   /**
    * @param {Queue} queue
    * @param {Card} card
+   * @param {() => void} turnPage goes on to the queue's next page
    */
-  constructor(queue, card) {
+  constructor(queue, card, turnPage) {
+    this.#turnPage = turnPage;
     this.#queue = queue;
     this.#card = card;
     addEventListener("keydown", (event) => this.#press(event));
@@ -105,6 +108,7 @@ export class Keys {
       case "j":
       case "k": {
         const row = this.#queue.neighbour(key === "j" ? 1 : -1);
+        if (!row && key === "j" && this.#queue.nextPage !== "") this.#turnPage();
         this.#stuck = !row && !this.#card.leaving;
         return row;
       }

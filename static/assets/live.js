@@ -1,10 +1,11 @@
 // Keeps the socket open, and says whether it is.
 
 import { byId } from "./dom.js";
+import { zone } from "./zone.js";
 
 /**
  * @typedef {{ id: string, html: string }} Fragment
- * @typedef {{ queue?: string, rows?: string[], card?: string, cardVersion?: string }} Shown
+ * @typedef {{ queue?: string, rows?: string[], card?: string, cardVersion?: string, run?: string, cursor?: string }} Shown
  */
 
 /**
@@ -17,7 +18,8 @@ import { byId } from "./dom.js";
  * @property {string[]} [left] the rows that are no longer listed
  * @property {{ id: string, at: number }[]} [placed] the rows that are new or have moved, from the top down
  * @property {Fragment[]} [rows] the markup that is new or different
- * @property {Fragment} [card]
+ * @property {Fragment} [card] the card or the run's parts, with no markup if the reader may no longer see that
+ * @property {string} [parts] the parts around the page
  */
 
 const SIGNED_OUT = 4401;
@@ -27,10 +29,14 @@ const SILENCE = 25_000;
 const FIRST_RETRY = 300;
 const LAST_RETRY = 4_000;
 
+// What a page says while it is connected. Only one whose content follows the server may say "Live".
+const loaded = new Intl.DateTimeFormat(undefined, { hour: "2-digit", minute: "2-digit", timeZone: zone }).format(new Date());
+const SNAPSHOT = `As of ${loaded}`;
+
 /**
  * Connects, and reconnects for as long as the page is open.
  * @param {() => Shown} shown says what the page shows
- * @param {(update: Update) => void} apply
+ * @param {(update: Update) => boolean} apply reports whether the page's content is now the server's
  * @returns {() => void} tells the server that the page has fetched a card
  */
 export function connect(shown, apply) {
@@ -59,9 +65,9 @@ export function connect(shown, apply) {
       /** @type {Partial<Update>} */
       const update = JSON.parse(data);
       if (!update.counts) return;
-      apply(/** @type {Update} */ (update));
       // Live means up to date, not merely connected.
-      indicate("on", "Live");
+      if (apply(/** @type {Update} */ (update))) indicate("on", "Live");
+      else indicate("snapshot", SNAPSHOT);
       retry = FIRST_RETRY;
     };
   }
@@ -83,7 +89,7 @@ export function connect(shown, apply) {
 }
 
 /**
- * @param {"on" | "lost"} state
+ * @param {"on" | "snapshot" | "lost"} state
  * @param {string} text
  */
 function indicate(state, text) {

@@ -36,6 +36,11 @@ export class Queue {
     return this.#pane.dataset.query ?? "";
   }
 
+  /** The address of the next page, or "". */
+  get nextPage() {
+    return byId("next-page").getAttribute("href") ?? "";
+  }
+
   /** The newest rows, since ids sort by age. */
   get ids() {
     return [...this.#known().keys()].sort().slice(-MAX_NAMED);
@@ -50,14 +55,45 @@ export class Queue {
       showTimes(fresh);
       if (row) morph(row, fresh);
       else known.set(id, fresh);
+      offerFilters(fresh);
     }
     const displaced = new Set([...left, ...placed.map(({ id }) => id)]);
     this.#listed = first ? [] : this.#listed.filter((row) => !displaced.has(idOf(row)));
     for (const { id, at } of placed) this.#listed.splice(at, 0, /** @type {HTMLElement} */ (known.get(id)));
-    byId("next-page").hidden = next === "";
-    byId("next-page").setAttribute("href", next);
+    showNextPage(next);
     this.#mark();
     this.#arrangeIfIdle();
+  }
+
+  /**
+   * Makes a later page the one that the socket follows, and adds its rows below. Those above stay, as rows that have left do.
+   * @param {Document} page
+   */
+  extend(page) {
+    const known = this.#known();
+    const rows = /** @type {HTMLElement[]} */ ([...page.querySelectorAll("#rows > li")]).filter((row) => !known.has(idOf(row)));
+    this.#list.append(...rows);
+    showTimes(this.#list);
+    this.#pane.dataset.query = page.getElementById("queue")?.dataset.query;
+    byId("first-page").hidden = false;
+    showNextPage(page.getElementById("next-page")?.getAttribute("href") ?? "");
+    this.#mark();
+  }
+
+  /**
+   * Scrolls no further than it takes to show an action's row.
+   * @param {string} id
+   */
+  reveal(id) {
+    this.#known().get(id)?.scrollIntoView({ block: "nearest" });
+  }
+
+  /** Returns the link of the first open row other than the chosen one, and lets in new rows if it takes those. */
+  firstOther() {
+    const other = () => this.#rows().find((row) => idOf(row) !== this.#selected && !row.classList.contains("settled"));
+    if (!other()) this.#arrange(false);
+    const row = other();
+    return row && linkOf(row);
   }
 
   /**
@@ -135,6 +171,23 @@ export class Queue {
     this.#arrivals.hidden = waiting === 0;
     const text = `▲ ${waiting} new`;
     if (this.#arrivals.textContent !== text) this.#arrivals.textContent = text;
+  }
+}
+
+/** @param {string} address */
+function showNextPage(address) {
+  byId("next-page").hidden = address === "";
+  byId("next-page").setAttribute("href", address);
+}
+
+/**
+ * Adds a new row's tool and agent to those that the queue can be narrowed to.
+ * @param {HTMLElement} row
+ */
+function offerFilters(row) {
+  for (const select of byId("queue-narrow").querySelectorAll("select")) {
+    const name = row.dataset[select.name] ?? "";
+    if (![...select.options].some((option) => option.value === name)) select.add(new Option(name));
   }
 }
 

@@ -1,10 +1,13 @@
-// Shows times in the reader's zone, and keeps countdowns running.
+// Shows times in the page's zone, and keeps countdowns running.
+
+import { zone } from "./zone.js";
 
 const SOON = 10 * 60_000;
 
-const clock = /** @type {const} */ ({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit" });
+const clock = /** @type {const} */ ({ day: "numeric", month: "short", hour: "2-digit", minute: "2-digit", timeZone: zone });
 const thisYear = new Intl.DateTimeFormat(undefined, clock);
 const otherYear = new Intl.DateTimeFormat(undefined, { ...clock, year: "numeric" });
+const year = new Intl.DateTimeFormat("en", { year: "numeric", timeZone: zone });
 
 /**
  * Rewrites every time below an element.
@@ -20,7 +23,7 @@ export function showTimes(root) {
       text = timeLeft(left);
       element.classList.toggle("soon", left < SOON);
     } else if (element.dataset.show === "moment") {
-      text = (time.getFullYear() === now.getFullYear() ? thisYear : otherYear).format(time);
+      text = (year.format(time) === year.format(now) ? thisYear : otherYear).format(time);
     }
     if (element.textContent !== text) element.textContent = text;
   }

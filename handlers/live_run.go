@@ -1,0 +1,30 @@
+package handlers
+
+import (
+	"context"
+	"net/url"
+	"time"
+
+	"github.com/a-h/templ"
+
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/web"
+)
+
+// maxRunQuiet is short because a run's time passes, and its grants expire, without an event.
+const maxRunQuiet = 5 * time.Second
+
+// readRun is readCard for the page of a run.
+func (f *feed) readRun(ctx context.Context, caller auth.Caller, reading *cardReading) error {
+	page := web.FormsPage{Page: web.Page{Person: caller.Person, URL: &url.URL{RawQuery: url.Values{"cursor": {reading.screen.Cursor}}.Encode()}}}
+	view, err := f.runView(ctx, caller, reading.screen.Run, page)
+	if err != nil {
+		return err
+	}
+	f.card.ties.Store(&approvals.Ties{view.ID})
+	reading.goodFor = maxRunQuiet
+	html, err := templ.ToGoHTML(ctx, web.RunParts(view))
+	reading.html = string(html)
+	return err
+}
