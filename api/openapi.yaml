@@ -842,7 +842,7 @@ components:
         action: {type: string, description: The action whose approval gave it.}
         granted_by: {type: string}
         uses: {type: integer}
-        active: {type: boolean, description: "Whether it can cover a new action. Once false, it stays so."}
+        active: {type: boolean, description: "Whether it can cover a new action."}
         ended: {type: string, description: "Why it is not active, for people."}
         expires_at: {type: string, format: date-time}
         revoked_at: {type: [string, "null"], format: date-time}

@@ -116,8 +116,8 @@ func TestTheCommandLineListsPeopleAndChangesAgents(t *testing.T) {
 	r.runProgram("twokey", "agent", "change", "night").refuses(t, "--profile or --owner")
 	r.runProgram("twokey", "agent", "change", "day", "--owner", "").refuses(t, "No agent is named")
 	testenv.Lacks(t, r.runProgram("twokey", "agent", "change", "night", "--owner", "ana@example.com").stderr, "No account")
-	testenv.Contains(t, r.runProgram("twokey", "agent", "change", "night", "--profile", "suport").stderr, `no profile "suport"`)
-	testenv.Equal(t, strings.Fields(r.twokey("agent", "list"))[4:], []string{"night", "active", "suport", "ana@example.com"})
+	testenv.Contains(t, r.runProgram("twokey", "agent", "change", "night", "--profile", "sales").stderr, `no profile "sales"`)
+	testenv.Equal(t, strings.Fields(r.twokey("agent", "list"))[4:], []string{"night", "active", "sales", "ana@example.com"})
 	r.twokey("agent", "change", "night", "--owner", "")
 	testenv.Lacks(t, r.twokey("agent", "list"), "ana@")
 }

@@ -217,3 +217,17 @@ func TestACardWarnsOfUntrustedContentAndStopsItsRun(t *testing.T) {
 	testenv.False(t, p.has("#open-stop"))
 	p.audit(b.axe)
 }
+
+func TestAGrantOfOneCommandCoversItHoweverItIsQuoted(t *testing.T) {
+	t.Parallel()
+	testenv.Bubblewrap(t)
+	b := openWorkbench(t, "")
+	run := func(command string) *api.Action { return b.call("run_shell", map[string]string{"command": command}) }
+	b.review(run(`echo "hi"`))
+	b.page.click("#open-approve")
+	b.page.click("[name=grant][value=call]")
+	b.page.click("#approve-sheet .primary")
+	b.page.sees("#card-header", "Succeeded")
+	testenv.Equal(t, run("echo hi").Status, api.StatusSucceeded)
+	testenv.Equal(t, run(`echo "hi "`).Status, api.StatusPending)
+}
