@@ -20,6 +20,7 @@ import (
 var downloads = map[string]string{
 	"/history/export":   "the export",
 	"/proof/checkpoint": "the checkpoint",
+	"/proof/key":        "the public key",
 }
 
 // landing returns where to send a person who has signed in on their way to next.
