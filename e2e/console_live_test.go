@@ -59,3 +59,16 @@ func TestPagesGoByTheBrowsersZone(t *testing.T) {
 	p.open(c.network.URL)
 	p.until(`/ N[SD]T$/.test(` + element(".timeline time") + `.textContent)`)
 }
+
+func TestTheFirstStepsOfAnEmptyInboxAreLive(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	r.server = r.startServer()
+	p := openChromium(t).signIn(r.server.URL, r.addPerson("admin", "--role", "admin"))
+	p.sees("#step-agent", "To do")
+	r.addAgent()
+	p.sees("#step-agent", "Done")
+	r.addReviewer("support", "support")
+	r.propose(refund("refund_order", r.newOrder(), 5))
+	p.sees("#no-rows", "Nothing is waiting")
+}

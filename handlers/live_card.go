@@ -16,7 +16,7 @@ import (
 // maxCardQuiet is how long a card goes unread if nothing touches it.
 const maxCardQuiet = 5 * time.Minute
 
-// cardWatch keeps one page's card, or its run, up to date. A card takes a dozen queries and is its reader's
+// cardWatch keeps one page's card up to date, or else its run or its first steps. A card takes a dozen queries and is its reader's
 // alone, so it is read only when a change touches it, and beside the queue rather than before it.
 type cardWatch struct {
 	// The hub sets outdated if a round's changes touch the ties. Those are nil while they are being read.
@@ -56,7 +56,7 @@ func (w *cardWatch) forget() { w.due, w.unsent = time.Time{}, nil }
 // checkCard starts a read if one is needed.
 func (f *feed) checkCard(ctx context.Context) {
 	w := &f.card
-	if !f.screen.hasCardOrRun() || w.reading != nil || (!w.outdated.Load() && time.Now().Before(w.due)) {
+	if !f.screen.hasContent() || w.reading != nil || (!w.outdated.Load() && time.Now().Before(w.due)) {
 		return
 	}
 	result, shown := make(chan cardReading, 1), *f.screen
@@ -84,6 +84,8 @@ func (f *feed) read(ctx context.Context, reading *cardReading) error {
 	read := f.readCard
 	if reading.screen.Run != "" {
 		read = f.readRun
+	} else if reading.screen.Card == "" {
+		read = f.readFirstSteps
 	}
 	if err = read(ctx, caller, reading); api.ProblemCodeOf(err) == api.ProblemNotFound {
 		f.card.ties.Store(&approvals.Ties{reading.screen.Card, reading.screen.Run})

@@ -22,10 +22,13 @@ type screen struct {
 	// Run is the id of the run whose page this is, and Cursor the page of its steps.
 	Run    string `json:"run"`
 	Cursor string `json:"cursor"`
+	// FirstSteps is true if the page lists what a new deployment lacks.
+	FirstSteps bool `json:"firstSteps"`
 }
 
-func (s *screen) hasCardOrRun() bool {
-	return s != nil && (s.Run != "" || (s.Queue != nil && s.Card != ""))
+// hasContent reports whether the page shows something that is its reader's alone.
+func (s *screen) hasContent() bool {
+	return s != nil && (s.Run != "" || (s.Queue != nil && (s.Card != "" || s.FirstSteps)))
 }
 
 func (s *screen) sameCard(other screen) bool {
@@ -45,7 +48,7 @@ type update struct {
 	Placed []placement `json:"placed,omitempty"`
 	// Rows holds the markup that is new or different, of rows that are listed and of those that have left.
 	Rows []fragment `json:"rows,omitempty"`
-	// Card is the card or the parts of the run. It has no markup if the reader may no longer see that.
+	// Card is the card, or else the parts of the run or the first steps. It has no markup if the reader may no longer see that.
 	Card *fragment `json:"card,omitzero"`
 	// Parts holds the account menu and the pause banner, in the first update and whenever they change.
 	Parts string `json:"parts,omitzero"`

@@ -92,7 +92,7 @@ func (e *explainer) ofStep(at step) (why []string) {
 		}
 	case at == stepChecks:
 		if amount := e.scope.settled.amount; amount != nil {
-			why = append(why, "the amount is "+e.mask.Text(plainDecimal(money.Major(*amount)))+" "+amount.Currency)
+			why = append(why, "the amount is "+e.mask.Text(money.Decimal(money.Major(*amount)))+" "+amount.Currency)
 		}
 		for _, c := range e.scope.tool.checks {
 			holds, words := e.ofCondition(c.that)
@@ -159,7 +159,7 @@ func (e *explainer) ofTotal(o *over, earlier Usage, relation string) string {
 		total.Add(before, money.Major(*e.facts.Amount))
 	}
 	words := fmt.Sprintf("%s earlier and this one make %s %s in %s, %s the limit of %s",
-		plainDecimal(before), e.mask.Text(plainDecimal(total)), unit, Span(o.window), relation, plainDecimal(limit))
+		money.Decimal(before), e.mask.Text(money.Decimal(total)), unit, Span(o.window), relation, money.Decimal(limit))
 	if o.per != nil {
 		words += ", for " + e.valueOf(o.per)
 	}
@@ -207,8 +207,3 @@ func (e *explainer) shown(document []byte) string {
 }
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }
-
-func plainDecimal(number *big.Rat) string {
-	digits, _ := number.FloatPrec()
-	return number.FloatString(digits)
-}

@@ -86,9 +86,9 @@ func (want expectation) faults(got Outcome) (faults []string) {
 	if want.amount != nil {
 		var amount string
 		if got.Facts.Amount != nil {
-			amount = plainDecimal(money.Major(*got.Facts.Amount))
+			amount = money.Decimal(money.Major(*got.Facts.Amount))
 		}
-		compare("amount", true, amount, plainDecimal(want.amount))
+		compare("amount", true, amount, money.Decimal(want.amount))
 	}
 	if !strings.Contains(got.Message, want.message) {
 		faults = append(faults, fmt.Sprintf("message: got %q, want it to hold %q", got.Message, want.message))

@@ -1,7 +1,7 @@
 // The inbox: ties the queue, the card and the keys together, and moves the reader from one request to the next.
 
 import { Card } from "./card.js";
-import { byId, fetchPage, parse } from "./dom.js";
+import { byId, fetchPage, morphParts, parse } from "./dom.js";
 import { Keys } from "./keys.js";
 import { connect } from "./live.js";
 import { keepPlace } from "./place.js";
@@ -26,12 +26,14 @@ export class Inbox {
   constructor(showFrame) {
     const queue = this.#queue;
     const card = this.#card;
+    const firstSteps = document.getElementById("first-steps") !== null;
     this.#report = connect(
-      () => ({ queue: queue.query, rows: queue.ids, card: card.id, cardVersion: card.version }),
+      () => ({ queue: queue.query, rows: queue.ids, card: card.id, cardVersion: card.version, firstSteps }),
       (update) => {
         showFrame(update);
         queue.apply(update);
-        if (update.card?.html) card.follow(parse(update.card.html));
+        if (update.card?.id === "") morphParts(update.card.html);
+        else if (update.card?.html) card.follow(parse(update.card.html));
         else if (update.card?.id === card.id) card.lose();
         return true;
       },

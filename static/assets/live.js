@@ -5,7 +5,7 @@ import { zone } from "./zone.js";
 
 /**
  * @typedef {{ id: string, html: string }} Fragment
- * @typedef {{ queue?: string, rows?: string[], card?: string, cardVersion?: string, run?: string, cursor?: string }} Shown
+ * @typedef {{ queue?: string, rows?: string[], card?: string, cardVersion?: string, run?: string, cursor?: string, firstSteps?: boolean }} Shown
  */
 
 /**
@@ -18,7 +18,7 @@ import { zone } from "./zone.js";
  * @property {string[]} [left] the rows that are no longer listed
  * @property {{ id: string, at: number }[]} [placed] the rows that are new or have moved, from the top down
  * @property {Fragment[]} [rows] the markup that is new or different
- * @property {Fragment} [card] the card or the run's parts, with no markup if the reader may no longer see that
+ * @property {Fragment} [card] the card, or else the parts of a run or of the first steps, with no markup if the reader may no longer see that
  * @property {string} [parts] the parts around the page
  */
 

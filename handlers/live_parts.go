@@ -28,3 +28,17 @@ func (f *feed) readRun(ctx context.Context, caller auth.Caller, reading *cardRea
 	reading.html = string(html)
 	return err
 }
+
+// readFirstSteps is readCard for the empty inbox of a new deployment. Any change may complete a step.
+func (f *feed) readFirstSteps(ctx context.Context, caller auth.Caller, reading *cardReading) error {
+	steps, err := f.Actions.FirstSteps(ctx, caller)
+	if err != nil {
+		return err
+	}
+	html, err := templ.ToGoHTML(ctx, web.NoRows(web.InboxView{
+		Page:  web.Page{Person: caller.Person, BaseURL: f.BaseURL, Demo: f.demoBanner()},
+		Queue: queueOf(*reading.screen.Queue, caller), FirstSteps: web.StepsToShow(steps, caller.Person),
+	}))
+	reading.html = string(html)
+	return err
+}
