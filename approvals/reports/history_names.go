@@ -46,8 +46,8 @@ func namesSeenBy(view *gorm.DB, all segments, caller auth.Caller) (HistoryNames,
 	if err := view.Distinct("field", "name").Where("audience IN ?", audiences).Find(&seen).Error; err != nil {
 		return HistoryNames{}, err
 	}
-	for _, viewers := range all.stale().runs(rowsOf(view, "viewers", "viewers.action_id")) {
-		more, err := readNames(viewers.Where("audience IN ?", audiences))
+	for _, segment := range all.stale() {
+		more, err := readNames(view.Where("audience IN ?", audiences), segment)
 		if err != nil {
 			return HistoryNames{}, err
 		}
@@ -63,29 +63,28 @@ func namesSeenBy(view *gorm.DB, all segments, caller auth.Caller) (HistoryNames,
 	return names, err
 }
 
-// readNames returns the names on the actions of a selection of the table viewers, some of them more than once.
-func readNames(viewers *gorm.DB) (names []models.SegmentName, err error) {
-	viewers = viewers.Session(&gorm.Session{})
+// readNames returns the names on a segment's actions, some of them more than once. db may hold a condition on the audience.
+func readNames(db *gorm.DB, segment models.Segment) (names []models.SegmentName, err error) {
+	viewers := rowsOf(db, "viewers", "viewers.action_id")(segment.FirstID, segment.EndID).Session(&gorm.Session{})
+	// PostgreSQL needs the range on both sides, or it may read the other table whole. To SQLite, CROSS says which comes first.
+	joined := func(table, id string) *gorm.DB {
+		return viewers.Joins("CROSS JOIN "+table).Where(id+" = viewers.action_id AND "+id+" >= ? AND "+id+" < ?", segment.FirstID, segment.EndID)
+	}
 	var audience, tool, agent, voter string
 	add := func(field, name string) {
-		names = append(names, models.SegmentName{Audience: audience, Field: field, Name: name})
+		names = append(names, models.SegmentName{Segment: segment.FirstID, Audience: audience, Field: field, Name: name})
 	}
-	// As subqueries, these are looked up for each viewer. Either database might read a joined table whole.
-	ofActions := viewers.Select(`DISTINCT audience,
-		(SELECT tool FROM actions WHERE id = viewers.action_id), (SELECT agent FROM actions WHERE id = viewers.action_id)`)
-	err = eachRow(ofActions, []any{&audience, &tool, &agent}, func() error {
-		add(toolField, tool)
-		add(agentField, agent)
-		return nil
-	})
-	if err != nil {
-		return nil, err
-	}
-	ofVotes := viewers.Joins("CROSS JOIN votes").Where("votes.action_id = viewers.action_id").Select("DISTINCT audience, person_id")
-	err = eachRow(ofVotes, []any{&audience, &voter}, func() error {
-		add(voterField, voter)
-		return nil
-	})
+	err = errors.Join(
+		eachRow(joined("actions", "actions.id").Select("DISTINCT audience, tool, agent"), []any{&audience, &tool, &agent}, func() error {
+			add(toolField, tool)
+			add(agentField, agent)
+			return nil
+		}),
+		eachRow(joined("votes", "votes.action_id").Select("DISTINCT audience, person_id"), []any{&audience, &voter}, func() error {
+			add(voterField, voter)
+			return nil
+		}),
+	)
 	return names, err
 }
 

@@ -115,11 +115,8 @@ func deriveSegment(view *gorm.DB, stale models.Segment, endID string, now models
 	if b.columns, err = cols.encode(b.FirstID); err != nil {
 		return nil, err
 	}
-	if b.names, err = readNames(b.own(view, "viewers", "viewers.action_id")); err != nil {
+	if b.names, err = readNames(view, b.Segment); err != nil {
 		return nil, err
-	}
-	for i := range b.names {
-		b.names[i].Segment = b.FirstID
 	}
 	if b.erased, err = b.countErased(view); err != nil {
 		return nil, err
