@@ -201,7 +201,7 @@ func decisionLines(row reports.HistoryRow) (lines []voteLine) {
 		lines = append(lines, naming("Approved", "by", approvers))
 	case row.Status == api.StatusPending:
 		lines = append(lines, naming(fmt.Sprintf("%d of %s", row.ApprovalsGiven, countOf(row.ApprovalsNeeded, "approval")), "from", approvers))
-	case decision != "" && decision != reports.Cancelled:
+	case unreviewedOutcome(row.Action) != "":
 		lines = append(lines, voteLine{words: unreviewedOutcome(row.Action)})
 	}
 	if row.Status == api.StatusCancelled {

@@ -52,10 +52,11 @@ func TestARowSaysWhatDecidedItAndWhichVotesDidNotCount(t *testing.T) {
 		"1 of 2 approvals from Ana (ana@x)": {
 			models.Action{Status: api.StatusPending, ApprovalsGiven: 1, ApprovalsNeeded: 2}, []reports.HistoryVote{ana},
 		},
-		"Cancelled by bot":        {action: models.Action{Status: api.StatusCancelled, DecidedBy: "bot"}},
-		"Nobody decided in time":  {action: models.Action{Status: api.StatusExpired, ParkedAt: 1}},
-		"Ended before a decision": {action: models.Action{Status: api.StatusFailed}},
-		"Allowed by policy":       {action: models.Action{Status: api.StatusFailed, ApprovedAt: 1}},
+		"Cancelled by bot":                      {action: models.Action{Status: api.StatusCancelled, DecidedBy: "bot"}},
+		"Its run was stopped; Cancelled by bot": {action: models.Action{Status: api.StatusCancelled, Code: api.CodeRunStopped, DecidedBy: "bot"}},
+		"Nobody decided in time":                {action: models.Action{Status: api.StatusExpired, ParkedAt: 1}},
+		"Ended before a decision":               {action: models.Action{Status: api.StatusFailed}},
+		"Allowed by policy":                     {action: models.Action{Status: api.StatusFailed, ApprovedAt: 1}},
 	} {
 		var lines []string
 		for _, line := range decisionLines(reports.HistoryRow{Action: &c.action, Votes: c.votes}) {

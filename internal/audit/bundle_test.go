@@ -88,6 +88,8 @@ func TestFilesVerifyHoweverTheyWereSaved(t *testing.T) {
 	f := open(t, dbtest.SQLite(t), testenv.Secret)
 	f.grow(3)
 	bundle, checkpoint := strings.Join(f.export(audit.ExportOptions{}), ""), string(f.checkpointNote())
+	_, err := f.verifyOffline([]string{bundle}, []byte(strings.ReplaceAll(checkpoint, "—", "-")))
+	testenv.Contains(t, fmt.Sprint(err), "a signature after a dash")
 	for name, save := range map[string]func(string) string{
 		"blank lines around": func(text string) string { return "\n" + text + "\n \n" },
 		"no last line feed":  strings.TrimSpace,

@@ -49,6 +49,9 @@ func (n notary) sign(tree tlog.Tree) (string, error) {
 func (n notary) open(signed string) (tlog.Tree, error) { return openCheckpoint(n.verifier, signed) }
 
 func openCheckpoint(key note.Verifier, signed string) (tree tlog.Tree, err error) {
+	if !strings.Contains(signed, "\n\n— ") {
+		return tlog.Tree{}, errors.New("it is not signed, or not whole: a checkpoint is three lines, an empty line, and a signature after a dash (—)")
+	}
 	opened, err := note.Open([]byte(signed), note.VerifierList(key))
 	if err != nil {
 		return tlog.Tree{}, errors.New("it is not signed with this log's key")
