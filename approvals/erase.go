@@ -71,7 +71,7 @@ func (s *Service) eraseOldest(ctx context.Context, actor string, before models.I
 	for _, id := range runs {
 		err = errors.Join(err, s.eraseRun(ctx, actor, id))
 	}
-	return count, max(len(ids), len(runs)) == eraseBatch, err
+	return count, max(len(ids), len(runs)) == eraseBatch, errors.Join(err, s.audit.EraseExportPayloads(ctx, before))
 }
 
 func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err error) {

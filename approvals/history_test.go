@@ -208,5 +208,11 @@ func TestAnExportIsLoggedBeforeItsFirstRow(t *testing.T) {
 			testenv.Equal(t, event.Payload, `{"filter":{"target":"order:a"}}`)
 		}
 		testenv.Equal(t, []int{rows, len(exports())}, []int{1, 1})
+
+		for _, age := range []time.Duration{time.Hour, -time.Hour} {
+			_, err := w.EraseBefore(w.ctx, w.admin, time.Now().Add(-age))
+			testenv.Must(t, err)
+			testenv.Equal(t, exports()[0].Payload == "", age < 0)
+		}
 	})
 }

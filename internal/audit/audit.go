@@ -3,6 +3,7 @@
 package audit
 
 import (
+	"context"
 	"crypto/rand"
 	"encoding/hex"
 	"time"
@@ -164,6 +165,9 @@ func (l *Log) Append(tx *models.Tx, entry Entry) error {
 	event := models.Event{ActionID: entry.ActionID, Body: canon.Marshal(b)}
 	event.Seal = l.keys.Seal(keyring.Event, event.Body)
 	tx.InsertEvent("append audit event "+string(entry.Type), event, payload)
+	if entry.Type == HistoryExported && payload != nil {
+		tx.Queue("INSERT INTO export_payloads (event_id, exported_at) VALUES ((SELECT id FROM events WHERE seal = ?), ?)", event.Seal, now)
+	}
 	return nil
 }
 
@@ -178,4 +182,18 @@ func (l *Log) authentic(event models.Event) bool {
 // ErasePayloads deletes the payloads of an action's events, and with them the keys of their digests.
 func (l *Log) ErasePayloads(tx *models.Tx, actionID string) error {
 	return tx.Exec("DELETE FROM payloads WHERE event_id IN (SELECT id FROM events WHERE action_id = ?)", actionID).Error
+}
+
+// EraseExportPayloads deletes the searches and targets that exports were filtered by before a time.
+func (l *Log) EraseExportPayloads(ctx context.Context, before models.Instant) error {
+	const due = "FROM export_payloads WHERE exported_at < ?"
+	// Retention asks all the time, and most times need no write.
+	if eventID, err := models.Values[int64](l.db.Read(ctx), "SELECT event_id "+due+" LIMIT 1", before).One(); eventID == 0 || err != nil {
+		return err
+	}
+	return l.db.Write(ctx, func(tx *models.Tx) error {
+		tx.Queue("DELETE FROM payloads WHERE event_id IN (SELECT event_id "+due+")", before)
+		tx.Queue("DELETE "+due, before)
+		return nil
+	})
 }

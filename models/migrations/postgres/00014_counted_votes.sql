@@ -35,3 +35,9 @@ CREATE TABLE segment_names (
     PRIMARY KEY (audience, field, name, segment)
 );
 CREATE INDEX segment_names_segment ON segment_names (segment);
+
+-- The events of exports whose payloads are still to be erased. They belong to no action, so they go by their own age.
+CREATE TABLE export_payloads (
+    event_id    BIGINT PRIMARY KEY,
+    exported_at BIGINT NOT NULL
+);
