@@ -88,20 +88,27 @@ func (c *change) move(to api.Status, why cause) error {
 	if to.Done() {
 		a.FinishedAt = c.now
 	}
+	if err := c.takeBackApproval(from); err != nil {
+		return err
+	}
+	if err := c.keepQueues(from); err != nil {
+		return err
+	}
+	return c.recordMove(why)
+}
+
+// takeBackApproval ends what rested on the approvals of an action that has gone back to be checked or reviewed.
+func (c *change) takeBackApproval(from api.Status) error {
+	to := c.action.Status
 	if slices.Contains(claiming, from) && (to == api.StatusPending || to == api.StatusSubmitted) {
 		if err := c.revokeOwnGrants(); err != nil {
 			return err
 		}
 	}
 	if to == api.StatusSubmitted {
-		if err := c.voidVotes(); err != nil {
-			return err
-		}
+		return c.voidVotes()
 	}
-	if err := c.keepQueues(from); err != nil {
-		return err
-	}
-	return c.recordMove(why)
+	return nil
 }
 
 // storable makes text about the action fit for its row: masked, and gone once the action is erased.

@@ -32,8 +32,7 @@ func TestTheCardTellsEditsAndChangesApart(t *testing.T) {
 	action := c.propose(refund("refund_order", order, 120))
 	p.choose(action.ID)
 
-	p.press("e")
-	p.fill(`[name="amount.amount"]`, "0")
+	p.press("e0")
 	p.pressWith(ctrlKey, '\r')
 	p.sees("#edit-sheet .obstacle", "“amount” must be more than 0.")
 	p.press("\x1ba")

@@ -4,7 +4,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -18,9 +17,6 @@ func TestEveryFormThatPostsStartsWithItsGuard(t *testing.T) {
 	testenv.Must(t, err)
 	opening, found := regexp.MustCompile(`<form [^>]*method="post".*\n.*`), 0
 	for _, path := range append(templates, "../internal/demo/pages.templ") {
-		if slices.Contains([]string{"decision.templ", "sheets.templ"}, path) {
-			continue
-		}
 		source, err := os.ReadFile(path)
 		testenv.Must(t, err)
 		for _, form := range opening.FindAllString(string(source), -1) {

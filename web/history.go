@@ -229,6 +229,8 @@ func unreviewedOutcome(a *models.Action) string {
 	switch {
 	case a.Code == api.CodePaused:
 		return "Stopped by a pause"
+	case a.Code == api.CodeToolNotAllowed:
+		return "Not allowed for its agent"
 	case a.Code == api.CodeRunStopped:
 		return "Its run was stopped"
 	case a.Code == api.CodeRunWindowExpired && decision == reports.Expired:

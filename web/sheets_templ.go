@@ -113,11 +113,11 @@ func cardSheet(v CardView, name, action, title string) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = ignoreEnter().Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = FormGuard(approvals.ShownOf(v.Action)).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = FormGuard(approvals.ShownOf(v.Action)).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = ignoreEnter().Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -150,7 +150,7 @@ func cardSheet(v CardView, name, action, title string) templ.Component {
 	})
 }
 
-// ignoreEnter goes first in a sheet's form. Enter in a field presses a form's first button, and this one does nothing,
+// ignoreEnter goes before the buttons of a sheet's form. Enter in a field presses a form's first button, and this one does nothing,
 // since a popover is not an open dialog. A disabled button would not do: from a radio button, Chromium skips it.
 func ignoreEnter() templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {

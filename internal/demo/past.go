@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/app"
@@ -12,7 +13,16 @@ import (
 )
 
 // The demo opens with a past. Nothing in it is written straight into the database: the agent
-// submits each ticket, the demo's accounts decide it, and the worker calls the shop.
+// submits each ticket, the demo's accounts decide it, and the worker calls the shop. Only the clock is set back.
+
+// A past ticket comes every pastGap, and takes less than that.
+const pastGap = 15 * time.Hour
+
+// pastLength is how long ago the past begins.
+var pastLength = time.Duration(len(past)) * pastGap
+
+// thinkingTimes is how long the decisions take, in turn.
+var thinkingTimes = []time.Duration{4 * time.Minute, 35 * time.Minute, 80 * time.Second, 2 * time.Hour, 11 * time.Minute}
 
 // pastTicket is a ticket, with its order's number and what people did about it.
 type pastTicket struct {
@@ -86,20 +96,30 @@ func playPast(ctx context.Context, core *app.Core, bot *agent) error {
 			return err
 		}
 	}
-	for _, t := range past {
-		if err := t.play(ctx, core, bot, people); err != nil {
+	defer core.DB.SetClockBack(0)
+	decided := 0
+	for i, t := range past {
+		ago := pastLength - time.Duration(i)*pastGap
+		core.DB.SetClockBack(ago)
+		think := func() {
+			ago -= thinkingTimes[decided%len(thinkingTimes)]
+			decided++
+			core.DB.SetClockBack(ago)
+		}
+		if err := t.play(ctx, core, bot, people, think); err != nil {
 			return fmt.Errorf("order %s: %w", orderID(t.order), err)
 		}
 	}
 	return nil
 }
 
-func (t pastTicket) play(ctx context.Context, core *app.Core, bot *agent, people map[string]auth.Caller) error {
+func (t pastTicket) play(ctx context.Context, core *app.Core, bot *agent, people map[string]auth.Caller, think func()) error {
 	action, err := bot.file(ctx, t.order, t.ticket)
 	if err != nil {
 		return err
 	}
 	for _, d := range t.decisions {
+		think()
 		switch by := people[d.by]; {
 		case d.amount != 0:
 			edit := api.Edit{Arguments: refundArguments(orderID(t.order), d.amount), ReviewDigest: action.ReviewDigest, Comment: d.comment}

@@ -59,6 +59,10 @@ export class Card {
       this.#sending = this.#sending.then(() => this.#submit(form, body, field));
       if (decision) this.#sending.then((accepted) => accepted && !this.saving && this.#onVote(decision));
     });
+    // What is typed replaces the value that an edit opens on. It would otherwise go before it, and make 200 of 2001999.
+    byId("pane").addEventListener("focusin", ({ target }) => {
+      if (target instanceof HTMLInputElement && target.autofocus && target.value === target.defaultValue) target.select();
+    });
     // The second half of a double click was aimed at whatever was there before.
     byId("pane").addEventListener("click", (event) => {
       this.#byKey = event.detail === 0;
