@@ -3,6 +3,7 @@ package reports
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -154,27 +155,27 @@ type search struct {
 	view *gorm.DB
 	// segments holds those that may have an action of the period.
 	segments segments
-	// scanned spares the totals the segments that the page has scanned.
+	// scanned is by first id. The page and the totals share it.
 	scanned map[string]matches
 }
 
-func (s search) matchesIn(segment models.Segment) (found matches, err error) {
-	found, scanned := s.scanned[segment.FirstID]
-	if !scanned {
-		found, err = s.scan(s.view, segment)
-		s.scanned[segment.FirstID] = found
-	}
-	return found, err
+// scanAll fills in scanned for those of some segments that are not stale.
+func (s search) scanAll(batch segments) error {
+	unscanned := batch.where(func(segment models.Segment) bool {
+		_, done := s.scanned[segment.FirstID]
+		return !done
+	})
+	return unscanned.eachLoaded(s.view, s.columnsOf, func(segment string, cols *columns) { s.scanned[segment] = s.scan(cols) })
 }
 
 // newestBefore returns the last actions before an id, newest first.
 func (s search) newestBefore(endID string, limit int) (actions []*models.Action, err error) {
 	var ids []string
-	for segment, err := range s.likely(s.view, s.segments.overlapping("", endID)) {
+	for batch, err := range s.likely(s.view, s.segments.overlapping("", endID)) {
 		if err != nil {
 			return nil, err
 		}
-		more, err := s.newestIn(segment, endID, limit-len(ids))
+		more, err := s.newestIn(batch, endID, limit-len(ids))
 		if err != nil {
 			return nil, err
 		}
@@ -190,25 +191,28 @@ func (s search) newestBefore(endID string, limit int) (actions []*models.Action,
 	return actions, err
 }
 
-func (s search) newestIn(segment models.Segment, endID string, limit int) (ids []string, err error) {
-	if segment.Stale {
-		err := s.actionsAmong(s.view, segment.FirstID, min(segment.EndID, endID)).Order("id DESC").Limit(limit).Pluck("id", &ids).Error
-		return ids, err
-	}
-	found, err := s.matchesIn(segment)
-	if err != nil || len(found.positions) == 0 {
+// newestIn returns the last ids before endID in a batch of segments, newest first.
+func (s search) newestIn(batch segments, endID string, limit int) (ids []string, err error) {
+	if err := s.scanAll(batch); err != nil {
 		return nil, err
 	}
-	var cols columns
-	if err := cols.load(s.view, segment, &cols.IDs); err != nil {
-		return nil, err
-	}
-	for _, position := range slices.Backward(found.positions) {
-		if id := string(cols.IDs[position]); id < endID && len(ids) < limit {
-			ids = append(ids, id)
+	matching := batch.where(func(segment models.Segment) bool { return len(s.scanned[segment.FirstID].positions) > 0 })
+	err = matching.eachLoaded(s.view, func(cols *columns) []any { return []any{&cols.IDs} }, func(segment string, cols *columns) {
+		for _, position := range s.scanned[segment].positions {
+			if id := string(cols.IDs[position]); id < endID {
+				ids = append(ids, id)
+			}
 		}
+	})
+	for _, segment := range batch.stale() {
+		var more []string
+		newest := s.actionsAmong(s.view, segment.FirstID, min(segment.EndID, endID)).Order("id DESC").Limit(limit)
+		err = errors.Join(err, newest.Pluck("id", &more).Error)
+		ids = append(ids, more...)
 	}
-	return ids, nil
+	slices.Sort(ids)
+	slices.Reverse(ids)
+	return ids[:min(len(ids), limit)], err
 }
 
 // totals adds up the actions by currency and status. If it leaves older ones out, it says since when it counts.
@@ -225,24 +229,25 @@ func (s search) totals(whole bool) (groups []models.SegmentTotal, since models.I
 	whole = whole || min(s.period.end, models.InstantOf(time.Now())) <= s.period.start.Add(WholeTotalsPeriod)
 
 	tested := 0
-	for segment, err := range s.likely(s.view, rest) {
+	for batch, err := range s.likely(s.view, rest) {
 		if err != nil {
 			return nil, 0, err
 		}
 		if tested >= quickTotals && !whole {
-			return groups, models.InstantOfID(segment.EndID), nil
+			return groups, models.InstantOfID(batch[0].EndID), nil
 		}
-		tested += segment.Size
-		var found matches
-		if segment.Stale {
-			found.totals, err = sumsBy("currency, status", nil, s.actionsAmong(s.view, segment.FirstID, segment.EndID))
-		} else {
-			found, err = s.matchesIn(segment)
-		}
-		if err != nil {
+		if err := s.scanAll(batch); err != nil {
 			return nil, 0, err
 		}
-		groups = append(groups, found.totals...)
+		for _, segment := range batch {
+			more := s.scanned[segment.FirstID].totals
+			if segment.Stale {
+				if more, err = sumsBy("currency, status", nil, s.actionsAmong(s.view, segment.FirstID, segment.EndID)); err != nil {
+					return nil, 0, err
+				}
+			}
+			groups, tested = append(groups, more...), tested+segment.Size
+		}
 	}
 	return groups, 0, nil
 }

@@ -29,22 +29,23 @@ func (c criteria) inPeriod(all segments) segments {
 	if c.date == DateSubmitted {
 		return all.overlapping(c.period.ids())
 	}
-	return all.where(func(s models.Segment) bool { return s.FirstAt < c.period.end && s.LastAt >= c.period.start })
+	return all.activeIn(c.period)
 }
 
-// likely yields the segments that their totals and sieves do not rule out, newest first. It sifts a batch
-// at a time, so a filter that matches often costs the same however long the period is.
-func (c criteria) likely(view *gorm.DB, period segments) iter.Seq2[models.Segment, error] {
-	return func(yield func(models.Segment, error) bool) {
+// likely yields the segments that their totals and sieves do not rule out, in batches and newest first.
+// It sifts a few at a time, so a filter that matches often costs the same however long the period is.
+func (c criteria) likely(view *gorm.DB, period segments) iter.Seq2[segments, error] {
+	return func(yield func(segments, error) bool) {
 		for size := siftGrowth; len(period) > 0; size *= siftGrowth {
 			older := max(len(period)-size, 0)
 			left, err := c.sift(view, period[older:])
 			if err != nil {
-				yield(models.Segment{}, err)
+				yield(nil, err)
 				return
 			}
-			for _, segment := range slices.Backward(left) {
-				if !yield(segment, nil) {
+			slices.Reverse(left)
+			for batch := range left.batches() {
+				if !yield(batch, nil) {
 					return
 				}
 			}
@@ -108,12 +109,8 @@ type matches struct {
 	totals    []models.SegmentTotal
 }
 
-// scan tests every action of a segment that is not stale.
-func (c criteria) scan(view *gorm.DB, segment models.Segment) (matches, error) {
-	var cols columns
-	if err := cols.load(view, segment, c.columnsOf(&cols)...); err != nil {
-		return matches{}, err
-	}
+// scan tests every action of a segment.
+func (c criteria) scan(cols *columns) matches {
 	positions := upTo(0, len(cols.Amounts))
 	keep := func(passes func(position int) bool) {
 		positions = slices.DeleteFunc(positions, func(position int) bool { return !passes(position) })
@@ -127,7 +124,7 @@ func (c criteria) scan(view *gorm.DB, segment models.Segment) (matches, error) {
 			return r.Least <= cols.Amounts[i] && cols.Amounts[i] <= r.Most
 		})
 	}
-	if times := c.timesOf(&cols); times != nil {
+	if times := c.timesOf(cols); times != nil {
 		keep(func(i int) bool { return c.period.holds(models.Instant((*times)[i])) })
 	}
 	if !selection.SeesEverything(c.caller) {
@@ -149,7 +146,7 @@ func (c criteria) scan(view *gorm.DB, segment models.Segment) (matches, error) {
 	for k, sum := range cols.sumsByKind(positions) {
 		found.totals = append(found.totals, k.total(sum))
 	}
-	return found, nil
+	return found
 }
 
 // columnsOf returns those of the columns that scan reads.

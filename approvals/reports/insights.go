@@ -137,20 +137,22 @@ func (activity *Activity) interval() interval {
 func (in *Insights) readActions(view *gorm.DB, all segments) error {
 	firstID, endID := in.Whole.interval().ids()
 	whole := map[kind]sum{}
-	for _, segment := range all.overlapping(firstID, endID) {
-		var cols columns
-		var err error
-		if segment.Stale {
-			err = cols.readActions(rowsOf(view, "actions", "id")(max(segment.FirstID, firstID), min(segment.EndID, endID)))
-		} else if segment.Size > 0 {
-			err = cols.load(view, segment, &cols.Kinds, &cols.Amounts, &cols.Submitted, &cols.Waits)
+	add := func(_ string, cols *columns) {
+		for i := range in.Steps {
+			in.Steps[i].addColumns(cols, whole)
 		}
-		if err != nil {
+	}
+	period := all.overlapping(firstID, endID)
+	err := period.eachLoaded(view, func(cols *columns) []any { return []any{&cols.Kinds, &cols.Amounts, &cols.Submitted, &cols.Waits} }, add)
+	if err != nil {
+		return err
+	}
+	for _, segment := range period.stale() {
+		var cols columns
+		if err := cols.readActions(rowsOf(view, "actions", "id")(max(segment.FirstID, firstID), min(segment.EndID, endID))); err != nil {
 			return err
 		}
-		for i := range in.Steps {
-			in.Steps[i].addColumns(&cols, whole)
-		}
+		add(segment.FirstID, &cols)
 	}
 	for _, step := range in.Steps {
 		slices.Sort(step.Decisions)

@@ -68,11 +68,8 @@ func reviewerHabits(view *gorm.DB, all segments, period interval) (reviewers []R
 func votesByPerson(view *gorm.DB, all segments, period interval) (map[string][]timedVote, error) {
 	votes := map[string][]timedVote{}
 	earlierActions := 0
-	for _, segment := range (criteria{date: DateVoted, period: period}).inPeriod(all) {
-		cast, err := votesIn(view, segment, period)
-		if err != nil {
-			return nil, err
-		}
+	add := func(_ string, cols *columns) {
+		cast := cols.Votes
 		for i, action := range cast.Actions {
 			if b, castAt := &cast.Ballots.Values[cast.Ballots.Index[i]], models.Instant(cast.Cast[i]); period.holds(castAt) {
 				votes[b.PersonID] = append(votes[b.PersonID], timedVote{b, earlierActions + action, models.Instant(cast.Asked[i]), castAt})
@@ -82,25 +79,25 @@ func votesByPerson(view *gorm.DB, all segments, period interval) (map[string][]t
 			earlierActions += slices.Max(cast.Actions) + 1
 		}
 	}
-	return votes, nil
-}
-
-// votesIn returns at least those votes on a segment's actions that were cast in a period.
-func votesIn(view *gorm.DB, segment models.Segment, period interval) (voteColumns, error) {
-	var cols columns
-	if !segment.Stale {
-		err := cols.load(view, segment, &cols.Votes)
-		return cols.Votes, err
+	active := all.activeIn(period)
+	if err := active.eachLoaded(view, func(cols *columns) []any { return []any{&cols.Votes} }, add); err != nil {
+		return nil, err
 	}
-	position, lastID := 0, ""
-	recent := rowsOf(view, "votes", "action_id")(segment.FirstID, segment.EndID).Where("cast_at >= ?", period.start)
-	err := cols.Votes.read(recent, func(actionID string) int {
-		if actionID != lastID {
-			position, lastID = position+1, actionID
+	for _, selected := range active.stale().runs(rowsOf(view, "votes", "action_id")) {
+		var cols columns
+		position, lastID := 0, ""
+		err := cols.Votes.read(selected.Where("cast_at >= ?", period.start), func(actionID string) int {
+			if actionID != lastID {
+				position, lastID = position+1, actionID
+			}
+			return position
+		})
+		if err != nil {
+			return nil, err
 		}
-		return position
-	})
-	return cols.Votes, err
+		add("", &cols)
+	}
+	return votes, nil
 }
 
 // habitsOf does not time a vote on the person's own edit: they did their reading before it was asked for.

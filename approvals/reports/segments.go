@@ -1,6 +1,7 @@
 package reports
 
 import (
+	"iter"
 	"slices"
 	"sort"
 
@@ -23,6 +24,8 @@ const (
 	trailLimit = 5000
 	// fewSegments are asked for by name. Those that pass one clue can lie years apart.
 	fewSegments = 32
+	// batchActions bounds how many actions' columns are in memory at once.
+	batchActions = segmentSize
 )
 
 // segments are in the order of their ids.
@@ -72,6 +75,11 @@ func (all segments) overlapping(firstID, endID string) segments {
 	return slices.DeleteFunc(slices.Clone(all), func(s models.Segment) bool { return s.EndID <= firstID || s.FirstID >= endID })
 }
 
+// activeIn keeps the segments in which an action may have been submitted, voted on, decided or finished in a period.
+func (all segments) activeIn(period interval) segments {
+	return all.where(func(s models.Segment) bool { return s.FirstAt < period.end && s.LastAt >= period.start })
+}
+
 // inside parts the segments that lie wholly in a range of ids from the others.
 func (all segments) inside(firstID, endID string) (inside, others segments) {
 	for _, s := range all {
@@ -102,6 +110,24 @@ type selector func(firstID, endID string) *gorm.DB
 func rowsOf(view *gorm.DB, table, idColumn string) selector {
 	return func(firstID, endID string) *gorm.DB {
 		return view.Table(table).Where(idColumn+" >= ? AND "+idColumn+" < ?", firstID, endID)
+	}
+}
+
+// batches yields the segments in their order, as many at a time as hold about batchActions.
+func (all segments) batches() iter.Seq[segments] {
+	return func(yield func(segments) bool) {
+		var batch segments
+		actions := 0
+		for i, s := range all {
+			batch, actions = append(batch, s), actions+s.Size
+			if i < len(all)-1 && actions < batchActions && len(batch) < fewSegments {
+				continue
+			}
+			if !yield(batch) {
+				return
+			}
+			batch, actions = nil, 0
+		}
 	}
 }
 

@@ -154,34 +154,54 @@ func (c *columns) encode(segment string) (rows []models.SegmentColumn, err error
 	return rows, nil
 }
 
-// load fills in some of c's own columns from a segment that has actions and is not stale.
-func (c *columns) load(view *gorm.DB, segment models.Segment, wanted ...any) error {
-	byName := c.byName()
+// choice picks some of the columns that it is given, by returning pointers to them.
+type choice func(*columns) []any
+
+// eachLoaded visits the segments that have actions and are not stale, with the chosen columns filled in.
+// It reads small segments together, since a round trip to PostgreSQL takes longer than testing a quiet day's actions.
+func (all segments) eachLoaded(view *gorm.DB, chosen choice, visit func(segment string, cols *columns)) error {
 	var names []string
-	for name, column := range byName {
-		if slices.Contains(wanted, column) {
+	sample := &columns{}
+	for name, column := range sample.byName() {
+		if slices.Contains(chosen(sample), column) {
 			names = append(names, name)
 		}
 	}
-	var name string
+	built := slices.DeleteFunc(slices.Clone(all), func(s models.Segment) bool { return s.Stale || s.Size == 0 })
+	for batch := range built.batches() {
+		loaded, err := loadColumns(view, batch.firstIDs(), names)
+		if err != nil {
+			return fmt.Errorf("read the columns of segments (after DELETE FROM segments, workers build them again): %w", err)
+		}
+		for _, segment := range batch {
+			visit(segment.FirstID, loaded[segment.FirstID])
+		}
+	}
+	return nil
+}
+
+func loadColumns(view *gorm.DB, segmentIDs, names []string) (map[string]*columns, error) {
+	loaded := map[string]*columns{}
+	for _, id := range segmentIDs {
+		loaded[id] = &columns{}
+	}
+	var segment, name string
 	var data sql.RawBytes
-	loaded := 0
-	stored := view.Raw("SELECT name, data FROM segment_columns WHERE segment = ? AND name IN ?", segment.FirstID, names)
-	err := eachRow(stored, []any{&name, &data}, func() error {
-		loaded++
-		if plain, ok := byName[name].(*texts); ok {
+	missing := len(segmentIDs) * len(names)
+	stored := view.Raw("SELECT segment, name, data FROM segment_columns WHERE segment IN ? AND name IN ?", segmentIDs, names)
+	err := eachRow(stored, []any{&segment, &name, &data}, func() error {
+		missing--
+		column := loaded[segment].byName()[name]
+		if plain, ok := column.(*texts); ok {
 			*plain = bytes.Split(bytes.Clone(bytes.TrimSuffix(data, []byte{0})), []byte{0})
 			return nil
 		}
-		return gob.NewDecoder(bytes.NewReader(data)).Decode(byName[name])
+		return gob.NewDecoder(bytes.NewReader(data)).Decode(column)
 	})
-	if err == nil && loaded < len(names) {
-		err = errors.New("one is missing")
+	if err == nil && missing > 0 {
+		err = fmt.Errorf("%d are missing", missing)
 	}
-	if err != nil {
-		return fmt.Errorf("read the columns of segment %q (after DELETE FROM segments, workers build them again): %w", segment.FirstID, err)
-	}
-	return nil
+	return loaded, err
 }
 
 // readActions fills in the columns that come from a selection of the table actions, except for SearchTexts.
