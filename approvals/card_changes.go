@@ -61,6 +61,9 @@ func (card *Card) readEdits() {
 	for _, event := range slices.Backward(card.Timeline) {
 		var details audit.Details
 		_ = json.Unmarshal(event.Details, &details) // The log has checked the event's seal.
+		if details.Revision > a.Revision {
+			continue // It came after the action was read.
+		}
 		submitted := audit.Type(event.Type) == audit.Became(api.StatusSubmitted) && details.Tool != ""
 		if !submitted && audit.Type(event.Type) != audit.Edited {
 			if details.Amount != nil {

@@ -195,3 +195,16 @@ func TestTheCardKeepsWhatTheAgentAskedAndEveryEdit(t *testing.T) {
 		testenv.Contains(t, fmt.Sprint(w.reconcile()), "the arguments that it had before an edit")
 	})
 }
+
+func TestCorrectingASensitiveArgumentLeavesTheLogVerifiable(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(usualRules, edit{"    irreversible: true", "    irreversible: true\n    editable: [iban]\n    sensitive: [iban]"},
+			edit{"{order: {type: string},", "{iban: {type: string}, order: {type: string},"})
+		asked := proposal("refund", `{"order": "a", "amount": 500, "iban": "DE8937040044053201300"}`)
+		asked.Reason = "Pay it to DE89370400440532013000, please"
+		a := w.propose(asked)
+		testenv.Must(t, w.tryEdit(a, w.sam, `{"iban": "DE89370400440532013000"}`))
+		w.is(w.process(a), api.StatusPending, api.CodeEdited)
+		testenv.Must(t, w.reconcile())
+	})
+}

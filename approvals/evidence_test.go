@@ -113,7 +113,7 @@ func TestEvidenceShowsOnlyWhatTheLogVouchesFor(t *testing.T) {
 		for _, change := range []string{
 			"created_at = 1", "owner = 'eve@example.com'", "summary = 'Look at order a'", "attempts = 7", "reason = 'Forged'",
 			"tainted_by = 'act_x'", "grant_id = 'grant_x'", "detail = 'Forged'", "late_answer = 'Forged'", "call_key = 'forged'",
-			"source = 'forged'", "output_truncated = TRUE", "reference = 'forged'", "arguments = output", "output = arguments",
+			"source = 'forged'", "reference = 'forged'", "arguments = output", "output = arguments",
 			"terms = replace(terms, 'Large refunds', 'Forged')", "amount_minor = 1", "tool = 'forged'", "finished_at = 1",
 		} {
 			dbtest.Exec(t, w.db, "UPDATE actions SET "+change)

@@ -38,6 +38,8 @@ func (st *story) vouched(sealed []*models.Revision) *models.Action {
 	if st.erased != 0 {
 		return a
 	}
+	// Older events do not say that an answer was cut off. To show it as whole would claim more than to take the row's word.
+	a.OutputTruncated = a.OutputTruncated || row.OutputTruncated
 	if actionDigest(row) == st.argued.Details.ActionDigest {
 		a.Arguments = maskOf(row).Arguments(row.Arguments)
 	}

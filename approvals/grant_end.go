@@ -67,8 +67,16 @@ func (s *Service) revokeEndedGrants(tx *models.Tx, now models.Instant, policies 
 			return err
 		}
 		for _, g := range slices.DeleteFunc(grants, func(g givenGrant) bool { return g.RevokedAt != 0 || now >= g.ExpiresAt }) {
+			run := *run
+			last, err := models.Find[models.Action](tx.Select("id").Where("run_id = ? AND grant_id = ? AND status = 'approved'", run.ID, g.ID))
+			if err != nil {
+				return err
+			}
+			if last != nil {
+				run.Steps-- // The run's last step may still be waiting to run on the grant.
+			}
 			for _, p := range policies {
-				g.EndedBecause = cmp.Or(g.EndedBecause, g.ending(p, run, now))
+				g.EndedBecause = cmp.Or(g.EndedBecause, g.ending(p, &run, now))
 			}
 			if g.EndedBecause == "" {
 				continue

@@ -3,6 +3,7 @@ package approvals
 import (
 	"bytes"
 	"slices"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -42,11 +43,13 @@ func maskedReasons(m mask.Mask, reasons []policy.Reason) []policy.Reason {
 	})
 }
 
-// masksTo reports whether a stored text is one that was written with the action's sensitive values masked,
-// whichever of them were known then, and by whichever release.
+// masksTo reports whether a stored text, of at most so many characters, is another with the action's sensitive values masked.
+// Which values those were at the time is not known, since edits and later policies add to them.
 func masksTo(a *models.Action, whole, masked string, most int) bool {
-	m, clip := maskOf(a), func(text string) string { return models.Storable(lists.Clip(text, most)) }
-	return slices.Contains([]string{clip(whole), clip(m.Text(whole)), clip(m.Exact().Text(whole))}, masked) || m.Text(masked) == clip(m.Text(whole))
+	if len(a.Sensitive) == 0 {
+		return masked == models.Storable(lists.Clip(whole, most))
+	}
+	return mask.Fits(models.Storable(whole), masked, utf8.RuneCountInString(masked) >= most)
 }
 
 // outputMatches reports whether the action's output masks to the logged one. Events

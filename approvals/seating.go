@@ -1,6 +1,7 @@
 package approvals
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/twokey/twokey/api"
@@ -19,13 +20,16 @@ import (
 func (s standing) seating(tally dualcontrol.Tally) []CastVote {
 	counted := s.action.Terms.Requirement.Counted(s.approvers())
 	return lists.Map(s.all, func(vote CastVote) CastVote {
+		marked := vote.Uncounted
 		vote.Seats, vote.Uncounted = nil, ""
 		switch {
 		case vote.WithdrawnAt != 0:
-			vote.Uncounted = whyWithdrawn(s.action, vote.Vote)
+			vote.Uncounted = cmp.Or(marked, api.UncountedWithdrawn)
 		case vote.ReviewDigest != s.action.ReviewDigest:
 			vote.Uncounted = api.UncountedVoided
 		case vote.Vote.Vote == api.Reject:
+		case s.hasCast(vote.Voter, api.Reject):
+			vote.Uncounted = api.UncountedWithdrawn
 		case vote.Voter.DisabledAt != 0:
 			vote.Uncounted = api.UncountedVoterDisabled
 		case !slices.Contains(counted, vote.PersonID):
@@ -35,16 +39,6 @@ func (s standing) seating(tally dualcontrol.Tally) []CastVote {
 		}
 		return vote
 	})
-}
-
-func whyWithdrawn(a *models.Action, vote models.Vote) api.Uncounted {
-	switch {
-	case vote.Uncounted == api.UncountedWithdrawn, vote.Uncounted == api.UncountedSignInTooOld:
-		return vote.Uncounted
-	case !recentEnough(a.Terms, vote.SignedInAt, vote.CastAt):
-		return api.UncountedSignInTooOld
-	}
-	return api.UncountedWithdrawn
 }
 
 func seatsHeldBy(personID string, tally dualcontrol.Tally) (seats []api.Seat) {

@@ -6,6 +6,7 @@ import (
 	"math"
 	"slices"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/audit"
@@ -54,6 +55,9 @@ func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, er
 		for i, vote := range votes {
 			votes[i].Voter = history.asOf(vote.Voter, cmp.Or(a.StartedAt, a.FinishedAt, math.MaxInt64))
 		}
+		if err := s.markStruck(tx, votes); err != nil {
+			return false, err
+		}
 		then := standingOf(a, votes)
 		s.saveSeating(tx, then, then.tally())
 	}
@@ -61,6 +65,20 @@ func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, er
 	tx.Lock(models.SegmentsLock)
 	tx.Queue("UPDATE segments SET stale = TRUE WHERE NOT stale")
 	return true, nil
+}
+
+// markStruck tells the approvals that a policy withdrew from those that their voters did.
+func (s *Service) markStruck(tx *models.Tx, votes []CastVote) error {
+	if !slices.ContainsFunc(votes, func(vote CastVote) bool { return vote.WithdrawnAt != 0 }) {
+		return nil
+	}
+	return s.audit.Walk(tx.DB, []string{votes[0].ActionID}, func(record audit.Record) error {
+		i := slices.IndexFunc(votes, func(vote CastVote) bool { return vote.ID == record.Details.VoteID })
+		if i >= 0 && audit.Type(record.Type) == audit.VoteWithdrawn && record.Details.Code == string(api.ProblemSignInTooOld) {
+			votes[i].Uncounted, votes[i].Seal = api.UncountedSignInTooOld, "" // With no seal, it is stored.
+		}
+		return nil
+	})
 }
 
 // accessHistory holds the events that changed what each person may approve, by their address, oldest first.

@@ -76,6 +76,10 @@ func (w *world) troubledReviews() map[string]*models.Action {
 	testenv.Equal(w.t, w.seating(a), "sam:voided")
 	cases["sam:voided sam:support fay:finance"] = pay(w.process(a), w.sam, w.fay)
 
+	a = w.approve(w.refund("c", large+2), w.sam)
+	testenv.Must(w.t, w.vote(a, w.sam, api.Reject))
+	cases["sam:withdrawn sam:"] = a
+
 	// Sue comes back after Sam has stood in for her, and one seat cannot hold both.
 	a = w.approve(w.refund("b", large+2), w.sue)
 	w.disable(w.sue)

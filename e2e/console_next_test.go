@@ -48,6 +48,20 @@ func TestTwoKeysApproveAndOpenTheNextRequest(t *testing.T) {
 	c.paid(20100, 20300)
 }
 
+func TestAHabitualJAfterAVoteSkipsNothing(t *testing.T) {
+	c, actions := openConsole(t, 201, 202, 203)
+	p := c.page
+	// The page's clock stands still, so that the key comes at once however slow the test is.
+	evaluate[bool](p, "!(performance.now = () => 1)")
+	p.press("a")
+	p.pressWith(ctrlKey, '\r')
+	p.showsCard(actions[1].ID)
+	p.press("jr")
+	p.sees(card(actions[1].ID)+" #reject-sheet:popover-open", "Reject")
+	p.press("\x1bj")
+	p.showsCard(actions[2].ID)
+}
+
 func TestALongQueueIsWalkedToItsEndAndKeepsItsPlace(t *testing.T) {
 	c, actions := openConsole(t, slices.Repeat([]float64{200}, 53)...)
 	p := c.page

@@ -60,15 +60,17 @@ func (v CardView) editFields() []editField {
 	fields := make([]editField, len(v.Editable))
 	for i, argument := range v.Editable {
 		fields[i] = fieldFor(argument, arguments[argument.Name], v.Action.Amount())
-		if name := fields[i].name(); v.Refusal.Form.Has(name) {
+		// A refused form brings back what was typed, but never a value that a colleague has changed since.
+		if name := fields[i].name(); v.Refusal.Form.Has(name) && slices.Contains(v.Refusal.Form["edit_key"], v.editKey(fields[i])) {
 			fields[i].value = v.Refusal.Form.Get(name)
 		}
 	}
 	return fields
 }
 
+// editKey names a field together with the value that it starts from.
 func (v CardView) editKey(f editField) string {
-	return "edit-" + canon.Digest("edit field", map[string]string{f.name(): string(argumentsOf(v.Action)[f.argument])})
+	return "edit-" + canon.Digest("edit field", map[string]string{f.argument: string(argumentsOf(v.Action)[f.argument])})
 }
 
 // fieldFor goes by the argument's value where it has one, since a schema need not give a type. The value is nil if it is not set.

@@ -94,3 +94,14 @@ func TestTheEditFormReadsWhatPeopleType(t *testing.T) {
 		}
 	}
 }
+
+func TestARefusedEditDoesNotUndoAColleagues(t *testing.T) {
+	t.Parallel()
+	stale, form := editableCard(t, `{"amount":12.5,"note":"A"}`), url.Values{"amount.amount": {"20"}, "text.note": {"A"}}
+	for _, f := range stale.editFields() {
+		form.Add("edit_key", stale.editKey(f))
+	}
+	fresh := editableCard(t, `{"amount":12.5,"note":"B"}`)
+	fresh.Refusal.Form = form
+	testenv.Equal(t, []string{fresh.editFields()[0].value, fresh.editFields()[2].value}, []string{"20", "B"})
+}

@@ -2,6 +2,7 @@
 package forms
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"log/slog"
@@ -94,6 +95,11 @@ func (s *Store) Once(ctx context.Context, form Submission, act func() (result []
 
 // claim records a submission as under way, or else returns the record that is there already.
 func (s *Store) claim(ctx context.Context, id string) (first *models.SentForm, now models.Instant, err error) {
+	// A repeat only reads, however long it waits.
+	if first, err = models.Find[models.SentForm](s.db.Read(ctx).Where("id = ?", id)); first != nil || err != nil {
+		now, clockErr := s.db.Now(ctx)
+		return first, now, cmp.Or(err, clockErr)
+	}
 	err = s.db.Write(ctx, func(tx *models.Tx) (err error) {
 		tx.Lock("form " + id)
 		if now, err = tx.Now(); err != nil {

@@ -81,6 +81,24 @@ func (m Mask) Exact() Mask {
 	return m
 }
 
+// Fits reports whether masked could be the text with some values hidden, whichever they were. If cut, masked may stop anywhere.
+func Fits(text, masked string, cut bool) bool {
+	if cut {
+		masked = strings.TrimRight(masked, Hidden) + Hidden
+	}
+	pieces := strings.Split(masked, Hidden)
+	rest, fits := strings.CutPrefix(text, pieces[0])
+	if len(pieces) == 1 {
+		return text == masked
+	}
+	for _, piece := range pieces[1 : len(pieces)-1] {
+		var found bool
+		_, rest, found = strings.Cut(rest, piece)
+		fits = fits && found
+	}
+	return fits && strings.HasSuffix(rest, pieces[len(pieces)-1])
+}
+
 // spell returns the ways in which URLs, JSON and error messages write a value.
 func spell(value string) []string {
 	if value == "" {

@@ -1,6 +1,7 @@
 package mask_test
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/twokey/twokey/internal/mask"
@@ -53,4 +54,16 @@ func TestAValueIsHiddenInAnyCaseAndGrouping(t *testing.T) {
 		testenv.Equal(t, m.Text(want), want)
 	}
 	testenv.Equal(t, string(m.Document([]byte(`{"to":"DE89 3704 0044 0532 0130 00","sort":204577}`))), `{"to":"••••","sort":"••••"}`)
+}
+
+func TestAMaskedTextFitsOnlyItsOriginal(t *testing.T) {
+	t.Parallel()
+	const text = "Pay DE893704 to Ann, then DE893704."
+	for masked, want := range map[string]bool{
+		text: true, "Pay •••• to Ann, then ••••.": true, "Pay ••••4 to ••••, then ••••4.": true,
+		"Pay •••• to Bob, then ••••.": false, "Pay DE893704": false, "Pay •••• to Ann": false, "": false,
+	} {
+		testenv.Equal(t, fmt.Sprint(masked, mask.Fits(text, masked, false)), fmt.Sprint(masked, want))
+	}
+	testenv.True(t, mask.Fits(text, "Pay •••• to Ann, then ••", true))
 }

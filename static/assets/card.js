@@ -3,6 +3,8 @@
 import { byId, fetchPage, morph } from "./dom.js";
 import { showTimes } from "./time.js";
 
+/** @typedef {HTMLTextAreaElement | HTMLInputElement | HTMLSelectElement} Field */
+
 const CHANGED = "The action has changed. Go back and read it; your text is kept.";
 const SIGNED_OUT = "You are signed out, so nothing was recorded. Reload the page to sign in.";
 const UNCERTAIN = "No answer came from Twokey, so this may or may not have been recorded. Trying again is safe.";
@@ -169,7 +171,7 @@ export class Card {
 
   /** @param {HTMLElement} next */
   #replace(next) {
-    const typed = fieldsOf(this.#element).filter(([, field]) => field.value !== field.defaultValue);
+    const typed = fieldsOf(this.#element).filter(([, field]) => field.value !== defaultOf(field));
     this.#drafts.set(this.id, new Map(typed.map(([name, field]) => [name, field.value])));
     showTimes(next);
     this.#element.replaceWith(next);
@@ -256,9 +258,14 @@ export class Card {
  * Returns a card's text fields, each with a name that is the same whenever that card is rendered.
  * An edit's fields are named after the value that they start from, so a draft never hides a colleague's edit.
  * @param {HTMLElement} card
- * @returns {[string, HTMLTextAreaElement | HTMLInputElement][]}
+ * @returns {[string, Field][]}
  */
 function fieldsOf(card) {
-  const fields = /** @type {(HTMLTextAreaElement | HTMLInputElement)[]} */ ([...card.querySelectorAll("textarea, input[type=text]")]);
-  return fields.map((field) => [`${field.closest("dialog")?.id} ${field.closest("label")?.id} ${field.name}`, field]);
+  const fields = /** @type {Field[]} */ ([...card.querySelectorAll("textarea, select, input[type=text], input[type=date]")]);
+  return fields.map((field) => [`${field.closest("dialog")?.id} ${field.closest("label")?.id || field.name}`, field]);
+}
+
+/** @param {Field} field */
+function defaultOf(field) {
+  return field instanceof HTMLSelectElement ? [...field.options].find((option) => option.defaultSelected)?.value : field.defaultValue;
 }

@@ -101,7 +101,8 @@ export class Inbox {
     byId("decided").replaceChildren(`${decision} `, link);
     clearTimeout(this.#toast);
     this.#toast = setTimeout(() => byId("decided").replaceChildren(), TOAST);
-    if (!this.#card.leaving) await this.#next();
+    // With nowhere to go, "j" must still say so.
+    if (!this.#card.leaving && (this.#queue.nextPage !== "" || this.#queue.firstOther())) await this.#keys.standInFor(this.#next());
   }
 
   #cardChanged() {

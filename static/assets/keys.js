@@ -9,6 +9,8 @@ import { busy, byId, composing } from "./dom.js";
 /** @import { Queue } from "./queue.js" */
 
 const TYPING = "You are typing outside a text box.";
+// Within this many milliseconds of a card appearing, no one has read it.
+const HABIT = 700;
 
 export class Keys {
   #queue;
@@ -19,6 +21,7 @@ export class Keys {
   #missed = "";
   /** True if the last key tried to leave the card, and had nowhere to go. */
   #stuck = false;
+  #movedUntil = 0;
 
   /**
    * @param {Queue} queue
@@ -40,6 +43,17 @@ export class Keys {
     // A link has been followed, so keys are meant for the page that is on its way.
     addEventListener("beforeunload", () => (this.#off = true));
     addEventListener("pageshow", ({ persisted }) => persisted && this.#turnOn());
+  }
+
+  /**
+   * Takes one "j" as done already, until just after a move that the page makes by itself.
+   * A reviewer who presses it out of habit would otherwise skip a request, or not, as fast as the server answers.
+   * @param {Promise<unknown>} move
+   */
+  async standInFor(move) {
+    this.#movedUntil = Infinity;
+    await move;
+    this.#movedUntil = Math.min(this.#movedUntil, performance.now() + HABIT);
   }
 
   /** @param {string} why */
@@ -87,6 +101,9 @@ export class Keys {
     // Someone who has moved on has the next request in mind, and their decision is not for this one.
     if (this.#stuck && ["a", "r", "e"].includes(key)) return this.turnOff("There was no other open request to move to.");
     this.#turnOn();
+    const alreadyMoved = key === "j" && performance.now() < this.#movedUntil;
+    this.#movedUntil = 0;
+    if (alreadyMoved) return;
     const control = this.#controlFor(key);
     if (typeof control === "string") {
       this.turnOff(control);
