@@ -256,3 +256,14 @@ func TestAGrantThatIsNotOnOfferIsRefusedWithItsVote(t *testing.T) {
 		w.shop.sawNothing()
 	})
 }
+
+func TestPublishingSparesTheGrantThatARunsLastStepWaitsOn(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(grantable, budget("steps: 2"))
+		source := w.granted("job", api.GrantCall)
+		last := w.is(w.propose(note(0)), api.StatusApproved)
+		w.publish(grantable+"\n# A comment"+askLarge, budget("steps: 2"))
+		w.is(w.process(source), api.StatusSucceeded)
+		w.is(w.process(w.skipWait(last)), api.StatusSucceeded)
+	})
+}
