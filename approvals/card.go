@@ -207,6 +207,12 @@ func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	if card.CannotApprove == "" && s.permitsGrant(person, api.GrantCall) == nil {
 		card.Grant = a.Terms.Grant
 	}
+	card.weighOtherForms(caller, s)
+}
+
+// weighOtherForms says what the caller may do besides voting.
+func (card *Card) weighOtherForms(caller auth.Caller, s standing) {
+	a, person := card.Action, caller.Person
 	if _, err := s.withdrawable(person); err != nil {
 		card.CannotWithdraw = err.Error()
 	}

@@ -264,6 +264,6 @@ func TestPublishingSparesTheGrantThatARunsLastStepWaitsOn(t *testing.T) {
 		last := w.is(w.propose(note(0)), api.StatusApproved)
 		w.publish(grantable+"\n# A comment"+askLarge, budget("steps: 2"))
 		w.is(w.process(source), api.StatusSucceeded)
-		w.is(w.process(w.skipWait(last)), api.StatusSucceeded)
+		testenv.NotEqual(t, w.is(w.process(w.skipWait(last)), api.StatusSucceeded).GrantID, "")
 	})
 }

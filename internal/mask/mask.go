@@ -84,7 +84,7 @@ func (m Mask) Exact() Mask {
 // Fits reports whether masked could be the text with some values hidden, whichever they were. If cut, masked may stop anywhere.
 func Fits(text, masked string, cut bool) bool {
 	if cut {
-		masked = strings.TrimRight(masked, Hidden) + Hidden
+		masked = strings.TrimRight(masked, "•") + Hidden
 	}
 	pieces := strings.Split(masked, Hidden)
 	rest, fits := strings.CutPrefix(text, pieces[0])
