@@ -77,7 +77,7 @@ func TestAManagerFiltersExportsAndReadsInsights(t *testing.T) {
 	p.sees("#history-count", "4 actions")
 	p.sees("#totals .figure", "$520.50")
 	p.sees("#totals dl", "$820.50")
-	for _, text := range []string{plantedFormula, "Allowed by policy", "Denied by policy", "Rejected by support@example.com"} {
+	for _, text := range []string{plantedFormula, "Allowed by policy", "Not allowed for its agent", "Rejected by support@example.com"} {
 		p.sees("#history", text)
 	}
 	testenv.False(t, p.has(".planted"))
