@@ -62,6 +62,8 @@ func (st *story) checkAction() error {
 func (st *story) checkEnding() error {
 	a, moved, by := st.action, st.moved, st.endedBy()
 	switch {
+	case a.DecidedAt != st.decidedAt:
+		return st.mismatch(moved.ID, "the time at which reviewers decided it was changed")
 	case !a.Status.Done():
 	case a.DecidedBy != by:
 		return st.mismatch(moved.ID, "it was ended by %q, and the log says %q", a.DecidedBy, by)

@@ -30,9 +30,9 @@ type story struct {
 	arguments []string
 	reasons   []policy.Reason
 	// calls counts the attempts that were begun.
-	calls           int
-	truncated, held bool
-	erasedAt        models.Instant
+	calls               int
+	truncated, held     bool
+	decidedAt, erasedAt models.Instant
 	// reviews holds the revisions that were sent to review, by number.
 	reviews map[int]loggedReview
 	votes   map[string]*loggedVote
@@ -103,6 +103,12 @@ func (st *story) follow(record audit.Record) {
 
 func (st *story) followMove(record audit.Record) {
 	details := record.Details
+	switch to := details.Status; {
+	case to == api.StatusPending, to == api.StatusSubmitted:
+		st.decidedAt = 0
+	case st.moved.Details.Status == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):
+		st.decidedAt = models.InstantOf(record.At)
+	}
 	st.moved, st.code = record, cmp.Or(api.Code(details.Code), api.Code(details.Status))
 	st.followAmount(details)
 	if details.Status == api.StatusRunning {

@@ -58,6 +58,7 @@ func TestVerifyFindsRowsThatDisagreeWithTheLog(t *testing.T) {
 			{"UPDATE actions SET code = 'resolved' WHERE id = PAID", "its code is"},
 			{"UPDATE votes SET uncounted = 'seat_gone'", "was changed"},
 			{"UPDATE actions SET created_at = 1 WHERE id = PAID", "the time at which it was submitted"},
+			{"UPDATE actions SET decided_at = 1 WHERE id = PAID", "the time at which reviewers decided"},
 			{"UPDATE actions SET owner = '' WHERE id = PAID", "profile or owner"},
 			{"UPDATE actions SET summary = 'Look at order a' WHERE id = PAID", "its summary was changed"},
 			{"UPDATE actions SET reason = 'Forged' WHERE id = PAID", "reason was changed"},
