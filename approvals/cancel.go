@@ -31,7 +31,7 @@ func requireCancellable(caller auth.Caller, a *models.Action) error {
 	case !mayCancel(caller):
 		return api.Problemf(api.ProblemForbidden, "Only its agent or an admin can cancel an action.")
 	case !cancellable(a):
-		return api.Problemf(api.ProblemNotCancellable, "It is too late to cancel: the action is %s.", State(a))
+		return api.Problemf(api.ProblemNotCancellable, "It is too late to cancel: the action %s.", predicate(a))
 	}
 	return nil
 }

@@ -133,6 +133,10 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		switch refusal = cmp.Or(refusal, f.refusal); {
 		case refusal != nil:
 			c.action.PolicyVersion = f.policy.Version
+			if refusal.Code == api.CodePaused && f.assessment != nil {
+				// Someone will want to know afterwards which requests the pause turned away.
+				return c.deny(judgement{facts: f.assessment.Facts, readAt: c.now}, refusal)
+			}
 			return c.move(api.StatusDenied, cause{code: refusal.Code, detail: refusal.Reason, payload: audit.Payload{Facts: refusal.Facts}})
 		case f.trouble != nil:
 			return w.rereadLater(c, f.trouble)

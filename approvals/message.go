@@ -162,3 +162,11 @@ func State(a *models.Action) string {
 	}
 	return fmt.Sprintf("%s, by %s", a.Status, a.DecidedBy)
 }
+
+// predicate is State with its verb, as in "is pending" and "has failed".
+func predicate(a *models.Action) string {
+	if a.Status == api.StatusSucceeded || a.Status == api.StatusFailed {
+		return "has " + State(a)
+	}
+	return "is " + State(a)
+}

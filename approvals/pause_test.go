@@ -1,6 +1,7 @@
 package approvals_test
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 
@@ -240,6 +241,16 @@ func TestChangingAnAgentDeniesWhatItSubmittedBefore(t *testing.T) {
 		w.refused(w.vote(w.asks(w.process(pending)), w.sam, api.Approve), api.ProblemSelfApproval)
 		change(auth.AgentChange{Profile: new("sales")})
 		w.is(w.process(pending), api.StatusDenied, api.CodeToolNotAllowed)
+		w.shop.sawNothing()
+	})
+}
+
+func TestWhatAPauseTurnsAwayCanBeFoundAfterwards(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		testenv.Must(t, w.Pause(w.ctx, w.admin, models.PauseEverything, "", "An incident"))
+		a := w.is(w.refund("a", small), api.StatusDenied, api.CodePaused)
+		testenv.Equal(t, fmt.Sprint(a.Summary, " ", a.AmountMinor), "Refund order a 1000")
+		testenv.Must(t, w.reconcile())
 		w.shop.sawNothing()
 	})
 }

@@ -28,7 +28,7 @@ func (s *Service) Resolve(ctx context.Context, caller auth.Caller, id string, re
 		}
 		a, why := c.action, cause{detail: strings.TrimSpace(resolution.Comment), by: caller.Name()}
 		if a.Status != api.StatusUnknown {
-			return api.Problemf(api.ProblemNotUnknown, "There is nothing to resolve: the action is %s.", State(a))
+			return api.Problemf(api.ProblemNotUnknown, "There is nothing to resolve: the action %s.", predicate(a))
 		}
 		if resolution.Outcome == api.StatusFailed {
 			// "Failed" invites a retry, which would pay twice if the first call then landed.

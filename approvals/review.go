@@ -81,7 +81,7 @@ func (s standing) requirePending() error {
 	if s.action.Status == api.StatusPending {
 		return nil
 	}
-	text := "The action is not waiting for review: it is " + State(s.action) + "."
+	text := "The action is not waiting for review: it " + predicate(s.action) + "."
 	if s.action.Status != api.StatusRejected && s.action.ApprovedAt != 0 && s.recordedTally().Met {
 		names := lists.Map(s.countedApprovals(), func(vote CastVote) string { return vote.Voter.Label() })
 		text += " Approval came from " + join(names, "and") + "."

@@ -47,7 +47,7 @@ func (c *change) strike(approval models.Vote, why api.Uncounted, details audit.D
 
 func (s standing) withdrawable(person *models.Person) (models.Vote, error) {
 	if s.action.Status != api.StatusPending && s.action.Status != api.StatusApproved {
-		return models.Vote{}, api.Problemf(api.ProblemNotPending, "It is too late to withdraw: the action is %s.", State(s.action))
+		return models.Vote{}, api.Problemf(api.ProblemNotPending, "It is too late to withdraw: the action %s.", predicate(s.action))
 	}
 	for _, vote := range s.votes {
 		if person != nil && vote.PersonID == person.ID && vote.Vote.Vote == api.Approve {

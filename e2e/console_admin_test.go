@@ -44,6 +44,7 @@ func TestAnAdminsDay(t *testing.T) {
 
 	admin.click(`.tabs a[href="/admin/people"]`)
 	admin.fill("#invite [name=email]", "nora@example.com")
+	admin.click("#invite [value=reviewer]")
 	admin.fill("#invite [name=groups]", "support!")
 	admin.press("\r")
 	admin.sees("#fault", "not a valid group")

@@ -69,6 +69,21 @@ func TestTheFirstStepsOfAnEmptyInboxAreLive(t *testing.T) {
 	r.addAgent()
 	p.sees("#step-agent", "Done")
 	r.addReviewer("support", "support")
+	r.propose(refund("refund_order", "#404", 5))
+	p.sees("#step-action", "The last action has not got through. Denied.")
 	r.propose(refund("refund_order", r.newOrder(), 5))
 	p.sees("#no-rows", "Nothing is waiting")
+}
+
+func TestAReviewerWhoLosesTheirGroupIsLeftNoLiveButtons(t *testing.T) {
+	c, actions := openConsole(t, 2000, 2001)
+	p, admin := c.page, openChromium(t).signIn(c.server.URL, c.addPerson("admin", "--role", "admin"))
+	admin.open(c.server.URL + "/admin/people")
+	admin.click(`[aria-label="Manage support@example.com"]`)
+	admin.fill("[name=groups]", "suport")
+	admin.click("#access .primary")
+	admin.sees("#warning", "No rule in the policy names suport.")
+	p.sees(row(actions[1].ID)+".settled", "No longer yours to see")
+	p.sees("#refusal", "may no longer see")
+	p.until(element("#approve") + ".disabled")
 }

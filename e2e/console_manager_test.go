@@ -128,7 +128,9 @@ func TestTodayIsTheReadersDay(t *testing.T) {
 	// At any hour, one of these is on another date than UTC.
 	for _, zone := range []string{"Pacific/Kiritimati", "Pacific/Pago_Pago"} {
 		p.open(r.server.URL + "/history?date=decided&tz=" + zone)
-		p.click(".periods a:nth-child(2)")
+		p.fill("[name=q]", "refund")
+		p.click(".periods [value=today]")
+		p.until(`location.search.includes("q=refund") && location.search.includes("from=")`)
 		p.sees(".periods [aria-current=true]", "Today")
 		p.sees("#report-zone", zone)
 		p.sees("#history-reading", "Decided from")

@@ -81,6 +81,10 @@ func TestALongQueueIsWalkedToItsEndAndKeepsItsPlace(t *testing.T) {
 	// A link finds its row on any page.
 	p.open(c.network.URL + "/actions/" + actions[51].ID)
 	p.showsRow(actions[51].ID)
+	p.live()
+	p.press("a")
+	p.pressWith(ctrlKey, '\r')
+	p.showsCard(actions[0].ID)
 
 	p.do(chromedp.EmulateViewport(375, 700))
 	p.open(c.network.URL)
@@ -97,9 +101,9 @@ func TestALongQueueIsWalkedToItsEndAndKeepsItsPlace(t *testing.T) {
 	p.showsRow(actions[40].ID)
 
 	c.withoutScripts()
-	p.open(c.network.URL + "/actions/" + actions[50].ID)
+	p.open(c.network.URL + "/actions/" + actions[49].ID)
 	p.click("#next")
-	p.showsCard(actions[51].ID)
+	p.showsCard(actions[50].ID)
 }
 
 func TestMovingOnWhileOfflineLosesNothing(t *testing.T) {
@@ -109,6 +113,7 @@ func TestMovingOnWhileOfflineLosesNothing(t *testing.T) {
 	c.network.down.Store(true)
 	p.press("j")
 	p.sees("#refusal", "could not be opened")
+	p.sees("#live", "Reconnecting")
 	p.showsCard(actions[0].ID)
 	testenv.Equal(t, p.value("#reject-sheet textarea"), "Not yet")
 	c.network.down.Store(false)

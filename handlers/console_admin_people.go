@@ -2,6 +2,7 @@ package handlers
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/a-h/templ"
@@ -31,19 +32,26 @@ func typedAccess(c *gin.Context) (roles []models.Role, groups []string) {
 	for _, role := range c.PostFormArray("role") {
 		roles = append(roles, models.Role(role))
 	}
-	for group := range strings.SplitSeq(c.PostForm("groups"), ",") {
-		if strings.TrimSpace(group) != "" {
-			groups = append(groups, group)
-		}
+	return roles, web.CommaList(c.PostForm("groups"))
+}
+
+// groupWarning names the typed groups that fill no seat, since a mistyped one leaves its person unable to approve.
+func (s *Server) groupWarning(c *gin.Context, caller auth.Caller, groups []string) string {
+	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
+	unused := slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return slices.Contains(readiness.Groups, strings.ToLower(group)) })
+	if err != nil || len(unused) == 0 || len(readiness.Groups) == 0 {
+		return "" // The change has been made, and must not be reported as failed.
 	}
-	return roles, groups
+	return fmt.Sprintf("No rule in the policy names %s. It has seats for %s.", strings.Join(unused, " or "), strings.Join(readiness.Groups, ", "))
 }
 
 func (s *Server) invitePerson(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
 	account := auth.NewPerson{Email: c.PostForm("email")}
 	account.Roles, account.Groups = typedAccess(c)
 	invitation, err := s.Directory.AddPerson(c.Request.Context(), caller, account)
-	return "/admin/people", s.invitationReceipt(auth.NormalizeEmail(account.Email), invitation), err
+	receipt := s.invitationReceipt(auth.NormalizeEmail(account.Email), invitation)
+	receipt.Warning = s.groupWarning(c, caller, account.Groups)
+	return "/admin/people", receipt, err
 }
 
 func (s *Server) invitationReceipt(who, invitation string) web.Receipt {
@@ -81,7 +89,8 @@ func (s *Server) aboutPerson(change func(*gin.Context, auth.Caller, *models.Pers
 
 func (s *Server) setAccess(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
 	roles, groups := typedAccess(c)
-	return web.Receipt{Message: "Saved the roles and groups."}, s.Directory.SetAccess(c.Request.Context(), caller, person.Email, roles, groups)
+	receipt := web.Receipt{Message: "Saved the roles and groups.", Warning: s.groupWarning(c, caller, groups)}
+	return receipt, s.Directory.SetAccess(c.Request.Context(), caller, person.Email, roles, groups)
 }
 
 func (s *Server) disablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {

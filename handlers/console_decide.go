@@ -2,6 +2,8 @@ package handlers
 
 import (
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
 	"github.com/gin-gonic/gin"
 
@@ -29,7 +31,7 @@ func (s *Server) decide(act Handler) Handler {
 func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
 	ballot := api.Ballot{
 		Vote: api.Vote(c.PostForm("vote")), ReviewDigest: c.PostForm("review_digest"),
-		Comment: strings.TrimSpace(c.PostForm("preset") + " " + formText(c, "comment")),
+		Comment: sentences(c.PostForm("preset"), strings.TrimSpace(formText(c, "comment"))),
 		Grant:   api.GrantScope(c.PostForm("grant")),
 	}
 	if ballot.Vote == api.Reject && ballot.Comment == "" {
@@ -37,6 +39,14 @@ func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
 	}
 	_, err := s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), ballot)
 	return err
+}
+
+// sentences joins a preset reason and a comment, either of which may be empty.
+func sentences(preset, comment string) string {
+	if last, _ := utf8.DecodeLastRuneInString(preset); preset != "" && comment != "" && !unicode.IsPunct(last) {
+		preset += "."
+	}
+	return strings.TrimSpace(preset + " " + comment)
 }
 
 func (s *Server) withdraw(c *gin.Context, caller auth.Caller) error {

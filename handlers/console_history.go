@@ -43,6 +43,9 @@ func (s *Server) showHistory(c *gin.Context, caller auth.Caller) error {
 	filter.Zone = reportZone(c, page, filter.HasPeriod())
 	if location, err := zone.Load(filter.Zone); err == nil { // History refuses any other.
 		page.Zone = location
+		if address := web.ShortcutURL(filter, c.Query("shortcut"), time.Now().In(location)); address != "" {
+			return redirect(c, address)
+		}
 	}
 	history, err := s.Reports.History(c.Request.Context(), caller, reports.HistoryQuery{
 		HistoryFilter: filter, Cursor: c.Query("cursor"), TotalAll: c.Query("totals") == "all",

@@ -199,7 +199,7 @@ func TestAStaleFormSaysWhatChangedAndKeepsWhatWasTyped(t *testing.T) {
 		// Being out of date is said before any other fault, after which the page would count as fresh.
 		admin.submit(path, page.form(postsTo(path), "groups", "!")).is(409, "out of date")
 		refused := admin.submit(path, page.form(postsTo(path), typed...)).
-			is(409, "the roles went from “reviewer” to “auditor”", `value="support, legal"`, `value="reviewer" checked`)
+			is(409, "the roles went from “reviewer” to “auditor”", `value="support, legal"`, `value="auditor" checked`)
 		admin.submit(path+"/reset", page.form(postsTo(path+"/reset"))).is(409, "the roles went from")
 		sam.browser.get("/proof").is(200)
 		admin.submit(path, refused.form(postsTo(path), typed...)).redirects(path)

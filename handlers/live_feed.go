@@ -108,12 +108,12 @@ func (f *feed) update() ([]byte, error) {
 	for _, id := range n.left {
 		f.departed[id] = last.html[id]
 	}
-	if n.departed, err = f.followDeparted(r.edition, caller, now); err != nil {
+	if n.departed, n.hidden, err = f.followDeparted(r.edition, caller, now); err != nil {
 		return nil, err
 	}
 	told := f.frame
 	f.outlook, f.frame, f.card.unsent = now, n.frame, nil
-	if !n.first && n.frame == told && len(n.left)+len(n.placed)+len(n.rows)+len(n.departed)+len(parts) == 0 && n.card == nil {
+	if !n.first && n.frame == told && len(n.left)+len(n.placed)+len(n.rows)+len(n.departed)+len(n.hidden)+len(parts) == 0 && n.card == nil {
 		return nil, nil
 	}
 	return r.encode(n)
@@ -131,12 +131,12 @@ func (f *feed) changedParts(r *round, reader *models.Person) (string, error) {
 	return string(html), err
 }
 
-// followDeparted returns the departed rows that look different. It lets go of those
+// followDeparted returns the departed rows that look different, and names those that the caller may not see. It lets go of those
 // that are listed again, that are over, or that the caller may not see.
-func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (changed []fragment, err error) {
+func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (changed []fragment, hidden []string, err error) {
 	sent := f.departed
 	if len(sent) == 0 {
-		return nil, nil
+		return nil, nil, nil
 	}
 	ids := slices.DeleteFunc(slices.Sorted(maps.Keys(sent)), now.has)
 	// A page that reconnects names its finished rows too, and those must not crowd out one that it still shows as open.
@@ -145,13 +145,13 @@ func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (cha
 	}
 	rows, err := e.desk.Rows(e.ctx, caller, ids)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	f.departed = map[string]string{}
 	for _, row := range rows {
 		html, err := e.render(row, now.queue)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		if html != sent[row.ID] {
 			changed = append(changed, fragment{ID: row.ID, HTML: html})
@@ -167,5 +167,11 @@ func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (cha
 			delete(f.finished, id)
 		}
 	}
-	return changed, nil
+	seen := func(id string) bool {
+		return slices.ContainsFunc(rows, func(row approvals.Row) bool { return row.ID == id })
+	}
+	if len(rows) < len(ids) {
+		hidden = slices.DeleteFunc(ids, seen)
+	}
+	return changed, hidden, nil
 }

@@ -48,6 +48,8 @@ type update struct {
 	Placed []placement `json:"placed,omitempty"`
 	// Rows holds the markup that is new or different, of rows that are listed and of those that have left.
 	Rows []fragment `json:"rows,omitempty"`
+	// Hidden names the rows on screen that the reader may no longer see.
+	Hidden []string `json:"hidden,omitempty"`
 	// Card is the card, or else the parts of the run or the first steps. It has no markup if the reader may no longer see that.
 	Card *fragment `json:"card,omitzero"`
 	// Parts holds the account menu and the pause banner, in the first update and whenever they change.
@@ -72,6 +74,7 @@ type news struct {
 	departed []fragment
 	card     *fragment
 	parts    string
+	hidden   []string
 }
 
 // frame is what every update says.
@@ -90,9 +93,9 @@ type newsKey struct {
 	departed string
 }
 
-// encode does its work once for all sockets that have the same news. A card and parts are one reader's alone.
+// encode does its work once for all sockets that have the same news. A card, parts and hidden rows are one reader's alone.
 func (e *edition) encode(n news) ([]byte, error) {
-	if n.card != nil || n.parts != "" {
+	if n.card != nil || n.parts != "" || n.hidden != nil {
 		return n.marshal()
 	}
 	markup := make([]string, len(n.departed))
@@ -105,6 +108,6 @@ func (e *edition) encode(n news) ([]byte, error) {
 func (n news) marshal() ([]byte, error) {
 	return json.Marshal(update{
 		First: n.first, Counts: n.frame.counts.ByTab(), NoWorker: n.frame.noWorker, Next: n.frame.next,
-		Left: n.left, Placed: n.placed, Rows: slices.Concat(n.rows, n.departed), Card: n.card, Parts: n.parts,
+		Left: n.left, Placed: n.placed, Rows: slices.Concat(n.rows, n.departed), Card: n.card, Parts: n.parts, Hidden: n.hidden,
 	}, jsontext.AllowInvalidUTF8(true))
 }

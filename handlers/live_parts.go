@@ -12,8 +12,8 @@ import (
 	"github.com/twokey/twokey/web"
 )
 
-// maxRunQuiet is short because a run's time passes, and its grants expire, without an event.
-const maxRunQuiet = 5 * time.Second
+// maxPartsQuiet is short because a run's time passes, its grants expire and workers report what they lack, all without an event.
+const maxPartsQuiet = 5 * time.Second
 
 // readRun is readCard for the page of a run.
 func (f *feed) readRun(ctx context.Context, caller auth.Caller, reading *cardReading) error {
@@ -23,7 +23,7 @@ func (f *feed) readRun(ctx context.Context, caller auth.Caller, reading *cardRea
 		return err
 	}
 	f.card.ties.Store(&approvals.Ties{view.ID})
-	reading.goodFor = maxRunQuiet
+	reading.goodFor = maxPartsQuiet
 	html, err := templ.ToGoHTML(ctx, web.RunParts(view))
 	reading.html = string(html)
 	return err
@@ -34,6 +34,9 @@ func (f *feed) readFirstSteps(ctx context.Context, caller auth.Caller, reading *
 	steps, err := f.Actions.FirstSteps(ctx, caller)
 	if err != nil {
 		return err
+	}
+	if !steps.Done() {
+		reading.goodFor = maxPartsQuiet
 	}
 	html, err := templ.ToGoHTML(ctx, web.NoRows(web.InboxView{
 		Page:  web.Page{Person: caller.Person, BaseURL: f.BaseURL, Demo: f.demoBanner()},

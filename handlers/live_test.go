@@ -100,7 +100,7 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 		// Naming an action's id gets an outsider nothing.
 		naming := screen{Queue: new("tab=all"), Rows: []string{action.ID, "\x00"}, Card: action.ID}
 		nextUpdate(t, outsider.browser.watch(naming), func(u update) bool {
-			testenv.Equal(t, u, update{First: u.First, Counts: empty.Counts, Parts: u.Parts, Card: u.Card})
+			testenv.Equal(t, u, update{First: u.First, Counts: empty.Counts, Parts: u.Parts, Card: u.Card, Hidden: u.Hidden})
 			return u.Card != nil && *u.Card == fragment{ID: action.ID}
 		})
 

@@ -2,6 +2,7 @@ package policy
 
 import (
 	"fmt"
+	"strconv"
 	"strings"
 
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -14,7 +15,14 @@ import (
 func plainFault(fault *jsonschema.ValidationError) string {
 	place := "The arguments"
 	if len(fault.InstanceLocation) > 0 {
-		place = "“" + strings.Join(fault.InstanceLocation, ".") + "”"
+		place = "“" + fault.InstanceLocation[0] + "”"
+		for _, step := range fault.InstanceLocation[1:] {
+			if index, err := strconv.Atoi(step); err == nil {
+				place += fmt.Sprintf(", item %d", index+1)
+			} else {
+				place += ", “" + step + "”"
+			}
+		}
 	}
 	return place + " " + wanted(fault.ErrorKind) + "."
 }

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/internal/forms"
 	"github.com/twokey/twokey/models"
 )
 
@@ -51,23 +52,48 @@ func (v AdminView) label(email string) string {
 
 func (p FormsPage) typed(field string) string { return models.Storable(p.Typed.Get(field)) }
 
-// typedOr returns what a field holds: what was typed into it, or else its stored value.
-func (p FormsPage) typedOr(field, stored string) string {
-	if p.Typed.Has(field) {
-		return p.typed(field)
+// typedOr returns what a field holds: its stored value, unless a refused form had changed that from what its page showed.
+// A stale form thus keeps its own changes, and sending it again undoes no one else's.
+func (p FormsPage) typedOr(field, shownAs, stored string) string {
+	shown := forms.StateOf(p.Typed)
+	if !p.Typed.Has(field) || (shown != nil && shown[shownAs] == p.typed(field)) {
+		return stored
 	}
-	return stored
+	return p.typed(field)
 }
 
-// access returns what the fields for roles and groups hold: what was typed, or else what the person has.
-func (p FormsPage) access(person *models.Person) (roles []models.Role, groups string) {
+// access is typedOr for each of a person's roles and groups.
+func (p FormsPage) access(person *models.Person) (roles []string, groups string) {
 	if !p.Typed.Has("groups") {
-		return person.Roles, strings.Join(person.Groups, ", ")
+		return person.RoleNames(), strings.Join(person.Groups, ", ")
 	}
-	for _, role := range p.Typed["role"] {
-		roles = append(roles, models.Role(role))
+	shown := forms.StateOf(p.Typed)
+	if shown == nil {
+		return p.Typed["role"], p.typed("groups")
 	}
-	return roles, p.typed("groups")
+	roles = merged(CommaList(shown["the roles"]), p.Typed["role"], person.RoleNames())
+	return roles, strings.Join(merged(CommaList(shown["the groups"]), CommaList(p.typed("groups")), person.Groups), ", ")
+}
+
+// merged returns the stored names, with those added and removed that a form added to and removed from the ones shown.
+func merged(shown, typed, stored []string) []string {
+	names := slices.DeleteFunc(slices.Clone(stored), func(name string) bool { return slices.Contains(shown, name) && !slices.Contains(typed, name) })
+	for _, name := range typed {
+		if !slices.Contains(shown, name) && !slices.Contains(names, name) {
+			names = append(names, name)
+		}
+	}
+	return names
+}
+
+// CommaList returns the names between commas.
+func CommaList(text string) (names []string) {
+	for name := range strings.SplitSeq(text, ",") {
+		if strings.TrimSpace(name) != "" {
+			names = append(names, strings.Trim(name, " "))
+		}
+	}
+	return names
 }
 
 // mapped names what the provider replaces at each sign-in, or is empty.

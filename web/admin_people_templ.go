@@ -100,7 +100,7 @@ func AdminPeople(v AdminView) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = accessFields(page, &models.Person{Roles: []models.Role{models.RoleReviewer}}, readiness.Groups).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = accessFields(page, &models.Person{}, readiness.Groups).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -314,7 +314,7 @@ func accessFields(page FormsPage, person *models.Person, policyGroups []string) 
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			if slices.Contains(roles, role) {
+			if slices.Contains(roles, string(role)) {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 26, " checked")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
@@ -569,7 +569,7 @@ func AdminPerson(page FormsPage, readiness approvals.Readiness, person *models.P
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 44, "<p class=\"muted\">Their approvals of open actions count by the roles and groups that they have now.</p><div class=\"buttons\"><button class=\"button primary\">Save</button></div></form><div class=\"panel stack\">")
+			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 44, "<p class=\"muted\">Taking a role or a group away stops their approvals of open actions from counting. Giving it back makes them count again, which may let one run.</p><div class=\"buttons\"><button class=\"button primary\">Save</button></div></form><div class=\"panel stack\">")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -178,7 +178,7 @@ func readField(kind fieldKind, text, currency string) (jsontext.Value, error) {
 		return canon.Marshal(items), nil
 	}
 	if text = strings.TrimSpace(text); text == "" {
-		return nil, errors.New("a value is needed")
+		return nil, errors.New("a value is needed, since an edit cannot remove an argument")
 	}
 	if kind == amountField {
 		major, err := money.ParseTypedIn(text, currency)
@@ -192,7 +192,7 @@ func readField(kind fieldKind, text, currency string) (jsontext.Value, error) {
 		return readNumber(text)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the text is not valid JSON (%w)", err)
+		return nil, errors.New(`the text is not valid JSON, such as {"name": "Ana"} or [1, 2]`)
 	}
 	return value, nil
 }

@@ -78,7 +78,7 @@ func TestTheEditFormReadsWhatPeopleType(t *testing.T) {
 		{"amount.amount", "1.250,50 €", `{"amount":1250.5}`},
 		{"amount.amount", "$200", "is in USD, and this amount is in EUR"},
 		{"amount.amount", "1.250", "thousands or decimals"},
-		{"amount.amount", " ", "For “amount”, a value is needed."},
+		{"amount.amount", " ", "For “amount”, a value is needed"},
 		{"number.cents", "-1,250", `{"cents":-1250}`},
 		{"number.cents", "€2", "not a plain number"},
 		{"number.cents", "true", "not a plain number"},

@@ -145,33 +145,52 @@ func (v HistoryView) reviewerChoices() []choice {
 	return choices
 }
 
-// periodLink is a shortcut to a period.
-type periodLink struct {
-	label, url string
-	chosen     bool
-}
+// shortcut is a button that sets the period.
+type shortcut struct{ name, label, from, to string }
 
-// periodLinks goes by the calendar of the page's zone. Weeks begin on Monday.
-func (v HistoryView) periodLinks(now time.Time) []periodLink {
-	year, month, day := now.In(v.Page.Zone).Date()
-	monday := day - int(now.In(v.Page.Zone).Weekday()+6)%7
+// shortcutsAt goes by the calendar of the time's zone. Weeks begin on Monday.
+func shortcutsAt(now time.Time) []shortcut {
+	year, month, day := now.Date()
+	monday := day - int(now.Weekday()+6)%7
 	date := func(monthsLater time.Month, day int) string {
 		return time.Date(year, month+monthsLater, day, 0, 0, 0, 0, time.UTC).Format(time.DateOnly)
 	}
-	link := func(label, from, to string) periodLink {
-		f := v.Filter
-		chosen := f.From == from && f.To == to && f.Since+f.Until == ""
-		f.From, f.To, f.Since, f.Until, f.Zone = from, to, "", "", v.Page.Zone.String()
-		return periodLink{label, historyURL(f), chosen}
+	return []shortcut{
+		{"all", "All time", "", ""},
+		{"today", "Today", date(0, day), date(0, day)},
+		{"7d", "7 days", date(0, day-6), date(0, day)},
+		{"last-week", "Last week", date(0, monday-7), date(0, monday-1)},
+		{"month", "This month", date(0, 1), date(1, 0)},
+		{"last-month", "Last month", date(-1, 1), date(0, 0)},
 	}
-	return []periodLink{
-		link("All time", "", ""),
-		link("Today", date(0, day), date(0, day)),
-		link("7 days", date(0, day-6), date(0, day)),
-		link("Last week", date(0, monday-7), date(0, monday-1)),
-		link("This month", date(0, 1), date(1, 0)),
-		link("Last month", date(-1, 1), date(0, 0)),
+}
+
+func (s shortcut) sets(f reports.HistoryFilter) bool {
+	return f.From == s.from && f.To == s.to && f.Since+f.Until == ""
+}
+
+// ShortcutURL returns the address of a filter with the period that a button names, as of now, or "" if none has that name.
+// The buttons send the whole form, so they keep what was picked, and an address with days means the same tomorrow.
+func ShortcutURL(filter reports.HistoryFilter, name string, now time.Time) string {
+	for _, s := range shortcutsAt(now) {
+		if s.name == name {
+			filter.From, filter.To, filter.Since, filter.Until = s.from, s.to, "", ""
+			return historyURL(filter)
+		}
 	}
+	return ""
+}
+
+// withoutAmount counts the actions that no total holds, unless none has an amount.
+func (v HistoryView) withoutAmount() int {
+	if len(v.Totals) == 0 {
+		return 0
+	}
+	count := v.Count
+	for _, totals := range v.Totals {
+		count -= totals.Proposed.Count
+	}
+	return count
 }
 
 // otherZones lists the zones that a report offers to switch to: the reader's own, and UTC.

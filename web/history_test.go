@@ -16,11 +16,12 @@ import (
 func TestShortcutsAreTheReadersDays(t *testing.T) {
 	losAngeles, err := zone.Load("America/Los_Angeles")
 	testenv.Must(t, err)
-	view := HistoryView{Page: Page{Zone: losAngeles}, Filter: reports.HistoryFilter{Date: "decided", Since: "2026-01-01T00:00:00Z"}}
+	filter := reports.HistoryFilter{Date: "decided", Since: "2026-01-01T00:00:00Z", Zone: losAngeles.String()}
 	periods := map[string]string{}
 	// It is Thursday 31 December there, at 18:45.
-	for _, link := range view.periodLinks(time.Date(2027, 1, 1, 2, 45, 0, 0, time.UTC)) {
-		address, err := url.Parse(link.url)
+	now := time.Date(2027, 1, 1, 2, 45, 0, 0, time.UTC).In(losAngeles)
+	for _, link := range shortcutsAt(now) {
+		address, err := url.Parse(ShortcutURL(filter, link.name, now))
 		testenv.Must(t, err)
 		f := reports.FilterOf(address.Query())
 		testenv.Equal(t, []string{f.Zone, f.Date, f.Since}, []string{"America/Los_Angeles", "decided", ""})

@@ -282,8 +282,7 @@ func (f HistoryFilter) amounts() (r AmountRange, err error) {
 			return nil, nil
 		}
 		major, named, err := money.ParseTyped(text)
-		if named != "" {
-			r.Currency = cmp.Or(r.Currency, named)
+		if r.Currency = cmp.Or(r.Currency, named); r.Currency != "" {
 			major, err = money.ParseTypedIn(text, r.Currency)
 		}
 		if err != nil {

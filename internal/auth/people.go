@@ -56,7 +56,7 @@ func checkName(what, name string) error {
 }
 
 func checkGroup(name string) error {
-	if words := strings.Fields(name); len(words) > 1 {
+	if words := strings.Fields(name); len(words) > 1 && checkName("group", strings.Join(words, "-")) == nil {
 		return api.Problemf(api.ProblemInvalidRequest, "%q is not a valid group, since it has a space. Write %s for one group, and put commas between several.",
 			name, strings.ToLower(strings.Join(words, "-")))
 	}

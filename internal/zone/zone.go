@@ -14,7 +14,7 @@ func Load(name string) (*time.Location, error) {
 	name = strings.TrimSpace(name)
 	location, err := time.LoadLocation(name)
 	if err != nil || location == time.Local { // "Local" would mean something else on each server.
-		return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a time zone. Write its IANA name, such as America/Los_Angeles or UTC.", name)
+		return nil, api.Problemf(api.ProblemInvalidParameter, "%q is not a time zone. Write its IANA name, with its capitals, such as America/Los_Angeles or UTC.", name)
 	}
 	return location, nil
 }

@@ -26,6 +26,8 @@ export class Card {
   #loading = false;
   /** The id of the sheet whose form was last refused, if it was in one. No other sheet repeats the refusal. */
   #refusedSheet = "";
+  /** True while the reader may no longer see the action on screen. */
+  #lost = false;
   /** True once a vote on this card has been accepted. */
   #justVoted = false;
   /** True if the last click came from a key. */
@@ -153,6 +155,7 @@ export class Card {
 
   /** Says that the server will send no more of this card. */
   lose() {
+    this.#lost = true;
     this.#refuse(LOST);
   }
 
@@ -165,7 +168,8 @@ export class Card {
     if (next.dataset.id !== this.id || Number(next.dataset.events) < Number(this.#element.dataset.events)) return;
     showTimes(next);
     morph(this.#element, next);
-    if (byId("refusal").textContent === LOST) this.#refuse("");
+    if (this.#lost) this.#refuse("");
+    this.#lost = false;
     this.#guard();
   }
 
@@ -177,7 +181,7 @@ export class Card {
     this.#element.replaceWith(next);
     for (const [name, field] of fieldsOf(next)) field.value = this.#drafts.get(this.id)?.get(name) ?? field.value;
     this.#acknowledged = next.dataset.digest;
-    this.#justVoted = false;
+    this.#justVoted = this.#lost = false;
     this.#guard();
   }
 
@@ -231,12 +235,13 @@ export class Card {
     const { digest, status, ownEdit } = this.#element.dataset;
     if (ownEdit !== undefined) this.#acknowledged = digest;
     const changed = status === "pending" && digest !== this.#acknowledged;
+    const off = changed || this.#lost;
     byId("changed").hidden = !changed;
     for (const button of this.#element.querySelectorAll("button")) {
-      if (changed && button.hasAttribute("data-decides") && !button.disabled) {
+      if (off && button.hasAttribute("data-decides") && !button.disabled) {
         button.disabled = true;
         button.toggleAttribute("data-guarded", true);
-      } else if (!changed && button.hasAttribute("data-guarded")) {
+      } else if (!off && button.hasAttribute("data-guarded")) {
         button.disabled = false;
         button.removeAttribute("data-guarded");
       }

@@ -104,5 +104,8 @@ const PATIENCE = 30_000;
 export function fetchPage(url, init) {
   return fetch(url, { ...init, signal: AbortSignal.timeout(PATIENCE) })
     .then(async (response) => new DOMParser().parseFromString(await response.text(), "text/html"))
-    .catch(() => undefined);
+    .catch(() => {
+      dispatchEvent(new Event("unreachable"));
+      return undefined;
+    });
 }

@@ -17,7 +17,7 @@ export class Inbox {
     () => this.#cardChanged(),
     (decision) => this.#advance(decision),
   );
-  #keys = new Keys(this.#queue, this.#card, () => this.#turnPage());
+  #keys = new Keys(this.#queue, this.#card, () => this.#turnPage(this.#queue.nextPage));
   #report;
   #turning = false;
   #toast = 0;
@@ -41,6 +41,7 @@ export class Inbox {
     queue.select(card.id, "");
     keepPlace(queue, card);
     addEventListener("click", (event) => this.#follow(event));
+    addEventListener("submit", () => byId("decided").replaceChildren());
   }
 
   /**
@@ -68,21 +69,22 @@ export class Inbox {
 
   /** Opens the request below, or on the next page, or else the first that is still open. Reports whether there was one. */
   async #next() {
-    const below = this.#queue.neighbour(1);
-    if (!below && this.#queue.nextPage !== "") {
-      await this.#turnPage();
-      return true;
-    }
-    const link = below ?? this.#queue.firstOther();
+    const queue = this.#queue;
+    const link = queue.neighbour(1) ?? (queue.nextPage === "" ? queue.firstOther() : undefined);
+    const page = queue.nextPage || queue.firstPage;
     if (link) await this.#open(link);
-    return link !== undefined;
+    else if (page !== "") await this.#turnPage(page);
+    return link !== undefined || page !== "";
   }
 
-  /** Adds the queue's next page below the rows on screen, and opens its first request. */
-  async #turnPage() {
+  /**
+   * Adds another page of the queue below the rows on screen, and opens its first request.
+   * @param {string} address
+   */
+  async #turnPage(address) {
     if (this.#turning) return;
     this.#turning = true;
-    const page = await this.#card.whileLoading(fetchPage(this.#queue.nextPage, {}));
+    const page = await this.#card.whileLoading(fetchPage(address, {}));
     this.#turning = false;
     if (!page?.getElementById("rows")) return this.#keys.turnOff("The next page could not be loaded, so you are still on the same request.");
     this.#queue.extend(page);
@@ -102,7 +104,8 @@ export class Inbox {
     clearTimeout(this.#toast);
     this.#toast = setTimeout(() => byId("decided").replaceChildren(), TOAST);
     // With nowhere to go, "j" must still say so.
-    if (!this.#card.leaving && (this.#queue.nextPage !== "" || this.#queue.firstOther())) await this.#keys.standInFor(this.#next());
+    const more = this.#queue.nextPage || this.#queue.firstPage || this.#queue.firstOther();
+    if (more && !this.#card.leaving) await this.#keys.standInFor(this.#next());
   }
 
   #cardChanged() {

@@ -18,6 +18,7 @@ import { zone } from "./zone.js";
  * @property {string[]} [left] the rows that are no longer listed
  * @property {{ id: string, at: number }[]} [placed] the rows that are new or have moved, from the top down
  * @property {Fragment[]} [rows] the markup that is new or different
+ * @property {string[]} [hidden] the rows that the reader may no longer see
  * @property {Fragment} [card] the card, or else the parts of a run or of the first steps, with no markup if the reader may no longer see that
  * @property {string} [parts] the parts around the page
  */
@@ -83,6 +84,8 @@ export function connect(shown, apply) {
     retry = Math.min(retry * 2, LAST_RETRY);
   }
 
+  // A socket notices a dead network only by its silence.
+  for (const type of ["offline", "unreachable"]) addEventListener(type, () => socket.onmessage && reconnect());
   open();
   // From then on the server knows the rows, having sent them.
   return () => report({ ...shown(), rows: [] });

@@ -41,13 +41,18 @@ export class Queue {
     return byId("next-page").getAttribute("href") ?? "";
   }
 
+  /** The address of the first page, or "" if this is it. */
+  get firstPage() {
+    return byId("first-page").hidden ? "" : (byId("first-page").getAttribute("href") ?? "");
+  }
+
   /** The newest rows, since ids sort by age. */
   get ids() {
     return [...this.#known().keys()].sort().slice(-MAX_NAMED);
   }
 
   /** @param {Update} update */
-  apply({ first, left = [], placed = [], rows = [], next }) {
+  apply({ first, left = [], placed = [], rows = [], hidden = [], next }) {
     const known = this.#known();
     for (const { id, html } of rows) {
       const fresh = parse(html);
@@ -56,6 +61,10 @@ export class Queue {
       if (row) morph(row, fresh);
       else known.set(id, fresh);
       offerFilters(fresh);
+    }
+    for (const row of hidden.map((id) => known.get(id))) {
+      row?.classList.add("settled");
+      row?.querySelector(".line.muted")?.replaceChildren("No longer yours to see");
     }
     const displaced = new Set([...left, ...placed.map(({ id }) => id)]);
     this.#listed = first ? [] : this.#listed.filter((row) => !displaced.has(idOf(row)));
@@ -66,7 +75,7 @@ export class Queue {
   }
 
   /**
-   * Makes a later page the one that the socket follows, and adds its rows below. Those above stay, as rows that have left do.
+   * Makes another page the one that the socket follows, and adds its rows below. Those above stay, as rows that have left do.
    * @param {Document} page
    */
   extend(page) {
@@ -75,7 +84,7 @@ export class Queue {
     this.#list.append(...rows);
     showTimes(this.#list);
     this.#pane.dataset.query = page.getElementById("queue")?.dataset.query;
-    byId("first-page").hidden = false;
+    byId("first-page").hidden = page.getElementById("first-page")?.hidden ?? true;
     showNextPage(page.getElementById("next-page")?.getAttribute("href") ?? "");
     this.#mark();
   }
