@@ -112,7 +112,7 @@ func TestABackupOfARunningServerIsRestoredPausedAndPaysOnce(t *testing.T) {
 	testenv.Equal(t, h.propose(refund("refund_order", h.newOrder(), 20)).Code, api.CodePaused)
 	h.twokey("resume", "--yes")
 	h.paysOnce()
-	testenv.Contains(t, h.twokey("audit", "export"), "database.restored")
+	testenv.Contains(t, h.twokey("audit", "export"), "database.restored", "audit.exported")
 }
 
 func TestAMigratedApprovalPaysOnceAndOnlyInPostgreSQL(t *testing.T) {

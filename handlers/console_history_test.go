@@ -4,6 +4,7 @@ import (
 	"io"
 	"net/http"
 	"net/url"
+	"strings"
 	"testing"
 
 	"github.com/twokey/twokey/internal/export"
@@ -65,6 +66,12 @@ func TestAReportIsInItsAddressesZoneOrElseTheReaders(t *testing.T) {
 		"/history?from=2027-01-01": "UTC", "/history?until=2027-01-01T00:00:00Z": "UTC", "/insights?period=7d": "UTC",
 		"/history?tz=America/Lima": "America/Lima", "/insights?period=7d&tz=America/Lima": "America/Lima",
 	} {
-		browser.get(path).is(200, "are in <strong>"+want+"</strong>", `name="tz" value="`+want+`"`, "tz="+url.QueryEscape(want))
+		browser.get(path).is(200, "are in <strong>"+want+"</strong>", `name="tz" value="`+want+`"`)
+		onward := browser.get(path).body
+		if strings.HasPrefix(path, "/history") {
+			onward = browser.get("/history?shortcut=today&tz=" + want).is(303).header.Get("Location")
+		}
+		testenv.Contains(t, onward, "tz="+url.QueryEscape(want))
 	}
+	browser.get("/history?min=1.000&currency=EUR").is(400, "thousands or decimals")
 }

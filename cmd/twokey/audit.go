@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/internal/app"
 	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/models"
 )
 
 func (o *operator) auditCommand() *cli.Command {
@@ -145,6 +146,13 @@ func exportLog(ctx context.Context, core *app.Core, command *cli.Command) (err e
 		bar := newProgressBar()
 		defer bar.end()
 		options.Progress = func(done, total int64) { bar.showOnTerminal("events exported", done, total) }
+	}
+	entry := audit.Entry{Type: audit.LogExported, Actor: audit.Operator, Details: audit.Details{Format: "bundle"}}
+	if options.Payloads {
+		entry.Details.Format = "bundle with payloads"
+	}
+	if err := core.DB.Write(ctx, func(tx *models.Tx) error { return core.Audit.Append(tx, entry) }); err != nil {
+		return err
 	}
 	return core.Audit.Export(ctx, out, options)
 }

@@ -54,8 +54,11 @@ const Restored Type = "action.restored"
 // CataloguePublished says that an upstream lists other tools than before.
 const CataloguePublished Type = "upstream.catalogue_published"
 
-// HistoryExported says that someone began an export of the history.
-const HistoryExported Type = "history.exported"
+// Events that say who began an export.
+const (
+	HistoryExported Type = "history.exported"
+	LogExported     Type = "audit.exported"
+)
 
 // ChannelTested says that an admin asked for a test message.
 const ChannelTested Type = "notification.test_requested"

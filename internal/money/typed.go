@@ -69,7 +69,7 @@ func notAnAmount(text string) error {
 // thousandsOrDecimals matches a number such as 1.250, which much of Europe reads as 1250.
 var thousandsOrDecimals = regexp.MustCompile(`^\D*[1-9]\d{0,2}\.\d{3}\D*$`)
 
-// ParseTypedIn is ParseTyped for an amount that must be in a known currency, and no finer than it.
+// ParseTypedIn is ParseTyped for an amount that must be in a known currency.
 func ParseTypedIn(text, code string) (*big.Rat, error) {
 	major, named, err := ParseTyped(text)
 	if err != nil {
@@ -83,6 +83,5 @@ func ParseTypedIn(text, code string) (*big.Rat, error) {
 	if digits, _ := currency.GetDigits(code); digits < 3 && thousandsOrDecimals.MatchString(text) {
 		return nil, fmt.Errorf("the point in %q could mark thousands or decimals; write the amount without it, or with %d decimals", text, digits)
 	}
-	_, err = FromMajor(major, code)
-	return major, err
+	return major, nil
 }

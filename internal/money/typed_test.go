@@ -32,7 +32,7 @@ func TestATypedAmountMustFitItsCurrency(t *testing.T) {
 		{"US$20", "CAD", "is in USD, and this amount is in CAD"},
 		{"$20", "EUR", "is in USD, and this amount is in EUR"},
 		{"1.250", "EUR", "could mark thousands or decimals"},
-		{"0.005", "USD", "finer than USD"},
+		{"0.005", "USD", "0.005"},
 	} {
 		major, err := money.ParseTypedIn(c.text, c.code)
 		if err != nil {
