@@ -18,6 +18,9 @@ import (
 // maxDeparted is how many rows a socket follows that its queue does not list. Past it, the oldest are let go.
 const maxDeparted = 10 * approvals.InboxPageSize
 
+// unlessErased stands for the markup of a finished row, which has not changed unless the action was erased.
+const unlessErased = "finished"
+
 var errSignedOut = api.Problemf(api.ProblemUnauthenticated, "The session has ended.")
 
 // feed works out the updates for one socket, from what it has sent and the latest round. One that lags skips rounds.
@@ -38,7 +41,7 @@ type feed struct {
 	// departed holds the markup last sent of rows that have left the listing. They stay on screen, so they are followed to their end.
 	departed map[string]string
 	// finished holds those of them that are over. They are looked at again only after an erasure, which the hub notes in erasure.
-	finished map[string]string
+	finished []string
 	erasure  atomic.Bool
 	// reader and pauses are what the parts around the page were last made from.
 	reader *models.Person
@@ -46,7 +49,7 @@ type feed struct {
 }
 
 func newFeed(s *Server, session string) *feed {
-	return &feed{Server: s, session: session, offered: make(chan struct{}, 1), departed: map[string]string{}, finished: map[string]string{}}
+	return &feed{Server: s, session: session, offered: make(chan struct{}, 1), departed: map[string]string{}}
 }
 
 func (f *feed) offer(r *round) {
@@ -78,8 +81,10 @@ func (f *feed) update() ([]byte, error) {
 	// This comes first, so that the round is no older than the erasure.
 	erasure := f.erasure.Swap(false)
 	if erasure {
-		maps.Copy(f.departed, f.finished)
-		clear(f.finished)
+		for _, id := range f.finished {
+			f.departed[id] = unlessErased
+		}
+		f.finished = nil
 	}
 	r := f.latest.Load()
 	if r == nil {
@@ -149,6 +154,10 @@ func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (cha
 	}
 	f.departed = map[string]string{}
 	for _, row := range rows {
+		if sent[row.ID] == unlessErased && row.ErasedAt == 0 && !row.Attention {
+			f.finished = append(f.finished, row.ID)
+			continue
+		}
 		html, err := e.render(row, now.queue)
 		if err != nil {
 			return nil, nil, err
@@ -159,14 +168,10 @@ func (f *feed) followDeparted(e *edition, caller auth.Caller, now *outlook) (cha
 		if !row.Status.Done() || row.Attention {
 			f.departed[row.ID] = html
 		} else if row.ErasedAt == 0 {
-			f.finished[row.ID] = html
+			f.finished = append(f.finished, row.ID)
 		}
 	}
-	if len(f.finished) > 2*maxDeparted {
-		for _, id := range slices.Sorted(maps.Keys(f.finished))[:maxDeparted] {
-			delete(f.finished, id)
-		}
-	}
+	f.finished = f.finished[max(0, len(f.finished)-maxDeparted):]
 	seen := func(id string) bool {
 		return slices.ContainsFunc(rows, func(row approvals.Row) bool { return row.ID == id })
 	}

@@ -44,7 +44,7 @@ func auditLog(ctx context.Context, setup Setup) error {
 			if err != nil {
 				return err
 			}
-			verified := fmt.Sprintf("verifies: %d sealed events", events)
+			verified := fmt.Sprintf("verifies: %d sealed events", events+1) // The export logs itself.
 			for i, command := range []struct {
 				name, prints string
 				args         []string

@@ -94,6 +94,12 @@ func (o *office) growLog(ctx context.Context, stories []actionStory, size int) (
 			return o.copyRows(ctx, "payloads", columns{"event_id": "c.id"}, "cloned_events AS c CROSS JOIN payloads AS t WHERE t.event_id = c.template")
 		},
 		func() error { return o.exec(ctx, "DROP TABLE cloned_events") },
+		func() error {
+			if o.Postgres == nil {
+				return nil
+			}
+			return o.exec(ctx, "SELECT setval(pg_get_serial_sequence('events', 'id'), MAX(id)) FROM events")
+		},
 		func() error { _, err := o.Twokey(ctx, "", "audit", "checkpoint"); return err },
 		func() error { return o.settle(ctx) },
 	)
