@@ -37,76 +37,11 @@ linters:
     thelper:
       test: {begin: false}
       tb: {name: false}
-    # Imports point down the table in docs/architecture.md, never up. Each rule
-    # names a package, and refuses it to the code in every row below its own.
+    # The order of packages is the table in docs/architecture.md, which a test enforces.
     depguard:
       rules:
-        demo:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/internal/demo, desc: imports point down}
-            - {pkg: github.com/twokey/twokey/internal/bench, desc: imports point down}
-            - {pkg: github.com/twokey/twokey/internal/chaos, desc: imports point down}
-        app:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/internal/app, desc: imports point down}
-        handlers:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/handlers, desc: imports point down}
-            - {pkg: github.com/twokey/twokey/internal/metrics, desc: imports point down}
-        web:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/web, desc: imports point down}
-        approvals:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/approvals, desc: imports point down}
-        notify:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/internal/notify, desc: imports point down}
-        auth:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/internal/auth, desc: imports point down}
-        forms:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/forms/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/internal/forms, desc: imports point down}
-        audit:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/forms/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/internal/audit, desc: imports point down}
-            - {pkg: github.com/twokey/twokey/internal/queue, desc: imports point down}
-        executor:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/forms/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/executor, desc: imports point down}
-        models:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/forms/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/e2e/**", "!${config-path}/scripts/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/models, desc: imports point down}
-        policy:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/forms/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/policy, desc: imports point down}
-        dualcontrol:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/forms/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/dualcontrol, desc: imports point down}
-        client:
-          files: [$all, "!${config-path}/cmd/**", "!${config-path}/internal/{demo,bench,chaos}/**", "!${config-path}/internal/app/**", "!${config-path}/internal/metrics/**", "!${config-path}/handlers/**", "!${config-path}/web/**", "!${config-path}/approvals/**", "!${config-path}/internal/notify/**", "!${config-path}/internal/auth/**", "!${config-path}/internal/forms/**", "!${config-path}/internal/audit/**", "!${config-path}/internal/queue/**", "!${config-path}/executor/**", "!${config-path}/models/**", "!${config-path}/policy/**", "!${config-path}/dualcontrol/**", "!${config-path}/client/**", "!${config-path}/e2e/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/client, desc: imports point down}
-        api:
-          files: ["${config-path}/static/**", "${config-path}/internal/canon/**", "${config-path}/internal/egress/**"]
-          deny:
-            - {pkg: github.com/twokey/twokey/api, desc: imports point down}
         no-database:
-          files: ["${config-path}/executor/**", "${config-path}/internal/notify/**", "${config-path}/policy/**", "${config-path}/dualcontrol/**"]
+          files: ["${config-path}/executor/**", "${config-path}/notify/**", "${config-path}/policy/**", "${config-path}/dualcontrol/**"]
           deny:
             - {pkg: gorm.io, desc: this package has no database}
             - {pkg: github.com/twokey/twokey/models, desc: this package has no database}
@@ -115,12 +50,12 @@ linters:
           deny:
             - {pkg: github.com/twokey/twokey/internal/egress, desc: this package has no network}
         test-helpers:
-          files: [$all, "!$test", "!${config-path}/internal/testenv/**", "!${config-path}/internal/stripetest/**", "!${config-path}/internal/notify/notifytest/**", "!${config-path}/internal/ssotest/**", "!${config-path}/models/dbtest/**", "!${config-path}/scripts/**"]
+          files: [$all, "!$test", "!${config-path}/internal/testenv/**", "!${config-path}/internal/stripetest/**", "!${config-path}/notify/notifytest/**", "!${config-path}/internal/ssotest/**", "!${config-path}/models/dbtest/**", "!${config-path}/scripts/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/testenv, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/models/dbtest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/internal/stripetest, desc: only tests may use it}
-            - {pkg: github.com/twokey/twokey/internal/notify/notifytest, desc: only tests may use it}
+            - {pkg: github.com/twokey/twokey/notify/notifytest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/internal/ssotest, desc: only tests may use it}
 
 issues:

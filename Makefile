@@ -35,6 +35,7 @@ lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
 	scripts/check-generated $(TEMPL)
 	go vet ./...
 	$(GOLANGCI) run --allow-parallel-runners
+	cd harness/bench/dbos && go mod tidy -diff && go vet . && $(GOLANGCI) run --allow-parallel-runners
 	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict \
 		--target esnext --module esnext --lib esnext,dom,dom.iterable static/assets/*.js
 	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --preserveSymlinks \

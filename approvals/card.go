@@ -9,9 +9,9 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/dualcontrol"
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/forms"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )

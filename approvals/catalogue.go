@@ -38,12 +38,20 @@ func (s *Service) bind(db *gorm.DB, file *policy.Policy) (*policy.Policy, error)
 			digests[row.Upstream] = row.Digest
 		}
 	}
-	if cached := s.bound.Load(); cached != nil && cached.Version == file.Version && cached.BoundTo(digests) {
+	current := func(cached *policy.Policy) bool {
+		return cached != nil && cached.Version == file.Version && cached.BoundTo(digests)
+	}
+	if cached := s.bound.Load(); current(cached) {
 		return cached, nil
 	}
 
 	if err := db.Find(&rows).Error; err != nil {
 		return nil, err
+	}
+	s.compiling.Lock()
+	defer s.compiling.Unlock()
+	if cached := s.bound.Load(); current(cached) {
+		return cached, nil
 	}
 	catalogues := map[string]policy.Catalogue{}
 	for _, row := range rows {

@@ -5,7 +5,7 @@ import (
 	"context"
 
 	"github.com/twokey/twokey/approvals/internal/selection"
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 )
 

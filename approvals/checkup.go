@@ -5,7 +5,7 @@ import (
 	"errors"
 	"slices"
 
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )

@@ -8,8 +8,8 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/executor"
-	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"

@@ -4,7 +4,7 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )

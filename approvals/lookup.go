@@ -7,8 +7,8 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/executor"
-	"github.com/twokey/twokey/internal/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )

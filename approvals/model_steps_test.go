@@ -11,7 +11,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
 

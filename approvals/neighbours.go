@@ -7,7 +7,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/approvals/internal/selection"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
 

@@ -14,12 +14,12 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/notifier"
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/notify"
-	"github.com/twokey/twokey/internal/notify/notifytest"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
+	"github.com/twokey/twokey/notify"
+	"github.com/twokey/twokey/notify/notifytest"
 )
 
 // post is a world with a receiver of each kind. The webhook is bot's own.

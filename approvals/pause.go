@@ -11,9 +11,9 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/selection"
-	"github.com/twokey/twokey/internal/audit"
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/forms"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
 )
 

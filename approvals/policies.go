@@ -8,7 +8,7 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
@@ -113,22 +113,36 @@ func (s *Service) policyOf(db *gorm.DB, last *models.Answer[models.Publication])
 	case !s.sealed(publication):
 		return nil, ErrPolicyTampered
 	}
-	if cached := s.compiled.Load(); cached != nil && cached.Version == publication.Version {
-		return s.bind(db, cached)
+	compiled := s.compiled.Load()
+	if compiled == nil || compiled.Version != publication.Version {
+		if compiled, err = s.compile(db, publication.Version); err != nil {
+			return nil, err
+		}
 	}
+	return s.bind(db, compiled)
+}
+
+// compile loads a stored policy, once for all who ask at the same time. It reads before it
+// waits, since a caller that holds a connection must not wait for one who needs another.
+func (s *Service) compile(db *gorm.DB, version string) (*policy.Policy, error) {
 	var stored models.Policy
-	if err := db.Take(&stored, "version = ?", publication.Version).Error; err != nil {
+	if err := db.Take(&stored, "version = ?", version).Error; err != nil {
 		return nil, err
 	}
-	if canon.DigestBytes(stored.Source) != publication.Version {
+	if canon.DigestBytes(stored.Source) != version {
 		return nil, ErrPolicyTampered
+	}
+	s.compiling.Lock()
+	defer s.compiling.Unlock()
+	if cached := s.compiled.Load(); cached != nil && cached.Version == version {
+		return cached, nil
 	}
 	compiled, err := policy.Load(stored.Source)
 	if err != nil {
 		return nil, fmt.Errorf("this build cannot load the policy in force: %w", err)
 	}
 	s.compiled.Store(compiled)
-	return s.bind(db, compiled)
+	return compiled, nil
 }
 
 func lastPublication(db *gorm.DB) *models.Answer[models.Publication] {

@@ -3,17 +3,19 @@ package approvals_test
 import (
 	"net/http"
 	"net/http/httptest"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
+	"github.com/twokey/twokey/policy"
 )
 
 func TestWithNoPolicyEverythingIsDenied(t *testing.T) {
@@ -180,5 +182,19 @@ func TestARuleThatFailsOnTheStoredFactsEndsNothing(t *testing.T) {
 		testenv.NotEqual(t, w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired).DueAt, 0)
 		w.shop.change("a", func(o *order) { o.Note = "2" })
 		testenv.Equal(t, w.is(w.process(w.skipWait(a)), api.StatusPending, api.CodePolicyChanged).ApprovalsNeeded, 2)
+	})
+}
+
+func TestABurstOfCallsCompilesThePolicyOnce(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.restart()
+		got := make([]*policy.Policy, 16)
+		for _, err := range together(len(got), func(i int) (err error) {
+			got[i], err = w.Policy(w.ctx)
+			return err
+		}) {
+			testenv.Must(t, err)
+		}
+		testenv.Equal(t, len(slices.Compact(got)), 1)
 	})
 }

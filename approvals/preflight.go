@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
 

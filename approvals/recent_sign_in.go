@@ -2,8 +2,8 @@ package approvals
 
 import (
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/audit"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )

@@ -8,7 +8,7 @@ import (
 
 	"gorm.io/gorm"
 
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 )
 

@@ -6,8 +6,8 @@ import (
 	"strings"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/audit"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
 

@@ -7,11 +7,12 @@ package approvals
 
 import (
 	"log/slog"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
@@ -33,6 +34,8 @@ type Service struct {
 
 	// compiled caches the policy that was last found in force, and bound that policy with its upstreams' tools.
 	compiled, bound atomic.Pointer[policy.Policy]
+	// compiling is held to make either, so that a burst of calls does that once.
+	compiling sync.Mutex
 }
 
 // New returns the service of a deployment.

@@ -10,8 +10,8 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/executor"
-	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/stripetest"
 	"github.com/twokey/twokey/internal/testenv"

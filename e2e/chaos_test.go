@@ -7,7 +7,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/twokey/twokey/internal/chaos"
+	"github.com/twokey/twokey/harness/chaos"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
 )

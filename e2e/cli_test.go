@@ -16,8 +16,8 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/client"
-	"github.com/twokey/twokey/internal/app"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )

@@ -18,7 +18,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/client"
-	"github.com/twokey/twokey/internal/demo/shop"
+	"github.com/twokey/twokey/demo/shop"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
 )

@@ -6,8 +6,8 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/notify/notifytest"
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/notify/notifytest"
 )
 
 func awaitOne[Item any](t *testing.T, what string, take func() []Item) Item {

@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/twokey/twokey/demo/shop"
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/internal/demo/shop"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
 )

@@ -10,8 +10,8 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/demo/replay"
-	"github.com/twokey/twokey/internal/demo/shop"
+	"github.com/twokey/twokey/demo/shop"
+	"github.com/twokey/twokey/harness/replay"
 	"github.com/twokey/twokey/internal/testenv"
 )
 

@@ -11,8 +11,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/demo/replay"
-	"github.com/twokey/twokey/internal/demo/shop"
+	"github.com/twokey/twokey/demo/shop"
+	"github.com/twokey/twokey/harness/replay"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
 )

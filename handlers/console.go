@@ -12,8 +12,8 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/forms"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/web"
 )

@@ -11,7 +11,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/reports"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/export"
 	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/web"

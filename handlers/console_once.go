@@ -8,8 +8,8 @@ import (
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
 
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/internal/forms"
 )
 
 // formResult is the answer to a form that was accepted, which is always a redirect.

@@ -12,8 +12,8 @@ import (
 	"sync"
 	"testing"
 
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/forms"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"

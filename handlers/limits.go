@@ -9,7 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 )
 
 // Limits bounds what callers can ask of one server. A field left at zero has its default.

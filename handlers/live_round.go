@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
 

@@ -15,8 +15,8 @@ import (
 
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/reports"
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/forms"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/web"
 )
 

@@ -128,7 +128,7 @@ func TestEveryPolicyInTheRepositoryFitsTheSchema(t *testing.T) {
 		}
 		return err
 	}))
-	testenv.Contains(t, strings.Join(checked, " "), "starter.yaml", "examples/retail/twokey.yaml", "internal/demo/twokey.yaml", "docs/policy.md")
+	testenv.Contains(t, strings.Join(checked, " "), "starter.yaml", "examples/retail/twokey.yaml", "demo/twokey.yaml", "docs/policy.md")
 
 	for _, wrong := range []string{"rule: []", "rules: [{name: a, decision: permit}]", "review: {expires: 24}", "tools: {a: {http: {method: GET}}}"} {
 		if schemaFault(t, schema, []byte("version: 1\n"+wrong)) == nil {

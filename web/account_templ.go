@@ -13,7 +13,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/static"
 )

@@ -7,8 +7,8 @@ import (
 	"strings"
 
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/forms"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
 )
 

@@ -13,8 +13,8 @@ import (
 	"fmt"
 
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/notify"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/notify"
 )
 
 // AdminNotifications shows how each channel fares, and what did not arrive.

@@ -11,7 +11,7 @@ import templruntime "github.com/a-h/templ/runtime"
 
 import (
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/forms"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
 )
 

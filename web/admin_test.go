@@ -4,8 +4,8 @@ import (
 	"net/url"
 	"testing"
 
-	"github.com/twokey/twokey/internal/auth"
-	"github.com/twokey/twokey/internal/forms"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )

@@ -9,7 +9,7 @@ package web
 import "github.com/a-h/templ"
 import templruntime "github.com/a-h/templ/runtime"
 
-import "github.com/twokey/twokey/internal/forms"
+import "github.com/twokey/twokey/forms"
 
 // FormGuard goes in every form that posts. Its id makes a second submission get the first one's result.
 // shown is what the page shows of the thing that the form changes, or nil if no change could make the form wrong.

@@ -16,7 +16,7 @@ func TestEveryFormThatPostsStartsWithItsGuard(t *testing.T) {
 	templates, err := filepath.Glob("*.templ")
 	testenv.Must(t, err)
 	opening, found := regexp.MustCompile(`<form [^>]*method="post".*\n.*`), 0
-	for _, path := range append(templates, "../internal/demo/pages.templ") {
+	for _, path := range append(templates, "../demo/pages.templ") {
 		source, err := os.ReadFile(path)
 		testenv.Must(t, err)
 		for _, form := range opening.FindAllString(string(source), -1) {

@@ -14,7 +14,7 @@ import (
 	"strings"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/static"
 )
 

@@ -6,7 +6,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 )
 
 func scopeText(scope api.GrantScope) string {

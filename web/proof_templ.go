@@ -14,7 +14,7 @@ import (
 	"strconv"
 
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 )
 
 // PublicKeyFile names the download of the log's key.

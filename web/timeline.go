@@ -8,8 +8,8 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/audit"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/auth"
 )
 
 func detailsOf(event api.Event) (details audit.Details) {

@@ -13,9 +13,9 @@ import (
 
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/internal/chore"
-	"github.com/twokey/twokey/internal/audit"
-	"github.com/twokey/twokey/internal/notify"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/notify"
 )
 
 const (

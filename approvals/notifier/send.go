@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/notify"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/notify"
 	"github.com/twokey/twokey/policy"
 )
 

@@ -10,7 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/models"
 )

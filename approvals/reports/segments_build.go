@@ -12,7 +12,7 @@ import (
 
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
-	"github.com/twokey/twokey/internal/audit"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/sieve"
 	"github.com/twokey/twokey/models"
 )

@@ -8,8 +8,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/internal/bench"
+	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/harness/bench"
 	"github.com/twokey/twokey/internal/throwaway"
 )
 

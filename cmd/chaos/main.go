@@ -12,8 +12,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/internal/chaos"
+	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/harness/chaos"
 	"github.com/twokey/twokey/internal/throwaway"
 )
 

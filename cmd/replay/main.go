@@ -7,8 +7,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/internal/demo/replay"
+	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/harness/replay"
 	"github.com/twokey/twokey/internal/throwaway"
 )
 

@@ -10,8 +10,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/internal/demo"
+	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/demo"
 )
 
 func main() {

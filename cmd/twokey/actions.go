@@ -13,8 +13,8 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/client"
-	"github.com/twokey/twokey/internal/app"
 )
 
 func (o *operator) actionsCommand() *cli.Command {

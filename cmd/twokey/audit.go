@@ -10,9 +10,9 @@ import (
 	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/internal/audit"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
 

@@ -4,7 +4,7 @@ package main
 import (
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/app"
 )
 
 func main() {

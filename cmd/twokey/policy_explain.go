@@ -12,7 +12,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/internal/money"

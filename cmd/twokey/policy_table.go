@@ -9,7 +9,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/policy"
 )
 

@@ -8,7 +8,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
+	"github.com/twokey/twokey/app"
 )
 
 func (o *operator) restoreCommand() *cli.Command {

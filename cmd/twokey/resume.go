@@ -10,9 +10,9 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 )

@@ -11,8 +11,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/internal/app"
-	"github.com/twokey/twokey/internal/auth"
+	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
 

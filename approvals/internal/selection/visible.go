@@ -4,8 +4,8 @@ package selection
 import (
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/dualcontrol"
-	"github.com/twokey/twokey/internal/auth"
 	"github.com/twokey/twokey/models"
 )
 

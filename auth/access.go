@@ -1,0 +1,167 @@
+package auth
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/forms"
+	"github.com/twokey/twokey/models"
+)
+
+// PersonState describes an account, for the forms that change it.
+func PersonState(person *models.Person) forms.State {
+	state := accessState(person)
+	state["the account"] = person.Status()
+	state["the sign-in provider"] = person.Issuer
+	return state
+}
+
+func accessState(person *models.Person) forms.State {
+	return forms.State{"the roles": strings.Join(person.RoleNames(), ", "), "the groups": strings.Join(person.Groups, ", ")}
+}
+
+// SetAccess replaces a person's roles and groups.
+func (d *Directory) SetAccess(ctx context.Context, by Caller, email string, roles []models.Role, groups []string) error {
+	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		if err := by.Shown.Require(accessState(person)); err != nil {
+			return err
+		}
+		roles, groups, err := checkAccess(roles, groups)
+		if err != nil || (slices.Equal(roles, person.Roles) && slices.Equal(groups, person.Groups)) {
+			return err
+		}
+		if !slices.Contains(roles, models.RoleAdmin) {
+			if err := d.requireAnotherAdmin(tx, by, person); err != nil {
+				return err
+			}
+		}
+		return d.saveAccess(tx, by.Actor(), person, roles, groups)
+	})
+}
+
+func (d *Directory) saveAccess(tx *models.Tx, actor string, person *models.Person, roles []models.Role, groups []string) error {
+	lostGroup := slices.ContainsFunc(person.Groups, func(group string) bool { return !slices.Contains(groups, group) })
+	if lostGroup || slices.Contains(person.Roles, models.RoleReviewer) != slices.Contains(roles, models.RoleReviewer) {
+		if err := endGrants(tx, person); err != nil {
+			return err
+		}
+	}
+	person.Roles, person.Groups = roles, groups
+	if err := tx.Select("roles", "group_names").Updates(person).Error; err != nil {
+		return err
+	}
+	return d.audit.Append(tx, audit.Entry{
+		Type: audit.AccessChanged, Actor: actor, Details: audit.Details{Subject: person.Email, Roles: roles, Groups: groups},
+	})
+}
+
+// endGrants voids the grants that the person has given so far. It is called when they get their
+// standing back too, for any grant that was being given just as they lost it.
+func endGrants(tx *models.Tx, person *models.Person) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	return tx.Model(person).Update("grants_ended_at", now).Error
+}
+
+// cutOff ends all that the person holds or has granted, but for their password and their votes.
+func cutOff(tx *models.Tx, person *models.Person) error {
+	if err := revoke(tx, person); err != nil {
+		return err
+	}
+	return endGrants(tx, person)
+}
+
+// Disable ends a person's sessions, tokens, invitations and grants, and stops their approvals from counting.
+// It only takes access away, so a page that is out of date does not hold it up.
+func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*models.Person, error) {
+	var disabled *models.Person
+	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		disabled = person
+		now, err := tx.Now()
+		if err != nil || person.DisabledAt != 0 {
+			return err
+		}
+		if err := d.requireAnotherAdmin(tx, by, person); err != nil {
+			return err
+		}
+		if err := tx.Model(person).Update("disabled_at", now).Error; err != nil {
+			return err
+		}
+		if err := cutOff(tx, person); err != nil {
+			return err
+		}
+		return d.record(tx, audit.PersonDisabled, by, person)
+	})
+	return disabled, err
+}
+
+// Enable lets a disabled person sign in again with the password that they had. What Disable ended stays ended.
+func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*models.Person, error) {
+	var enabled *models.Person
+	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		enabled = person
+		if err := by.Shown.Require(PersonState(person)); err != nil || person.DisabledAt == 0 {
+			return err
+		}
+		if err := requireSoleHolder(tx.DB, person, person.Addresses()...); err != nil {
+			return err
+		}
+		if err := tx.Model(person).Update("disabled_at", 0).Error; err != nil {
+			return err
+		}
+		if err := endGrants(tx, person); err != nil {
+			return err
+		}
+		forgiveAll(tx, person)
+		return d.record(tx, audit.PersonEnabled, by, person)
+	})
+	return enabled, err
+}
+
+// Reset clears a person's password, ends their sessions, tokens, links and grants, and returns the secret of a new invitation.
+func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitation string, err error) {
+	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+		if err := by.Shown.Require(PersonState(person)); err != nil {
+			return err
+		}
+		if by.Person != nil && by.Person.ID == person.ID {
+			return api.Problemf(api.ProblemInvalidRequest, "A reset would sign you out before you saw the link. Change your password under Account.")
+		}
+		if err := d.requireAnotherAdmin(tx, by, person); err != nil {
+			return err
+		}
+		if err := tx.Model(person).Update("password_hash", "").Error; err != nil {
+			return err
+		}
+		if err := cutOff(tx, person); err != nil {
+			return err
+		}
+		if err := d.record(tx, audit.PersonReset, by, person); err != nil {
+			return err
+		}
+		invitation, err = d.invite(tx, by, person)
+		return err
+	})
+	return invitation, err
+}
+
+// requireAnotherAdmin keeps admins from locking themselves out. One who has not signed in
+// yet is no safeguard, since their link may lapse. The operator can always add another.
+func (d *Directory) requireAnotherAdmin(tx *models.Tx, by Caller, leaving *models.Person) error {
+	if by.operator || !leaving.Has(models.RoleAdmin) {
+		return nil
+	}
+	var others []*models.Person
+	if err := tx.Where("id <> ?", leaving.ID).Find(&others).Error; err != nil {
+		return err
+	}
+	if slices.ContainsFunc(others, func(other *models.Person) bool { return other.Has(models.RoleAdmin) && d.hasWayIn(other) }) {
+		return nil
+	}
+	return api.Problemf(api.ProblemInvalidRequest, "%s is the last admin who can sign in. Make someone else an admin first.", leaving.Email)
+}

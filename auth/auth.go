@@ -1,0 +1,161 @@
+// Package auth keeps people, agents and their credentials. Only hashes of credentials are stored.
+package auth
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"strings"
+	"time"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/forms"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/models"
+)
+
+// How long each kind of credential lasts. Tokens and agent keys last until they are revoked.
+// The two limits on a session are defaults.
+const (
+	SessionLifetime    = 12 * time.Hour
+	SessionIdle        = 2 * time.Hour
+	InvitationLifetime = 72 * time.Hour
+	SetupLifetime      = time.Hour
+)
+
+// Prefixes let secret scanners, and people, tell what a leaked string is.
+const (
+	agentKeyPrefix = "twk_agent_"
+	tokenPrefix    = "twk_user_"
+)
+
+// Directory is the people and agents of a deployment.
+type Directory struct {
+	db      *models.DB
+	audit   *audit.Log
+	options Options
+}
+
+// New returns the directory kept in db.
+func New(db *models.DB, log *audit.Log) *Directory {
+	return &Directory{db: db, audit: log, options: DefaultOptions()}
+}
+
+// Caller is who is asking: a person, an agent or the operator.
+type Caller struct {
+	Person *models.Person
+	// Via is how the person proved who they are.
+	Via models.CredentialKind
+	// SignedInAt is when they did so for this session. It is zero for a token, and if a provider did not say.
+	SignedInAt models.Instant
+	Agent      *models.Agent
+	// Shown is the state on the page from which a person sent a form, or nil. A change that depends on it compares it.
+	Shown forms.State
+
+	operator bool
+}
+
+// Operator is the caller behind a command. Holding the deployment's secret, it may manage accounts.
+func Operator() Caller { return Caller{operator: true} }
+
+// Actor names the caller in the audit log.
+func (c Caller) Actor() string {
+	switch {
+	case c.Person != nil:
+		return "person:" + c.Person.Email
+	case c.Agent != nil:
+		return "agent:" + c.Agent.Name
+	case c.operator:
+		return audit.Operator
+	}
+	return audit.System
+}
+
+// Name is the caller as people know them.
+func (c Caller) Name() string { return ActorName(c.Actor()) }
+
+// ActorName strips the kind from an actor in the audit log.
+func ActorName(actor string) string {
+	if _, name, ok := strings.Cut(actor, ":"); ok {
+		return name
+	}
+	return actor
+}
+
+// ActsAs reports whether the caller is the operator, or a person with the role.
+func (c Caller) ActsAs(role models.Role) bool { return c.operator || c.Person.Has(role) }
+
+// Require returns a problem unless the caller acts as the role.
+func (c Caller) Require(role models.Role) error {
+	if c.ActsAs(role) {
+		return nil
+	}
+	return api.Problemf(api.ProblemForbidden, "This needs the %s role.", role)
+}
+
+var errUnauthenticated = api.Problemf(api.ProblemUnauthenticated, "The credential is missing, wrong, expired or revoked.")
+
+// Bearer returns the agent or person to whom an API credential belongs.
+func (d *Directory) Bearer(ctx context.Context, secret string) (Caller, error) {
+	if !strings.HasPrefix(secret, agentKeyPrefix) {
+		return d.tokenHolder(ctx, secret)
+	}
+	agent, err := models.Select[models.Agent](d.db.Read(ctx), "WHERE key_hash = ? AND revoked_at = 0", hashSecret(secret)).First()
+	switch {
+	case err != nil:
+		return Caller{}, err
+	case agent == nil:
+		return Caller{}, errUnauthenticated
+	case agent.KeySuspended:
+		return Caller{}, errSuspended
+	}
+	return Caller{Agent: agent}, nil
+}
+
+// tokenHolder need not read the clock, since a token is issued with no end.
+func (d *Directory) tokenHolder(ctx context.Context, secret string) (Caller, error) {
+	db, hash := d.db.Read(ctx), hashSecret(secret)
+	person, err := models.Select[models.Person](db, `WHERE disabled_at = 0
+		AND id = (SELECT person_id FROM credentials WHERE hash = ? AND kind = ? AND expires_at = 0 AND NOT suspended)`,
+		hash, models.CredentialToken).First()
+	if person != nil || err != nil {
+		return Caller{Person: person, Via: models.CredentialToken}, err
+	}
+	suspended, err := models.Select[models.Credential](db, "WHERE hash = ? AND suspended", hash).First()
+	if suspended != nil {
+		return Caller{}, errSuspended
+	}
+	return Caller{}, cmp.Or[error](err, errUnauthenticated)
+}
+
+// valid selects the credential that a secret matches, if it has not expired.
+func valid(db *gorm.DB, kind models.CredentialKind, secret string, now models.Instant) *gorm.DB {
+	return db.Model(&models.Credential{}).
+		Where("hash = ? AND kind = ? AND (expires_at = 0 OR expires_at > ?)", hashSecret(secret), kind, now)
+}
+
+// issue stores a new credential's hash and returns its secret. It also clears the person's expired ones.
+func issue(tx *models.Tx, kind models.CredentialKind, personID string, lifetime time.Duration) (string, error) {
+	now, err := tx.Now()
+	if err != nil {
+		return "", err
+	}
+	secret := newSecret("")
+	credential := models.Credential{Kind: kind, PersonID: personID, CreatedAt: now, UsedAt: now, ExpiresAt: now.Add(lifetime)}
+	if kind == models.CredentialToken {
+		secret, credential.ExpiresAt = newSecret(tokenPrefix), 0
+	}
+	credential.Hash = hashSecret(secret)
+	if err := tx.Where("person_id = ? AND expires_at BETWEEN 1 AND ?", personID, now).Delete(&models.Credential{}).Error; err != nil {
+		return "", err
+	}
+	return secret, tx.Create(&credential).Error
+}
+
+func newSecret(prefix string) string { return prefix + strings.ToLower(rand.Text()+rand.Text()) }
+
+// hashSecret needs no stretching: every secret is 256 random bits.
+func hashSecret(secret string) string { return canon.DigestBytes([]byte(secret)) }

@@ -1,0 +1,223 @@
+package auth
+
+import (
+	"context"
+	"net/mail"
+	"regexp"
+	"slices"
+	"strings"
+	"unicode"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/models"
+)
+
+const maxEmailLength = 254
+
+// peopleLock makes changes to accounts take turns with each other and with new credentials,
+// so that no session or token outlives the disabling of its person.
+const peopleLock = "people"
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
+
+// NewPerson is an account to create.
+type NewPerson struct {
+	Email  string
+	Roles  []models.Role
+	Groups []string
+	// Password is nil for a person who will choose one through an invitation.
+	Password *string
+}
+
+// NormalizeEmail returns the form in which addresses are stored and compared.
+func NormalizeEmail(email string) string { return strings.ToLower(strings.TrimSpace(email)) }
+
+func checkEmail(text string) (string, error) {
+	email := NormalizeEmail(text)
+	parsed, err := mail.ParseAddress(email)
+	if err != nil || parsed.Address != email || len(email) > maxEmailLength || strings.ContainsFunc(email, unreadable) {
+		return "", api.Problemf(api.ProblemInvalidRequest, "%q is not an e-mail address.", text)
+	}
+	return email, nil
+}
+
+// unreadable characters would let two accounts look like one, in the console and in the log.
+func unreadable(r rune) bool { return r == unicode.ReplacementChar || !unicode.IsPrint(r) }
+
+func checkName(what, name string) error {
+	if !namePattern.MatchString(name) {
+		return api.Problemf(api.ProblemInvalidRequest, "%q is not a valid %s: use letters, digits, _, . and -.", name, what)
+	}
+	return nil
+}
+
+func checkGroup(name string) error {
+	if words := strings.Fields(name); len(words) > 1 && checkName("group", strings.Join(words, "-")) == nil {
+		return api.Problemf(api.ProblemInvalidRequest, "%q is not a valid group, since it has a space. Write %s for one group, and put commas between several.",
+			name, strings.ToLower(strings.Join(words, "-")))
+	}
+	return checkName("group", name)
+}
+
+func checkAccess(roles []models.Role, groups []string) ([]models.Role, []string, error) {
+	if len(roles) == 0 {
+		return nil, nil, api.Problemf(api.ProblemInvalidRequest, "A person needs at least one role: reviewer, auditor or admin.")
+	}
+	for _, role := range roles {
+		if !slices.Contains(models.Roles(), role) {
+			return nil, nil, api.Problemf(api.ProblemInvalidRequest, "%q is not a role: use reviewer, auditor or admin.", role)
+		}
+	}
+	lowered := make([]string, len(groups))
+	for i, group := range groups {
+		group = strings.Trim(group, " ")
+		if err := checkGroup(group); err != nil {
+			return nil, nil, err
+		}
+		lowered[i] = strings.ToLower(group)
+	}
+	slices.Sort(lowered)
+	return slices.Compact(slices.Sorted(slices.Values(roles))), slices.Compact(lowered), nil
+}
+
+// row checks the account and hashes its password, which is too slow to do inside a transaction.
+func (n NewPerson) row() (person *models.Person, err error) {
+	person = &models.Person{}
+	if person.Email, err = checkEmail(n.Email); err != nil {
+		return nil, err
+	}
+	if person.Roles, person.Groups, err = checkAccess(n.Roles, n.Groups); err != nil {
+		return nil, err
+	}
+	if n.Password != nil {
+		person.PasswordHash, err = hashPassword(*n.Password)
+	}
+	return person, err
+}
+
+// AddPerson creates an account. Without a password, it returns the secret of an invitation, unless passwords are off.
+func (d *Directory) AddPerson(ctx context.Context, by Caller, account NewPerson) (invitation string, err error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return "", err
+	}
+	if account.Password != nil && d.options.PasswordsOff {
+		return "", errPasswordsOff
+	}
+	person, err := account.row()
+	if err != nil {
+		return "", err
+	}
+	err = d.change(ctx, func(tx *models.Tx) error {
+		if err := d.insert(tx, by.Actor(), person); err != nil || account.Password != nil || d.options.PasswordsOff {
+			return err
+		}
+		invitation, err = d.invite(tx, by, person)
+		return err
+	})
+	return invitation, err
+}
+
+func (d *Directory) insert(tx *models.Tx, actor string, person *models.Person) (err error) {
+	if person.CreatedAt, err = tx.Now(); err != nil {
+		return err
+	}
+	if err := requireSoleHolder(tx.DB, person, person.Email); err != nil {
+		return err
+	}
+	person.ID = models.NewID("per", person.CreatedAt)
+	created := tx.Clauses(clause.OnConflict{DoNothing: true}).Create(person)
+	if created.Error != nil {
+		return created.Error
+	}
+	if created.RowsAffected == 0 {
+		return api.Problemf(api.ProblemAlreadyExists, "%s already has an account.", person.Email)
+	}
+	return d.audit.Append(tx, audit.Entry{
+		Type: audit.PersonAdded, Actor: actor,
+		Details: audit.Details{Subject: person.Email, Roles: person.Roles, Groups: person.Groups},
+	})
+}
+
+// People lists every account, the active ones first.
+func (d *Directory) People(ctx context.Context, by Caller) (people []*models.Person, err error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	err = d.db.Read(ctx).Order("disabled_at <> 0, email").Find(&people).Error
+	return people, err
+}
+
+// Person returns the account with an id.
+func (d *Directory) Person(ctx context.Context, by Caller, id string) (*models.Person, error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	person, err := models.Find[models.Person](d.db.Read(ctx).Where("id = ?", models.Storable(id)))
+	if person == nil && err == nil {
+		err = api.Problemf(api.ProblemNotFound, "There is no such person.")
+	}
+	return person, err
+}
+
+// change runs a transaction that creates or changes an account.
+func (d *Directory) change(ctx context.Context, fn func(tx *models.Tx) error) error {
+	return d.db.Write(ctx, func(tx *models.Tx) error {
+		tx.Lock(peopleLock)
+		return fn(tx)
+	})
+}
+
+// manage is change for an admin's work on one existing person.
+func (d *Directory) manage(ctx context.Context, by Caller, email string, fn func(*models.Tx, *models.Person) error) error {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return err
+	}
+	return d.change(ctx, func(tx *models.Tx) error {
+		person, err := personByEmail(tx.DB, email)
+		if err != nil {
+			return err
+		}
+		if person == nil {
+			return api.Problemf(api.ProblemNotFound, "No one has the address %q.", email)
+		}
+		return fn(tx, person)
+	})
+}
+
+func personByEmail(db *gorm.DB, email string) (*models.Person, error) {
+	return models.Find[models.Person](db.Where("email = ?", models.Storable(NormalizeEmail(email))))
+}
+
+func requireActive(person *models.Person) error {
+	if person.DisabledAt != 0 {
+		return api.Problemf(api.ProblemInvalidRequest, "%s is disabled.", person.Email)
+	}
+	if len(person.Roles) == 0 {
+		return api.Problemf(api.ProblemInvalidRequest, "%s has no role.", person.Email)
+	}
+	return nil
+}
+
+// revoke deletes the person's credentials of the given kinds, or of every kind if none is given.
+func revoke(tx *models.Tx, person *models.Person, kinds ...models.CredentialKind) error {
+	query := tx.Where("person_id = ?", person.ID)
+	if len(kinds) > 0 {
+		query = query.Where("kind IN ?", kinds)
+	}
+	return query.Delete(&models.Credential{}).Error
+}
+
+func (d *Directory) record(tx *models.Tx, event audit.Type, by Caller, subject *models.Person) error {
+	return d.audit.Append(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: subject.Email}})
+}
+
+// recordText keeps what a person wrote in the event's payload, and so out of what can never be erased.
+func (d *Directory) recordText(tx *models.Tx, event audit.Type, actor string, subject *models.Person, text string) error {
+	return d.audit.Append(tx, audit.Entry{
+		Type: event, Actor: actor, Details: audit.Details{Subject: subject.Email}, Payload: &audit.Payload{Text: text},
+	})
+}

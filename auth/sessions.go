@@ -1,0 +1,100 @@
+package auth
+
+import (
+	"context"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/models"
+)
+
+var errWrongPassword = api.Problemf(api.ProblemUnauthenticated, "The e-mail address or the password is wrong.")
+
+// SignIn checks a password and returns a session's secret. It answers alike for a
+// wrong password, an unknown address and a disabled account.
+func (d *Directory) SignIn(ctx context.Context, email, password, address string) (session string, err error) {
+	if err := d.requirePasswords(); err != nil {
+		return "", err
+	}
+	attempt := newAttempt(email, address)
+	if err := d.db.Write(ctx, attempt.admit); err != nil {
+		return "", err
+	}
+	known, err := personByEmail(d.db.Read(ctx), email)
+	if err != nil {
+		return "", err
+	}
+	hash := decoyHash()
+	if known != nil && known.PasswordHash != "" {
+		hash = known.PasswordHash
+	}
+	matches := passwordMatches(hash, password)
+
+	refusal := errWrongPassword
+	err = d.change(ctx, func(tx *models.Tx) error {
+		// The account may have been disabled, or its password changed, while we hashed.
+		person, err := personByEmail(tx.DB, email)
+		if err != nil {
+			return err
+		}
+		failure := audit.Entry{Type: audit.SignInFailed, Actor: audit.System, Payload: &audit.Payload{Address: address}}
+		if person != nil {
+			failure.Details.Subject = person.Email
+		}
+		if !matches || person == nil || person.PasswordHash != hash || person.DisabledAt != 0 || len(person.Roles) == 0 {
+			return d.audit.Append(tx, failure)
+		}
+		if err := attempt.forgive(tx); err != nil {
+			return err
+		}
+		if person.PasswordSuspended {
+			refusal = errSuspended
+			return d.audit.Append(tx, failure)
+		}
+		session, err = d.startSession(tx, person, address)
+		return err
+	})
+	if err == nil && session == "" {
+		err = refusal
+	}
+	return session, err
+}
+
+// startSession is for a person who has just given or chosen their password.
+func (d *Directory) startSession(tx *models.Tx, person *models.Person, address string) (string, error) {
+	now, err := tx.Now()
+	if err != nil {
+		return "", err
+	}
+	return d.openSession(tx, person, address, "", now)
+}
+
+func (d *Directory) openSession(tx *models.Tx, person *models.Person, address, issuer string, signedInAt models.Instant) (string, error) {
+	err := d.audit.Append(tx, audit.Entry{
+		Type: audit.SignedIn, Actor: Caller{Person: person}.Actor(),
+		Details: audit.Details{Subject: person.Email, Issuer: issuer}, Payload: &audit.Payload{Address: address},
+	})
+	if err != nil {
+		return "", err
+	}
+	session, err := issue(tx, models.CredentialSession, person.ID, d.options.SessionLifetime)
+	if err != nil {
+		return "", err
+	}
+	return session, tx.Model(&models.Credential{Hash: hashSecret(session)}).Update("signed_in_at", signedInAt).Error
+}
+
+// SignOut ends the caller's session. One that has ended already is no error.
+func (d *Directory) SignOut(ctx context.Context, caller Caller, session string) error {
+	if caller.Person == nil {
+		return errUnauthenticated
+	}
+	return d.db.Write(ctx, func(tx *models.Tx) error {
+		ended := tx.Where("hash = ? AND kind = ? AND person_id = ?", hashSecret(session), models.CredentialSession, caller.Person.ID).
+			Delete(&models.Credential{})
+		if ended.Error != nil || ended.RowsAffected == 0 {
+			return ended.Error
+		}
+		return d.record(tx, audit.SignedOut, caller, caller.Person)
+	})
+}
