@@ -16,6 +16,8 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/handlers"
+	"github.com/twokey/twokey/handlers/console"
+	"github.com/twokey/twokey/handlers/serve"
 )
 
 // Server is the console and the API. Unless Redis is set, it has the worker inside.
@@ -25,7 +27,7 @@ type Server struct {
 	// Secrets resolves the policy's ${NAME}s for the worker inside. It defaults to the environment.
 	Secrets func(name string) (string, bool)
 	// Demo is nil except under --demo.
-	Demo handlers.Demo
+	Demo console.Demo
 
 	listener net.Listener
 	presence *approvals.Presence
@@ -102,9 +104,10 @@ func (s *Server) Greet(ctx context.Context, out io.Writer) error {
 func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	sentForms := forms.NewStore(s.DB, s.log)
 	handler, err := handlers.New(handlers.Config{
-		Actions: s.Actions, Reports: s.Reports, Directory: s.Directory, Forms: sentForms, Health: s.health(), Log: s.log,
-		NoWorker: s.noWorker(), Limits: s.settings.Limits.Limits,
-		BaseURL: s.BaseURL, TrustedProxies: s.settings.TrustedProxies, MCPWait: s.settings.MCPWait, Demo: s.Demo,
+		Config: serve.Config{
+			Actions: s.Actions, Directory: s.Directory, Log: s.log, BaseURL: s.BaseURL, MCPWait: s.settings.MCPWait, Limits: s.settings.Limits.Limits,
+		},
+		Reports: s.Reports, Forms: sentForms, Health: s.health(), NoWorker: s.noWorker(), TrustedProxies: s.settings.TrustedProxies, Demo: s.Demo,
 	})
 	if err != nil {
 		return err

@@ -14,7 +14,7 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/handlers"
+	"github.com/twokey/twokey/handlers/serve"
 )
 
 // Settings is everything that an operator can set. Each is a flag and a variable.
@@ -57,7 +57,7 @@ func (s *Settings) Flags() []cli.Flag {
 		text("redis-ca", "", "a PEM `file` with the authorities to trust for a rediss:// URL (default: the system's)", &s.RedisCA),
 		text("retention", "", "the `age`, such as 90d, at which workers erase the payloads of finished actions (default: never)", &s.Retention),
 		&cli.DurationFlag{
-			Name: "mcp-wait", Value: handlers.DefaultMCPWait, Usage: "the `time` that an MCP call waits for its result; keep it under the clients' time-out",
+			Name: "mcp-wait", Value: serve.DefaultMCPWait, Usage: "the `time` that an MCP call waits for its result; keep it under the clients' time-out",
 			Sources: variable("mcp-wait"), Destination: &s.MCPWait,
 		},
 		&cli.StringSliceFlag{

@@ -6,7 +6,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/handlers"
+	"github.com/twokey/twokey/handlers/serve"
 )
 
 // highestLimit keeps a limit's arithmetic from overflowing.
@@ -14,7 +14,7 @@ const highestLimit = 1_000_000_000
 
 // LimitSettings holds the limits that an operator can move. Zero is the default.
 type LimitSettings struct {
-	handlers.Limits
+	serve.Limits
 	OpenActions, WorkerSlots int
 }
 
@@ -30,7 +30,7 @@ func (s *LimitSettings) flags() []cli.Flag {
 			},
 		}
 	}
-	usual := handlers.DefaultLimits()
+	usual := serve.DefaultLimits()
 	return []cli.Flag{
 		limit("max-open-actions", approvals.DefaultMaxOpen, 1, "the `number` of actions that one agent may have open", &s.OpenActions),
 		limit("max-rate", usual.Rate, 1, "the `number` of requests of each kind that one caller may make in a second", &s.Rate),

@@ -11,7 +11,8 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/demo/shop"
-	"github.com/twokey/twokey/handlers"
+	"github.com/twokey/twokey/handlers/console"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/web"
 )
 
@@ -23,7 +24,7 @@ type pages struct {
 	shop      *shop.Shop
 	directory *auth.Directory
 	curl      string
-	console   *handlers.Server
+	console   *console.Server
 }
 
 func (p *pages) Banner() *web.Demo {
@@ -35,17 +36,17 @@ func (p *pages) Banner() *web.Demo {
 	return banner
 }
 
-func (p *pages) Mount(router gin.IRouter, console *handlers.Server) {
-	p.console = console
+func (p *pages) Mount(router gin.IRouter, server *console.Server) {
+	p.console = server
 	// A web page that points its own name at 127.0.0.1 would otherwise be signed in with a click too.
 	router.Use(func(c *gin.Context) {
 		if !isLoopback((&url.URL{Host: c.Request.Host}).Hostname()) {
 			c.AbortWithStatus(http.StatusMisdirectedRequest)
 		}
 	})
-	router.POST("/demo/switch", console.Public(p.switchAccount))
-	router.GET("/demo/shop", console.SignedIn(p.showShop))
-	router.POST("/demo/shop", console.SignedIn(p.changeOrder))
+	router.POST("/demo/switch", server.Public(p.switchAccount))
+	router.GET("/demo/shop", server.SignedIn(p.showShop))
+	router.POST("/demo/shop", server.SignedIn(p.changeOrder))
 }
 
 func (p *pages) switchAccount(c *gin.Context) error {
@@ -62,7 +63,7 @@ func (p *pages) showShop(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	return handlers.Render(c, http.StatusOK, shopPage(page, p.shop.Orders(), p.shop.Ledger()))
+	return serve.Render(c, http.StatusOK, shopPage(page, p.shop.Orders(), p.shop.Ledger()))
 }
 
 func (p *pages) changeOrder(c *gin.Context, _ auth.Caller) (err error) {

@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -106,7 +107,7 @@ func TestSigningInOnTheWayToAnyAddressEndsOnAPage(t *testing.T) {
 	for _, route := range s.engine.Routes() {
 		address := fill.Replace(route.Path) + query
 		isFile := ana.browser.get(address).header.Get("Content-Disposition") != ""
-		isForm := route.Method == http.MethodPost && !strings.HasPrefix(address, "/v1/") && route.Path != mcpPath && !strings.Contains(address, ":secret")
+		isForm := route.Method == http.MethodPost && !strings.HasPrefix(address, "/v1/") && route.Path != serve.MCPPath && !strings.Contains(address, ":secret")
 		if !isFile && !isForm {
 			continue
 		}

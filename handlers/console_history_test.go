@@ -60,7 +60,7 @@ func TestAReportIsInItsAddressesZoneOrElseTheReaders(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dbtest.SQLite(t), nil)
 	browser := s.addPerson("auditor", models.RoleAuditor).browser
-	browser = browser.with("Cookie", browser.header.Get("Cookie")+"; "+zoneCookie+"=Asia/Kathmandu")
+	browser = browser.with("Cookie", browser.header.Get("Cookie")+"; twokey_zone=Asia/Kathmandu")
 	for path, want := range map[string]string{
 		"/history": "Asia/Kathmandu", "/history?q=a": "Asia/Kathmandu", "/insights": "Asia/Kathmandu",
 		"/history?from=2027-01-01": "UTC", "/history?until=2027-01-01T00:00:00Z": "UTC", "/insights?period=7d": "UTC",

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/live"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -38,7 +39,7 @@ func TestOnlyAPersonsOwnRequestsKeepASessionAlive(t *testing.T) {
 		testenv.Equal(t, lastUse(), noted)
 
 		s.age(auth.SessionIdle - time.Minute)
-		conn := support.browser.watch(screen{Queue: new("")})
+		conn := support.browser.watch(live.Screen{Queue: new("")})
 		nextUpdate(t, conn, anyUpdate)
 		support.browser.get("/live").is(403)
 		s.age(time.Minute)
@@ -46,7 +47,7 @@ func TestOnlyAPersonsOwnRequestsKeepASessionAlive(t *testing.T) {
 		for err == nil {
 			_, _, err = conn.ReadMessage()
 		}
-		if !websocket.IsCloseError(err, closeSignedOut) {
+		if !websocket.IsCloseError(err, live.CloseSignedOut) {
 			t.Fatalf("the socket ended with %v", err)
 		}
 		support.browser.get("/live").is(401)

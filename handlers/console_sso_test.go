@@ -158,10 +158,10 @@ func TestAnSSOFlowWorksOnceInItsOwnBrowserOnAnyServer(t *testing.T) {
 		code, _, _ := strings.Cut(callback, "&")
 		_, otherState, _ := strings.Cut(otherCallback, "&")
 		other.get(code+"&"+otherState).turnedAway(503, "no usable answer")
-		other.get(ssoCallbackPath+"?error=access_denied&"+otherState).turnedAway(401, "access_denied")
+		other.get("/signin/oidc/callback"+"?error=access_denied&"+otherState).turnedAway(401, "access_denied")
 		s.roster()
 
-		second, err := New(s.Config)
+		second, err := New(s.config)
 		testenv.Must(t, err)
 		visitor{site: &site{Server: second, t: t}, header: browser.header}.get(callback).redirects("/history")
 		browser.get(callback).turnedAway(401, "already used")

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/console"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -41,9 +42,9 @@ func TestSigningInAndOut(t *testing.T) {
 func TestSigningInNeverLeadsToAnotherSite(t *testing.T) {
 	t.Parallel()
 	for _, next := range []string{"", "https://other.example", "//other.example", `/\other.example`, "/\t/other.example", "javascript:alert(1)"} {
-		testenv.Equal(t, LocalPath(next), "/")
+		testenv.Equal(t, console.LocalPath(next), "/")
 	}
-	testenv.Equal(t, LocalPath("/history?status=failed"), "/history?status=failed")
+	testenv.Equal(t, console.LocalPath("/history?status=failed"), "/history?status=failed")
 }
 
 func TestUnderHTTPSTheCookieIsSecure(t *testing.T) {

@@ -14,7 +14,9 @@ import (
 	"github.com/getkin/kin-openapi/openapi3"
 	"github.com/getkin/kin-openapi/openapi3filter"
 	"github.com/getkin/kin-openapi/routers"
+	"github.com/goccy/go-yaml"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 )
 
@@ -28,7 +30,7 @@ type contract struct {
 }
 
 var loadContract = sync.OnceValues(func() (*contract, error) {
-	served, err := openAPIJSON()
+	served, err := yaml.YAMLToJSON([]byte(api.OpenAPI))
 	if err != nil {
 		return nil, err
 	}

@@ -19,12 +19,13 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
 )
 
-func limited(t *testing.T, limits Limits) *site {
+func limited(t *testing.T, limits serve.Limits) *site {
 	t.Parallel()
 	return newSite(t, dbtest.SQLite(t), func(config *Config) { config.Limits = limits })
 }
@@ -45,12 +46,11 @@ func untilRefused(t *testing.T, send func() response) (last response) {
 	return last
 }
 
-func (q *quota) awaitTaken(t *testing.T, want int) {
-	t.Helper()
-	testenv.Eventually(t, fmt.Sprint(want, " is taken"), func() bool {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		return q.taken == want
+func (s *site) awaitTaken(what string, want int) {
+	s.t.Helper()
+	testenv.Eventually(s.t, fmt.Sprint(want, " ", what, " are taken"), func() bool {
+		waiters, bodyBytes, sockets := s.Taken()
+		return map[string]int{"waiters": waiters, "bodyBytes": bodyBytes, "sockets": sockets}[what] == want
 	})
 }
 
@@ -59,7 +59,7 @@ func startPost(t *testing.T, origin, key string, length int, start string) net.C
 	conn, err := new(net.Dialer).DialContext(t.Context(), "tcp", strings.TrimPrefix(origin, "http://"))
 	testenv.Must(t, err)
 	t.Cleanup(func() { _ = conn.Close() })
-	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: twokey\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", mcpPath, key, length, start)
+	_, err = fmt.Fprintf(conn, "POST %s HTTP/1.1\r\nHost: twokey\r\nAuthorization: Bearer %s\r\nContent-Length: %d\r\n\r\n%s", serve.MCPPath, key, length, start)
 	testenv.Must(t, err)
 	return conn
 }
@@ -67,7 +67,7 @@ func startPost(t *testing.T, origin, key string, length int, start string) net.C
 const payFiveByREST = `{"tool": "pay", "arguments": {"amount": 5}}`
 
 func TestAnAgentPastItsRateCanStillReadAndCancel(t *testing.T) {
-	s := limited(t, Limits{Rate: 2})
+	s := limited(t, serve.Limits{Rate: 2})
 	bot, other := s.bearer(s.key), s.bearer(s.addAgent("other"))
 	path := "/v1/actions/" + s.propose("pay", `{"amount": 1}`).ID
 	untilRefused(t, func() response { return bot.post("/v1/actions", "{}") }).overLimit(api.ProblemTooManyRequests, "submissions", "(2)")
@@ -86,7 +86,7 @@ func TestAnAgentPastItsRateCanStillReadAndCancel(t *testing.T) {
 }
 
 func TestOpenActionsAreLimitedOnRESTAndMCP(t *testing.T) {
-	s := limited(t, Limits{})
+	s := limited(t, serve.Limits{})
 	s.Actions.LimitOpenActions(1)
 	s.propose("pay", `{"amount": 1}`)
 	s.bearer(s.key).post("/v1/actions", payFiveByREST).overLimit(api.ProblemTooManyOpen, "open actions (1)")
@@ -95,7 +95,7 @@ func TestOpenActionsAreLimitedOnRESTAndMCP(t *testing.T) {
 }
 
 func TestWaitersAreLimited(t *testing.T) {
-	s := limited(t, Limits{Waiters: 2})
+	s := limited(t, serve.Limits{Waiters: 2})
 	bot, other := s.bearer(s.key), s.bearer(s.addAgent("other"))
 	pending := s.propose("pay", `{"amount": 1}`)
 	path, ended := "/v1/actions/"+pending.ID, make(chan error, 1)
@@ -103,7 +103,7 @@ func TestWaitersAreLimited(t *testing.T) {
 		_, err := s.agent.Wait(t.Context(), pending.ID)
 		ended <- err
 	}()
-	s.usage.waiters.awaitTaken(t, 1)
+	s.awaitTaken("waiters", 1)
 
 	bot.get(path+"?wait=60").overLimit(api.ProblemTooManyWaiters, "1 for one caller")
 	bot.get(path + "?wait=60&until=pending").is(http.StatusOK)
@@ -113,11 +113,11 @@ func TestWaitersAreLimited(t *testing.T) {
 
 	bot.post(path+"/cancel", "").is(http.StatusOK)
 	testenv.Must(t, <-ended)
-	s.usage.waiters.awaitTaken(t, 0)
+	s.awaitTaken("waiters", 0)
 }
 
 func TestSocketsAreLimited(t *testing.T) {
-	s := limited(t, Limits{Sockets: 1})
+	s := limited(t, serve.Limits{Sockets: 1})
 	browser := s.addPerson("ana", models.RoleReviewer).browser.with("Origin", s.BaseURL)
 	first, _ := browser.dial()
 	_, status := browser.dial()
@@ -126,29 +126,29 @@ func TestSocketsAreLimited(t *testing.T) {
 	browser.get("/").is(http.StatusOK)
 
 	testenv.Must(t, first.Close())
-	s.usage.sockets.awaitTaken(t, 0)
+	s.awaitTaken("sockets", 0)
 	_, status = browser.dial()
 	testenv.Equal(t, status, http.StatusSwitchingProtocols)
 }
 
 func TestLargeBodiesShareABudget(t *testing.T) {
-	s := limited(t, Limits{BodyMiB: 2, Stall: time.Hour, Work: time.Hour})
-	otherKey, filler := s.addAgent("other"), strings.Repeat(" ", 2*smallBody)
+	s := limited(t, serve.Limits{BodyMiB: 2, Stall: time.Hour, Work: time.Hour})
+	otherKey, filler := s.addAgent("other"), strings.Repeat(" ", 2*serve.SmallBody)
 	bot, other, large := s.bearer(s.key), s.bearer(otherKey), filler+payFiveByREST
-	held := startPost(t, s.BaseURL, s.key, maxBody, filler)
-	s.usage.bodyBytes.awaitTaken(t, maxBody)
+	held := startPost(t, s.BaseURL, s.key, serve.MaxBody, filler)
+	s.awaitTaken("bodyBytes", serve.MaxBody)
 	bot.post("/v1/actions", large).overLimit(api.ProblemTooManyBodies, "1 MiB for one caller")
-	bot.post(mcpPath, large).overLimit(api.ProblemTooManyBodies)
+	bot.post(serve.MCPPath, large).overLimit(api.ProblemTooManyBodies)
 	other.post("/v1/actions", large).is(http.StatusCreated)
 
-	startPost(t, s.BaseURL, otherKey, maxBody, filler)
-	s.usage.bodyBytes.awaitTaken(t, 2*maxBody)
+	startPost(t, s.BaseURL, otherKey, serve.MaxBody, filler)
+	s.awaitTaken("bodyBytes", 2*serve.MaxBody)
 	s.stranger().submit("/signin", url.Values{"email": {filler}}).is(http.StatusTooManyRequests, "large bodies")
-	s.stranger().submit("/signin", url.Values{"email": {strings.Repeat("x", maxBody)}}).is(http.StatusRequestEntityTooLarge, "1 MiB")
+	s.stranger().submit("/signin", url.Values{"email": {strings.Repeat("x", serve.MaxBody)}}).is(http.StatusRequestEntityTooLarge, "1 MiB")
 	bot.post("/v1/actions", payFiveByREST).is(http.StatusCreated)
 
 	testenv.Must(t, held.Close())
-	s.usage.bodyBytes.awaitTaken(t, maxBody)
+	s.awaitTaken("bodyBytes", serve.MaxBody)
 	bot.post("/v1/actions", large).is(http.StatusCreated)
 }
 
@@ -174,13 +174,13 @@ func (l pipeListener) dial(context.Context, string, string) (net.Conn, error) {
 func TestAStalledClientIsLetGoButALongReplyIsNot(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		s := &Server{Config: Config{Limits: Limits{Work: time.Hour}.orDefaults()}}
+		s := serve.New(serve.Config{Limits: serve.Limits{Work: time.Hour}})
 		written := make(chan error, 1)
 		routes := gin.New()
-		routes.Use(s.limitTime)
+		routes.Use(s.LimitTime)
 		routes.GET("/endless", func(c *gin.Context) {
 			var err error
-			for piece := make([]byte, maxBody); err == nil; {
+			for piece := make([]byte, serve.MaxBody); err == nil; {
 				_, err = c.Writer.Write(piece)
 			}
 			written <- err
@@ -227,8 +227,8 @@ func (w patientWriter) Unwrap() http.ResponseWriter    { return w.ResponseWriter
 func (patientWriter) SetWriteDeadline(time.Time) error { return nil }
 
 func TestABodyThatNeverArrivesIsRefused(t *testing.T) {
-	s := limited(t, Limits{})
-	config := s.Config
+	s := limited(t, serve.Limits{})
+	config := s.config
 	config.Limits.Stall = 50 * time.Millisecond
 	impatient, err := New(config)
 	testenv.Must(t, err)
@@ -246,7 +246,7 @@ func TestABodyThatNeverArrivesIsRefused(t *testing.T) {
 }
 
 func TestALargeCallToNoToolIsRefusedOnRESTAndMCP(t *testing.T) {
-	s := limited(t, Limits{})
+	s := limited(t, serve.Limits{})
 	arguments := `"arguments": {"text": "` + strings.Repeat("x", 1_000_000) + `"}`
 	bot := s.bearer(s.key)
 	for _, tool := range []string{"absent", "hidden"} {
@@ -260,7 +260,7 @@ func TestALargeCallToNoToolIsRefusedOnRESTAndMCP(t *testing.T) {
 }
 
 func TestARequestStuckBehindALockIsRefused(t *testing.T) {
-	s := limited(t, Limits{Work: 100 * time.Millisecond})
+	s := limited(t, serve.Limits{Work: 100 * time.Millisecond})
 	testenv.Must(t, s.db.Write(t.Context(), func(*models.Tx) error {
 		stuck := s.bearer(s.key).post("/v1/actions", payFiveByREST)
 		stuck.refused(http.StatusServiceUnavailable, api.ProblemUnavailable)

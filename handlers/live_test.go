@@ -1,7 +1,6 @@
 package handlers
 
 import (
-	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -11,11 +10,11 @@ import (
 
 	"github.com/go-json-experiment/json"
 	"github.com/gorilla/websocket"
-	"pgregory.net/rapid"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/live"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -38,7 +37,7 @@ func (v visitor) dial() (*websocket.Conn, int) {
 	return conn, handshake.StatusCode
 }
 
-func (v visitor) watch(shown screen) *websocket.Conn {
+func (v visitor) watch(shown live.Screen) *websocket.Conn {
 	v.site.t.Helper()
 	conn, status := v.with("Origin", v.site.BaseURL).dial()
 	testenv.Equal(v.site.t, status, http.StatusSwitchingProtocols)
@@ -47,10 +46,10 @@ func (v visitor) watch(shown screen) *websocket.Conn {
 }
 
 // nextUpdate reads until an update is as wanted.
-func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(update) bool) update {
+func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(live.Update) bool) live.Update {
 	t.Helper()
 	for {
-		var u update
+		var u live.Update
 		_, message, err := conn.ReadMessage()
 		testenv.Must(t, err)
 		testenv.Must(t, json.Unmarshal(message, &u))
@@ -60,11 +59,11 @@ func nextUpdate(t testing.TB, conn *websocket.Conn, wanted func(update) bool) up
 	}
 }
 
-func cardSays(text string) func(update) bool {
-	return func(u update) bool { return u.Card != nil && strings.Contains(u.Card.HTML, text) }
+func cardSays(text string) func(live.Update) bool {
+	return func(u live.Update) bool { return u.Card != nil && strings.Contains(u.Card.HTML, text) }
 }
 
-func anyUpdate(update) bool { return true }
+func anyUpdate(live.Update) bool { return true }
 
 func TestTheSocketNeedsASessionAndThisOrigin(t *testing.T) {
 	t.Parallel()
@@ -85,23 +84,23 @@ func TestTheSocketNeedsASessionAndThisOrigin(t *testing.T) {
 func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		support, outsider := s.addPerson("support", models.RoleReviewer, "support"), s.addPerson("outsider", models.RoleReviewer, "legal")
-		conn := support.browser.watch(screen{Queue: new("")})
+		conn := support.browser.watch(live.Screen{Queue: new("")})
 		opening := nextUpdate(t, conn, anyUpdate)
 		testenv.Contains(t, opening.Parts, support.email, `id="pauses"`)
-		empty := update{First: true, Counts: approvals.Counts{}.ByTab(), Parts: opening.Parts}
+		empty := live.Update{First: true, Counts: approvals.Counts{}.ByTab(), Parts: opening.Parts}
 		testenv.Equal(t, opening, empty)
 
 		action := s.propose("pay", `{"amount": 2000}`)
 		arrived := nextUpdate(t, conn, anyUpdate)
-		testenv.Equal(t, arrived.Placed, []placement{{ID: action.ID}})
+		testenv.Equal(t, arrived.Placed, []live.Placement{{ID: action.ID}})
 		testenv.Equal(t, arrived.Counts[approvals.TabNeedsMe], 1)
 		testenv.Contains(t, arrived.Rows[0].HTML, action.ID, "$2,000.00")
 
 		// Naming an action's id gets an outsider nothing.
-		naming := screen{Queue: new("tab=all"), Rows: []string{action.ID, "\x00"}, Card: action.ID}
-		nextUpdate(t, outsider.browser.watch(naming), func(u update) bool {
-			testenv.Equal(t, u, update{First: u.First, Counts: empty.Counts, Parts: u.Parts, Card: u.Card, Hidden: u.Hidden})
-			return u.Card != nil && *u.Card == fragment{ID: action.ID}
+		naming := live.Screen{Queue: new("tab=all"), Rows: []string{action.ID, "\x00"}, Card: action.ID}
+		nextUpdate(t, outsider.browser.watch(naming), func(u live.Update) bool {
+			testenv.Equal(t, u, live.Update{First: u.First, Counts: empty.Counts, Parts: u.Parts, Card: u.Card, Hidden: u.Hidden})
+			return u.Card != nil && *u.Card == live.Fragment{ID: action.ID}
 		})
 
 		// A row that has left is followed to its end, though the page says nothing more.
@@ -112,12 +111,14 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 
 		// Meanwhile it is not sent again.
 		other := s.propose("pay", `{"amount": 6}`)
-		for _, row := range nextUpdate(t, conn, func(u update) bool { return slices.Equal(u.Placed, []placement{{ID: other.ID}}) }).Rows {
+		for _, row := range nextUpdate(t, conn, func(u live.Update) bool { return slices.Equal(u.Placed, []live.Placement{{ID: other.ID}}) }).Rows {
 			testenv.NotEqual(t, row, left.Rows[0])
 		}
 
-		rejected := func(u update) bool {
-			return slices.ContainsFunc(u.Rows, func(row fragment) bool { return row.ID == action.ID && strings.Contains(row.HTML, "by "+support.email) })
+		rejected := func(u live.Update) bool {
+			return slices.ContainsFunc(u.Rows, func(row live.Fragment) bool {
+				return row.ID == action.ID && strings.Contains(row.HTML, "by "+support.email)
+			})
 		}
 		onCard := support.browser.watch(naming)
 		nextUpdate(t, onCard, cardSays("You have approved"))
@@ -126,43 +127,12 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 		nextUpdate(t, onCard, cardSays("Rejected by"))
 
 		// A page that missed all this is put right by its first update, however many newer rows it names.
-		for range maxDeparted {
+		for range live.MaxDeparted {
 			naming.Rows = append(naming.Rows, models.NewID(models.ActionIDPrefix, models.InstantOf(time.Now())))
 		}
 		first := nextUpdate(t, support.browser.watch(naming), anyUpdate)
 		testenv.True(t, first.First && rejected(first))
-		testenv.Equal(t, first.Placed, []placement{{ID: other.ID}})
-	})
-}
-
-func TestARevisionTurnsOneListingIntoAnother(t *testing.T) {
-	t.Parallel()
-	listings := rapid.Custom(func(t *rapid.T) *listing {
-		l := &listing{ids: rapid.SliceOfNDistinct(rapid.StringMatching("[a-f]"), 0, 5, rapid.ID).Draw(t, "ids"), html: map[string]string{}}
-		for _, id := range l.ids {
-			l.html[id] = rapid.StringMatching("[xy]").Draw(t, "html")
-		}
-		return l
-	})
-	rapid.Check(t, func(r *rapid.T) {
-		from, to := listings.Draw(r, "from"), listings.Draw(r, "to")
-		revised := to.since(from)
-		ids, html := slices.Clone(from.ids), maps.Clone(from.html)
-		for _, id := range revised.left {
-			delete(html, id)
-		}
-		for _, row := range revised.rows {
-			html[row.ID] = row.HTML
-		}
-		ids = slices.DeleteFunc(ids, func(id string) bool {
-			return slices.Contains(revised.left, id) || slices.ContainsFunc(revised.placed, func(p placement) bool { return p.ID == id })
-		})
-		for _, p := range revised.placed {
-			ids = slices.Insert(ids, p.At, p.ID)
-		}
-		if same := to.since(to); !slices.Equal(ids, to.ids) || !maps.Equal(html, to.html) || len(same.left)+len(same.placed)+len(same.rows) > 0 {
-			r.Fatalf("%+v gives %v and %v; no change is %+v", revised, ids, html, same)
-		}
+		testenv.Equal(t, first.Placed, []live.Placement{{ID: other.ID}})
 	})
 }
 
@@ -175,10 +145,10 @@ func TestTheCardOfABlockedActionFollowsItsBlocker(t *testing.T) {
 			line[i] = s.propose("pay", `{"amount": 5, "to": "crash"}`)
 			support.api.post("/v1/actions/"+line[i].ID+"/votes", ballotJSON(api.Approve, line[i])).is(200)
 		}
-		conn := support.browser.watch(screen{Queue: new(""), Card: line[2].ID})
+		conn := support.browser.watch(live.Screen{Queue: new(""), Card: line[2].ID})
 		for _, blocker := range line[:2] {
 			// The last in line learns of its second blocker with no event.
-			nextUpdate(t, conn, func(u update) bool {
+			nextUpdate(t, conn, func(u live.Update) bool {
 				return u.Card != nil && regexp.MustCompile(`id="blocker"[^/]*(/span>[^/]*)*/actions/`+blocker.ID).MatchString(u.Card.HTML)
 			})
 			s.now(blocker, api.StatusUnknown)
@@ -194,13 +164,13 @@ func TestTheCardOfABlockedActionFollowsItsBlocker(t *testing.T) {
 func TestDisablingAPersonEndsTheirSocketSessionAndToken(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		support := s.addPerson("support", models.RoleReviewer, "support")
-		conn := support.browser.watch(screen{})
+		conn := support.browser.watch(live.Screen{})
 		nextUpdate(t, conn, anyUpdate)
 		_, err := s.Directory.Disable(t.Context(), auth.Operator(), support.email)
 		for err == nil {
 			_, _, err = conn.ReadMessage()
 		}
-		if !websocket.IsCloseError(err, closeSignedOut) {
+		if !websocket.IsCloseError(err, live.CloseSignedOut) {
 			t.Fatalf("the socket ended with %v", err)
 		}
 		support.browser.get("/").redirects("/signin")

@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )
@@ -37,7 +38,7 @@ func TestEveryMCPResultIsValidInTheLatestProtocol(t *testing.T) {
 
 func (v visitor) batch(messages ...string) response {
 	return v.with("Content-Type", "application/json").with("Accept", "application/json, text/event-stream").
-		post(mcpPath, "["+strings.Join(messages, ",")+"]")
+		post(serve.MCPPath, "["+strings.Join(messages, ",")+"]")
 }
 
 func callOf(id int, params string) string {
@@ -60,7 +61,8 @@ func TestAnMCPBatchIsAnsweredInFull(t *testing.T) {
 }
 
 func TestAnMCPBatchIsHeldToTheLimitsOfItsMessages(t *testing.T) {
-	s := limited(t, Limits{Rate: 3})
+	s := limited(t, serve.Limits{Rate: 3})
+	const maxBatch = 20
 	agent, many := s.bearer(s.key), make([]string, maxBatch+1)
 	for i := range many {
 		many[i] = callOf(i+1, payFive)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -39,7 +40,7 @@ func (k keyedTransport) RoundTrip(request *http.Request) (*http.Response, error)
 // connect opens a session of the official Go client, which speaks the newest version of the protocol.
 func (s *site) connect(query string, options *mcp.ClientOptions) *mcp.ClientSession {
 	s.t.Helper()
-	transport := &mcp.StreamableClientTransport{Endpoint: s.BaseURL + mcpPath + query, HTTPClient: &http.Client{Transport: keyedTransport{s.key}}}
+	transport := &mcp.StreamableClientTransport{Endpoint: s.BaseURL + serve.MCPPath + query, HTTPClient: &http.Client{Transport: keyedTransport{s.key}}}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "test"}, options).Connect(s.t.Context(), transport, nil)
 	testenv.Must(s.t, err)
 	s.t.Cleanup(func() { _ = session.Close() })
@@ -53,7 +54,7 @@ func (v visitor) rpc(id int, method, params string) response {
 		numbered = ""
 	}
 	return v.with("Content-Type", "application/json").with("Accept", "application/json, text/event-stream").
-		post(mcpPath, fmt.Sprintf(`{"jsonrpc": "2.0", %s "method": %q, "params": %s}`, numbered, method, params))
+		post(serve.MCPPath, fmt.Sprintf(`{"jsonrpc": "2.0", %s "method": %q, "params": %s}`, numbered, method, params))
 }
 
 const payFive = `{"name": "pay", "arguments": {"amount": 5}}`
@@ -175,11 +176,11 @@ func TestAnMCPSessionIsTheRunOfAProfileWithBudgets(t *testing.T) {
 		connect := func() visitor {
 			agent := s.bearer(s.key)
 			hello := agent.rpc(1, "initialize", `{"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}`)
-			return agent.with(sessionHeader, hello.is(http.StatusOK).header.Get(sessionHeader))
+			return agent.with("Mcp-Session-Id", hello.is(http.StatusOK).header.Get("Mcp-Session-Id"))
 		}
 		first := connect()
 		id := first.call(payFive)
-		testenv.Equal(t, s.now(&api.Action{ID: id}, api.StatusPending).Run, "mcp-"+first.header.Get(sessionHeader))
+		testenv.Equal(t, s.now(&api.Action{ID: id}, api.StatusPending).Run, "mcp-"+first.header.Get("Mcp-Session-Id"))
 		second := connect()
 		testenv.Equal(t, second.call(payFive), id)
 
@@ -198,7 +199,7 @@ func TestMCPRefusalsAreReadable(t *testing.T) {
 		agent.call(`{"name": "look", "arguments": [1]}`, `"isError":true`, "must be a JSON object", "Nothing was executed")
 		agent.call(`{"name": "twokey_wait"}`, `"isError":true`, "action_id is required")
 		agent.rpc(1, "tools/call", `{"name": "look", "arguments": {"a": 1, "a": 2}}`).refused(http.StatusBadRequest, api.ProblemInvalidJSON)
-		agent.get(mcpPath).is(http.StatusMethodNotAllowed)
+		agent.get(serve.MCPPath).is(http.StatusMethodNotAllowed)
 		s.onlyAction()
 		s.toolGot()
 	})

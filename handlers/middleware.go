@@ -9,6 +9,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/handlers/serve"
 )
 
 const contentSecurityPolicy = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; " +
@@ -22,11 +23,11 @@ func (s *Server) protect(c *gin.Context) {
 	// Invitation links hold a secret. "no-referrer" would also blank the Origin that the CSRF check reads.
 	c.Header("Referrer-Policy", "same-origin")
 	c.Header("Cache-Control", "no-store")
-	if s.secure() {
+	if s.Secure() {
 		c.Header("Strict-Transport-Security", "max-age=31536000")
 	}
-	if !isAPI(c) && s.crossOrigin.Check(c.Request) != nil {
-		s.fail(c, api.Problemf(api.ProblemForbidden, "This request came from another site, so it was refused."))
+	if !serve.IsAPI(c) && s.crossOrigin.Check(c.Request) != nil {
+		s.Fail(c, api.Problemf(api.ProblemForbidden, "This request came from another site, so it was refused."))
 	}
 }
 
@@ -38,7 +39,7 @@ func (s *Server) recoverPanic(c *gin.Context) {
 			panic(cause)
 		}
 		if cause != nil {
-			s.fail(c, fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
+			s.Fail(c, fmt.Errorf("panic: %v\n%s", cause, debug.Stack()))
 		}
 	}()
 	c.Next()

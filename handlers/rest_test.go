@@ -9,6 +9,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -50,7 +51,7 @@ func TestABadSubmissionNamesItsCauseAndStoresNothing(t *testing.T) {
 		{look(nested(65)), 422, api.ProblemTooDeep, "64"},
 		{look(nested(20000)), 422, api.ProblemTooDeep, "64"},
 		{look(fmt.Sprintf("%q", nested(65))), 422, api.ProblemTooDeep, "64"},
-		{look(`{"a": "` + strings.Repeat("x", maxBody) + `"}`), 413, api.ProblemTooLarge, "1 MiB"},
+		{look(`{"a": "` + strings.Repeat("x", serve.MaxBody) + `"}`), 413, api.ProblemTooLarge, "1 MiB"},
 	}
 	eachSite(t, func(t *testing.T, s *site) {
 		for _, c := range cases {

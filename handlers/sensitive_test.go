@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/handlers/live"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )
@@ -20,7 +21,7 @@ func TestASensitiveArgumentShowsOnlyOnTheCard(t *testing.T) {
 		card := "/actions/" + action.ID
 		support.browser.get(card).is(200, "Pay card "+number)
 		support.api.get("/v1"+card).is(200, number)
-		row := nextUpdate(t, support.browser.watch(screen{Queue: new("")}), anyUpdate).Rows[0].HTML
+		row := nextUpdate(t, support.browser.watch(live.Screen{Queue: new("")}), anyUpdate).Rows[0].HTML
 		testenv.Contains(t, row, "Pay card ••••")
 		support.browser.get("/?q="+number[:8]).is(200, "Nothing matches")
 

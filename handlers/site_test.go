@@ -21,6 +21,7 @@ import (
 	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/forms"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/internal/stripetest"
@@ -62,10 +63,11 @@ rules:
 // site is a whole server in this process, in front of a tool that echoes what it is sent.
 type site struct {
 	*Server
-	t     testing.TB
-	db    *models.DB
-	key   string
-	agent *client.Client
+	config Config
+	t      testing.TB
+	db     *models.DB
+	key    string
+	agent  *client.Client
 
 	mu       sync.Mutex
 	received []string
@@ -90,13 +92,13 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	front := httptest.NewUnstartedServer(nil)
 	actions := approvals.New(db, log, keys, jobs)
 	config := Config{
-		Actions: actions, Reports: reports.New(actions, db, log), Directory: auth.New(db, log), Log: testenv.Logger(t),
-		Forms:  forms.NewStore(db, testenv.Logger(t)),
-		Health: Health{Database: db.Ping, Queue: jobs.Ping}, BaseURL: "http://" + front.Listener.Addr().String(),
+		Config:  serve.Config{Actions: actions, Directory: auth.New(db, log), Log: testenv.Logger(t), BaseURL: "http://" + front.Listener.Addr().String()},
+		Reports: reports.New(actions, db, log), Forms: forms.NewStore(db, testenv.Logger(t)), Health: Health{Database: db.Ping, Queue: jobs.Ping},
 	}
 	if configure != nil {
 		configure(&config)
 	}
+	s.config = config
 	s.Server, err = New(config)
 	testenv.Must(t, err)
 	front.Config.Handler = s
@@ -185,8 +187,12 @@ func (s *site) addPerson(name string, role models.Role, groups ...string) person
 	testenv.Must(s.t, err)
 	token, err := s.Directory.CreateToken(ctx, auth.Operator(), email)
 	testenv.Must(s.t, err)
+	cookieName := "twokey_session"
+	if s.Secure() {
+		cookieName = "__Host-" + cookieName
+	}
 	return person{
-		email: email, browser: s.stranger().with("Cookie", s.cookieName()+"="+session),
+		email: email, browser: s.stranger().with("Cookie", cookieName+"="+session),
 		api: s.bearer(token), client: client.New(s.BaseURL, token),
 	}
 }

@@ -1,0 +1,81 @@
+package console
+
+import (
+	"net/http"
+	"net/url"
+
+	"github.com/a-h/templ"
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/web"
+)
+
+// A form that succeeds answers with a redirect, so that reloading repeats nothing. Its receipt,
+// which may hold a new secret, crosses that redirect in a cookie.
+
+const receiptSeconds = 60
+
+// formsPage builds a page that has forms on it.
+type formsPage func(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error)
+
+// formAction does what a form asks, and says where to go next.
+type formAction func(c *gin.Context, caller auth.Caller) (next string, receipt web.Receipt, err error)
+
+func (s *Server) showForms(build formsPage) gin.HandlerFunc {
+	return s.SignedIn(func(c *gin.Context, caller auth.Caller) error {
+		return s.renderForms(c, caller, http.StatusOK, build, web.FormsPage{Receipt: s.takeReceipt(c, caller)})
+	})
+}
+
+// takeForm runs an action. If the person can mend the refusal, it shows the page again with what they typed.
+func (s *Server) takeForm(build formsPage, act formAction) gin.HandlerFunc {
+	return s.SignedIn(func(c *gin.Context, caller auth.Caller) error {
+		next, receipt, err := act(c, caller)
+		switch api.ProblemCodeOf(err) {
+		case api.ProblemInvalidRequest, api.ProblemAlreadyExists, api.ProblemThrottled, api.ProblemNotFound, api.ProblemDigestMismatch:
+			problem := s.ProblemOf(c, err)
+			return s.renderForms(c, caller, problem.Status, build, web.FormsPage{Fault: problem.Detail, Typed: c.Request.PostForm})
+		}
+		if err != nil {
+			return err
+		}
+		if receipt.Message != "" {
+			fields := url.Values{"for": {caller.Person.ID + next}, "message": {receipt.Message}, "secret": {receipt.Secret}, "warning": {receipt.Warning}}
+			s.setReceiptCookie(c, fields.Encode(), receiptSeconds)
+		}
+		return redirect(c, next)
+	})
+}
+
+func (s *Server) renderForms(c *gin.Context, caller auth.Caller, status int, build formsPage, page web.FormsPage) (err error) {
+	if page.Page, err = s.Page(c, caller); err != nil {
+		return err
+	}
+	page.SignIn = s.Directory.Options()
+	component, err := build(c, caller, page)
+	if err != nil {
+		return err
+	}
+	return serve.Render(c, status, component)
+}
+
+// takeReceipt returns the receipt that waits for this person on this page, and has the browser forget it.
+func (s *Server) takeReceipt(c *gin.Context, caller auth.Caller) web.Receipt {
+	cookie, _ := c.Cookie(s.receiptCookieName())
+	fields, err := url.ParseQuery(cookie)
+	if err != nil || fields.Get("for") != caller.Person.ID+c.Request.URL.Path {
+		return web.Receipt{}
+	}
+	s.setReceiptCookie(c, "", -1)
+	return web.Receipt{Message: fields.Get("message"), Secret: fields.Get("secret"), Warning: fields.Get("warning")}
+}
+
+func (s *Server) receiptCookieName() string { return s.cookieName() + "_receipt" }
+
+func (s *Server) setReceiptCookie(c *gin.Context, value string, maxAge int) {
+	c.SetSameSite(http.SameSiteStrictMode)
+	c.SetCookie(s.receiptCookieName(), value, maxAge, "/", "", s.Secure(), true)
+}

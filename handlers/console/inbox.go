@@ -1,0 +1,89 @@
+package console
+
+import (
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/web"
+)
+
+func (s *Server) showInbox(c *gin.Context, caller auth.Caller) error {
+	return s.renderInbox(c, caller, http.StatusOK, web.Refusal{})
+}
+
+// renderInbox shows a queue beside the card that the path names, or else that of its first row.
+func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, refusal web.Refusal) (err error) {
+	ctx, id := c.Request.Context(), c.Param("id")
+	view := web.InboxView{Queue: web.QueueOf(c.Request.URL.Query(), caller.Person), Chosen: id != ""}
+	if view.Page, err = s.Page(c, caller); err != nil {
+		return err
+	}
+	if view.Queue, view.Rows, err = s.pageWith(ctx, caller, view.Queue, id); err != nil {
+		return err
+	}
+	if view.Choices, err = s.Actions.Choices(ctx, caller, view.Queue.Tab); err != nil {
+		return err
+	}
+	if len(view.Rows.Items) == 0 {
+		steps, err := s.Actions.FirstSteps(ctx, caller)
+		if err != nil {
+			return err
+		}
+		view.FirstSteps = web.StepsToShow(steps, caller.Person)
+	}
+	if view.Chosen {
+		view.Page.URL, _ = url.Parse(view.Queue.CardURL(id)) // A refused form's own address is no page to return to.
+	} else if len(view.Rows.Items) > 0 {
+		id = view.Rows.Items[0].ID
+	}
+	if id != "" {
+		card, err := s.Actions.Card(ctx, caller, id)
+		if err != nil {
+			return err
+		}
+		view.Card = &web.CardView{Card: card, Queue: view.Queue, Refusal: refusal}
+	}
+	return serve.Render(c, status, web.Inbox(view))
+}
+
+// pageWith returns the queue's page, or the one that starts with an action if that is further on, so that a card has its row.
+func (s *Server) pageWith(ctx context.Context, caller auth.Caller, queue web.Queue, id string) (web.Queue, api.Page[approvals.Row], error) {
+	lists := func(page api.Page[approvals.Row]) bool {
+		return slices.ContainsFunc(page.Items, func(row approvals.Row) bool { return row.ID == id })
+	}
+	page, err := s.Actions.Inbox(ctx, caller, queue.InboxQuery)
+	if err != nil || id == "" || lists(page) || (page.NextCursor == nil && queue.Cursor == "") {
+		return queue, page, err
+	}
+	action, err := s.Actions.Get(ctx, caller, id)
+	if err != nil {
+		return queue, page, err
+	}
+	for _, other := range []web.Queue{queue.At(""), queue.At(approvals.CursorBefore(action))} {
+		if otherPage, err := s.Actions.Inbox(ctx, caller, other.InboxQuery); err != nil || lists(otherPage) {
+			return other, otherPage, err
+		}
+	}
+	return queue, page, nil
+}
+
+// showNext leads from a card to the next in its queue, or to the queue if that has no other.
+func (s *Server) showNext(c *gin.Context, caller auth.Caller) error {
+	queue := web.QueueOf(c.Request.URL.Query(), caller.Person)
+	next, err := s.Actions.Following(c.Request.Context(), caller, queue.InboxQuery, c.Param("id"))
+	switch {
+	case err != nil:
+		return err
+	case next == nil:
+		return redirect(c, queue.At("").URL())
+	}
+	return redirect(c, queue.CardURL(next.ID))
+}

@@ -1,0 +1,72 @@
+package console
+
+import (
+	"fmt"
+	"math"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/web"
+)
+
+func (s *Server) showProof(c *gin.Context, caller auth.Caller) error {
+	proof, err := s.Actions.Proof(c.Request.Context(), caller, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	page, err := s.Page(c, caller)
+	if err != nil {
+		return err
+	}
+	return serve.Render(c, http.StatusOK, web.Proof(page, proof))
+}
+
+// downloadCheckpoint takes a size, so that the file is the one that a page showed and named, though the log has grown since.
+func (s *Server) downloadCheckpoint(c *gin.Context, caller auth.Caller) error {
+	size, err := strconv.ParseInt(c.DefaultQuery("size", strconv.Itoa(math.MaxInt)), 10, 64)
+	if err != nil || size < 1 {
+		return api.Problemf(api.ProblemInvalidParameter, "size must be a number of events, not %q.", c.Query("size"))
+	}
+	proof, err := s.Actions.Proof(c.Request.Context(), caller, size)
+	if err != nil {
+		return err
+	}
+	if proof.Fault != "" {
+		return redirect(c, "/proof") // The page says what is wrong.
+	}
+	sendTextFile(c, web.CheckpointFile(proof.Checkpoint), proof.Checkpoint.Note)
+	return nil
+}
+
+func (s *Server) downloadPublicKey(c *gin.Context, caller auth.Caller) error {
+	proof, err := s.Actions.Proof(c.Request.Context(), caller, math.MaxInt64)
+	if err != nil {
+		return err
+	}
+	sendTextFile(c, web.PublicKeyFile, proof.PublicKey+"\n")
+	return nil
+}
+
+func sendTextFile(c *gin.Context, name, text string) {
+	c.Header("Content-Disposition", fmt.Sprintf("attachment; filename=%q", name))
+	c.Data(http.StatusOK, "text/plain; charset=utf-8", []byte(text))
+}
+
+func (s *Server) showEvidence(c *gin.Context, caller auth.Caller) error {
+	evidence, err := s.Actions.Evidence(c.Request.Context(), caller, c.Param("id"))
+	if err != nil {
+		return err
+	}
+	page, err := s.Page(c, caller)
+	if err != nil {
+		return err
+	}
+	page.Zone = time.UTC // It is for paper, whose reader may be anywhere.
+	return serve.Render(c, http.StatusOK, web.Evidence(page, evidence))
+}

@@ -1,0 +1,79 @@
+package console
+
+import "github.com/gin-gonic/gin"
+
+// Route adds the routes that take only the session cookie, and those that lead to one.
+func (s *Server) Route(r *gin.Engine) {
+	s.routes = r.Routes
+	r.NoMethod(s.wrongMethod)
+	s.routeAdmin(r)
+
+	r.GET("/signin", s.Public(s.showSignIn))
+	r.POST("/signin", s.Public(s.signIn))
+	r.GET("/signin/oidc", s.Public(s.beginSSO))
+	r.GET(ssoCallbackPath, s.Public(s.finishSSO))
+	r.GET("/setup/:secret", s.Public(s.showSetup))
+	r.POST("/setup/:secret", s.Public(s.completeSetup))
+	r.GET("/invitations/:secret", s.Public(s.showInvitation))
+	r.POST("/invitations/:secret", s.Public(s.acceptInvitation))
+	r.POST("/signout", s.SignedIn(s.signOut))
+	r.GET("/download", s.SignedIn(s.offerDownload))
+
+	r.GET("/", s.SignedIn(s.showInbox))
+	r.GET("/actions/:id", s.SignedIn(s.showInbox))
+	r.GET("/actions/:id/next", s.SignedIn(s.showNext))
+	r.POST("/actions/:id/votes", s.SignedIn(s.decide(s.vote)))
+	r.POST("/actions/:id/withdraw", s.SignedIn(s.decide(s.withdraw)))
+	r.POST("/actions/:id/edit", s.SignedIn(s.decide(s.edit)))
+	r.POST("/actions/:id/cancel", s.SignedIn(s.decide(s.cancel)))
+	r.POST("/actions/:id/resolve", s.SignedIn(s.decide(s.resolve)))
+	r.POST("/actions/:id/dismiss", s.SignedIn(s.decide(s.dismiss)))
+
+	r.GET("/runs/:run", s.showForms(s.runPage))
+	r.POST("/runs/:run/stop", s.takeForm(s.runPage, s.stopFromRunPage))
+	r.POST("/runs/:run/grants/:grant/revoke", s.takeForm(s.runPage, s.revokeFromRunPage))
+	r.POST("/actions/:id/stop-run", s.SignedIn(s.decide(s.stopFromCard)))
+
+	r.GET("/history", s.SignedIn(s.showHistory))
+	r.GET("/history/export", s.SignedIn(s.exportHistory))
+	r.GET("/insights", s.SignedIn(s.showInsights))
+	r.GET("/proof", s.SignedIn(s.showProof))
+	r.GET("/proof/checkpoint", s.SignedIn(s.downloadCheckpoint))
+	r.GET("/proof/key", s.SignedIn(s.downloadPublicKey))
+	r.GET("/actions/:id/evidence", s.SignedIn(s.showEvidence))
+}
+
+func (s *Server) routeAdmin(r *gin.Engine) {
+	r.GET("/admin", s.showForms(s.overviewPage))
+	r.POST("/admin/pause", s.takeForm(s.overviewPage, s.pause))
+	r.POST("/admin/resume", s.takeForm(s.overviewPage, s.resume))
+
+	r.GET("/admin/people", s.showForms(s.peoplePage))
+	r.POST("/admin/people", s.takeForm(s.peoplePage, s.invitePerson))
+	r.GET("/admin/people/:person", s.showForms(s.personPage))
+	r.POST("/admin/people/:person", s.takeForm(s.personPage, s.aboutPerson(s.setAccess)))
+	r.POST("/admin/people/:person/disable", s.takeForm(s.personPage, s.aboutPerson(s.disablePerson)))
+	r.POST("/admin/people/:person/enable", s.takeForm(s.personPage, s.aboutPerson(s.enablePerson)))
+	r.POST("/admin/people/:person/reset", s.takeForm(s.personPage, s.aboutPerson(s.resetPerson)))
+	r.POST("/admin/people/:person/unlink", s.takeForm(s.personPage, s.aboutPerson(s.unlinkPerson)))
+
+	// An agent's name travels in the form or the query, since ".." is a valid one.
+	r.GET("/admin/agents", s.showForms(s.agentsPage))
+	r.POST("/admin/agents", s.takeForm(s.agentsPage, s.createAgent))
+	r.GET("/admin/agents/edit", s.showForms(s.agentPage))
+	r.POST("/admin/agents/edit", s.takeForm(s.agentPage, s.changeAgent))
+	r.POST("/admin/agents/rotate", s.takeForm(s.agentsPage, s.rotateAgent))
+	r.POST("/admin/agents/revoke", s.takeForm(s.agentsPage, s.revokeAgent))
+
+	r.GET("/admin/notifications", s.showForms(s.notificationsPage))
+	r.POST("/admin/notifications/test", s.takeForm(s.notificationsPage, s.testChannel))
+
+	r.GET("/admin/policy", s.SignedIn(s.showPolicy))
+	r.GET("/admin/policy/:version", s.SignedIn(s.showPolicy))
+
+	r.GET("/account", s.showForms(s.accountPage))
+	r.POST("/account/profile", s.takeForm(s.accountPage, s.setProfile))
+	r.POST("/account/password", s.takeForm(s.accountPage, s.changePassword))
+	r.POST("/account/tokens", s.takeForm(s.accountPage, s.createToken))
+	r.POST("/account/tokens/revoke", s.takeForm(s.accountPage, s.revokeToken))
+}

@@ -1,0 +1,111 @@
+package console
+
+import (
+	"net/http"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/web"
+)
+
+func (s *Server) showSignIn(c *gin.Context) error {
+	form := web.Credentials{Next: LocalPath(c.Query("next")), Again: c.Query("again") != ""}
+	if caller, err := s.Directory.Session(c.Request.Context(), s.SessionOf(c)); err == nil && form.Again {
+		form.Email = caller.Person.Email
+	}
+	return s.renderSignIn(c, http.StatusOK, form)
+}
+
+func (s *Server) renderSignIn(c *gin.Context, status int, form web.Credentials) error {
+	// This is only a hint, so the form is shown without it while the database is away.
+	form.NoAccounts, _ = s.Directory.Empty(c.Request.Context())
+	return serve.Render(c, status, web.SignIn(form, s.Directory.Options(), s.DemoBanner()))
+}
+
+func (s *Server) signIn(c *gin.Context) error {
+	form := web.Credentials{Email: c.PostForm("email"), Next: LocalPath(c.PostForm("next")), Again: c.PostForm("again") != ""}
+	session, err := s.Directory.SignIn(c.Request.Context(), form.Email, c.PostForm("password"), c.ClientIP())
+	if err != nil {
+		return s.refuseSignIn(c, form, err)
+	}
+	return s.replaceSession(c, session, form.Next)
+}
+
+func (s *Server) refuseSignIn(c *gin.Context, form web.Credentials, err error) error {
+	problem := s.ProblemOf(c, err)
+	form.Error = problem.Detail
+	return s.renderSignIn(c, problem.Status, form)
+}
+
+// replaceSession ends the session that the browser had, which signing out could no longer reach.
+func (s *Server) replaceSession(c *gin.Context, session, next string) error {
+	ctx, earlier := c.Request.Context(), s.SessionOf(c)
+	if caller, err := s.Directory.Session(ctx, earlier); err == nil {
+		if err := s.Directory.SignOut(ctx, caller, earlier); err != nil {
+			return err
+		}
+	}
+	return s.EnterSession(c, session, next)
+}
+
+func (s *Server) signOut(c *gin.Context, caller auth.Caller) error {
+	if err := s.Directory.SignOut(c.Request.Context(), caller, s.SessionOf(c)); err != nil {
+		return err
+	}
+	return s.EnterSession(c, "", "/signin")
+}
+
+func (s *Server) showSetup(c *gin.Context) error {
+	if err := s.Directory.CheckSetupLink(c.Request.Context(), c.Param("secret")); err != nil {
+		return err
+	}
+	return serve.Render(c, http.StatusOK, web.Setup(web.Credentials{}))
+}
+
+func (s *Server) completeSetup(c *gin.Context) error {
+	form := web.Credentials{Email: c.PostForm("email")}
+	var session string
+	err := requireConfirmed(c)
+	if err == nil {
+		session, err = s.Directory.CompleteSetup(c.Request.Context(), c.Param("secret"), form.Email, c.PostForm("password"), c.ClientIP())
+	}
+	switch {
+	case api.ProblemCodeOf(err) == api.ProblemInvalidRequest:
+		form.Error = err.Error()
+		return serve.Render(c, http.StatusUnprocessableEntity, web.Setup(form))
+	case err != nil:
+		return err
+	}
+	return s.EnterSession(c, session, "/")
+}
+
+func (s *Server) showInvitation(c *gin.Context) error {
+	return s.renderInvitation(c, http.StatusOK, "")
+}
+
+func (s *Server) acceptInvitation(c *gin.Context) error {
+	if err := requireConfirmed(c); err != nil {
+		return s.renderInvitation(c, http.StatusUnprocessableEntity, err.Error())
+	}
+	session, err := s.Directory.AcceptInvitation(c.Request.Context(), c.Param("secret"), newPassword(c), c.ClientIP())
+	switch {
+	case api.ProblemCodeOf(err) == api.ProblemInvalidRequest:
+		return s.renderInvitation(c, http.StatusUnprocessableEntity, err.Error())
+	case err != nil:
+		return err
+	}
+	return s.EnterSession(c, session, "/")
+}
+
+func (s *Server) renderInvitation(c *gin.Context, status int, fault string) error {
+	person, err := s.Directory.Invitee(c.Request.Context(), c.Param("secret"))
+	if err != nil {
+		return err
+	}
+	form := web.Credentials{Email: person.Email, Error: fault}
+	form.ReplacesPassword, form.KeepTokens = person.PasswordHash != "", newPassword(c).KeepTokens
+	return serve.Render(c, status, web.Invitation(form))
+}

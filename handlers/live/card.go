@@ -1,0 +1,136 @@
+package live
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/a-h/templ"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/web"
+)
+
+// maxCardQuiet is how long a card goes unread if nothing touches it.
+const maxCardQuiet = 5 * time.Minute
+
+// cardWatch keeps one page's card up to date, or else its run or its first steps. A card takes a dozen queries and is its reader's
+// alone, so it is read only when a change touches it, and beside the queue rather than before it.
+type cardWatch struct {
+	// The hub sets outdated if a poll's changes touch the ties. Those are nil while they are being read.
+	outdated atomic.Bool
+	ties     atomic.Pointer[approvals.Ties]
+
+	// reading is not nil while a read is under way, and gets its result.
+	reading chan cardReading
+	due     time.Time
+	// unsent goes with the next update.
+	unsent *Fragment
+}
+
+// cardReading is a card as it was read for a screen. HTML is empty if the screen has that version, or may not see the card.
+type cardReading struct {
+	screen        Screen
+	version, html string
+	goodFor       time.Duration
+	// hidden is true if the reader may not see it, or may no longer.
+	hidden bool
+	err    error
+}
+
+func (w *cardWatch) notice(changes approvals.Changes) {
+	var ties approvals.Ties
+	if known := w.ties.Load(); known != nil {
+		ties = *known
+	}
+	if changes.Touch(ties) {
+		w.outdated.Store(true)
+	}
+}
+
+// forget has the card read afresh, for a page that has fetched one itself.
+func (w *cardWatch) forget() { w.due, w.unsent = time.Time{}, nil }
+
+// checkCard starts a read if one is needed.
+func (f *feed) checkCard(ctx context.Context) {
+	w := &f.card
+	if !f.screen.hasContent() || w.reading != nil || (!w.outdated.Load() && time.Now().Before(w.due)) {
+		return
+	}
+	result, shown := make(chan cardReading, 1), *f.screen
+	w.reading = result
+	f.sockets.Go(func() {
+		select {
+		case f.cardTurns <- struct{}{}:
+			defer func() { <-f.cardTurns }()
+			reading := cardReading{screen: shown, version: shown.CardVersion, goodFor: maxCardQuiet}
+			reading.err = f.read(ctx, &reading)
+			result <- reading
+		case <-ctx.Done():
+		}
+	})
+}
+
+func (f *feed) read(ctx context.Context, reading *cardReading) error {
+	f.card.ties.Store(nil)
+	f.card.outdated.Store(false)
+	// The turn may have come long after the poll that checked the session.
+	caller, err := f.Directory.Session(ctx, f.session)
+	if err != nil {
+		return err
+	}
+	read := f.readCard
+	if reading.screen.Run != "" {
+		read = f.readRun
+	} else if reading.screen.Card == "" {
+		read = f.readFirstSteps
+	}
+	if err = read(ctx, caller, reading); api.ProblemCodeOf(err) == api.ProblemNotFound {
+		f.card.ties.Store(&approvals.Ties{reading.screen.Card, reading.screen.Run})
+		reading.hidden, err = true, nil
+	}
+	return err
+}
+
+func (f *feed) readCard(ctx context.Context, caller auth.Caller, reading *cardReading) error {
+	card, err := f.Actions.Card(ctx, caller, reading.screen.Card)
+	if err != nil {
+		return err
+	}
+	ties, err := f.Actions.Ties(ctx, card)
+	if err != nil {
+		return err
+	}
+	f.card.ties.Store(&ties)
+	if card.Action.Terms.RecentSignIn() > 0 {
+		reading.goodFor = maxQuiet // A sign-in grows old without an event.
+	}
+	if card.Action.Status == api.StatusApproved {
+		reading.goodFor = approvals.Recheck // What it waits behind changes without an event.
+	}
+	view := web.CardView{Card: card, Queue: queueOf(*reading.screen.Queue, caller)}
+	if reading.version = view.Version(); reading.version == reading.screen.CardVersion {
+		return nil
+	}
+	html, err := templ.ToGoHTML(ctx, web.Card(view))
+	reading.html = string(html)
+	return err
+}
+
+// takeCard keeps a reading for the next update, unless the page has moved on meanwhile.
+func (f *feed) takeCard(reading cardReading) error {
+	f.card.reading = nil
+	if !f.screen.sameCard(reading.screen) {
+		return reading.err
+	}
+	if reading.hidden {
+		reading.version = "" // Should they see it again, they get it whole.
+	}
+	f.screen.CardVersion, f.card.due = reading.version, time.Now().Add(reading.goodFor)
+	if reading.html != "" || reading.hidden {
+		f.card.unsent = &Fragment{ID: reading.screen.Card, HTML: reading.html}
+	}
+	return reading.err
+}

@@ -1,0 +1,132 @@
+package mcp
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"net/http"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/internal/toolcall"
+	"github.com/twokey/twokey/models"
+)
+
+const progressInterval = 5 * time.Second
+
+func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest) *mcp.CallToolResult {
+	run := cmp.Or(r.run, meta(request.Params, "run"))
+	action, joined, err := r.actionOf(ctx, request.Params, run)
+	if err != nil {
+		return r.refusal(ctx, request.Params.Name, err)
+	}
+	release, crowded := r.HoldWaiter(r.caller)
+	if crowded == nil {
+		defer release()
+		action = r.follow(ctx, request, action)
+	}
+	if err := r.Actions.Expose(ctx, action, run, r.spareRun()); err != nil {
+		return failure(fmt.Sprintf("The action %s has ended, but its result cannot be given now. %s Do not submit it again; call %s later.",
+			action.ID, r.Classify(ctx, serve.MCPPath, err).Detail, api.WaitTool))
+	}
+	described := r.DescribeResult(ctx, r.caller, action, joined)
+	text := toolcall.Text(described)
+	if !described.Done {
+		text = fmt.Sprintf("The action %s is %s. %s\nReview link: %s\nCall %s with {\"action_id\": %q} for its result.",
+			described.ID, described.Status, described.Message, described.ReviewURL, api.WaitTool, described.ID)
+		if crowded != nil {
+			text += "\n" + crowded.Error() + " Pause before you call again."
+		}
+	}
+	// If this is not recorded, a repeat gets the same result again, which is the safe side.
+	// An unknown outcome may have been settled since it was read, and that result is still to be collected.
+	if described.Done && described.Status != api.StatusUnknown && r.listening.Err() == nil {
+		if err := r.Actions.Collect(r.listening, r.caller, described.ID); err != nil && r.listening.Err() == nil {
+			r.Log.Warn("cannot record that a result was collected", "action", described.ID, "error", err)
+		}
+	}
+	return &mcp.CallToolResult{
+		Content: []mcp.Content{&mcp.TextContent{Text: text}}, IsError: described.Done && described.Status != api.StatusSucceeded,
+		Meta: mcp.Meta{"twokey/action": map[string]string{
+			"id": described.ID, "status": string(described.Status), "code": string(described.Code), "review_url": described.ReviewURL,
+		}},
+	}
+}
+
+// actionOf submits the call, or finds the action that it waits for. joined is true if the call repeats one that had already ended.
+func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw, run string) (action *models.Action, joined bool, err error) {
+	if params.Name == api.WaitTool {
+		var arguments struct {
+			ID string `json:"action_id"`
+		}
+		if json.Unmarshal(params.Arguments, &arguments) != nil || arguments.ID == "" {
+			return nil, false, api.Problemf(api.ProblemInvalidArguments, "action_id is required, as a string.")
+		}
+		action, err = r.Actions.Get(ctx, r.caller, arguments.ID)
+		return action, false, err
+	}
+	action, created, err := r.Actions.SubmitOrJoin(ctx, r.caller, api.Submission{
+		Tool: params.Name, Arguments: jsontext.Value(params.Arguments), Reason: meta(params, "reason"),
+		Run: run, OnBehalfOf: cmp.Or(r.onBehalfOf, meta(params, "on_behalf_of")),
+	}, cmp.Or(meta(params, "idempotency_key"), r.idempotencyKey), r.spareRun())
+	return action, err == nil && !created && action.Status.Done(), err
+}
+
+func meta(params *mcp.CallToolParamsRaw, key string) string {
+	text, _ := params.Meta["twokey/"+key].(string)
+	return text
+}
+
+func (r *mcpRequest) spareRun() string {
+	if r.session == "" {
+		return ""
+	}
+	return "mcp-" + r.session
+}
+
+// follow returns the action once it is done, or as it was last seen when the wait is over. It reports progress meanwhile.
+func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, action *models.Action) *models.Action {
+	patience, cancel := context.WithTimeout(r.listening, r.MCPWait)
+	defer cancel()
+	defer context.AfterFunc(r.Stopping, cancel)()
+	for step := 1.0; !action.Status.Done() && patience.Err() == nil; step++ {
+		if token := request.Params.GetProgressToken(); token != nil && step > 1 {
+			message := approvals.Explanation(action) + " " + approvals.ReviewURL(action, r.BaseURL)
+			// A client that cannot be told will not hear the result either, and `listening` says so.
+			_ = request.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Progress: step - 1, Message: message})
+		}
+		was := action.Status
+		moved := func(status api.Status) bool { return status != was && serve.Parked(status) }
+		interval, endInterval := context.WithTimeout(patience, progressInterval)
+		later, err := r.Actions.Wait(ctx, r.caller, action.ID, moved, interval.Done())
+		if endInterval(); err != nil {
+			break // The action is stored, so the answer must not be an error that invites another.
+		}
+		action = later
+	}
+	return action
+}
+
+// refusal is for a call that did not come to an action.
+func (r *mcpRequest) refusal(ctx context.Context, tool string, err error) *mcp.CallToolResult {
+	problem, advice := r.Classify(ctx, serve.MCPPath, err), approvals.CorrectIt
+	switch {
+	case problem.Status >= http.StatusInternalServerError:
+		advice = "Make exactly the same call again; it will not run twice."
+	case problem.Status == http.StatusTooManyRequests:
+		advice = "Nothing was executed. Make the same call again later."
+	case tool == api.WaitTool:
+		advice = "Give the id from the answer that said that the action was pending."
+	}
+	return failure(problem.Detail + " " + advice)
+}
+
+func failure(text string) *mcp.CallToolResult {
+	return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: text}}, IsError: true}
+}

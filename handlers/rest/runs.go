@@ -1,0 +1,74 @@
+package rest
+
+import (
+	"net/http"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/auth"
+)
+
+func (s *Server) openRun(c *gin.Context, caller auth.Caller) error {
+	request, err := readOptionalJSON[api.RunRequest](c)
+	if err != nil {
+		return err
+	}
+	run, created, err := s.Actions.OpenRun(c.Request.Context(), caller, request)
+	if err != nil || !created {
+		return s.replyWithRun(c, http.StatusOK)(run, err)
+	}
+	c.Header("Location", "/v1/runs/"+run.ID)
+	return s.replyWithRun(c, http.StatusCreated)(run, nil)
+}
+
+func (s *Server) getRun(c *gin.Context, caller auth.Caller) error {
+	return s.replyWithRun(c, http.StatusOK)(s.Actions.GetRun(c.Request.Context(), caller, c.Param("run")))
+}
+
+func (s *Server) reportUsage(c *gin.Context, caller auth.Caller) error {
+	usage, err := readJSON[api.Usage](c)
+	if err != nil {
+		return err
+	}
+	return s.replyWithRun(c, http.StatusOK)(s.Actions.ReportUsage(c.Request.Context(), caller, c.Param("run"), usage))
+}
+
+func (s *Server) stopRun(c *gin.Context, caller auth.Caller) error {
+	stop, err := readOptionalJSON[api.Stop](c)
+	if err != nil {
+		return err
+	}
+	return s.replyWithRun(c, http.StatusOK)(s.Actions.StopRun(c.Request.Context(), caller, c.Param("run"), stop))
+}
+
+func (s *Server) revokeGrant(c *gin.Context, caller auth.Caller) error {
+	return s.replyWithRun(c, http.StatusOK)(s.Actions.RevokeGrant(c.Request.Context(), caller, c.Param("run"), c.Param("grant")))
+}
+
+func (s *Server) screenText(c *gin.Context, caller auth.Caller) error {
+	request, err := readJSON[api.ScreenRequest](c)
+	if err != nil {
+		return err
+	}
+	if request.Text == nil {
+		return api.Problemf(api.ProblemInvalidRequest, "text is required.")
+	}
+	screening, err := s.Actions.Screen(c.Request.Context(), caller, *request.Text)
+	if err != nil {
+		return err
+	}
+	return reply(c, http.StatusOK, screening)
+}
+
+// replyWithRun returns a function that takes an operation's two results as they come.
+func (s *Server) replyWithRun(c *gin.Context, status int) func(*approvals.RunView, error) error {
+	return func(view *approvals.RunView, err error) error {
+		if err != nil {
+			return err
+		}
+		view.URL = s.BaseURL + "/runs/" + view.ID
+		return reply(c, status, view.Run)
+	}
+}

@@ -1,0 +1,55 @@
+// Package serve is what every protocol's handlers share: limits, errors, credentials and waiting for an action.
+package serve
+
+import (
+	"cmp"
+	"context"
+	"log/slog"
+	"strings"
+	"time"
+
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/auth"
+)
+
+const (
+	// MCPPath is the address of the MCP endpoint.
+	MCPPath = "/mcp"
+	// DefaultMCPWait is a little under the 60 seconds after which most clients give up.
+	DefaultMCPWait = 50 * time.Second
+)
+
+// Config is what all handlers work with.
+type Config struct {
+	Actions   *approvals.Service
+	Directory *auth.Directory
+	Log       *slog.Logger
+	// BaseURL is the origin at which people reach the server.
+	BaseURL string
+	// MCPWait is how long an MCP call waits before it answers that its action is pending. Zero is the default.
+	MCPWait time.Duration
+	Limits  Limits
+}
+
+// Server is the part of an HTTP server that its protocols have in common.
+type Server struct {
+	Config
+	// Stopping ends when long polls and sockets should let go.
+	Stopping context.Context
+	stop     context.CancelFunc
+	usage    *usage
+}
+
+// New fills in the defaults.
+func New(config Config) *Server {
+	config.Limits, config.MCPWait = config.Limits.orDefaults(), cmp.Or(config.MCPWait, DefaultMCPWait)
+	s := &Server{Config: config, usage: newUsage(config.Limits)}
+	s.Stopping, s.stop = context.WithCancel(context.Background())
+	return s
+}
+
+// Release makes long polls answer and sockets close, so that the HTTP server can shut down.
+func (s *Server) Release() { s.stop() }
+
+// Secure reports whether people reach the server over HTTPS.
+func (s *Server) Secure() bool { return strings.HasPrefix(s.BaseURL, "https://") }

@@ -1,0 +1,71 @@
+package serve
+
+import (
+	"context"
+	"math"
+	"strconv"
+	"time"
+
+	"github.com/gin-gonic/gin"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/models"
+)
+
+const maxWait = 60 * time.Second
+
+// Parked reports whether an action waits for a person, or is done.
+func Parked(status api.Status) bool { return status == api.StatusPending || status.Done() }
+
+// Wait is a long poll's length and what it waits for.
+type Wait struct {
+	Length  time.Duration
+	Reached func(api.Status) bool
+}
+
+// WaitOf reads a request's wait and until.
+func WaitOf(c *gin.Context) (Wait, error) {
+	w := Wait{Reached: api.Status.Done}
+	switch c.Query("until") {
+	case "", "done":
+	case "pending":
+		w.Reached = Parked
+	default:
+		return w, api.Problemf(api.ProblemInvalidParameter, `until must be "pending" or "done".`)
+	}
+	if text := c.Query("wait"); text != "" {
+		seconds, err := strconv.ParseFloat(text, 64)
+		if err != nil || seconds < 0 || math.IsNaN(seconds) {
+			return w, api.Problemf(api.ProblemInvalidParameter, "wait must be a number of seconds from 0 to %.0f.", maxWait.Seconds())
+		}
+		w.Length = time.Duration(min(seconds, maxWait.Seconds()) * float64(time.Second))
+	}
+	return w, nil
+}
+
+// Await ends early if the client leaves or the server stops. At the limit of waiters, it refuses only what would have to wait.
+func (s *Server) Await(c *gin.Context, caller auth.Caller, id string, w Wait) (*models.Action, error) {
+	release, refusal := s.HoldWaiter(caller)
+	if refusal != nil {
+		if action, err := s.Actions.Get(c.Request.Context(), caller, id); err != nil || w.Reached(action.Status) {
+			return action, err
+		}
+		return nil, refusal
+	}
+	defer release()
+	patience, cancel := context.WithTimeout(c.Request.Context(), w.Length)
+	defer cancel()
+	defer context.AfterFunc(s.Stopping, cancel)()
+	return s.Actions.Wait(c.Request.Context(), caller, id, w.Reached, patience.Done())
+}
+
+// AwaitStored is Await after a change has committed. An error now would invite the client to make it again, so it is dropped.
+func (s *Server) AwaitStored(c *gin.Context, caller auth.Caller, action *models.Action, w Wait) *models.Action {
+	if w.Length > 0 {
+		if later, err := s.Await(c, caller, action.ID, w); err == nil {
+			return later
+		}
+	}
+	return action
+}
