@@ -73,7 +73,7 @@ func compareLifecycles(ctx context.Context, setup Setup, distributed, embedded *
 			if err != nil {
 				return fmt.Errorf("%s: %w", contender.name, err)
 			}
-			contenders[i].rates = append(contender.rates, done.rate())
+			contenders[i].rates = append(contenders[i].rates, done.rate())
 		}
 	}
 	var unsealed int
