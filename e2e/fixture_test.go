@@ -55,7 +55,11 @@ func TestStoredDatabasesOpenWhole(t *testing.T) {
 				r.writePolicy(kept.Policy)
 				r.load(readCompressed(t, path+".data.gz"))
 				testenv.Contains(t, r.twokey("audit", "verify"), "The audit log verifies")
-				r.putOffReview(kept.Pending)
+				db := r.openDatabase()
+				requireSeated(t, db, kept.Pending)
+				// The action stays pending however old its fixture is.
+				dbtest.Exec(t, db, "UPDATE actions SET review_by = ? WHERE id = ?", models.InstantOf(time.Now().Add(time.Hour)), kept.Pending)
+				testenv.Must(t, db.Close())
 				r.server = r.startServer()
 				for path, then := range kept.Answers {
 					requireKept(t, path, then, r.answerTo(kept.AuditorToken, path))
@@ -126,16 +130,23 @@ func (r *rig) load(dump []byte) {
 	testenv.Must(r.t, errors.Join(err, conn.Close(r.t.Context())))
 }
 
-// putOffReview keeps an action pending however old its fixture is.
-func (r *rig) putOffReview(id string) {
+func (r *rig) openDatabase() *models.DB {
 	open, location := models.OpenPostgres, r.database
 	if r.database == "" {
 		open, location = models.OpenSQLite, filepath.Join(r.Dir, "twokey-data", "twokey.db")
 	}
 	db, err := open(r.t.Context(), location)
 	testenv.Must(r.t, err)
-	dbtest.Exec(r.t, db, "UPDATE actions SET review_by = ? WHERE id = ?", models.InstantOf(time.Now().Add(time.Hour)), id)
-	testenv.Must(r.t, db.Close())
+	return db
+}
+
+// requireSeated shows that the one approval of the pending refund holds a seat, even if it was cast before seats were stored.
+func requireSeated(t *testing.T, db *models.DB, id string) {
+	t.Helper()
+	var votes []models.Vote
+	testenv.Must(t, db.Read(t.Context()).Where("action_id = ?", id).Find(&votes).Error)
+	testenv.Equal(t, len(votes), 1)
+	testenv.Less(t, 0, len(votes[0].Seats))
 }
 
 func (r *rig) answerTo(token, path string) jsontext.Value {
