@@ -5,7 +5,6 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-	"unicode/utf8"
 
 	"golang.org/x/text/unicode/norm"
 
@@ -64,7 +63,7 @@ func checkDisplayName(text string) (string, error) {
 	name := norm.NFC.String(strings.Join(strings.Fields(text), " "))
 	runes := []rune(name)
 	switch odd := slices.IndexFunc(runes, func(r rune) bool { return !fitsInName(r) }); {
-	case utf8.RuneCountInString(name) > MaxNameLength:
+	case len(runes) > MaxNameLength:
 		return "", api.Problemf(api.ProblemInvalidRequest, "A name can have at most %d characters, and this one has %d.", MaxNameLength, len(runes))
 	case strings.Contains(norm.NFKC.String(name), "@"):
 		return "", api.Problemf(api.ProblemInvalidRequest, "A name cannot hold an @, since it could pass for an address. Yours is shown beside it.")

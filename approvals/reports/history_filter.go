@@ -343,7 +343,7 @@ var wholeAddress = regexp.MustCompile(`^[^@]+@[^@]+\.[^@.]+$`)
 
 func (r roster) exactly(address string) (ids []string, err error) {
 	for _, person := range r.people {
-		if person.Email == strings.ToLower(address) {
+		if person.Email == auth.NormalizeEmail(address) {
 			return []string{person.ID}, nil
 		}
 	}
@@ -363,7 +363,7 @@ func (r roster) matching(text string) (ids []string, err error) {
 	}
 	ids = []string{}
 	for _, person := range r.people {
-		if strings.Contains(person.Email, strings.ToLower(text)) {
+		if strings.Contains(person.Email, auth.NormalizeEmail(text)) {
 			ids = append(ids, person.ID)
 		}
 	}

@@ -64,7 +64,7 @@ func (s *Server) exportHistory(c *gin.Context, caller auth.Caller) error {
 		return err
 	}
 	c.Header("Content-Type", format.ContentType())
-	c.Header("Content-Disposition", fmt.Sprintf(`attachment; filename="twokey-history-%s.%s"`, time.Now().UTC().Format("20060102-150405"), format))
+	downloadAs(c, fmt.Sprintf("twokey-history-%s.%s", time.Now().UTC().Format("20060102-150405"), format))
 	err = export.Write(c.Writer, format, s.Reports.Export(c.Request.Context(), caller, reports.FilterOf(c.Request.URL.Query()), format))
 	if err == nil {
 		return nil

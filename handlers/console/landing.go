@@ -1,6 +1,7 @@
 package console
 
 import (
+	"fmt"
 	"net/http"
 	"net/url"
 	"path"
@@ -22,6 +23,11 @@ var downloads = map[string]string{
 	"/history/export":   "the export",
 	"/proof/checkpoint": "the checkpoint",
 	"/proof/key":        "the public key",
+}
+
+// downloadAs has the browser save the answer as a file.
+func downloadAs(c *gin.Context, name string) {
+	c.Header("Content-Disposition", fmt.Sprintf("attachment; filename=%q", name))
 }
 
 // landing returns where to send a person who has signed in on their way to next.

@@ -1,7 +1,6 @@
 package console
 
 import (
-	"fmt"
 	"math"
 	"net/http"
 	"strconv"
@@ -54,7 +53,7 @@ func (s *Server) downloadPublicKey(c *gin.Context, caller auth.Caller) error {
 }
 
 func sendTextFile(c *gin.Context, name, text string) {
-	c.Header("Content-Disposition", fmt.Sprintf("attachment; filename=%q", name))
+	downloadAs(c, name)
 	c.Data(http.StatusOK, "text/plain; charset=utf-8", []byte(text))
 }
 
