@@ -74,4 +74,5 @@ func TestAReportIsInItsAddressesZoneOrElseTheReaders(t *testing.T) {
 		testenv.Contains(t, onward, "tz="+url.QueryEscape(want))
 	}
 	browser.get("/history?min=1.000&currency=EUR").is(400, "thousands or decimals")
+	browser.get("/history?min=1.000&max=5000+EUR").is(400, "thousands or decimals")
 }

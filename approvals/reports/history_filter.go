@@ -270,19 +270,23 @@ func (f HistoryFilter) period() (interval, error) {
 	return interval{min(max(period.start, 0), endOfTime), min(max(period.end, 0), endOfTime)}, nil
 }
 
-// amounts takes a bound such as $500 to ask for that currency too.
+// amounts takes a bound such as $500 to ask for that currency too, and reads both bounds in it.
 func (f HistoryFilter) amounts() (r AmountRange, err error) {
 	if f.Currency != "" {
 		if r.Currency, err = money.Currency(f.Currency); err != nil {
 			return r, invalid("%v.", err)
 		}
 	}
+	for _, text := range []string{f.Min, f.Max} {
+		_, named, _ := money.ParseTyped(text) // What is wrong with it is reported below.
+		r.Currency = cmp.Or(r.Currency, named)
+	}
 	read := func(text string) (*big.Rat, error) {
 		if text == "" {
 			return nil, nil
 		}
-		major, named, err := money.ParseTyped(text)
-		if r.Currency = cmp.Or(r.Currency, named); r.Currency != "" {
+		major, _, err := money.ParseTyped(text)
+		if r.Currency != "" {
 			major, err = money.ParseTypedIn(text, r.Currency)
 		}
 		if err != nil {
