@@ -5,7 +5,7 @@ import (
 	"errors"
 	"fmt"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
@@ -38,7 +38,7 @@ func (c *Core) Backup(ctx context.Context, path string) (report audit.Report, er
 // isFinding tells what verification found from a failure to carry it out.
 func isFinding(err error) bool {
 	_, broken := errors.AsType[*audit.BrokenError](err)
-	_, mismatch := errors.AsType[*approvals.MismatchError](err)
+	_, mismatch := errors.AsType[*verify.MismatchError](err)
 	return broken || mismatch
 }
 

@@ -10,19 +10,21 @@ import (
 
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/reports"
+	actionstore "github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
 )
 
 // Core is what every Twokey process has, whichever deployment it is part of.
 type Core struct {
+	serve.Services
 	DB        *models.DB
 	Audit     *audit.Log
 	Directory *auth.Directory
-	Actions   *approvals.Service
 	Reports   *reports.Service
 
 	settings  Settings
@@ -60,11 +62,11 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 		return nil, errors.Join(err, stored.close())
 	}
 	core.Directory = auth.New(core.DB, core.Audit).With(signIn)
-	core.Actions = approvals.New(core.DB, core.Audit, keys, core.queue)
+	core.Services = serve.NewServices(actionstore.New(core.DB, core.Audit, keys, core.queue))
 	core.Actions.LogMoves(log)
 	core.Actions.LimitOpenActions(cmp.Or(settings.Limits.OpenActions, approvals.DefaultMaxOpen))
-	core.Reports = reports.New(core.Actions, core.DB, core.Audit)
-	if err := core.Actions.SeatStoredVotes(ctx); err != nil {
+	core.Reports = reports.New(core.Store)
+	if err := core.Admin.SeatStoredVotes(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("work out which of the stored votes counted: %w", err), core.Close())
 	}
 	return core, nil

@@ -9,7 +9,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
@@ -80,12 +80,12 @@ func (d doctor) checkDisk(ctx context.Context) {
 
 // examination is what the database knows of the deployment.
 type examination struct {
-	checkup   approvals.Checkup
+	checkup   health.Checkup
 	queueName string
 }
 
 // checkDatabase returns nil and "" if the database cannot be used.
-func (d doctor) checkDatabase(ctx context.Context) (_ *approvals.Checkup, queueName string) {
+func (d doctor) checkDatabase(ctx context.Context) (_ *health.Checkup, queueName string) {
 	name, remedy := DatabaseFile(d.DataDir), "Run this as the server's user, with its TWOKEY_DATA_DIR and TWOKEY_SECRET."
 	if d.DatabaseURL != "" {
 		name, remedy = "PostgreSQL", "See that PostgreSQL is running, and that TWOKEY_DATABASE_URL and TWOKEY_SECRET are the server's."
@@ -115,7 +115,7 @@ func (d doctor) examine(ctx context.Context) (examination, error) {
 	if err != nil {
 		return examination{}, err
 	}
-	checkup, err := core.Actions.Checkup(ctx, auth.Operator())
+	checkup, err := core.Checks.Checkup(ctx, auth.Operator())
 	return examination{checkup, core.store.queueName()}, errors.Join(err, core.Close())
 }
 

@@ -8,13 +8,14 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/fleet"
+	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/policy"
 )
 
 // checkPolicy loads the file, and holds it against the policy in force if checkup is not nil.
-func (d doctor) checkPolicy(ctx context.Context, checkup *approvals.Checkup) {
+func (d doctor) checkPolicy(ctx context.Context, checkup *health.Checkup) {
 	const reload = "send the server SIGHUP, or restart it."
 	inForce := checkup != nil && checkup.Policy.Version != ""
 	loaded, err := within(ctx, func(context.Context) (*policy.Policy, error) {
@@ -58,7 +59,7 @@ func (d doctor) checkPolicy(ctx context.Context, checkup *approvals.Checkup) {
 }
 
 // checkWorkers goes by what the workers say of themselves, since their hosts and environments are not ours.
-func (d doctor) checkWorkers(ctx context.Context, checkup *approvals.Checkup) {
+func (d doctor) checkWorkers(ctx context.Context, checkup *health.Checkup) {
 	running := len(checkup.Hosts) > 0
 	if running {
 		d.report(Finding{Healthy, "workers", fmt.Sprintf("%d running, on %s.", len(checkup.Hosts), strings.Join(checkup.Hosts, ", ")), ""})
@@ -93,9 +94,9 @@ func (d doctor) checkSandboxHere(ctx context.Context) {
 	d.report(Finding{Healthy, "sandbox", "It works on this machine.", ""})
 }
 
-func (d doctor) reportGaps(subject string, gaps []approvals.Gap, otherwise string) {
+func (d doctor) reportGaps(subject string, gaps []fleet.Problem, otherwise string) {
 	for _, gap := range gaps {
-		d.report(Finding{Fault, subject, gap.Problem, gap.Remedy})
+		d.report(Finding{Fault, subject, gap.Cause, gap.Remedy})
 	}
 	if len(gaps) == 0 {
 		d.report(Finding{Healthy, subject, otherwise, ""})

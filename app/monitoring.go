@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/app/metrics"
+	"github.com/twokey/twokey/approvals/fleet"
 )
 
 // firstHeartbeat is how long the worker inside a server may take to report, with its test of the sandbox.
@@ -41,7 +42,7 @@ func (s *Server) noWorker() func(context.Context) (bool, error) {
 		if s.settings.RedisURL == "" && time.Since(started) < firstHeartbeat {
 			return false, nil
 		}
-		workers, err := s.Actions.LiveWorkers(ctx)
-		return workers == 0, err
+		workers, err := fleet.Live(ctx, s.Store)
+		return len(workers) == 0, err
 	}
 }

@@ -7,7 +7,7 @@ import (
 	"os"
 	"strings"
 
-	"github.com/twokey/twokey/approvals"
+	actionstore "github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -17,9 +17,9 @@ import (
 func (s *Server) publishAtStart(ctx context.Context) error {
 	loaded, fault := s.loadPolicy()
 	if fault != nil {
-		inForce, err := s.Actions.Policy(ctx)
+		inForce, err := s.Store.Policy(ctx)
 		// Under a tampered policy the server must start, since the admin pages are where that is looked into.
-		canFallBack := errors.Is(err, approvals.ErrPolicyTampered) || (err == nil && inForce.Version != "")
+		canFallBack := errors.Is(err, actionstore.ErrPolicyTampered) || (err == nil && inForce.Version != "")
 		if !canFallBack && !errors.Is(fault, os.ErrNotExist) {
 			lines := strings.Join(s.faultLines(fault), "\n")
 			return errors.Join(fmt.Errorf("the policy file cannot be used, and no other policy is in force:\n%s", lines), err)
@@ -45,7 +45,7 @@ func (s *Server) reloadPolicy(ctx context.Context) error {
 	if fault != nil {
 		return s.refusePolicy(ctx, fault)
 	}
-	published, err := s.Actions.Publish(ctx, loaded)
+	published, err := s.Admin.Publish(ctx, loaded)
 	if err != nil {
 		return errors.Join(err, s.presence.Report(ctx, func(row *models.Server) {
 			row.PolicyFault = s.settings.Config + " could not be stored, and the server's log says why."
@@ -99,7 +99,7 @@ func (s *Server) refusePolicy(ctx context.Context, fault error) error {
 		s.log.Warn("the policy file cannot be read", "error", fault)
 	}
 
-	inForce, policyErr := s.Actions.Policy(ctx)
+	inForce, policyErr := s.Store.Policy(ctx)
 	hasNone := policyErr == nil && inForce.Version == ""
 	summary := summarize(s.faultLines(fault))
 	if hasNone && errors.Is(fault, os.ErrNotExist) {

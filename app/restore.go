@@ -7,7 +7,7 @@ import (
 	"os"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
@@ -15,7 +15,7 @@ import (
 
 // Restored describes a database that was put back to use.
 type Restored struct {
-	approvals.Quarantined
+	admin.Quarantined
 	// LastEvent is the time of the last thing that it remembers, or zero.
 	LastEvent time.Time
 }
@@ -63,7 +63,7 @@ func Restore(ctx context.Context, settings Settings, backup string, unverified b
 func RestoreInPlace(ctx context.Context, settings Settings, unverified bool) (restored Restored, err error) {
 	err = withStoreAlone(ctx, settings, func(s *store) (err error) {
 		if settings.DatabaseURL != "" {
-			if err := s.db.Write(ctx, approvals.RequireNoWorker); err != nil {
+			if err := s.db.Write(ctx, admin.RequireNoWorker); err != nil {
 				return err
 			}
 		}
@@ -90,7 +90,7 @@ func (s *store) revive(ctx context.Context, unverified bool) (restored Restored,
 		}
 		inside := *s
 		inside.db = tx.View()
-		if restored.Quarantined, err = inside.actions().Quarantine(ctx); err != nil {
+		if restored.Quarantined, err = inside.services().Admin.Quarantine(ctx); err != nil {
 			return err
 		}
 		if err := auth.SuspendCredentials(tx); err != nil {

@@ -6,14 +6,14 @@ import (
 	"fmt"
 	"os"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 )
 
 // Rotated describes a rotation. The keys are the audit log's public ones.
 type Rotated struct {
-	approvals.Resealed
+	admin.Resealed
 	RetiredKey, PublicKey string
 }
 
@@ -75,11 +75,11 @@ func (s *store) rotate(ctx context.Context, keys *keyring.Keyring, lookForWorker
 			return fmt.Errorf("wait for other users of the database: %w", err)
 		}
 		if lookForWorkers {
-			if err := approvals.RequireNoWorker(tx); err != nil {
+			if err := admin.RequireNoWorker(tx); err != nil {
 				return err
 			}
 		}
-		if rotated.Resealed, err = s.actions().Reseal(tx, keys); err != nil {
+		if rotated.Resealed, err = s.services().Admin.Reseal(tx, keys); err != nil {
 			return err
 		}
 		log, retired, err := s.audit.Rotate(ctx, tx, keys)

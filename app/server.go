@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/handlers"
@@ -30,7 +30,7 @@ type Server struct {
 	Demo console.Demo
 
 	listener net.Listener
-	presence *approvals.Presence
+	presence *admin.Presence
 	// certificate and metrics are nil unless the settings ask for them.
 	certificate *certificate
 	metrics     net.Listener
@@ -65,7 +65,7 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 		return nil, errors.Join(err, listener.Close())
 	}
 	host, _ := os.Hostname() // The address alone will do.
-	s.presence = s.Actions.NewPresence(strings.TrimSpace(host+" ("+settings.Listen+")"), log)
+	s.presence = s.Admin.NewPresence(strings.TrimSpace(host+" ("+settings.Listen+")"), log)
 	if s.metrics, err = settings.listenForMetrics(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -105,7 +105,7 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	sentForms := forms.NewStore(s.DB, s.log)
 	handler, err := handlers.New(handlers.Config{
 		Config: serve.Config{
-			Actions: s.Actions, Directory: s.Directory, Log: s.log, BaseURL: s.BaseURL, MCPWait: s.settings.MCPWait, Limits: s.settings.Limits.Limits,
+			Services: s.Services, Directory: s.Directory, Log: s.log, BaseURL: s.BaseURL, MCPWait: s.settings.MCPWait, Limits: s.settings.Limits.Limits,
 		},
 		Reports: s.Reports, Forms: sentForms, Health: s.health(), NoWorker: s.noWorker(), TrustedProxies: s.settings.TrustedProxies, Demo: s.Demo,
 	})

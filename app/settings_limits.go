@@ -6,6 +6,7 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/dispatch"
 	"github.com/twokey/twokey/handlers/serve"
 )
 
@@ -37,6 +38,6 @@ func (s *LimitSettings) flags() []cli.Flag {
 		limit("max-waiters", usual.Waiters, 2, "the `number` of long polls and MCP calls that may wait; one caller gets half", &s.Waiters),
 		limit("max-sockets", usual.Sockets, 1, "the `number` of live console pages", &s.Sockets),
 		limit("max-bodies-mib", usual.BodyMiB, 2, "the `MiB` of large request bodies held at once; one caller gets half", &s.BodyMiB),
-		limit("worker-slots", approvals.DefaultSlots, 8, "the `number` of actions that a worker works on at once", &s.WorkerSlots),
+		limit("worker-slots", dispatch.DefaultSlots, 8, "the `number` of actions that a worker works on at once", &s.WorkerSlots),
 	}
 }

@@ -12,9 +12,10 @@ import (
 	"github.com/gofrs/flock"
 	"gorm.io/gorm/clause"
 
-	"github.com/twokey/twokey/approvals"
+	actionstore "github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
@@ -145,12 +146,12 @@ func setStandby(tx *models.Tx, why models.Standby) error {
 // queueName keeps deployments that share a Redis apart.
 func (s *store) queueName() string { return "twokey-" + s.deployment.ID }
 
-func (s *store) actions() *approvals.Service {
-	return approvals.New(s.db, s.audit, s.keys, queue.NewLocal())
+func (s *store) services() serve.Services {
+	return serve.NewServices(actionstore.New(s.db, s.audit, s.keys, queue.NewLocal()))
 }
 
 func (s *store) verify(ctx context.Context) (audit.Report, error) {
-	return s.actions().Verify(ctx, auth.Operator(), nil)
+	return s.services().Verifier.Verify(ctx, auth.Operator(), nil)
 }
 
 func (s *store) close() (err error) {

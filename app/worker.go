@@ -11,6 +11,8 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/dispatch"
+	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/notifier"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/executor/sandbox"
@@ -65,7 +67,7 @@ func (c *Core) EraseWorkspaces(ctx context.Context) error {
 	if c.settings.DatabaseURL != "" {
 		return nil
 	}
-	return c.Actions.EraseWorkspaces(ctx, executor.PrivateFolders(c.workspaces()))
+	return c.Admin.EraseWorkspaces(ctx, executor.PrivateFolders(c.workspaces()))
 }
 
 func (c *Core) work(ctx context.Context, baseURL string, secrets func(name string) (string, bool)) error {
@@ -83,13 +85,19 @@ func (c *Core) work(ctx context.Context, baseURL string, secrets func(name strin
 	if timing.Retention = c.retention; c.retention > 0 {
 		c.log.Info("the payloads of finished actions are erased", "after", c.retention)
 	}
-	worker := approvals.NewWorker(c.Actions, tools, timing, c.log)
+	member := fleet.NewMember(c.Store, tools, c.log)
+	worker := approvals.NewWorker(c.Actions, member, tools, timing, c.log)
 	group, running := errgroup.WithContext(ctx)
-	group.Go(func() error { return worker.Run(running) })
-	group.Go(func() error { return worker.KeepErasingWorkspaces(running) })
+	group.Go(func() error { return dispatch.Run(running, c.Store, worker, member, timing, c.log) })
+	if c.retention > 0 {
+		group.Go(func() error { return c.Admin.KeepRetention(running, c.retention, timing.Sweep, c.log) })
+	}
+	group.Go(func() error {
+		return c.Admin.KeepErasingWorkspaces(running, member, tools.PrivateFolders(), timing.Sweep, c.log)
+	})
 	group.Go(func() error { return c.Reports.Tend(running, c.log) })
 	group.Go(func() error {
-		return notifier.New(c.Actions, c.DB, c.Audit, notify.NewSender(baseURL, secrets), notifier.DefaultPace(), c.log).Run(running)
+		return notifier.New(c.Store, notify.NewSender(baseURL, secrets), notifier.DefaultPace(), c.log).Run(running)
 	})
 	err := group.Wait()
 

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/internal/testenv"
@@ -92,7 +92,7 @@ func TestOutputPicksWhatTheAgentGets(t *testing.T) {
 		} {
 			w.shop.next(performAndAnswer(c.status, c.body))
 			a := w.is(w.refund("a", small), c.want, c.code)
-			described := approvals.Describe(a, "")
+			described := describe.Describe(a, "")
 			testenv.Equal(t, []string{string(described.Output), described.Reference}, []string{c.output, c.reference})
 			testenv.Equal(t, strings.Contains(described.Message, "withheld"), i > 0)
 			testenv.False(t, strings.Contains(fmt.Sprintf("%s%s", canon.Marshal(described), canon.Marshal(w.events(a))), "private"))

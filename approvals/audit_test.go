@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
@@ -61,7 +60,7 @@ func (s signal) Write(line []byte) (int, error) {
 func TestDatabaseTroubleOnlyDelaysTheResult(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		logged := make(signal, 1)
-		w.worker = approvals.NewWorker(w.Service, w.newExecutor(), frozen(), slog.New(slog.NewTextHandler(logged, nil)))
+		w.worker = w.workerWith(w.newExecutor(), frozen(), slog.New(slog.NewTextHandler(logged, nil)))
 		a, g := w.approved("a"), w.shop.holdCall(behave)
 		wait := w.background(func() error { return w.worker.Process(w.ctx, a.ID) })
 		g.awaitArrival()

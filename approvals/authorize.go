@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/models"
 )
 
@@ -30,7 +31,7 @@ func (w *Worker) authorize(ctx context.Context, action *models.Action) (again bo
 			return err
 		}
 		// This job goes straight on; the due time covers its death.
-		c.action.DueAt, again = c.now.Add(redeliverAfter), true
+		c.action.DueAt, again = c.now.Add(store.RedeliverAfter), true
 		return nil
 	})
 	if first == nil {

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -27,7 +27,7 @@ func note(n int) api.Submission { return in("job", proposal("notify", fmt.Sprint
 // reply is the action as its agent is told of it.
 func (w *world) reply(a *models.Action) api.Action {
 	w.t.Helper()
-	described := []api.Action{approvals.DescribeFor(w.bot, w.reload(a), "")}
+	described := []api.Action{describe.DescribeFor(w.bot, w.reload(a), "")}
 	testenv.Must(w.t, w.AddBudgets(w.ctx, w.bot, described))
 	return described[0]
 }
@@ -72,7 +72,7 @@ func TestBudgetsHoldUnderConcurrentSubmissions(t *testing.T) {
 func TestANewRunNameIsNoWayRoundABudget(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, budget("steps: 1, runs_per_hour: 3"))
-		testenv.Contains(t, approvals.Message(w.is(w.propose(in("", note(0))), api.StatusDenied, api.CodeRunRequired)), "`run`")
+		testenv.Contains(t, describe.Message(w.is(w.propose(in("", note(0))), api.StatusDenied, api.CodeRunRequired)), "`run`")
 		got := w.flood(func(i int) api.Submission { return in(fmt.Sprint("run-", i), note(i)) })
 		testenv.Equal(t, got, map[api.Code]int{"succeeded": 3, api.CodeBudgetExhausted: 9})
 		_, _, err := w.OpenRun(w.ctx, w.bot, api.RunRequest{})
@@ -173,7 +173,7 @@ func TestACallThatWasJustRejectedIsRefusedWithTheReviewersReason(t *testing.T) {
 		testenv.Must(t, err)
 
 		again := w.is(w.propose(call), api.StatusDenied, api.CodeAlreadyRejected)
-		testenv.Contains(t, approvals.Message(again), "rex@example.com: Out of warranty.", "Do not try it again")
+		testenv.Contains(t, describe.Message(again), "rex@example.com: Out of warranty.", "Do not try it again")
 		testenv.Equal(t, w.history(again), "submitted denied")
 		w.is(w.propose(in("job", refundOf("a", medium-1))), api.StatusPending, api.CodeApprovalRequired)
 		w.is(w.propose(in("another job", call)), api.StatusPending, api.CodeApprovalRequired)

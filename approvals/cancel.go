@@ -3,9 +3,11 @@ package approvals
 import (
 	"cmp"
 	"context"
-	"slices"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -16,31 +18,34 @@ func (s *Service) Cancel(ctx context.Context, caller auth.Caller, id string) (*m
 		if err := c.requireVisible(caller); err != nil {
 			return err
 		}
-		if mayCancel(caller) && c.action.Status == api.StatusCancelled {
+		if votes.MayCancel(caller) && c.action.Status == api.StatusCancelled {
 			return nil
 		}
-		if err := cmp.Or(requireCancellable(caller, c.action), caller.Shown.Require(ShownOf(c.action))); err != nil {
+		if err := cmp.Or(votes.RequireCancellable(caller, c.action), caller.Shown.Require(describe.ShownOf(c.action))); err != nil {
 			return err
 		}
 		return c.move(api.StatusCancelled, cause{by: caller.Name()})
 	})
 }
 
-func requireCancellable(caller auth.Caller, a *models.Action) error {
-	switch {
-	case !mayCancel(caller):
-		return api.Problemf(api.ProblemForbidden, "Only its agent or an admin can cancel an action.")
-	case !cancellable(a):
-		return api.Problemf(api.ProblemNotCancellable, "It is too late to cancel: the action %s.", predicate(a))
+// CancelWaiting cancels the locked actions of a run that tx is stopping. Call committed once tx has.
+func (s *Service) CancelWaiting(tx *models.Tx, by auth.Caller, run *models.Run, waiting []models.Action) (committed func(), err error) {
+	var changes []*change
+	why := cause{by: by.Name(), detail: words.StopNotice(run)}
+	for _, action := range waiting {
+		c := &change{Service: s, tx: tx, now: run.StoppedAt, actor: by.Actor(), id: action.ID, action: &action}
+		if err := c.apply(func(c *change) error { return c.move(api.StatusCancelled, why) }); err != nil {
+			return nil, err
+		}
+		changes = append(changes, c)
 	}
-	return nil
+	return allCommitted(changes), nil
 }
 
-// mayCancel is for a caller who sees the action, and an agent sees only its own.
-func mayCancel(caller auth.Caller) bool {
-	return caller.Agent != nil || caller.ActsAs(models.RoleAdmin)
-}
-
-func cancellable(a *models.Action) bool {
-	return slices.Contains(transitions[a.Status], api.StatusCancelled)
+func allCommitted(changes []*change) func() {
+	return func() {
+		for _, c := range changes {
+			c.committed()
+		}
+	}
 }

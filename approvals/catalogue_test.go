@@ -12,7 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -75,7 +75,7 @@ func TestAnUpstreamsToolAsksWhateverItClaims(t *testing.T) {
 		testenv.Equal(t, c.calls.Load(), 0)
 		testenv.Equal(t, w.is(w.process(w.approve(a, w.rex)), api.StatusSucceeded).Source, "crm_note")
 		failed := w.is(w.process(w.approve(w.propose(proposal("crm_fail", "{}")), w.rex)), api.StatusFailed, api.CodeToolError)
-		testenv.Contains(t, approvals.Message(failed), "may have done part")
+		testenv.Contains(t, describe.Message(failed), "may have done part")
 		testenv.Equal(t, c.calls.Load(), 2)
 	})
 }
@@ -132,7 +132,7 @@ func TestAnUpstreamThatNeverStartsIsAGapAndItsCallsMayBeRetried(t *testing.T) {
 		w.publishUpstream("{command: [/no/such/server]}")
 		a := w.is(w.propose(proposal("crm_note", "{}")), api.StatusSubmitted)
 		a = w.is(w.process(w.skipWait(w.process(w.skipWait(a)))), api.StatusFailed, api.CodeTargetUnavailable)
-		testenv.Contains(t, approvals.Message(a), "has not listed its tools yet", "try again later")
+		testenv.Contains(t, describe.Message(a), "has not listed its tools yet", "try again later")
 		defer w.run(w.worker)()
 		testenv.Eventually(t, "the admin is told", func() bool { return strings.Contains(w.warnings(), "The upstream crm is down") })
 	})

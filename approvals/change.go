@@ -5,6 +5,9 @@ import (
 	"context"
 
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 )
@@ -22,11 +25,11 @@ type change struct {
 	action *models.Action
 
 	// votes and claims were asked for along with the row. Each is used once, and read afresh after that.
-	votes  func() ([]CastVote, error)
+	votes  func() ([]votes.Cast, error)
 	claims *models.Answer[models.Claim]
 
 	// seated holds the votes as this change last tallied them.
-	seated []CastVote
+	seated []votes.Cast
 
 	// dirty is set by whatever alters the action, and announce by whatever a watcher would see.
 	dirty, announce bool
@@ -54,10 +57,10 @@ func (s *Service) change(ctx context.Context, id, actor string, fn func(*change)
 // changeAfter is change with a prelude.
 func (s *Service) changeAfter(ctx context.Context, id, actor string, first prelude, fn func(*change) error) (*models.Action, error) {
 	if !selection.WellFormed(id) {
-		return nil, errNotFound
+		return nil, store.ErrNotFound
 	}
 	c := &change{Service: s, actor: actor, id: id}
-	err := s.db.Write(ctx, func(tx *models.Tx) (err error) {
+	err := s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
 		if c.tx = tx; first.locks != nil {
 			first.locks(tx)
 		}
@@ -69,7 +72,7 @@ func (s *Service) changeAfter(ctx context.Context, id, actor string, first prelu
 			return err
 		}
 		if c.action, err = row.First(); c.action == nil {
-			return cmp.Or[error](err, errNotFound)
+			return cmp.Or[error](err, store.ErrNotFound)
 		}
 		return c.apply(fn)
 	})
@@ -95,14 +98,14 @@ func (c *change) committed() {
 	c.logMoves()
 	for _, successor := range c.successors {
 		if next, _ := successor.First(); next != nil { // It fails only if the change did.
-			c.queue.Enqueue(jobFor(*next))
+			c.store.Queue.Enqueue(store.JobFor(*next))
 		}
 	}
 	if c.handedOver {
-		c.queue.Enqueue(jobFor(c.action.Errand()))
+		c.store.Queue.Enqueue(store.JobFor(c.action.Errand()))
 	}
 	if c.announce {
-		c.queue.Announce(c.action.ID)
+		c.store.Queue.Announce(c.action.ID)
 	}
 }
 
@@ -117,14 +120,14 @@ func (c *change) record(event audit.Type, details audit.Details, payload *audit.
 	if a.ErasedAt != 0 {
 		payload = nil // A late answer must not bring erased data back.
 	}
-	return c.audit.Append(c.tx, audit.Entry{
-		Type: event, Actor: c.actor, ActionID: a.ID, Details: details, Payload: maskedPayload(maskOf(a), payload),
+	return c.store.Audit.Append(c.tx, audit.Entry{
+		Type: event, Actor: c.actor, ActionID: a.ID, Details: details, Payload: masking.Payload(masking.Of(a), payload),
 	})
 }
 
 // handOver has a worker look at the action as soon as this change commits.
 func (c *change) handOver() {
-	c.action.DueAt, c.dirty, c.handedOver = c.now.Add(redeliverAfter), true, true
+	c.action.DueAt, c.dirty, c.handedOver = c.now.Add(store.RedeliverAfter), true, true
 }
 
 // rest frees the action, and keeps workers off it until the given time.

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -31,7 +31,7 @@ func TestWritesToOneTargetRunInTheOrderOfApproval(t *testing.T) {
 		for _, a := range []*models.Action{first, second, third} {
 			w.approve(a, w.rex)
 		}
-		testenv.Contains(t, approvals.Message(w.waitsFor(third, first)), "waiting for "+first.ID)
+		testenv.Contains(t, describe.Message(w.waitsFor(third, first)), "waiting for "+first.ID)
 		w.waitsFor(second, first)
 		w.shop.sawNothing()
 

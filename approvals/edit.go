@@ -13,8 +13,12 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
@@ -27,23 +31,23 @@ import (
 // It approves nothing: the editor votes on the result like anyone else.
 func (s *Service) Edit(ctx context.Context, editor auth.Caller, id string, edit api.Edit) (*models.Action, error) {
 	return s.review(ctx, editor, id, "edit", func(c *change, editor auth.Caller) error {
-		if err := cmp.Or(requireDigest(edit.ReviewDigest), checkText("comment", edit.Comment, maxComment)); err != nil {
+		if err := cmp.Or(requireDigest(edit.ReviewDigest), words.CheckText("comment", edit.Comment, words.MaxComment)); err != nil {
 			return err
 		}
 		standing, err := c.standing()
 		if err != nil {
 			return err
 		}
-		inForce, err := c.policyInForce(c.tx.DB)
+		inForce, err := c.store.PolicyIn(c.tx.DB)
 		if err != nil {
 			return err
 		}
 		a, handling := c.action, inForce.Handling(c.action.Tool)
-		if err := standing.permitsEdit(editor.Person, handling); err != nil {
+		if err := standing.PermitsEdit(editor.Person, handling); err != nil {
 			return err
 		}
 		// An edit digests the stored arguments afresh, and must not vouch for ones that were tampered with.
-		if edit.ReviewDigest != a.ReviewDigest || !intact(a) {
+		if edit.ReviewDigest != a.ReviewDigest || !digest.Intact(a) {
 			return errDigestMismatch
 		}
 		arguments, err := merge(a.Arguments, edit.Arguments, handling.Editable)
@@ -57,22 +61,6 @@ func (s *Service) Edit(ctx context.Context, editor auth.Caller, id string, edit 
 	})
 }
 
-// permitsEdit admits those who could approve the action, whether or not their seat is open.
-func (s standing) permitsEdit(person *models.Person, handling policy.Handling) error {
-	if s.action.Status != api.StatusApproved || !s.action.Reviewed() {
-		if err := s.requirePending(); err != nil {
-			return err
-		}
-	}
-	if err := s.permits(person, api.Approve); err != nil && api.ProblemCodeOf(err) != api.ProblemNoOpenSeat {
-		return err
-	}
-	if len(handling.Editable) == 0 {
-		return api.Problemf(api.ProblemNotEditable, "The policy lets no argument of this tool be edited.")
-	}
-	return nil
-}
-
 func merge(arguments, changes jsontext.Value, editable []string) (jsontext.Value, error) {
 	changes, err := canonicalArguments(changes)
 	if err != nil {
@@ -84,7 +72,7 @@ func merge(arguments, changes jsontext.Value, editable []string) (jsontext.Value
 	}
 	for _, name := range slices.Sorted(maps.Keys(changed)) {
 		if !bytes.Equal(fields[name], changed[name]) && !slices.Contains(editable, name) {
-			return nil, api.Problemf(api.ProblemNotEditable, "%q cannot be edited; only %s can.", name, join(editable, "and"))
+			return nil, api.Problemf(api.ProblemNotEditable, "%q cannot be edited; only %s can.", name, words.Join(editable, "and"))
 		}
 		fields[name] = changed[name]
 	}
@@ -99,16 +87,16 @@ func merge(arguments, changes jsontext.Value, editable []string) (jsontext.Value
 // read, so that a slip of the hand does not end the action. The worker has the last word.
 func (c *change) preview(ctx context.Context, inForce *policy.Policy, arguments jsontext.Value) error {
 	a := c.action
-	if pause, err := pauseOn(c.tx.DB, a); pause != nil {
+	if pause, err := store.PauseOn(c.tx.DB, a); pause != nil {
 		return api.Problemf(api.ProblemNotEditable, "It cannot be edited until the pause is lifted. %s", pause.Reason)
 	} else if err != nil {
 		return err
 	}
-	reviewed, err := revisionOf(c.tx.DB, a.ID, a.Revision)
+	reviewed, err := store.Revision(c.tx.DB, a.ID, a.Revision)
 	if reviewed == nil {
 		return err
 	}
-	proposal := proposalOf(a)
+	proposal := digest.Proposal(a)
 	proposal.Arguments = arguments
 	assessment, err := inForce.Assess(ctx, proposal, policy.Recall(reviewed.Facts.Targets))
 	if refusal, refused := errors.AsType[*policy.Refusal](err); refused {
@@ -136,10 +124,10 @@ func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment
 	if err := c.tx.Where("action_id = ?", a.ID).Delete(&models.ActionTarget{}).Error; err != nil {
 		return err
 	}
-	a.Arguments, a.EditedFingerprint = arguments, fingerprint(a.Tool, arguments)
-	a.Editors, a.EditorAliases = withEditor(a.Editors, email), lists.Union(a.EditorAliases, editor.Person.Aliases)
+	a.Arguments, a.EditedFingerprint = arguments, digest.Fingerprint(a.Tool, arguments)
+	a.Editors, a.EditorAliases = votes.WithEditor(a.Editors, email), lists.Union(a.EditorAliases, editor.Person.Aliases)
 	a.Revision++
-	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, actionDigest(a), "", 0
+	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, digest.Action(a), "", 0
 	admit(c.tx, a.ID, selection.PersonAudience(email))
 	if err := c.move(api.StatusSubmitted, cause{}); err != nil {
 		return err
@@ -147,9 +135,4 @@ func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment
 	c.handOver()
 	details := audit.Details{ActionDigest: a.ActionDigest, Groups: editor.Person.Groups, Via: editor.Via}
 	return c.record(audit.Edited, details, &audit.Payload{Text: comment, Submission: &api.Submission{Tool: a.Tool, Arguments: arguments}})
-}
-
-// withEditor puts the latest editor last. The order is in the review digest, so verification replays it.
-func withEditor(editors []string, email string) []string {
-	return append(slices.DeleteFunc(editors, func(earlier string) bool { return earlier == email }), email)
 }

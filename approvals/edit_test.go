@@ -7,7 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
@@ -52,7 +52,7 @@ func TestAnEditorNeedsASecondPersonEvenBelowTheLimit(t *testing.T) {
 		w.publish(usualRules, editable)
 		a := w.is(w.edited(w.refund("a", medium), w.sam, `{"amount": 10}`), api.StatusPending, api.CodeEdited)
 		a = w.is(w.process(w.approve(a, w.sam)), api.StatusPending, api.CodeEdited)
-		testenv.Contains(t, approvals.Message(a), "Waiting for 1 more approval, from any reviewer.")
+		testenv.Contains(t, describe.Message(a), "Waiting for 1 more approval, from any reviewer.")
 		testenv.Contains(t, w.card(a, w.sam).CannotApprove, "You edited this")
 		counts, err := w.Counts(w.ctx, w.rex)
 		testenv.Must(t, err)
@@ -75,7 +75,7 @@ func TestTheAgentLearnsWhatRanAndItsRepeatIsMarked(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, editable, editorAlone)
 		first := w.is(w.process(w.approve(w.edited(w.refund("a", medium), w.sam, `{"amount": 300}`), w.sam)), api.StatusSucceeded)
-		result := approvals.Describe(first, "")
+		result := describe.Describe(first, "")
 		testenv.Contains(t, result.Message, "edited by sam@example.com: amount is 300, not 500.")
 		testenv.Equal(t, []string{string(result.Arguments), string(result.OriginalArguments)},
 			[]string{`{"amount":300,"order":"a"}`, `{"amount":500,"order":"a"}`})

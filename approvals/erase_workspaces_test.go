@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -47,7 +46,7 @@ func (w *world) filesLeft() []string {
 	return filesIn(w.workspaces)
 }
 
-func (w *world) keepErasingWorkspaces(worker *approvals.Worker) (stop func()) {
+func (w *world) keepErasingWorkspaces(worker *testWorker) (stop func()) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	wait := w.background(func() error { return worker.KeepErasingWorkspaces(ctx) })
 	w.t.Cleanup(cancel)

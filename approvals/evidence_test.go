@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
@@ -15,7 +15,7 @@ import (
 	"github.com/twokey/twokey/models/dbtest"
 )
 
-func (w *world) evidence(a *models.Action, viewer auth.Caller) *approvals.Evidence {
+func (w *world) evidence(a *models.Action, viewer auth.Caller) *verify.Evidence {
 	w.t.Helper()
 	e, err := w.Evidence(w.ctx, viewer, a.ID)
 	testenv.Must(w.t, err)
@@ -23,7 +23,7 @@ func (w *world) evidence(a *models.Action, viewer auth.Caller) *approvals.Eviden
 }
 
 // outline puts each revision's verdict, votes and revalidations on a line.
-func outline(e *approvals.Evidence) (lines []string) {
+func outline(e *verify.Evidence) (lines []string) {
 	for _, r := range e.Revisions {
 		line := fmt.Sprint(r.Verdict.Details.Code, r.Verdict.Details.Rules)
 		for _, vote := range r.Votes {
@@ -58,7 +58,7 @@ func TestEvidenceShowsWhatEachVoterSaw(t *testing.T) {
 		}
 		events := w.events(a)
 		testenv.Equal(t, len(e.Events), len(events))
-		testenv.Equal(t, *e.Revisions[0].Votes[0].Cast.Position, *events[2].Position)
+		testenv.Equal(t, *e.Revisions[0].Votes[0].Casting.Position, *events[2].Position)
 		_, err := w.Evidence(w.ctx, w.rex, a.ID)
 		w.refused(err, api.ProblemNotFound)
 

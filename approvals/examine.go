@@ -7,7 +7,10 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -39,17 +42,17 @@ type finding struct {
 // examine evaluates the policy in force. It reads the targets afresh, unless the action is pending.
 func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding, err error) {
 	f.seen = action
-	if f.policy, err = w.policyFor(ctx, action.Tool); err != nil {
+	if f.policy, err = w.member.PolicyFor(ctx, action.Tool); err != nil {
 		return f, err
 	}
-	proposal := proposalOf(action)
+	proposal := digest.Proposal(action)
 	if action.RunID != "" {
-		if f.run, err = runNamed(w.db.Read(ctx), action.Agent, action.Run); err != nil {
+		if f.run, err = store.RunNamed(w.store.DB.Read(ctx), action.Agent, action.Run); err != nil {
 			return f, err
 		}
 	}
 	// The digest covers the run's name, so an action cannot be moved into a run that has a grant.
-	if !intact(action) || (action.RunID != "" && (f.run == nil || f.run.ID != action.RunID)) {
+	if !digest.Intact(action) || (action.RunID != "" && (f.run == nil || f.run.ID != action.RunID)) {
 		f.run, f.refusal = nil, refusalChanged
 		return f, nil
 	}
@@ -60,7 +63,7 @@ func (w *Worker) examine(ctx context.Context, action *models.Action) (f finding,
 	if action.Status == api.StatusPending {
 		err = w.assessPending(ctx, &f, proposal)
 	} else {
-		f.assessment, err = f.policy.Assess(ctx, proposal, sharedReader{w.executor, w})
+		f.assessment, err = f.policy.Assess(ctx, proposal, w.member.Reader())
 	}
 	refusal, refused := errors.AsType[*policy.Refusal](err)
 	_, unavailable := errors.AsType[*policy.UnavailableError](err)
@@ -87,7 +90,7 @@ func (w *Worker) waitsOut(a *models.Action, refusal *policy.Refusal) bool {
 	case refusal.Code != api.CodeTargetNotFound && refusal.Code != api.CodePolicyError:
 		return false
 	}
-	return a.Status == api.StatusPending || a.Delay != storable(a, refusal.Reason) || a.ReadFailures <= len(w.timing.Reread)
+	return a.Status == api.StatusPending || a.Delay != masking.Storable(a, refusal.Reason) || a.ReadFailures <= len(w.timing.Reread)
 }
 
 // conclude applies a finding in one transaction, and calls cleared if nothing
@@ -99,13 +102,13 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 		past        func(claims []string) (precedents, error)
 	)
 	first := prelude{locks: f.lock, reads: func(c *change) {
-		publication, askedHalt, past = lastPublication(c.tx.DB), askHalt(c.tx.DB, f.seen), c.askPrecedents(f)
+		publication, askedHalt, past = store.LastPublication(c.tx.DB), askHalt(c.tx.DB, f.seen), c.askPrecedents(f)
 		if f.seen.Reviewed() {
 			c.askVotes()
 		}
 	}}
 	return w.changeAfter(ctx, f.seen.ID, audit.System, first, func(c *change) error {
-		if inForce, err := w.policyOf(c.tx.DB, publication); err != nil {
+		if inForce, err := w.store.PolicyOf(c.tx.DB, publication); err != nil {
 			return err
 		} else if !inForce.Same(f.policy) {
 			return errPolicyReplaced
@@ -126,7 +129,7 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 				return err
 			}
 		}
-		if !intact(c.action) || c.action.ActionDigest != f.seen.ActionDigest {
+		if !digest.Intact(c.action) || c.action.ActionDigest != f.seen.ActionDigest {
 			refusal = refusalChanged
 		}
 		c.action.Sensitive = lists.Union(c.action.Sensitive, f.policy.Handling(c.action.Tool).Sensitive)
@@ -149,7 +152,7 @@ func (w *Worker) conclude(ctx context.Context, f finding, cleared func(*change) 
 }
 
 func (f finding) lock(tx *models.Tx) {
-	tx.LockShared(policyLock)
+	tx.LockShared(store.PolicyLock)
 	if f.assessment != nil {
 		buckets := lists.Map(f.assessment.Buckets, func(bucket policy.Bucket) string { return bucket.Key })
 		names := slices.Concat(buckets, f.budgetLocks())

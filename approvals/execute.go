@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/executor"
@@ -80,9 +81,9 @@ func (c *change) start(facts policy.Facts, token string, lease time.Duration, as
 	a := c.action
 	a.StoredCall, a.StartedAt, a.Attempts = canon.Marshal(facts.Call), c.now, 0
 	if a.CallKey != "" {
-		a.CallKey = deriveCallKey(a) // The arguments and the revision may have changed since it was submitted.
+		a.CallKey = digest.CallKey(a) // The arguments and the revision may have changed since it was submitted.
 	}
-	a.CallSeal = c.keys.Seal(keyring.Call, sealedCall(a))
+	a.CallSeal = c.store.Keys.Seal(keyring.Call, digest.SealedCall(a))
 	why := cause{
 		details: audit.Details{ActionDigest: a.ActionDigest, IdempotencyKey: a.IdempotencyKey(), Votes: lists.Map(c.seated, countedVote)},
 		payload: audit.Payload{Facts: &facts},
@@ -143,7 +144,7 @@ func (w *Worker) readsUnchanged(ctx context.Context, refused *attempt) bool {
 	if refused.call.HTTP.Method == "" {
 		return false
 	}
-	action, _ := models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", refused.actionID).First()
+	action, _ := models.Select[models.Action](w.store.DB.Read(ctx), "WHERE id = ?", refused.actionID).First()
 	if action == nil {
 		return false
 	}

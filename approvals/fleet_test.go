@@ -10,7 +10,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/internal/testenv"
@@ -27,7 +27,7 @@ commands: {allow: [echo]}`
 func (w *world) join(config executor.Config) (leave func() string) {
 	var log strings.Builder
 	before := w.workerRows()
-	stop := w.run(approvals.NewWorker(w.Service, executor.New(config), frozen(), slog.New(slog.NewTextHandler(&log, nil))))
+	stop := w.run(w.workerWith(executor.New(config), frozen(), slog.New(slog.NewTextHandler(&log, nil))))
 	testenv.Eventually(w.t, "the worker has reported", func() bool {
 		return slices.ContainsFunc(w.workerRows(), func(id string) bool { return !slices.Contains(before, id) })
 	})
@@ -45,7 +45,7 @@ func (w *world) workerRows() (ids []string) {
 func (w *world) warnings() string {
 	readiness, err := w.Readiness(w.ctx, w.admin)
 	testenv.Must(w.t, err)
-	return fmt.Sprint(readiness.Gaps)
+	return fmt.Sprint(readiness.Problems)
 }
 
 func (w *world) offersCommands() bool {
@@ -92,7 +92,7 @@ func TestWorkersMustShareTheirWorkspaces(t *testing.T) {
 		leave := w.join(executor.Config{Workspaces: elsewhere})
 		testenv.Contains(t, w.warnings(), "do not share their workspaces", "TWOKEY_DATA_DIR")
 		denied := w.is(w.await(w.submit(w.bot, write), api.StatusDenied), api.StatusDenied, api.CodeToolNotAllowed)
-		testenv.Contains(t, approvals.Message(denied), "do not share their storage")
+		testenv.Contains(t, describe.Message(denied), "do not share their storage")
 		testenv.Equal(t, notes(w.workspaces)+notes(elsewhere), 0)
 		testenv.Contains(t, leave(), "do not share their workspaces")
 

@@ -5,8 +5,9 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/approvals/reports"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/keyring"
@@ -24,7 +25,7 @@ func FuzzCursorsAndFilters(f *testing.F) {
 	testenv.Must(f, err)
 	log, err := audit.New(db, keys, "test")
 	testenv.Must(f, err)
-	service := approvals.New(db, log, keys, queue.NewLocal())
+	service := newServices(store.New(db, log, keys, queue.NewLocal()))
 	hidden, _, err := service.Submit(f.Context(), auth.Caller{Agent: &models.Agent{Name: "bot", Profile: "support"}}, refundOf("a", small), "")
 	testenv.Must(f, err)
 	reviewer := auth.Caller{Person: &models.Person{Email: "rex@example.com", Roles: []models.Role{models.RoleReviewer}}}
@@ -42,9 +43,9 @@ func FuzzCursorsAndFilters(f *testing.F) {
 		filter := reports.HistoryFilter{
 			From: in[1], To: in[2], Tool: in[3], Agent: in[4], Reviewer: in[5], Target: in[6], Min: in[7], Max: in[8], Currency: in[9], Search: in[10],
 		}
-		history, historyErr := reports.New(service, db, log).History(t.Context(), reviewer, reports.HistoryQuery{HistoryFilter: filter, Cursor: in[0]})
-		list, listErr := service.List(t.Context(), reviewer, approvals.ListQuery{Cursor: in[0], Run: in[11], Limit: 10})
-		_, inboxErr := service.Inbox(t.Context(), reviewer, approvals.InboxQuery{Tab: approvals.TabAll, Cursor: in[0], Tool: in[3], Agent: in[4], Search: in[10]})
+		history, historyErr := reports.New(service.Store).History(t.Context(), reviewer, reports.HistoryQuery{HistoryFilter: filter, Cursor: in[0]})
+		list, listErr := service.List(t.Context(), reviewer, inbox.ListQuery{Cursor: in[0], Run: in[11], Limit: 10})
+		_, inboxErr := service.Inbox(t.Context(), reviewer, inbox.InboxQuery{Tab: inbox.TabAll, Cursor: in[0], Tool: in[3], Agent: in[4], Search: in[10]})
 		_, eventsErr := service.Events(t.Context(), auditor, in[11], in[0], 10)
 		for _, err := range []error{historyErr, listErr, inboxErr, eventsErr} {
 			if err != nil && !slices.Contains([]api.ProblemCode{api.ProblemInvalidParameter, api.ProblemNotFound}, api.ProblemCodeOf(err)) {

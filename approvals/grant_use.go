@@ -4,7 +4,10 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/approvals/internal/grants"
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -17,12 +20,12 @@ func (c *change) useGrant(inForce *policy.Policy, j judgement) (covered bool, er
 	if a.Terms.Grant.Scope == "" {
 		return false, nil
 	}
-	grants, err := c.grantsOf(c.tx.DB, a.RunID)
-	i := slices.IndexFunc(grants, func(g givenGrant) bool { return c.coveredBy(inForce, g) })
+	given, err := c.store.Grants(c.tx.DB, a.RunID)
+	i := slices.IndexFunc(given, func(g grants.Given) bool { return c.coveredBy(inForce, g) })
 	if i < 0 {
 		return false, err
 	}
-	g, uses := grants[i], 1
+	g, uses := given[i], 1
 	if g.ID == j.earlierGrant {
 		uses = 0
 	}
@@ -36,18 +39,18 @@ func (c *change) useGrant(inForce *policy.Policy, j judgement) (covered bool, er
 	if uses == 0 {
 		return true, nil
 	}
-	admit(c.tx, a.ID, selection.PersonAudience(g.giver.Email))
-	return true, c.record(audit.GrantUsed, audit.Details{RunID: a.RunID, GrantID: g.ID, GrantScope: g.Scope, Subject: g.giver.Email}, nil)
+	admit(c.tx, a.ID, selection.PersonAudience(g.Giver.Email))
+	return true, c.record(audit.GrantUsed, audit.Details{RunID: a.RunID, GrantID: g.ID, GrantScope: g.Scope, Subject: g.Giver.Email}, nil)
 }
 
 // coveredBy holds a grant against the policy as it is now: its giver must be able to approve this action alone.
-func (c *change) coveredBy(inForce *policy.Policy, g givenGrant) bool {
+func (c *change) coveredBy(inForce *policy.Policy, g grants.Given) bool {
 	a, offer := c.action, c.action.Terms.Grant
-	answersAll := !slices.ContainsFunc(ruleNames(a.Terms.Requirement), func(name string) bool { return !slices.Contains(g.Rules, name) })
-	stands := g.RevokedAt == 0 && c.now < min(g.ExpiresAt, g.CreatedAt.Add(offer.Expires())) && g.withdrawn() == ""
+	answersAll := !slices.ContainsFunc(grants.RuleNames(a.Terms.Requirement), func(name string) bool { return !slices.Contains(g.Rules, name) })
+	stands := g.RevokedAt == 0 && c.now < min(g.ExpiresAt, g.CreatedAt.Add(offer.Expires())) && g.Withdrawn() == ""
 	return stands && offer.Covers(g.Scope) && g.Tool == a.Tool &&
-		(g.Scope == api.GrantTool || g.Fingerprint == exactCall(inForce, a)) &&
-		answersAll && sufficient(a.Terms.Requirement, standing{action: a}.approver(g.giver, g.Groups))
+		(g.Scope == api.GrantTool || g.Fingerprint == digest.ExactCall(inForce, a)) &&
+		answersAll && votes.Sufficient(a.Terms.Requirement, votes.Current{Action: a}.Approver(g.Giver, g.Groups))
 }
 
 // revokeOwnGrants is for an action whose approval no longer stands, and so neither does what was granted with it.
@@ -55,14 +58,14 @@ func (c *change) revokeOwnGrants() error {
 	if c.action.RunID == "" {
 		return nil
 	}
-	_, err := c.revokeGrants(c.tx, c.actor, c.action.RunID, func(g givenGrant) bool { return g.ActionID == c.action.ID })
+	_, err := c.store.RevokeGrants(c.tx, c.actor, c.action.RunID, func(g grants.Given) bool { return g.ActionID == c.action.ID })
 	return err
 }
 
 // hasGranted reports whether the person's approval of this action came with such a grant.
 func (c *change) hasGranted(person *models.Person, scope api.GrantScope) (bool, error) {
-	grants, err := c.grantsOf(c.tx.DB, c.action.RunID)
-	return slices.ContainsFunc(grants, func(g givenGrant) bool {
+	given, err := c.store.Grants(c.tx.DB, c.action.RunID)
+	return slices.ContainsFunc(given, func(g grants.Given) bool {
 		return g.ActionID == c.action.ID && g.PersonID == person.ID && g.Scope == scope
 	}), err
 }

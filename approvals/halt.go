@@ -1,20 +1,35 @@
 package approvals
 
 import (
-	"strings"
-
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
-const (
-	agentRevoked = "The agent was revoked."
-	agentChanged = "An admin changed the agent's profile or owner."
-)
+// ReleaseHeld releases the approved actions of a pause that tx is lifting. Call committed once tx has.
+func (s *Service) ReleaseHeld(tx *models.Tx, by auth.Caller, lifted *models.Pause, covered []*models.Action) (committed func(), err error) {
+	var released []*change
+	for _, a := range covered {
+		c := &change{Service: s, tx: tx, actor: by.Actor(), id: a.ID}
+		if c.action, err = tx.LockAction(a.ID).First(); err != nil {
+			return nil, err
+		}
+		if c.now, err = tx.Now(); err != nil {
+			return nil, err
+		}
+		if err := c.apply(func(c *change) error { return c.release(lifted) }); err != nil {
+			return nil, err
+		}
+		released = append(released, c)
+	}
+	return allCommitted(released), nil
+}
 
 // halt is what people have done to stop an action. Either part may be nil.
 type halt struct {
@@ -33,14 +48,14 @@ func (h halt) denies(a *models.Action) *policy.Refusal {
 	if h.final != nil || (a.Reviewed() && a.Status != api.StatusRunning) {
 		return h.final
 	}
-	return pauseRefusal(h.pause)
+	return store.PauseRefusal(h.pause)
 }
 
 // askHalt asks what stops the action. Callers share the policy's lock and
 // pausing takes it alone, so nothing starts once a pause has returned.
 func askHalt(db *gorm.DB, a *models.Action) func() (halt, error) {
 	agents := models.Select[models.Agent](db, "WHERE name = ?", a.Agent)
-	pauses := askPause(db, a)
+	pauses := store.AskPause(db, a)
 	var stopped *models.Answer[models.Run]
 	if a.RunID != "" {
 		stopped = models.Select[models.Run](db, "WHERE id = ? AND stopped_at <> 0", a.RunID)
@@ -57,7 +72,7 @@ func askHalt(db *gorm.DB, a *models.Action) func() (halt, error) {
 			if run, err := stopped.First(); err != nil {
 				return halt{}, err
 			} else if run != nil {
-				return halt{final: &policy.Refusal{Code: api.CodeRunStopped, Reason: stopNotice(run)}}, nil
+				return halt{final: &policy.Refusal{Code: api.CodeRunStopped, Reason: words.StopNotice(run)}}, nil
 			}
 		}
 		pause, err := pauses.First()
@@ -72,29 +87,11 @@ func disowned(a *models.Action, agent *models.Agent) string {
 	case agent == nil:
 		return ""
 	case agent.RevokedAt != 0 || agent.LastRevokedAt >= a.CreatedAt:
-		return agentRevoked
+		return words.AgentRevoked
 	case agent.Profile != a.Profile || (agent.Owner != a.Owner && agent.Owner != ""):
-		return agentChanged + " If this is still wanted, submit it as a new action."
+		return words.AgentChanged + " If this is still wanted, submit it as a new action."
 	}
 	return ""
-}
-
-// askPause asks for the oldest pause that covers the action.
-func askPause(db *gorm.DB, a *models.Action) *models.Answer[models.Pause] {
-	return models.Select[models.Pause](db, "WHERE scope = ? OR (scope = ? AND name = ?) OR (scope = ? AND name = ?) ORDER BY paused_at LIMIT 1",
-		models.PauseEverything, models.PauseAgent, a.Agent, models.PauseTool, a.Tool)
-}
-
-func pauseOn(db *gorm.DB, a *models.Action) (*policy.Refusal, error) {
-	pause, err := askPause(db, a).First()
-	return pauseRefusal(pause), err
-}
-
-func pauseRefusal(pause *models.Pause) *policy.Refusal {
-	if pause == nil {
-		return nil
-	}
-	return &policy.Refusal{Code: api.CodePaused, Reason: strings.TrimSpace("An admin has paused " + pause.Object() + ". " + pause.Reason)}
 }
 
 // holdFor stops an approved action's clock until the pause is lifted. It keeps its place
@@ -109,8 +106,8 @@ func (c *change) holdFor(pause *models.Pause) error {
 		return err
 	}
 	c.tx.Queue("UPDATE claims SET held = FALSE WHERE action_id = ?", c.id)
-	a.RunBy, a.BlockedBy, a.Delay = 0, "", pauseRefusal(pause).Reason
-	return c.record(audit.Held, audit.Details{Subject: pauseSubject(pause.Scope, pause.Name)}, nil)
+	a.RunBy, a.BlockedBy, a.Delay = 0, "", store.PauseRefusal(pause).Reason
+	return c.record(audit.Held, audit.Details{Subject: words.PauseSubject(pause.Scope, pause.Name)}, nil)
 }
 
 // release starts an approved action's run window afresh, unless another pause covers it.
@@ -119,12 +116,12 @@ func (c *change) release(lifted *models.Pause) error {
 	if a.Status != api.StatusApproved || (!a.Held() && a.RunBy <= lifted.PausedAt) {
 		return nil // Its time was up before the pause.
 	}
-	other, err := askPause(c.tx.DB, a).First()
+	other, err := store.AskPause(c.tx.DB, a).First()
 	switch {
 	case err != nil:
 		return err
 	case a.Held() && other != nil:
-		a.Delay, c.dirty = pauseRefusal(other).Reason, true
+		a.Delay, c.dirty = store.PauseRefusal(other).Reason, true
 		return nil
 	case a.Held():
 		a.Delay = ""

@@ -3,6 +3,7 @@ package approvals_test
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"slices"
 	"strings"
 	"sync"
@@ -10,10 +11,20 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"golang.org/x/sync/errgroup"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/dispatch"
+	"github.com/twokey/twokey/approvals/fleet"
+	"github.com/twokey/twokey/approvals/health"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/approvals/reports"
+	"github.com/twokey/twokey/approvals/runs"
+	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/executor"
@@ -27,7 +38,7 @@ import (
 
 // world is a deployment made of real parts. No worker runs until the test says so.
 type world struct {
-	*approvals.Service
+	services
 	t         *testing.T
 	ctx       context.Context
 	db        *models.DB
@@ -35,7 +46,7 @@ type world struct {
 	log       *audit.Log
 	directory *auth.Directory
 	shop      *shop
-	worker    *approvals.Worker
+	worker    *testWorker
 	// workspaces is the folder of the private workspaces.
 	workspaces string
 
@@ -43,6 +54,59 @@ type world struct {
 	bot, otherBot                auth.Caller
 	sam, sue, fay, bo, rex, olga auth.Caller
 	admin, auditor               auth.Caller
+}
+
+// These names let one struct embed several types that are all called Service.
+type (
+	inboxService  = inbox.Service
+	runsService   = runs.Service
+	adminService  = admin.Service
+	verifyService = verify.Service
+	healthService = health.Service
+)
+
+// services has the methods of every service over one store.
+type services struct {
+	*store.Store
+	*approvals.Service
+	*inboxService
+	*runsService
+	*adminService
+	*verifyService
+	*healthService
+}
+
+func newServices(stored *store.Store) services {
+	actions := approvals.New(stored)
+	return services{stored, actions, inbox.New(stored), runs.New(stored, actions), admin.New(stored, actions), verify.New(stored), health.New(stored)}
+}
+
+// testWorker is a worker with what a process runs beside it.
+type testWorker struct {
+	*approvals.Worker
+	of     services
+	member *fleet.Member
+	tools  *executor.Executor
+	timing approvals.Timing
+	log    *slog.Logger
+}
+
+func (w *world) workerWith(tools *executor.Executor, timing approvals.Timing, log *slog.Logger) *testWorker {
+	member := fleet.NewMember(w.Store, tools, log)
+	return &testWorker{approvals.NewWorker(w.Service, member, tools, timing, log), w.services, member, tools, timing, log}
+}
+
+func (w *testWorker) Run(ctx context.Context) error {
+	group, ctx := errgroup.WithContext(ctx)
+	group.Go(func() error { return dispatch.Run(ctx, w.of.Store, w.Worker, w.member, w.timing, w.log) })
+	if w.timing.Retention > 0 {
+		group.Go(func() error { return w.of.KeepRetention(ctx, w.timing.Retention, w.timing.Sweep, w.log) })
+	}
+	return group.Wait()
+}
+
+func (w *testWorker) KeepErasingWorkspaces(ctx context.Context) error {
+	return w.of.KeepErasingWorkspaces(ctx, w.member, w.tools.PrivateFolders(), w.timing.Sweep, w.log)
 }
 
 // frozen is a pace at which nothing falls due by itself. Tests move the clocks with skipWait and pass.
@@ -81,16 +145,16 @@ func newWorld(t *testing.T, db *models.DB) *world {
 	return w
 }
 
-func (w *world) reporter() *reports.Service { return reports.New(w.Service, w.db, w.log) }
+func (w *world) reporter() *reports.Service { return reports.New(w.Store) }
 
 // restart loses all that is not in the database, queued jobs included.
 func (w *world) restart() {
-	w.Service = approvals.New(w.db, w.log, w.keys, queue.NewLocal())
+	w.services = newServices(store.New(w.db, w.log, w.keys, queue.NewLocal()))
 	w.worker = w.newWorker(frozen())
 }
 
-func (w *world) newWorker(timing approvals.Timing) *approvals.Worker {
-	return approvals.NewWorker(w.Service, w.newExecutor(), timing, testenv.Logger(w.t))
+func (w *world) newWorker(timing approvals.Timing) *testWorker {
+	return w.workerWith(w.newExecutor(), timing, testenv.Logger(w.t))
 }
 
 func (w *world) newExecutor() *executor.Executor {
@@ -207,7 +271,7 @@ func (w *world) processUntil(g *gate, a *models.Action) (finish func() *models.A
 }
 
 // run starts a worker, with its sweeper. stop returns once the worker has.
-func (w *world) run(worker *approvals.Worker) (stop func()) {
+func (w *world) run(worker *testWorker) (stop func()) {
 	ctx, cancel := context.WithCancel(w.ctx)
 	wait := w.background(func() error { return worker.Run(ctx) })
 	w.t.Cleanup(cancel)
@@ -268,7 +332,7 @@ func (w *world) reload(a *models.Action) *models.Action {
 	return fresh
 }
 
-func (w *world) card(a *models.Action, viewer auth.Caller) *approvals.Card {
+func (w *world) card(a *models.Action, viewer auth.Caller) *inbox.Card {
 	w.t.Helper()
 	card, err := w.Card(w.ctx, viewer, a.ID)
 	testenv.Must(w.t, err)
@@ -295,7 +359,7 @@ func (w *world) is(a *models.Action, status api.Status, code ...api.Code) *model
 	w.t.Helper()
 	a, want := w.reload(a), append(code, api.Code(status))[0]
 	if a.Status != status || a.Code != want {
-		w.t.Fatalf("the action is %s (%s), want %s (%s): %s", a.Status, a.Code, status, want, approvals.Message(a))
+		w.t.Fatalf("the action is %s (%s), want %s (%s): %s", a.Status, a.Code, status, want, describe.Message(a))
 	}
 	return a
 }

@@ -9,7 +9,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/internal/testenv"
 )
 
@@ -39,7 +39,7 @@ func TestHookTightensAndNeverLoosens(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules + hookRule(t, "10s", hookSays("deny")))
 		denied := w.is(w.refund("a", small), api.StatusDenied, api.CodePolicyViolation)
-		testenv.Contains(t, approvals.Message(denied), "The risk desk has spoken.")
+		testenv.Contains(t, describe.Message(denied), "The risk desk has spoken.")
 
 		w.publish(usualRules + hookRule(t, "10s", hookSays("ask")))
 		asked := w.is(w.refund("a", small), api.StatusPending, api.CodeApprovalRequired)
@@ -76,8 +76,8 @@ func TestHookThatFailsDenies(t *testing.T) {
 		} {
 			w.publish(usualRules + rule)
 			a := w.is(w.refund("a", small), api.StatusDenied, api.CodePolicyError)
-			testenv.Contains(t, approvals.Message(a), "the rule risk", cause)
-			testenv.Lacks(t, approvals.Message(a), "127.0.0.1")
+			testenv.Contains(t, describe.Message(a), "the rule risk", cause)
+			testenv.Lacks(t, describe.Message(a), "127.0.0.1")
 		}
 		w.shop.sawNothing()
 	})

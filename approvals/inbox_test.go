@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/canon"
@@ -15,20 +15,20 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-func (w *world) desk() *approvals.Desk {
+func (w *world) desk() *inbox.Snapshot {
 	w.t.Helper()
-	desk, err := w.Desk(w.ctx)
+	desk, err := w.Snapshot(w.ctx)
 	testenv.Must(w.t, err)
 	return desk
 }
 
 // inbox returns the ids on the first page of a tab, and checks that a desk says the same as the database.
-func (w *world) inbox(person auth.Caller, tab approvals.Tab) []string {
+func (w *world) inbox(person auth.Caller, tab inbox.Tab) []string {
 	w.t.Helper()
-	page, err := w.Inbox(w.ctx, person, approvals.InboxQuery{Tab: tab})
+	page, err := w.Inbox(w.ctx, person, inbox.InboxQuery{Tab: tab})
 	testenv.Must(w.t, err)
 	desk := w.desk()
-	shared, err := desk.Inbox(w.ctx, person, approvals.InboxQuery{Tab: tab})
+	shared, err := desk.Inbox(w.ctx, person, inbox.InboxQuery{Tab: tab})
 	testenv.Must(w.t, err)
 	testenv.Equal(w.t, string(canon.Marshal(shared)), string(canon.Marshal(page)))
 	counts, err := w.Counts(w.ctx, person)
@@ -52,12 +52,12 @@ func TestInboxAndCardAgreeWithWhatVotePermits(t *testing.T) {
 			for _, earlier := range [][]auth.Caller{nil, {w.sam}, {w.fay}, {w.bo}} {
 				for _, person := range []auth.Caller{w.sue, w.fay, w.bo, w.rex, w.olga, w.admin} {
 					a := w.approve(w.refund("a", amount), earlier...)
-					mine, waiting, all := w.inbox(person, approvals.TabNeedsMe), w.inbox(person, approvals.TabWaiting), w.inbox(person, approvals.TabAll)
+					mine, waiting, all := w.inbox(person, inbox.TabNeedsMe), w.inbox(person, inbox.TabWaiting), w.inbox(person, inbox.TabAll)
 					testenv.Equal(t, slices.Concat(mine, waiting), all)
 					counts, err := w.Counts(w.ctx, person)
 					testenv.Must(t, err)
-					testenv.Equal(t, counts.ByTab(), map[approvals.Tab]int{
-						approvals.TabNeedsMe: len(mine), approvals.TabWaiting: len(waiting), approvals.TabAttention: 0, approvals.TabAll: len(all),
+					testenv.Equal(t, counts.ByTab(), map[inbox.Tab]int{
+						inbox.TabNeedsMe: len(mine), inbox.TabWaiting: len(waiting), inbox.TabAttention: 0, inbox.TabAll: len(all),
 					})
 					card, err := w.Card(w.ctx, person, a.ID)
 					testenv.Equal(t, err == nil, len(all) == 1)
@@ -74,11 +74,11 @@ func TestInboxAndCardAgreeWithWhatVotePermits(t *testing.T) {
 
 func TestPeopleShareAViewpointUntilSomethingSetsThemApart(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		mine := approvals.InboxQuery{Tab: approvals.TabNeedsMe}
-		likeSam := func(query approvals.InboxQuery) (names []string) {
+		mine := inbox.InboxQuery{Tab: inbox.TabNeedsMe}
+		likeSam := func(query inbox.InboxQuery) (names []string) {
 			desk := w.desk()
 			for _, other := range []auth.Caller{w.sue, w.bo, w.olga, w.fay, w.rex, w.admin, w.bot} {
-				if desk.Viewpoint(other, query) == desk.Viewpoint(w.sam, query) {
+				if desk.ViewKey(other, query) == desk.ViewKey(w.sam, query) {
 					names = append(names, other.Name())
 				}
 			}
@@ -87,7 +87,7 @@ func TestPeopleShareAViewpointUntilSomethingSetsThemApart(t *testing.T) {
 		// Olga owns the agent, Bo is in finance too, and the database answers a search from later than the desk.
 		a := w.refund("a", large)
 		testenv.Equal(t, likeSam(mine), []string{w.sue.Name()})
-		testenv.Equal(t, likeSam(approvals.InboxQuery{Tab: approvals.TabNeedsMe, Search: "refund"}), nil)
+		testenv.Equal(t, likeSam(inbox.InboxQuery{Tab: inbox.TabNeedsMe, Search: "refund"}), nil)
 		w.approve(a, w.sue)
 		testenv.Equal(t, likeSam(mine), nil)
 		testenv.Must(t, w.cancel(a, w.bot))
@@ -98,15 +98,15 @@ func TestPeopleShareAViewpointUntilSomethingSetsThemApart(t *testing.T) {
 func TestInboxPagesByNearestDeadline(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		var want []string
-		for range approvals.InboxPageSize {
+		for range inbox.InboxPageSize {
 			want = append(want, w.refund("a", medium).ID)
 		}
 		want = append(ids(w.refund("a", large)), want...)
 
-		testenv.Equal(t, w.inbox(w.sam, approvals.TabNeedsMe), want[:approvals.InboxPageSize])
-		first, err := w.Inbox(w.ctx, w.sam, approvals.InboxQuery{Tab: approvals.TabNeedsMe})
+		testenv.Equal(t, w.inbox(w.sam, inbox.TabNeedsMe), want[:inbox.InboxPageSize])
+		first, err := w.Inbox(w.ctx, w.sam, inbox.InboxQuery{Tab: inbox.TabNeedsMe})
 		testenv.Must(t, err)
-		last, err := w.Inbox(w.ctx, w.sam, approvals.InboxQuery{Tab: approvals.TabNeedsMe, Cursor: *first.NextCursor})
+		last, err := w.Inbox(w.ctx, w.sam, inbox.InboxQuery{Tab: inbox.TabNeedsMe, Cursor: *first.NextCursor})
 		testenv.Must(t, err)
 		var got []string
 		for _, row := range slices.Concat(first.Items, last.Items) {
@@ -115,7 +115,7 @@ func TestInboxPagesByNearestDeadline(t *testing.T) {
 		testenv.Equal(t, got, want)
 		testenv.Equal(t, last.NextCursor, nil)
 
-		for _, query := range []approvals.InboxQuery{{Tab: "other"}, {Tab: approvals.TabAll, Cursor: "1-x"}} {
+		for _, query := range []inbox.InboxQuery{{Tab: "other"}, {Tab: inbox.TabAll, Cursor: "1-x"}} {
 			_, err := w.Inbox(w.ctx, w.sam, query)
 			w.refused(err, api.ProblemInvalidParameter)
 		}
@@ -127,8 +127,8 @@ func TestDecidedRowIsInNoTab(t *testing.T) {
 		rows, err := w.desk().Rows(w.ctx, w.sam, ids(w.approved("a")))
 		testenv.Must(t, err)
 		testenv.Equal(t, rows[0].Status, api.StatusApproved)
-		testenv.False(t, rows[0].NeedsMe || rows[0].In(approvals.TabAll))
-		testenv.Equal(t, w.inbox(w.sam, approvals.TabAll), nil)
+		testenv.False(t, rows[0].NeedsMe || rows[0].In(inbox.TabAll))
+		testenv.Equal(t, w.inbox(w.sam, inbox.TabAll), nil)
 	})
 }
 

@@ -5,10 +5,13 @@ import (
 	"cmp"
 	"slices"
 
-	"gorm.io/gorm"
-
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
@@ -18,9 +21,6 @@ import (
 
 // maxChanges is how often an action may be found changed at the last moment and still get another revision.
 const maxChanges = 3
-
-// maxSummary is in characters.
-const maxSummary = 2000
 
 // judgement is a fresh verdict on an action, and how it differs from the last.
 type judgement struct {
@@ -44,7 +44,7 @@ func (c *change) judge(f finding, past func(claims []string) (precedents, error)
 	if j.Verdict, err = c.decide(f.assessment); err != nil {
 		return false, err
 	}
-	claims := claimsOf(a, j.facts)
+	claims := digest.Claims(a, j.facts)
 	before, err := past(claims)
 	if err != nil {
 		return false, err
@@ -77,7 +77,7 @@ func (c *change) judge(f finding, past func(claims []string) (precedents, error)
 	case a.Status == api.StatusSubmitted:
 		// The tool itself refused the last revision, and that began this one.
 		return false, c.park(j, api.CodeTargetChanged)
-	case j.duplicateOf != "" || reviewDigest(a, j.facts) != a.ReviewDigest:
+	case j.duplicateOf != "" || digest.Review(a, j.facts) != a.ReviewDigest:
 		return false, c.reviewAgain(j)
 	}
 	return c.keepVotes(j)
@@ -153,17 +153,17 @@ func (c *change) deny(j judgement, refusal *policy.Refusal) error {
 // adopt makes the facts those of the action's present revision.
 func (c *change) adopt(j judgement) {
 	facts := j.facts
-	a, amount, digest := c.action, amountOf(facts), reviewDigest(c.action, facts)
-	if digest == a.ReviewDigest && !a.Reviewed() {
+	a, amount, sum := c.action, amountOf(facts), digest.Review(c.action, facts)
+	if sum == a.ReviewDigest && !a.Reviewed() {
 		return
 	}
-	a.ReviewDigest, a.TargetDigest = digest, targetDigest(facts)
+	a.ReviewDigest, a.TargetDigest = sum, digest.Target(facts)
 	// Queues and lists hold this copy of many actions at once. The card shows the revision's, which is whole.
-	a.Summary = models.Storable(lists.Clip(maskOf(a).Text(facts.Summary), maxSummary))
+	a.Summary = models.Storable(lists.Clip(masking.Of(a).Text(facts.Summary), words.MaxSummary))
 	a.AmountMinor, a.Currency = amount.Minor, amount.Currency
 	c.indexTargets(facts.Targets)
 	revision := models.Revision{ActionID: a.ID, Number: a.Revision, Arguments: a.Arguments, Facts: facts, ReadAt: j.readAt}
-	revision.Seal = c.keys.Seal(keyring.Revision, sealedRevision(revision))
+	revision.Seal = c.store.Keys.Seal(keyring.Revision, digest.SealedRevision(revision))
 	models.Insert(c.tx, `ON CONFLICT (action_id, number) DO UPDATE
 		SET arguments = excluded.arguments, facts = excluded.facts, read_at = excluded.read_at, seal = excluded.seal`, revision)
 }
@@ -171,7 +171,7 @@ func (c *change) adopt(j judgement) {
 // park sends the action to review with no votes and a new deadline.
 func (c *change) park(j judgement, code api.Code) error {
 	if !c.action.Reviewed() {
-		c.votes = func() ([]CastVote, error) { return nil, nil } // No one has been asked yet.
+		c.votes = func() ([]votes.Cast, error) { return nil, nil } // No one has been asked yet.
 	}
 	c.action.ParkedAt, c.action.ReviewBy = c.now, c.now.Add(j.Expires)
 	c.adopt(j)
@@ -184,7 +184,7 @@ func (c *change) park(j judgement, code api.Code) error {
 // reviewAgain voids the votes, because what would run is not what was approved.
 func (c *change) reviewAgain(j judgement) error {
 	a, code := c.action, api.CodeTargetChanged
-	reviewed, err := revisionOf(c.tx.DB, a.ID, a.Revision)
+	reviewed, err := store.Revision(c.tx.DB, a.ID, a.Revision)
 	switch {
 	case err != nil:
 		return err
@@ -192,7 +192,7 @@ func (c *change) reviewAgain(j judgement) error {
 		code = api.CodeLikelyDuplicate
 	case reviewed != nil && retooled(reviewed.Facts.Call, j.facts.Call):
 		code = api.CodeToolChanged
-	case j.newPolicy && reviewed != nil && (targetDigest(j.facts) == a.TargetDigest || sameDocuments(reviewed.Facts, j.facts)):
+	case j.newPolicy && reviewed != nil && (digest.Target(j.facts) == a.TargetDigest || sameDocuments(reviewed.Facts, j.facts)):
 		code = api.CodePolicyChanged
 	}
 	if a.Status == api.StatusApproved {
@@ -236,7 +236,7 @@ func sameDocuments(before, after policy.Facts) bool {
 	})
 }
 
-// revisionOf returns the action's latest revision up to the given number, or nil.
-func revisionOf(db *gorm.DB, actionID string, upTo int) (*models.Revision, error) {
-	return models.Find[models.Revision](db.Where("action_id = ? AND number <= ?", actionID, upTo).Order("number DESC"))
+// retooled reports whether an upstream has changed a tool's schema between two calls of it.
+func retooled(before, after policy.Call) bool {
+	return before.MCP != nil && after.MCP != nil && before.MCP.Schema != after.MCP.Schema
 }

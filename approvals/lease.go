@@ -7,7 +7,8 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals/internal/chore"
+	"github.com/twokey/twokey/approvals/internal/periodic"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 )
@@ -44,7 +45,7 @@ func (w *Worker) takeLease(ctx context.Context, id string) (*models.Action, erro
 		}
 		pause, err := paused.First()
 		if pause != nil {
-			pause, err = askPause(c.tx.DB, a).First()
+			pause, err = store.AskPause(c.tx.DB, a).First()
 		}
 		if err != nil {
 			return err
@@ -76,8 +77,8 @@ func (w *Worker) keepLease(ctx context.Context, held hold) (stop func()) {
 	ctx, cancel := context.WithCancel(models.AsParty(context.WithoutCancel(ctx), ""))
 	var renewer sync.WaitGroup
 	renewer.Go(func() {
-		for chore.Sleep(ctx, w.timing.Lease/3) {
-			err := w.db.Write(ctx, func(tx *models.Tx) error {
+		for periodic.Sleep(ctx, w.timing.Lease/3) {
+			err := w.store.DB.Write(ctx, func(tx *models.Tx) error {
 				now, err := tx.Now()
 				if err != nil {
 					return err
@@ -113,11 +114,11 @@ func (w *Worker) giveBack(ctx context.Context, held hold) error {
 			}
 		}
 		c.rest(0)
-		a.DueAt = c.now.Add(redeliverAfter)
+		a.DueAt = c.now.Add(store.RedeliverAfter)
 		return nil
 	})
 	return err
 }
 
 // sharePolicy keeps a publication, a pause and a resumption from coming between a change's reads and its commit.
-func sharePolicy(tx *models.Tx) { tx.LockShared(policyLock) }
+func sharePolicy(tx *models.Tx) { tx.LockShared(store.PolicyLock) }

@@ -7,7 +7,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -23,7 +23,7 @@ func TestAllowedActionRunsInOneJob(t *testing.T) {
 			Path: "/tools/refund/a?region=eu", Body: `{"amount":10,"order":"a"}`, Key: a.ID + "-1", Authorization: "Bearer " + shopToken,
 		})
 		testenv.Equal(t, w.history(a), "submitted approved running succeeded")
-		testenv.Equal(t, string(approvals.Describe(a, "").Output), `{"ok":true}`)
+		testenv.Equal(t, string(describe.Describe(a, "").Output), `{"ok":true}`)
 
 		w.is(w.process(a), api.StatusSucceeded)
 		w.shop.saw(1, 1)
@@ -36,7 +36,7 @@ func TestReviewedActionRunsOnceEverySeatIsFilled(t *testing.T) {
 		a = w.is(w.process(w.approve(a, w.sam)), api.StatusPending, api.CodeApprovalRequired)
 		w.shop.sawNothing()
 
-		testenv.Equal(t, approvals.Describe(a, "https://twokey.example"), api.Action{
+		testenv.Equal(t, describe.Describe(a, "https://twokey.example"), api.Action{
 			ID: a.ID, Status: api.StatusPending, Code: api.CodeApprovalRequired,
 			Message: "Waiting for 1 more approval, from finance. Not executed yet; do not submit it again.",
 			Agent:   "bot", Tool: "refund", Arguments: jsontext.Value(`{"amount":1250.5,"order":"a"}`),
@@ -75,7 +75,7 @@ func TestPolicyDeniesWithACodeAndAReason(t *testing.T) {
 			{refundOf("a", 7), api.CodePolicyError, "risk"},
 		} {
 			a := w.is(w.propose(c.submission), api.StatusDenied, c.code)
-			testenv.Contains(t, approvals.Message(a), c.words)
+			testenv.Contains(t, describe.Message(a), c.words)
 			testenv.Equal(t, w.history(a), "submitted denied")
 		}
 		w.is(w.process(w.submit(w.otherBot, proposal("notify", `{}`))), api.StatusDenied, api.CodeToolNotAllowed)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
 	"github.com/twokey/twokey/models"
@@ -113,7 +113,7 @@ func TestTheLimitOfOpenActions(t *testing.T) {
 			})
 			return accepted.Load() >= 10
 		})
-		page, err := w.List(w.ctx, w.bot, approvals.ListQuery{Statuses: []api.Status{api.StatusSubmitted}, Limit: 100})
+		page, err := w.List(w.ctx, w.bot, inbox.ListQuery{Statuses: []api.Status{api.StatusSubmitted}, Limit: 100})
 		testenv.Must(t, err)
 		testenv.Equal(t, len(page.Items), 1+int(accepted.Load()))
 		testenv.Less(t, accepted.Load(), 10+8)

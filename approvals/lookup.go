@@ -7,20 +7,12 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
-)
-
-// A look-up asks the tool's own records what came of a call. It settles an unknown outcome,
-// follows a call that the tool has only accepted, and watches a Stripe refund, which can fail after it was made.
-
-// These start the detail of an action that a look-up has ended.
-const (
-	settledByLookup = "Its outcome was unknown, and a look-up settled it: "
-	followedToEnd   = "The tool had accepted it, and a look-up found how it ended: "
-	failedLater     = "The refund was made, but has failed since, so the customer has not been paid: "
 )
 
 const (
@@ -135,7 +127,7 @@ func (c *change) noteOvertaken(result executor.Result) error {
 	if result.Outcome != executor.Succeeded || a.Status != api.StatusFailed {
 		return nil
 	}
-	a.LateAnswer, a.Attention = storable(a, "A look-up reported late: "+sentence(result.Cause)), true
+	a.LateAnswer, a.Attention = masking.Storable(a, "A look-up reported late: "+words.Sentence(result.Cause)), true
 	return c.record(audit.LookedUp, audit.Details{ToolStatus: result.Status}, &audit.Payload{Text: result.Cause})
 }
 
@@ -151,9 +143,9 @@ func (w *Worker) settleByLookup(c *change, asked *inquiry, result executor.Resul
 		return w.lookAgain(c, details, result)
 	}
 	accepted := a.Accepted()
-	why := cause{code: api.CodeReconciled, detail: settledByLookup + result.Cause, details: details}
+	why := cause{code: api.CodeReconciled, detail: words.SettledByLookup + result.Cause, details: details}
 	if accepted {
-		why.detail = followedToEnd + result.Cause
+		why.detail = words.FollowedToEnd + result.Cause
 	}
 	if accepted && result.Outcome == executor.Succeeded && len(result.Output) == 0 {
 		result.Output, result.Truncated = a.Output, a.OutputTruncated // The acceptance is the only answer there is.
@@ -194,7 +186,7 @@ func (w *Worker) settleRefund(c *change, asked *inquiry, result executor.Result)
 		c.keepAnswer(asked.call, result)
 		c.showToReviewers()
 		return c.move(api.StatusFailed, cause{
-			code: api.CodeReconciled, detail: failedLater + result.Cause, details: details, payload: payloadOf(result),
+			code: api.CodeReconciled, detail: words.FailedLater + result.Cause, details: details, payload: payloadOf(result),
 		})
 	}
 	wasPending, paid := a.Code == api.CodeRefundPending, result.Outcome == executor.Succeeded && result.Code == ""
@@ -203,7 +195,7 @@ func (w *Worker) settleRefund(c *change, asked *inquiry, result executor.Result)
 		a.ReadFailures = 0
 	}
 	if paid && wasPending {
-		a.Code, a.Detail = api.Code(api.StatusSucceeded), storable(a, result.Cause)
+		a.Code, a.Detail = api.Code(api.StatusSucceeded), masking.Storable(a, result.Cause)
 		c.keepAnswer(asked.call, result)
 	}
 	w.watchRefund(c, result)

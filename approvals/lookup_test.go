@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/toolcall"
@@ -31,13 +31,13 @@ func TestLookupSettlesAndHoldsBackTheRetries(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, reconciled)
 		a := w.unknown("a")
-		testenv.Contains(t, approvals.Message(a), "Do not submit it again", "looking it up")
+		testenv.Contains(t, describe.Message(a), "Do not submit it again", "looking it up")
 		waiter := w.is(w.refund("a", small+1), api.StatusApproved)
 		w.publish(usualRules) // The look-up is the stored call's.
 
 		w.shop.next(records(paidRecord))
 		a = w.is(w.process(a), api.StatusSucceeded, api.CodeReconciled)
-		testenv.Contains(t, approvals.Message(a), "a look-up settled it", "Do not submit it again.")
+		testenv.Contains(t, describe.Message(a), "a look-up settled it", "Do not submit it again.")
 		testenv.Equal(t, []string{string(a.Output), a.Reference}, []string{paidRecord, "r1"})
 		testenv.False(t, a.Attention)
 
@@ -73,7 +73,7 @@ func TestLookupThatProvesNothingBacksOffAndEnds(t *testing.T) {
 					w.skipWait(a)
 				}
 			}
-			testenv.Contains(t, approvals.Message(a), "a person must find out")
+			testenv.Contains(t, describe.Message(a), "a person must find out")
 			w.shop.saw(4*(i+1), i+1)
 		}
 	})
@@ -92,7 +92,7 @@ func TestLookupProvesFailureOnlyOnceNothingIsUnderWay(t *testing.T) {
 
 		w.shop.next(records(voidRecord))
 		a = w.is(w.process(w.skipWait(a)), api.StatusFailed, api.CodeReconciled)
-		testenv.Contains(t, approvals.Message(a), "a look-up settled it", "It had no effect.")
+		testenv.Contains(t, describe.Message(a), "a look-up settled it", "It had no effect.")
 		testenv.True(t, a.Attention)
 		w.shop.saw(4, 0)
 	})
@@ -147,7 +147,7 @@ func TestAnAcceptedCallWithNoLookupSaysThatItIsNotConfirmed(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.shop.next(performAndAnswer(http.StatusAccepted, `{"state":"queued"}`))
 		a := w.is(w.refund("a", small), api.StatusSucceeded, api.CodeAccepted)
-		testenv.Contains(t, toolcall.Text(approvals.Describe(a, "")), "accepted and not confirmed", "Do not submit it again", "queued")
+		testenv.Contains(t, toolcall.Text(describe.Describe(a, "")), "accepted and not confirmed", "Do not submit it again", "queued")
 		w.rowsAgreeWithTheLog()
 	})
 }
@@ -172,7 +172,7 @@ func TestAnAcceptedCallIsFollowedToItsEnd(t *testing.T) {
 				w.is(w.process(w.skipWait(a)), api.StatusRunning, api.CodeAccepted)
 				w.process(a) // A repeated job neither cuts the pause short nor sends the call again.
 			}
-			testenv.Contains(t, approvals.Message(w.reload(a)), "has not confirmed it", "do not submit it again")
+			testenv.Contains(t, describe.Message(w.reload(a)), "has not confirmed it", "do not submit it again")
 			w.rowsAgreeWithTheLog()
 			a = w.is(w.process(w.skipWait(a)), c.status, c.code)
 			testenv.Equal(t, a.DueAt, 0)

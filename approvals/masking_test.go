@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/internal/testenv"
 )
 
@@ -36,7 +36,7 @@ func TestASensitiveValueIsMaskedInAnyCaseAndGrouping(t *testing.T) {
 		// Only the action's own row and what the card shows hold the value.
 		testenv.Equal(t, w.tablesHolding("DE89"), []string{"actions", "revisions"})
 		a.LateAnswer = "Attempt 1 reported late: DE89 3704 0044 0532 0130 00."
-		safe := approvals.Masked(a)
+		safe := masking.Action(a)
 		shown := fmt.Sprintf("%+v %s %s", *safe, safe.Arguments, safe.Output)
 		testenv.Lacks(t, strings.ToLower(shown), "de89 ", "de89-", "de8937")
 		testenv.Must(t, w.reconcile())

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -37,7 +37,7 @@ func TestMessageSaysWhoseApprovalIsMissing(t *testing.T) {
 			}
 			w.publish(rules.String())
 			a := w.approve(w.refund("a", medium), c.voters...)
-			testenv.Equal(t, approvals.Message(a), "Waiting for "+c.want+". Not executed yet; do not submit it again.")
+			testenv.Equal(t, describe.Message(a), "Waiting for "+c.want+". Not executed yet; do not submit it again.")
 		}
 	})
 }
@@ -62,6 +62,6 @@ func TestMessageSaysWhatHappenedAndWhetherToTryAgain(t *testing.T) {
 			Status: api.StatusPending, Code: api.CodeTargetChanged, ApprovalsNeeded: 1, WaitingFor: []string{"finance"},
 		},
 	} {
-		testenv.Equal(t, approvals.Message(&a), want)
+		testenv.Equal(t, describe.Message(&a), want)
 	}
 }

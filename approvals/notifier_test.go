@@ -12,7 +12,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/approvals/notifier"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
@@ -52,7 +52,7 @@ func (p *post) notifier() *notifier.Notifier {
 	secrets := map[string]string{"SMTP_PASSWORD": notifytest.Password, "SLACK_URL": p.slack.URL, "HOOK_SECRET": notifytest.WebhookSecret}
 	sender := notify.NewSender("https://twokey.example.com", func(name string) (string, bool) { return secrets[name], true })
 	pace := notifier.Pace{Tick: 50 * time.Millisecond, Quiet: time.Hour, Retry: []time.Duration{time.Hour, time.Hour}}
-	return notifier.New(p.Service, p.db, p.log, sender, pace, testenv.Logger(p.t))
+	return notifier.New(p.Store, sender, pace, testenv.Logger(p.t))
 }
 
 func (p *post) gather() {
@@ -88,7 +88,7 @@ func (p *post) mailed(subject, names string) []notifytest.Mail {
 	return mails
 }
 
-func (p *post) report() approvals.DeliveryReport {
+func (p *post) report() health.DeliveryReport {
 	report, err := p.Deliveries(p.ctx, p.admin)
 	testenv.Must(p.t, err)
 	return report
@@ -249,7 +249,7 @@ func TestRetriesBackOffAndEndInAFailureThatAnAdminSees(t *testing.T) {
 		testenv.Equal(t, slices.Sorted(slices.Values(troubles)), []string{"hook failed 3 429", "mail failed 1 550", "slack failed 1 410"})
 		readiness, err := p.Readiness(p.ctx, p.admin)
 		testenv.Must(t, err)
-		testenv.Contains(t, fmt.Sprint(readiness.Gaps), "notification on slack did not arrive")
+		testenv.Contains(t, fmt.Sprint(readiness.Problems), "notification on slack did not arrive")
 
 		p.hook.Answer(http.StatusOK, "")
 		p.later()

@@ -6,16 +6,15 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals/internal/chore"
-	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/internal/periodic"
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/executor"
-	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -31,7 +30,7 @@ func (w *Worker) recordResult(ctx context.Context, done *attempt, result executo
 	patient, giveUp := context.WithCancel(context.WithoutCancel(ctx))
 	defer giveUp()
 	defer context.AfterFunc(ctx, func() {
-		chore.Sleep(patient, recordGrace)
+		periodic.Sleep(patient, recordGrace)
 		giveUp()
 	})()
 
@@ -44,7 +43,7 @@ func (w *Worker) recordResult(ctx context.Context, done *attempt, result executo
 		if !warned {
 			w.log.Warn("cannot record a result yet; still trying", "action", done.actionID, "result", result.Cause, "error", err)
 		}
-		if !chore.Sleep(patient, recordRetry) {
+		if !periodic.Sleep(patient, recordRetry) {
 			w.log.Error("a result was never recorded", "action", done.actionID, "result", result.Cause)
 			return nil, err
 		}
@@ -111,7 +110,7 @@ func (w *Worker) settleFailure(c *change, done *attempt, result executor.Result,
 	}
 	if w.mayResend(a, done.call, c.now.Add(result.RetryAfter)) {
 		c.rest(c.now.Add(max(w.timing.Resend[a.Attempts-1], result.RetryAfter)))
-		a.Delay = storable(a, result.Cause)
+		a.Delay = masking.Storable(a, result.Cause)
 		return nil
 	}
 	return c.giveUp(result.Cause)
@@ -128,7 +127,7 @@ func failsRoutinely(call policy.Call) bool { return call.MCP == nil || call.Read
 // settleLate is for an answer that comes after the worker lost the action. Only a success settles anything.
 func (w *Worker) settleLate(c *change, done *attempt, result executor.Result, why cause) error {
 	a := c.action
-	a.LateAnswer = storable(a, fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause))
+	a.LateAnswer = masking.Storable(a, fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause))
 	// A person or a look-up said that it had failed, and the agent may have acted on that.
 	tookIt := result.Outcome == executor.Succeeded || result.Outcome == executor.Accepted
 	a.Attention = a.Attention || (tookIt && a.Status == api.StatusFailed && a.WasUnknown)
@@ -156,12 +155,12 @@ func (c *change) keepAnswer(call policy.Call, result executor.Result) {
 	}
 	if result.Outcome == executor.Succeeded && !call.ReadOnly {
 		reference := cmp.Or(result.Reference, call.ReferenceIn(result.Output))
-		a.Reference = models.Storable(lists.Clip(maskOf(a).Text(reference), maxName))
+		a.Reference = masking.Reference(a, reference)
 	}
 }
 
 func payloadOf(result executor.Result) audit.Payload {
-	return audit.Payload{Output: outputJSON(result.Output), Reference: result.Reference}
+	return audit.Payload{Output: describe.OutputJSON(result.Output), Reference: result.Reference}
 }
 
 // startOver begins the next revision after the tool found the target changed.
@@ -178,7 +177,7 @@ func (c *change) startOver(why cause) error {
 	if err := c.move(api.StatusSubmitted, why); err != nil {
 		return err
 	}
-	a.DueAt = c.now.Add(redeliverAfter)
+	a.DueAt = c.now.Add(store.RedeliverAfter)
 	return nil
 }
 
@@ -209,15 +208,4 @@ func (c *change) showToReviewers() {
 	if !c.action.Reviewed() {
 		admit(c.tx, c.action.ID, selection.GroupAudience(dualcontrol.AnyReviewer))
 	}
-}
-
-// outputJSON returns a tool's answer as it is if it is sound JSON, and otherwise as a string.
-func outputJSON(output []byte) jsontext.Value {
-	switch {
-	case len(output) == 0:
-		return nil
-	case canon.Check(output, canon.MaxDepth) == nil:
-		return output
-	}
-	return canon.Marshal(string(output))
 }

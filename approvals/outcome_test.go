@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/internal/testenv"
@@ -22,8 +22,8 @@ func TestDefiniteRefusalFails(t *testing.T) {
 		for _, status := range []int{http.StatusBadRequest, http.StatusConflict, http.StatusTooManyRequests} {
 			w.shop.next(refuse(status))
 			a := w.is(w.refund("a", small), api.StatusFailed, api.CodeToolError)
-			testenv.Equal(t, string(approvals.Describe(a, "").Output), `{"error":"no"}`)
-			testenv.Contains(t, approvals.Message(a), strconv.Itoa(status), "It had no effect.")
+			testenv.Equal(t, string(describe.Describe(a, "").Output), `{"error":"no"}`)
+			testenv.Contains(t, describe.Message(a), strconv.Itoa(status), "It had no effect.")
 		}
 		w.shop.saw(3, 0)
 	})
@@ -33,7 +33,7 @@ func TestCallThatNeverLeftFails(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, edit{"SHOP_TOKEN", "UNSET_TOKEN"})
 		a := w.is(w.refund("a", small), api.StatusFailed, api.CodeToolUnreachable)
-		testenv.Contains(t, approvals.Message(a), "UNSET_TOKEN")
+		testenv.Contains(t, describe.Message(a), "UNSET_TOKEN")
 		w.shop.sawNothing()
 	})
 }
@@ -45,7 +45,7 @@ func TestNothingInTheAnswerStopsASuccessBeingRecorded(t *testing.T) {
 			nested(canon.MaxDepth), nested(20_000), strings.Repeat("x", egress.MaxAnswer+1),
 		} {
 			w.shop.next(performAndAnswer(http.StatusOK, body))
-			described := approvals.Describe(w.is(w.refund("a", small), api.StatusSucceeded), "")
+			described := describe.Describe(w.is(w.refund("a", small), api.StatusSucceeded), "")
 			testenv.Equal(t, described.OutputTruncated, len(body) > egress.MaxAnswer)
 			_, err := json.Marshal(described)
 			testenv.Must(t, err)
@@ -60,7 +60,7 @@ func TestDoubtfulCallIsUnknownAndNeverRepeated(t *testing.T) {
 			w.shop.next(trouble)
 			a := w.is(w.refund(order, small), api.StatusUnknown)
 			w.is(w.process(w.skipWait(a)), api.StatusUnknown)
-			testenv.Contains(t, approvals.Message(a), "may have taken effect", "Do not submit it again")
+			testenv.Contains(t, describe.Message(a), "may have taken effect", "Do not submit it again")
 			w.refused(w.cancel(a, w.bot), api.ProblemNotCancellable)
 		}
 		w.shop.saw(2, 2)

@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
@@ -20,10 +21,10 @@ func (w *world) pause(scope models.PauseScope, name string) {
 
 func (w *world) resume(scope models.PauseScope, name string) {
 	w.t.Helper()
-	testenv.Must(w.t, w.tryResume(w.admin, approvals.Resumption{Scope: scope, Name: name}))
+	testenv.Must(w.t, w.tryResume(w.admin, admin.Resumption{Scope: scope, Name: name}))
 }
 
-func (w *world) tryResume(by auth.Caller, resumption approvals.Resumption) error {
+func (w *world) tryResume(by auth.Caller, resumption admin.Resumption) error {
 	_, err := w.Resume(w.ctx, by, resumption)
 	return err
 }
@@ -58,9 +59,9 @@ func TestPauseDeniesWhatItCoversAndLetsPendingActionsWait(t *testing.T) {
 		w.is(w.process(approved), api.StatusApproved)
 		w.is(w.process(w.approve(hasty, w.rex)), api.StatusApproved)
 		w.is(w.process(w.skipWait(waiting)), api.StatusPending, api.CodeApprovalRequired)
-		testenv.Contains(t, approvals.Message(w.reload(approved)), "held until a pause is lifted", "paused the tool refund. Incident 7.")
+		testenv.Contains(t, describe.Message(w.reload(approved)), "held until a pause is lifted", "paused the tool refund. Incident 7.")
 		denied := w.is(w.refund("a", small), api.StatusDenied, paused)
-		testenv.Contains(t, approvals.Message(denied), "paused the tool refund. Incident 7.", "once the pause is lifted")
+		testenv.Contains(t, describe.Message(denied), "paused the tool refund. Incident 7.", "once the pause is lifted")
 		w.shop.saw(2, 2)
 
 		w.resume(models.PauseTool, "refund")
@@ -109,7 +110,7 @@ func TestAPauseStopsTheRunWindowAndResumingStartsItAfresh(t *testing.T) {
 		w.resume(models.PauseEverything, "")
 		testenv.Must(t, w.worker.Sweep(w.ctx))
 		w.is(late, api.StatusExpired, api.CodeRunWindowExpired)
-		testenv.Contains(t, approvals.Message(w.process(twice)), "paused the tool refund")
+		testenv.Contains(t, describe.Message(w.process(twice)), "paused the tool refund")
 		testenv.True(t, w.process(unseen).Held())
 		w.shop.sawNothing()
 
@@ -141,11 +142,11 @@ func TestAHeldActionLetsOthersPassAndCanBeCancelled(t *testing.T) {
 		testenv.Equal(t, ids(held...), ids(first, second, unwanted))
 		_, err = w.HeldBy(w.ctx, w.sam, models.PauseAgent, "bot")
 		w.refused(err, api.ProblemForbidden)
-		resumption := approvals.Resumption{
-			Scope: models.PauseAgent, Name: "bot", Shown: new(approvals.LastApproval(held[:2])), Cancel: func(*models.Action) bool { return true },
+		resumption := admin.Resumption{
+			Scope: models.PauseAgent, Name: "bot", Shown: new(admin.LastApproval(held[:2])), Cancel: func(*models.Action) bool { return true },
 		}
 		w.refused(w.tryResume(w.admin, resumption), api.ProblemInvalidRequest, "More has been approved")
-		resumption.Shown, resumption.Cancel = new(approvals.LastApproval(held)), func(a *models.Action) bool { return a.ID == unwanted.ID }
+		resumption.Shown, resumption.Cancel = new(admin.LastApproval(held)), func(a *models.Action) bool { return a.ID == unwanted.ID }
 		testenv.Must(t, w.tryResume(w.admin, resumption))
 		resumption.Cancel = func(*models.Action) bool { return true }
 		w.refused(w.tryResume(w.admin, resumption), api.ProblemNotFound) // A stale page cancels nothing.
@@ -175,7 +176,7 @@ func TestOnlyAnAdminPausesAndOnlyWhatExists(t *testing.T) {
 		testenv.Must(t, w.Pause(w.ctx, w.admin, models.PauseEverything, "", " Still. "))
 		for _, by := range []auth.Caller{w.sam, w.auditor, w.bot, {}} {
 			w.refused(w.Pause(w.ctx, by, models.PauseAgent, "bot", "Why not"), api.ProblemForbidden)
-			w.refused(w.tryResume(by, approvals.Resumption{Scope: models.PauseEverything}), api.ProblemForbidden)
+			w.refused(w.tryResume(by, admin.Resumption{Scope: models.PauseEverything}), api.ProblemForbidden)
 		}
 		for _, bad := range [][4]string{
 			{"agent", "bot\x00", "x", "No agent"}, {"tool", "refnud", "x", "No tool"}, {"everything", "bot", "x", "Choose"}, {"run", "", "x", "Choose"},
@@ -183,7 +184,7 @@ func TestOnlyAnAdminPausesAndOnlyWhatExists(t *testing.T) {
 		} {
 			w.refused(w.Pause(w.ctx, w.admin, models.PauseScope(bad[0]), bad[1], bad[2]), api.ProblemInvalidRequest, bad[3])
 		}
-		w.refused(w.tryResume(w.admin, approvals.Resumption{Scope: models.PauseAgent, Name: "\x00"}), api.ProblemNotFound)
+		w.refused(w.tryResume(w.admin, admin.Resumption{Scope: models.PauseAgent, Name: "\x00"}), api.ProblemNotFound)
 		_, err := w.Pauses(w.ctx, w.bot)
 		w.refused(err, api.ProblemForbidden)
 		pauses, err := w.Pauses(w.ctx, w.sam)

@@ -9,7 +9,9 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/internal/testenv"
@@ -22,7 +24,7 @@ func TestWithNoPolicyEverythingIsDenied(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, db *models.DB) {
 		w := newWorld(t, db)
 		a := w.is(w.refund("a", small), api.StatusDenied, api.CodeToolNotAllowed)
-		testenv.Contains(t, approvals.Message(a), "twokey init")
+		testenv.Contains(t, describe.Message(a), "twokey init")
 		w.shop.sawNothing()
 		testenv.Must(t, w.verifyLog())
 	})
@@ -30,7 +32,7 @@ func TestWithNoPolicyEverythingIsDenied(t *testing.T) {
 
 func TestEveryProcessFindsTheLastPublishedPolicy(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		elsewhere := approvals.New(w.db, w.log, w.keys, queue.NewLocal())
+		elsewhere := store.New(w.db, w.log, w.keys, queue.NewLocal())
 		for _, step := range []struct {
 			rules string
 			isNew bool
@@ -76,8 +78,8 @@ func TestPublishingReassessesWhatIsPending(t *testing.T) {
 		testenv.Eventually(t, "the action is reassessed", func() bool { return w.reload(tightened).ApprovalsNeeded == 2 })
 		stop()
 		testenv.Less(t, w.is(tightened, api.StatusPending, api.CodePolicyChanged).ReviewBy, tightened.ReviewBy)
-		testenv.Equal(t, w.inbox(w.fay, approvals.TabNeedsMe), ids(tightened, relaxed))
-		testenv.Equal(t, w.inbox(w.rex, approvals.TabWaiting), ids(tightened))
+		testenv.Equal(t, w.inbox(w.fay, inbox.TabNeedsMe), ids(tightened, relaxed))
+		testenv.Equal(t, w.inbox(w.rex, inbox.TabWaiting), ids(tightened))
 		w.refused(w.vote(tightened, w.rex, api.Approve), api.ProblemNotEligible)
 		w.shop.sawNothing()
 	})

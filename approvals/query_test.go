@@ -8,7 +8,8 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/internal/testenv"
@@ -18,7 +19,7 @@ import (
 // listed returns the ids of the actions that the caller sees, newest first.
 func (w *world) listed(caller auth.Caller, statuses ...api.Status) []string {
 	w.t.Helper()
-	page, err := w.List(w.ctx, caller, approvals.ListQuery{Statuses: statuses, Limit: 100})
+	page, err := w.List(w.ctx, caller, inbox.ListQuery{Statuses: statuses, Limit: 100})
 	testenv.Must(w.t, err)
 	return ids(page.Items...)
 }
@@ -69,12 +70,12 @@ func TestEachRoleSeesItsOwnShare(t *testing.T) {
 func TestListPagesNewestFirst(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		a, b, c, d := w.refund("a", medium), w.refund("a", small), w.refund("a", medium), w.refund("a", small)
-		first, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 2})
+		first, err := w.List(w.ctx, w.bot, inbox.ListQuery{Limit: 2})
 		testenv.Must(t, err)
 		testenv.Equal(t, ids(first.Items...), ids(d, c))
 
 		w.refund("a", small)
-		last, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 2, Cursor: *first.NextCursor})
+		last, err := w.List(w.ctx, w.bot, inbox.ListQuery{Limit: 2, Cursor: *first.NextCursor})
 		testenv.Must(t, err)
 		testenv.Equal(t, ids(last.Items...), ids(b, a))
 		testenv.Equal(t, last.NextCursor, nil)
@@ -82,7 +83,7 @@ func TestListPagesNewestFirst(t *testing.T) {
 		testenv.Equal(t, last.Items[0].Arguments, b.Arguments)
 		testenv.Equal(t, w.listed(w.bot, api.StatusPending), ids(c, a))
 
-		for _, query := range []approvals.ListQuery{{Limit: 1, Cursor: "x"}, {Limit: 1, Statuses: []api.Status{"lost"}}, {Limit: 0}} {
+		for _, query := range []inbox.ListQuery{{Limit: 1, Cursor: "x"}, {Limit: 1, Statuses: []api.Status{"lost"}}, {Limit: 0}} {
 			_, err := w.List(w.ctx, w.bot, query)
 			w.refused(err, api.ProblemInvalidParameter)
 		}
@@ -95,10 +96,10 @@ func TestAPageOfLargeItemsEndsEarly(t *testing.T) {
 		for range 5 {
 			large = append(large, w.submit(w.bot, proposal("notify", `{"text": "`+strings.Repeat("x", 1_000_000)+`"}`)))
 		}
-		first, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 200})
+		first, err := w.List(w.ctx, w.bot, inbox.ListQuery{Limit: 200})
 		testenv.Must(t, err)
 		testenv.Equal(t, ids(first.Items...), ids(large[4], large[3], large[2], large[1]))
-		last, err := w.List(w.ctx, w.bot, approvals.ListQuery{Limit: 200, Cursor: *first.NextCursor})
+		last, err := w.List(w.ctx, w.bot, inbox.ListQuery{Limit: 200, Cursor: *first.NextCursor})
 		testenv.Must(t, err)
 		testenv.Equal(t, ids(last.Items...), ids(large[0]))
 
@@ -138,7 +139,7 @@ func TestWaitThatRunsOutLeavesTheActionPending(t *testing.T) {
 
 func TestWaitEndsWithTheActionEvenIfTheWakeUpIsLost(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		for _, server := range []*approvals.Service{w.Service, approvals.New(w.db, w.log, w.keys, queue.NewLocal())} {
+		for _, server := range []*store.Store{w.Store, store.New(w.db, w.log, w.keys, queue.NewLocal())} {
 			a, looked := w.approved("a"), make(chan struct{})
 			noteLook := sync.OnceFunc(func() { close(looked) })
 			var got *models.Action
@@ -162,7 +163,7 @@ func TestWatchersHearOfAChangeAndOfWhichCardsItTouches(t *testing.T) {
 		testenv.Must(t, err)
 		ties, err := w.Ties(w.ctx, card)
 		testenv.Must(t, err)
-		var changes approvals.Changes
+		var changes inbox.Changes
 		look := func() []bool {
 			changes, err = w.ChangesSince(w.ctx, changes)
 			testenv.Must(t, err)

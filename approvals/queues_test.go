@@ -4,13 +4,13 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )
 
-func (w *world) queue(viewer auth.Caller, query approvals.InboxQuery) (listed []string) {
+func (w *world) queue(viewer auth.Caller, query inbox.InboxQuery) (listed []string) {
 	w.t.Helper()
 	page, err := w.Inbox(w.ctx, viewer, query)
 	testenv.Must(w.t, err)
@@ -22,7 +22,7 @@ func (w *world) queue(viewer auth.Caller, query approvals.InboxQuery) (listed []
 
 func TestWhatNeedsAttention(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		attention := approvals.InboxQuery{Tab: approvals.TabAttention}
+		attention := inbox.InboxQuery{Tab: inbox.TabAttention}
 		w.shop.next(refuse(400), refuse(400))
 		w.is(w.refund("b", small), api.StatusFailed, api.CodeToolError) // No one approved it, so only its agent is told.
 		failed := w.is(w.process(w.approved("b")), api.StatusFailed, api.CodeToolError)
@@ -30,7 +30,7 @@ func TestWhatNeedsAttention(t *testing.T) {
 		testenv.Equal(t, w.queue(w.rex, attention), ids(failed, unknown))
 		counts, err := w.Counts(w.ctx, w.rex)
 		testenv.Must(t, err)
-		testenv.Equal(t, counts, approvals.Counts{Attention: 2})
+		testenv.Equal(t, counts, inbox.Counts{Attention: 2})
 
 		_, err = w.Dismiss(w.ctx, w.rex, unknown.ID)
 		w.refused(err, api.ProblemInvalidRequest, "must be resolved")
@@ -54,7 +54,7 @@ func TestSearchingAndNarrowingTheInbox(t *testing.T) {
 		submission := refundOf("a", large)
 		submission.Run = "Ärger-100%"
 		first, second := w.propose(submission), w.process(w.submit(w.otherBot, refundOf("b", medium)))
-		for query, want := range map[approvals.InboxQuery][]string{
+		for query, want := range map[inbox.InboxQuery][]string{
 			{Search: "REFUND order"}: ids(first, second),
 			{Search: "1250.50"}:      ids(first),
 			{Search: "$1,250 ärger"}: ids(first),
@@ -64,12 +64,12 @@ func TestSearchingAndNarrowingTheInbox(t *testing.T) {
 			{Agent: "other-bot"}:     ids(second),
 			{Tool: "notify\x00"}:     nil,
 		} {
-			query.Tab = approvals.TabAll
+			query.Tab = inbox.TabAll
 			testenv.Equal(t, w.queue(w.sam, query), want)
 		}
-		choices, err := w.Choices(w.ctx, w.rex, approvals.TabNeedsMe)
+		choices, err := w.Choices(w.ctx, w.rex, inbox.TabNeedsMe)
 		testenv.Must(t, err)
-		testenv.Equal(t, choices, approvals.Choices{Tools: []string{"refund"}, Agents: []string{"other-bot"}})
+		testenv.Equal(t, choices, inbox.Choices{Tools: []string{"refund"}, Agents: []string{"other-bot"}})
 	})
 }
 

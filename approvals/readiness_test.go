@@ -16,11 +16,11 @@ func TestReadinessSaysWhatIsMissing(t *testing.T) {
 		t.Helper()
 		readiness, err := w.Readiness(w.ctx, w.admin)
 		testenv.Must(t, err)
-		if len(readiness.Gaps) != len(want) {
-			t.Fatalf("got the gaps %q, want %q", readiness.Gaps, want)
+		if len(readiness.Problems) != len(want) {
+			t.Fatalf("got the gaps %q, want %q", readiness.Problems, want)
 		}
-		for i, gap := range readiness.Gaps {
-			testenv.Contains(t, gap.Problem+" "+gap.Remedy, want[i])
+		for i, gap := range readiness.Problems {
+			testenv.Contains(t, gap.Cause+" "+gap.Remedy, want[i])
 		}
 	}
 	disable := func(people ...auth.Caller) {

@@ -9,6 +9,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/policy"
 )
@@ -34,7 +35,7 @@ func (p pacer) turn() error {
 // storedReader answers from the facts that reviewers are looking at. It sends only the requests
 // that those do not answer: a hook's, and that of a target whose definition has changed.
 type storedReader struct {
-	sharedReader
+	policy.Reader
 	stored policy.Recall
 	// turn is asked before the first request, and recalled is set once a stored target is used.
 	turn     func() error
@@ -49,17 +50,17 @@ func (r *storedReader) Read(ctx context.Context, request policy.Request) (policy
 	if err := r.turn(); err != nil {
 		return policy.Document{}, err
 	}
-	return r.sharedReader.Read(ctx, request)
+	return r.Reader.Read(ctx, request)
 }
 
 // assessPending holds a pending action against the policy in force. Its targets are read afresh before it runs.
 func (w *Worker) assessPending(ctx context.Context, f *finding, proposal policy.Proposal) error {
-	revision, err := revisionOf(w.db.Read(ctx), f.seen.ID, f.seen.Revision)
+	revision, err := store.Revision(w.store.DB.Read(ctx), f.seen.ID, f.seen.Revision)
 	if err != nil {
 		return err
 	}
-	reader := &storedReader{sharedReader: sharedReader{w.executor, w}, turn: sync.OnceValue(w.reassessments.turn)}
-	if revision != nil && genuine(revision, w.keys) {
+	reader := &storedReader{Reader: w.member.Reader(), turn: sync.OnceValue(w.reassessments.turn)}
+	if revision != nil && w.store.GenuineRevision(revision) {
 		reader.stored = revision.Facts.Targets
 	}
 	f.assessment, err = f.policy.Assess(ctx, proposal, reader)

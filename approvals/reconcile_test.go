@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -92,7 +92,7 @@ func TestVerifyFindsRowsThatDisagreeWithTheLog(t *testing.T) {
 				dbtest.Exec(t, w.db, statement)
 			}
 			err := w.reconcile()
-			if mismatch, ok := errors.AsType[*approvals.MismatchError](err); !ok || !strings.Contains(mismatch.Cause, c.cause) {
+			if mismatch, ok := errors.AsType[*verify.MismatchError](err); !ok || !strings.Contains(mismatch.Cause, c.cause) {
 				t.Errorf("after %s: got %v, want a mismatch with %q", c.statements, err, c.cause)
 			}
 			for _, table := range tables {

@@ -3,12 +3,12 @@ package approvals
 import (
 	"context"
 	"crypto/rand"
-	"fmt"
 	"time"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
@@ -64,13 +64,8 @@ func (w *Worker) mayResend(a *models.Action, call policy.Call, at models.Instant
 // storedCall returns the call that was sent, unless Twokey did not write it.
 func (c *change) storedCall() (call policy.Call, ok bool) {
 	a := c.action
-	ok = c.keys.Sealed(keyring.Call, sealedCall(a), a.CallSeal) && json.Unmarshal(a.StoredCall, &call) == nil
+	ok = c.store.Keys.Sealed(keyring.Call, digest.SealedCall(a), a.CallSeal) && json.Unmarshal(a.StoredCall, &call) == nil
 	return call, ok
-}
-
-// sealedCall ties the stored call to its action, its idempotency key and the time that it was first sent.
-func sealedCall(a *models.Action) []byte {
-	return fmt.Appendf(nil, "%s %d %d %s%s", a.ID, a.Revision, a.StartedAt, a.StoredCall, a.CallKey)
 }
 
 // forgetCall is for a call that provably had no effect. The next attempt is a first one again.

@@ -5,31 +5,18 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json/jsontext"
-
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 )
 
-// The kinds of repeat key.
-const (
-	byHeader = "key:"
-	byCallID = "call:"
-	byJoin   = "join:"
-)
-
 // repeatWindow is how long after a success a call like it is taken for a retry.
 const repeatWindow = time.Hour
-
-// Why a call is a likely duplicate.
-const (
-	repeatsOverwritten = "The same call was made before, and another write may have changed its target since, so this one may be a duplicate."
-	repeatsUnknown     = "An earlier action on the same target, whose outcome was unknown, has or may have succeeded, so this one may be a duplicate."
-	repeatsIdentical   = "The agent had made an identical call, which was open or had succeeded within the hour, so this one may be a duplicate."
-)
 
 // precedents is what came before a call. What has not been looked for yet is empty.
 type precedents struct {
@@ -61,11 +48,11 @@ func judgeRepeat(a *models.Action, past precedents) repeat {
 	case past.resent != nil && past.overwritten == "":
 		return repeat{same: true}
 	case past.overwritten != "" && !a.Reviewed():
-		return repeat{duplicateOf: past.overwritten, reason: repeatsOverwritten}
+		return repeat{duplicateOf: past.overwritten, reason: words.RepeatsOverwritten}
 	case past.unknown != "":
-		return repeat{duplicateOf: past.unknown, reason: repeatsUnknown}
+		return repeat{duplicateOf: past.unknown, reason: words.RepeatsUnknown}
 	case past.identical != "" && mustNotRepeat(a, past.once):
-		return repeat{duplicateOf: past.identical, reason: repeatsIdentical}
+		return repeat{duplicateOf: past.identical, reason: words.RepeatsIdentical}
 	}
 	return repeat{}
 }
@@ -73,7 +60,7 @@ func judgeRepeat(a *models.Action, past precedents) repeat {
 // mayBeLaterCall reports whether a call with the action's repeat key may be no resend: models
 // reuse ids, and an MCP client may never collect a result. Only a key names one call for sure.
 func mayBeLaterCall(first *models.Action) bool {
-	return !strings.HasPrefix(first.RepeatKey, byHeader) && hasResult(first)
+	return !strings.HasPrefix(first.RepeatKey, digest.ByHeader) && hasResult(first)
 }
 
 // hasResult is false of an unknown outcome, which is no answer.
@@ -81,7 +68,7 @@ func hasResult(a *models.Action) bool { return a.Status.Done() && a.Status != ap
 
 // mustNotRepeat is false once people have been asked, and for a caller who says with a key of its own that the call is meant.
 func mustNotRepeat(a *models.Action, once bool) bool {
-	key, keyed := strings.CutPrefix(a.RepeatKey, byHeader)
+	key, keyed := strings.CutPrefix(a.RepeatKey, digest.ByHeader)
 	return once && !a.Reviewed() && (!keyed || strings.HasPrefix(key, api.AutoKeyPrefix))
 }
 
@@ -98,28 +85,14 @@ type arrival struct {
 func repeatKey(a *models.Action, how arrival) string {
 	switch {
 	case how.idempotencyKey != "":
-		return byHeader + how.idempotencyKey
+		return digest.ByHeader + how.idempotencyKey
 	case a.CallID != "":
 		// Models reuse ids, so an id alone says nothing.
-		return byCallID + canon.Digest("call", []string{a.CallID, a.ActionDigest})
+		return digest.ByCallID + canon.Digest("call", []string{a.CallID, a.ActionDigest})
 	case how.joins:
-		return byJoin + a.ActionDigest
+		return digest.ByJoin + a.ActionDigest
 	}
 	return ""
-}
-
-// deriveCallKey makes the tool's idempotency key from the agent's, so that it is the same even in
-// a database that has forgotten the action. The recipe is a stored format: tools remember its results.
-func deriveCallKey(a *models.Action) string {
-	digest := canon.Digest("call key", struct {
-		Agent     string         `json:"agent"`
-		Key       string         `json:"key"`
-		Tool      string         `json:"tool"`
-		Arguments jsontext.Value `json:"arguments"`
-		Revision  int            `json:"revision"`
-	}{a.Agent, strings.TrimPrefix(a.RepeatKey, byHeader), a.Tool, a.Arguments, a.Revision})
-	// It is as long as a UUID, which is the most that some tools take.
-	return "key_" + strings.TrimPrefix(digest, "sha256:")[:32]
 }
 
 // SubmitOrJoin is Submit for a caller that seldom marks its retries. With no key, the same call is the same action until
@@ -138,8 +111,8 @@ func (s *Service) Collect(ctx context.Context, caller auth.Caller, id string) er
 		a := c.action
 		switch {
 		case caller.Agent == nil || caller.Agent.Name != a.Agent:
-			return errNotFound
-		case !strings.HasPrefix(a.RepeatKey, byJoin) || !hasResult(a):
+			return store.ErrNotFound
+		case !strings.HasPrefix(a.RepeatKey, digest.ByJoin) || !hasResult(a):
 			return nil
 		}
 		a.RepeatKey = ""

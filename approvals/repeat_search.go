@@ -7,6 +7,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -17,7 +19,7 @@ import (
 // original returns the action that has the repeat's key, or nil if that has just been given up.
 func original(db *gorm.DB, repeat *models.Action) (*models.Action, error) {
 	first, err := models.Find[models.Action](db.Where("agent = ? AND repeat_key = ? AND repeat_key <> ''", repeat.Agent, repeat.RepeatKey))
-	if first != nil && strings.HasPrefix(first.RepeatKey, byHeader) && first.RequestDigest != repeat.RequestDigest {
+	if first != nil && strings.HasPrefix(first.RepeatKey, digest.ByHeader) && first.RequestDigest != repeat.RequestDigest {
 		return nil, api.Problemf(api.ProblemIdempotencyConflict, "This Idempotency-Key was used for %s, which had another body.", first.ID)
 	}
 	return first, err
@@ -37,7 +39,7 @@ func findResent(db *gorm.DB, a *models.Action, inForce *policy.Policy) (past pre
 	}
 	if !past.resentRead {
 		past.overwritten, err = findOverwrite(db, first)
-	} else if strings.HasPrefix(first.RepeatKey, byJoin) && first.Reviewed() {
+	} else if strings.HasPrefix(first.RepeatKey, digest.ByJoin) && first.Reviewed() {
 		past.resentRead = false // Calling again is a way to collect what people approved.
 	}
 	return past, err
@@ -124,9 +126,9 @@ func (c *change) findUnknown(claims []string) (string, error) {
 	a := c.action
 	sameTarget := gorm.Expr("(tool = ? AND id IN (SELECT action_id FROM action_targets WHERE locked AND target IN ?))", a.Tool, claims)
 	succeeded := gorm.Expr("(status || '' = ? AND finished_at > ? AND (? OR ?))",
-		api.StatusSucceeded, max(a.ParkedAt, a.CreatedAt.Add(-repeatWindow)), twinOf(a), sameTarget)
+		api.StatusSucceeded, max(a.ParkedAt, a.CreatedAt.Add(-repeatWindow)), store.TwinOf(a), sameTarget)
 	// A restore can leave an action unknown before its targets were ever read, so nothing queues behind it.
-	holdsNothing := gorm.Expr("(status = ? AND authorized_at = 0 AND ?)", api.StatusUnknown, twinOf(a))
+	holdsNothing := gorm.Expr("(status = ? AND authorized_at = 0 AND ?)", api.StatusUnknown, store.TwinOf(a))
 	if a.Reviewed() {
 		holdsNothing = gorm.Expr("1 = 0")
 	}

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )
@@ -30,7 +30,7 @@ func TestAnIdenticalPaymentNeverRunsUnasked(t *testing.T) {
 		for _, a := range []*models.Action{whileSubmitted, whileRunning, w.propose(inAnotherRun), w.proposeWithKey(refundOf("a", small), "auto-1")} {
 			a = w.is(a, api.StatusPending, api.CodeLikelyDuplicate)
 			testenv.Equal(t, []any{a.DuplicateOf, a.ApprovalsNeeded}, []any{first.ID, 1})
-			told := []api.Action{approvals.Describe(a, "")}
+			told := []api.Action{describe.Describe(a, "")}
 			testenv.Must(t, w.AddEarlierOutcomes(w.ctx, w.bot, told))
 			testenv.Contains(t, told[0].Message, "identical call", first.ID+", is succeeded")
 		}
@@ -134,7 +134,7 @@ files: {}`
 				w.is(w.propose(callWithID("C", c.overwriteTool, c.overwrite)), api.StatusSucceeded)
 				again := w.is(w.propose(write), api.StatusPending, api.CodeLikelyDuplicate)
 				testenv.Equal(t, again.DuplicateOf, first.ID)
-				testenv.Contains(t, approvals.Message(again), "another write may have changed its target")
+				testenv.Contains(t, describe.Message(again), "another write may have changed its target")
 				testenv.Equal(t, w.propose(write).ID, again.ID)
 				w.is(w.process(w.approve(again, w.rex)), api.StatusSucceeded)
 				testenv.Equal(t, w.propose(write).ID, again.ID)

@@ -11,7 +11,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/testenv"
@@ -62,7 +62,7 @@ func (w *world) seals() map[string][]string {
 	return found
 }
 
-func (w *world) rotate() (resealed approvals.Resealed) {
+func (w *world) rotate() (resealed admin.Resealed) {
 	next, err := keyring.New(testenv.Secret + " no longer")
 	testenv.Must(w.t, err)
 	testenv.Must(w.t, w.db.Write(w.ctx, func(tx *models.Tx) (err error) {

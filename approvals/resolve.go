@@ -5,10 +5,10 @@ import (
 	"strings"
 	"time"
 
-	"gorm.io/gorm"
-
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
@@ -20,7 +20,7 @@ func (s *Service) Resolve(ctx context.Context, caller auth.Caller, id string, re
 		if err := c.requireVisible(caller); err != nil {
 			return err
 		}
-		if err := requireResolver(c.tx.DB, caller, id); err != nil {
+		if err := store.RequireResolver(c.tx.DB, caller, id); err != nil {
 			return err
 		}
 		if err := checkResolution(resolution); err != nil {
@@ -28,7 +28,7 @@ func (s *Service) Resolve(ctx context.Context, caller auth.Caller, id string, re
 		}
 		a, why := c.action, cause{detail: strings.TrimSpace(resolution.Comment), by: caller.Name()}
 		if a.Status != api.StatusUnknown {
-			return api.Problemf(api.ProblemNotUnknown, "There is nothing to resolve: the action %s.", predicate(a))
+			return api.Problemf(api.ProblemNotUnknown, "There is nothing to resolve: the action %s.", words.Predicate(a))
 		}
 		if resolution.Outcome == api.StatusFailed {
 			// "Failed" invites a retry, which would pay twice if the first call then landed.
@@ -55,13 +55,13 @@ func (s *Service) Dismiss(ctx context.Context, caller auth.Caller, id string) (*
 		if err := c.requireVisible(caller); err != nil {
 			return err
 		}
-		if err := requireResolver(c.tx.DB, caller, id); err != nil || !c.action.Attention {
+		if err := store.RequireResolver(c.tx.DB, caller, id); err != nil || !c.action.Attention {
 			return err
 		}
 		if c.action.Status == api.StatusUnknown {
 			return api.Problemf(api.ProblemInvalidRequest, "An unknown outcome must be resolved, not dismissed.")
 		}
-		if err := caller.Shown.Require(EndingOf(c.action)); err != nil {
+		if err := caller.Shown.Require(describe.EndingOf(c.action)); err != nil {
 			return err
 		}
 		c.action.Attention = false
@@ -76,19 +76,5 @@ func checkResolution(resolution api.Resolution) error {
 	case strings.TrimSpace(resolution.Comment) == "":
 		return api.Problemf(api.ProblemInvalidRequest, "A comment is required: say how you know what happened.")
 	}
-	return checkText("comment", resolution.Comment, maxComment)
-}
-
-// requireResolver admits an admin, and a reviewer who sees the action as a reviewer: being an auditor too adds nothing.
-func requireResolver(db *gorm.DB, caller auth.Caller, id string) error {
-	if caller.Person.Has(models.RoleAdmin) {
-		return nil
-	}
-	if caller.Person.Has(models.RoleReviewer) {
-		viewer, err := models.Find[models.Viewer](db.Where("action_id = ? AND audience IN ?", id, selection.AudiencesOf(caller.Person)))
-		if viewer != nil || err != nil {
-			return err
-		}
-	}
-	return api.Problemf(api.ProblemForbidden, "Only an admin or one of the action's reviewers can resolve it.")
+	return words.CheckText("comment", resolution.Comment, words.MaxComment)
 }

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -19,7 +19,7 @@ func TestResolvingAsFailedLetsTheRetryRun(t *testing.T) {
 		testenv.Must(t, w.resolve(a, w.rex, api.StatusFailed))
 
 		a = w.is(a, api.StatusFailed, api.CodeResolved)
-		testenv.Contains(t, approvals.Message(a), "rex@example.com found that it had failed: I looked in the shop.")
+		testenv.Contains(t, describe.Message(a), "rex@example.com found that it had failed: I looked in the shop.")
 		w.is(w.process(retry), api.StatusSucceeded)
 		w.shop.saw(2, 1)
 	})
@@ -123,7 +123,7 @@ func TestARetryThatExpiresBehindAnUnknownIsNotInvitedBack(t *testing.T) {
 		retry := w.is(w.refund("a", small), api.StatusApproved)
 		w.pass(retry, "run_by")
 		retry = w.is(w.process(retry), api.StatusExpired, api.CodeRunWindowExpired)
-		testenv.Contains(t, approvals.Message(retry), first.ID, "Do not submit it again")
+		testenv.Contains(t, describe.Message(retry), first.ID, "Do not submit it again")
 		w.shop.saw(1, 1)
 	})
 }

@@ -5,12 +5,13 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 )
 
-func (w *world) quarantine() approvals.Quarantined {
+func (w *world) quarantine() admin.Quarantined {
 	w.t.Helper()
 	q, err := w.Quarantine(w.ctx)
 	testenv.Must(w.t, err)
@@ -38,7 +39,7 @@ func TestWhatWasOnItsWayToRunningIsUnknownAfterARestore(t *testing.T) {
 		w.resumeEverything()
 		for _, a := range []*models.Action{running, approved, submitted} {
 			testenv.Equal(t, w.reload(a).DueAt, 0)
-			testenv.Contains(t, approvals.Message(w.is(w.process(w.skipWait(a)), api.StatusUnknown)), "restored", "Do not submit it again")
+			testenv.Contains(t, describe.Message(w.is(w.process(w.skipWait(a)), api.StatusUnknown)), "restored", "Do not submit it again")
 			w.card(a, w.admin)
 		}
 		testenv.Equal(t, w.refund("b", small).BlockedBy, approved.ID)
@@ -68,7 +69,7 @@ func TestARestoredPendingActionRunsOnlyOnANewApproval(t *testing.T) {
 
 		w.pass(lapsed, "review_by")
 		testenv.Must(t, w.worker.Sweep(w.ctx))
-		told := approvals.Message(w.is(lapsed, api.StatusExpired, api.CodeReviewExpired))
+		told := describe.Message(w.is(lapsed, api.StatusExpired, api.CodeReviewExpired))
 		testenv.Contains(t, told, "may have run already", "Do not submit it again")
 		testenv.Lacks(t, told, "Nothing was executed")
 		w.shop.sawNothing()

@@ -5,6 +5,8 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -28,8 +30,8 @@ func (c *change) restrain(f finding) (*policy.Refusal, error) {
 
 func (c *change) justRejected(f finding) (*policy.Refusal, error) {
 	a := c.action
-	rejected, err := models.Find[models.Action](selection.Brief(inRun(c.tx.DB, a.RunID)).
-		Where("? AND status = ? AND finished_at > ?", twinOf(a), api.StatusRejected, c.now.Add(-f.limits.AfterRejection)).Order("id DESC"))
+	rejected, err := models.Find[models.Action](selection.Brief(store.InRun(c.tx.DB, a.RunID)).
+		Where("? AND status = ? AND finished_at > ?", store.TwinOf(a), api.StatusRejected, c.now.Add(-f.limits.AfterRejection)).Order("id DESC"))
 	if rejected == nil {
 		return nil, err
 	}
@@ -38,15 +40,10 @@ func (c *change) justRejected(f finding) (*policy.Refusal, error) {
 	if rejected.Detail, err = models.Values[string](c.tx.DB, "SELECT detail FROM actions WHERE id = ?", rejected.ID).One(); err != nil {
 		return nil, err
 	}
-	return &policy.Refusal{Code: api.CodeAlreadyRejected, Reason: quoteRejection(rejected)}, nil
+	return &policy.Refusal{Code: api.CodeAlreadyRejected, Reason: words.QuoteRejection(rejected)}, nil
 }
 
 func commentLock(rejectedID string) string { return "comment on " + rejectedID }
-
-// quoteRejection is a stored format: erasing knows by it which rejection a denied retry quotes.
-func quoteRejection(rejected *models.Action) string {
-	return withComment("The same call was just rejected by "+rejected.DecidedBy, rejected.Detail)
-}
 
 // looping counts the same call since the run last made progress, which is a successful write
 // that it had not made before. So editing and testing can go on, and going round in a circle cannot.
@@ -55,11 +52,11 @@ func (c *change) looping(f finding) (*policy.Refusal, error) {
 	if most == nil {
 		return nil, nil
 	}
-	progress := inRun(c.tx.DB, a.RunID).Select("MIN(step) AS step").
+	progress := store.InRun(c.tx.DB, a.RunID).Select("MIN(step) AS step").
 		Where("step < ? AND status = ? AND tool IN ? AND fingerprint <> ?", a.Step, api.StatusSucceeded, f.policy.Writers(), a.Fingerprint).
 		Group("fingerprint")
 	var earlier int64
-	err := inRun(c.tx.DB, a.RunID).Where("fingerprint = ? AND step < ?", a.Fingerprint, a.Step).
+	err := store.InRun(c.tx.DB, a.RunID).Where("fingerprint = ? AND step < ?", a.Fingerprint, a.Step).
 		Where("step > (SELECT COALESCE(MAX(step), 0) FROM (?) AS progress)", progress).Count(&earlier).Error
 	if err != nil || earlier < *most {
 		return nil, err

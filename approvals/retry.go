@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
@@ -42,7 +43,7 @@ func (w *Worker) rereadLater(c *change, trouble error) error {
 	case a.Reviewed() && c.now >= deadline, !a.Reviewed() && (a.ReadFailures >= len(w.timing.Reread) || retryAfter > maxBackOff):
 		return c.move(api.StatusFailed, cause{code: api.CodeTargetUnavailable, detail: trouble.Error()})
 	}
-	if _, refused := errors.AsType[*policy.Refusal](trouble); refused && a.Delay != storable(a, trouble.Error()) {
+	if _, refused := errors.AsType[*policy.Refusal](trouble); refused && a.Delay != masking.Storable(a, trouble.Error()) {
 		a.ReadFailures = 0 // A new refusal gets all its tries, whatever came before it.
 	}
 	w.backOff(c, trouble.Error(), retryAfter)
@@ -82,7 +83,7 @@ func (w *Worker) backOff(c *change, cause string, retryAfter time.Duration) {
 	}
 	c.rest(c.now.Add(pause))
 	a.ReadFailures++
-	a.Delay = storable(a, cause)
+	a.Delay = masking.Storable(a, cause)
 }
 
 // spread returns a random wait of half to one and a half pauses, and no less than retryAfter. Actions that

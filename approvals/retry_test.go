@@ -11,6 +11,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
 	"github.com/twokey/twokey/models"
@@ -62,7 +63,7 @@ func TestAnApprovedActionOutlastsAnUnreadableTarget(t *testing.T) {
 			w.is(w.process(w.skipWait(a)), api.StatusApproved)
 			w.waitsAbout(a, millis*time.Millisecond, 0)
 		}
-		testenv.Contains(t, approvals.Message(w.reload(a)), "waiting to try again", "503", "do not submit it again")
+		testenv.Contains(t, describe.Message(w.reload(a)), "waiting to try again", "503", "do not submit it again")
 		w.rowsAgreeWithTheLog()
 
 		w.shop.setUnreadable(false)
@@ -79,7 +80,7 @@ func TestTriesGoOnUntilTheRunWindowEndsAndNoLonger(t *testing.T) {
 		testenv.Less(t, w.process(a).BusyUntil, a.RunBy) // The pause of an hour is cut short.
 		w.pass(a, "run_by")
 		a = w.is(w.process(w.skipWait(a)), api.StatusExpired, api.CodeRunWindowExpired)
-		testenv.Contains(t, approvals.Message(a), "could not be run in time", "503", "Nothing was executed")
+		testenv.Contains(t, describe.Message(a), "could not be run in time", "503", "Nothing was executed")
 		testenv.True(t, a.Attention)
 		w.shop.sawNothing()
 	})
@@ -97,7 +98,7 @@ func TestAnEditOutlastsAnUnreadableTarget(t *testing.T) {
 				w.is(w.process(w.skipWait(a)), api.StatusSubmitted)
 			}
 		}
-		testenv.Contains(t, approvals.Message(w.reload(kept)), "Waiting to be checked", "503")
+		testenv.Contains(t, describe.Message(w.reload(kept)), "Waiting to be checked", "503")
 		w.pass(lost, "review_by")
 		w.pass(lost, "moved_at")
 		w.is(w.process(w.skipWait(lost)), api.StatusFailed, api.CodeTargetUnavailable)
@@ -116,7 +117,7 @@ func TestAnApprovedCallThatIsPutOffIsCheckedAfreshAndSentAgain(t *testing.T) {
 			w.waitsAbout(a, time.Second<<i, asked*time.Second)
 		}
 		w.process(a) // A repeated job does not cut the pause short.
-		testenv.Contains(t, approvals.Message(w.reload(a)), "waiting to try again", "429")
+		testenv.Contains(t, describe.Message(w.reload(a)), "waiting to try again", "429")
 		w.rowsAgreeWithTheLog()
 		testenv.Equal(t, w.is(w.process(w.skipWait(a)), api.StatusSucceeded).RunBy, a.RunBy)
 		calls := w.shop.saw(4, 1)
@@ -140,7 +141,7 @@ func TestAnApprovedCallOutlastsARefusedConnection(t *testing.T) {
 		testenv.Must(t, err)
 		w.publish(usualRules, edit{"SHOP/tools/refund", "http://" + address + "/tools/refund"})
 		a := w.is(w.process(w.approved("a")), api.StatusApproved)
-		testenv.Contains(t, approvals.Message(a), "waiting to try again: the connection was refused")
+		testenv.Contains(t, describe.Message(a), "waiting to try again: the connection was refused")
 
 		listener, err := new(net.ListenConfig).Listen(w.ctx, "tcp", address)
 		testenv.Must(t, err)
@@ -170,7 +171,7 @@ func TestAnApprovedActionOutlastsAHookThatIsDown(t *testing.T) {
 		down.Store(true)
 		w.publish(rules + "\n# A new comment.")
 		w.is(w.process(pending), api.StatusPending, api.CodeApprovalRequired)
-		testenv.Contains(t, approvals.Message(w.is(w.process(approved), api.StatusApproved)), "The hook of the rule fraud")
+		testenv.Contains(t, describe.Message(w.is(w.process(approved), api.StatusApproved)), "The hook of the rule fraud")
 		w.waitsAbout(approved, time.Second, 40*time.Second)
 		w.is(w.refund("c", medium), api.StatusDenied, api.CodePolicyError)
 		w.shop.sawNothing()
@@ -189,7 +190,7 @@ func TestOnceAnAttemptMayHaveTakenEffectOnlyAnIdempotentCallIsSentAgain(t *testi
 		a := w.approved("b")
 		w.shop.next(busy(503, "30"), busy(429, "50"), busy(503, "7200"))
 		for _, want := range []time.Duration{30 * time.Second, 50 * time.Second} {
-			testenv.Contains(t, approvals.Message(w.is(w.process(w.skipWait(a)), api.StatusRunning)), "Waiting to send the call again")
+			testenv.Contains(t, describe.Message(w.is(w.process(w.skipWait(a)), api.StatusRunning)), "Waiting to send the call again")
 			testenv.Equal(t, w.nextTry(a), want)
 		}
 		// By then the tool may have forgotten the key.
@@ -204,7 +205,7 @@ func TestA412OnATargetThatReadsUnchangedIsReportedOnce(t *testing.T) {
 			w.publish(usualRules, edits...)
 			w.shop.next(refuse(http.StatusPreconditionFailed))
 			a := w.is(w.process(w.approved("a")), api.StatusFailed, api.CodeToolError)
-			testenv.Contains(t, approvals.Message(a), "412", "reads unchanged")
+			testenv.Contains(t, describe.Message(a), "412", "reads unchanged")
 			testenv.Equal(t, []any{a.Revision, a.Attention}, []any{1, true})
 		}
 		w.shop.saw(2, 0)
@@ -236,7 +237,7 @@ func TestAnApprovalOutlastsATargetThatIsBrieflyMissing(t *testing.T) {
 		w.shop.locked(func() { w.shop.orders = nil })
 		for range len(frozen().Reread) + 1 {
 			w.is(w.process(w.skipWait(back)), api.StatusApproved)
-			testenv.Contains(t, approvals.Message(w.is(w.process(w.skipWait(gone)), api.StatusApproved)), "does not exist")
+			testenv.Contains(t, describe.Message(w.is(w.process(w.skipWait(gone)), api.StatusApproved)), "does not exist")
 		}
 		w.is(w.process(w.skipWait(gone)), api.StatusDenied, api.CodeTargetNotFound)
 		w.shop.locked(func() { w.shop.orders = orders })

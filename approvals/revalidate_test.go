@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models/dbtest"
@@ -79,7 +79,7 @@ func TestChangedTargetVoidsTheVotes(t *testing.T) {
 		testenv.Equal(t, []int{second.Revision, second.ApprovalsGiven, second.ApprovalsNeeded}, []int{2, 0, 2})
 		testenv.Less(t, first.ReviewBy, second.ReviewBy)
 		w.refused(w.vote(first, w.sam, api.Approve), api.ProblemDigestMismatch)
-		testenv.Equal(t, w.inbox(w.sam, approvals.TabNeedsMe), ids(second))
+		testenv.Equal(t, w.inbox(w.sam, inbox.TabNeedsMe), ids(second))
 		w.shop.sawNothing()
 
 		card := w.card(second, w.sam)

@@ -6,21 +6,22 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/runs"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
 )
 
-func (w *world) open(request api.RunRequest) *approvals.RunView {
+func (w *world) open(request api.RunRequest) *runs.RunView {
 	w.t.Helper()
 	run, _, err := w.OpenRun(w.ctx, w.bot, request)
 	testenv.Must(w.t, err)
 	return run
 }
 
-func (w *world) runOf(a *models.Action) *approvals.RunView {
+func (w *world) runOf(a *models.Action) *runs.RunView {
 	w.t.Helper()
 	run, err := w.GetRun(w.ctx, w.admin, a.RunID)
 	testenv.Must(w.t, err)
@@ -97,7 +98,7 @@ func TestStoppingARunCancelsWhatWaitsAndRefusesWhatFollows(t *testing.T) {
 			testenv.Equal(t, run.StoppedBy+": "+run.StopReason, "rex@example.com: It went astray")
 		}
 		for _, a := range waiting {
-			testenv.Contains(t, approvals.Message(w.is(w.process(a), api.StatusCancelled)), "rex@example.com", "It went astray", "Submit nothing more")
+			testenv.Contains(t, describe.Message(w.is(w.process(a), api.StatusCancelled)), "rex@example.com", "It went astray", "Submit nothing more")
 		}
 		w.is(finish(), api.StatusSucceeded)
 		testenv.Contains(t, w.is(w.propose(note(2)), api.StatusDenied, api.CodeRunStopped).Detail, "It went astray")

@@ -6,7 +6,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models/dbtest"
@@ -67,7 +67,7 @@ func TestPolicyWrittenIntoTheTablesStopsEverythingUntilItIsPublishedAgain(t *tes
   - {name: anything, tools: [refund], decision: allow}`))
 				w.restart()
 				a := w.submit(w.bot, refundOf("a", large))
-				testenv.ErrorIs(t, w.worker.Process(w.ctx, a.ID), approvals.ErrPolicyTampered)
+				testenv.ErrorIs(t, w.worker.Process(w.ctx, a.ID), store.ErrPolicyTampered)
 				w.is(a, api.StatusSubmitted)
 				stop := w.run(w.worker)
 				testenv.Eventually(t, "the worker still counts as running", func() bool { return len(w.workerRows()) == 1 })

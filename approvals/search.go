@@ -3,7 +3,10 @@ package approvals
 import (
 	"strings"
 
+	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -13,7 +16,7 @@ const maxSearchText = 2000
 
 // searchText is lowered here, because SQLite lowers only ASCII.
 func searchText(a *models.Action) string {
-	words := []string{a.ID, a.Tool, a.Agent, maskOf(a).Text(a.Run + " " + a.OnBehalfOf), a.Reference}
+	words := []string{a.ID, a.Tool, a.Agent, masking.Of(a).Text(a.Run + " " + a.OnBehalfOf), a.Reference}
 	if amount := a.Amount(); amount != nil {
 		formatted := money.Format(*amount)
 		words = append(words, formatted, strings.ReplaceAll(formatted, ",", ""), amount.Currency)
@@ -23,9 +26,9 @@ func searchText(a *models.Action) string {
 
 // indexTargets notes which targets the action has read, for finding its neighbours.
 func (c *change) indexTargets(targets []policy.Target) {
-	m := maskOf(c.action)
+	m := masking.Of(c.action)
 	for _, target := range targets {
-		label := models.Storable(lists.Clip(m.Text(target.Key), maxName))
-		models.Insert(c.tx, "ON CONFLICT DO NOTHING", models.ActionTarget{ActionID: c.id, Target: targetID(target.Key), Label: label, Locked: target.Lock})
+		label := models.Storable(lists.Clip(m.Text(target.Key), words.MaxName))
+		models.Insert(c.tx, "ON CONFLICT DO NOTHING", models.ActionTarget{ActionID: c.id, Target: digest.TargetID(target.Key), Label: label, Locked: target.Lock})
 	}
 }

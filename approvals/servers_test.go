@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -25,9 +25,9 @@ func TestAnySignOfLifeFromAnotherServerHoldsAnEarlierPolicyBack(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		// An editor has saved the earlier file with other line endings.
 		earlier, later := w.load(strings.ReplaceAll(usualRules, "\n", "\r\n")+"\r\n# Saved.\r\n"), w.publish(askTwo)
-		for name, showLife := range map[string]func(*approvals.Presence){
-			"back from an outage": func(p *approvals.Presence) { testenv.Must(t, p.Report(w.ctx, func(*models.Server) {})) },
-			"stopping":            func(p *approvals.Presence) { p.Withdraw(w.ctx) },
+		for name, showLife := range map[string]func(*admin.Presence){
+			"back from an outage": func(p *admin.Presence) { testenv.Must(t, p.Report(w.ctx, func(*models.Server) {})) },
+			"stopping":            func(p *admin.Presence) { p.Withdraw(w.ctx) },
 		} {
 			holder := w.NewPresence(name, testenv.Logger(t))
 			_, _, err := holder.PublishAtStart(w.ctx, later)

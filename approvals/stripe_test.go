@@ -9,7 +9,8 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/canon"
@@ -35,7 +36,7 @@ func eachBilling(t *testing.T, test func(t *testing.T, b billing)) {
 		b.stripe.Pay("a", "usd", 200_000)
 		tools := executor.New(executor.Config{Secret: func(name string) (string, bool) { return b.secrets[name], true }})
 		t.Cleanup(tools.Close)
-		w.worker = approvals.NewWorker(w.Service, tools, frozen(), testenv.Logger(t))
+		w.worker = w.workerWith(tools, frozen(), testenv.Logger(t))
 		w.bot = w.addAgent(auth.NewAgent{Name: "billing-bot", Profile: "billing"})
 
 		source, err := os.ReadFile("../examples/stripe/twokey.yaml")
@@ -77,7 +78,7 @@ func (b billing) resend(a *models.Action) *models.Action {
 // told returns all that the agent and the log have of the action, which holds no part of the key.
 func (b billing) told(a *models.Action) string {
 	b.t.Helper()
-	text := fmt.Sprintf("%s %s", canon.Marshal(approvals.Describe(b.reload(a), "")), canon.Marshal(b.events(a)))
+	text := fmt.Sprintf("%s %s", canon.Marshal(describe.Describe(b.reload(a), "")), canon.Marshal(b.events(a)))
 	testenv.Lacks(b.t, text, "sk_test", "****", b.stripe.URL)
 	return text
 }
@@ -237,7 +238,7 @@ func TestStripeTrouble(t *testing.T) {
 
 			posts := b.stripe.Posts()[before:]
 			testenv.Equal(t, []int{len(posts), len(slices.Compact(posts))}, []int{c.posts, 1})
-			testenv.Contains(t, approvals.Message(a), c.words)
+			testenv.Contains(t, describe.Message(a), c.words)
 			b.told(a)
 			if !c.paid {
 				b.paid(charge)
@@ -245,9 +246,9 @@ func TestStripeTrouble(t *testing.T) {
 			}
 			b.paid(charge, 500)
 			testenv.Equal(t, a.Reference, fmt.Sprint("re_", len(b.stripe.Ledger())))
-			testenv.Contains(t, approvals.Message(a), "Do not submit it again.")
+			testenv.Contains(t, describe.Message(a), "Do not submit it again.")
 			if c.code == api.CodeRefundPending {
-				testenv.Contains(t, toolcall.Text(approvals.Describe(a, "")), "the refund "+a.Reference+" is pending", "Do not submit it again.")
+				testenv.Contains(t, toolcall.Text(describe.Describe(a, "")), "the refund "+a.Reference+" is pending", "Do not submit it again.")
 				testenv.Contains(t, string(a.Output), a.Reference, `"status":"pending"`)
 			}
 		}
@@ -304,10 +305,10 @@ func TestAPendingRefundIsFollowedUntilItIsPaidOrFails(t *testing.T) {
 		testenv.Contains(t, string(confirmed.Output), `"status":"succeeded"`)
 
 		b.stripe.Settle(failed.Reference, "failed")
-		told := approvals.Message(b.is(b.process(b.skipWait(failed)), api.StatusFailed, api.CodeReconciled))
+		told := describe.Message(b.is(b.process(b.skipWait(failed)), api.StatusFailed, api.CodeReconciled))
 		testenv.Contains(t, told, "has not been paid", failed.Reference)
-		testenv.True(t, approvals.FellThrough(b.reload(failed)))
-		testenv.Equal(t, b.inbox(b.rex, approvals.TabAttention), ids(failed))
+		testenv.True(t, describe.FellThrough(b.reload(failed)))
+		testenv.Equal(t, b.inbox(b.rex, inbox.TabAttention), ids(failed))
 		b.paid("ch_a", 500)
 		b.rowsAgreeWithTheLog()
 
@@ -329,7 +330,7 @@ func TestARefundThatIsStillPendingAfterThirtyDaysNeedsAttention(t *testing.T) {
 			b.secrets["STRIPE_KEY"] = stripetest.Key
 			testenv.Equal(t, b.process(b.skipWait(a)).DueAt, 0)
 		}
-		testenv.Equal(t, b.inbox(b.rex, approvals.TabAttention), ids(pending))
+		testenv.Equal(t, b.inbox(b.rex, inbox.TabAttention), ids(pending))
 	})
 }
 
@@ -337,7 +338,7 @@ func TestAnApprovedRefundOutlastsStripesLockTimeout(t *testing.T) {
 	eachBilling(t, func(t *testing.T, b billing) {
 		b.stripe.Next(stripetest.LockTimeout)
 		a := b.is(b.process(b.approve(b.ask(`{"charge": "ch_a", "amount": 100}`), b.sam)), api.StatusApproved)
-		testenv.Contains(t, approvals.Message(a), "lock_timeout")
+		testenv.Contains(t, describe.Message(a), "lock_timeout")
 		b.is(b.process(b.skipWait(a)), api.StatusSucceeded)
 		b.paid("ch_a", 10_000)
 	})
@@ -360,9 +361,9 @@ func TestARefundThatFailsAfterARestoreInvitesNoRetry(t *testing.T) {
 	eachBilling(t, func(t *testing.T, b billing) {
 		a := b.ask(`{"charge": "ch_a", "amount": 5}`)
 		b.quarantine()
-		testenv.Equal(t, approvals.Message(b.reload(a)), approvals.Message(a))
+		testenv.Equal(t, describe.Message(b.reload(a)), describe.Message(a))
 		b.stripe.Settle(a.Reference, "failed")
-		told := approvals.Message(b.is(b.process(b.skipWait(a)), api.StatusFailed, api.CodeReconciled))
+		told := describe.Message(b.is(b.process(b.skipWait(a)), api.StatusFailed, api.CodeReconciled))
 		testenv.Contains(t, told, "may have been made again", "Do not submit it again until a person has checked")
 		b.rowsAgreeWithTheLog()
 	})

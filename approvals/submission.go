@@ -7,12 +7,14 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/toolcall"
@@ -20,13 +22,8 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-// Limits on text, in characters.
-const (
-	maxName    = 255
-	maxComment = 10_000
-	// maxArgumentNames bounds what an agent can write into the part of the log that cannot be erased.
-	maxArgumentNames = 32
-)
+// maxArgumentNames bounds what an agent can write into the part of the log that cannot be erased.
+const maxArgumentNames = 32
 
 // draft makes the row of a well-formed submission. inForce is nil while no policy can be trusted.
 func draft(agent *models.Agent, submission api.Submission, how arrival, inForce *policy.Policy) (*models.Action, error) {
@@ -38,7 +35,7 @@ func draft(agent *models.Agent, submission api.Submission, how arrival, inForce 
 	if submission, err = normalize(submission); err != nil {
 		return nil, err
 	}
-	err = cmp.Or(checkText("Idempotency-Key", how.idempotencyKey, maxName), checkText("run", how.spareRun, maxName), checkText("the call's id", call.ID, maxComment))
+	err = cmp.Or(words.CheckText("Idempotency-Key", how.idempotencyKey, words.MaxName), words.CheckText("run", how.spareRun, words.MaxName), words.CheckText("the call's id", call.ID, words.MaxComment))
 	if err != nil {
 		return nil, err
 	}
@@ -46,35 +43,27 @@ func draft(agent *models.Agent, submission api.Submission, how arrival, inForce 
 		Agent: agent.Name, Profile: agent.Profile, Owner: agent.Owner,
 		OnBehalfOf: submission.OnBehalfOf, Run: submission.Run, Tool: submission.Tool,
 		Arguments: submission.Arguments, Reason: submission.Reason, CallFormat: call.Format, CallID: call.ID,
-		Fingerprint: fingerprint(submission.Tool, submission.Arguments),
+		Fingerprint: digest.Fingerprint(submission.Tool, submission.Arguments),
 		Status:      api.StatusSubmitted, Code: api.Code(api.StatusSubmitted), Revision: 1,
 	}
 	if call.Format != "" {
 		submission.ToolCall = canon.Marshal([]string{string(call.Format), call.ID})
 	}
-	a.RequestDigest, a.ActionDigest = canon.Digest("request", submission), actionDigest(a)
+	a.RequestDigest, a.ActionDigest = canon.Digest("request", submission), digest.Action(a)
 	a.RepeatKey = repeatKey(a, how)
 	if how.idempotencyKey != "" {
-		a.CallKey = deriveCallKey(a)
+		a.CallKey = digest.CallKey(a)
 	}
 	if inForce == nil {
 		a.Sensitive = argumentNames(a.Arguments) // With no policy to ask, every argument may be.
 		return a, nil
 	}
-	a.Sensitive, a.Fingerprint = inForce.Handling(a.Tool).Sensitive, exactCall(inForce, a)
-	if run := runOrSpare(inForce, a.Profile, a.Run, how.spareRun); run != a.Run {
+	a.Sensitive, a.Fingerprint = inForce.Handling(a.Tool).Sensitive, digest.ExactCall(inForce, a)
+	if run := store.RunOrSpare(inForce, a.Profile, a.Run, how.spareRun); run != a.Run {
 		a.Run = run
-		a.ActionDigest = actionDigest(a)
+		a.ActionDigest = digest.Action(a)
 	}
 	return a, nil
-}
-
-// runOrSpare falls back on the spare only for a profile that needs a run.
-func runOrSpare(inForce *policy.Policy, profile, run, spare string) string {
-	if inForce.RunLimits(profile, api.Budget{}).RunsPerHour == 0 {
-		return run
-	}
-	return cmp.Or(run, spare)
 }
 
 // callOf returns the call that a submission holds, in either of its forms.
@@ -97,10 +86,10 @@ func normalize(submission api.Submission) (_ api.Submission, err error) {
 		return submission, api.Problemf(api.ProblemInvalidRequest, "tool is required, or else tool_call.")
 	}
 	for _, err := range []error{
-		checkText("tool", submission.Tool, maxName),
-		checkText("run", submission.Run, maxName),
-		checkText("on_behalf_of", submission.OnBehalfOf, maxName),
-		checkText("reason", submission.Reason, maxComment),
+		words.CheckText("tool", submission.Tool, words.MaxName),
+		words.CheckText("run", submission.Run, words.MaxName),
+		words.CheckText("on_behalf_of", submission.OnBehalfOf, words.MaxName),
+		words.CheckText("reason", submission.Reason, words.MaxComment),
 	} {
 		if err != nil {
 			return submission, err
@@ -112,16 +101,6 @@ func normalize(submission api.Submission) (_ api.Submission, err error) {
 	}
 	submission.Arguments, err = canonicalArguments(submission.Arguments)
 	return submission, err
-}
-
-func checkText(field, text string, most int) error {
-	switch {
-	case strings.ContainsRune(text, 0) || !utf8.ValidString(text):
-		return api.Problemf(api.ProblemInvalidRequest, "%s must be valid UTF-8 without NUL characters.", field)
-	case utf8.RuneCountInString(text) > most:
-		return api.Problemf(api.ProblemInvalidRequest, "%s is longer than %d characters.", field, most)
-	}
-	return nil
 }
 
 // canonicalArguments accepts an object, or a string that holds one, as models emit it.
@@ -156,6 +135,6 @@ func argumentNames(arguments jsontext.Value) []string {
 	if json.Unmarshal(arguments, &fields) != nil {
 		return nil
 	}
-	names := slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), func(name string) bool { return len(name) > maxName })
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(fields)), func(name string) bool { return len(name) > words.MaxName })
 	return names[:min(len(names), maxArgumentNames)]
 }

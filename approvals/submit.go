@@ -6,6 +6,8 @@ import (
 	"errors"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
@@ -24,9 +26,9 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 	if caller.Agent == nil {
 		return nil, false, api.Problemf(api.ProblemForbidden, "Only an agent can submit an action.")
 	}
-	ctx = asAgent(ctx, nameHash(caller.Agent.Name))
-	inForce, err := s.Policy(ctx)
-	if err != nil && !errors.Is(err, ErrPolicyTampered) {
+	ctx = store.AsAgent(ctx, store.NameHash(caller.Agent.Name))
+	inForce, err := s.store.Policy(ctx)
+	if err != nil && !errors.Is(err, store.ErrPolicyTampered) {
 		return nil, false, err
 	}
 	// replaces names a finished action whose repeat key this one takes over.
@@ -37,12 +39,12 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 			return nil, false, err
 		}
 		action.DuplicateOf = duplicateOf
-		if err := s.withinLimit(ctx, action, replaces, func() error { return s.store(ctx, caller, action, replaces, inForce) }); err == nil {
+		if err := s.withinLimit(ctx, action, replaces, func() error { return s.save(ctx, caller, action, replaces, inForce) }); err == nil {
 			return action, true, nil
 		} else if !errors.Is(err, errRepeat) {
 			return nil, false, err
 		}
-		past, err := findResent(s.db.Read(ctx), action, inForce)
+		past, err := findResent(s.store.DB.Read(ctx), action, inForce)
 		if err != nil {
 			return nil, false, err
 		}
@@ -57,9 +59,9 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 	}
 }
 
-func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.Action, replaces string, inForce *policy.Policy) error {
+func (s *Service) save(ctx context.Context, caller auth.Caller, action *models.Action, replaces string, inForce *policy.Policy) error {
 	c := &change{Service: s, actor: audit.System, action: action}
-	err := s.db.Write(ctx, func(tx *models.Tx) error {
+	err := s.store.DB.Write(ctx, func(tx *models.Tx) error {
 		c.tx = tx
 		refusal, err := c.joinRun(inForce)
 		if err != nil {
@@ -74,7 +76,7 @@ func (s *Service) store(ctx context.Context, caller auth.Caller, action *models.
 	})
 	if err == nil {
 		c.committed()
-		s.queue.Enqueue(jobFor(action.Errand()))
+		s.store.Queue.Enqueue(store.JobFor(action.Errand()))
 	}
 	return err
 }
@@ -87,11 +89,11 @@ func (c *change) insert(caller auth.Caller, replaces string) (err error) {
 	if replaces != "" {
 		c.tx.Queue("UPDATE actions SET repeat_key = '' WHERE id = ?", replaces)
 	}
-	untrusted := firstUntrusted(c.tx.DB, a.Agent, a.RunID)
+	untrusted := store.FirstUntrusted(c.tx.DB, a.Agent, a.RunID)
 	if c.now, err = c.tx.Now(); err != nil {
 		return err
 	}
-	a.ID, a.CreatedAt, a.DueAt = models.NewID(models.ActionIDPrefix, c.now), c.now, c.now.Add(redeliverAfter)
+	a.ID, a.CreatedAt, a.DueAt = models.NewID(models.ActionIDPrefix, c.now), c.now, c.now.Add(store.RedeliverAfter)
 	a.SearchText, c.id = searchText(a), a.ID
 	c.noteMove("")
 	first, err := untrusted.One()
@@ -103,14 +105,36 @@ func (c *change) insert(caller auth.Caller, replaces string) (err error) {
 		return cmp.Or(err, errRepeat)
 	}
 	admit(c.tx, a.ID, requesterAudiences(a)...)
-	return c.audit.Append(c.tx, audit.Entry{
+	return c.store.Audit.Append(c.tx, audit.Entry{
 		Type: audit.Became(api.StatusSubmitted), Actor: caller.Actor(), ActionID: a.ID,
 		Details: audit.Details{
 			Status: a.Status, Revision: a.Revision, Tool: a.Tool, Profile: a.Profile, RunID: a.RunID,
 			ActionDigest: a.ActionDigest, ArgumentNames: argumentNames(a.Arguments), Replaces: replaces, Owner: a.Owner, TaintedBy: a.TaintedBy,
 		},
-		Payload: maskedPayload(maskOf(a), &audit.Payload{Submission: &api.Submission{
+		Payload: masking.Payload(masking.Of(a), &audit.Payload{Submission: &api.Submission{
 			Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason, Run: a.Run, OnBehalfOf: a.OnBehalfOf,
 		}}),
 	})
+}
+
+// LimitOpenActions replaces DefaultMaxOpen. Call it before the service is shared.
+func (s *Service) LimitOpenActions(most int) { s.limits.SetMaxOpen(most) }
+
+// withinLimit calls save, unless one of the agent's limits refuses the action. A repeat is errRepeat even then,
+// unless it is known to be a new action that replaces the first.
+func (s *Service) withinLimit(ctx context.Context, action *models.Action, replaces string, save func() error) error {
+	admitted := false
+	err := s.limits.Within(ctx, action, func() error {
+		admitted = true
+		return save()
+	})
+	if !admitted && api.ProblemCodeOf(err) != "" && action.RepeatKey != "" {
+		switch first, err := original(s.store.DB.Read(ctx), action); {
+		case err != nil:
+			return err
+		case first != nil && first.ID != replaces:
+			return errRepeat
+		}
+	}
+	return err
 }

@@ -7,7 +7,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
@@ -64,7 +64,7 @@ func TestArgumentsReachTheToolAsCanonicalBytes(t *testing.T) {
 		} {
 			a := w.is(w.propose(proposal("notify", c.given)), api.StatusSucceeded)
 			testenv.Equal(t, w.shop.saw(i+1, i+1)[i].Body, c.sent)
-			testenv.Equal(t, string(approvals.Describe(a, "").Arguments), c.sent)
+			testenv.Equal(t, string(describe.Describe(a, "").Arguments), c.sent)
 			testenv.False(t, w.card(a, w.admin).Tampered)
 			if other, seen := digests[a.ActionDigest]; seen {
 				testenv.Equal(t, other, c.sent)

@@ -3,21 +3,12 @@ package approvals
 import (
 	"slices"
 
-	"gorm.io/gorm"
-
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
-
-// Tallies are how `over` rules count. An action is totalled and tallied under its
-// buckets' locks, so concurrent actions cannot slip under a limit together.
-
-const backfillBatch = 200
-
-// counted lists the statuses in which an action has taken effect or still may.
-var counted = []api.Status{api.StatusPending, api.StatusApproved, api.StatusRunning, api.StatusSucceeded, api.StatusUnknown}
 
 // decide gives the action its place in the order of authorization, and the verdict that follows from it.
 func (c *change) decide(assessment *policy.Assessment) (policy.Verdict, error) {
@@ -31,7 +22,7 @@ func (c *change) decide(assessment *policy.Assessment) (policy.Verdict, error) {
 func (c *change) usageBefore(place models.Instant, facts policy.Facts) func(policy.Limit) (policy.Usage, error) {
 	return func(limit policy.Limit) (policy.Usage, error) {
 		var sums struct{ Count, High, Low int64 }
-		err := inScope(c.tx.DB, limit.Scope).Joins("JOIN tallies ON tallies.action_id = actions.id").
+		err := store.InScope(c.tx.DB, limit.Scope).Joins("JOIN tallies ON tallies.action_id = actions.id").
 			Where("bucket = ? AND tallies.authorized_at > ? AND tallies.authorized_at <= ?", limit.Bucket.Key, place.Add(-limit.Window), place).
 			Where("currency = ? AND id <> ?", amountOf(facts).Currency, c.action.ID).
 			Select(selection.Sums).Scan(&sums).Error
@@ -63,52 +54,8 @@ func (c *change) takePlace(assessment *policy.Assessment) error {
 			return err
 		}
 	}
-	addTallies(c.tx, a, assessment.Buckets...)
+	store.AddTallies(c.tx, a, assessment.Buckets...)
 	return nil
-}
-
-func addTallies(tx *models.Tx, a *models.Action, buckets ...policy.Bucket) {
-	for _, bucket := range buckets {
-		models.Insert(tx, "ON CONFLICT DO NOTHING", models.Tally{ActionID: a.ID, Per: bucket.Per, Bucket: bucket.Key, AuthorizedAt: a.AuthorizedAt})
-	}
-}
-
-// backfillTallies makes a new `over` rule count the actions that are already inside its window.
-func backfillTallies(tx *models.Tx, next *policy.Policy, now models.Instant) error {
-	for _, scope := range next.Scopes() {
-		var batch []*models.Action
-		err := inScope(tx.DB, scope).Omit("output").Where("authorized_at > ?", now.Add(-scope.Window)).
-			Where("NOT EXISTS (SELECT 1 FROM tallies WHERE action_id = actions.id AND per = ?)", scope.Per).
-			FindInBatches(&batch, backfillBatch, func(*gorm.DB, int) error { return backfill(tx, next, scope.Per, batch) }).Error
-		if err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func backfill(tx *models.Tx, next *policy.Policy, per string, actions []*models.Action) error {
-	for _, a := range actions {
-		revision, err := revisionOf(tx.DB, a.ID, a.Revision)
-		if err != nil {
-			return err
-		}
-		if revision == nil {
-			continue
-		}
-		if bucket, ok := next.BucketOf(per, proposalOf(a), revision.Facts.Targets); ok {
-			addTallies(tx, a, bucket)
-		}
-	}
-	return nil
-}
-
-func inScope(db *gorm.DB, scope policy.Scope) *gorm.DB {
-	actions := db.Model(&models.Action{}).Where("status IN ? AND tool IN ?", counted, scope.Tools)
-	if len(scope.Profiles) > 0 {
-		actions = actions.Where("profile IN ?", scope.Profiles)
-	}
-	return actions
 }
 
 func amountOf(facts policy.Facts) api.Amount {

@@ -6,8 +6,10 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
-	"github.com/twokey/twokey/models"
 )
 
 // transitions is the whole state machine. A status that is not a key is final.
@@ -44,9 +46,6 @@ var claiming = []api.Status{api.StatusApproved, api.StatusRunning, api.StatusUnk
 // trying lists the statuses between which an action goes back and forth while its tool puts it off.
 var trying = []api.Status{api.StatusApproved, api.StatusRunning}
 
-// mishaps lists the endings that no one chose.
-var mishaps = []api.Status{api.StatusFailed, api.StatusDenied, api.StatusExpired, api.StatusStale}
-
 // cause says why an action moves.
 type cause struct {
 	// code defaults to the new status.
@@ -69,7 +68,7 @@ func (c *change) move(to api.Status, why cause) error {
 		return fmt.Errorf("action %s cannot go from %s to %s", a.ID, from, to)
 	}
 	a.Status, a.Code = to, cmp.Or(why.code, api.Code(to))
-	a.Detail, a.DecidedBy = storable(a, why.detail), why.by
+	a.Detail, a.DecidedBy = masking.Storable(a, why.detail), why.by
 	a.BlockedBy, a.Delay = "", ""
 	if !slices.Contains(trying, from) || !slices.Contains(trying, to) {
 		a.ReadFailures = 0
@@ -77,7 +76,7 @@ func (c *change) move(to api.Status, why cause) error {
 	c.noteMove(from)
 	c.rest(0)
 	// People are told of what they approved and then did not happen.
-	fellThrough := from != api.StatusUnknown && slices.Contains(mishaps, to) && !why.routine
+	fellThrough := from != api.StatusUnknown && slices.Contains(describe.FailureStatuses, to) && !why.routine
 	a.Attention = to == api.StatusUnknown || from == api.StatusSucceeded || (fellThrough && a.DecidedAt != 0)
 	switch {
 	case from == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):
@@ -109,14 +108,6 @@ func (c *change) takeBackApproval(from api.Status) error {
 		return c.voidVotes()
 	}
 	return nil
-}
-
-// storable makes text about the action fit for its row: masked, and gone once the action is erased.
-func storable(a *models.Action, text string) string {
-	if a.ErasedAt != 0 {
-		return ""
-	}
-	return models.Storable(maskOf(a).Text(text))
 }
 
 // keepQueues joins or leaves the target queues, as the action's new status asks.
@@ -162,7 +153,7 @@ func (c *change) expireIfLate() error {
 	if a.Status == api.StatusPending {
 		return c.move(api.StatusExpired, cause{code: api.CodeReviewExpired})
 	}
-	switch pause, err := askPause(c.tx.DB, a).First(); {
+	switch pause, err := store.AskPause(c.tx.DB, a).First(); {
 	case err != nil:
 		return err
 	case pause != nil && pause.PausedAt < deadline:

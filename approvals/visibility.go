@@ -3,9 +3,8 @@ package approvals
 import (
 	"strings"
 
-	"gorm.io/gorm"
-
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -26,26 +25,6 @@ func admit(tx *models.Tx, actionID string, audiences ...string) {
 	}
 }
 
-// askVisible is selection.Visible for one action. Its check answers for one that the caller may not see as if it did not exist.
-func askVisible(db *gorm.DB, caller auth.Caller, id string) (check func(*models.Action) error) {
-	var admissions *models.Answer[string]
-	if caller.Person.Has(models.RoleReviewer) && !selection.SeesEverything(caller) {
-		admissions = models.Values[string](db, "SELECT audience FROM viewers WHERE action_id = ? AND audience IN ?", id, selection.AudiencesOf(caller.Person))
-	}
-	return func(a *models.Action) error {
-		switch {
-		case a == nil:
-		case admissions != nil:
-			if audience, err := admissions.One(); audience != "" || err != nil {
-				return err
-			}
-		case selection.SeesEverything(caller), caller.Agent != nil && caller.Agent.Name == a.Agent:
-			return nil
-		}
-		return errNotFound
-	}
-}
-
 func (c *change) requireVisible(caller auth.Caller) error {
-	return askVisible(c.tx.DB, caller, c.id)(c.action)
+	return store.AskVisible(c.tx.DB, caller, c.id)(c.action)
 }

@@ -5,19 +5,17 @@ import (
 	"context"
 	"strings"
 
-	"gorm.io/gorm"
-
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
 
-var (
-	errAgentVote      = api.Problemf(api.ProblemForbidden, "An agent can never vote.")
-	errDigestMismatch = api.Problemf(api.ProblemDigestMismatch, "The action is not the one that you reviewed, or has changed since. Look at it again.")
-)
+var errDigestMismatch = api.Problemf(api.ProblemDigestMismatch, "The action is not the one that you reviewed, or has changed since. Look at it again.")
 
 // Vote casts a ballot. Votes are counted under the row's lock, so racing votes have one result.
 // Repeating a vote is harmless.
@@ -38,25 +36,25 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 		return err
 	}
 	a := c.action
-	if ballot.ReviewDigest == a.ReviewDigest && s.hasCast(voter.Person, ballot.Vote) {
+	if ballot.ReviewDigest == a.ReviewDigest && s.HasCast(voter.Person, ballot.Vote) {
 		if granted, err := c.hasGranted(voter.Person, ballot.Grant); ballot.Grant == "" || granted || err != nil {
 			return err
 		}
 	}
-	if err := s.requirePending(); err != nil {
+	if err := s.RequirePending(); err != nil {
 		return err
 	}
 	if ballot.ReviewDigest != a.ReviewDigest {
 		return errDigestMismatch
 	}
-	if err := s.permits(voter.Person, ballot.Vote); err != nil {
+	if err := s.Permits(voter.Person, ballot.Vote); err != nil {
 		return err
 	}
-	if err := requireRecentSignIn(a.Terms, voter, c.now); err != nil && ballot.Vote == api.Approve {
+	if err := votes.RequireRecentSignIn(a.Terms, voter, c.now); err != nil && ballot.Vote == api.Approve {
 		return err
 	}
 	if ballot.Grant != "" {
-		if err := s.permitsGrant(voter.Person, ballot.Grant); err != nil {
+		if err := s.PermitsGrant(voter.Person, ballot.Grant); err != nil {
 			return err
 		}
 	}
@@ -64,7 +62,7 @@ func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
 }
 
 // count casts a ballot that has passed every check, and acts on it.
-func (c *change) count(s standing, voter auth.Caller, ballot api.Ballot) error {
+func (c *change) count(s votes.Current, voter auth.Caller, ballot api.Ballot) error {
 	if err := c.awaitRestoreChecks(ballot.Vote); err != nil {
 		return err
 	}
@@ -72,8 +70,8 @@ func (c *change) count(s standing, voter auth.Caller, ballot api.Ballot) error {
 	if err != nil {
 		return err
 	}
-	s = standingOf(c.action, append(s.all, CastVote{Vote: vote, Voter: voter.Person}))
-	tally := s.tally()
+	s = votes.Of(c.action, append(s.All, votes.Cast{Vote: vote, Voter: voter.Person}))
+	tally := s.Tally()
 	c.noteTally(s, tally) // This stores the vote, with its seats.
 	if ballot.Vote == api.Reject {
 		return c.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
@@ -100,7 +98,7 @@ func checkBallot(ballot api.Ballot) error {
 	if ballot.Grant != "" && (ballot.Vote != api.Approve || (ballot.Grant != api.GrantCall && ballot.Grant != api.GrantTool)) {
 		return api.Problemf(api.ProblemInvalidRequest, `grant must be "call" or "tool", and goes only with an approval.`)
 	}
-	return cmp.Or(requireDigest(ballot.ReviewDigest), checkText("comment", ballot.Comment, maxComment))
+	return cmp.Or(requireDigest(ballot.ReviewDigest), words.CheckText("comment", ballot.Comment, words.MaxComment))
 }
 
 func requireDigest(reviewDigest string) error {
@@ -115,7 +113,7 @@ func (c *change) cast(voter auth.Caller, ballot api.Ballot) (models.Vote, error)
 	vote := models.Vote{
 		ID: models.NewID("vote", c.now), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
 		PersonID: voter.Person.ID, Groups: voter.Person.Groups, SignedInAt: voter.SignedInAt,
-		Vote: ballot.Vote, Comment: maskOf(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: c.now,
+		Vote: ballot.Vote, Comment: masking.Of(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: c.now,
 	}
 	admit(c.tx, a.ID, selection.PersonAudience(voter.Person.Email))
 	var payload *audit.Payload
@@ -123,10 +121,4 @@ func (c *change) cast(voter auth.Caller, ballot api.Ballot) (models.Vote, error)
 		payload = &audit.Payload{Text: vote.Comment}
 	}
 	return vote, c.record(audit.VoteCast, audit.Details{VoteID: vote.ID, Vote: vote.Vote, Groups: vote.Groups, Via: voter.Via}, payload)
-}
-
-// Recount has workers tally again the pending actions that a person voted on. Call it
-// when their access has changed. It keeps inboxes true; safety does not depend on it.
-func (s *Service) Recount(ctx context.Context, person *models.Person) error {
-	return s.reassess(ctx, gorm.Expr("id IN (SELECT action_id FROM votes WHERE person_id = ?)", person.ID))
 }

@@ -6,7 +6,8 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
@@ -72,7 +73,7 @@ func TestSelfApprovalNeedsTheRuleToSaySo(t *testing.T) {
 		w.publish(`
   - {name: confirm, tools: [refund], decision: ask, self_approval: true}`)
 		a := w.refund("a", medium)
-		testenv.Equal(t, w.inbox(w.olga, approvals.TabNeedsMe), ids(a))
+		testenv.Equal(t, w.inbox(w.olga, inbox.TabNeedsMe), ids(a))
 		w.is(w.process(w.approve(a, w.olga)), api.StatusSucceeded)
 	})
 }
@@ -100,7 +101,7 @@ func TestOneRejectionEndsTheActionAndTellsTheModelWhy(t *testing.T) {
 		for range 2 {
 			rejected, err := w.Vote(w.ctx, w.sue, a.ID, rejection)
 			testenv.Must(t, err)
-			testenv.Equal(t, approvals.Message(rejected), "Rejected by sue@example.com: Wrong customer. Nothing was executed. Do not try it again.")
+			testenv.Equal(t, describe.Message(rejected), "Rejected by sue@example.com: Wrong customer. Nothing was executed. Do not try it again.")
 		}
 		w.refused(w.vote(a, w.fay, api.Approve), api.ProblemNotPending, "rejected, by sue@example.com")
 		w.is(w.process(a), api.StatusRejected)
@@ -193,13 +194,13 @@ func TestAVoterWhoIsDisabledDuringTheirRequestIsRefused(t *testing.T) {
 func TestDisablingAVoterReopensTheirSeat(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		a := w.approve(w.refund("a", large), w.sam)
-		testenv.Equal(t, w.inbox(w.sue, approvals.TabNeedsMe), nil)
+		testenv.Equal(t, w.inbox(w.sue, inbox.TabNeedsMe), nil)
 		sam, err := w.directory.Disable(w.ctx, w.admin, w.sam.Name())
 		testenv.Must(t, err)
 		testenv.Must(t, w.Recount(w.ctx, sam))
 
 		testenv.Equal(t, w.process(a).ApprovalsGiven, 0)
-		testenv.Equal(t, w.inbox(w.sue, approvals.TabNeedsMe), ids(a))
+		testenv.Equal(t, w.inbox(w.sue, inbox.TabNeedsMe), ids(a))
 		w.is(w.process(w.approve(a, w.fay)), api.StatusPending, api.CodeApprovalRequired)
 		w.shop.sawNothing()
 	})

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
@@ -16,11 +17,11 @@ func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*
 		if err != nil {
 			return err
 		}
-		approval, err := standing.withdrawable(voter.Person)
+		approval, err := standing.Withdrawable(voter.Person)
 		if err != nil {
 			return err
 		}
-		if err := voter.Shown.Require(ShownOf(c.action)); err != nil {
+		if err := voter.Shown.Require(describe.ShownOf(c.action)); err != nil {
 			return err
 		}
 		if err := c.strike(approval, api.UncountedWithdrawn, audit.Details{Via: voter.Via}); err != nil {
@@ -40,19 +41,7 @@ func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*
 // strike withdraws an approval.
 func (c *change) strike(approval models.Vote, why api.Uncounted, details audit.Details) error {
 	approval.WithdrawnAt, approval.Seats, approval.Uncounted = c.now, nil, why
-	c.saveVote(c.tx, approval)
+	c.store.SaveVote(c.tx, approval)
 	details.VoteID = approval.ID
 	return c.record(audit.VoteWithdrawn, details, nil)
-}
-
-func (s standing) withdrawable(person *models.Person) (models.Vote, error) {
-	if s.action.Status != api.StatusPending && s.action.Status != api.StatusApproved {
-		return models.Vote{}, api.Problemf(api.ProblemNotPending, "It is too late to withdraw: the action %s.", predicate(s.action))
-	}
-	for _, vote := range s.votes {
-		if person != nil && vote.PersonID == person.ID && vote.Vote.Vote == api.Approve {
-			return vote.Vote, nil
-		}
-	}
-	return models.Vote{}, api.Problemf(api.ProblemNotApproved, "You have no approval on this action to withdraw.")
 }

@@ -4,7 +4,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -24,7 +24,7 @@ func TestAnApprovalCanBeWithdrawnUntilTheCall(t *testing.T) {
 		testenv.Must(t, w.withdraw(a, w.sam))
 		a = w.is(w.process(finish()), api.StatusPending, api.CodeApprovalRequired)
 		testenv.Equal(t, []int{a.Revision, a.ApprovalsGiven}, []int{1, 1})
-		testenv.Equal(t, w.queue(w.sam, approvals.InboxQuery{Tab: approvals.TabNeedsMe}), ids(a))
+		testenv.Equal(t, w.queue(w.sam, inbox.InboxQuery{Tab: inbox.TabNeedsMe}), ids(a))
 		w.shop.sawNothing()
 
 		finish = w.processUntil(w.shop.holdCall(behave), w.approve(a, w.sam))

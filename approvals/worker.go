@@ -7,12 +7,11 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals/internal/chore"
+	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/executor"
+	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
 )
 
@@ -30,7 +29,7 @@ type Timing struct {
 	LookUp []time.Duration
 	// Retention is how long a finished action keeps its payloads. Zero is for ever.
 	Retention time.Duration
-	// Slots is how many actions it works on at once. Zero is DefaultSlots.
+	// Slots is how many actions it works on at once. Zero is dispatch.DefaultSlots.
 	Slots int
 }
 
@@ -51,40 +50,19 @@ func DefaultTiming() Timing {
 // Worker authorizes, executes and sweeps. Any number may run against one database.
 type Worker struct {
 	*Service
+	member   *fleet.Member
 	executor *executor.Executor
 	timing   Timing
 	log      *slog.Logger
 
 	// lastOutage is when the database last failed the sweeper, if ever.
 	lastOutage    atomic.Pointer[time.Time]
-	heartbeat     heartbeat
-	listings      listings
 	reassessments pacer
 }
 
 // NewWorker returns a worker for the service's actions.
-func NewWorker(service *Service, tools *executor.Executor, timing Timing, log *slog.Logger) *Worker {
-	return &Worker{Service: service, executor: tools, timing: timing, log: log, reassessments: newPacer()}
-}
-
-// Run works until ctx ends. It then starts nothing new, and returns once the
-// tool calls that are under way have ended and been recorded.
-func (w *Worker) Run(ctx context.Context) error {
-	group, ctx := errgroup.WithContext(ctx)
-	d := newDispatcher(w)
-	defer d.jobs.Wait()
-	group.Go(func() error { return d.takeQueued(ctx) })
-	group.Go(func() error { return w.repeat(ctx, "take up overdue work", d.takeOverdue) })
-	group.Go(func() error { return w.keepReporting(ctx) })
-	group.Go(func() error { return w.repeat(ctx, "publish the upstreams' tools", w.tendUpstreams) })
-	group.Go(func() error { return w.repeat(ctx, "sweep", w.Sweep) })
-	group.Go(func() error { return w.repeat(ctx, "seal the audit log", w.audit.Seal) })
-	if w.timing.Retention > 0 {
-		group.Go(func() error {
-			return w.repeat(ctx, "erase what is past its retention", chore.Sparingly(w.applyRetention))
-		})
-	}
-	return group.Wait()
+func NewWorker(service *Service, member *fleet.Member, tools *executor.Executor, timing Timing, log *slog.Logger) *Worker {
+	return &Worker{Service: service, member: member, executor: tools, timing: timing, log: log, reassessments: newPacer()}
 }
 
 // Process takes an action as far as it can go without a person. It is safe to call
@@ -94,7 +72,7 @@ func (w *Worker) Process(ctx context.Context, id string) error {
 		return nil
 	}
 	for {
-		action, err := models.Select[models.Action](w.db.Read(ctx), "WHERE id = ?", id).First()
+		action, err := models.Select[models.Action](w.store.DB.Read(ctx), "WHERE id = ?", id).First()
 		var again bool
 		switch {
 		case action == nil:
@@ -118,6 +96,12 @@ func goesOn(again bool, err error) bool {
 	return errors.Is(err, errPolicyReplaced) || (again && err == nil)
 }
 
-func (w *Worker) repeat(ctx context.Context, name string, work func(context.Context) error) error {
-	return chore.Repeat(ctx, w.log, w.timing.Sweep, name, work)
+// ProcessJob is Process, but does not read an approved action first: taking its lease does that.
+func (w *Worker) ProcessJob(ctx context.Context, job queue.Job) error {
+	if job.Status == api.StatusApproved {
+		if again, err := w.execute(ctx, job.ActionID); !goesOn(again, err) {
+			return err
+		}
+	}
+	return w.Process(ctx, job.ActionID)
 }

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -35,7 +35,7 @@ func TestRestartKeepsTheVoteAndTheDeadline(t *testing.T) {
 		w.restart()
 		w.publish(usualRules)
 		stop := w.run(w.worker)
-		testenv.Equal(t, approvals.Describe(w.reload(before), ""), approvals.Describe(before, ""))
+		testenv.Equal(t, describe.Describe(w.reload(before), ""), describe.Describe(before, ""))
 		w.await(w.approve(before, w.fay), api.StatusSucceeded)
 		stop()
 		w.shop.saw(1, 1)

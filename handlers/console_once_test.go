@@ -94,7 +94,7 @@ func TestEveryFormThatPostsIsGuarded(t *testing.T) {
 	setup := s.stranger().get("/setup/" + s.secret(s.Directory.SetupLink(ctx)))
 	admin, sam := s.addPerson("admin", models.RoleAdmin).browser, s.addPerson("sam", models.RoleReviewer, "support")
 	action := s.proposeIn("run", "pay", `{"amount": 5}`)
-	testenv.Must(t, s.Actions.Pause(ctx, operator, models.PauseTool, "look", "Why not"))
+	testenv.Must(t, s.Admin.Pause(ctx, operator, models.PauseTool, "look", "Why not"))
 	fill := strings.NewReplacer(
 		"/admin/people/:person", s.pagePath(sam.email), ":run", action.RunID, ":id", action.ID,
 		":secret", s.secret(s.Directory.Invite(ctx, operator, sam.email)),
@@ -212,11 +212,11 @@ func TestAStaleFormSaysWhatChangedAndKeepsWhatWasTyped(t *testing.T) {
 		testenv.Equal(t, s.count("agents", "revoked_at = 0"), 0)
 
 		pause := admin.get("/admin").form(postsTo("/admin/pause"), "what", "everything", "reason", "Mine")
-		testenv.Must(t, s.Actions.Pause(ctx, operator, models.PauseEverything, "", "Drill"))
+		testenv.Must(t, s.Admin.Pause(ctx, operator, models.PauseEverything, "", "Drill"))
 		resume := admin.submit("/admin/pause", pause).is(409, "from none to “Drill”", `value="Mine"`).form(postsTo("/admin/resume"))
 		pause.Set("what", "tool:pay")
 		admin.submit("/admin/pause", pause).redirects("/admin")
-		testenv.Must(t, s.Actions.Pause(ctx, operator, models.PauseEverything, "", "Fraud"))
+		testenv.Must(t, s.Admin.Pause(ctx, operator, models.PauseEverything, "", "Fraud"))
 		admin.submit("/admin/resume", resume).is(409, "from “Drill” to “Fraud”")
 		testenv.Equal(t, s.count("pauses", "reason = 'Fraud'"), 1)
 	})

@@ -12,7 +12,7 @@ import (
 	"github.com/gorilla/websocket"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/live"
 	"github.com/twokey/twokey/internal/canon"
@@ -87,13 +87,13 @@ func TestTheSocketFollowsAnActionForThoseWhoMaySeeIt(t *testing.T) {
 		conn := support.browser.watch(live.Screen{Queue: new("")})
 		opening := nextUpdate(t, conn, anyUpdate)
 		testenv.Contains(t, opening.Parts, support.email, `id="pauses"`)
-		empty := live.Update{First: true, Counts: approvals.Counts{}.ByTab(), Parts: opening.Parts}
+		empty := live.Update{First: true, Counts: inbox.Counts{}.ByTab(), Parts: opening.Parts}
 		testenv.Equal(t, opening, empty)
 
 		action := s.propose("pay", `{"amount": 2000}`)
 		arrived := nextUpdate(t, conn, anyUpdate)
 		testenv.Equal(t, arrived.Placed, []live.Placement{{ID: action.ID}})
-		testenv.Equal(t, arrived.Counts[approvals.TabNeedsMe], 1)
+		testenv.Equal(t, arrived.Counts[inbox.TabNeedsMe], 1)
 		testenv.Contains(t, arrived.Rows[0].HTML, action.ID, "$2,000.00")
 
 		// Naming an action's id gets an outsider nothing.

@@ -15,7 +15,10 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/dispatch"
+	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/reports"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/client"
@@ -90,10 +93,10 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	jobs := queue.NewLocal()
 
 	front := httptest.NewUnstartedServer(nil)
-	actions := approvals.New(db, log, keys, jobs)
+	stored := store.New(db, log, keys, jobs)
 	config := Config{
-		Config:  serve.Config{Actions: actions, Directory: auth.New(db, log), Log: testenv.Logger(t), BaseURL: "http://" + front.Listener.Addr().String()},
-		Reports: reports.New(actions, db, log), Forms: forms.NewStore(db, testenv.Logger(t)), Health: Health{Database: db.Ping, Queue: jobs.Ping},
+		Config:  serve.Config{Services: serve.NewServices(stored), Directory: auth.New(db, log), Log: testenv.Logger(t), BaseURL: "http://" + front.Listener.Addr().String()},
+		Reports: reports.New(stored), Forms: forms.NewStore(db, testenv.Logger(t)), Health: Health{Database: db.Ping, Queue: jobs.Ping},
 	}
 	if configure != nil {
 		configure(&config)
@@ -114,7 +117,8 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	ctx, stop := context.WithCancel(t.Context())
 	var worker sync.WaitGroup
 	worker.Go(func() {
-		if err := approvals.NewWorker(s.Actions, tools, approvals.DefaultTiming(), s.Log).Run(ctx); err != nil {
+		member, timing := fleet.NewMember(stored, tools, s.Log), approvals.DefaultTiming()
+		if err := dispatch.Run(ctx, stored, approvals.NewWorker(s.Actions, member, tools, timing, s.Log), member, timing, s.Log); err != nil {
 			t.Error(err)
 		}
 	})
@@ -154,7 +158,7 @@ func (s *site) publish(source string) {
 	s.t.Helper()
 	loaded, err := policy.Load([]byte(source))
 	testenv.Must(s.t, err)
-	_, err = s.Actions.Publish(s.t.Context(), loaded)
+	_, err = s.Admin.Publish(s.t.Context(), loaded)
 	testenv.Must(s.t, err)
 }
 

@@ -6,7 +6,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/fleet"
+	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
@@ -29,7 +31,7 @@ type Receipt struct{ Message, Secret, Warning string }
 // AdminView is what the admin's pages are drawn from.
 type AdminView struct {
 	FormsPage
-	Readiness approvals.Readiness
+	Readiness health.Readiness
 	People    []*models.Person
 	Agents    []*models.Agent
 }
@@ -156,10 +158,10 @@ func tokenName(token models.Credential) string {
 type PolicyView struct {
 	Page
 	// Publications has the one in force first. With none, Shown is nil.
-	Publications []approvals.Publication
-	Shown        *approvals.PolicyVersion
+	Publications []admin.Publication
+	Shown        *admin.PolicyVersion
 	// Gaps says which servers have a file that they did not publish.
-	Gaps []approvals.Gap
+	Gaps []fleet.Problem
 }
 
 func (v PolicyView) isLatest() bool {
@@ -168,7 +170,7 @@ func (v PolicyView) isLatest() bool {
 
 // forged reports whether the newest publication of the version shown has a wrong seal.
 func (v PolicyView) forged() bool {
-	i := slices.IndexFunc(v.Publications, func(p approvals.Publication) bool { return p.Version == v.Shown.Version })
+	i := slices.IndexFunc(v.Publications, func(p admin.Publication) bool { return p.Version == v.Shown.Version })
 	return i < 0 || !v.Publications[i].Sealed
 }
 

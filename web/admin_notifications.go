@@ -3,12 +3,12 @@ package web
 import (
 	"slices"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/models"
 )
 
 // channelKind leaves out the URLs, which may be secrets.
-func channelKind(c approvals.ChannelReport) string {
+func channelKind(c health.ChannelReport) string {
 	switch {
 	case c.Email != nil:
 		return "E-mail through " + c.Email.Host.String()
@@ -20,7 +20,7 @@ func channelKind(c approvals.ChannelReport) string {
 	return "Webhook"
 }
 
-func channelLook(c approvals.ChannelReport) look {
+func channelLook(c health.ChannelReport) look {
 	switch {
 	case c.Last == nil:
 		return look{"Not used yet", "–", "neutral"}
@@ -38,8 +38,8 @@ func deliveryLook(d models.Delivery) look {
 }
 
 // AwaitsTest reports whether a test's result is still to come.
-func AwaitsTest(report approvals.DeliveryReport) bool {
-	return slices.ContainsFunc(report.Channels, func(c approvals.ChannelReport) bool {
+func AwaitsTest(report health.DeliveryReport) bool {
+	return slices.ContainsFunc(report.Channels, func(c health.ChannelReport) bool {
 		return c.Test != nil && c.Test.State == models.DeliveryQueued
 	})
 }

@@ -12,13 +12,13 @@ import templruntime "github.com/a-h/templ/runtime"
 import (
 	"fmt"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/notify"
 )
 
 // AdminNotifications shows how each channel fares, and what did not arrive.
-func AdminNotifications(page FormsPage, report approvals.DeliveryReport) templ.Component {
+func AdminNotifications(page FormsPage, report health.DeliveryReport) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -98,7 +98,7 @@ func AdminNotifications(page FormsPage, report approvals.DeliveryReport) templ.C
 	})
 }
 
-func channelRow(c approvals.ChannelReport) templ.Component {
+func channelRow(c health.ChannelReport) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

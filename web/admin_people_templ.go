@@ -14,7 +14,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -50,7 +50,7 @@ func AdminPeople(v AdminView) templ.Component {
 				}()
 			}
 			ctx = templ.InitializeContext(ctx)
-			templ_7745c5c3_Err = gapList(readiness.Gaps).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = gapList(readiness.Problems).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -420,7 +420,7 @@ func accessFields(page FormsPage, person *models.Person, policyGroups []string) 
 }
 
 // AdminPerson is one account, and all that an admin can do to it.
-func AdminPerson(page FormsPage, readiness approvals.Readiness, person *models.Person) templ.Component {
+func AdminPerson(page FormsPage, readiness health.Readiness, person *models.Person) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -449,7 +449,7 @@ func AdminPerson(page FormsPage, readiness approvals.Readiness, person *models.P
 				}()
 			}
 			ctx = templ.InitializeContext(ctx)
-			templ_7745c5c3_Err = gapList(readiness.Gaps).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = gapList(readiness.Problems).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

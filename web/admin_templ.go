@@ -10,7 +10,7 @@ import "github.com/a-h/templ"
 import templruntime "github.com/a-h/templ/runtime"
 
 import (
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
 )
@@ -247,7 +247,7 @@ func formOutcome(page FormsPage) templ.Component {
 	})
 }
 
-func gapList(gaps []approvals.Gap) templ.Component {
+func gapList(gaps []fleet.Problem) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -287,7 +287,7 @@ func gapList(gaps []approvals.Gap) templ.Component {
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-				templ_7745c5c3_Err = Text(gap.Problem).Render(ctx, templ_7745c5c3_Buffer)
+				templ_7745c5c3_Err = Text(gap.Cause).Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

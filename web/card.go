@@ -10,7 +10,9 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
@@ -19,7 +21,7 @@ import (
 
 // CardView is a card as one person sees it.
 type CardView struct {
-	*approvals.Card
+	*inbox.Card
 	Queue   Queue
 	Refusal Refusal
 }
@@ -42,7 +44,7 @@ func (v CardView) Version() string {
 	if v.Repeated != nil {
 		parts = append(parts, string(v.Repeated.Status))
 	}
-	for _, neighbours := range []approvals.Neighbours{v.Duplicates, v.SameTarget, v.SameRun} {
+	for _, neighbours := range []inbox.Neighbours{v.Duplicates, v.SameTarget, v.SameRun} {
 		parts = append(parts, strconv.FormatInt(neighbours.More, 10))
 		for _, other := range neighbours.Actions {
 			parts = append(parts, other.ID, string(other.Status), other.Summary)
@@ -108,7 +110,7 @@ func (v CardView) explanation() string {
 	if a.DecidedBy != "" {
 		a.DecidedBy = v.person(a.DecidedBy)
 	}
-	return approvals.Explanation(&a)
+	return describe.Explanation(&a)
 }
 
 // hiddenOriginal returns the action that this one may repeat, if the list of duplicates only counts it.
@@ -120,7 +122,7 @@ func (v CardView) hiddenOriginal() *models.Action {
 }
 
 // otherDuplicates does not count the hidden original a second time.
-func (v CardView) otherDuplicates() approvals.Neighbours {
+func (v CardView) otherDuplicates() inbox.Neighbours {
 	others := v.Duplicates
 	if v.hiddenOriginal() != nil {
 		others.More--
@@ -163,7 +165,7 @@ func unless(allowed bool, obstacle string) string {
 }
 
 // approvalOf returns the vote that fills a seat.
-func (v CardView) approvalOf(seat dualcontrol.Seat) *approvals.CastVote {
+func (v CardView) approvalOf(seat dualcontrol.Seat) *votes.Cast {
 	for i, vote := range v.Votes {
 		if seat.Taken && vote.PersonID == seat.Holder && vote.Vote.Vote == api.Approve && vote.Uncounted == "" {
 			return &v.Votes[i]
@@ -173,14 +175,14 @@ func (v CardView) approvalOf(seat dualcontrol.Seat) *approvals.CastVote {
 }
 
 // seconders returns the approvals that count without a seat, since an editor cannot approve alone.
-func (v CardView) seconders() []approvals.CastVote {
-	return slices.DeleteFunc(slices.Clone(v.Votes), func(vote approvals.CastVote) bool {
+func (v CardView) seconders() []votes.Cast {
+	return slices.DeleteFunc(slices.Clone(v.Votes), func(vote votes.Cast) bool {
 		return vote.Vote.Vote != api.Approve || vote.Uncounted != "" || len(vote.Seats) > 0
 	})
 }
 
-func (v CardView) uncountedVotes() []approvals.CastVote {
-	return slices.DeleteFunc(slices.Clone(v.Votes), func(vote approvals.CastVote) bool { return vote.Uncounted == "" })
+func (v CardView) uncountedVotes() []votes.Cast {
+	return slices.DeleteFunc(slices.Clone(v.Votes), func(vote votes.Cast) bool { return vote.Uncounted == "" })
 }
 
 // seatings leaves out a rule that asks only for any reviewer where a stricter one already implies it.

@@ -5,7 +5,8 @@ import (
 	"strings"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/models"
 )
 
@@ -18,7 +19,7 @@ func (v CardView) editors() string {
 }
 
 // amountStep says which way an edit moved the amount, or is empty.
-func amountStep(before, after approvals.Proposed) string {
+func amountStep(before, after inbox.Proposed) string {
 	was, is := before.Amount, after.Amount
 	switch {
 	case was == nil || is == nil || was.Currency != is.Currency || was.Minor == is.Minor:
@@ -35,7 +36,7 @@ func (v CardView) changeHeading() string {
 	if v.justEdited() {
 		return "Also changed, and not by the edit"
 	}
-	if slices.ContainsFunc(v.Votes, func(vote approvals.CastVote) bool { return vote.Revision == v.Previous.Number }) {
+	if slices.ContainsFunc(v.Votes, func(vote votes.Cast) bool { return vote.Revision == v.Previous.Number }) {
 		return "Changed since it was approved"
 	}
 	return "Changed since it was first checked"

@@ -12,7 +12,7 @@ import templruntime "github.com/a-h/templ/runtime"
 import (
 	"strconv"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 )
 
 // edits shows what the agent asked and what each reviewer made of it, so that no later figure passes for the first.
@@ -259,7 +259,7 @@ func edits(v CardView) templ.Component {
 	})
 }
 
-func editedFields(before, after approvals.Proposed) templ.Component {
+func editedFields(before, after inbox.Proposed) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

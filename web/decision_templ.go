@@ -11,7 +11,7 @@ import templruntime "github.com/a-h/templ/runtime"
 
 import (
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 )
 
 // decision is the bar of buttons, and their sheets. A sheet outlives its button,
@@ -152,7 +152,7 @@ func voteButtons(v CardView) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = FormGuard(approvals.ShownOf(v.Action)).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = FormGuard(describe.ShownOf(v.Action)).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -293,7 +293,7 @@ func otherButtons(v CardView) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = FormGuard(approvals.EndingOf(v.Action)).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = FormGuard(describe.EndingOf(v.Action)).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

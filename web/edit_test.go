@@ -5,7 +5,7 @@ import (
 	"net/url"
 	"testing"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -41,7 +41,7 @@ func editableCard(t *testing.T, arguments string) CardView {
 	loaded, err := policy.Load([]byte(editablePolicy))
 	testenv.Must(t, err)
 	action := &models.Action{Arguments: []byte(arguments), AmountMinor: 1250, Currency: "EUR"}
-	return CardView{Card: &approvals.Card{Action: action, Editable: loaded.EditableArguments("pay")}}
+	return CardView{Card: &inbox.Card{Action: action, Editable: loaded.EditableArguments("pay")}}
 }
 
 func TestEachArgumentGetsAFieldForItsTypeThatChangesNothingByItself(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -36,7 +36,7 @@ func exactTime(at models.Instant) string {
 func listOrNone(names []string) string { return cmp.Or(strings.Join(names, ", "), "none") }
 
 // approversOf names those on whose approvals the call was made.
-func approversOf(e *approvals.Evidence) string {
+func approversOf(e *verify.Evidence) string {
 	var names []string
 	for _, revision := range e.Revisions {
 		for _, vote := range revision.Votes {
@@ -59,7 +59,7 @@ func seatsText(seats []api.Seat) string {
 }
 
 // revisionOrigin says how a revision came about.
-func revisionOrigin(r *approvals.RevisionEvidence) string {
+func revisionOrigin(r *verify.RevisionEvidence) string {
 	switch {
 	case r.Edit != nil:
 		return "edited by a reviewer"
@@ -72,7 +72,7 @@ func revisionOrigin(r *approvals.RevisionEvidence) string {
 }
 
 // verdictText says what policy first made of a revision.
-func verdictText(e *approvals.Evidence, verdict *audit.Record) string {
+func verdictText(e *verify.Evidence, verdict *audit.Record) string {
 	switch verdict.Details.Status {
 	case api.StatusPending:
 		return "Sent to review"
@@ -86,7 +86,7 @@ func verdictText(e *approvals.Evidence, verdict *audit.Record) string {
 }
 
 // callsOf counts the attempts that the log records, also those that were put off or refused.
-func callsOf(e *approvals.Evidence) (calls int) {
+func callsOf(e *verify.Evidence) (calls int) {
 	for _, event := range e.Events {
 		if kind := audit.Type(event.Type); kind == audit.Became(api.StatusRunning) || kind == audit.Resent {
 			calls++
@@ -96,7 +96,7 @@ func callsOf(e *approvals.Evidence) (calls int) {
 }
 
 // lastCall returns the call of the latest revision that has one.
-func lastCall(e *approvals.Evidence) policy.Call {
+func lastCall(e *verify.Evidence) policy.Call {
 	for _, r := range slices.Backward(e.Revisions) {
 		if r.Shown != nil {
 			return r.Shown.Facts.Call
@@ -106,7 +106,7 @@ func lastCall(e *approvals.Evidence) policy.Call {
 }
 
 // revalidationText says what came of checking a revision again.
-func revalidationText(r *approvals.RevisionEvidence, check audit.Record) string {
+func revalidationText(r *verify.RevisionEvidence, check audit.Record) string {
 	switch details := check.Details; {
 	case details.Revision != r.Number:
 		return fmt.Sprintf("No longer held (%s), so revision %d began", strings.ReplaceAll(details.Code, "_", " "), details.Revision)

@@ -13,7 +13,7 @@ import (
 	"strconv"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
@@ -21,7 +21,7 @@ import (
 )
 
 // Evidence is the printable record of one action. Nothing on it is folded away.
-func Evidence(page Page, e *approvals.Evidence) templ.Component {
+func Evidence(page Page, e *verify.Evidence) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -222,7 +222,7 @@ func onEveryPage(line string) templ.Component {
 	})
 }
 
-func evidenceHeader(e *approvals.Evidence) templ.Component {
+func evidenceHeader(e *verify.Evidence) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -365,7 +365,7 @@ func evidenceHeader(e *approvals.Evidence) templ.Component {
 	})
 }
 
-func evidenceResult(e *approvals.Evidence) templ.Component {
+func evidenceResult(e *verify.Evidence) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -480,7 +480,7 @@ func evidenceResult(e *approvals.Evidence) templ.Component {
 	})
 }
 
-func evidenceRevision(e *approvals.Evidence, r *approvals.RevisionEvidence) templ.Component {
+func evidenceRevision(e *verify.Evidence, r *verify.RevisionEvidence) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -824,7 +824,7 @@ func evidenceTargets(facts policy.Facts, readAt models.Instant) templ.Component 
 	})
 }
 
-func evidenceVotes(votes []approvals.VoteEvidence) templ.Component {
+func evidenceVotes(votes []verify.VoteEvidence) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -978,7 +978,7 @@ func evidenceVotes(votes []approvals.VoteEvidence) templ.Component {
 				}
 				return nil
 			})
-			templ_7745c5c3_Err = evidenceLine(vote.Cast, exactTime(vote.CastAt)).Render(templ.WithChildren(ctx, templ_7745c5c3_Var27), templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = evidenceLine(vote.Casting, exactTime(vote.CastAt)).Render(templ.WithChildren(ctx, templ_7745c5c3_Var27), templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
@@ -991,7 +991,7 @@ func evidenceVotes(votes []approvals.VoteEvidence) templ.Component {
 	})
 }
 
-func evidenceRevalidations(r *approvals.RevisionEvidence) templ.Component {
+func evidenceRevalidations(r *verify.RevisionEvidence) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -1102,7 +1102,7 @@ func evidenceRevalidations(r *approvals.RevisionEvidence) templ.Component {
 	})
 }
 
-func evidenceEvents(e *approvals.Evidence) templ.Component {
+func evidenceEvents(e *verify.Evidence) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/audit"
 )
 
@@ -56,7 +56,7 @@ func (v CardView) grantUse() audit.Details {
 }
 
 // grantBehind returns the use of a grant that a verdict rested on, or nil.
-func grantBehind(e *approvals.Evidence, verdict *audit.Record) *audit.Record {
+func grantBehind(e *verify.Evidence, verdict *audit.Record) *audit.Record {
 	i := slices.IndexFunc(e.Events, func(r audit.Record) bool {
 		return audit.Type(r.Type) == audit.GrantUsed && r.Details.Revision == verdict.Details.Revision && r.ID < verdict.ID
 	})

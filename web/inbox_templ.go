@@ -13,7 +13,7 @@ import (
 	"fmt"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 )
 
 // Inbox shows a queue beside a card.
@@ -597,13 +597,13 @@ func NoRows(view InboxView) templ.Component {
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-		case view.Queue.Tab == approvals.TabWaiting:
+		case view.Queue.Tab == inbox.TabWaiting:
 			templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 54, "<h2>Nothing waits on others</h2><p class=\"muted\">What you have approved, or cannot approve, stays here until it is decided.</p>")
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
 		default:
-			if view.Queue.Tab == approvals.TabNeedsMe {
+			if view.Queue.Tab == inbox.TabNeedsMe {
 				templ_7745c5c3_Err = templruntime.WriteString(templ_7745c5c3_Buffer, 55, "<h2>Nothing needs you</h2>")
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
@@ -647,7 +647,7 @@ func NoRows(view InboxView) templ.Component {
 }
 
 // Row is one line of a queue. Every row has the same height, so that none moves when another changes.
-func Row(row approvals.Row, queue Queue, selected bool) templ.Component {
+func Row(row inbox.Row, queue Queue, selected bool) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {
@@ -899,7 +899,7 @@ func Row(row approvals.Row, queue Queue, selected bool) templ.Component {
 	})
 }
 
-func seatDots(row approvals.Row) templ.Component {
+func seatDots(row inbox.Row) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

@@ -16,7 +16,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/static"
 )
@@ -231,7 +231,7 @@ func Layout(page Page, section, title string) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = count(page, approvals.TabAttention).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = count(page, inbox.TabAttention).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
@@ -487,7 +487,7 @@ func brand() templ.Component {
 	})
 }
 
-func count(page Page, tab approvals.Tab) templ.Component {
+func count(page Page, tab inbox.Tab) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

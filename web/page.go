@@ -9,14 +9,14 @@ import (
 	"net/url"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/models"
 )
 
 // Page is what frames every signed-in page.
 type Page struct {
 	Person  *models.Person
-	Counts  approvals.Counts
+	Counts  inbox.Counts
 	URL     *url.URL
 	BaseURL string
 	Pauses  []models.Pause

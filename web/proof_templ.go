@@ -13,7 +13,7 @@ import (
 	"fmt"
 	"strconv"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/audit"
 )
 
@@ -26,7 +26,7 @@ func CheckpointFile(checkpoint audit.Checkpoint) string {
 }
 
 // Proof gives an auditor what they need to check the log without trusting this server.
-func Proof(page Page, proof approvals.Proof) templ.Component {
+func Proof(page Page, proof verify.Proof) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

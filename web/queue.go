@@ -6,7 +6,8 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/health"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/models"
 )
 
@@ -14,31 +15,31 @@ import (
 type InboxView struct {
 	Page    Page
 	Queue   Queue
-	Rows    api.Page[approvals.Row]
-	Choices approvals.Choices
+	Rows    api.Page[inbox.Row]
+	Choices inbox.Choices
 	Card    *CardView
 	// FirstSteps is set if the queue is empty because the deployment is not set up yet.
-	FirstSteps *approvals.FirstSteps
+	FirstSteps *health.FirstSteps
 	// Chosen is true if the address names the card. A narrow screen then shows it in place of the queue.
 	Chosen bool
 }
 
 // Queue is a view of the inbox. It lives in the URL, and every link and form carries it on.
 type Queue struct {
-	approvals.InboxQuery
+	inbox.InboxQuery
 	// query holds the parameters as they were given.
 	query url.Values
 }
 
 // QueueOf reads a queue from a URL's query. Someone who cannot vote starts on "All".
 func QueueOf(query url.Values, person *models.Person) Queue {
-	home := approvals.TabAll
+	home := inbox.TabAll
 	if person.Has(models.RoleReviewer) {
-		home = approvals.TabNeedsMe
+		home = inbox.TabNeedsMe
 	}
 	return Queue{
-		InboxQuery: approvals.InboxQuery{
-			Tab: cmp.Or(approvals.Tab(query.Get("tab")), home), Cursor: query.Get("cursor"),
+		InboxQuery: inbox.InboxQuery{
+			Tab: cmp.Or(inbox.Tab(query.Get("tab")), home), Cursor: query.Get("cursor"),
 			Search: query.Get("q"), Tool: query.Get("tool"), Agent: query.Get("agent"),
 		},
 		query: query,
@@ -70,7 +71,7 @@ func rowAnchor(id string) string { return "row-" + id }
 
 func (q Queue) url(path string) string { return address(path, q.query, "cursor", q.Cursor) }
 
-func (q Queue) tabURL(tab approvals.Tab) string {
+func (q Queue) tabURL(tab inbox.Tab) string {
 	return address("/", q.At("").query, "tab", string(tab))
 }
 
@@ -78,7 +79,7 @@ func (q Queue) filtered() bool { return q.Search != "" || q.Tool != "" || q.Agen
 
 func (q Queue) unfilteredURL() string { return address("/", nil, "tab", string(q.Tab)) }
 
-func (q Queue) attention() bool { return q.Tab == approvals.TabAttention }
+func (q Queue) attention() bool { return q.Tab == inbox.TabAttention }
 
 // section returns the entry of the navigation that the queue belongs to, and its title.
 func (q Queue) section() (name, title string) {
@@ -97,12 +98,12 @@ func withChosen(options []string, chosen string) []string {
 }
 
 type tabLink struct {
-	tab   approvals.Tab
+	tab   inbox.Tab
 	label string
 }
 
 var inboxTabs = []tabLink{
-	{approvals.TabNeedsMe, "Needs me"}, {approvals.TabWaiting, "Waiting on others"}, {approvals.TabAll, "All"},
+	{inbox.TabNeedsMe, "Needs me"}, {inbox.TabWaiting, "Waiting on others"}, {inbox.TabAll, "All"},
 }
 
 var rowFlags = map[api.Code]string{

@@ -17,8 +17,8 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/reports"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/export"
@@ -88,7 +88,7 @@ func newArchive(t *testing.T, db *models.DB) *archive {
 	t.Log("the actions' seed is", seed)
 	ar := &archive{
 		t: t, db: db, log: log, random: rand.New(rand.NewPCG(seed, 0)),
-		reports: reports.New(approvals.New(db, log, keys, queue.NewLocal()), db, log),
+		reports: reports.New(store.New(db, log, keys, queue.NewLocal())),
 	}
 	for _, daysAgo := range []int{0, 1, 2, 6, 29, 89} {
 		ar.days = append(ar.days, time.Now().UTC().Truncate(24*time.Hour).AddDate(0, 0, -daysAgo))

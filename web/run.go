@@ -9,13 +9,13 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/runs"
 	"github.com/twokey/twokey/models"
 )
 
 // RunView is the page of one run.
 type RunView struct {
-	*approvals.RunView
+	*runs.RunView
 	Page  FormsPage
 	Steps api.Page[*models.Action]
 }

@@ -13,7 +13,7 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 )
 
 // cardSheet is a form that confirms. As a popover it opens without scripts.
@@ -113,7 +113,7 @@ func cardSheet(v CardView, name, action, title string) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = FormGuard(approvals.ShownOf(v.Action)).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = FormGuard(describe.ShownOf(v.Action)).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

@@ -8,7 +8,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
@@ -35,7 +35,7 @@ func (n *Notifier) follow(ctx context.Context, inForce *policy.Policy) error {
 			break
 		}
 		// These events may be newer than the policy, and must not be passed over under its routes.
-		if latest, err := n.actions.Policy(ctx); err != nil || latest.Version != inForce.Version {
+		if latest, err := n.store.Policy(ctx); err != nil || latest.Version != inForce.Version {
 			return err
 		}
 		more, err = n.advance(ctx, cursor, records, inForce.Notifications)
@@ -120,7 +120,7 @@ func newsOf(record audit.Record, a *models.Action) news {
 	switch {
 	case a.Status == api.StatusUnknown:
 		told.event = policy.OutcomeUnknown
-	case approvals.FellThrough(a):
+	case describe.FellThrough(a):
 		told.event = policy.FailedAfterApproval
 	case a.Status != api.StatusPending:
 	case audit.Type(record.Type) == audit.Became(a.Status) && models.InstantOf(record.At) != a.ParkedAt:
@@ -139,7 +139,7 @@ func newsOf(record audit.Record, a *models.Action) news {
 
 // remind reports each revision once as about to expire, and never before half its time has passed.
 func (n *Notifier) remind(ctx context.Context) (found bool, err error) {
-	inForce, err := n.actions.Policy(ctx)
+	inForce, err := n.store.Policy(ctx)
 	if err != nil {
 		return false, err
 	}

@@ -11,8 +11,8 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/approvals/internal/chore"
+	"github.com/twokey/twokey/approvals/internal/periodic"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/notify"
@@ -43,32 +43,32 @@ func DefaultPace() Pace {
 
 // Notifier tells people and programs what the policy's routes ask for. Any number may run against one database.
 type Notifier struct {
-	actions *approvals.Service
-	db      *models.DB
-	audit   *audit.Log
-	log     *slog.Logger
-	sender  *notify.Sender
-	pace    Pace
+	store  *store.Store
+	db     *models.DB
+	audit  *audit.Log
+	log    *slog.Logger
+	sender *notify.Sender
+	pace   Pace
 
 	couriers    couriers
 	prunedAt    time.Time
 	warnOfLinks sync.Once
 }
 
-// New returns a notifier of a service's actions.
-func New(actions *approvals.Service, db *models.DB, events *audit.Log, sender *notify.Sender, pace Pace, log *slog.Logger) *Notifier {
-	return &Notifier{actions: actions, db: db, audit: events, log: log, sender: sender, pace: pace, couriers: couriers{busy: map[string]map[string]bool{}}}
+// New returns a notifier of a store's actions.
+func New(stored *store.Store, sender *notify.Sender, pace Pace, log *slog.Logger) *Notifier {
+	return &Notifier{store: stored, db: stored.DB, audit: stored.Audit, log: log, sender: sender, pace: pace, couriers: couriers{busy: map[string]map[string]bool{}}}
 }
 
 // Run works until ctx ends, and returns once the attempts under way have been recorded.
 func (n *Notifier) Run(ctx context.Context) error {
 	defer n.couriers.out.Wait()
 	group, ctx := errgroup.WithContext(ctx)
-	group.Go(func() error { return chore.Repeat(ctx, n.log, n.pace.Tick, "queue notifications", n.gatherNews) })
+	group.Go(func() error { return periodic.Repeat(ctx, n.log, n.pace.Tick, "queue notifications", n.gatherNews) })
 	group.Go(func() error {
-		return chore.Repeat(ctx, n.log, n.pace.Tick, "queue reminders", chore.Sparingly(n.remind))
+		return periodic.Repeat(ctx, n.log, n.pace.Tick, "queue reminders", periodic.Sparingly(n.remind))
 	})
-	group.Go(func() error { return chore.Repeat(ctx, n.log, n.pace.Tick, "send notifications", n.dispatch) })
+	group.Go(func() error { return periodic.Repeat(ctx, n.log, n.pace.Tick, "send notifications", n.dispatch) })
 	return group.Wait()
 }
 
@@ -80,7 +80,7 @@ func (n *Notifier) Gather(ctx context.Context) error {
 }
 
 func (n *Notifier) gatherNews(ctx context.Context) error {
-	inForce, err := n.actions.Policy(ctx)
+	inForce, err := n.store.Policy(ctx)
 	if err != nil {
 		return err
 	}

@@ -3,8 +3,8 @@ package notifier
 import (
 	"context"
 
-	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -19,7 +19,7 @@ func (n *Notifier) address(ctx context.Context, settings policy.Notifications, a
 		return nil, err
 	}
 	for _, told := range all {
-		concern, err := n.actions.ConcernOf(ctx, told.action)
+		concern, err := n.store.Recipients(ctx, told.action)
 		if err != nil {
 			return nil, err
 		}
@@ -30,7 +30,7 @@ func (n *Notifier) address(ctx context.Context, settings policy.Notifications, a
 	return deliveries, nil
 }
 
-func (told news) along(route policy.Route, concern approvals.Concern, people []*models.Person) []models.Delivery {
+func (told news) along(route policy.Route, concern votes.Recipients, people []*models.Person) []models.Delivery {
 	a := told.action
 	event, taken := route.Takes(told.event)
 	if !taken || !route.Covers(a.Tool, a.Agent, concern.Groups()) {
@@ -45,7 +45,7 @@ func (told news) along(route policy.Route, concern approvals.Concern, people []*
 }
 
 // recipients never has an address that only an agent vouches for: each is an account's or the policy's.
-func recipients(route policy.Route, concern approvals.Concern, people []*models.Person) (addresses []string) {
+func recipients(route policy.Route, concern votes.Recipients, people []*models.Person) (addresses []string) {
 	if route.Channel.Email == nil {
 		return []string{""}
 	}

@@ -7,7 +7,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/notify"
 	"github.com/twokey/twokey/policy"
@@ -79,7 +80,7 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	// Stopping must not cut it short, or the message would go twice.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), laneLease-notify.Timeout/2)
 	defer cancel()
-	inForce, err := n.actions.Policy(ctx)
+	inForce, err := n.store.Policy(ctx)
 	if err != nil {
 		return false, err
 	}
@@ -157,13 +158,13 @@ func (n *Notifier) stillWanted(ctx context.Context, settings policy.Notification
 		if !slices.ContainsFunc(wanted, func(w models.Delivery) bool { return w.Occasion == d.Occasion }) {
 			continue
 		}
-		a := approvals.Masked(actions[d.ActionID])
+		a := masking.Action(actions[d.ActionID])
 		notices = slices.DeleteFunc(notices, func(earlier notify.Notice) bool { return earlier.Action.ID == a.ID })
 		explanation, err := n.explain(ctx, *a)
 		if err != nil {
 			return nil, nil, err
 		}
-		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: approvals.Describe(a, ""), Explanation: explanation})
+		notices = append(notices, notify.Notice{Event: d.Event, At: d.CreatedAt.Time(), Action: describe.Describe(a, ""), Explanation: explanation})
 		live = append(live, d)
 	}
 	return live, notices, err
@@ -172,13 +173,13 @@ func (n *Notifier) stillWanted(ctx context.Context, settings policy.Notification
 // explain words an action for people, who know whoever ended it by name as well as by address.
 func (n *Notifier) explain(ctx context.Context, a models.Action) (string, error) {
 	if a.DecidedBy == "" {
-		return approvals.Notice(&a), nil
+		return describe.Notice(&a), nil
 	}
 	decider, err := models.Find[models.Person](n.db.Read(ctx).Where("email = ?", a.DecidedBy))
 	if decider != nil {
 		a.DecidedBy = decider.Label()
 	}
-	return approvals.Notice(&a), err
+	return describe.Notice(&a), err
 }
 
 // settle records an attempt at the live deliveries, drops the rest of those due, and lets the lane rest.

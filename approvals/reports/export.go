@@ -8,8 +8,8 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/export"
@@ -109,7 +109,7 @@ func (s *Service) exportBefore(ctx context.Context, c criteria, endID string) (b
 }
 
 func exportRecord(row HistoryRow, targets []string) export.Record {
-	a := approvals.Masked(row.Action)
+	a := masking.Action(row.Action)
 	document := func(stored jsontext.Value) jsontext.Value {
 		if a.ErasedAt != 0 || !stored.IsValid() {
 			return nil

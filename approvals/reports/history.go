@@ -141,7 +141,7 @@ func (s *Service) withVotes(view *gorm.DB, actions []*models.Action) ([]HistoryR
 		Where("action_id IN ?", ids).Order("votes.id").Find(&votes).Error
 	rows := lists.Map(actions, func(a *models.Action) HistoryRow { return HistoryRow{Action: a} })
 	for _, vote := range votes {
-		if s.actions.Genuine(vote.Cast) {
+		if s.store.Genuine(vote.Cast) {
 			row, voter := &rows[slices.Index(ids, vote.Cast.ActionID)], models.Person{Email: vote.Email, Name: vote.Name}
 			row.Votes = append(row.Votes, HistoryVote{Voter: voter, Vote: vote.Cast.Vote, Uncounted: vote.Cast.Uncounted})
 		}

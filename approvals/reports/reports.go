@@ -6,8 +6,8 @@ import (
 	"log/slog"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
-	"github.com/twokey/twokey/approvals/internal/chore"
+	"github.com/twokey/twokey/approvals/internal/periodic"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 )
@@ -20,17 +20,17 @@ const (
 
 // Service reports on the actions of a deployment.
 type Service struct {
-	actions *approvals.Service
-	db      *models.DB
-	audit   *audit.Log
+	store *store.Store
+	db    *models.DB
+	audit *audit.Log
 }
 
-// New returns the reports on a service's actions.
-func New(actions *approvals.Service, db *models.DB, log *audit.Log) *Service {
-	return &Service{actions: actions, db: db, audit: log}
+// New returns the reports on a store's actions.
+func New(stored *store.Store) *Service {
+	return &Service{store: stored, db: stored.DB, audit: stored.Audit}
 }
 
 // Tend keeps the segments up to date until ctx ends. Any number of processes may run it.
 func (s *Service) Tend(ctx context.Context, log *slog.Logger) error {
-	return chore.Repeat(ctx, log, tendEvery, "prepare the reports", func(ctx context.Context) error { return s.TendSegments(ctx, settleTime) })
+	return periodic.Repeat(ctx, log, tendEvery, "prepare the reports", func(ctx context.Context) error { return s.TendSegments(ctx, settleTime) })
 }

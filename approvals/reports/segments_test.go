@@ -7,6 +7,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/keyring"
@@ -21,7 +22,7 @@ func newService(t *testing.T, db *models.DB) *Service {
 	testenv.Must(t, err)
 	log, err := audit.New(db, keys, "test")
 	testenv.Must(t, err)
-	return New(nil, db, log)
+	return New(&store.Store{DB: db, Audit: log})
 }
 
 func TestASearchReachesThroughEveryBatchOfSegments(t *testing.T) {

@@ -10,6 +10,7 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/models"
 )
 
@@ -39,7 +40,7 @@ type Headcount struct {
 
 // Vitals reads the numbers from the database, so they are the same in every process.
 func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
-	inForce, err := s.actions.TrustedPolicy(ctx)
+	inForce, err := s.store.TrustedPolicy(ctx)
 	if err != nil {
 		return Vitals{}, err
 	}
@@ -50,7 +51,7 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 	actions := func() *gorm.DB { return s.db.Read(ctx).Model(&models.Action{}) }
 	var v Vitals
 	var parked, queued models.Instant
-	workers, workersErr := s.actions.LiveWorkers(ctx)
+	workers, workersErr := fleet.Live(ctx, s.store)
 	unsealed, sealErr := s.audit.UnsealedSince(ctx)
 	err = errors.Join(workersErr, sealErr,
 		actions().Select("COALESCE(MIN(parked_at), 0)").Where("status = 'pending'").Scan(&parked).Error,
@@ -70,7 +71,7 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 		}
 		return max(now.Sub(since), 0)
 	}
-	v.OldestPending, v.QueueLag, v.SealLag, v.Workers = age(parked), age(queued), age(unsealed), workers
+	v.OldestPending, v.QueueLag, v.SealLag, v.Workers = age(parked), age(queued), age(unsealed), len(workers)
 	return v, err
 }
 

@@ -84,7 +84,7 @@ func (o *operator) changeAgent(ctx context.Context, core *app.Core, command *cli
 	if err != nil {
 		return err
 	}
-	if err := core.Actions.ReassessAgent(ctx, agent.Name); err != nil {
+	if err := core.Admin.ReassessAgent(ctx, agent.Name); err != nil {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "%s has the profile %s, and its owner is %s.\n", agent.Name, agent.Profile, cmp.Or(agent.Owner, "no one"))
@@ -109,7 +109,7 @@ func listAgents(ctx context.Context, core *app.Core, _ *cli.Command) error {
 
 // warnAbout says if an agent's profile or owner is unknown, and so may be mistyped.
 func (o *operator) warnAbout(ctx context.Context, core *app.Core, profile, owner string) error {
-	rules, err := core.Actions.Policy(ctx)
+	rules, err := core.Store.Policy(ctx)
 	source := "The policy in force"
 	if err == nil && rules.Version == "" { // No server has started yet.
 		rules, err = loadFile(io.Discard, o.Config, policy.Load)
@@ -138,7 +138,7 @@ func revokeAgent(ctx context.Context, core *app.Core, command *cli.Command) erro
 	if err := core.Directory.RevokeAgent(ctx, auth.Operator(), name); err != nil {
 		return err
 	}
-	if err := core.Actions.ReassessAgent(ctx, name); err != nil {
+	if err := core.Admin.ReassessAgent(ctx, name); err != nil {
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Revoked %s.\n", name)

@@ -77,7 +77,7 @@ func (o *operator) verify(ctx context.Context, command *cli.Command) error {
 	}
 	return o.withCore(0, func(ctx context.Context, core *app.Core, _ *cli.Command) error {
 		bar := newProgressBar()
-		report, err := core.Actions.VerifyWithProgress(ctx, auth.Operator(), earlier, bar.showOnTerminal)
+		report, err := core.Verifier.VerifyWithProgress(ctx, auth.Operator(), earlier, bar.showOnTerminal)
 		bar.end()
 		if err != nil {
 			return err

@@ -37,7 +37,7 @@ func (o *operator) eraseCommand() *cli.Command {
 func eraseNamed(ctx context.Context, core *app.Core, command *cli.Command) error {
 	var failures []error
 	for _, id := range command.Args().Slice() {
-		switch erased, err := core.Actions.Erase(ctx, auth.Operator(), id); {
+		switch erased, err := core.Admin.Erase(ctx, auth.Operator(), id); {
 		case err != nil:
 			failures = append(failures, fmt.Errorf("%q: %w", id, err))
 		case erased:
@@ -58,7 +58,7 @@ func eraseBefore(ctx context.Context, core *app.Core, command *cli.Command) erro
 	if err != nil {
 		return fmt.Errorf("--before must be a date such as 2026-01-31, or a time such as 2026-01-31T09:00:00Z, not %q", text)
 	}
-	count, err := core.Actions.EraseBefore(ctx, auth.Operator(), before)
+	count, err := core.Admin.EraseBefore(ctx, auth.Operator(), before)
 	fmt.Printf("Actions erased: %d.\n", count)
 	return errors.Join(err, eraseWorkspaces(ctx, core))
 }

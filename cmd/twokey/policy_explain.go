@@ -69,7 +69,7 @@ func (o *operator) explain(ctx context.Context, command *cli.Command) error {
 }
 
 func (o *operator) explainStored(ctx context.Context, core *app.Core, loaded *policy.Policy, id string) error {
-	history, action, err := core.Actions.ReplayUpTo(ctx, loaded, id)
+	history, action, err := core.Admin.ReplayUpTo(ctx, loaded, id)
 	if err != nil {
 		return err
 	}

@@ -50,7 +50,7 @@ func replayPolicy(ctx context.Context, core *app.Core, command *cli.Command) err
 	if err != nil {
 		return err
 	}
-	report, err := core.Actions.Replay(ctx, candidate, time.Duration(since))
+	report, err := core.Admin.Replay(ctx, candidate, time.Duration(since))
 	switch {
 	case err != nil:
 		return err

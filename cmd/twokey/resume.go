@@ -11,7 +11,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/app"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
@@ -35,7 +35,7 @@ func resume(ctx context.Context, core *app.Core, command *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	held, err := core.Actions.HeldBy(ctx, auth.Operator(), models.PauseEverything, "")
+	held, err := core.Admin.HeldBy(ctx, auth.Operator(), models.PauseEverything, "")
 	if err != nil {
 		return err
 	}
@@ -49,8 +49,8 @@ func resume(ctx context.Context, core *app.Core, command *cli.Command) error {
 	}
 
 	// The pause goes first, so that no agent is let in only to be denied. An admin may have lifted it already.
-	_, pauseErr := core.Actions.Resume(ctx, auth.Operator(), approvals.Resumption{
-		Scope: models.PauseEverything, Shown: new(approvals.LastApproval(held)), Cancel: func(*models.Action) bool { return cancel },
+	_, pauseErr := core.Admin.Resume(ctx, auth.Operator(), admin.Resumption{
+		Scope: models.PauseEverything, Shown: new(admin.LastApproval(held)), Cancel: func(*models.Action) bool { return cancel },
 	})
 	if pauseErr == nil {
 		fmt.Println("The pause on everything is lifted. Any on an agent or a tool stays.")

@@ -113,7 +113,7 @@ func disableUser(ctx context.Context, core *app.Core, command *cli.Command) erro
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Disabled %s.\n", person.Email)
-	return core.Actions.Recount(ctx, person)
+	return core.Admin.Recount(ctx, person)
 }
 
 func enableUser(ctx context.Context, core *app.Core, command *cli.Command) error {
@@ -122,7 +122,7 @@ func enableUser(ctx context.Context, core *app.Core, command *cli.Command) error
 		return err
 	}
 	fmt.Fprintf(os.Stderr, "Enabled %s.\n", person.Email)
-	return core.Actions.Recount(ctx, person)
+	return core.Admin.Recount(ctx, person)
 }
 
 func unlinkUser(ctx context.Context, core *app.Core, command *cli.Command) error {

@@ -10,7 +10,7 @@ import (
 	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/models"
@@ -20,7 +20,7 @@ import (
 func (s *Server) adminView(c *gin.Context, caller auth.Caller, page web.FormsPage) (view web.AdminView, err error) {
 	ctx := c.Request.Context()
 	view.FormsPage = page
-	if view.Readiness, err = s.Actions.Readiness(ctx, caller); err != nil {
+	if view.Readiness, err = s.Checks.Readiness(ctx, caller); err != nil {
 		return view, err
 	}
 	if view.People, err = s.Directory.People(ctx, caller); err != nil {
@@ -37,11 +37,11 @@ func (s *Server) overviewPage(c *gin.Context, caller auth.Caller, page web.Forms
 	}
 	held := make([][]*models.Action, len(page.Pauses))
 	for i, pause := range page.Pauses {
-		if held[i], err = s.Actions.HeldBy(c.Request.Context(), caller, pause.Scope, pause.Name); err != nil {
+		if held[i], err = s.Admin.HeldBy(c.Request.Context(), caller, pause.Scope, pause.Name); err != nil {
 			return nil, err
 		}
 	}
-	steps, err := s.Actions.FirstSteps(c.Request.Context(), caller)
+	steps, err := s.Checks.FirstSteps(c.Request.Context(), caller)
 	return web.AdminOverview(view, steps, held), err
 }
 
@@ -53,19 +53,19 @@ func pausedThing(c *gin.Context) (models.PauseScope, string) {
 
 func (s *Server) pause(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
 	scope, name := pausedThing(c)
-	err := s.Actions.Pause(c.Request.Context(), caller, scope, name, c.PostForm("reason"))
+	err := s.Admin.Pause(c.Request.Context(), caller, scope, name, c.PostForm("reason"))
 	return "/admin", web.Receipt{Message: "Paused. Calls that were already under way will finish."}, err
 }
 
 func (s *Server) resume(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
 	scope, name := pausedThing(c)
 	ticked, all := c.PostFormArray("cancel"), c.PostForm("cancel_all") != ""
-	resumption := approvals.Resumption{Scope: scope, Name: name, Cancel: func(a *models.Action) bool { return all || slices.Contains(ticked, a.ID) }}
+	resumption := admin.Resumption{Scope: scope, Name: name, Cancel: func(a *models.Action) bool { return all || slices.Contains(ticked, a.ID) }}
 	if text, listed := c.GetPostForm("shown"); listed {
 		shown, _ := strconv.ParseInt(text, 10, 64) // What is no number stands for an empty list.
 		resumption.Shown = new(models.Instant(shown))
 	}
-	cancelled, err := s.Actions.Resume(c.Request.Context(), caller, resumption)
+	cancelled, err := s.Admin.Resume(c.Request.Context(), caller, resumption)
 	message := "Resumed. Agents must submit again what the pause denied."
 	if cancelled > 0 {
 		message = fmt.Sprintf("Resumed, after cancelling %d of the held actions. Agents must submit again what the pause denied.", cancelled)
@@ -78,10 +78,10 @@ func (s *Server) showPolicy(c *gin.Context, caller auth.Caller) (err error) {
 	if view.Page, err = s.Page(c, caller); err != nil {
 		return err
 	}
-	if view.Publications, err = s.Actions.Publications(c.Request.Context(), caller); err != nil {
+	if view.Publications, err = s.Admin.Publications(c.Request.Context(), caller); err != nil {
 		return err
 	}
-	if view.Gaps, err = s.Actions.PolicyGaps(c.Request.Context(), caller); err != nil {
+	if view.Gaps, err = s.Checks.PolicyProblems(c.Request.Context(), caller); err != nil {
 		return err
 	}
 	version := c.Param("version")
@@ -89,7 +89,7 @@ func (s *Server) showPolicy(c *gin.Context, caller auth.Caller) (err error) {
 		version = view.Publications[0].Version
 	}
 	if version != "" {
-		if view.Shown, err = s.Actions.PolicyVersion(c.Request.Context(), caller, version); err != nil {
+		if view.Shown, err = s.Admin.PolicyVersion(c.Request.Context(), caller, version); err != nil {
 			return err
 		}
 	}

@@ -45,7 +45,7 @@ func (s *Server) changeAgent(c *gin.Context, caller auth.Caller) (string, web.Re
 	change := auth.AgentChange{Profile: new(trimmed(c, "profile")), Owner: new(trimmed(c, "owner"))}
 	agent, err := s.Directory.ChangeAgent(ctx, caller, c.Query("agent"), change)
 	if err == nil {
-		err = s.Actions.ReassessAgent(ctx, agent.Name)
+		err = s.Admin.ReassessAgent(ctx, agent.Name)
 	}
 	if err != nil {
 		return "", web.Receipt{}, err
@@ -64,7 +64,7 @@ func (s *Server) revokeAgent(c *gin.Context, caller auth.Caller) (string, web.Re
 	name := c.PostForm("agent")
 	err := s.Directory.RevokeAgent(c.Request.Context(), caller, name)
 	if err == nil {
-		err = s.Actions.ReassessAgent(c.Request.Context(), name)
+		err = s.Admin.ReassessAgent(c.Request.Context(), name)
 	}
 	return agentsPath, web.Receipt{Message: "Revoked " + name + "."}, err
 }

@@ -17,12 +17,12 @@ const (
 )
 
 func (s *Server) notificationsPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
-	report, err := s.Actions.Deliveries(c.Request.Context(), caller)
+	report, err := s.Checks.Deliveries(c.Request.Context(), caller)
 	return web.AdminNotifications(page, report), err
 }
 
 func (s *Server) testChannel(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
-	err := s.Actions.TestChannel(c.Request.Context(), caller, c.PostForm("channel"))
+	err := s.Checks.TestChannel(c.Request.Context(), caller, c.PostForm("channel"))
 	if err == nil {
 		s.awaitTest(c.Request.Context(), caller)
 	}
@@ -32,7 +32,7 @@ func (s *Server) testChannel(c *gin.Context, caller auth.Caller) (string, web.Re
 // awaitTest gives a worker a moment, so that the next page usually has the result.
 func (s *Server) awaitTest(ctx context.Context, caller auth.Caller) {
 	for end := time.Now().Add(testPatience); time.Now().Before(end); time.Sleep(testPoll) {
-		if report, err := s.Actions.Deliveries(ctx, caller); err != nil || !web.AwaitsTest(report) {
+		if report, err := s.Checks.Deliveries(ctx, caller); err != nil || !web.AwaitsTest(report) {
 			return
 		}
 	}

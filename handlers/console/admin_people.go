@@ -23,7 +23,7 @@ func (s *Server) personPage(c *gin.Context, caller auth.Caller, page web.FormsPa
 	if err != nil {
 		return nil, err
 	}
-	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
+	readiness, err := s.Checks.Readiness(c.Request.Context(), caller)
 	return web.AdminPerson(page, readiness, person), err
 }
 
@@ -37,7 +37,7 @@ func typedAccess(c *gin.Context) (roles []models.Role, groups []string) {
 
 // groupWarning names the typed groups that fill no seat, since a mistyped one leaves its person unable to approve.
 func (s *Server) groupWarning(c *gin.Context, caller auth.Caller, groups []string) string {
-	readiness, err := s.Actions.Readiness(c.Request.Context(), caller)
+	readiness, err := s.Checks.Readiness(c.Request.Context(), caller)
 	unused := slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return slices.Contains(readiness.Groups, strings.ToLower(group)) })
 	if err != nil || len(unused) == 0 || len(readiness.Groups) == 0 {
 		return "" // The change has been made, and must not be reported as failed.
@@ -74,7 +74,7 @@ func (s *Server) aboutPerson(change func(*gin.Context, auth.Caller, *models.Pers
 		}
 		receipt, err := change(c, caller, person)
 		if err == nil {
-			err = s.Actions.Recount(ctx, person)
+			err = s.Admin.Recount(ctx, person)
 		}
 		if err != nil {
 			return "", web.Receipt{}, err

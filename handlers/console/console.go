@@ -148,7 +148,7 @@ func (s *Server) setSessionCookie(c *gin.Context, session string) {
 
 // Page returns what frames every signed-in page.
 func (s *Server) Page(c *gin.Context, caller auth.Caller) (web.Page, error) {
-	counts, err := s.Actions.Counts(c.Request.Context(), caller)
+	counts, err := s.Inbox.Counts(c.Request.Context(), caller)
 	if err != nil {
 		return web.Page{}, err
 	}
@@ -156,7 +156,7 @@ func (s *Server) Page(c *gin.Context, caller auth.Caller) (web.Page, error) {
 	if err != nil {
 		return web.Page{}, err
 	}
-	pauses, err := s.Actions.Pauses(c.Request.Context(), caller)
+	pauses, err := s.Admin.Pauses(c.Request.Context(), caller)
 	location := readerZone(c, caller)
 	return web.Page{
 		Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Pauses: pauses, NoWorker: noWorker,

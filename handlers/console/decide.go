@@ -76,7 +76,7 @@ func (s *Server) resolve(c *gin.Context, caller auth.Caller) error {
 }
 
 func (s *Server) edit(c *gin.Context, caller auth.Caller) error {
-	action, err := s.Actions.Get(c.Request.Context(), caller, c.Param("id"))
+	action, err := s.Store.Get(c.Request.Context(), caller, c.Param("id"))
 	if err != nil {
 		return err
 	}

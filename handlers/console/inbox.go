@@ -9,7 +9,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/web"
@@ -29,11 +29,11 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 	if view.Queue, view.Rows, err = s.pageWith(ctx, caller, view.Queue, id); err != nil {
 		return err
 	}
-	if view.Choices, err = s.Actions.Choices(ctx, caller, view.Queue.Tab); err != nil {
+	if view.Choices, err = s.Inbox.Choices(ctx, caller, view.Queue.Tab); err != nil {
 		return err
 	}
 	if len(view.Rows.Items) == 0 {
-		steps, err := s.Actions.FirstSteps(ctx, caller)
+		steps, err := s.Checks.FirstSteps(ctx, caller)
 		if err != nil {
 			return err
 		}
@@ -45,7 +45,7 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 		id = view.Rows.Items[0].ID
 	}
 	if id != "" {
-		card, err := s.Actions.Card(ctx, caller, id)
+		card, err := s.Inbox.Card(ctx, caller, id)
 		if err != nil {
 			return err
 		}
@@ -55,20 +55,20 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 }
 
 // pageWith returns the queue's page, or the one that starts with an action if that is further on, so that a card has its row.
-func (s *Server) pageWith(ctx context.Context, caller auth.Caller, queue web.Queue, id string) (web.Queue, api.Page[approvals.Row], error) {
-	lists := func(page api.Page[approvals.Row]) bool {
-		return slices.ContainsFunc(page.Items, func(row approvals.Row) bool { return row.ID == id })
+func (s *Server) pageWith(ctx context.Context, caller auth.Caller, queue web.Queue, id string) (web.Queue, api.Page[inbox.Row], error) {
+	lists := func(page api.Page[inbox.Row]) bool {
+		return slices.ContainsFunc(page.Items, func(row inbox.Row) bool { return row.ID == id })
 	}
-	page, err := s.Actions.Inbox(ctx, caller, queue.InboxQuery)
+	page, err := s.Inbox.Inbox(ctx, caller, queue.InboxQuery)
 	if err != nil || id == "" || lists(page) || (page.NextCursor == nil && queue.Cursor == "") {
 		return queue, page, err
 	}
-	action, err := s.Actions.Get(ctx, caller, id)
+	action, err := s.Store.Get(ctx, caller, id)
 	if err != nil {
 		return queue, page, err
 	}
-	for _, other := range []web.Queue{queue.At(""), queue.At(approvals.CursorBefore(action))} {
-		if otherPage, err := s.Actions.Inbox(ctx, caller, other.InboxQuery); err != nil || lists(otherPage) {
+	for _, other := range []web.Queue{queue.At(""), queue.At(inbox.CursorBefore(action))} {
+		if otherPage, err := s.Inbox.Inbox(ctx, caller, other.InboxQuery); err != nil || lists(otherPage) {
 			return other, otherPage, err
 		}
 	}
@@ -78,7 +78,7 @@ func (s *Server) pageWith(ctx context.Context, caller auth.Caller, queue web.Que
 // showNext leads from a card to the next in its queue, or to the queue if that has no other.
 func (s *Server) showNext(c *gin.Context, caller auth.Caller) error {
 	queue := web.QueueOf(c.Request.URL.Query(), caller.Person)
-	next, err := s.Actions.Following(c.Request.Context(), caller, queue.InboxQuery, c.Param("id"))
+	next, err := s.Inbox.Following(c.Request.Context(), caller, queue.InboxQuery, c.Param("id"))
 	switch {
 	case err != nil:
 		return err

@@ -15,7 +15,7 @@ import (
 )
 
 func (s *Server) showProof(c *gin.Context, caller auth.Caller) error {
-	proof, err := s.Actions.Proof(c.Request.Context(), caller, math.MaxInt64)
+	proof, err := s.Verifier.Proof(c.Request.Context(), caller, math.MaxInt64)
 	if err != nil {
 		return err
 	}
@@ -32,7 +32,7 @@ func (s *Server) downloadCheckpoint(c *gin.Context, caller auth.Caller) error {
 	if err != nil || size < 1 {
 		return api.Problemf(api.ProblemInvalidParameter, "size must be a number of events, not %q.", c.Query("size"))
 	}
-	proof, err := s.Actions.Proof(c.Request.Context(), caller, size)
+	proof, err := s.Verifier.Proof(c.Request.Context(), caller, size)
 	if err != nil {
 		return err
 	}
@@ -44,7 +44,7 @@ func (s *Server) downloadCheckpoint(c *gin.Context, caller auth.Caller) error {
 }
 
 func (s *Server) downloadPublicKey(c *gin.Context, caller auth.Caller) error {
-	proof, err := s.Actions.Proof(c.Request.Context(), caller, math.MaxInt64)
+	proof, err := s.Verifier.Proof(c.Request.Context(), caller, math.MaxInt64)
 	if err != nil {
 		return err
 	}
@@ -58,7 +58,7 @@ func sendTextFile(c *gin.Context, name, text string) {
 }
 
 func (s *Server) showEvidence(c *gin.Context, caller auth.Caller) error {
-	evidence, err := s.Actions.Evidence(c.Request.Context(), caller, c.Param("id"))
+	evidence, err := s.Verifier.Evidence(c.Request.Context(), caller, c.Param("id"))
 	if err != nil {
 		return err
 	}

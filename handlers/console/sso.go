@@ -34,7 +34,7 @@ func (s *Server) finishSSO(c *gin.Context) error {
 	ticket, _ := c.Cookie(s.ticketCookieName())
 	arrival, err := s.Directory.FinishSSO(ctx, ticket, c.Request.URL.Query(), s.BaseURL+ssoCallbackPath, c.ClientIP())
 	if arrival.Changed != nil {
-		if err := s.Actions.Recount(ctx, arrival.Changed); err != nil {
+		if err := s.Admin.Recount(ctx, arrival.Changed); err != nil {
 			return err
 		}
 	}

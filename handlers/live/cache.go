@@ -7,7 +7,7 @@ import (
 
 	"github.com/a-h/templ"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/web"
 )
@@ -16,11 +16,11 @@ import (
 // first that needs it, for all of a person's pages and all who share their viewpoint.
 type renderCache struct {
 	ctx    context.Context
-	desk   *approvals.Desk
+	desk   *inbox.Snapshot
 	readAt time.Time
 
 	outlooks  memo[outlookKey, *outlook]
-	counts    memo[approvals.Viewpoint, approvals.Counts]
+	counts    memo[inbox.ViewKey, inbox.Counts]
 	listings  memo[listingKey, *listing]
 	revisions memo[[2]*listing, *revision]
 	markup    memo[rowKey, string]
@@ -29,7 +29,7 @@ type renderCache struct {
 
 // outlook is what one person sees at one address, but for its card.
 type outlook struct {
-	counts approvals.Counts
+	counts inbox.Counts
 	queue  addressedQueue
 	*listing
 }
@@ -48,8 +48,8 @@ type outlookKey struct {
 }
 
 type listingKey struct {
-	viewpoint approvals.Viewpoint
-	tab       approvals.Tab
+	viewpoint inbox.ViewKey
+	tab       inbox.Tab
 	address   string
 }
 
@@ -74,13 +74,13 @@ func (c *renderCache) outlookOf(caller auth.Caller, address *string) (*outlook, 
 	})
 }
 
-func (c *renderCache) countsOf(caller auth.Caller) (approvals.Counts, error) {
-	viewpoint := c.desk.Viewpoint(caller, approvals.InboxQuery{Tab: approvals.TabAll})
-	return c.counts.get(viewpoint, func() (approvals.Counts, error) { return c.desk.Counts(c.ctx, caller) })
+func (c *renderCache) countsOf(caller auth.Caller) (inbox.Counts, error) {
+	viewpoint := c.desk.ViewKey(caller, inbox.InboxQuery{Tab: inbox.TabAll})
+	return c.counts.get(viewpoint, func() (inbox.Counts, error) { return c.desk.Counts(c.ctx, caller) })
 }
 
 func (c *renderCache) listingOf(caller auth.Caller, queue addressedQueue) (*listing, error) {
-	return c.listings.get(listingKey{c.desk.Viewpoint(caller, queue.InboxQuery), queue.Tab, queue.address}, func() (*listing, error) {
+	return c.listings.get(listingKey{c.desk.ViewKey(caller, queue.InboxQuery), queue.Tab, queue.address}, func() (*listing, error) {
 		page, err := c.desk.Inbox(c.ctx, caller, queue.InboxQuery)
 		if err != nil {
 			return nil, err
@@ -101,7 +101,7 @@ func (c *renderCache) revise(from, to *listing) *revision {
 	return r
 }
 
-func (c *renderCache) render(row approvals.Row, queue addressedQueue) (string, error) {
+func (c *renderCache) render(row inbox.Row, queue addressedQueue) (string, error) {
 	return c.markup.get(rowKey{row.ID, queue.address, row.In(queue.Tab)}, func() (string, error) {
 		html, err := templ.ToGoHTML(c.ctx, web.Row(row, queue.Queue, false))
 		return string(html), err

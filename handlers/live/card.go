@@ -8,7 +8,8 @@ import (
 	"github.com/a-h/templ"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/web"
 )
@@ -21,7 +22,7 @@ const maxCardQuiet = 5 * time.Minute
 type cardWatch struct {
 	// The hub sets outdated if a poll's changes touch the ties. Those are nil while they are being read.
 	outdated atomic.Bool
-	ties     atomic.Pointer[approvals.Ties]
+	ties     atomic.Pointer[inbox.Ties]
 
 	// reading is not nil while a read is under way, and gets its result.
 	reading chan cardReading
@@ -40,8 +41,8 @@ type cardReading struct {
 	err    error
 }
 
-func (w *cardWatch) notice(changes approvals.Changes) {
-	var ties approvals.Ties
+func (w *cardWatch) notice(changes inbox.Changes) {
+	var ties inbox.Ties
 	if known := w.ties.Load(); known != nil {
 		ties = *known
 	}
@@ -88,18 +89,18 @@ func (f *feed) read(ctx context.Context, reading *cardReading) error {
 		read = f.readFirstSteps
 	}
 	if err = read(ctx, caller, reading); api.ProblemCodeOf(err) == api.ProblemNotFound {
-		f.card.ties.Store(&approvals.Ties{reading.screen.Card, reading.screen.Run})
+		f.card.ties.Store(&inbox.Ties{reading.screen.Card, reading.screen.Run})
 		reading.hidden, err = true, nil
 	}
 	return err
 }
 
 func (f *feed) readCard(ctx context.Context, caller auth.Caller, reading *cardReading) error {
-	card, err := f.Actions.Card(ctx, caller, reading.screen.Card)
+	card, err := f.Inbox.Card(ctx, caller, reading.screen.Card)
 	if err != nil {
 		return err
 	}
-	ties, err := f.Actions.Ties(ctx, card)
+	ties, err := f.Inbox.Ties(ctx, card)
 	if err != nil {
 		return err
 	}
@@ -108,7 +109,7 @@ func (f *feed) readCard(ctx context.Context, caller auth.Caller, reading *cardRe
 		reading.goodFor = maxQuiet // A sign-in grows old without an event.
 	}
 	if card.Action.Status == api.StatusApproved {
-		reading.goodFor = approvals.Recheck // What it waits behind changes without an event.
+		reading.goodFor = store.Recheck // What it waits behind changes without an event.
 	}
 	view := web.CardView{Card: card, Queue: queueOf(*reading.screen.Queue, caller)}
 	if reading.version = view.Version(); reading.version == reading.screen.CardVersion {

@@ -9,14 +9,14 @@ import (
 	"github.com/a-h/templ"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/web"
 )
 
 // MaxDeparted is how many rows a socket follows that its queue does not list. Past it, the oldest are let go.
-const MaxDeparted = 10 * approvals.InboxPageSize
+const MaxDeparted = 10 * inbox.InboxPageSize
 
 // unlessErased stands for the markup of a finished row, which has not changed unless the action was erased.
 const unlessErased = "finished"
@@ -173,7 +173,7 @@ func (f *feed) followDeparted(c *renderCache, caller auth.Caller, now *outlook) 
 	}
 	f.finished = f.finished[max(0, len(f.finished)-MaxDeparted):]
 	seen := func(id string) bool {
-		return slices.ContainsFunc(rows, func(row approvals.Row) bool { return row.ID == id })
+		return slices.ContainsFunc(rows, func(row inbox.Row) bool { return row.ID == id })
 	}
 	if len(rows) < len(ids) {
 		hidden = slices.DeleteFunc(ids, seen)

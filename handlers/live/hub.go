@@ -7,7 +7,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/store"
 )
 
 // minPollInterval merges a burst of changes into one poll.
@@ -62,10 +62,10 @@ func (h *hub) joined(ctx context.Context) []*feed {
 }
 
 func (h *hub) run(ctx context.Context, s *Server, asked <-chan struct{}) {
-	changed, stop := s.Actions.Watch()
+	changed, stop := s.Store.Watch()
 	defer stop()
 	// Wake-ups can be lost, and sessions and workers lapse without one.
-	recheck := time.NewTicker(approvals.Recheck)
+	recheck := time.NewTicker(store.Recheck)
 	defer recheck.Stop()
 
 	for last := new(poll); ; {

@@ -7,7 +7,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 )
 
 // Screen is what a page says that it shows. It sends one on connecting and after it has fetched a card, and answers no update.
@@ -40,9 +40,9 @@ func (s *Screen) sameCard(other Screen) bool {
 type Update struct {
 	First bool `json:"first,omitzero"`
 	// Counts, NoWorker and Next are in every update.
-	Counts   map[approvals.Tab]int `json:"counts"`
-	NoWorker bool                  `json:"noWorker,omitzero"`
-	Next     string                `json:"next"`
+	Counts   map[inbox.Tab]int `json:"counts"`
+	NoWorker bool              `json:"noWorker,omitzero"`
+	Next     string            `json:"next"`
 	// Left names the rows that the queue's page no longer lists. Placed holds those that are new on it or have moved, from the top down.
 	Left   []string    `json:"left,omitempty"`
 	Placed []Placement `json:"placed,omitempty"`
@@ -81,7 +81,7 @@ type news struct {
 
 // frame is what every update says.
 type frame struct {
-	counts   approvals.Counts
+	counts   inbox.Counts
 	noWorker bool
 	next     string
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/a-h/templ"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/web"
 )
@@ -22,7 +22,7 @@ func (f *feed) readRun(ctx context.Context, caller auth.Caller, reading *cardRea
 	if err != nil {
 		return err
 	}
-	f.card.ties.Store(&approvals.Ties{view.ID})
+	f.card.ties.Store(&inbox.Ties{view.ID})
 	reading.goodFor = maxPartsQuiet
 	html, err := templ.ToGoHTML(ctx, web.RunParts(view))
 	reading.html = string(html)
@@ -31,7 +31,7 @@ func (f *feed) readRun(ctx context.Context, caller auth.Caller, reading *cardRea
 
 // readFirstSteps is readCard for the empty inbox of a new deployment. Any change may complete a step.
 func (f *feed) readFirstSteps(ctx context.Context, caller auth.Caller, reading *cardReading) error {
-	steps, err := f.Actions.FirstSteps(ctx, caller)
+	steps, err := f.Checks.FirstSteps(ctx, caller)
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 )
@@ -20,7 +20,7 @@ type poll struct {
 	callers  map[string]auth.Caller
 	noWorker bool
 	pauses   []models.Pause
-	changes  approvals.Changes
+	changes  inbox.Changes
 	// renderCache is the last poll's if nothing has happened to the queues since.
 	*renderCache
 }
@@ -30,7 +30,7 @@ func (s *Server) readPoll(ctx context.Context, last *poll, feeds []*feed) *poll 
 	for i, f := range feeds {
 		sessions[i] = f.session
 	}
-	if r.changes, r.err = s.Actions.ChangesSince(ctx, last.changes); r.err != nil {
+	if r.changes, r.err = s.Inbox.ChangesSince(ctx, last.changes); r.err != nil {
 		return &poll{err: r.err}
 	}
 	if r.callers, r.err = s.Directory.Sessions(ctx, sessions); r.err != nil {
@@ -40,12 +40,12 @@ func (s *Server) readPoll(ctx context.Context, last *poll, feeds []*feed) *poll 
 		return r
 	}
 	if r.pauses = last.pauses; last.renderCache == nil || r.changes.TouchDeployment() {
-		if r.pauses, r.err = s.Actions.Pauses(ctx, auth.Operator()); r.err != nil {
+		if r.pauses, r.err = s.Admin.Pauses(ctx, auth.Operator()); r.err != nil {
 			return r
 		}
 	}
 	if r.renderCache = last.renderCache; r.renderCache == nil || r.changes.TouchQueues() || time.Since(r.readAt) > maxQuiet {
-		desk, err := s.Actions.Desk(ctx)
+		desk, err := s.Inbox.Snapshot(ctx)
 		if err != nil {
 			return &poll{err: err}
 		}

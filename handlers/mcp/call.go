@@ -12,7 +12,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/toolcall"
 	"github.com/twokey/twokey/models"
@@ -31,7 +31,7 @@ func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest)
 		defer release()
 		action = r.follow(ctx, request, action)
 	}
-	if err := r.Actions.Expose(ctx, action, run, r.spareRun()); err != nil {
+	if err := r.Runs.Expose(ctx, action, run, r.spareRun()); err != nil {
 		return failure(fmt.Sprintf("The action %s has ended, but its result cannot be given now. %s Do not submit it again; call %s later.",
 			action.ID, r.Classify(ctx, serve.MCPPath, err).Detail, api.WaitTool))
 	}
@@ -68,7 +68,7 @@ func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw
 		if json.Unmarshal(params.Arguments, &arguments) != nil || arguments.ID == "" {
 			return nil, false, api.Problemf(api.ProblemInvalidArguments, "action_id is required, as a string.")
 		}
-		action, err = r.Actions.Get(ctx, r.caller, arguments.ID)
+		action, err = r.Store.Get(ctx, r.caller, arguments.ID)
 		return action, false, err
 	}
 	action, created, err := r.Actions.SubmitOrJoin(ctx, r.caller, api.Submission{
@@ -97,14 +97,14 @@ func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, a
 	defer context.AfterFunc(r.Stopping, cancel)()
 	for step := 1.0; !action.Status.Done() && patience.Err() == nil; step++ {
 		if token := request.Params.GetProgressToken(); token != nil && step > 1 {
-			message := approvals.Explanation(action) + " " + approvals.ReviewURL(action, r.BaseURL)
+			message := describe.Explanation(action) + " " + describe.ReviewURL(action, r.BaseURL)
 			// A client that cannot be told will not hear the result either, and `listening` says so.
 			_ = request.Session.NotifyProgress(ctx, &mcp.ProgressNotificationParams{ProgressToken: token, Progress: step - 1, Message: message})
 		}
 		was := action.Status
 		moved := func(status api.Status) bool { return status != was && serve.Parked(status) }
 		interval, endInterval := context.WithTimeout(patience, progressInterval)
-		later, err := r.Actions.Wait(ctx, r.caller, action.ID, moved, interval.Done())
+		later, err := r.Store.Wait(ctx, r.caller, action.ID, moved, interval.Done())
 		if endInterval(); err != nil {
 			break // The action is stored, so the answer must not be an error that invites another.
 		}
@@ -115,7 +115,7 @@ func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, a
 
 // refusal is for a call that did not come to an action.
 func (r *mcpRequest) refusal(ctx context.Context, tool string, err error) *mcp.CallToolResult {
-	problem, advice := r.Classify(ctx, serve.MCPPath, err), approvals.CorrectIt
+	problem, advice := r.Classify(ctx, serve.MCPPath, err), describe.CorrectIt
 	switch {
 	case problem.Status >= http.StatusInternalServerError:
 		advice = "Make exactly the same call again; it will not run twice."

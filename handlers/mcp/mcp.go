@@ -182,7 +182,7 @@ func (r *mcpRequest) serveTools(next mcp.MethodHandler) mcp.MethodHandler {
 }
 
 func (r *mcpRequest) listTools(ctx context.Context) (mcp.Result, error) {
-	tools, err := r.Actions.Tools(ctx, r.caller, r.run)
+	tools, err := r.Runs.Tools(ctx, r.caller, r.run)
 	if err != nil {
 		return nil, &jsonrpc.Error{Code: jsonrpc.CodeInternalError, Message: r.Classify(ctx, serve.MCPPath, err).Detail}
 	}

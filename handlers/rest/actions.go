@@ -7,7 +7,8 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/models"
@@ -43,7 +44,7 @@ func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {
 		return err
 	}
 	if w.Length == 0 {
-		return s.replyWith(c, caller)(s.Actions.Get(c.Request.Context(), caller, c.Param("id")))
+		return s.replyWith(c, caller)(s.Store.Get(c.Request.Context(), caller, c.Param("id")))
 	}
 	return s.replyWith(c, caller)(s.Await(c, caller, c.Param("id"), w))
 }
@@ -53,14 +54,14 @@ func (s *Server) listActions(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	query := approvals.ListQuery{Statuses: statusesOf(c), Run: c.Query("run"), Cursor: c.Query("cursor"), Limit: limit}
-	page, err := s.Actions.List(c.Request.Context(), caller, query)
+	query := inbox.ListQuery{Statuses: statusesOf(c), Run: c.Query("run"), Cursor: c.Query("cursor"), Limit: limit}
+	page, err := s.Inbox.List(c.Request.Context(), caller, query)
 	if err != nil {
 		return err
 	}
 	described := api.Page[api.Action]{NextCursor: page.NextCursor}
 	for _, action := range page.Items {
-		described.Items = append(described.Items, approvals.Describe(action, s.BaseURL))
+		described.Items = append(described.Items, describe.Describe(action, s.BaseURL))
 	}
 	s.Complete(c.Request.Context(), caller, described.Items)
 	return reply(c, http.StatusOK, described)

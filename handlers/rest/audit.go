@@ -13,7 +13,7 @@ func (s *Server) listEvents(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	page, err := s.Actions.Events(c.Request.Context(), caller, c.Query("action"), c.Query("cursor"), limit)
+	page, err := s.Verifier.Events(c.Request.Context(), caller, c.Query("action"), c.Query("cursor"), limit)
 	if err != nil {
 		return err
 	}

@@ -6,7 +6,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/runs"
 	"github.com/twokey/twokey/auth"
 )
 
@@ -15,7 +15,7 @@ func (s *Server) openRun(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	run, created, err := s.Actions.OpenRun(c.Request.Context(), caller, request)
+	run, created, err := s.Runs.OpenRun(c.Request.Context(), caller, request)
 	if err != nil || !created {
 		return s.replyWithRun(c, http.StatusOK)(run, err)
 	}
@@ -24,7 +24,7 @@ func (s *Server) openRun(c *gin.Context, caller auth.Caller) error {
 }
 
 func (s *Server) getRun(c *gin.Context, caller auth.Caller) error {
-	return s.replyWithRun(c, http.StatusOK)(s.Actions.GetRun(c.Request.Context(), caller, c.Param("run")))
+	return s.replyWithRun(c, http.StatusOK)(s.Runs.GetRun(c.Request.Context(), caller, c.Param("run")))
 }
 
 func (s *Server) reportUsage(c *gin.Context, caller auth.Caller) error {
@@ -32,7 +32,7 @@ func (s *Server) reportUsage(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	return s.replyWithRun(c, http.StatusOK)(s.Actions.ReportUsage(c.Request.Context(), caller, c.Param("run"), usage))
+	return s.replyWithRun(c, http.StatusOK)(s.Runs.ReportUsage(c.Request.Context(), caller, c.Param("run"), usage))
 }
 
 func (s *Server) stopRun(c *gin.Context, caller auth.Caller) error {
@@ -40,11 +40,11 @@ func (s *Server) stopRun(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	return s.replyWithRun(c, http.StatusOK)(s.Actions.StopRun(c.Request.Context(), caller, c.Param("run"), stop))
+	return s.replyWithRun(c, http.StatusOK)(s.Runs.StopRun(c.Request.Context(), caller, c.Param("run"), stop))
 }
 
 func (s *Server) revokeGrant(c *gin.Context, caller auth.Caller) error {
-	return s.replyWithRun(c, http.StatusOK)(s.Actions.RevokeGrant(c.Request.Context(), caller, c.Param("run"), c.Param("grant")))
+	return s.replyWithRun(c, http.StatusOK)(s.Runs.RevokeGrant(c.Request.Context(), caller, c.Param("run"), c.Param("grant")))
 }
 
 func (s *Server) screenText(c *gin.Context, caller auth.Caller) error {
@@ -55,7 +55,7 @@ func (s *Server) screenText(c *gin.Context, caller auth.Caller) error {
 	if request.Text == nil {
 		return api.Problemf(api.ProblemInvalidRequest, "text is required.")
 	}
-	screening, err := s.Actions.Screen(c.Request.Context(), caller, *request.Text)
+	screening, err := s.Runs.Screen(c.Request.Context(), caller, *request.Text)
 	if err != nil {
 		return err
 	}
@@ -63,8 +63,8 @@ func (s *Server) screenText(c *gin.Context, caller auth.Caller) error {
 }
 
 // replyWithRun returns a function that takes an operation's two results as they come.
-func (s *Server) replyWithRun(c *gin.Context, status int) func(*approvals.RunView, error) error {
-	return func(view *approvals.RunView, err error) error {
+func (s *Server) replyWithRun(c *gin.Context, status int) func(*runs.RunView, error) error {
+	return func(view *runs.RunView, err error) error {
 		if err != nil {
 			return err
 		}

@@ -12,7 +12,7 @@ import (
 )
 
 func (s *Server) listTools(c *gin.Context, caller auth.Caller) error {
-	tools, err := s.Actions.Tools(c.Request.Context(), caller, c.Query("run"))
+	tools, err := s.Runs.Tools(c.Request.Context(), caller, c.Query("run"))
 	if err != nil {
 		return err
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/toolcall"
 	"github.com/twokey/twokey/models"
@@ -17,9 +17,9 @@ func (s *Server) Describe(ctx context.Context, caller auth.Caller, action *model
 
 // DescribeResult is Describe for the reply to a call, which is replayed if it got an earlier call's result.
 func (s *Server) DescribeResult(ctx context.Context, caller auth.Caller, action *models.Action, replayed bool) api.Action {
-	described := []api.Action{approvals.DescribeFor(caller, action, s.BaseURL)}
+	described := []api.Action{describe.DescribeFor(caller, action, s.BaseURL)}
 	if replayed {
-		described[0] = approvals.Replayed(described[0])
+		described[0] = describe.Replayed(described[0])
 	}
 	s.Complete(ctx, caller, described)
 	return described[0]
@@ -28,10 +28,10 @@ func (s *Server) DescribeResult(ctx context.Context, caller auth.Caller, action 
 // Complete adds what is worked out for each reply. A reply goes without a part if
 // need be, since an error after a change would invite the client to make it again.
 func (s *Server) Complete(ctx context.Context, caller auth.Caller, actions []api.Action) {
-	if err := s.Actions.AddBudgets(ctx, caller, actions); err != nil && ctx.Err() == nil {
+	if err := s.Runs.AddBudgets(ctx, caller, actions); err != nil && ctx.Err() == nil {
 		s.Log.Warn("a reply lacks its run's budget", "error", err)
 	}
-	if err := s.Actions.AddEarlierOutcomes(ctx, caller, actions); err != nil && ctx.Err() == nil {
+	if err := s.Inbox.AddEarlierOutcomes(ctx, caller, actions); err != nil && ctx.Err() == nil {
 		s.Log.Warn("a reply lacks the outcome of the action that it may repeat", "error", err)
 	}
 	for i, action := range actions {

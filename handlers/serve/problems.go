@@ -15,7 +15,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/web"
 )
@@ -64,7 +64,7 @@ func (s *Server) Classify(ctx context.Context, route string, err error) api.Prob
 	known, isKnown := errors.AsType[*api.Problem](err)
 	switch {
 	case isKnown:
-	case models.Unavailable(err), errors.Is(err, approvals.ErrPolicyTampered), ctx.Err() != nil:
+	case models.Unavailable(err), errors.Is(err, store.ErrPolicyTampered), ctx.Err() != nil:
 		known = api.Problemf(api.ProblemUnavailable, "Twokey cannot use its database just now. Try again shortly.").After(2 * time.Second)
 	default:
 		known = api.Problemf(api.ProblemInternal, "Something went wrong inside Twokey. Its log has the cause.")

@@ -8,7 +8,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/auth"
 )
 
@@ -21,7 +20,7 @@ const (
 
 // Config is what all handlers work with.
 type Config struct {
-	Actions   *approvals.Service
+	Services
 	Directory *auth.Directory
 	Log       *slog.Logger
 	// BaseURL is the origin at which people reach the server.

@@ -48,7 +48,7 @@ func WaitOf(c *gin.Context) (Wait, error) {
 func (s *Server) Await(c *gin.Context, caller auth.Caller, id string, w Wait) (*models.Action, error) {
 	release, refusal := s.HoldWaiter(caller)
 	if refusal != nil {
-		if action, err := s.Actions.Get(c.Request.Context(), caller, id); err != nil || w.Reached(action.Status) {
+		if action, err := s.Store.Get(c.Request.Context(), caller, id); err != nil || w.Reached(action.Status) {
 			return action, err
 		}
 		return nil, refusal
@@ -57,7 +57,7 @@ func (s *Server) Await(c *gin.Context, caller auth.Caller, id string, w Wait) (*
 	patience, cancel := context.WithTimeout(c.Request.Context(), w.Length)
 	defer cancel()
 	defer context.AfterFunc(s.Stopping, cancel)()
-	return s.Actions.Wait(c.Request.Context(), caller, id, w.Reached, patience.Done())
+	return s.Store.Wait(c.Request.Context(), caller, id, w.Reached, patience.Done())
 }
 
 // AwaitStored is Await after a change has committed. An error now would invite the client to make it again, so it is dropped.

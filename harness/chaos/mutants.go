@@ -36,9 +36,9 @@ var mutants = []mutant{
 	// Jobs may come twice, which is harmless only as long as the second worker respects the first one's claim.
 	{"the claim on an action", atMostOnce, []edit{
 		prepend("func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error) {",
-			"w.queue.Enqueue(jobFor(models.Errand{ID: next.actionID})); time.Sleep(100*time.Millisecond)"),
+			"(&change{Service: w.Service, handedOver: true, action: &models.Action{ID: next.actionID}}).committed(); time.Sleep(100*time.Millisecond)"),
 		prepend("func (w *Worker) recover(ctx context.Context, id string) error {", `
-			if a, _ := models.Find[models.Action](w.db.Read(ctx).Where("id = ?", id)); a != nil && a.Lease != "" {
+			if a, _ := models.Find[models.Action](w.store.DB.Read(ctx).Where("id = ?", id)); a != nil && a.Lease != "" {
 				if call, ok := (&change{Service: w.Service, action: a}).storedCall(); ok {
 					w.executor.Run(ctx, call, a.IdempotencyKey())
 				}
@@ -51,7 +51,7 @@ var mutants = []mutant{
 		{"dualcontrol", "tally.Given > 0 && tally.Missing == 0", "tally.Given > 0"},
 	}},
 	{"the revalidation", sameTarget, []edit{
-		{"approvals", "reviewDigest(a, j.facts) != a.ReviewDigest", "false"},
+		{"approvals", "digest.Review(a, j.facts) != a.ReviewDigest", "false"},
 	}},
 	{"the rule for identical payments", paidOnce, []edit{
 		prepend("func mustNotRepeat(a *models.Action, once bool) bool {", "return false"),

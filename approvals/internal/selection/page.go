@@ -75,3 +75,6 @@ func WithStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm
 	}
 	return actions.Where(column+" IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
 }
+
+// ErrBadLimit refuses a page with no room for an item.
+var ErrBadLimit = api.Problemf(api.ProblemInvalidParameter, "limit must be at least 1.")

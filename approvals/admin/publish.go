@@ -1,0 +1,188 @@
+// Package admin is what admins and operators do to a deployment: publishing, pausing, erasing, restoring and resealing.
+package admin
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/approvals/internal/grants"
+	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// Service administers a deployment.
+type Service struct {
+	store   *store.Store
+	actions *approvals.Service
+}
+
+// New returns the service of a deployment.
+func New(stored *store.Store, actions *approvals.Service) *Service {
+	return &Service{store: stored, actions: actions}
+}
+
+// Publish puts a policy in force and has every pending action assessed against it.
+// It reports false if that policy was in force already.
+func (s *Service) Publish(ctx context.Context, next *policy.Policy) (published bool, err error) {
+	err = s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
+		tx.Lock(store.PolicyLock)
+		published, err = s.putInForce(tx, next)
+		return err
+	})
+	return published, err
+}
+
+// putInForce is Publish for a transaction that holds PolicyLock.
+func (s *Service) putInForce(tx *models.Tx, next *policy.Policy) (published bool, err error) {
+	// Storing it even when nothing is new mends a row that was tampered with.
+	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&models.Policy{Version: next.Version, Source: next.Source}).Error; err != nil {
+		return false, err
+	}
+	last, err := store.LastPublication(tx.DB).One()
+	if err != nil || (last.Version == next.Version && s.store.GenuinePublication(last)) {
+		return false, err
+	}
+	return true, s.publish(tx, next, last.Number+1)
+}
+
+func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) error {
+	now, err := tx.Now()
+	if err != nil {
+		return err
+	}
+	var policies []*policy.Policy
+	if outgoing, err := s.store.PolicyIn(tx.DB); err == nil { // Publishing is how a policy that cannot be loaded is mended.
+		policies = append(policies, outgoing)
+	}
+	publication := models.Publication{Number: number, Version: next.Version, PublishedAt: now}
+	publication.Seal = s.store.Keys.Seal(keyring.Policy, digest.SealedPublication(publication))
+	if err := tx.Create(&publication).Error; err != nil {
+		return err
+	}
+	if next, err = s.store.Bind(tx.DB, next); err != nil {
+		return err
+	}
+	if err := store.BackfillTallies(tx, next, now); err != nil {
+		return err
+	}
+	if err := store.ReassessPending(tx, tx.DB); err != nil {
+		return err
+	}
+	if err := s.revokeEndedGrants(tx, now, append(policies, next)...); err != nil {
+		return err
+	}
+	return s.store.Audit.Append(tx, audit.Entry{Type: audit.PolicyPublished, Actor: audit.Operator, Details: audit.Details{PolicyVersion: next.Version}})
+}
+
+// revokeEndedGrants revokes every unexpired grant that has ended under one of the policies.
+func (s *Service) revokeEndedGrants(tx *models.Tx, now models.Instant, policies ...*policy.Policy) error {
+	var runs []*models.Run
+	err := tx.Where("stopped_at = 0 AND id IN (SELECT run_id FROM grants WHERE revoked_at = 0 AND expires_at > ?)", now).Order("id").Find(&runs).Error
+	if err != nil {
+		return err
+	}
+	for _, run := range runs {
+		given, err := s.store.Grants(tx.DB, run.ID)
+		if err != nil {
+			return err
+		}
+		for _, g := range slices.DeleteFunc(given, func(g grants.Given) bool { return g.RevokedAt != 0 || now >= g.ExpiresAt }) {
+			run := *run
+			last, err := models.Find[models.Action](tx.Select("id").Where("run_id = ? AND grant_id = ? AND status = 'approved'", run.ID, g.ID))
+			if err != nil {
+				return err
+			}
+			if last != nil {
+				run.Steps-- // The run's last step may still be waiting to run on the grant.
+			}
+			for _, p := range policies {
+				g.EndedBecause = cmp.Or(g.EndedBecause, g.Ending(p, &run, now))
+			}
+			if g.EndedBecause == "" {
+				continue
+			}
+			if err := s.store.Revoke(tx, audit.System, g.Grant); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// Publication is one time that a policy was put in force.
+type Publication struct {
+	models.Publication
+	// Sealed is false for a row that Twokey did not write, or that was changed since.
+	Sealed bool
+}
+
+// PolicyVersion is a stored policy file.
+type PolicyVersion struct {
+	models.Policy
+	// Intact is false if the source no longer has the digest that names it.
+	Intact bool
+}
+
+// Publications lists every publication, the one in force first.
+func (s *Service) Publications(ctx context.Context, by auth.Caller) ([]Publication, error) {
+	if err := store.RequirePolicyReader(by); err != nil {
+		return nil, err
+	}
+	var rows []models.Publication
+	if err := s.store.DB.Read(ctx).Order("number DESC").Find(&rows).Error; err != nil {
+		return nil, err
+	}
+	publications := make([]Publication, len(rows))
+	for i, row := range rows {
+		publications[i] = Publication{Publication: row, Sealed: s.store.GenuinePublication(row)}
+	}
+	return publications, nil
+}
+
+// PolicyVersion returns the source of a version, in force or not.
+func (s *Service) PolicyVersion(ctx context.Context, by auth.Caller, version string) (*PolicyVersion, error) {
+	if err := store.RequirePolicyReader(by); err != nil {
+		return nil, err
+	}
+	stored, err := models.Find[models.Policy](s.store.DB.Read(ctx).Where("version = ?", models.Storable(version)))
+	if err != nil {
+		return nil, err
+	}
+	if stored == nil {
+		return nil, api.Problemf(api.ProblemNotFound, "No policy with that version was published.")
+	}
+	return &PolicyVersion{Policy: *stored, Intact: canon.DigestBytes(stored.Source) == stored.Version}, nil
+}
+
+// reassess is ReassessPending in a transaction of its own. It takes the policy's lock
+// alone, because publishing updates the same rows in another order.
+func (s *Service) reassess(ctx context.Context, which clause.Expr) error {
+	return s.store.DB.Write(ctx, func(tx *models.Tx) error {
+		tx.Lock(store.PolicyLock)
+		return store.ReassessPending(tx, tx.Where(which))
+	})
+}
+
+// Recount has workers tally again the pending actions that a person voted on. Call it
+// when their access has changed. It keeps inboxes true; safety does not depend on it.
+func (s *Service) Recount(ctx context.Context, person *models.Person) error {
+	return s.reassess(ctx, gorm.Expr("id IN (SELECT action_id FROM votes WHERE person_id = ?)", person.ID))
+}
+
+// ReassessAgent makes an agent's pending actions due. Call it when the agent has been revoked or changed, to have them
+// denied at once. Its lock also waits out any last check that began before, so nothing starts after it returns.
+func (s *Service) ReassessAgent(ctx context.Context, name string) error {
+	return s.reassess(ctx, gorm.Expr("agent = ?", name))
+}

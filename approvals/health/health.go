@@ -1,0 +1,300 @@
+// Package health finds what in a deployment's set-up keeps actions from running or people from being told.
+package health
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/fleet"
+	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// Service examines a deployment.
+type Service struct {
+	store *store.Store
+}
+
+// New returns the service of a deployment.
+func New(stored *store.Store) *Service {
+	return &Service{store: stored}
+}
+
+// Readiness is the policy in force, held against the people, agents and workers.
+type Readiness struct {
+	// Outline is empty while no policy can be trusted.
+	policy.Outline
+	Problems []fleet.Problem
+}
+
+// Readiness finds what is missing. It answers under a tampered policy too, when an admin needs it most.
+func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return Readiness{}, err
+	}
+	inForce, err := s.store.Policy(ctx)
+	if errors.Is(err, store.ErrPolicyTampered) {
+		return Readiness{Problems: []fleet.Problem{{
+			Cause:  "The stored policy was not published by Twokey, so all work has stopped.",
+			Remedy: "Find out who wrote to the database, then reload the server to publish the file again.",
+		}}}, nil
+	}
+	var agents []*models.Agent
+	workers, workersErr := fleet.Live(ctx, s.store)
+	failing, channelsErr := s.channelProblems(ctx)
+	restored, restoreErr := s.restoreProblems(ctx)
+	ofPolicy, ofServers, serversErr := s.serverProblems(ctx)
+	reviewers, reviewersErr := activeReviewers(s.store.DB.Read(ctx))
+	err = errors.Join(err, workersErr, channelsErr, restoreErr, serversErr, reviewersErr,
+		s.store.DB.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
+	if err != nil {
+		return Readiness{}, err
+	}
+	problems := slices.Concat(restored, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), workers.Problems(inForce), failing)
+	return Readiness{Outline: inForce.Outline(), Problems: problems}, nil
+}
+
+func activeReviewers(db *gorm.DB) ([]*models.Person, error) {
+	var people []*models.Person
+	err := db.Order("email").Find(&people).Error
+	return slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Has(models.RoleReviewer) }), err
+}
+
+func problemsOf(inForce *policy.Policy, reviewers []*models.Person, agents []*models.Agent) (problems []fleet.Problem) {
+	if inForce.Version == "" {
+		problems = append(problems, fleet.Problem{Cause: "There is no policy, so every action is denied.", Remedy: "Write one with twokey init, and reload the server."})
+	}
+	if len(reviewers) == 0 {
+		problems = append(problems, fleet.Problem{Cause: "There is no active reviewer, so nothing can be approved.", Remedy: "Invite one, or give someone the reviewer role."})
+	}
+	for _, rule := range inForce.Requirements() {
+		problems = append(problems, ruleProblems(inForce, rule, reviewers, agents)...)
+	}
+	for _, agent := range agents {
+		if inForce.Version != "" && !inForce.HasProfile(agent.Profile) {
+			problems = append(problems, fleet.Problem{
+				Cause:  fmt.Sprintf("The policy has no profile %s, so every action of the agent %s is denied.", agent.Profile, agent.Name),
+				Remedy: "Add the profile to the policy, give the agent another, or revoke it.",
+			})
+		}
+	}
+	return problems
+}
+
+func ruleProblems(inForce *policy.Policy, rule dualcontrol.Rule, reviewers []*models.Person, agents []*models.Agent) (problems []fleet.Problem) {
+	without := func(absent func(*models.Person) bool) dualcontrol.Tally {
+		var present []dualcontrol.Reviewer
+		for _, person := range reviewers {
+			if !absent(person) {
+				present = append(present, dualcontrol.Reviewer{ID: person.ID, Groups: person.Groups})
+			}
+		}
+		return dualcontrol.Requirement{Rules: []dualcontrol.Rule{rule}}.Tally(present)
+	}
+	if tally := without(func(*models.Person) bool { return false }); !tally.Met {
+		return []fleet.Problem{{Cause: fmt.Sprintf("No set of active people can meet the rule %s.", rule.Name), Remedy: shortfall(tally)}}
+	}
+	if !without(func(p *models.Person) bool { return !p.Joined() }).Met {
+		problems = append(problems, fleet.Problem{
+			Cause:  fmt.Sprintf("The rule %s depends on someone who cannot sign in yet.", rule.Name),
+			Remedy: "Have the invited reviewers open their links and choose a password, or use single sign-on.",
+		})
+	}
+	for _, agent := range agents {
+		if agent.Owner == "" || !inForce.BarsOwner(rule.Name, agent.Profile) {
+			continue
+		}
+		if tally := without(func(p *models.Person) bool { return p.KnownAs(agent.Owner) }); !tally.Met {
+			problems = append(problems, fleet.Problem{
+				Cause:  fmt.Sprintf("The rule %s cannot be met for the agent %s, since its owner %s may not approve.", rule.Name, agent.Name, agent.Owner),
+				Remedy: shortfall(tally),
+			})
+		}
+	}
+	return problems
+}
+
+// shortfall says who would fill the open seats of a tally's one rule.
+func shortfall(tally dualcontrol.Tally) string {
+	seats := tally.Rules[0].Seats
+	var wanted []string
+	for i, seat := range seats {
+		open := len(seats) - len(slices.DeleteFunc(slices.Clone(seats), func(other dualcontrol.Seat) bool { return other == seat }))
+		if seat.Taken || slices.Index(seats, seat) != i {
+			continue
+		}
+		people, group := "reviewers", seat.Group
+		if open == 1 {
+			people = "reviewer"
+		}
+		switch {
+		case group == dualcontrol.AnyReviewer:
+			group = "any group"
+		case tally.Missing == 1:
+			// Someone who is in two groups can change seats, so either may do.
+			group = strings.Join(slices.DeleteFunc(slices.Clone(tally.Wanted), func(g string) bool { return g == dualcontrol.AnyReviewer }), " or ")
+		}
+		wanted = append(wanted, fmt.Sprintf("%d more %s in %s", open, people, group))
+	}
+	advice := "It needs " + strings.Join(wanted, " and ") + "."
+	if len(seats) > 1 {
+		advice += " Each seat takes a different person."
+	}
+	return advice
+}
+
+// restoreProblems says so while the credentials of a restored backup are suspended.
+func (s *Service) restoreProblems(ctx context.Context) ([]fleet.Problem, error) {
+	suspended, err := auth.AnySuspended(s.store.DB.Read(ctx))
+	if !suspended {
+		return nil, err
+	}
+	return []fleet.Problem{{
+		Cause:  "The keys, tokens and sign-ins of the restored backup do not work yet.",
+		Remedy: "Run twokey resume, which lists them first.",
+	}}, nil
+}
+
+// PolicyProblems says which running servers have a policy file that they did not publish, and why.
+func (s *Service) PolicyProblems(ctx context.Context, by auth.Caller) ([]fleet.Problem, error) {
+	if err := store.RequirePolicyReader(by); err != nil {
+		return nil, err
+	}
+	problems, _, err := s.serverProblems(ctx)
+	return problems, err
+}
+
+// serverProblems returns what the running servers report of their policy files, and of all else.
+func (s *Service) serverProblems(ctx context.Context) (ofPolicy, others []fleet.Problem, err error) {
+	now, err := s.store.DB.Now(ctx)
+	if err != nil {
+		return nil, nil, err
+	}
+	var servers []models.Server
+	var inForce models.Publication
+	err = s.store.DB.Snapshot(ctx, func(view *gorm.DB) (err error) {
+		if inForce, err = store.LastPublication(view).One(); err != nil {
+			return err
+		}
+		return view.Where("seen_at > ?", now.Add(-fleet.HeartbeatLife)).Order("name, id").Find(&servers).Error
+	})
+	for _, server := range servers {
+		if server.HeldBack != "" && server.HeldBack != inForce.Version {
+			ofPolicy = append(ofPolicy, fleet.Problem{
+				Cause:  fmt.Sprintf("The server on %s started with an earlier policy, and did not publish it.", server.Name),
+				Remedy: "Give it the file that is in force, and send it SIGHUP. To go back to its policy instead, send SIGHUP alone.",
+			})
+		}
+		if server.PolicyFault != "" {
+			ofPolicy = append(ofPolicy, fleet.Problem{
+				Cause:  fmt.Sprintf("The server on %s refused its policy file: %s", server.Name, server.PolicyFault),
+				Remedy: "Nothing in that file is in force. Mend it, check it with twokey policy check, and send the server SIGHUP.",
+			})
+		}
+		if server.CertificateFault != "" {
+			others = append(others, fleet.Problem{
+				Cause:  fmt.Sprintf("The server on %s refused its new certificate, and uses the last one: %s.", server.Name, server.CertificateFault),
+				Remedy: "Mend the files, and send the server SIGHUP.",
+			})
+		}
+		if server.StorageFault != "" {
+			others = append(others, fleet.Problem{
+				Cause:  fmt.Sprintf("The server on %s cannot store what it is sent: %s.", server.Name, server.StorageFault),
+				Remedy: "Make room on the database's disk, and see that the database takes writes.",
+			})
+		}
+	}
+	// A server that was killed and started again has two rows for a while.
+	return slices.Compact(ofPolicy), slices.Compact(others), err
+}
+
+// Checkup is the problems of Readiness by subject, with the workers that they were learnt from.
+type Checkup struct {
+	// Policy is the one in force, and empty while none can be trusted.
+	Policy *policy.Policy
+	// Published holds the version of every policy that has been in force.
+	Published []string
+	// Hosts has an entry for each live worker.
+	Hosts                                 []string
+	PolicyFiles, Secrets, Sandbox, Others []fleet.Problem
+}
+
+// Checkup examines the deployment for an operator.
+func (s *Service) Checkup(ctx context.Context, by auth.Caller) (Checkup, error) {
+	readiness, err := s.Readiness(ctx, by)
+	if err != nil {
+		return Checkup{}, err
+	}
+	inForce, err := s.store.TrustedPolicy(ctx)
+	workers, workersErr := fleet.Live(ctx, s.store)
+	files, filesErr := s.PolicyProblems(ctx, by)
+	var published []string
+	publishedErr := s.store.DB.Read(ctx).Model(&models.Publication{}).Distinct().Pluck("version", &published).Error
+	if err := errors.Join(err, workersErr, filesErr, publishedErr); err != nil {
+		return Checkup{}, err
+	}
+	checkup := Checkup{
+		Policy: inForce, Published: published,
+		PolicyFiles: files, Secrets: workers.SecretProblems(inForce), Sandbox: workers.SandboxProblems(inForce),
+	}
+	reported := slices.Concat(checkup.PolicyFiles, checkup.Secrets, checkup.Sandbox)
+	for _, w := range workers {
+		checkup.Hosts = append(checkup.Hosts, w.Host)
+	}
+	checkup.Others = slices.DeleteFunc(readiness.Problems, func(problem fleet.Problem) bool { return slices.Contains(reported, problem) })
+	return checkup, nil
+}
+
+// FirstSteps says how far a new deployment has come. Every person may know, so that an empty inbox explains itself.
+type FirstSteps struct {
+	// HasAction is true once an action has run or been sent to review.
+	HasPolicy, HasReviewer, HasAgent, HasAction bool
+	// Only admins are told the rest. UnmetRules says which of the policy's rules the reviewers cannot meet yet,
+	// and MissingSecrets which of its variables the workers lack.
+	UnmetRules, MissingSecrets []fleet.Problem
+	// LastAction is the latest action, or nil.
+	LastAction *models.Action
+}
+
+// Done reports whether nothing is missing that every deployment needs.
+func (f FirstSteps) Done() bool { return f.HasPolicy && f.HasReviewer && f.HasAgent && f.HasAction }
+
+// FirstSteps finds what a new deployment still lacks.
+func (s *Service) FirstSteps(ctx context.Context, by auth.Caller) (FirstSteps, error) {
+	inForce, err := s.store.Policy(ctx)
+	if errors.Is(err, store.ErrPolicyTampered) {
+		// That is no new deployment, and Readiness reports it.
+		return FirstSteps{HasPolicy: true, HasReviewer: true, HasAgent: true, HasAction: true}, nil
+	}
+	db := s.store.DB.Read(ctx)
+	reviewers, reviewersErr := activeReviewers(db)
+	agent, agentErr := models.Find[models.Agent](db.Select("name").Where("revoked_at = 0"))
+	action, actionErr := models.Find[models.Action](db.Select("id").Where("status = ? OR status = ? OR parked_at <> 0", api.StatusSucceeded, api.StatusUnknown))
+	if err := errors.Join(err, reviewersErr, agentErr, actionErr); err != nil {
+		return FirstSteps{}, err
+	}
+	steps := FirstSteps{HasPolicy: inForce.Version != "", HasReviewer: len(reviewers) > 0, HasAgent: agent != nil, HasAction: action != nil}
+	if steps.Done() || !by.ActsAs(models.RoleAdmin) {
+		return steps, nil
+	}
+	for _, rule := range inForce.Requirements() {
+		steps.UnmetRules = append(steps.UnmetRules, ruleProblems(inForce, rule, reviewers, nil)...)
+	}
+	workers, err := fleet.Live(ctx, s.store)
+	if err != nil {
+		return steps, err
+	}
+	steps.MissingSecrets = workers.SecretProblems(inForce)
+	steps.LastAction, err = models.Find[models.Action](selection.Brief(db).Order("id DESC"))
+	return steps, err
+}

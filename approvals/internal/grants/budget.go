@@ -1,0 +1,37 @@
+package grants
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// Micros is how many units of a stored cost make one.
+const Micros = 1e6
+
+// Unspent lists the statuses in which an action has had no effect, and never will.
+var Unspent = []api.Status{api.StatusDenied, api.StatusRejected, api.StatusExpired, api.StatusCancelled, api.StatusStale}
+
+// SpentBudget returns why the run can afford no step of that number at that time, whatever its tool, or nil.
+func SpentBudget(run *models.Run, most policy.RunLimits, step int64, at models.Instant) *policy.Refusal {
+	switch {
+	case most.Steps != nil && step > *most.Steps:
+		return Exhausted("steps", *most.Steps)
+	case most.Tokens != nil && run.Tokens >= *most.Tokens:
+		return Exhausted("tokens", *most.Tokens)
+	case most.Cost != nil && float64(run.CostMicros) >= math.Round(*most.Cost*Micros):
+		return Exhausted("cost", *most.Cost)
+	case most.Seconds != nil && at.Sub(run.CreatedAt).Seconds() >= float64(*most.Seconds):
+		return Exhausted("time", time.Duration(*most.Seconds)*time.Second)
+	}
+	return nil
+}
+
+// Exhausted is the refusal for a run that has reached the named limit.
+func Exhausted[Limit int64 | float64 | time.Duration](name string, limit Limit) *policy.Refusal {
+	return &policy.Refusal{Code: api.CodeBudgetExhausted, Reason: fmt.Sprintf("The run has used up its budget for %s, which is %v.", name, limit)}
+}

@@ -1,0 +1,163 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"github.com/go-json-experiment/json"
+	"gorm.io/gorm"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
+)
+
+// PolicyLock is shared by every transaction that applies the policy, and taken
+// alone to publish. So once Publish returns, nothing commits under an older one.
+const PolicyLock = "policy"
+
+// ErrPolicyTampered stops all authorizing and running, until a server publishes its file again.
+var ErrPolicyTampered = errors.New("the stored policy was not published by Twokey; reload the server to publish the file again")
+
+// Policy returns the policy in force. Before any is published, that is one which denies everything.
+func (s *Store) Policy(ctx context.Context) (*policy.Policy, error) {
+	return s.PolicyIn(s.DB.Read(ctx))
+}
+
+// TrustedPolicy takes a tampered policy for none, since reports matter most when work has stopped.
+func (s *Store) TrustedPolicy(ctx context.Context) (*policy.Policy, error) {
+	inForce, err := s.Policy(ctx)
+	if errors.Is(err, ErrPolicyTampered) {
+		return &policy.Policy{}, nil
+	}
+	return inForce, err
+}
+
+// PolicyIn is Policy within a transaction or a snapshot.
+func (s *Store) PolicyIn(db *gorm.DB) (*policy.Policy, error) {
+	return s.PolicyOf(db, LastPublication(db))
+}
+
+// PolicyOf is PolicyIn for a caller that has asked for the last publication already.
+func (s *Store) PolicyOf(db *gorm.DB, last *models.Answer[models.Publication]) (*policy.Policy, error) {
+	publication, err := last.One()
+	switch {
+	case err != nil:
+		return nil, err
+	case publication == models.Publication{}:
+		return &policy.Policy{}, nil
+	case !s.GenuinePublication(publication):
+		return nil, ErrPolicyTampered
+	}
+	compiled := s.compiled.Load()
+	if compiled == nil || compiled.Version != publication.Version {
+		if compiled, err = s.compile(db, publication.Version); err != nil {
+			return nil, err
+		}
+	}
+	return s.Bind(db, compiled)
+}
+
+// compile loads a stored policy, once for all who ask at the same time. It reads before it
+// waits, since a caller that holds a connection must not wait for one who needs another.
+func (s *Store) compile(db *gorm.DB, version string) (*policy.Policy, error) {
+	var stored models.Policy
+	if err := db.Take(&stored, "version = ?", version).Error; err != nil {
+		return nil, err
+	}
+	if canon.DigestBytes(stored.Source) != version {
+		return nil, ErrPolicyTampered
+	}
+	s.compiling.Lock()
+	defer s.compiling.Unlock()
+	if cached := s.compiled.Load(); cached != nil && cached.Version == version {
+		return cached, nil
+	}
+	compiled, err := policy.Load(stored.Source)
+	if err != nil {
+		return nil, fmt.Errorf("this build cannot load the policy in force: %w", err)
+	}
+	s.compiled.Store(compiled)
+	return compiled, nil
+}
+
+// LastPublication asks for the publication that is in force.
+func LastPublication(db *gorm.DB) *models.Answer[models.Publication] {
+	return models.Select[models.Publication](db, "ORDER BY number DESC LIMIT 1")
+}
+
+// GenuinePublication reports whether Twokey wrote the publication.
+func (s *Store) GenuinePublication(p models.Publication) bool {
+	return s.Keys.Sealed(keyring.Policy, digest.SealedPublication(p), p.Seal)
+}
+
+// Bind returns the policy with the stored catalogues of its upstreams. One that
+// was made for other settings, or not by Twokey, counts as none.
+func (s *Store) Bind(db *gorm.DB, file *policy.Policy) (*policy.Policy, error) {
+	if len(file.Upstreams()) == 0 {
+		return file, nil
+	}
+	var rows []models.Catalogue
+	if err := db.Omit("tools").Find(&rows).Error; err != nil {
+		return nil, err
+	}
+	digests := map[string]string{}
+	for _, row := range rows {
+		if s.counts(row, file) {
+			digests[row.Upstream] = row.Digest
+		}
+	}
+	current := func(cached *policy.Policy) bool {
+		return cached != nil && cached.Version == file.Version && cached.BoundTo(digests)
+	}
+	if cached := s.bound.Load(); current(cached) {
+		return cached, nil
+	}
+
+	if err := db.Find(&rows).Error; err != nil {
+		return nil, err
+	}
+	s.compiling.Lock()
+	defer s.compiling.Unlock()
+	if cached := s.bound.Load(); current(cached) {
+		return cached, nil
+	}
+	catalogues := map[string]policy.Catalogue{}
+	for _, row := range rows {
+		if catalogue, ok := s.open(row, file); ok {
+			catalogues[row.Upstream] = catalogue
+		}
+	}
+	bound, err := file.Bind(catalogues)
+	if err != nil {
+		return nil, fmt.Errorf("cannot give the policy its upstreams' tools: %w", err)
+	}
+	s.bound.Store(bound)
+	return bound, nil
+}
+
+func (s *Store) counts(row models.Catalogue, inForce *policy.Policy) bool {
+	return s.Keys.Sealed(keyring.Catalogue, digest.SealedCatalogue(row), row.Seal) &&
+		slices.ContainsFunc(inForce.Upstreams(), func(u policy.Upstream) bool { return u.Name == row.Upstream && u.Config == row.Config })
+}
+
+func (s *Store) open(row models.Catalogue, inForce *policy.Policy) (catalogue policy.Catalogue, ok bool) {
+	if !s.counts(row, inForce) || canon.DigestBytes(row.Tools) != row.Digest || json.Unmarshal(row.Tools, &catalogue) != nil {
+		return nil, false
+	}
+	return catalogue, true
+}
+
+// RequirePolicyReader admits admins and auditors.
+func RequirePolicyReader(by auth.Caller) error {
+	if by.Require(models.RoleAdmin) != nil && by.Require(models.RoleAuditor) != nil {
+		return api.Problemf(api.ProblemForbidden, "This needs the admin or the auditor role.")
+	}
+	return nil
+}

@@ -1,0 +1,173 @@
+// Package votes says how an action's votes count, and who may vote on it, edit it or cancel it. It does no I/O.
+package votes
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/models"
+)
+
+// Cast is a vote whose seal is valid, with its voter as they are today.
+type Cast struct {
+	models.Vote
+	Voter *models.Person
+}
+
+// Current is an action together with the votes that stand on its present review digest.
+type Current struct {
+	Action *models.Action
+	Votes  []Cast
+	// all has those that were withdrawn or voided too.
+	All []Cast
+}
+
+// Of takes an action with its votes in every revision.
+func Of(a *models.Action, votes []Cast) Current {
+	return Current{Action: a, All: votes, Votes: slices.DeleteFunc(slices.Clone(votes), func(v Cast) bool {
+		return v.ReviewDigest != a.ReviewDigest || v.WithdrawnAt != 0
+	})}
+}
+
+// Reviewer returns the person as dual control sees them on this action.
+func (s Current) Reviewer(person *models.Person) dualcontrol.Reviewer {
+	return dualcontrol.Reviewer{
+		ID: person.ID, Groups: person.Groups,
+		Requester: person.KnownAs(s.Action.OnBehalfOf) || person.KnownAs(s.Action.Owner),
+		Editor:    slices.ContainsFunc(s.Action.Editors, person.KnownAs) || slices.ContainsFunc(s.Action.EditorAliases, person.KnownAs),
+	}
+}
+
+// Approvers returns those who approved and are still active reviewers.
+func (s Current) Approvers() []dualcontrol.Reviewer {
+	var approvers []dualcontrol.Reviewer
+	for i, vote := range s.Votes {
+		if vote.counts() && otherAccount(s.Votes[:i], vote.Voter) == nil {
+			approvers = append(approvers, s.Approver(vote.Voter, vote.Groups))
+		}
+	}
+	return approvers
+}
+
+func (v Cast) counts() bool {
+	return v.Vote.Vote == api.Approve && v.Voter.Has(models.RoleReviewer)
+}
+
+// otherAccount returns an approver who shares an address with the person, and so may be the same human.
+func otherAccount(votes []Cast, person *models.Person) *models.Person {
+	for _, vote := range votes {
+		if vote.counts() && vote.PersonID != person.ID && slices.ContainsFunc(person.Addresses(), vote.Voter.KnownAs) {
+			return vote.Voter
+		}
+	}
+	return nil
+}
+
+// Approver counts for the groups that the person had then and has now, so giving someone a group never approves anything.
+func (s Current) Approver(person *models.Person, groupsThen []string) dualcontrol.Reviewer {
+	approver := s.Reviewer(person)
+	approver.Groups = slices.DeleteFunc(slices.Clone(approver.Groups), func(group string) bool { return !slices.Contains(groupsThen, group) })
+	return approver
+}
+
+// Tally holds the approvals against the action's requirement.
+func (s Current) Tally() dualcontrol.Tally { return s.Action.Terms.Requirement.Tally(s.Approvers()) }
+
+// HasCast reports whether the person has such a vote standing.
+func (s Current) HasCast(person *models.Person, vote api.Vote) bool {
+	return slices.ContainsFunc(s.Votes, func(v Cast) bool { return v.PersonID == person.ID && v.Vote.Vote == vote })
+}
+
+// Awaited lists the groups to name as missing. While a seat is open to anyone, every
+// group is wanted, so only those with an open seat of their own are worth naming.
+func Awaited(tally dualcontrol.Tally) []string {
+	if !slices.Contains(tally.Wanted, dualcontrol.AnyReviewer) {
+		return tally.Wanted
+	}
+	if tally.NeedsSecond {
+		return []string{dualcontrol.AnyReviewer}
+	}
+	return slices.DeleteFunc(slices.Clone(tally.Wanted), func(group string) bool {
+		return !slices.ContainsFunc(tally.Rules, func(rule dualcontrol.Assignment) bool {
+			return slices.Contains(rule.Seats, dualcontrol.Seat{Group: group})
+		})
+	})
+}
+
+// Sufficient reports whether one reviewer's approval meets the requirement.
+func Sufficient(requirement dualcontrol.Requirement, alone dualcontrol.Reviewer) bool {
+	return requirement.Tally([]dualcontrol.Reviewer{alone}).Met
+}
+
+// WithEditor puts the latest editor last. The order is in the review digest, so verification replays it.
+func WithEditor(editors []string, email string) []string {
+	return append(slices.DeleteFunc(editors, func(earlier string) bool { return earlier == email }), email)
+}
+
+// Each vote's row says which seats it fills, or why it does not count. Every tally brings that up to date, and the
+// last one is in the transaction that starts the call, whose event repeats it. So it never changes once an action has run.
+// The rows are a record for people to read: no tally trusts them.
+
+// Seating returns the votes of every revision, each with its seats in the tally or the reason why it does not count.
+func (s Current) Seating(tally dualcontrol.Tally) []Cast {
+	counted := s.Action.Terms.Requirement.Counted(s.Approvers())
+	return lists.Map(s.All, func(vote Cast) Cast {
+		marked := vote.Uncounted
+		vote.Seats, vote.Uncounted = nil, ""
+		switch {
+		case vote.WithdrawnAt != 0:
+			vote.Uncounted = cmp.Or(marked, api.UncountedWithdrawn)
+		case vote.ReviewDigest != s.Action.ReviewDigest:
+			vote.Uncounted = api.UncountedVoided
+		case vote.Vote.Vote == api.Reject:
+		case s.HasCast(vote.Voter, api.Reject):
+			vote.Uncounted = api.UncountedWithdrawn
+		case vote.Voter.DisabledAt != 0:
+			vote.Uncounted = api.UncountedVoterDisabled
+		case !slices.Contains(counted, vote.PersonID):
+			vote.Uncounted = api.UncountedSeatGone
+		default:
+			vote.Seats = seatsHeldBy(vote.PersonID, tally)
+		}
+		return vote
+	})
+}
+
+func seatsHeldBy(personID string, tally dualcontrol.Tally) (seats []api.Seat) {
+	for _, rule := range tally.Rules {
+		for _, seat := range rule.Seats {
+			if seat.Taken && seat.Holder == personID {
+				seats = append(seats, api.Seat{Rule: rule.Rule, Group: seat.Group})
+			}
+		}
+	}
+	return seats
+}
+
+// RecordedTally lays out the seats as the votes' rows have them, whatever has become of the voters since.
+func (s Current) RecordedTally() (tally dualcontrol.Tally) {
+	approvals := s.CountedApprovals()
+	tally.Given, tally.Met = len(approvals), len(approvals) > 0
+	for _, rule := range s.Action.Terms.Requirement.Rules {
+		assignment, standing := dualcontrol.Assignment{Rule: rule.Name}, slices.Clone(approvals)
+		for _, group := range rule.Seats {
+			seat := dualcontrol.Seat{Group: group}
+			holds := func(vote Cast) bool { return slices.Contains(vote.Seats, api.Seat{Rule: rule.Name, Group: group}) }
+			if i := slices.IndexFunc(standing, holds); i >= 0 {
+				seat.Taken, seat.Holder = true, standing[i].PersonID
+				standing = slices.Delete(standing, i, i+1)
+			}
+			assignment.Seats, tally.Met = append(assignment.Seats, seat), tally.Met && seat.Taken
+		}
+		tally.Rules = append(tally.Rules, assignment)
+	}
+	return tally
+}
+
+// CountedApprovals returns the approvals that count according to their rows.
+func (s Current) CountedApprovals() []Cast {
+	return slices.DeleteFunc(slices.Clone(s.Votes), func(vote Cast) bool { return vote.Vote.Vote != api.Approve || vote.Uncounted != "" })
+}
