@@ -42,6 +42,7 @@ func once[Reply any](ctx context.Context, r *rig, name string, request func(cont
 func call[Reply any](ctx context.Context, r *rig, name string, request func(context.Context, *client.Client) (*Reply, error)) (*Reply, error) {
 	for timeout := 4 * time.Second; ; {
 		bounded, cancel := context.WithTimeout(ctx, timeout)
+		sent := time.Now()
 		reply, err := once(bounded, r, name, request)
 		if bounded.Err() != nil {
 			timeout *= 2 // The server may be frozen, or only slow.
@@ -51,7 +52,7 @@ func call[Reply any](ctx context.Context, r *rig, name string, request func(cont
 		switch problem, answered := errors.AsType[*api.Problem](err); {
 		case err == nil:
 			return reply, nil
-		case !answered:
+		case !answered, excused(ctx, sent, problem.Status):
 		case problem.Status == http.StatusTooManyRequests, problem.Status == http.StatusServiceUnavailable:
 			wait += problem.RetryAfter
 		case problem.Status >= http.StatusInternalServerError:
@@ -88,8 +89,6 @@ func (r *rig) storedActions(ctx context.Context) (map[string][]stored, error) {
 
 // collect reads what Twokey holds at the end, to be held against what it acknowledged.
 func (r *rig) collect(ctx context.Context) (err error) {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
 	r.record.stored, err = r.storedActions(ctx)
 	if err != nil {
 		return err
@@ -112,7 +111,9 @@ func readAll[Item any](
 	ctx context.Context, r *rig, read func(context.Context, *client.Client, string) (*api.Page[Item], error), keep func(Item) error,
 ) error {
 	for cursor := new(""); cursor != nil; {
-		page, err := call(ctx, r, auditor, func(ctx context.Context, c *client.Client) (*api.Page[Item], error) { return read(ctx, c, *cursor) })
+		bounded, cancel := context.WithTimeout(ctx, patience)
+		page, err := call(bounded, r, auditor, func(ctx context.Context, c *client.Client) (*api.Page[Item], error) { return read(ctx, c, *cursor) })
+		cancel()
 		if err != nil {
 			return err
 		}

@@ -26,7 +26,9 @@ type blow struct {
 	lock sync.Locker
 	// process is the worker whose request to the shop to wait for, or empty for any.
 	process string
-	harm    func(context.Context) (healing, error)
+	// inTransaction is true if the harm finds its own moment, and waits for no request to the shop.
+	inTransaction bool
+	harm          func(context.Context) (healing, error)
 }
 
 type healing func(context.Context) error
@@ -37,7 +39,7 @@ func (r *rig) faults() []fault {
 		return blow{lock: front, harm: func(context.Context) (healing, error) { return front.reopen, front.shut() }}
 	}}
 	if r.stage.Postgres == nil {
-		return append(processFaults("server", r.servers), shopDown)
+		return append(slices.Concat(processFaults("server", r.servers), r.transactionFaults()), shopDown)
 	}
 	service := func(name string, lock sync.Locker, service *throwaway.Service, stop func() error) fault {
 		return fault{name: name, aim: func(*rand.Rand) blow {
@@ -49,7 +51,7 @@ func (r *rig) faults() []fault {
 	wipe := blow{lock: &r.redis, harm: func(ctx context.Context) (healing, error) {
 		return func(context.Context) error { return nil }, r.wipeRedis(ctx)
 	}}
-	return append(slices.Concat(processFaults("worker", r.workers), processFaults("server", r.servers)),
+	return append(slices.Concat(processFaults("worker", r.workers), processFaults("server", r.servers), r.transactionFaults()),
 		shopDown,
 		fault{name: "Redis wiped", aim: func(*rand.Rand) blow { return wipe }},
 		service("Redis down", &r.redis, r.stage.Redis, r.stage.Redis.Halt),
@@ -88,11 +90,11 @@ func (r *rig) prepare(f fault, dice *rand.Rand) (inflict func(context.Context) e
 		defer b.lock.Unlock()
 		trap := r.shop.trap(at, b.process)
 		defer trap.release()
-		caught := trap.await(ctx, 2*time.Second) != ""
+		caught := !b.inTransaction && trap.await(ctx, 2*time.Second) != ""
 		if ctx.Err() != nil {
 			return ctx.Err()
 		}
-		if lag > 0 {
+		if lag > 0 || b.inTransaction {
 			trap.release()
 			pause(ctx, lag)
 		}

@@ -22,7 +22,7 @@ type race struct {
 var races = []race{
 	{"allowed, submitted twice at once", 12, allowed, (*play).submitTwice},
 	{"denied by the policy", 2, forbidden, (*play).submitTwice},
-	{"four approvals at once", 16, reviewed, inReview((*play).approveAtOnce)},
+	{"four approvals at once", 13, reviewed, inReview((*play).approveAtOnce)},
 	{"too few distinct valid approvals", 5, reviewed, inReview((*play).approveTooFew)},
 	{"approval against rejection", 7, reviewed, inReview((*play).rejectMeanwhile)},
 	{"approval against cancellation", 6, reviewed, inReview((*play).cancelMeanwhile)},
@@ -46,6 +46,9 @@ var races = []race{
 	{"202, looked up, and the job fails", 1, reviewed, accepted(job{reconciled: true})},
 	{"202, not looked up, and the job succeeds", 1, reviewed, accepted(job{succeeds: true})},
 	{"202, not looked up, and the job fails", 1, reviewed, accepted(job{})},
+	{"poisoned at its votes", 1, reviewed, poisoned((*play).poisonVotes)},
+	{"poisoned at its commit to run", 1, reviewed, poisoned((*play).poisonCommit)},
+	{"poisoned at its result", 1, reviewed, poisoned((*play).poisonResult)},
 }
 
 func (p *play) happened() { p.note(func(*record) { p.raced = true }) }

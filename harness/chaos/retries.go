@@ -103,9 +103,11 @@ func (e editor) RoundTrip(request *http.Request) (*http.Response, error) {
 func (p *play) twin(id string) *play {
 	twin := &play{rig: p.rig}
 	p.note(func(record *record) {
-		if i := slices.IndexFunc(record.actions, func(a *action) bool { return a.id == id }); i >= 0 {
-			twin.action = record.actions[i]
-			return
+		for _, a := range slices.Backward(record.actions) { // A twin is nearly always among the newest.
+			if a.id == id {
+				twin.action = a
+				return
+			}
 		}
 		twin.action = &action{refund: p.refund, agent: p.agent, tool: p.tool, unkeyed: true, id: id}
 		record.actions = append(record.actions, twin.action)
@@ -130,12 +132,12 @@ func (p *play) repeatsPayment(ctx context.Context, r *review) bool {
 
 // finishStrays sees to the twins that no one has heard of, because a fault took the answer that named them.
 func (r *rig) finishStrays(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
 	held, err := r.storedActions(ctx)
 	if err != nil {
 		return err
 	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
 	var firsts []*play
 	for _, a := range r.record.actions {
 		if a.unkeyed && a.race != "" {

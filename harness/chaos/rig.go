@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"context"
+	"database/sql"
 	"errors"
 	"fmt"
 	"net/http"
@@ -29,6 +30,10 @@ type rig struct {
 	members, servers, workers []*member
 	// postgres and redis are held by the fault that has the service in hand.
 	postgres, redis sync.Mutex
+	// db is the harness's own way into the database, which only a storm has.
+	db *sql.DB
+	// extras are the refunds that faults start, to have a transaction to strike.
+	extras sync.WaitGroup
 
 	http *http.Client
 	// credentials holds each agent's key and each person's token.

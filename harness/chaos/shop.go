@@ -28,6 +28,8 @@ type shop struct {
 	// reads holds the read behind each ETag. No two reads get the same one, so a call shows which it relies on.
 	reads  map[string]read
 	ledger []effect
+	// paidKeys holds the keys in the ledger.
+	paidKeys map[string]bool
 }
 
 type order struct{ card, version int }
@@ -51,13 +53,15 @@ type ticket struct {
 	rebuffs func(method string) *rebuff
 	// jobFailed is true if a call was accepted, and will never be paid.
 	jobFailed bool
+	// paid is true if the ledger has an effect of this ticket.
+	paid bool
 }
 
 // handling answers a call. perform does what the shop would, and returns its status.
 type handling func(perform func() (status int)) (status int)
 
 func newShop(ctx context.Context) (s *shop, err error) {
-	s = &shop{orders: map[string]*order{}, tickets: map[string]*ticket{}, reads: map[string]read{}}
+	s = &shop{orders: map[string]*order{}, tickets: map[string]*ticket{}, reads: map[string]read{}, paidKeys: map[string]bool{}}
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /orders/{id}", s.serveOrder)
 	routes.HandleFunc("POST /refunds", s.serveRefund)
@@ -150,8 +154,8 @@ func (s *shop) serveRefund(w http.ResponseWriter, request *http.Request) {
 
 func (s *shop) perform(e effect, idempotent bool, ifMatch string) (status int) {
 	status = http.StatusOK
-	s.with(e.refund, func(o *order, _ *ticket) {
-		if idempotent && s.paidUnder(e.key) {
+	s.with(e.refund, func(o *order, t *ticket) {
+		if idempotent && s.paidKeys[e.key] {
 			return
 		}
 		if ifMatch != "" {
@@ -164,6 +168,7 @@ func (s *shop) perform(e effect, idempotent bool, ifMatch string) (status int) {
 		o.version++
 		e.card, e.at = o.cardName(), time.Now()
 		s.ledger = append(s.ledger, e)
+		s.paidKeys[e.key], t.paid = true, true
 	})
 	return status
 }
@@ -172,18 +177,13 @@ func (s *shop) perform(e effect, idempotent bool, ifMatch string) (status int) {
 func (s *shop) serveLookUp(w http.ResponseWriter, request *http.Request) {
 	key, state := request.FormValue("key"), "not found"
 	s.with(refund{Ticket: request.FormValue("ticket")}, func(_ *order, t *ticket) {
-		if s.paidUnder(key) {
+		if s.paidKeys[key] {
 			state = "paid"
 		} else if t.jobFailed {
 			state = "failed"
 		}
 	})
 	fmt.Fprintf(w, `{"state": %q}`, state)
-}
-
-// paidUnder needs the lock.
-func (s *shop) paidUnder(key string) bool {
-	return slices.ContainsFunc(s.ledger, func(e effect) bool { return e.key == key })
 }
 
 func (s *shop) changeCard(r refund) {
@@ -196,8 +196,7 @@ func (s *shop) effects() []effect {
 	return slices.Clone(s.ledger)
 }
 
-func (s *shop) paid(r refund) bool {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return slices.ContainsFunc(s.ledger, func(e effect) bool { return e.Ticket == r.Ticket })
+func (s *shop) paid(r refund) (paid bool) {
+	s.with(r, func(_ *order, t *ticket) { paid = t.paid })
+	return paid
 }

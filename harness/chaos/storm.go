@@ -23,6 +23,8 @@ const (
 	actionsPerOrder = 8
 	// encores is how often a race that has not come about is tried again.
 	encores = 5
+	// progressEvery is how many actions go by between two lines of progress.
+	progressEvery = 1000
 )
 
 // Setup describes a run.
@@ -62,7 +64,11 @@ func Storm(ctx context.Context, setup Setup) error {
 }
 
 // storm returns when every fault is healed and every action has been seen to its end.
-func (r *rig) storm(ctx context.Context, setup Setup, faults []fault) error {
+func (r *rig) storm(ctx context.Context, setup Setup, faults []fault) (err error) {
+	if err := r.installTrigger(ctx); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, r.db.Close()) }()
 	if err := r.playAll(ctx, setup, faults); err != nil {
 		return err
 	}
@@ -80,7 +86,10 @@ func (r *rig) playAll(ctx context.Context, setup Setup, faults []fault) error {
 
 	var plays errgroup.Group
 	plays.SetLimit(min(setup.Actions/4+1, mostOpen))
-	strikes, ctx := errgroup.WithContext(ctx)
+	// Unlike a group's own context, this one outlives the last fault, as the extra refunds do.
+	ctx, abort := context.WithCancel(ctx)
+	defer abort()
+	var strikes errgroup.Group
 	strikes.SetLimit(len(r.workers))
 	begin := func(race race, order int) {
 		p := r.newPlay(fmt.Sprint("order-", order), race.amount, tools[dice.IntN(len(tools))], setup.Seed)
@@ -94,16 +103,25 @@ func (r *rig) playAll(ctx context.Context, setup Setup, faults []fault) error {
 		})
 	}
 
-	struck := 0
+	struck, began := 0, time.Now()
 	for i, race := range deal(dice, deck, setup.Actions) {
 		for ; struck < len(schedule) && (struck+1)*setup.Actions <= (i+1)*(len(schedule)+1); struck++ {
 			inflict := r.prepare(schedule[struck], dice)
-			strikes.Go(func() error { return inflict(ctx) })
+			strikes.Go(func() error {
+				err := inflict(ctx)
+				if err != nil {
+					abort()
+				}
+				return err
+			})
 		}
 		if !pause(ctx, 5*time.Millisecond) {
 			break
 		}
 		begin(race, i/actionsPerOrder+dice.IntN(4))
+		if (i+1)%progressEvery == 0 {
+			fmt.Fprintf(setup.Out, "%d actions begun after %s\n", i+1, time.Since(began).Round(time.Second))
+		}
 	}
 	_ = plays.Wait() // A play's trouble is in its record.
 
@@ -116,6 +134,7 @@ func (r *rig) playAll(ctx context.Context, setup Setup, faults []fault) error {
 		}
 		_ = plays.Wait()
 	}
+	defer r.extras.Wait()
 	return strikes.Wait()
 }
 
