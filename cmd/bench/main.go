@@ -21,7 +21,7 @@ func main() {
 		Flags: []cli.Flag{
 			&cli.FloatFlag{Name: "scale", Value: 1, Usage: "multiply sizes and durations by `factor`; the targets are meant for 1"},
 			&cli.StringFlag{Name: "bin", Usage: "measure the programs in this `folder`, and build none"},
-			&cli.StringFlag{Name: "profiles", Usage: "save the programs' profiles of the lifecycle load in this `folder`"},
+			&cli.StringFlag{Name: "profiles", Usage: "save the programs' profiles of the lifecycle load in this `folder`, which is created"},
 		},
 		Action: run,
 	})

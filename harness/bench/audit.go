@@ -28,19 +28,19 @@ type commandCost struct {
 func auditLog(ctx context.Context, setup Setup) error {
 	large := setup.scaled(auditEvents)
 	fmt.Fprintf(setup.Out, "%d events and a tenth of that: of actions that ran and were erased, and as many that were denied and have payloads.\n", large)
-	return inEachOffice(ctx, setup, func(o *office) error {
-		stories, err := o.shortStories(ctx)
+	return officePlan.onEach(ctx, setup, func(r *rig) error {
+		stories, err := r.shortStories(ctx)
 		if err != nil {
 			return err
 		}
-		key, err := o.Twokey(ctx, "", "audit", "key")
+		key, err := r.Twokey(ctx, "", "audit", "key")
 		if err != nil {
 			return err
 		}
-		bundle := filepath.Join(o.Dir, "bundle.jsonl")
+		bundle := filepath.Join(r.Dir, "bundle.jsonl")
 		var before []commandCost
 		for _, size := range []int{large / 10, large} {
-			events, err := o.growLog(ctx, stories, size)
+			events, err := r.growLog(ctx, stories, size)
 			if err != nil {
 				return err
 			}
@@ -53,7 +53,7 @@ func auditLog(ctx context.Context, setup Setup) error {
 				{"verify the bundle", verified, []string{"verify", bundle, "--key", key}},
 				{"verify the database", verified, []string{"verify"}},
 			} {
-				cost, err := o.costOf(ctx, command.prints, append([]string{"audit"}, command.args...))
+				cost, err := r.costOf(ctx, command.prints, append([]string{"audit"}, command.args...))
 				if err != nil {
 					return err
 				}
@@ -61,10 +61,10 @@ func auditLog(ctx context.Context, setup Setup) error {
 					before = append(before, cost)
 					continue
 				}
-				name, tenth := o.name+": "+command.name, before[i]
-				setup.judge(fmt.Sprintf("%s (%.1f s at a tenth)", name, tenth.took.Seconds()), fmt.Sprintf("%.1f s", cost.took.Seconds()),
+				name, tenth := command.name, before[i]
+				r.judge(fmt.Sprintf("%s (%.1f s at a tenth)", name, tenth.took.Seconds()), fmt.Sprintf("%.1f s", cost.took.Seconds()),
 					fmt.Sprintf("linear: at most %.0f times that", 10*auditSlack), cost.took.Seconds() <= 10*auditSlack*tenth.took.Seconds())
-				setup.judge(fmt.Sprintf("%s, peak size (%s at a tenth)", name, megabytes(tenth.peakBytes)), megabytes(cost.peakBytes),
+				r.judge(fmt.Sprintf("%s, peak size (%s at a tenth)", name, megabytes(tenth.peakBytes)), megabytes(cost.peakBytes),
 					fmt.Sprintf("flat: at most %.1f times that", auditSlack), float64(cost.peakBytes) <= auditSlack*float64(tenth.peakBytes))
 			}
 			if err := os.Remove(bundle); err != nil {
@@ -76,9 +76,9 @@ func auditLog(ctx context.Context, setup Setup) error {
 }
 
 // costOf watches the peak in /proc: the one that comes with the exit status counts the parent's memory too.
-func (o *office) costOf(ctx context.Context, prints string, args []string) (cost commandCost, err error) {
+func (r *rig) costOf(ctx context.Context, prints string, args []string) (cost commandCost, err error) {
 	var output bytes.Buffer
-	command, began := o.Command(ctx, "twokey", args...), time.Now()
+	command, began := r.Command(ctx, "twokey", args...), time.Now()
 	command.Stdout, command.Stderr = &output, &output
 	if err := command.Start(); err != nil {
 		return cost, err

@@ -21,24 +21,24 @@ type actionStory struct {
 }
 
 // shortStories leaves the programs stopped. Its actions have no revision or vote, whose seals only approvals can make.
-func (o *office) shortStories(ctx context.Context) (stories []actionStory, err error) {
-	ran, err := o.park(ctx, 0, officeRefund(firstTemplateOrder, 50, "USD"), api.StatusSucceeded)
+func (r *rig) shortStories(ctx context.Context) (stories []actionStory, err error) {
+	ran, err := r.propose(ctx, r.key(0), officeRefund(firstTemplateOrder, 50, "USD"), api.StatusSucceeded)
 	if err != nil {
 		return nil, err
 	}
 	unlisted := api.Submission{Tool: "close_account", Arguments: []byte(`{"customer": "customer_1"}`), Reason: "They asked."}
-	denied, err := o.park(ctx, 0, unlisted, api.StatusDenied)
+	denied, err := r.propose(ctx, r.key(0), unlisted, api.StatusDenied)
 	if err != nil {
 		return nil, err
 	}
-	if _, err := o.Twokey(ctx, "", "erase", ran.ID); err != nil {
+	if _, err := r.Twokey(ctx, "", "erase", ran.ID); err != nil {
 		return nil, err
 	}
 	for _, id := range []string{ran.ID, denied.ID} {
 		story := actionStory{id: id}
 		for after := int64(0); ; {
 			var event models.Event
-			err := o.db.QueryRowContext(ctx, "SELECT id, body FROM events WHERE action_id = $1 AND id > $2 ORDER BY id LIMIT 1", id, after).Scan(&event.ID, &event.Body)
+			err := r.db.QueryRowContext(ctx, "SELECT id, body FROM events WHERE action_id = $1 AND id > $2 ORDER BY id LIMIT 1", id, after).Scan(&event.ID, &event.Body)
 			if errors.Is(err, sql.ErrNoRows) {
 				break
 			} else if err != nil {
@@ -48,24 +48,24 @@ func (o *office) shortStories(ctx context.Context) (stories []actionStory, err e
 		}
 		stories = append(stories, story)
 	}
-	return stories, o.stop()
+	return stories, r.stop()
 }
 
 // growLog clones the stories until the log has about so many events, has them sealed, and returns how many it has.
-func (o *office) growLog(ctx context.Context, stories []actionStory, size int) (events int, err error) {
-	keys, err := keyring.New(o.secret)
+func (r *rig) growLog(ctx context.Context, stories []actionStory, size int) (events int, err error) {
+	keys, err := keyring.New(r.secret)
 	if err != nil {
 		return 0, err
 	}
 	var lastID int64
-	if err := o.db.QueryRowContext(ctx, "SELECT COUNT(*), MAX(id) FROM events").Scan(&events, &lastID); err != nil {
+	if err := r.db.QueryRowContext(ctx, "SELECT COUNT(*), MAX(id) FROM events").Scan(&events, &lastID); err != nil {
 		return 0, err
 	}
-	if err := o.exec(ctx, "CREATE TABLE clones (id TEXT, template TEXT)", "CREATE TABLE cloned_events (id BIGINT, template BIGINT)"); err != nil {
+	if err := r.exec(ctx, "CREATE TABLE clones (id TEXT, template TEXT)", "CREATE TABLE cloned_events (id BIGINT, template BIGINT)"); err != nil {
 		return 0, err
 	}
 	bytesLiteral := "x'%x'"
-	if o.Postgres != nil {
+	if r.Postgres != nil {
 		bytesLiteral = `'\x%x'`
 	}
 	for events < size {
@@ -80,7 +80,7 @@ func (o *office) growLog(ctx context.Context, stories []actionStory, size int) (
 				origins = append(origins, fmt.Sprintf("(%d, %d)", lastID, event.ID))
 			}
 		}
-		err := o.exec(ctx, "INSERT INTO clones VALUES "+strings.Join(actions, ", "), "INSERT INTO cloned_events VALUES "+strings.Join(origins, ", "),
+		err := r.exec(ctx, "INSERT INTO clones VALUES "+strings.Join(actions, ", "), "INSERT INTO cloned_events VALUES "+strings.Join(origins, ", "),
 			"INSERT INTO events (id, action_id, body, seal) VALUES "+strings.Join(rows, ", "))
 		if err != nil {
 			return 0, err
@@ -88,19 +88,19 @@ func (o *office) growLog(ctx context.Context, stories []actionStory, size int) (
 	}
 	return events, inTurn(
 		func() error {
-			return o.copyRows(ctx, "actions", columns{"id": "c.id", "repeat_key": "''"}, ofClones("actions", "id"))
+			return r.copyRows(ctx, "actions", columns{"id": "c.id", "repeat_key": "''"}, ofClones("actions", "id"))
 		},
 		func() error {
-			return o.copyRows(ctx, "payloads", columns{"event_id": "c.id"}, "cloned_events AS c CROSS JOIN payloads AS t WHERE t.event_id = c.template")
+			return r.copyRows(ctx, "payloads", columns{"event_id": "c.id"}, "cloned_events AS c CROSS JOIN payloads AS t WHERE t.event_id = c.template")
 		},
-		func() error { return o.exec(ctx, "DROP TABLE cloned_events") },
+		func() error { return r.exec(ctx, "DROP TABLE cloned_events") },
 		func() error {
-			if o.Postgres == nil {
+			if r.Postgres == nil {
 				return nil
 			}
-			return o.exec(ctx, "SELECT setval(pg_get_serial_sequence('events', 'id'), MAX(id)) FROM events")
+			return r.exec(ctx, "SELECT setval(pg_get_serial_sequence('events', 'id'), MAX(id)) FROM events")
 		},
-		func() error { _, err := o.Twokey(ctx, "", "audit", "checkpoint"); return err },
-		func() error { return o.settle(ctx) },
+		func() error { _, err := r.Twokey(ctx, "", "audit", "checkpoint"); return err },
+		func() error { return r.settle(ctx) },
 	)
 }

@@ -3,8 +3,10 @@ package bench
 
 import (
 	"context"
+	_ "embed"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -20,7 +22,26 @@ type Setup struct {
 	Profiles string
 	// Out gets the figures.
 	Out io.Writer
+
+	// prefix names the deployment before each figure.
+	prefix string
 }
+
+var (
+	//go:embed shop.yaml
+	shopPolicy string
+	//go:embed office.yaml
+	officePolicy string
+	//go:embed limits.yaml
+	limitsPolicy string
+	//go:embed sizes.yaml
+	sizesPolicy string
+
+	shopPlan   = plan{policy: shopPolicy, env: []string{"TWOKEY_METRICS_LISTEN=127.0.0.1:0"}, verified: true}
+	officePlan = plan{policy: officePolicy}
+	limitsPlan = plan{policy: limitsPolicy, capped: true}
+	sizesPlan  = plan{policy: sizesPolicy}
+)
 
 type benchmark struct {
 	name string
@@ -30,6 +51,11 @@ type benchmark struct {
 var benchmarks = []benchmark{
 	{"lifecycles", lifecycles},
 	{"latency", latencies},
+	{"fairness", fairness},
+	{"totals", totals},
+	{"burst", burst},
+	{"storage", storage},
+	{"interfaces", interfaces},
 	{"limits", limits},
 	{"sockets", sockets},
 	{"reports", reports},
@@ -53,6 +79,11 @@ func Run(ctx context.Context, setup Setup, names []string) error {
 			return fmt.Errorf("there is no benchmark %q; choose from %s", name, strings.Join(Names(), ", "))
 		}
 	}
+	if setup.Profiles != "" {
+		if err := os.MkdirAll(setup.Profiles, 0o750); err != nil {
+			return err
+		}
+	}
 	for _, b := range benchmarks {
 		if len(names) > 0 && !slices.Contains(names, b.name) {
 			continue
@@ -69,7 +100,9 @@ func Run(ctx context.Context, setup Setup, names []string) error {
 func (s Setup) scaled(size int) int { return max(1, int(float64(size)*s.Scale)) }
 
 // note prints a figure that has no target.
-func (s Setup) note(measure, value string) { fmt.Fprintf(s.Out, "%-64s %14s\n", measure, value) }
+func (s Setup) note(measure, value string) {
+	fmt.Fprintf(s.Out, "%-80s %14s\n", s.prefix+measure, value)
+}
 
 // judge prints a figure beside its target.
 func (s Setup) judge(measure, value, target string, met bool) {
@@ -77,12 +110,17 @@ func (s Setup) judge(measure, value, target string, met bool) {
 	if met {
 		verdict = "met"
 	}
-	fmt.Fprintf(s.Out, "%-64s %14s   %-6s %s\n", measure, value, verdict, target)
+	fmt.Fprintf(s.Out, "%-80s %14s   %-6s %s\n", s.prefix+measure, value, verdict, target)
 }
 
 // judgeTime is judge for a time that has an upper bound.
 func (s Setup) judgeTime(measure string, took, most time.Duration) {
 	s.judge(measure, millis(took), "at most "+most.String(), took <= most)
+}
+
+// judgeRatio is judge for a ratio that has an upper bound.
+func (s Setup) judgeRatio(measure string, ratio, most float64) {
+	s.judge(measure, fmt.Sprintf("%.2f", ratio), fmt.Sprint("at most ", most), ratio <= most)
 }
 
 func millis(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }

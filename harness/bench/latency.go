@@ -1,9 +1,12 @@
 package bench
 
 import (
+	"bytes"
 	"context"
-	"math/rand/v2"
-	"net/http"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	mathrand "math/rand/v2"
 	"time"
 
 	"github.com/twokey/twokey/api"
@@ -17,46 +20,57 @@ const (
 
 // latencies measures one action at a time, on a deployment that has nothing else to do.
 func latencies(ctx context.Context, setup Setup) error {
-	for _, distributed := range []bool{true, false} {
-		if err := withRefundDesk(ctx, setup, distributed, deskLatencies); err != nil {
+	return shopPlan.onEach(ctx, setup, func(r *rig) error {
+		target := 3 * time.Millisecond
+		if r.Postgres != nil {
+			target = 8 * time.Millisecond
+		}
+		calls, err := sample(r.scaled(latencySamples), latencyGap, func() (time.Duration, error) { return r.refund(ctx) })
+		if err != nil {
 			return err
 		}
-	}
-	return nil
-}
+		r.judgeTime("last approval to tool call, median", percentile(calls, 50), target)
+		r.judgeTime("last approval to tool call, 99th percentile", percentile(calls, 99), 100*time.Millisecond)
 
-func deskLatencies(ctx context.Context, setup Setup, desk *refundDesk) error {
-	name, callTarget, readTarget := "Embedded", 10*time.Millisecond, 10*time.Millisecond
-	if desk.Postgres != nil {
-		name, callTarget, readTarget = "Distributed", 25*time.Millisecond, 30*time.Millisecond
-	}
-	calls, err := sampleLatency(setup, func() (time.Duration, error) { return desk.refund(ctx) })
-	if err != nil {
-		return err
-	}
-	setup.judgeTime(name+", last approval to tool call, median", percentile(calls, 50), callTarget)
-	setup.judgeTime(name+", last approval to tool call, 99th percentile", percentile(calls, 99), 100*time.Millisecond)
-
-	added, err := sampleLatency(setup, func() (time.Duration, error) {
-		started := time.Now()
-		if _, err := desk.fetch(ctx, http.MethodGet, desk.shopServer.URL+"/orders/1042", ""); err != nil {
-			return 0, err
+		for _, over := range []struct {
+			name string
+			read func(ctx context.Context, order string) error
+		}{{"REST", r.readOverREST}, {"MCP", r.readOverMCP}} {
+			added, err := sample(r.scaled(latencySamples), latencyGap, func() (time.Duration, error) {
+				order := rand.Text()
+				direct, _, directErr := fetchPage(ctx, r.shop.URL+"/orders/"+order, nil, order)
+				began := time.Now()
+				err := over.read(ctx, order)
+				return time.Since(began) - direct, errors.Join(directErr, err)
+			})
+			if err != nil {
+				return err
+			}
+			r.judgeTime("added to an allowed read over "+over.name+", median", percentile(added, 50), target)
 		}
-		direct := time.Since(started)
-		_, err := desk.propose(ctx, `{"tool":"get_order","arguments":{"order_id":"1042"}}`, api.StatusSucceeded)
-		return time.Since(started) - 2*direct, err
+		return nil
 	})
-	if err != nil {
-		return err
-	}
-	setup.judgeTime(name+", added to an allowed read, median", percentile(added, 50), readTarget)
-	return nil
 }
 
-func sampleLatency(setup Setup, measure func() (time.Duration, error)) (samples []time.Duration, err error) {
-	samples = make([]time.Duration, setup.scaled(latencySamples))
+func (r *rig) readOverREST(ctx context.Context, order string) error {
+	_, err := r.propose(ctx, r.key(0), callOf("get_order", `{"order_id":%q}`, order), api.StatusSucceeded)
+	return err
+}
+
+func (r *rig) readOverMCP(ctx context.Context, order string) error {
+	answer, err := r.post(ctx, r.key(0), "/mcp",
+		`{"jsonrpc":"2.0","id":1,"method":"tools/call","params":{"name":"get_order","arguments":{"order_id":"`+order+`"}}}`)
+	if err == nil && !bytes.Contains(answer, []byte("delivered")) {
+		err = fmt.Errorf("the MCP call did not return the order: %s", answer)
+	}
+	return err
+}
+
+// sample takes a measurement so many times, each after a random pause of up to gap.
+func sample(times int, gap time.Duration, measure func() (time.Duration, error)) (samples []time.Duration, err error) {
+	samples = make([]time.Duration, times)
 	for i := 0; i < len(samples) && err == nil; i++ {
-		time.Sleep(rand.N(latencyGap))
+		time.Sleep(mathrand.N(gap + 1))
 		samples[i], err = measure()
 	}
 	return samples, err

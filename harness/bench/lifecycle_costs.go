@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -25,12 +24,12 @@ type costPart struct {
 	spent time.Duration
 }
 
-func newLifecycleCosts(desk *refundDesk) *lifecycleCosts {
+func newLifecycleCosts(r *rig) *lifecycleCosts {
 	return &lifecycleCosts{parts: []costPart{
-		{name: "PostgreSQL", pid: desk.Postgres.PID(), cpuOf: familyCPU},
-		{name: "server", pid: desk.programs[0].PID(), cpuOf: ownCPU},
-		{name: "worker", pid: desk.programs[1].PID(), cpuOf: ownCPU},
-		{name: "Redis", pid: desk.Redis.PID(), cpuOf: ownCPU},
+		{name: "PostgreSQL", pid: r.Postgres.PID(), cpuOf: familyCPU},
+		{name: "server", pid: r.programs[0].PID(), cpuOf: ownCPU},
+		{name: "worker", pid: r.programs[1].PID(), cpuOf: ownCPU},
+		{name: "Redis", pid: r.Redis.PID(), cpuOf: ownCPU},
 		{name: "clients and shop", pid: os.Getpid(), cpuOf: ownCPU},
 	}}
 }
@@ -67,28 +66,28 @@ func (c *lifecycleCosts) print(setup Setup) {
 var metricsAddress = regexp.MustCompile(`(http://\S+)/metrics`)
 
 // profileRefunds saves each program's CPU and heap profiles of one more round, which counts for no figure.
-func profileRefunds(ctx context.Context, setup Setup, desk *refundDesk) error {
-	if setup.Profiles == "" {
+func (r *rig) profileRefunds(ctx context.Context) error {
+	if r.Profiles == "" {
 		return nil
 	}
 	names := []string{"embedded"}
-	if desk.Postgres != nil {
+	if r.Postgres != nil {
 		names = []string{"server", "worker"}
 	}
 	group, ctx := errgroup.WithContext(ctx)
-	for i, program := range desk.programs {
-		for kind, path := range map[string]string{"cpu": fmt.Sprintf("profile?seconds=%.0f", max(1, setup.round().Seconds())), "heap": "heap"} {
+	for i, program := range r.programs {
+		for kind, path := range map[string]string{"cpu": fmt.Sprintf("profile?seconds=%.0f", max(1, r.round().Seconds())), "heap": "heap"} {
 			group.Go(func() error {
-				profile, err := desk.fetch(ctx, http.MethodGet, metricsAddress.FindStringSubmatch(program.Output())[1]+"/debug/pprof/"+path, "")
+				_, profile, err := fetchPage(ctx, metricsAddress.FindStringSubmatch(program.Output())[1]+"/debug/pprof/"+path, nil, "")
 				if err != nil {
 					return err
 				}
-				return os.WriteFile(filepath.Join(setup.Profiles, names[i]+"."+kind+".pprof"), profile, 0o600)
+				return os.WriteFile(filepath.Join(r.Profiles, names[i]+"."+kind+".pprof"), []byte(profile), 0o600)
 			})
 		}
 	}
 	group.Go(func() error {
-		_, err := driveRefunds(ctx, setup, &desk.refundClients)
+		_, err := driveRefunds(ctx, r.Setup, &r.clients)
 		return err
 	})
 	return group.Wait()

@@ -7,16 +7,16 @@ tools:
   get_order:
     effects: [read]
     summary: "Look at order #{{ args.order }}"
-    http: {method: GET, url: "${OFFICE_URL}/orders/{{ args.order }}"}
+    http: {method: GET, url: "${SHOP_URL}/office/orders/{{ args.order }}"}
 
   refund:
     effects: [mutate]
     targets:
-      - {name: order, url: "${OFFICE_URL}/orders/{{ args.order }}", key: "order:#{{ args.order }}", watch: [status]}
+      - {name: order, url: "${SHOP_URL}/office/orders/{{ args.order }}", key: "order:#{{ args.order }}", watch: [status]}
     amount: args.amount
     currency: args.currency
     summary: "Refund order #{{ args.order }}"
-    http: {method: POST, url: "${OFFICE_URL}/orders/{{ args.order }}/refunds", idempotent: true, reference: refund_id}
+    http: {method: POST, url: "${SHOP_URL}/office/orders/{{ args.order }}/refunds", idempotent: true, reference: refund_id}
 
 profiles:
   support:
@@ -32,6 +32,6 @@ notifications:
   remind_before: 1h
   channels:
     team:
-      slack: {url: "${OFFICE_URL}"}
+      slack: {url: "${SLACK_URL}"}
   routes:
     - {channel: team, events: [about_to_expire]}

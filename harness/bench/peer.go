@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http/httptest"
 	"net/url"
 	"os"
 	"os/exec"
@@ -14,7 +13,6 @@ import (
 
 	"github.com/jackc/pgx/v5"
 
-	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/internal/throwaway"
 )
 
@@ -23,9 +21,8 @@ const peerModule = "harness/bench/dbos"
 
 // peer is the same refund as a DBOS workflow, the fastest alternative that we know. The same clients drive it as drive Twokey.
 type peer struct {
-	refundClients
-	process    *throwaway.Process
-	shopServer *httptest.Server
+	clients
+	process *throwaway.Process
 }
 
 // startPeer builds the program into folder, and gives it a database of its own on a PostgreSQL server.
@@ -42,15 +39,13 @@ func startPeer(ctx context.Context, folder, postgresURL string) (*peer, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &peer{refundClients: newRefundClients()}
-	p.url, p.shopServer = "http://"+address, httptest.NewServer(p.shop.handler())
-	p.agent, p.reviewers = p.client(rand.Text()), []*client.Client{p.client(rand.Text()), p.client(rand.Text())}
+	p := &peer{clients: clients{url: "http://" + address, shop: newShop(), keys: []string{rand.Text()}, tokens: []string{rand.Text(), rand.Text()}}}
 
 	cmd := exec.CommandContext(ctx, program, "--listen", address)
-	cmd.Env = append(os.Environ(), "DATABASE_URL="+databaseURL, "SHOP_URL="+p.shopServer.URL)
+	cmd.Env = append(os.Environ(), "DATABASE_URL="+databaseURL, "SHOP_URL="+p.shop.URL)
 	p.process, err = throwaway.Start(ctx, cmd, func(started *throwaway.Process) bool { return strings.Contains(started.Output(), "listening at") })
 	if err != nil {
-		p.shopServer.Close()
+		p.shop.Close()
 		return nil, err
 	}
 	return p, nil
@@ -58,7 +53,7 @@ func startPeer(ctx context.Context, folder, postgresURL string) (*peer, error) {
 
 func (p *peer) close() {
 	p.process.Kill()
-	p.shopServer.Close()
+	p.shop.Close()
 }
 
 func createDatabase(ctx context.Context, serverURL, name string) (databaseURL string, err error) {

@@ -78,18 +78,18 @@ func reports(ctx context.Context, setup Setup) error {
 	small, gap := large/10, reportPeriod/time.Duration(large)
 	fmt.Fprintf(setup.Out, "%d actions a day, for 36.5 days and then for 365, and %d pending. Medians of %d loads; * marks partial totals.\n",
 		large/365, reportPending, reportSamples)
-	return inEachOffice(ctx, setup, func(o *office) error {
-		reviewer, err := o.signIn(ctx, "sam@example.com", "--role", "reviewer", "--group", "support")
+	return officePlan.onEach(ctx, setup, func(r *rig) error {
+		reviewer, err := r.signIn(ctx, "sam@example.com", "--role", "reviewer", "--group", "support")
 		if err != nil {
 			return err
 		}
-		auditor, err := o.signIn(ctx, "ada@example.com", "--role", "auditor")
+		auditor, err := r.signIn(ctx, "ada@example.com", "--role", "auditor")
 		if err != nil {
 			return err
 		}
-		templates, err := o.usualDay(ctx)
+		templates, err := r.usualDay(ctx)
 		if err == nil {
-			_, err = o.backlog(ctx, reportPending)
+			_, err = r.backlog(ctx, reportPending)
 		}
 		if err != nil {
 			return err
@@ -97,20 +97,20 @@ func reports(ctx context.Context, setup Setup) error {
 		pages, now := reportPages(reviewer, auditor, cloneOrder(small/200*100+firstReviewed)), time.Now()
 		var before []time.Duration
 		for _, grow := range [][2]int{{0, small}, {small, large}} {
-			if err := o.growHistory(ctx, setup, templates, grow[0], grow[1], now, gap); err != nil {
+			if err := r.growHistory(ctx, templates, grow[0], grow[1], now, gap); err != nil {
 				return err
 			}
 			for i, page := range pages {
-				took, name, err := o.timePage(ctx, page)
+				took, name, err := r.timePage(ctx, page)
 				switch {
 				case err != nil:
 					return err
 				case grow[0] == 0:
 					before = append(before, took)
 				case page.target == 0:
-					setup.note(fmt.Sprintf("%s: %s (%s at a tenth)", o.name, name, millis(before[i])), millis(took))
+					r.note(fmt.Sprintf("%s (%s at a tenth)", name, millis(before[i])), millis(took))
 				default:
-					setup.judge(fmt.Sprintf("%s: %s (%s at a tenth)", o.name, name, millis(before[i])), millis(took),
+					r.judge(fmt.Sprintf("%s (%s at a tenth)", name, millis(before[i])), millis(took),
 						"at most twice that, and "+page.target.String(), took <= min(2*before[i], page.target))
 				}
 			}
@@ -119,27 +119,27 @@ func reports(ctx context.Context, setup Setup) error {
 	})
 }
 
-func (o *office) growHistory(ctx context.Context, setup Setup, templates []string, first, end int, before time.Time, gap time.Duration) error {
+func (r *rig) growHistory(ctx context.Context, templates []string, first, end int, before time.Time, gap time.Duration) error {
 	var began time.Time
 	err := inTurn(
-		o.stop,
-		func() error { return o.planClones(ctx, templates, first, end, before, gap) },
-		func() error { return o.cloneActions(ctx, nil) },
-		func() error { return o.settle(ctx) },
-		func() error { began = time.Now(); return o.start(ctx) },
-		func() error { return o.awaitSegments(ctx) },
+		r.stop,
+		func() error { return r.planClones(ctx, templates, first, end, before, gap) },
+		func() error { return r.cloneActions(ctx, nil) },
+		func() error { return r.settle(ctx) },
+		func() error { began = time.Now(); return r.start(ctx) },
+		func() error { return r.awaitSegments(ctx) },
 	)
 	if err != nil {
 		return err
 	}
-	setup.note(fmt.Sprintf("%s: building the segments of %d actions", o.name, end), time.Since(began).Round(100*time.Millisecond).String())
+	r.note(fmt.Sprintf("building the segments of %d actions", end), time.Since(began).Round(100*time.Millisecond).String())
 	return nil
 }
 
-func (o *office) timePage(ctx context.Context, page reportPage) (median time.Duration, name string, err error) {
+func (r *rig) timePage(ctx context.Context, page reportPage) (median time.Duration, name string, err error) {
 	var samples []time.Duration
 	for len(samples) < reportSamples && (page.target > 0 || len(samples) < 3) {
-		took, html, err := fetchPage(ctx, o.url+page.path, page.session, page.holds)
+		took, html, err := fetchPage(ctx, r.url+page.path, page.session, page.holds)
 		if err != nil {
 			return 0, "", err
 		}
@@ -159,14 +159,14 @@ func (o *office) timePage(ctx context.Context, page reportPage) (median time.Dur
 const firstRefund, firstReviewed, firstLarge, firstDenied = 45, 70, 93, 98
 
 // usualDay takes a hundred real actions to their ends, and returns their ids.
-func (o *office) usualDay(ctx context.Context) (ids []string, err error) {
+func (r *rig) usualDay(ctx context.Context) (ids []string, err error) {
 	var voters []*client.Client
 	for i, group := range []string{"support", "support", "support", "support", "support", "finance", "finance"} {
-		token, err := o.AddReviewer(ctx, fmt.Sprintf("%s-%d@example.com", group, i%5), group)
+		token, err := r.AddReviewer(ctx, fmt.Sprintf("%s-%d@example.com", group, i%5), group)
 		if err != nil {
 			return nil, err
 		}
-		voters = append(voters, client.New(o.url, token))
+		voters = append(voters, r.client(token))
 	}
 	for i := range 100 {
 		dollars, status, vote := i, api.StatusSucceeded, api.Approve
@@ -185,14 +185,14 @@ func (o *office) usualDay(ctx context.Context) (ids []string, err error) {
 		if i < firstRefund {
 			submission.Tool = "get_order"
 		}
-		action, err := o.park(ctx, i, submission, status)
+		action, err := r.propose(ctx, r.key(i), submission, status)
 		for _, voter := range deciders {
 			if err == nil {
 				_, err = voter.Vote(ctx, action.ID, api.Ballot{Vote: vote, ReviewDigest: action.ReviewDigest, Comment: "As agreed."})
 			}
 		}
 		if err == nil {
-			_, err = o.agent(i).Wait(ctx, action.ID)
+			_, err = r.client(r.key(i)).Wait(ctx, action.ID)
 		}
 		if err != nil {
 			return nil, err

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/internal/canon"
 )
 
@@ -33,20 +32,16 @@ func sockets(ctx context.Context, setup Setup) error {
 	people := max(setup.scaled(openSockets)/tabsAPerson, stalledTabs)
 	fmt.Fprintf(setup.Out, "%d reviewers with %d tabs each, every tab on one of %d pending cards. Each new action goes to all, and is then rejected.\n",
 		people, tabsAPerson, socketBacklog)
-	return inEachOffice(ctx, setup, func(o *office) error {
-		sessions, err := o.crowd(ctx, people)
+	return officePlan.onEach(ctx, setup, func(r *rig) error {
+		sessions, err := r.crowd(ctx, people)
 		if err != nil {
 			return err
 		}
-		token, err := o.AddReviewer(ctx, "rex@example.com", "support")
+		cards, err := r.backlog(ctx, socketBacklog)
 		if err != nil {
 			return err
 		}
-		cards, err := o.backlog(ctx, socketBacklog)
-		if err != nil {
-			return err
-		}
-		probe := rowProbe{office: o, rejecter: client.New(o.url, token), tabs: people * tabsAPerson}
+		probe := rowProbe{rig: r, tabs: people * tabsAPerson}
 		probe.arrivals = make(chan rowArrival, 10*probe.tabs)
 		closers := make([]func(), probe.tabs)
 		defer closeTabs(closers)
@@ -54,7 +49,7 @@ func sockets(ctx context.Context, setup Setup) error {
 		opening.SetLimit(100)
 		for i := range closers {
 			opening.Go(func() error {
-				tab, err := o.openTab(ctx, sessions[i%people], cards[i%len(cards)])
+				tab, err := r.openTab(ctx, sessions[i%people], cards[i%len(cards)])
 				if err == nil {
 					closers[i] = tab.follow(probe.arrivals)
 				}
@@ -64,21 +59,21 @@ func sockets(ctx context.Context, setup Setup) error {
 		if err := opening.Wait(); err != nil {
 			return err
 		}
-		if err := probe.measure(ctx, setup, fmt.Sprintf("%d sockets", probe.tabs)); err != nil {
+		if err := probe.measure(ctx, fmt.Sprintf("%d sockets", probe.tabs)); err != nil {
 			return err
 		}
-		used, err := usageOf(o.processes...)
+		used, err := usageOf(r.programs...)
 		if err != nil {
 			return err
 		}
-		setup.note(o.name+": peak resident size of the programs", megabytes(used.peakBytes))
+		r.note("peak resident size of the programs", megabytes(used.peakBytes))
 
 		closeTabs(closers[:stalledTabs])
 		probe.tabs -= stalledTabs
-		stop := o.stallTabs(ctx, sessions[:stalledTabs], cards)
-		err = probe.measure(ctx, setup, fmt.Sprintf("%d of them stalled", stalledTabs))
+		stop := r.stallTabs(ctx, sessions[:stalledTabs], cards)
+		err = probe.measure(ctx, fmt.Sprintf("%d of them stalled", stalledTabs))
 		dropped := stop()
-		setup.judge(o.name+": stalled until the server gave them up", fmt.Sprint(dropped), "all, or the figures above prove less", dropped == stalledTabs)
+		r.judge("stalled until the server gave them up", fmt.Sprint(dropped), "all, or the figures above prove less", dropped == stalledTabs)
 		return err
 	})
 }
@@ -92,14 +87,14 @@ func closeTabs(closers []func()) {
 }
 
 // crowd copies a reviewer and their session, to spare hashing a password for each. Half are in finance.
-func (o *office) crowd(ctx context.Context, people int) (sessions []*http.Cookie, err error) {
-	first, err := o.signIn(ctx, "sam@example.com", "--role", "reviewer", "--group", "support")
+func (r *rig) crowd(ctx context.Context, people int) (sessions []*http.Cookie, err error) {
+	first, err := r.signIn(ctx, "sam@example.com", "--role", "reviewer", "--group", "support")
 	for i := 0; i < people && err == nil; i++ {
 		id, secret := fmt.Sprintf("'person_%d'", i), rand.Text()
 		groups := []string{`'["support"]'`, `'["support","finance"]'`}[i%2]
 		err = errors.Join(
-			o.copyRows(ctx, "people", columns{"id": id, "email": id + " || '@example.com'", "group_names": groups}, "people AS t WHERE email = 'sam@example.com'"),
-			o.copyRows(ctx, "credentials", columns{"hash": "'" + canon.DigestBytes([]byte(secret)) + "'", "person_id": id},
+			r.copyRows(ctx, "people", columns{"id": id, "email": id + " || '@example.com'", "group_names": groups}, "people AS t WHERE email = 'sam@example.com'"),
+			r.copyRows(ctx, "credentials", columns{"hash": "'" + canon.DigestBytes([]byte(secret)) + "'", "person_id": id},
 				"credentials AS t WHERE hash = '"+canon.DigestBytes([]byte(first.Value))+"'"),
 		)
 		sessions = append(sessions, &http.Cookie{Name: first.Name, Value: secret})
@@ -108,7 +103,7 @@ func (o *office) crowd(ctx context.Context, people int) (sessions []*http.Cookie
 }
 
 // stallTabs opens a tab for each session that never reads. stop counts those on which the server was blocked.
-func (o *office) stallTabs(ctx context.Context, sessions []*http.Cookie, rows []string) (stop func() int64) {
+func (r *rig) stallTabs(ctx context.Context, sessions []*http.Cookie, rows []string) (stop func() int64) {
 	ctx, cancel := context.WithCancel(ctx)
 	var stalling sync.WaitGroup
 	var dropped atomic.Int64
@@ -116,7 +111,7 @@ func (o *office) stallTabs(ctx context.Context, sessions []*http.Cookie, rows []
 		stalling.Go(func() {
 			began := time.Now()
 			// One that is dropped at once was refused, and never stalled.
-			if tab, err := o.dial(ctx, session); err == nil && tab.stall(ctx, rows) && time.Since(began) > socketPhase/4 {
+			if tab, err := r.dial(ctx, session); err == nil && tab.stall(ctx, rows) && time.Since(began) > socketPhase/4 {
 				dropped.Add(1)
 			}
 		})
@@ -130,15 +125,14 @@ func (o *office) stallTabs(ctx context.Context, sessions []*http.Cookie, rows []
 
 // rowProbe times one action after another, from before its submission until its row is in each tab.
 type rowProbe struct {
-	*office
-	rejecter *client.Client
+	*rig
 	tabs     int
 	arrivals chan rowArrival
 	sent     int
 }
 
-func (p *rowProbe) measure(ctx context.Context, setup Setup, phase string) error {
-	before, err := usageOf(p.processes...)
+func (p *rowProbe) measure(ctx context.Context, phase string) error {
+	before, err := usageOf(p.programs...)
 	if err != nil {
 		return err
 	}
@@ -150,10 +144,10 @@ func (p *rowProbe) measure(ctx context.Context, setup Setup, phase string) error
 		}
 		samples = append(samples, more...)
 	}
-	setup.note(fmt.Sprintf("%s: submit to row, %s, median of %d", p.name, phase, len(samples)), millis(percentile(samples, 50)))
-	setup.judgeTime(fmt.Sprintf("%s: submit to row, %s, 99th percentile", p.name, phase), percentile(samples, 99), socketTarget)
-	after, err := usageOf(p.processes...)
-	setup.note(p.name+": the programs' CPU time for each action", millis((after.cpu-before.cpu)/time.Duration(len(samples)/p.tabs)))
+	p.note(fmt.Sprintf("submit to row, %s, median of %d", phase, len(samples)), millis(percentile(samples, 50)))
+	p.judgeTime(fmt.Sprintf("submit to row, %s, 99th percentile", phase), percentile(samples, 99), socketTarget)
+	after, err := usageOf(p.programs...)
+	p.note("the programs' CPU time for each action", millis((after.cpu-before.cpu)/time.Duration(len(samples)/p.tabs)))
 	return err
 }
 
@@ -161,7 +155,7 @@ func (p *rowProbe) once(ctx context.Context) (samples []time.Duration, err error
 	p.sent++
 	began, timeout := time.Now(), time.After(time.Minute)
 	// A large refund has the nearest deadline, and so lands on the first page.
-	action, err := p.park(ctx, p.sent, officeRefund(firstTemplateOrder+p.sent, 2000, "USD"), api.StatusPending)
+	action, err := p.propose(ctx, p.key(p.sent), officeRefund(firstTemplateOrder+p.sent, 2000, "USD"), api.StatusPending)
 	for err == nil && len(samples) < p.tabs {
 		select {
 		case arrival := <-p.arrivals:
@@ -173,7 +167,7 @@ func (p *rowProbe) once(ctx context.Context) (samples []time.Duration, err error
 		}
 	}
 	if err == nil {
-		_, err = p.rejecter.Vote(ctx, action.ID, api.Ballot{Vote: api.Reject, ReviewDigest: action.ReviewDigest, Comment: "Only a probe."})
+		_, err = p.client(p.tokens[0]).Vote(ctx, action.ID, api.Ballot{Vote: api.Reject, ReviewDigest: action.ReviewDigest, Comment: "Only a probe."})
 	}
 	return samples, err
 }

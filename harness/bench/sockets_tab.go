@@ -49,9 +49,9 @@ type rowArrival struct {
 	at time.Time
 }
 
-func (o *office) dial(ctx context.Context, session *http.Cookie) (*browserTab, error) {
-	header := http.Header{"Origin": {o.url}, "Cookie": {session.Name + "=" + session.Value}}
-	conn, handshake, err := websocket.DefaultDialer.DialContext(ctx, "ws"+strings.TrimPrefix(o.url, "http")+"/live", header)
+func (r *rig) dial(ctx context.Context, session *http.Cookie) (*browserTab, error) {
+	header := http.Header{"Origin": {r.url}, "Cookie": {session.Name + "=" + session.Value}}
+	conn, handshake, err := websocket.DefaultDialer.DialContext(ctx, "ws"+strings.TrimPrefix(r.url, "http")+"/live", header)
 	if err != nil {
 		return nil, fmt.Errorf("open a socket: %w", err)
 	}
@@ -59,8 +59,8 @@ func (o *office) dial(ctx context.Context, session *http.Cookie) (*browserTab, e
 }
 
 // openTab returns once the tab has its rows, and the card if one is named.
-func (o *office) openTab(ctx context.Context, session *http.Cookie, card string) (*browserTab, error) {
-	tab, err := o.dial(ctx, session)
+func (r *rig) openTab(ctx context.Context, session *http.Cookie, card string) (*browserTab, error) {
+	tab, err := r.dial(ctx, session)
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"fmt"
 	"time"
 
@@ -35,6 +36,41 @@ func usageOf(processes ...*throwaway.Process) (total usage, err error) {
 		total.peakBytes += status.VmHWM
 	}
 	return total, nil
+}
+
+// cpuTimes returns what the programs have used, and what PostgreSQL has with all its processes.
+func (r *rig) cpuTimes() (own, database time.Duration, err error) {
+	used, err := usageOf(r.programs...)
+	if err != nil || r.Postgres == nil {
+		return used.cpu, 0, err
+	}
+	database, err = familyCPU(r.Postgres.PID())
+	return used.cpu, database, err
+}
+
+func (r *rig) cpu() (time.Duration, error) {
+	own, database, err := r.cpuTimes()
+	return own + database, err
+}
+
+// awaitRest waits until the work that earlier actions left is done, so that what follows does not pay for it.
+func (r *rig) awaitRest(ctx context.Context) error {
+	if r.Postgres != nil {
+		if err := r.exec(ctx, "VACUUM ANALYZE"); err != nil {
+			return err
+		}
+	}
+	const window = 500 * time.Millisecond
+	before, err := r.cpu()
+	if err != nil {
+		return err
+	}
+	return await(ctx, "the deployment is at rest", window, func() (bool, error) {
+		now, err := r.cpu()
+		used := now - before
+		before = now
+		return used <= window/5, err
+	})
 }
 
 // familyCPU returns the CPU time of a process and its children, running or ended. That is all of PostgreSQL.

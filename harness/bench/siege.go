@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
 	"sync"
@@ -59,22 +57,23 @@ func assaults(pending string, crowd int) []*assault {
 	}
 }
 
-func (r *limitsRig) everyLimit(ctx context.Context, setup Setup) (err error) {
-	crowd := setup.scaled(siegeCrowd)
+func (r *rig) everyLimit(ctx context.Context) (err error) {
+	crowd := r.scaled(siegeCrowd)
 	keys := make([]string, len(assaults("", crowd)))
 	for n := range keys {
-		if keys[n], err = r.AddAgent(ctx, fmt.Sprint("agent-", n), "any"); err != nil {
+		if keys[n], err = r.AddAgent(ctx, fmt.Sprint("agent-", n), "support"); err != nil {
 			return err
 		}
 	}
-	pending, err := r.client(keys[0]).Submit(ctx, r.call("pay"), "")
+	pending, err := r.client(keys[0]).Submit(ctx, novel("pay"), "")
 	if err != nil {
 		return err
 	}
-	page, err := r.signIn(ctx)
+	session, err := r.signIn(ctx, "watcher@example.com", "--role", "reviewer")
 	if err != nil {
 		return err
 	}
+	page := http.Header{"Cookie": {session.Name + "=" + session.Value}, "Origin": {r.url}}
 
 	all, sockets := assaults(pending.ID, crowd), &assault{name: "sockets", clients: crowd/20 + 1, pause: time.Second}
 	siege, lift := context.WithTimeout(ctx, 3*time.Minute)
@@ -90,12 +89,12 @@ func (r *limitsRig) everyLimit(ctx context.Context, setup Setup) (err error) {
 	}
 	var quiet []time.Duration
 	// It goes on for a while after the last limit is reached.
-	for rounds := setup.scaled(100); rounds > 0 && siege.Err() == nil && err == nil; time.Sleep(100 * time.Millisecond) {
+	for rounds := r.scaled(100); rounds > 0 && siege.Err() == nil && err == nil; time.Sleep(100 * time.Millisecond) {
 		if !sockets.unrefused() && !slices.ContainsFunc(all, (*assault).unrefused) {
 			rounds--
 		}
 		var took time.Duration
-		took, err = r.approvalToCall(ctx)
+		took, err = r.refund(ctx)
 		quiet = append(quiet, took)
 	}
 	lift()
@@ -105,14 +104,14 @@ func (r *limitsRig) everyLimit(ctx context.Context, setup Setup) (err error) {
 
 	for _, a := range append(all, sockets) {
 		if a.unrefused() {
-			setup.judge(a.name, "never refused", "a refusal", false)
+			r.judge(a.name, "never refused", "a refusal", false)
 			continue
 		}
-		setup.note(fmt.Sprintf("%s, %d refusals, median and slowest", a.name, len(a.times)), millis(percentile(a.times, 50))+", "+millis(percentile(a.times, 100)))
+		r.note(fmt.Sprintf("%s, %d refusals, median and slowest", a.name, len(a.times)), millis(percentile(a.times, 50))+", "+millis(percentile(a.times, 100)))
 	}
-	setup.note("approval to call meanwhile, median and slowest", millis(percentile(quiet, 50))+", "+millis(percentile(quiet, 100)))
+	r.note("approval to call meanwhile, median and slowest", millis(percentile(quiet, 50))+", "+millis(percentile(quiet, 100)))
 	used, err := usageOf(r.programs...)
-	setup.note("peak resident size, all programs together", megabytes(used.peakBytes))
+	r.note("peak resident size, all programs together", megabytes(used.peakBytes))
 	return err
 }
 
@@ -143,47 +142,16 @@ func (a *assault) repeat(ctx context.Context, try func() (refused bool, err erro
 	}
 }
 
-func (r *limitsRig) send(ctx context.Context, a *assault, key string) (refused bool, err error) {
-	request, err := http.NewRequestWithContext(ctx, a.method, r.url+a.path, strings.NewReader(a.body))
-	if err != nil {
-		return false, err
+func (r *rig) send(ctx context.Context, a *assault, key string) (refused bool, err error) {
+	got, err := exchange(ctx, a.method, r.url+a.path, http.Header{"Authorization": {"Bearer " + key}}, a.body)
+	if got.status >= http.StatusInternalServerError {
+		return false, fmt.Errorf("the server answered %s", got.body)
 	}
-	request.Header.Set("Authorization", "Bearer "+key)
-	reply, err := r.http.Do(request)
-	if err != nil {
-		return false, err
-	}
-	defer reply.Body.Close()
-	text, err := io.ReadAll(reply.Body)
-	if reply.StatusCode >= http.StatusInternalServerError {
-		return false, fmt.Errorf("the server answered %s", text)
-	}
-	return strings.Contains(string(text), a.refusal), err
-}
-
-// signIn returns the headers of a page that is signed in.
-func (r *limitsRig) signIn(ctx context.Context) (http.Header, error) {
-	const email, password = "watcher@example.com", "a password for the benchmark"
-	if _, err := r.Twokey(ctx, password, "user", "add", email, "--role", "reviewer", "--password-stdin"); err != nil {
-		return nil, err
-	}
-	form := url.Values{"email": {email}, "password": {password}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodPost, r.url+"/signin", strings.NewReader(form.Encode()))
-	if err != nil {
-		return nil, err
-	}
-	request.Header.Set("Content-Type", "application/x-www-form-urlencoded")
-	reply, err := r.http.Transport.RoundTrip(request)
-	if err != nil {
-		return nil, err
-	}
-	defer reply.Body.Close()
-	session, _, _ := strings.Cut(reply.Header.Get("Set-Cookie"), ";")
-	return http.Header{"Cookie": {session}, "Origin": {r.url}}, nil
+	return strings.Contains(string(got.body), a.refusal), err
 }
 
 // openSocket keeps the socket that it gets until ctx ends.
-func (r *limitsRig) openSocket(ctx context.Context, page http.Header) (refused bool, err error) {
+func (r *rig) openSocket(ctx context.Context, page http.Header) (refused bool, err error) {
 	conn, reply, err := new(websocket.Dialer).DialContext(ctx, "ws"+strings.TrimPrefix(r.url, "http")+"/live", page)
 	if reply == nil {
 		return false, err

@@ -9,27 +9,35 @@ import (
 	"strings"
 	"time"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/models"
 )
 
 // firstTemplateOrder is the order of the first template. Each later one has the next.
 const firstTemplateOrder = 9_000_000
 
+func officeRefund(order, dollars int, currency string) api.Submission {
+	return callOf("refund", `{"order": "%d", "amount": %d, "currency": %q}`, order, dollars, currency)
+}
+
+// backlog leaves some refunds pending with support, and returns their ids.
+func (r *rig) backlog(ctx context.Context, size int) (ids []string, err error) {
+	for i := range size {
+		action, err := r.propose(ctx, r.key(i), officeRefund(9_500_000+i, 200+i, "USD"), api.StatusPending)
+		if err != nil {
+			return nil, err
+		}
+		ids = append(ids, action.ID)
+	}
+	return ids, nil
+}
+
 // columns holds the SQL for the columns in which a copy differs from its original.
 type columns map[string]string
 
-func (o *office) exec(ctx context.Context, statements ...string) error {
-	for _, statement := range statements {
-		if _, err := o.db.ExecContext(ctx, statement); err != nil {
-			return fmt.Errorf("%.60s: %w", statement, err)
-		}
-	}
-	return nil
-}
-
 // copyRows inserts a copy of each row t that a FROM clause yields.
-func (o *office) copyRows(ctx context.Context, table string, changed columns, from string) error {
-	rows, err := o.db.QueryContext(ctx, "SELECT * FROM "+table+" LIMIT 0")
+func (r *rig) copyRows(ctx context.Context, table string, changed columns, from string) error {
+	rows, err := r.db.QueryContext(ctx, "SELECT * FROM "+table+" LIMIT 0")
 	if err != nil {
 		return err
 	}
@@ -41,7 +49,7 @@ func (o *office) copyRows(ctx context.Context, table string, changed columns, fr
 	for i, name := range names {
 		values[i] = cmp.Or(changed[name], "t."+name)
 	}
-	return o.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", table, strings.Join(names, ", "), strings.Join(values, ", "), from))
+	return r.exec(ctx, fmt.Sprintf("INSERT INTO %s (%s) SELECT %s FROM %s", table, strings.Join(names, ", "), strings.Join(values, ", "), from))
 }
 
 // cloneOrder is the order that clone number n is about. No two share one, and they come in no order.
@@ -49,16 +57,16 @@ func cloneOrder(n int) int { return 1_000_000 + n*7919%8_000_000 }
 
 // planClones fills the table clones with those numbered from first up to end. Number n is a copy of template
 // n modulo their count, submitted n+1 gaps before a time.
-func (o *office) planClones(ctx context.Context, templates []string, first, end int, before time.Time, gap time.Duration) error {
+func (r *rig) planClones(ctx context.Context, templates []string, first, end int, before time.Time, gap time.Duration) error {
 	timeHex, randomHex := "printf('%014x', at)", "lower(hex(randomblob(8)))"
-	if o.Postgres != nil {
+	if r.Postgres != nil {
 		timeHex, randomHex = "lpad(to_hex(at), 14, '0')", "substr(md5(random()::text), 1, 16)"
 	}
 	slots := make([]string, len(templates))
 	for i, id := range templates {
 		slots[i] = fmt.Sprintf("WHEN %d THEN '%s'", i, id)
 	}
-	return o.exec(ctx, "DROP TABLE IF EXISTS clones", fmt.Sprintf(`CREATE TABLE clones AS
+	return r.exec(ctx, "DROP TABLE IF EXISTS clones", fmt.Sprintf(`CREATE TABLE clones AS
 		WITH RECURSIVE numbers(n) AS (SELECT CAST(%[2]d - 1 AS BIGINT) UNION ALL SELECT n - 1 FROM numbers WHERE n > %[1]d),
 			timed AS (SELECT n, n %% %[3]d AS slot, %[4]d - (n + 1) * %[5]d AS at FROM numbers)
 		SELECT 'act_' || %[6]s || %[7]s AS id, at, %[7]s AS nonce, CASE slot %[8]s END AS template,
@@ -72,7 +80,7 @@ func ofClones(table, idColumn string) string {
 }
 
 // cloneActions stores the planned clones with their viewers, targets and votes, and without events or revisions.
-func (o *office) cloneActions(ctx context.Context, also columns) error {
+func (r *rig) cloneActions(ctx context.Context, also columns) error {
 	reworded := func(text string) string {
 		return "REPLACE(REPLACE(" + text + ", c.old_order, c.new_order), '" + officeReference + "', 're_' || c.nonce)"
 	}
@@ -87,40 +95,33 @@ func (o *office) cloneActions(ctx context.Context, also columns) error {
 	const decided = "c.at + CAST(c.new_order AS BIGINT) % 600 * 1000000"
 	action["decided_at"], action["finished_at"] = "CASE WHEN t.decided_at > 0 THEN "+decided+" ELSE 0 END", "CASE WHEN t.finished_at > 0 THEN "+decided+" ELSE 0 END"
 	maps.Copy(action, also)
-	if err := o.copyRows(ctx, "actions", action, ofClones("actions", "id")); err != nil {
+	if err := r.copyRows(ctx, "actions", action, ofClones("actions", "id")); err != nil {
 		return err
 	}
 	return errors.Join(
-		o.copyRows(ctx, "viewers", columns{"action_id": "c.id"}, ofClones("viewers", "action_id")),
-		o.copyRows(ctx, "action_targets", columns{"action_id": "c.id", "target": "c.nonce || t.target", "label": reworded("t.label")}, ofClones("action_targets", "action_id")),
-		o.copyRows(ctx, "votes", columns{"id": "c.id || t.id", "action_id": "c.id", "asked_at": "c.at", "cast_at": decided}, ofClones("votes", "action_id")),
+		r.copyRows(ctx, "viewers", columns{"action_id": "c.id"}, ofClones("viewers", "action_id")),
+		r.copyRows(ctx, "action_targets", columns{"action_id": "c.id", "target": "c.nonce || t.target", "label": reworded("t.label")}, ofClones("action_targets", "action_id")),
+		r.copyRows(ctx, "votes", columns{"id": "c.id || t.id", "action_id": "c.id", "asked_at": "c.at", "cast_at": decided}, ofClones("votes", "action_id")),
 	)
 }
 
 // settle does what the database would have done by itself over time, and has the segments built anew: no event tells of a clone.
-func (o *office) settle(ctx context.Context) error {
-	if err := o.exec(ctx, "DROP TABLE clones"); err != nil {
+func (r *rig) settle(ctx context.Context) error {
+	if err := r.exec(ctx, "DROP TABLE clones"); err != nil {
 		return err
 	}
-	if o.Postgres != nil {
-		return o.exec(ctx, "DELETE FROM segments", "VACUUM ANALYZE", "CHECKPOINT")
+	if r.Postgres != nil {
+		return r.exec(ctx, "DELETE FROM segments", "VACUUM ANALYZE", "CHECKPOINT")
 	}
-	return o.exec(ctx, "PRAGMA foreign_keys = 1; DELETE FROM segments; PRAGMA foreign_keys = 0", "PRAGMA wal_checkpoint(TRUNCATE)")
+	return r.exec(ctx, "PRAGMA foreign_keys = 1; DELETE FROM segments; PRAGMA foreign_keys = 0", "PRAGMA wal_checkpoint(TRUNCATE)")
 }
 
 // awaitSegments returns once the worker has built all but the newest, which holds at most a day's or a few thousand actions.
-func (o *office) awaitSegments(ctx context.Context) error {
-	ctx, cancel := context.WithTimeout(ctx, 10*time.Minute)
-	defer cancel()
-	for {
-		var built bool
-		err := o.db.QueryRowContext(ctx, `SELECT COALESCE(MAX(first_id) >= $1 AND (SELECT COUNT(*) FROM actions WHERE id >= (SELECT MAX(first_id) FROM segments)) < 5000, FALSE)
-			FROM segments`, models.FirstID(models.ActionIDPrefix, models.InstantOf(time.Now().Truncate(24*time.Hour)))).Scan(&built)
-		if built || err != nil {
-			return err
-		}
-		if err := pauseFor(ctx, 500*time.Millisecond); err != nil {
-			return fmt.Errorf("wait for the segments: %w", err)
-		}
-	}
+func (r *rig) awaitSegments(ctx context.Context) error {
+	today := models.FirstID(models.ActionIDPrefix, models.InstantOf(time.Now().Truncate(24*time.Hour)))
+	return await(ctx, "the segments are built", 500*time.Millisecond, func() (built bool, err error) {
+		err = r.db.QueryRowContext(ctx, `SELECT COALESCE(MAX(first_id) >= $1 AND (SELECT COUNT(*) FROM actions WHERE id >= (SELECT MAX(first_id) FROM segments)) < 5000, FALSE)
+			FROM segments`, today).Scan(&built)
+		return built, err
+	})
 }
