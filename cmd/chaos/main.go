@@ -30,6 +30,7 @@ func main() {
 		Flags: []cli.Flag{
 			&cli.Uint64Flag{Name: "seed", Value: rand.Uint64N(1e9), DefaultText: "a new one", Usage: "the `number` that fixes the actions and the faults"},
 			&cli.IntFlag{Name: "actions", Value: 5000, Usage: "the `number` of actions in each storm"},
+			&cli.IntFlag{Name: "round", Value: chaos.DefaultRound, Usage: "every fault strikes once in this `number` of actions"},
 			&cli.StringFlag{Name: "deployment", Value: "both", Usage: "the `kind` to run: distributed, embedded or both"},
 			&cli.StringFlag{Name: "bin", Usage: "run the programs in this `folder`, and build only the mutants"},
 			&cli.StringFlag{Name: "log", Usage: "keep what the servers and workers print in this `file`"},
@@ -39,15 +40,15 @@ func main() {
 }
 
 func run(ctx context.Context, command *cli.Command) (err error) {
-	setup := chaos.Setup{Seed: command.Uint64("seed"), Actions: command.Int("actions"), Out: os.Stdout, Log: io.Discard}
+	setup := chaos.Setup{Seed: command.Uint64("seed"), Actions: command.Int("actions"), Round: command.Int("round"), Out: os.Stdout, Log: io.Discard}
 	names, kinds := command.Args().Slice(), deployments[command.String("deployment")]
 	switch i := slices.IndexFunc(names, func(name string) bool { return parts[name] == nil }); {
 	case i >= 0:
 		return fmt.Errorf("there is no part %q; choose from storm, scenarios and mutants", names[i])
 	case kinds == nil:
 		return errors.New("--deployment must be distributed, embedded or both")
-	case setup.Actions < 1:
-		return errors.New("--actions must be at least 1")
+	case setup.Actions < 1, setup.Round < 1:
+		return errors.New("--actions and --round must be at least 1")
 	case len(names) == 0:
 		names = []string{"storm", "scenarios", "mutants"}
 	}

@@ -3,6 +3,7 @@
 package chaos
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -17,8 +18,8 @@ import (
 const (
 	// mostOpen is how many actions a large run keeps open at once.
 	mostOpen = 128
-	// actionsPerRound is how many actions go by for every fault to strike once.
-	actionsPerRound = 400
+	// DefaultRound is Setup.Round unless another is given.
+	DefaultRound = 400
 	// actionsPerOrder is how many actions, close together in time, share a target.
 	actionsPerOrder = 8
 	// encores is how often a race that has not come about is tried again.
@@ -35,6 +36,8 @@ type Setup struct {
 	// Seed fixes the actions, the faults and their order. What meets what is still up to the machine.
 	Seed    uint64
 	Actions int
+	// Round is how many actions go by for every fault to strike once.
+	Round int
 	// Out gets the report, and Log all that the programs printed.
 	Out, Log io.Writer
 }
@@ -78,7 +81,8 @@ func (r *rig) storm(ctx context.Context, setup Setup, faults []fault) (err error
 // playAll spreads the faults over the actions, and holds the actions back for them, so that each strikes under load on any machine.
 func (r *rig) playAll(ctx context.Context, setup Setup, faults []fault) error {
 	dice := rand.New(rand.NewPCG(setup.Seed, 0))
-	schedule := deal(dice, faults, len(faults)*((setup.Actions+actionsPerRound-1)/actionsPerRound))
+	round := cmp.Or(setup.Round, DefaultRound)
+	schedule := deal(dice, faults, len(faults)*((setup.Actions+round-1)/round))
 	var deck []race
 	for i, race := range races {
 		deck = append(deck, slices.Repeat(races[i:i+1], race.weight)...)
