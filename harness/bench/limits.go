@@ -82,7 +82,7 @@ func (r *rig) flood(ctx context.Context, accepted *atomic.Int64) error {
 	for {
 		switch _, err := flooder.Submit(ctx, novel("look"), ""); {
 		case ctx.Err() != nil:
-			return nil
+			return nil //nolint:nilerr // The end of the flood cut this request short.
 		case err == nil:
 			accepted.Add(1)
 		case !errors.Is(err, api.ProblemTooManyOpen) && !errors.Is(err, api.ProblemTooManyRequests):

@@ -66,7 +66,7 @@ func (p plan) on(ctx context.Context, setup Setup, distributed bool, measure fun
 	if distributed {
 		r.name = "Distributed"
 	}
-	r.Setup.prefix = r.name + ": "
+	r.prefix = r.name + ": "
 	r.Stage, err = throwaway.NewStage(ctx, setup.Bin, distributed)
 	if err != nil {
 		return err
