@@ -63,7 +63,7 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	}
 	core.Directory = auth.New(core.DB, core.Audit).With(signIn)
 	core.Services = serve.NewServices(actionstore.New(core.DB, core.Audit, keys, core.queue))
-	core.Actions.LogMoves(log)
+	core.Store.LogMoves(log)
 	core.Actions.LimitOpenActions(cmp.Or(settings.Limits.OpenActions, approvals.DefaultMaxOpen))
 	core.Reports = reports.New(core.Store)
 	if err := core.Admin.SeatStoredVotes(ctx); err != nil {

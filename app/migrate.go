@@ -56,7 +56,10 @@ func (s *store) copyInto(ctx context.Context, tx *models.Tx, progress models.Pro
 	if migrated.Rows, err = tx.Import(ctx, s.db, progress); err != nil {
 		return migrated, err
 	}
-	tx.Queue("DELETE FROM segments") // They hold text as SQLite lowered it. Workers build them again.
+	// They hold text as SQLite lowered it. Workers build them again.
+	if err := tx.Exec("DELETE FROM segments").Error; err != nil {
+		return migrated, err
+	}
 	target := &store{db: tx.View()}
 	if err := target.unlock(ctx, s.keys); err != nil {
 		return migrated, err

@@ -86,7 +86,7 @@ func (c *Core) work(ctx context.Context, baseURL string, secrets func(name strin
 		c.log.Info("the payloads of finished actions are erased", "after", c.retention)
 	}
 	member := fleet.NewMember(c.Store, tools, c.log)
-	worker := approvals.NewWorker(c.Actions, member, tools, timing, c.log)
+	worker := approvals.NewWorker(c.Store, member, tools, timing, c.log)
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return dispatch.Run(running, c.Store, worker, member, timing, c.log) })
 	if c.retention > 0 {

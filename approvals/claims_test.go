@@ -62,7 +62,7 @@ func TestTargetsAreTakenAllOrNone(t *testing.T) {
 		blocker := w.approved("b")
 		merge := w.waitsFor(w.submit(w.bot, mergeOf("a", "b")), blocker)
 		var held int64
-		testenv.Must(t, w.db.Read(w.ctx).Model(&models.Claim{}).Where("held").Count(&held).Error)
+		testenv.Must(t, w.db.Read(w.ctx).Model(&models.Claim{}).Where("held AND action_id = ?", merge.ID).Count(&held).Error)
 		testenv.Equal(t, held, 0)
 		later := w.waitsFor(w.submit(w.bot, refundOf("a", small)), merge)
 		w.shop.sawNothing()

@@ -14,6 +14,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/approvals/internal/draft"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/internal/words"
@@ -29,40 +30,78 @@ import (
 // Edit changes arguments that the tool lists as editable. It starts a new revision, in
 // which a worker runs the schema and the policy again and no earlier vote counts.
 // It approves nothing: the editor votes on the result like anyone else.
-func (s *Service) Edit(ctx context.Context, editor auth.Caller, id string, edit api.Edit) (*models.Action, error) {
-	return s.review(ctx, editor, id, "edit", func(c *change, editor auth.Caller) error {
-		if err := cmp.Or(requireDigest(edit.ReviewDigest), words.CheckText("comment", edit.Comment, words.MaxComment)); err != nil {
+func (s *Service) Edit(ctx context.Context, editor auth.Caller, id string, changes api.Edit) (*models.Action, error) {
+	for {
+		command := edit{byCaller: byCaller{editor}, Edit: changes}
+		if err := s.preview(ctx, id, &command); err != nil && !errors.Is(err, store.ErrNotFound) {
+			return nil, err
+		}
+		if action, err := s.review(ctx, editor, id, command); !errors.Is(err, errPolicyReplaced) {
+			return action, err
+		}
+	}
+}
+
+type edit struct {
+	byCaller
+	api.Edit
+	// preview holds the edited arguments against the targets as they were last read, so that a slip of the hand does not end
+	// the action. It has no assessment if they name another target, which only a worker can read. The worker has the last word.
+	preview evaluation
+}
+
+func (s *Service) preview(ctx context.Context, id string, c *edit) (err error) {
+	e := &c.preview
+	if e.seen, err = s.store.Get(ctx, c.caller, id); err != nil || c.caller.Person == nil {
+		return err
+	}
+	if e.policy, err = s.store.Policy(ctx); err != nil {
+		return err
+	}
+	reviewed, err := s.store.ReadRevision(ctx, e.seen)
+	proposal := digest.Proposal(e.seen)
+	proposal.Arguments, _ = merge(e.seen.Arguments, c.Arguments, e.policy.Handling(e.seen.Tool).Editable) // Its error is given in its turn.
+	if reviewed == nil || proposal.Arguments == nil {
+		return err
+	}
+	e.assessment, err = e.policy.Assess(ctx, proposal, policy.Recall(reviewed.Facts.Targets))
+	e.refusal, _ = errors.AsType[*policy.Refusal](err)
+	return nil
+}
+
+func (c edit) needs(_ store.State, now models.Instant) store.Needs {
+	needs := c.voterNeeds()
+	needs.Grants = true
+	if c.preview.assessment != nil {
+		needs.Windows, _ = windowsOf(c.preview.assessment, now)
+	}
+	return needs
+}
+
+func (c edit) decide(d *decision) error {
+	return d.asVoter(c.caller, "edit", func(editor auth.Caller) error {
+		if err := cmp.Or(checkReview(c.ReviewDigest, c.Comment), d.requirePolicy(c.preview.policy)); err != nil {
 			return err
 		}
-		standing, err := c.standing()
-		if err != nil {
-			return err
-		}
-		inForce, err := c.store.PolicyIn(c.tx.DB)
-		if err != nil {
-			return err
-		}
-		a, handling := c.action, inForce.Handling(c.action.Tool)
-		if err := standing.PermitsEdit(editor.Person, handling); err != nil {
+		a, handling := d.Action, d.Policy.Handling(d.Action.Tool)
+		if err := d.currentVotes().PermitsEdit(editor.Person, handling); err != nil {
 			return err
 		}
 		// An edit digests the stored arguments afresh, and must not vouch for ones that were tampered with.
-		if edit.ReviewDigest != a.ReviewDigest || !digest.Intact(a) {
+		if c.ReviewDigest != a.ReviewDigest || c.ReviewDigest != c.preview.seen.ReviewDigest || !digest.Intact(a) {
 			return errDigestMismatch
 		}
-		arguments, err := merge(a.Arguments, edit.Arguments, handling.Editable)
-		if err != nil {
+		arguments, err := merge(a.Arguments, c.Arguments, handling.Editable)
+		if err := cmp.Or(err, d.permitsPreview(c.preview)); err != nil {
 			return err
 		}
-		if err := c.preview(ctx, inForce, arguments); err != nil {
-			return err
-		}
-		return c.applyEdit(editor, arguments, strings.TrimSpace(edit.Comment))
+		d.edit(editor, arguments, strings.TrimSpace(c.Comment))
+		return nil
 	})
 }
 
 func merge(arguments, changes jsontext.Value, editable []string) (jsontext.Value, error) {
-	changes, err := canonicalArguments(changes)
+	changes, err := draft.CanonicalArguments(changes)
 	if err != nil {
 		return nil, err
 	}
@@ -83,56 +122,39 @@ func merge(arguments, changes jsontext.Value, editable []string) (jsontext.Value
 	return merged, nil
 }
 
-// preview turns down an edit that would be denied, going by the targets as they were last
-// read, so that a slip of the hand does not end the action. The worker has the last word.
-func (c *change) preview(ctx context.Context, inForce *policy.Policy, arguments jsontext.Value) error {
-	a := c.action
-	if pause, err := store.PauseOn(c.tx.DB, a); pause != nil {
+// permitsPreview turns down an edit that would be denied.
+func (d *decision) permitsPreview(preview evaluation) error {
+	if pause := store.PauseRefusal(d.pause()); pause != nil {
 		return api.Problemf(api.ProblemNotEditable, "It cannot be edited until the pause is lifted. %s", pause.Reason)
-	} else if err != nil {
-		return err
 	}
-	reviewed, err := store.Revision(c.tx.DB, a.ID, a.Revision)
-	if reviewed == nil {
-		return err
-	}
-	proposal := digest.Proposal(a)
-	proposal.Arguments = arguments
-	assessment, err := inForce.Assess(ctx, proposal, policy.Recall(reviewed.Facts.Targets))
-	if refusal, refused := errors.AsType[*policy.Refusal](err); refused {
+	if refusal := preview.refusal; refusal != nil {
 		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", cmp.Or(refusal.Plain, refusal.Reason))
 	}
-	if assessment == nil {
-		return nil // It names another target, which only a worker can read.
+	if preview.assessment == nil {
+		return nil
 	}
-	verdict, err := assessment.Decide(c.usageBefore(c.now, assessment.Facts))
-	if verdict.Decision == policy.Deny {
+	if verdict := d.verdict(preview.assessment); verdict.Decision == policy.Deny {
 		return api.Problemf(api.ProblemInvalidArguments, "The edit was not made. %s", verdict.Denial())
 	}
-	return err
+	return nil
 }
 
-func (c *change) applyEdit(editor auth.Caller, arguments jsontext.Value, comment string) error {
-	a, email := c.action, editor.Person.Email
+func (d *decision) edit(editor auth.Caller, arguments jsontext.Value, comment string) {
+	a, email := d.Action, editor.Person.Email
 	if a.OriginalArguments == nil {
 		a.OriginalArguments = a.Arguments
 	} else {
 		a.InterimArguments = append(a.InterimArguments, a.Arguments)
 	}
 	// These followed from the old arguments, and must not describe the new ones if policy refuses them.
-	a.Summary, a.AmountMinor, a.Currency, a.TargetDigest = "", 0, "", ""
-	if err := c.tx.Where("action_id = ?", a.ID).Delete(&models.ActionTarget{}).Error; err != nil {
-		return err
-	}
+	a.Summary, a.AmountMinor, a.Currency, a.TargetDigest, d.ForgetTargets = "", 0, "", "", true
 	a.Arguments, a.EditedFingerprint = arguments, digest.Fingerprint(a.Tool, arguments)
 	a.Editors, a.EditorAliases = votes.WithEditor(a.Editors, email), lists.Union(a.EditorAliases, editor.Person.Aliases)
 	a.Revision++
 	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, digest.Action(a), "", 0
-	admit(c.tx, a.ID, selection.PersonAudience(email))
-	if err := c.move(api.StatusSubmitted, cause{}); err != nil {
-		return err
-	}
-	c.handOver()
+	d.showTo(selection.PersonAudience(email))
+	d.move(api.StatusSubmitted, cause{})
+	d.enqueue()
 	details := audit.Details{ActionDigest: a.ActionDigest, Groups: editor.Person.Groups, Via: editor.Via}
-	return c.record(audit.Edited, details, &audit.Payload{Text: comment, Submission: &api.Submission{Tool: a.Tool, Arguments: arguments}})
+	d.record(audit.Edited, details, &audit.Payload{Text: comment, Submission: &api.Submission{Tool: a.Tool, Arguments: arguments}})
 }

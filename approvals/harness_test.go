@@ -93,7 +93,7 @@ type testWorker struct {
 
 func (w *world) workerWith(tools *executor.Executor, timing approvals.Timing, log *slog.Logger) *testWorker {
 	member := fleet.NewMember(w.Store, tools, log)
-	return &testWorker{approvals.NewWorker(w.Service, member, tools, timing, log), w.services, member, tools, timing, log}
+	return &testWorker{approvals.NewWorker(w.Store, member, tools, timing, log), w.services, member, tools, timing, log}
 }
 
 func (w *testWorker) Run(ctx context.Context) error {

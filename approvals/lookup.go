@@ -2,8 +2,6 @@ package approvals
 
 import (
 	"cmp"
-	"context"
-	"crypto/rand"
 	"time"
 
 	"github.com/twokey/twokey/api"
@@ -15,6 +13,9 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
+// A look-up asks the tool's own records what came of a call. It settles an unknown outcome,
+// follows a call that the tool has only accepted, and watches a Stripe refund, which can fail after it was made.
+
 const (
 	day = 24 * time.Hour
 	// refundWatch is how long after it was made Stripe can report a refund as failed.
@@ -23,15 +24,9 @@ const (
 	maxRefundLookUps = 60
 	// settledRefundPause is the pause between two looks at a refund that Stripe says has succeeded.
 	settledRefundPause = 7 * day
-)
 
-// inquiry is one look-up, under a lease.
-type inquiry struct {
-	lease string
-	call  policy.Call
-	// quiet is true if no attempt could still be under way when it began. Only then can it prove a failure.
-	quiet bool
-}
+	lastLookUp = "; this was the last look-up"
+)
 
 // awaitsLookUp reports whether the action has a look-up to come.
 func awaitsLookUp(a *models.Action) bool {
@@ -39,155 +34,148 @@ func awaitsLookUp(a *models.Action) bool {
 }
 
 // accept keeps the action running, with its targets, until a look-up finds how the call ended.
-func (c *change) accept(result executor.Result, why cause) error {
-	a := c.action
+func (d *decision) accept(result executor.Result, why cause) {
+	a := d.Action
 	a.Code, a.ReadFailures = api.CodeAccepted, 0
 	if result.RetryAfter > 0 {
-		c.rest(c.now.Add(min(result.RetryAfter, day)))
+		d.deferUntil(d.Now.Add(min(result.RetryAfter, day)))
 	} else {
-		c.rest(0)
-		c.handOver()
+		d.deferUntil(0)
+		d.enqueue()
 	}
-	why.details.Code, why.payload.Text = string(a.Code), why.detail
-	return c.record(audit.Accepted, why.details, &why.payload)
+	why.details.Code = string(a.Code)
+	d.record(audit.Accepted, why.details, &why.payload)
 }
 
 // succeed ends the action, and has a Stripe refund watched from then on.
-func (w *Worker) succeed(c *change, call policy.Call, why cause) error {
-	if err := c.move(api.StatusSucceeded, why); err != nil || call.Stripe == nil {
-		return err
+func (d *decision) succeed(call policy.Call, why cause, timing *Timing) {
+	d.move(api.StatusSucceeded, why)
+	if call.Stripe != nil {
+		d.watchRefund(executor.Result{Outcome: executor.Succeeded}, timing)
 	}
-	w.watchRefund(c, executor.Result{Outcome: executor.Succeeded})
-	return nil
 }
 
 // watchRefund sets the next look at a refund. A pending one is on the look-up schedule and then daily,
 // and so is one whose last look failed. The watch ends with Stripe's first answer after refundWatch.
-func (w *Worker) watchRefund(c *change, last executor.Result) {
-	a, pause := c.action, day
-	left := a.FinishedAt.Add(refundWatch).Sub(c.now)
+func (d *decision) watchRefund(last executor.Result, timing *Timing) {
+	a, pause := d.Action, day
+	left := a.FinishedAt.Add(refundWatch).Sub(d.Now)
 	switch {
 	case left <= 0 && (last.Outcome != executor.Uncertain || a.ReadFailures >= maxRefundLookUps):
-		c.rest(0)
+		d.deferUntil(0)
 		return
 	case a.Code != api.CodeRefundPending && a.ReadFailures == 0:
 		pause = min(settledRefundPause, left)
-	case a.ReadFailures < len(w.timing.LookUp):
-		pause = w.timing.LookUp[a.ReadFailures]
+	case a.ReadFailures < len(timing.LookUp):
+		pause = timing.LookUp[a.ReadFailures]
 	}
-	c.rest(c.now.Add(max(pause, min(last.RetryAfter, day))))
+	d.deferUntil(d.Now.Add(max(pause, min(last.RetryAfter, day))))
 }
 
-// lookUp makes the action's next look-up, if that is due.
-func (w *Worker) lookUp(ctx context.Context, id string) error {
-	var asked *inquiry
-	action, err := w.change(ctx, id, audit.System, func(c *change) error {
-		a := c.action
-		if !awaitsLookUp(a) || c.now < a.BusyUntil {
-			return nil
-		}
-		call, ok := c.storedCall()
-		if !ok && a.Accepted() {
-			return c.giveUp("its stored call was not written by Twokey")
-		}
-		if !ok || !call.CanLookUp() {
-			c.rest(0)
-			return nil
-		}
-		asked = &inquiry{lease: rand.Text(), call: call, quiet: c.now >= a.InFlightUntil}
-		c.lease(asked.lease, w.timing.Lease)
-		return nil
-	})
-	if err != nil || asked == nil {
-		return err
-	}
-	defer w.keepLease(ctx, hold{actionID: id, lease: action.Lease})()
-
-	// If the worker stops here the lease lapses, and another looks again.
-	result := w.executor.LookUp(ctx, asked.call, action.IdempotencyKey())
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	_, err = w.change(ctx, id, audit.System, func(c *change) error {
-		switch {
-		case c.action.Lease != asked.lease:
-			return c.noteOvertaken(result)
-		case c.action.Status == api.StatusSucceeded:
-			return w.settleRefund(c, asked, result)
-		}
-		return w.settleByLookup(c, asked, result)
-	})
-	return err
+// beginLookUp leases the action for its next look-up, if that is due.
+type beginLookUp struct {
+	bySystem
+	lease  string
+	length time.Duration
 }
 
-// noteOvertaken is for a look-up that a person, a late answer or another worker got ahead of.
-// It matters only if it found a success where they said failure, since the agent may have tried again.
-func (c *change) noteOvertaken(result executor.Result) error {
-	a := c.action
-	if result.Outcome != executor.Succeeded || a.Status != api.StatusFailed {
+func (c beginLookUp) decide(d *decision) error {
+	a := d.Action
+	if !awaitsLookUp(a) || d.Now < a.BusyUntil {
 		return nil
 	}
-	a.LateAnswer, a.Attention = masking.Storable(a, "A look-up reported late: "+words.Sentence(result.Cause)), true
-	return c.record(audit.LookedUp, audit.Details{ToolStatus: result.Status}, &audit.Payload{Text: result.Cause})
+	switch call, ok := storedCall(a, d.Keys); {
+	case !ok && a.Accepted():
+		d.markUnknown(foreignCall)
+	case !ok || !call.CanLookUp():
+		d.deferUntil(0)
+	default:
+		d.lease(c.lease, c.length)
+	}
+	return nil
 }
 
-func (w *Worker) settleByLookup(c *change, asked *inquiry, result executor.Result) error {
-	a := c.action
-	if result.Outcome == executor.Refused && !asked.quiet {
+// endLookUp records what a look-up found.
+type endLookUp struct {
+	bySystem
+	lease string
+	call  policy.Call
+	// quiet is true if no attempt could still be under way when the look-up began. Only then can it prove a failure.
+	quiet  bool
+	result executor.Result
+	timing *Timing
+}
+
+func (c endLookUp) decide(d *decision) error {
+	a, result := d.Action, c.result
+	switch {
+	case a.Lease == c.lease && a.Status == api.StatusSucceeded:
+		c.settleRefund(d)
+	case a.Lease == c.lease:
+		c.settle(d)
+	case result.Outcome == executor.Succeeded && a.Status == api.StatusFailed:
+		// A person, a late answer or another worker got ahead of it and said failure, so the agent may have tried again.
+		a.LateAnswer, a.Attention = masking.Storable(a, "A look-up reported late: "+words.Sentence(result.Cause)), true
+		d.record(audit.LookedUp, audit.Details{ToolStatus: result.Status}, &audit.Payload{Text: result.Cause})
+	}
+	return nil
+}
+
+func (c endLookUp) settle(d *decision) {
+	a, result := d.Action, c.result
+	if result.Outcome == executor.Refused && !c.quiet {
 		result.Outcome = executor.Uncertain
 		result.Cause += ", but an attempt could still be under way"
 	}
 	a.ReadFailures++
 	details := audit.Details{Attempt: a.ReadFailures, ToolStatus: result.Status}
 	if result.Outcome == executor.Uncertain {
-		return w.lookAgain(c, details, result)
+		d.lookAgain(details, result, c.timing)
+		return
 	}
-	accepted := a.Accepted()
 	why := cause{code: api.CodeReconciled, detail: words.SettledByLookup + result.Cause, details: details}
-	if accepted {
+	if a.Accepted() {
 		why.detail = words.FollowedToEnd + result.Cause
 	}
-	if accepted && result.Outcome == executor.Succeeded && len(result.Output) == 0 {
+	if a.Accepted() && result.Outcome == executor.Succeeded && len(result.Output) == 0 {
 		result.Output, result.Truncated = a.Output, a.OutputTruncated // The acceptance is the only answer there is.
 	}
 	why.payload = payloadOf(result)
-	c.keepAnswer(asked.call, result)
+	d.keepAnswer(c.call, result)
 	if result.Outcome == executor.Succeeded {
 		why.code = cmp.Or(result.Code, why.code)
-		return w.succeed(c, asked.call, why)
+		d.succeed(c.call, why, c.timing)
+		return
 	}
-	err := c.move(api.StatusFailed, why)
+	d.move(api.StatusFailed, why)
 	// No person has seen to it, and people are told of what they approved and then did not happen.
 	a.Attention = a.DecidedAt != 0
-	return err
 }
 
 // lookAgain is for a look-up that settled nothing. After the last, the outcome is unknown, for a person to resolve.
-func (w *Worker) lookAgain(c *change, details audit.Details, result executor.Result) error {
-	a := c.action
-	last := a.ReadFailures > len(w.timing.LookUp)
-	if last {
-		c.rest(0)
-		result.Cause += "; this was the last look-up"
-	} else {
-		c.rest(c.now.Add(max(w.timing.LookUp[a.ReadFailures-1], min(result.RetryAfter, day))))
+func (d *decision) lookAgain(details audit.Details, result executor.Result, timing *Timing) {
+	a := d.Action
+	if a.ReadFailures <= len(timing.LookUp) {
+		d.deferUntil(d.Now.Add(max(timing.LookUp[a.ReadFailures-1], min(result.RetryAfter, day))))
+		d.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause})
+		return
 	}
-	if err := c.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause}); err != nil || !last || !a.Accepted() {
-		return err
+	d.deferUntil(0)
+	d.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause + lastLookUp})
+	if a.Accepted() {
+		d.leaveToPerson("the tool accepted the call, and no look-up found how it ended")
 	}
-	return c.leaveToPerson("the tool accepted the call, and no look-up found how it ended")
 }
 
 // settleRefund takes in what Stripe now says of a refund that it had made.
-func (w *Worker) settleRefund(c *change, asked *inquiry, result executor.Result) error {
-	a := c.action
+func (c endLookUp) settleRefund(d *decision) {
+	a, result := d.Action, c.result
 	details := audit.Details{Attempt: a.ReadFailures + 1, ToolStatus: result.Status}
 	if result.Outcome == executor.Refused {
-		c.keepAnswer(asked.call, result)
-		c.showToReviewers()
-		return c.move(api.StatusFailed, cause{
-			code: api.CodeReconciled, detail: words.FailedLater + result.Cause, details: details, payload: payloadOf(result),
-		})
+		d.keepAnswer(c.call, result)
+		d.showToReviewers()
+		d.move(api.StatusFailed, cause{code: api.CodeReconciled, detail: words.FailedLater + result.Cause, details: details, payload: payloadOf(result)})
+		return
 	}
 	wasPending, paid := a.Code == api.CodeRefundPending, result.Outcome == executor.Succeeded && result.Code == ""
 	a.ReadFailures++
@@ -196,21 +184,20 @@ func (w *Worker) settleRefund(c *change, asked *inquiry, result executor.Result)
 	}
 	if paid && wasPending {
 		a.Code, a.Detail = api.Code(api.StatusSucceeded), masking.Storable(a, result.Cause)
-		c.keepAnswer(asked.call, result)
+		d.keepAnswer(c.call, result)
 	}
-	w.watchRefund(c, result)
+	d.watchRefund(result, c.timing)
+	details.Code = string(a.Code)
 	switch {
 	case !wasPending:
-		return nil
 	case paid:
-		details.Code = string(a.Code)
-		return c.record(audit.Confirmed, details, new(payloadOf(result)))
+		d.record(audit.Confirmed, details, new(payloadOf(result)))
 	case a.DueAt == 0:
 		// No one will look again, and the customer may never be paid.
 		a.Attention = true
-		c.showToReviewers()
-		result.Cause += "; this was the last look-up"
+		d.showToReviewers()
+		d.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause + lastLookUp})
+	default:
+		d.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause})
 	}
-	details.Code = string(a.Code)
-	return c.record(audit.LookedUp, details, &audit.Payload{Text: result.Cause})
 }

@@ -2,160 +2,190 @@ package approvals
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/describe"
-	"github.com/twokey/twokey/approvals/internal/periodic"
+	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/executor"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
-const (
-	recordRetry = 250 * time.Millisecond
-	// recordGrace is how long a stopping worker waits for the database before it lets an answer go.
-	recordGrace = time.Minute
-)
+// resendWindow is how long after the first attempt a tool is trusted to remember its idempotency key.
+const resendWindow = time.Hour
 
-// recordResult stores what came of an attempt. A database outage only delays it.
-func (w *Worker) recordResult(ctx context.Context, done *attempt, result executor.Result) (*models.Action, error) {
-	patient, giveUp := context.WithCancel(context.WithoutCancel(ctx))
-	defer giveUp()
-	defer context.AfterFunc(ctx, func() {
-		periodic.Sleep(patient, recordGrace)
-		giveUp()
-	})()
-
-	for warned := false; ; warned = true {
-		action, err := w.changeAfter(patient, done.actionID, audit.System, prelude{reads: (*change).askClaims},
-			func(c *change) error { return w.settle(c, done, result) })
-		if err == nil {
-			return action, nil
-		}
-		if !warned {
-			w.log.Warn("cannot record a result yet; still trying", "action", done.actionID, "result", result.Cause, "error", err)
-		}
-		if !periodic.Sleep(patient, recordRetry) {
-			w.log.Error("a result was never recorded", "action", done.actionID, "result", result.Cause)
-			return nil, err
-		}
+// start stores the call of an approved action that has passed its last check, and makes it `running`.
+// That commits before anything is sent, and only once, which is why no call is made twice.
+func (d *decision) start(facts policy.Facts, lease string, length time.Duration) {
+	a := d.Action
+	a.StoredCall, a.StartedAt, a.Attempts = canon.Marshal(facts.Call), d.Now, 0
+	if a.CallKey != "" {
+		a.CallKey = digest.CallKey(a) // The arguments and the revision may have changed since it was submitted.
 	}
+	a.CallSeal = d.Keys.Seal(keyring.Call, digest.SealedCall(a))
+	counted := lists.Map(d.Votes, func(vote votes.Cast) audit.CountedVote {
+		return audit.CountedVote{ID: vote.ID, Voter: vote.Voter.Email, Seats: vote.Seats, Uncounted: vote.Uncounted}
+	})
+	d.move(api.StatusRunning, cause{
+		details: audit.Details{ActionDigest: a.ActionDigest, IdempotencyKey: a.IdempotencyKey(), Votes: counted},
+		payload: audit.Payload{Facts: &facts},
+	})
+	d.beginAttempt(facts.Call, lease, length)
 }
 
-func (w *Worker) settle(c *change, done *attempt, result executor.Result) error {
-	a := c.action
-	if a.RecordedLease == done.lease {
+func (d *decision) beginAttempt(call policy.Call, lease string, length time.Duration) {
+	d.Action.Attempts++
+	d.Action.Delay, d.Action.InFlightUntil = "", d.Now.Add(length+call.Timeout())
+	d.lease(lease, length)
+}
+
+// storedCall returns the call that was sent, unless Twokey did not write it.
+func storedCall(a *models.Action, keys *keyring.Keyring) (call policy.Call, ok bool) {
+	ok = keys.Sealed(keyring.Call, digest.SealedCall(a), a.CallSeal) && json.Unmarshal(a.StoredCall, &call) == nil
+	return call, ok
+}
+
+// forgetCall is for a call that provably had no effect. The next attempt is a first one again.
+func (d *decision) forgetCall() {
+	a := d.Action
+	a.StoredCall, a.CallSeal, a.StartedAt, a.Attempts, a.InFlightUntil = nil, "", 0, 0, 0
+}
+
+// attempt is one committed permission to send a call.
+type attempt struct {
+	lease            string
+	revision, number int
+	call             policy.Call
+	// earlierInFlight is until when the attempts before this one could be under way.
+	earlierInFlight models.Instant
+}
+
+// settle records what came of an attempt.
+type settle struct {
+	bySystem
+	attempt
+	result executor.Result
+	timing *Timing
+}
+
+func (c settle) needs(store.State, models.Instant) store.Needs {
+	startsOver := c.result.Outcome == executor.TargetChanged
+	return store.Needs{Votes: startsOver, Grants: startsOver}
+}
+
+func (c settle) decide(d *decision) error {
+	a, result := d.Action, c.result
+	if a.RecordedLease == c.lease {
 		return nil // An earlier try committed, and only its acknowledgement was lost.
 	}
-	a.RecordedLease = done.lease
+	a.RecordedLease = c.lease
 	why := cause{
 		detail:  result.Cause,
-		details: audit.Details{Attempt: done.number, ToolStatus: result.Status, Truncated: result.Truncated},
+		details: audit.Details{Attempt: c.number, ToolStatus: result.Status, Truncated: result.Truncated},
 		payload: payloadOf(result),
 	}
+	why.payload.Text = why.detail
 	if result.Outcome == executor.Succeeded {
 		why.code = result.Code
 	}
-	if a.Lease != done.lease {
-		return w.settleLate(c, done, result, why)
+	if a.Lease != c.lease {
+		c.settleLate(d, why)
+		return nil
 	}
 	if !result.Lingering {
-		a.InFlightUntil = done.earlierInFlight
+		a.InFlightUntil = c.earlierInFlight
 	}
-	if mayRunLater(a, done, result) {
-		return w.runLater(c, result, why)
+	if c.mayRunLater(a) {
+		// The next try makes the whole last check again.
+		d.forgetCall()
+		d.move(api.StatusApproved, why)
+		d.backOff(result.Cause, result.RetryAfter, c.timing)
+		return nil
 	}
-	c.keepAnswer(done.call, result)
+	d.keepAnswer(c.call, result)
 	switch result.Outcome {
 	case executor.Succeeded:
-		return w.succeed(c, done.call, why)
+		d.succeed(c.call, why, c.timing)
 	case executor.Accepted:
-		return c.accept(result, why)
+		d.accept(result, why)
+	default:
+		c.settleFailure(d, why)
 	}
-	return w.settleFailure(c, done, result, why)
+	return nil
 }
 
 // settleFailure is for an attempt that did not succeed, or of which that is not known.
-func (w *Worker) settleFailure(c *change, done *attempt, result executor.Result, why cause) error {
-	a := c.action
+func (c settle) settleFailure(d *decision, why cause) {
+	a, call, result := d.Action, c.call, c.result
+	// An upstream's error about money does not say how far the tool got.
+	inconclusive := result.Outcome == executor.Uncertain || (result.Outcome == executor.Failed && call.MCP != nil && a.Amount() != nil)
 	// After one attempt that may have taken effect, a refusal of a later one proves nothing.
-	certain := done.number == 1 && !inconclusive(result, done.call, a)
+	certain := c.number == 1 && !inconclusive
 	switch {
-	case certain && result.Outcome == executor.TargetChanged && !done.call.ReadOnly:
-		return c.startOver(why)
+	case certain && result.Outcome == executor.TargetChanged && !call.ReadOnly:
+		d.startOver(why)
 	case certain && result.Outcome == executor.Blocked:
 		why.code = api.CodePolicyViolation
-		return c.move(api.StatusDenied, why)
+		d.move(api.StatusDenied, why)
 	case certain && result.Outcome == executor.Failed:
-		why.code, why.routine = api.CodeToolError, failsRoutinely(done.call)
-		return c.move(api.StatusFailed, why)
-	case certain || done.call.ReadOnly:
-		a.Terms.Partial = false
-		if why.code = api.CodeToolError; result.Status == 0 && result.Outcome != executor.Refused {
+		// A person should know that an upstream's write may be half done.
+		why.code, why.routine = api.CodeToolError, call.MCP == nil || call.ReadOnly
+		d.move(api.StatusFailed, why)
+	case certain || call.ReadOnly:
+		a.Terms.Partial, why.code = false, api.CodeToolError
+		if result.Status == 0 && result.Outcome != executor.Refused {
 			why.code = api.CodeToolUnreachable
 		}
-		return c.move(api.StatusFailed, why)
-	}
-	why.payload.Text = why.detail
-	if err := c.record(audit.AttemptUncertain, why.details, &why.payload); err != nil {
-		return err
-	}
-	if w.mayResend(a, done.call, c.now.Add(result.RetryAfter)) {
-		c.rest(c.now.Add(max(w.timing.Resend[a.Attempts-1], result.RetryAfter)))
+		d.move(api.StatusFailed, why)
+	case mayResend(a, call, d.Now.Add(result.RetryAfter), c.timing):
+		d.record(audit.AttemptUncertain, why.details, &why.payload)
+		d.deferUntil(d.Now.Add(max(c.timing.Resend[a.Attempts-1], result.RetryAfter)))
 		a.Delay = masking.Storable(a, result.Cause)
-		return nil
+	default:
+		d.record(audit.AttemptUncertain, why.details, &why.payload)
+		d.markUnknown(result.Cause)
 	}
-	return c.giveUp(result.Cause)
 }
-
-// inconclusive includes an upstream's error about money, since that does not say how far the tool got.
-func inconclusive(result executor.Result, call policy.Call, a *models.Action) bool {
-	return result.Outcome == executor.Uncertain || (result.Outcome == executor.Failed && call.MCP != nil && a.Amount() != nil)
-}
-
-// failsRoutinely is false of an upstream's write, which a person should know may be half done.
-func failsRoutinely(call policy.Call) bool { return call.MCP == nil || call.ReadOnly }
 
 // settleLate is for an answer that comes after the worker lost the action. Only a success settles anything.
-func (w *Worker) settleLate(c *change, done *attempt, result executor.Result, why cause) error {
-	a := c.action
-	a.LateAnswer = masking.Storable(a, fmt.Sprintf("Attempt %d reported late: %s.", done.number, result.Cause))
+func (c settle) settleLate(d *decision, why cause) {
+	a, result := d.Action, c.result
+	a.LateAnswer = masking.Storable(a, fmt.Sprintf("Attempt %d reported late: %s.", c.number, result.Cause))
 	// A person or a look-up said that it had failed, and the agent may have acted on that.
 	tookIt := result.Outcome == executor.Succeeded || result.Outcome == executor.Accepted
 	a.Attention = a.Attention || (tookIt && a.Status == api.StatusFailed && a.WasUnknown)
-	why.payload.Text = why.detail
-	if err := c.record(audit.LateAnswer, why.details, &why.payload); err != nil {
-		return err
-	}
+	d.record(audit.LateAnswer, why.details, &why.payload)
 	open := a.Status == api.StatusRunning || a.Status == api.StatusUnknown
-	if result.Outcome != executor.Succeeded || !open || a.Revision != done.revision {
-		return nil
+	if result.Outcome == executor.Succeeded && open && a.Revision == c.revision {
+		d.keepAnswer(c.call, result)
+		d.succeed(c.call, why, c.timing)
 	}
-	c.keepAnswer(done.call, result)
-	return w.succeed(c, done.call, why)
 }
 
-func (c *change) keepAnswer(call policy.Call, result executor.Result) {
-	a := c.action
+func (d *decision) keepAnswer(call policy.Call, result executor.Result) {
+	a := d.Action
 	if a.ErasedAt != 0 {
 		return
 	}
-	a.Reference = ""
-	a.Output, a.OutputTruncated = result.Output, result.Truncated
+	a.Reference, a.Output, a.OutputTruncated = "", result.Output, result.Truncated
 	if len(result.Output) > 0 {
 		a.Source = models.Storable(cmp.Or(result.Source, call.Source))
 	}
 	if result.Outcome == executor.Succeeded && !call.ReadOnly {
-		reference := cmp.Or(result.Reference, call.ReferenceIn(result.Output))
-		a.Reference = masking.Reference(a, reference)
+		a.Reference = masking.Reference(a, cmp.Or(result.Reference, call.ReferenceIn(result.Output)))
 	}
 }
 
@@ -165,47 +195,80 @@ func payloadOf(result executor.Result) audit.Payload {
 
 // startOver begins the next revision after the tool found the target changed.
 // That also changes the idempotency key, under which the tool may have stored its refusal.
-func (c *change) startOver(why cause) error {
-	a := c.action
+func (d *decision) startOver(why cause) {
+	a := d.Action
 	a.Output, a.OutputTruncated = nil, false
-	c.forgetCall()
-	if a.Changes++; a.Changes > maxChanges {
-		return c.move(api.StatusStale, why)
+	d.forgetCall()
+	a.Changes++
+	if a.Changes > maxChanges {
+		d.move(api.StatusStale, why)
+		return
 	}
 	a.Revision++
 	a.ReviewDigest, a.ApprovalsGiven = "", 0
-	if err := c.move(api.StatusSubmitted, why); err != nil {
-		return err
-	}
-	a.DueAt = c.now.Add(store.RedeliverAfter)
-	return nil
+	d.move(api.StatusSubmitted, why)
+	a.DueAt = d.Now.Add(store.RedeliverAfter)
 }
 
-// giveUp says `unknown`. The action keeps its targets until a person or a look-up settles it.
-func (c *change) giveUp(detail string) error {
-	c.showToReviewers()
-	c.action.WasUnknown = true
-	if err := c.move(api.StatusUnknown, cause{detail: detail}); err != nil {
-		return err
+// markUnknown has the action keep its targets until a person or a look-up settles it.
+func (d *decision) markUnknown(detail string) {
+	d.leaveToPerson(detail)
+	if call, ok := storedCall(d.Action, d.Keys); ok && call.CanLookUp() {
+		d.enqueue()
 	}
-	if call, ok := c.storedCall(); ok && call.CanLookUp() {
-		c.handOver()
-	}
-	return nil
 }
 
-// leaveToPerson is giveUp with no look-ups.
-func (c *change) leaveToPerson(detail string) error {
-	if err := c.giveUp(detail); err != nil {
-		return err
-	}
-	c.rest(0)
-	return nil
+// leaveToPerson is markUnknown with no look-ups.
+func (d *decision) leaveToPerson(detail string) {
+	d.showToReviewers()
+	d.Action.WasUnknown = true
+	d.move(api.StatusUnknown, cause{detail: detail})
 }
 
 // showToReviewers is for an action that needs attention. One that had no seats is for any reviewer to look into.
-func (c *change) showToReviewers() {
-	if !c.action.Reviewed() {
-		admit(c.tx, c.action.ID, selection.GroupAudience(dualcontrol.AnyReviewer))
+func (d *decision) showToReviewers() {
+	if !d.Action.Reviewed() {
+		d.showTo(selection.GroupAudience(dualcontrol.AnyReviewer))
 	}
+}
+
+const foreignCall = "its stored call was not written by Twokey"
+
+// resend takes up a running action that no worker holds: its worker died, or its next attempt is due.
+type resend struct {
+	bySystem
+	lease  string
+	timing *Timing
+	// afterOutage is true if a lease may have lapsed only because its living holder could not reach the database.
+	afterOutage bool
+}
+
+func (resend) needs(store.State, models.Instant) store.Needs {
+	return store.Needs{Agent: true, Run: true}
+}
+
+func (c resend) decide(d *decision) error {
+	a := d.Action
+	if a.Status != api.StatusRunning || a.Accepted() || d.Now < a.BusyUntil || (a.Lease != "" && c.afterOutage) {
+		return nil
+	}
+	const lost = "the worker stopped before it recorded an answer"
+	switch call, ok := storedCall(a, d.Keys); {
+	case !ok:
+		d.markUnknown(foreignCall)
+	case call.ReadOnly:
+		d.move(api.StatusFailed, cause{code: api.CodeToolUnreachable, detail: lost})
+	case !mayResend(a, call, d.Now, c.timing):
+		d.markUnknown(lost)
+	case d.halted() != nil:
+		d.markUnknown("an attempt gave no certain answer, and it was not sent again. " + d.halted().Reason)
+	default:
+		d.beginAttempt(call, c.lease, c.timing.Lease)
+		d.record(audit.Resent, audit.Details{Attempt: a.Attempts}, nil)
+	}
+	return nil
+}
+
+func mayResend(a *models.Action, call policy.Call, at models.Instant, timing *Timing) bool {
+	return call.Idempotent && a.Attempts <= len(timing.Resend) && at < a.StartedAt.Add(resendWindow)
 }

@@ -42,6 +42,7 @@ func TestATotalBeyondAnInt64IsOverTheLimit(t *testing.T) {
 		w.is(w.refund("a", 1), api.StatusSucceeded)
 		w.is(w.refund("a", 2), api.StatusSucceeded)
 		dbtest.Exec(t, w.db, "UPDATE actions SET amount_minor = ?", int64(9e18))
+		dbtest.Exec(t, w.db, "UPDATE bucket_totals SET high = count * ?", int64(9e18)>>24)
 		w.isOver(w.refund("a", 3))
 	})
 }
@@ -98,6 +99,7 @@ func TestOverForgetsWhatHasLeftTheWindow(t *testing.T) {
 		w.publish(allowSmall + askOver100)
 		old := w.refund("a", 100)
 		dbtest.Exec(t, w.db, "UPDATE tallies SET authorized_at = ?", old.AuthorizedAt.Add(-24*time.Hour))
+		dbtest.Exec(t, w.db, "UPDATE bucket_totals SET slice = CAST(? AS BIGINT) >> CAST(shift AS INTEGER)", old.AuthorizedAt.Add(-24*time.Hour))
 		w.is(w.refund("a", 100), api.StatusSucceeded)
 	})
 }

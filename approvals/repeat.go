@@ -1,9 +1,9 @@
 package approvals
 
 import (
+	"cmp"
 	"context"
 	"strings"
-	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/digest"
@@ -11,19 +11,17 @@ import (
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
-	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
-
-// repeatWindow is how long after a success a call like it is taken for a retry.
-const repeatWindow = time.Hour
 
 // precedents is what came before a call. What has not been looked for yet is empty.
 type precedents struct {
 	// resent is the action that has the call's repeat key, and resentRead is true if that one is a read that can be made afresh.
 	resent     *models.Action
 	resentRead bool
-	// Each of these is an action's id. See findOverwrite, findUnknown and findIdentical.
+	// Each of these is an action's id: the same write, whose target has been written since; an action on
+	// the same target whose outcome was unknown; and the agent's identical call, which is open or has just succeeded.
 	overwritten, unknown, identical string
 	// once is true if the tool moves money or cannot be undone, and is not repeatable.
 	once bool
@@ -72,51 +70,60 @@ func mustNotRepeat(a *models.Action, once bool) bool {
 	return once && !a.Reviewed() && (!keyed || strings.HasPrefix(key, api.AutoKeyPrefix))
 }
 
-// arrival is how a submission came, as far as that tells a repeat from a new action.
-type arrival struct {
-	idempotencyKey string
-	// joins is for a caller that can send neither a key nor a call id, and spareRun the run to use if it must name one.
-	joins    bool
-	spareRun string
-}
-
-// repeatKey decides what counts as a repeat: a submission of the same agent with the same key, unless that is empty.
-// The action digest covers the agent, the run and the call.
-func repeatKey(a *models.Action, how arrival) string {
+// findResent returns the precedents of a submission whose repeat key may be taken. inForce may be nil.
+func (s *Service) findResent(ctx context.Context, a *models.Action, inForce *policy.Policy) (past precedents, err error) {
+	first, err := s.store.WithRepeatKey(ctx, a.Agent, a.RepeatKey)
+	past.resent = first
 	switch {
-	case how.idempotencyKey != "":
-		return digest.ByHeader + how.idempotencyKey
-	case a.CallID != "":
-		// Models reuse ids, so an id alone says nothing.
-		return digest.ByCallID + canon.Digest("call", []string{a.CallID, a.ActionDigest})
-	case how.joins:
-		return digest.ByJoin + a.ActionDigest
+	case first == nil:
+		return past, err
+	case strings.HasPrefix(first.RepeatKey, digest.ByHeader) && first.RequestDigest != a.RequestDigest:
+		return past, api.Problemf(api.ProblemIdempotencyConflict, "This Idempotency-Key was used for %s, which had another body.", first.ID)
+	case !mayBeLaterCall(first):
+		return past, nil
+	case first.AuthorizedAt != 0:
+		past.resentRead = len(first.Terms.Claims) == 0
+	case inForce != nil:
+		past.resentRead = inForce.OnlyReads(first.Tool)
 	}
-	return ""
+	if past.resentRead {
+		// Calling again is a way to collect what people approved.
+		past.resentRead = !strings.HasPrefix(first.RepeatKey, digest.ByJoin) || !first.Reviewed()
+		return past, nil
+	}
+	overwritten, err := s.store.Overwritten(ctx, first)
+	if overwritten {
+		past.overwritten = first.ID
+	}
+	return past, err
 }
 
-// SubmitOrJoin is Submit for a caller that seldom marks its retries. With no key, the same call is the same action until
-// Collect says that its result was delivered. If the profile needs a run and the submission names none,
-// it goes into spareRun, which has no bearing on what is a repeat: a client that reconnects must not pay twice.
-func (s *Service) SubmitOrJoin(
-	ctx context.Context, caller auth.Caller, submission api.Submission, idempotencyKey, spareRun string,
-) (action *models.Action, created bool, err error) {
-	return s.submit(ctx, caller, submission, arrival{idempotencyKey: idempotencyKey, joins: true, spareRun: spareRun})
+// precedents returns those of an action that is being checked.
+func (d *decision) precedents(once bool) precedents {
+	past := precedents{overwritten: d.Action.DuplicateOf, unknown: d.Unknown, identical: d.Identical, once: once}
+	for _, claim := range d.Claims {
+		past.unknown = cmp.Or(claim.DuplicateOf, past.unknown) // It waited behind that one.
+	}
+	return past
 }
 
 // Collect notes that the agent is being given a finished action's result, so the same call is a new action from now on.
 // An unknown outcome is no result: a repeat keeps joining it until it is settled.
 func (s *Service) Collect(ctx context.Context, caller auth.Caller, id string) error {
-	_, err := s.change(ctx, id, caller.Actor(), func(c *change) error {
-		a := c.action
-		switch {
-		case caller.Agent == nil || caller.Agent.Name != a.Agent:
-			return store.ErrNotFound
-		case !strings.HasPrefix(a.RepeatKey, digest.ByJoin) || !hasResult(a):
-			return nil
-		}
-		a.RepeatKey = ""
-		return c.record(audit.Collected, audit.Details{}, nil)
-	})
+	_, err := s.apply(ctx, id, collect{byCaller{caller}})
 	return err
+}
+
+type collect struct{ byCaller }
+
+func (c collect) decide(d *decision) error {
+	a := d.Action
+	if c.caller.Agent == nil || c.caller.Agent.Name != a.Agent {
+		return store.ErrNotFound
+	}
+	if strings.HasPrefix(a.RepeatKey, digest.ByJoin) && hasResult(a) {
+		a.RepeatKey = ""
+		d.record(audit.Collected, audit.Details{}, nil)
+	}
+	return nil
 }

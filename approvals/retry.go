@@ -3,7 +3,6 @@ package approvals
 import (
 	"cmp"
 	"errors"
-	"math/rand/v2"
 	"net/http"
 	"time"
 
@@ -25,9 +24,24 @@ const (
 	minBackOff = 250 * time.Millisecond
 )
 
-// rereadLater is for an action that could not be assessed for now.
-func (w *Worker) rereadLater(c *change, trouble error) error {
-	a := c.action
+// waitsOut reports whether a refusal may pass, and is no reason yet to throw away people's work. A service
+// that is restarting can answer 404, or with a document on which expressions fail. A pending action outlasts
+// that, since its last check is still to come. Any other is denied once the refusal has held for a few tries.
+func waitsOut(a *models.Action, refusal *policy.Refusal, timing *Timing) bool {
+	switch {
+	case !a.Reviewed():
+		return false
+	case refusal.Trouble != nil:
+		return true
+	case refusal.Code != api.CodeTargetNotFound && refusal.Code != api.CodePolicyError:
+		return false
+	}
+	return a.Status == api.StatusPending || a.Delay != masking.Storable(a, refusal.Reason) || a.ReadFailures <= len(timing.Reread)
+}
+
+// rereadLater is for an action that could not be evaluated for now.
+func (d *decision) rereadLater(trouble error, timing *Timing) {
+	a := d.Action
 	var retryAfter time.Duration
 	if busy, ok := errors.AsType[*executor.BusyError](trouble); ok {
 		retryAfter = busy.RetryAfter
@@ -36,52 +50,42 @@ func (w *Worker) rereadLater(c *change, trouble error) error {
 	switch {
 	case a.Status == api.StatusPending:
 		// It never fails for want of its targets, since they are read once more before it runs.
-		c.rest(min(c.now.Add(cmp.Or(retryAfter, maxBackOff)), a.ReviewBy))
-		return nil
-	case a.Lease == "" && c.now < a.BusyUntil:
-		return nil // A repeated job came during the pause, and must not use up a try.
-	case a.Reviewed() && c.now >= deadline, !a.Reviewed() && (a.ReadFailures >= len(w.timing.Reread) || retryAfter > maxBackOff):
-		return c.move(api.StatusFailed, cause{code: api.CodeTargetUnavailable, detail: trouble.Error()})
+		d.deferUntil(min(d.Now.Add(cmp.Or(retryAfter, maxBackOff)), a.ReviewBy))
+	case a.Lease == "" && d.Now < a.BusyUntil:
+		// A repeated job came during the pause, and must not use up a try.
+	case a.Reviewed() && d.Now >= deadline, !a.Reviewed() && (a.ReadFailures >= len(timing.Reread) || retryAfter > maxBackOff):
+		d.move(api.StatusFailed, cause{code: api.CodeTargetUnavailable, detail: trouble.Error()})
+	default:
+		if _, refused := errors.AsType[*policy.Refusal](trouble); refused && a.Delay != masking.Storable(a, trouble.Error()) {
+			a.ReadFailures = 0 // A new refusal gets all its tries, whatever came before it.
+		}
+		d.backOff(trouble.Error(), retryAfter, timing)
+		d.record(audit.TargetUnread, audit.Details{Attempt: a.ReadFailures}, &audit.Payload{Text: trouble.Error()})
 	}
-	if _, refused := errors.AsType[*policy.Refusal](trouble); refused && a.Delay != masking.Storable(a, trouble.Error()) {
-		a.ReadFailures = 0 // A new refusal gets all its tries, whatever came before it.
-	}
-	w.backOff(c, trouble.Error(), retryAfter)
-	return c.record(audit.TargetUnread, audit.Details{Attempt: a.ReadFailures}, &audit.Payload{Text: trouble.Error()})
 }
 
 // mayRunLater reports whether a first attempt was only put off, and people's approval is worth keeping for another.
-func mayRunLater(a *models.Action, done *attempt, result executor.Result) bool {
-	unavailableRead := done.call.ReadOnly && result.Status == http.StatusServiceUnavailable
-	return a.Reviewed() && done.number == 1 &&
-		(result.Outcome == executor.NotSent || result.Outcome == executor.Deferred || unavailableRead)
-}
-
-// runLater takes a running action back to approved, so that the next try makes the whole last check again.
-func (w *Worker) runLater(c *change, result executor.Result, why cause) error {
-	c.forgetCall()
-	if err := c.move(api.StatusApproved, why); err != nil {
-		return err
-	}
-	w.backOff(c, result.Cause, result.RetryAfter)
-	return nil
+func (c settle) mayRunLater(a *models.Action) bool {
+	unavailableRead := c.call.ReadOnly && c.result.Status == http.StatusServiceUnavailable
+	return a.Reviewed() && c.number == 1 &&
+		(c.result.Outcome == executor.NotSent || c.result.Outcome == executor.Deferred || unavailableRead)
 }
 
 // backOff keeps workers off the action until its next try.
-func (w *Worker) backOff(c *change, cause string, retryAfter time.Duration) {
-	a := c.action
+func (d *decision) backOff(cause string, retryAfter time.Duration, timing *Timing) {
+	a := d.Action
 	pause := maxBackOff
-	if a.ReadFailures < len(w.timing.Reread) {
-		pause = w.timing.Reread[a.ReadFailures]
-	} else if extra := a.ReadFailures - len(w.timing.Reread); extra < 2 {
+	if a.ReadFailures < len(timing.Reread) {
+		pause = timing.Reread[a.ReadFailures]
+	} else if extra := a.ReadFailures - len(timing.Reread); extra < 2 {
 		pause = maxBackOff >> (2 - extra)
 	}
 	if deadline := retryDeadline(a); deadline != 0 {
-		pause = spread(pause, retryAfter, max(deadline.Sub(c.now), 0))
+		pause = spread(pause, retryAfter, max(deadline.Sub(d.Now), 0), d.Random)
 	} else {
 		pause = max(pause, retryAfter)
 	}
-	c.rest(c.now.Add(pause))
+	d.deferUntil(d.Now.Add(pause))
 	a.ReadFailures++
 	a.Delay = masking.Storable(a, cause)
 }
@@ -89,12 +93,12 @@ func (w *Worker) backOff(c *change, cause string, retryAfter time.Duration) {
 // spread returns a random wait of half to one and a half pauses, and no less than retryAfter. Actions that
 // a rate limit refused together would otherwise return together, and be refused again. Waits shorten as the
 // time that is left does, so that trouble which ends before the deadline is outlasted.
-func spread(pause, retryAfter, left time.Duration) time.Duration {
+func spread(pause, retryAfter, left time.Duration, random uint64) time.Duration {
 	least := max(min(pause/2, left/4), retryAfter, minBackOff)
 	if least >= left {
 		return left
 	}
-	return least + rand.N(min(pause, (left-least)/2)+1)
+	return least + time.Duration(random%uint64(min(pause, (left-least)/2)+1))
 }
 
 // retryDeadline is until when an action is tried, or zero if its tries are counted instead. One that is

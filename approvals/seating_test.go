@@ -1,6 +1,7 @@
 package approvals_test
 
 import (
+	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -8,7 +9,6 @@ import (
 	"github.com/go-json-experiment/json"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
@@ -115,7 +115,7 @@ func TestAnActionRecordsWhoseApprovalsCounted(t *testing.T) {
 func TestStoredVotesAreSeatedFromTheLog(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		cases := w.troubledReviews()
-		testenv.Must(t, approvals.UnseatVotes(w.ctx, w.Service))
+		testenv.Must(t, w.unseatVotes())
 		dbtest.Exec(t, w.db, "INSERT INTO unseated_actions SELECT DISTINCT action_id FROM votes")
 		testenv.Equal(t, w.seating(cases["sam:withdrawn bo:finance sue:support"]), "sam: bo: sue:")
 		// Sealed rows of another time do not pass for the record.
@@ -128,5 +128,18 @@ func TestStoredVotesAreSeatedFromTheLog(t *testing.T) {
 			testenv.Equal(t, w.seating(a), want)
 		}
 		testenv.Must(t, w.reconcile())
+	})
+}
+
+// unseatVotes makes every vote as schema 13 stored it.
+func (w *world) unseatVotes() error {
+	return w.db.Write(w.ctx, func(tx *models.Tx) error {
+		cast, err := models.Rows[models.Vote](tx.DB, "FROM votes")
+		for i := range cast {
+			cast[i].Seats, cast[i].Uncounted = nil, ""
+		}
+		var b models.Batch
+		w.SaveVotes(&b, cast...)
+		return errors.Join(err, tx.Send(&b))
 	})
 }

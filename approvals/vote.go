@@ -3,12 +3,17 @@ package approvals
 import (
 	"cmp"
 	"context"
+	"errors"
+	"slices"
 	"strings"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
@@ -20,74 +25,119 @@ var errDigestMismatch = api.Problemf(api.ProblemDigestMismatch, "The action is n
 // Vote casts a ballot. Votes are counted under the row's lock, so racing votes have one result.
 // Repeating a vote is harmless.
 func (s *Service) Vote(ctx context.Context, voter auth.Caller, id string, ballot api.Ballot) (*models.Action, error) {
-	attempt := ballot.Vote
+	return s.review(ctx, voter, id, vote{byCaller{voter}, ballot})
+}
+
+// Withdraw takes back the caller's approval. If it returns nil, the action does not run on that approval.
+func (s *Service) Withdraw(ctx context.Context, voter auth.Caller, id string) (*models.Action, error) {
+	return s.review(ctx, voter, id, withdraw{byCaller{voter}})
+}
+
+// review runs a command that only a voter may give. An agent is refused in the same words whether or not the action exists.
+func (s *Service) review(ctx context.Context, voter auth.Caller, id string, command Command) (*models.Action, error) {
+	action, err := s.apply(ctx, id, command)
+	if errors.Is(err, store.ErrNotFound) && voter.Agent != nil {
+		return nil, votes.ErrAgentVote
+	}
+	return action, err
+}
+
+// voterNeeds includes the caller as they are now, since their access may have changed after the request began.
+func (c byCaller) voterNeeds() store.Needs {
+	if c.caller.Person == nil {
+		return store.Needs{}
+	}
+	return store.Needs{Votes: true, Person: c.caller.Person.ID}
+}
+
+// asVoter runs act for a caller who may vote at all, and audits a refusal under the attempt's name.
+// The change commits even then, so act must return a problem only before it has changed anything.
+func (d *decision) asVoter(voter auth.Caller, attempt api.Vote, act func(voter auth.Caller) error) error {
+	err := d.admitVoter(voter)
+	if err == nil {
+		d.expireIfLate()
+		voter.Person = d.Person
+		err = act(voter)
+	}
+	refusal, refused := errors.AsType[*api.Problem](err)
+	if !refused {
+		return err
+	}
+	d.Refusal = refusal
+	d.record(audit.VoteRefused, audit.Details{Vote: attempt, Code: string(refusal.Code), Via: voter.Via}, nil)
+	return nil
+}
+
+func (d *decision) admitVoter(voter auth.Caller) error {
+	switch {
+	case voter.Person == nil:
+		return votes.ErrAgentVote
+	case d.requireVisible(voter) != nil, d.Person == nil:
+		return store.ErrNotFound
+	case voter.Via == models.CredentialSession:
+		return nil
+	case d.PolicyErr == nil && !d.Policy.Review.AllowTokens:
+		return api.Problemf(api.ProblemTokensNotAllowed, "The policy accepts votes only from the console; see review.allow_tokens.")
+	}
+	return d.PolicyErr
+}
+
+type vote struct {
+	byCaller
+	ballot api.Ballot
+}
+
+func (c vote) needs(state store.State, _ models.Instant) store.Needs {
+	a, needs := state.Action, c.voterNeeds()
+	needs.Grants = c.ballot.Grant != ""
+	if a.Status == api.StatusPending && a.ApprovalsGiven+1 >= a.ApprovalsNeeded {
+		needs.Queues = a.Terms.Claims
+	}
+	return needs
+}
+
+func (c vote) decide(d *decision) error {
+	attempt := c.ballot.Vote
 	if attempt != api.Approve && attempt != api.Reject {
 		attempt = "vote"
 	}
-	return s.review(ctx, voter, id, attempt, func(c *change, voter auth.Caller) error { return c.vote(voter, ballot) })
+	return d.asVoter(c.caller, attempt, func(voter auth.Caller) error { return d.vote(voter, c.ballot) })
 }
 
-func (c *change) vote(voter auth.Caller, ballot api.Ballot) error {
+func (d *decision) vote(voter auth.Caller, ballot api.Ballot) error {
 	if err := checkBallot(ballot); err != nil {
 		return err
 	}
-	s, err := c.standing()
-	if err != nil {
-		return err
+	a, current := d.Action, d.currentVotes()
+	if ballot.ReviewDigest == a.ReviewDigest && current.HasCast(voter.Person, ballot.Vote) &&
+		(ballot.Grant == "" || d.hasGranted(voter.Person, ballot.Grant)) {
+		return nil
 	}
-	a := c.action
-	if ballot.ReviewDigest == a.ReviewDigest && s.HasCast(voter.Person, ballot.Vote) {
-		if granted, err := c.hasGranted(voter.Person, ballot.Grant); ballot.Grant == "" || granted || err != nil {
-			return err
-		}
-	}
-	if err := s.RequirePending(); err != nil {
+	if err := current.RequirePending(); err != nil {
 		return err
 	}
 	if ballot.ReviewDigest != a.ReviewDigest {
 		return errDigestMismatch
 	}
-	if err := s.Permits(voter.Person, ballot.Vote); err != nil {
+	if err := current.Permits(voter.Person, ballot.Vote); err != nil {
 		return err
 	}
-	if err := votes.RequireRecentSignIn(a.Terms, voter, c.now); err != nil && ballot.Vote == api.Approve {
-		return err
-	}
-	if ballot.Grant != "" {
-		if err := s.PermitsGrant(voter.Person, ballot.Grant); err != nil {
-			return err
-		}
-	}
-	return c.count(s, voter, ballot)
-}
-
-// count casts a ballot that has passed every check, and acts on it.
-func (c *change) count(s votes.Current, voter auth.Caller, ballot api.Ballot) error {
-	if err := c.awaitRestoreChecks(ballot.Vote); err != nil {
-		return err
-	}
-	vote, err := c.cast(voter, ballot)
-	if err != nil {
-		return err
-	}
-	s = votes.Of(c.action, append(s.All, votes.Cast{Vote: vote, Voter: voter.Person}))
-	tally := s.Tally()
-	c.noteTally(s, tally) // This stores the vote, with its seats.
 	if ballot.Vote == api.Reject {
-		return c.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
-	}
-	if ballot.Grant != "" {
-		if err := c.grant(voter, ballot.Grant); err != nil {
-			return err
-		}
-	}
-	if !tally.Met {
+		d.cast(voter, ballot)
+		d.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
 		return nil
 	}
-	if err := c.move(api.StatusApproved, cause{}); err != nil {
+	if err := d.permitsApproval(voter, ballot.Grant); err != nil {
 		return err
 	}
-	c.handOver()
+	met := d.cast(voter, ballot)
+	if ballot.Grant != "" {
+		d.grant(voter, ballot.Grant)
+	}
+	if met {
+		d.approve()
+		d.enqueue()
+	}
 	return nil
 }
 
@@ -98,27 +148,111 @@ func checkBallot(ballot api.Ballot) error {
 	if ballot.Grant != "" && (ballot.Vote != api.Approve || (ballot.Grant != api.GrantCall && ballot.Grant != api.GrantTool)) {
 		return api.Problemf(api.ProblemInvalidRequest, `grant must be "call" or "tool", and goes only with an approval.`)
 	}
-	return cmp.Or(requireDigest(ballot.ReviewDigest), words.CheckText("comment", ballot.Comment, words.MaxComment))
+	return checkReview(ballot.ReviewDigest, ballot.Comment)
 }
 
-func requireDigest(reviewDigest string) error {
+func checkReview(reviewDigest, comment string) error {
 	if reviewDigest == "" {
 		return api.Problemf(api.ProblemInvalidRequest, "review_digest is required: it names what you reviewed.")
+	}
+	return words.CheckText("comment", comment, words.MaxComment)
+}
+
+// permitsApproval holds what an approval needs besides an open seat.
+func (d *decision) permitsApproval(voter auth.Caller, grant api.GrantScope) error {
+	if err := votes.RequireRecentSignIn(d.Action.Terms, voter, d.Now); err != nil {
+		return err
+	}
+	if grant != "" {
+		if err := cmp.Or(d.currentVotes().PermitsGrant(voter.Person, grant), d.PolicyErr); err != nil {
+			return err
+		}
+	}
+	// A restored action waits until an admin has found out what has run.
+	if pause := store.PauseRefusal(d.pause()); pause != nil && d.Action.RestoredAt != 0 {
+		return api.Problemf(api.ProblemForbidden, "%s %s", words.HeldByRestore, pause.Reason)
 	}
 	return nil
 }
 
-func (c *change) cast(voter auth.Caller, ballot api.Ballot) (models.Vote, error) {
-	a := c.action
+// cast adds a ballot that has passed every check, and reports whether the votes now suffice.
+func (d *decision) cast(voter auth.Caller, ballot api.Ballot) (met bool) {
+	a := d.Action
 	vote := models.Vote{
-		ID: models.NewID("vote", c.now), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
+		ID: models.IDOf("vote", d.Now, d.Random), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
 		PersonID: voter.Person.ID, Groups: voter.Person.Groups, SignedInAt: voter.SignedInAt,
-		Vote: ballot.Vote, Comment: masking.Of(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: c.now,
+		Vote: ballot.Vote, Comment: masking.Of(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: d.Now,
 	}
-	admit(c.tx, a.ID, selection.PersonAudience(voter.Person.Email))
+	d.Votes = append(d.Votes, votes.Cast{Vote: vote, Voter: voter.Person})
+	d.showTo(selection.PersonAudience(voter.Person.Email))
 	var payload *audit.Payload
 	if vote.Comment != "" {
 		payload = &audit.Payload{Text: vote.Comment}
 	}
-	return vote, c.record(audit.VoteCast, audit.Details{VoteID: vote.ID, Vote: vote.Vote, Groups: vote.Groups, Via: voter.Via}, payload)
+	d.record(audit.VoteCast, audit.Details{VoteID: vote.ID, Vote: vote.Vote, Groups: vote.Groups, Via: voter.Via}, payload)
+	return d.recount()
+}
+
+func (d *decision) currentVotes() votes.Current {
+	d.require(d.Loaded.Votes, "its votes were not loaded")
+	return votes.Of(d.Action, d.Votes)
+}
+
+// recount tallies the votes against the action's terms, which may be new. It notes
+// which of them count, and on the action what is still wanted and from whom.
+func (d *decision) recount() (met bool) {
+	a, current := d.Action, d.currentVotes()
+	tally := current.Tally()
+	d.Votes = current.Seating(tally)
+	a.ApprovalsGiven, a.ApprovalsNeeded, a.WaitingFor = tally.Given, tally.Given+tally.Missing, votes.Awaited(tally)
+	a.SelfApproval = a.Terms.Requirement.SelfApproval
+	if tally.Met {
+		return true
+	}
+	d.showTo(lists.Map(a.Terms.Requirement.Groups(), selection.GroupAudience)...)
+	wanted := lists.Map(tally.Wanted, selection.GroupAudience)
+	for i, viewer := range d.Viewers {
+		d.Viewers[i].Wanted = slices.Contains(wanted, viewer.Audience)
+	}
+	return false
+}
+
+type withdraw struct{ byCaller }
+
+func (c withdraw) needs(store.State, models.Instant) store.Needs {
+	needs := c.voterNeeds()
+	needs.Grants = true
+	return needs
+}
+
+func (c withdraw) decide(d *decision) error {
+	return d.asVoter(c.caller, "withdraw", func(voter auth.Caller) error {
+		approval, err := d.currentVotes().Withdrawable(voter.Person)
+		if err := cmp.Or(err, voter.Shown.Require(describe.ShownOf(d.Action))); err != nil {
+			return err
+		}
+		d.withdraw(approval.ID, api.UncountedWithdrawn, audit.Details{Via: voter.Via})
+		if !d.recount() && d.Action.Status != api.StatusPending {
+			d.move(api.StatusPending, cause{code: api.CodeApprovalRequired})
+			d.enqueue() // A policy may have been published while it was not pending.
+		}
+		return nil
+	})
+}
+
+func (d *decision) withdraw(voteID string, why api.Uncounted, details audit.Details) {
+	approval := &d.Votes[slices.IndexFunc(d.Votes, func(v votes.Cast) bool { return v.ID == voteID })]
+	approval.WithdrawnAt, approval.Seats, approval.Uncounted = d.Now, nil, why
+	details.VoteID = voteID
+	d.record(audit.VoteWithdrawn, details, nil)
+}
+
+// withdrawStaleApprovals withdraws those that the present terms would have refused when they were cast.
+// Their voters are then asked again, like anyone who has not voted.
+func (d *decision) withdrawStaleApprovals() {
+	for _, cast := range d.currentVotes().Votes {
+		if cast.Vote.Vote == api.Approve && !votes.RecentEnough(d.Action.Terms, cast.SignedInAt, cast.CastAt) {
+			d.withdraw(cast.ID, api.UncountedSignInTooOld, audit.Details{Subject: cast.Voter.Email, Code: string(api.ProblemSignInTooOld)})
+		}
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"encoding/hex"
+	"errors"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -153,22 +154,28 @@ func (l *Log) Append(tx *models.Tx, entry Entry) error {
 	if err != nil {
 		return err
 	}
+	event := l.Encode(entry, now)
+	var b models.Batch
+	b.InsertEvents(event)
+	if entry.Type == HistoryExported && event.Payload != nil {
+		b.Exec("INSERT INTO export_payloads (event_id, exported_at) VALUES ((SELECT id FROM events WHERE seal = ?), ?)", event.Seal, now)
+	}
+	return tx.Send(&b)
+}
+
+// Encode returns the rows of an event, for a caller that writes many at once.
+func (l *Log) Encode(entry Entry, now models.Instant) (event models.LoggedEvent) {
 	b := body{
 		Nonce: rand.Text(), At: now.Time(), Type: entry.Type, Actor: entry.Actor,
 		ActionID: entry.ActionID, Details: canon.Marshal(entry.Details),
 	}
-	var payload *models.Payload
 	if entry.Payload != nil {
-		payload = &models.Payload{Salt: rand.Text(), Body: canon.Marshal(entry.Payload)}
-		b.Payload = payloadDigest(payload)
+		event.Payload = &models.Payload{Salt: rand.Text(), Body: canon.Marshal(entry.Payload)}
+		b.Payload = payloadDigest(event.Payload)
 	}
-	event := models.Event{ActionID: entry.ActionID, Body: canon.Marshal(b)}
+	event.ActionID, event.Body = entry.ActionID, canon.Marshal(b)
 	event.Seal = l.keys.Seal(keyring.Event, event.Body)
-	tx.InsertEvent("append audit event "+string(entry.Type), event, payload)
-	if entry.Type == HistoryExported && payload != nil {
-		tx.Queue("INSERT INTO export_payloads (event_id, exported_at) VALUES ((SELECT id FROM events WHERE seal = ?), ?)", event.Seal, now)
-	}
-	return nil
+	return event
 }
 
 func payloadDigest(payload *models.Payload) string {
@@ -188,12 +195,14 @@ func (l *Log) ErasePayloads(tx *models.Tx, actionID string) error {
 func (l *Log) EraseExportPayloads(ctx context.Context, before models.Instant) error {
 	const due = "FROM export_payloads WHERE exported_at < ?"
 	// Retention asks all the time, and most times need no write.
-	if eventID, err := models.Values[int64](l.db.Read(ctx), "SELECT event_id "+due+" LIMIT 1", before).One(); eventID == 0 || err != nil {
+	var some bool
+	if err := l.db.Read(ctx).Raw("SELECT EXISTS (SELECT 1 "+due+")", before).Scan(&some).Error; err != nil || !some {
 		return err
 	}
 	return l.db.Write(ctx, func(tx *models.Tx) error {
-		tx.Queue("DELETE FROM payloads WHERE event_id IN (SELECT event_id "+due+")", before)
-		tx.Queue("DELETE "+due, before)
-		return nil
+		return errors.Join(
+			tx.Exec("DELETE FROM payloads WHERE event_id IN (SELECT event_id "+due+")", before).Error,
+			tx.Exec("DELETE "+due, before).Error,
+		)
 	})
 }

@@ -58,7 +58,7 @@ func (l *Log) Export(ctx context.Context, out io.Writer, options ExportOptions) 
 // bundleLines returns the events from position first up to end, each checkpoint after the last event that it covers.
 // Checkpoints under retired keys are left out, so that one public key verifies the bundle.
 func (l *Log) bundleLines(db *gorm.DB, first, end int64, withPayloads bool) ([]bundleLine, error) {
-	events, err := models.Select[models.Event](db, "WHERE position >= ? AND position < ? ORDER BY position", first, end).All()
+	events, err := models.Rows[models.Event](db, "FROM events WHERE position >= ? AND position < ? ORDER BY position", first, end)
 	if err != nil {
 		return nil, err
 	}
@@ -95,6 +95,6 @@ func sealsOf(db *gorm.DB, first, end int64) (map[int64]tlog.Hash, map[int64]stri
 	for _, row := range rows {
 		checkpoints[row.Size] = row.Note
 	}
-	hashes, err := models.Select[models.TreeHash](db, "WHERE stored_index >= ? AND stored_index < ?", tlog.StoredHashCount(first), tlog.StoredHashCount(end)).All()
+	hashes, err := models.Rows[models.TreeHash](db, "FROM tree_hashes WHERE stored_index >= ? AND stored_index < ?", tlog.StoredHashCount(first), tlog.StoredHashCount(end))
 	return byIndex(hashes), checkpoints, err
 }

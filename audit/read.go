@@ -115,7 +115,7 @@ type Record struct {
 // Walk visits the events of some actions, oldest first, a batch at a time. The caller decides who may see them.
 func (l *Log) Walk(view *gorm.DB, actionIDs []string, visit func(Record) error) error {
 	for after := int64(math.MinInt64); ; {
-		batch, err := models.Select[models.Event](view, "WHERE action_id IN ? AND id > ? ORDER BY id LIMIT ?", actionIDs, after, batchSize).All()
+		batch, err := models.Rows[models.Event](view, "FROM events WHERE action_id IN ? AND id > ? ORDER BY id LIMIT ?", actionIDs, after, batchSize)
 		if err != nil {
 			return err
 		}

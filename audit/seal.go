@@ -26,9 +26,10 @@ func (l *Log) Seal(ctx context.Context) error {
 	}
 	for after := int64(0); ; {
 		var batch []models.Event
-		err := l.db.Write(ctx, func(tx *models.Tx) error {
+		err := l.db.Write(ctx, func(tx *models.Tx) (err error) {
 			tx.Lock("audit sealer")
-			if err := unsealed(tx.DB, after).Limit(batchSize).Find(&batch).Error; err != nil {
+			batch, err = models.Rows[models.Event](tx.DB, "FROM events WHERE position IS NULL AND id > ? ORDER BY id LIMIT ?", after, batchSize)
+			if err != nil {
 				return err
 			}
 			return l.sealBatch(tx, batch)
@@ -73,7 +74,13 @@ func (l *Log) extend(tx *models.Tx, tree *frontier, batch []models.Event) error 
 	if len(ids) == 0 {
 		return nil
 	}
-	tx.PlaceEvents(ids, first, hashes)
+	var b models.Batch
+	b.UseIndexes()
+	b.PlaceEvents(ids, first)
+	models.Insert(&b, "", hashes...)
+	if err := tx.Send(&b); err != nil {
+		return err
+	}
 	return l.checkpoint(tx, tree)
 }
 

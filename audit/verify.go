@@ -56,7 +56,7 @@ func (v *verification) checkSealed() error {
 		return err
 	}
 	for after := int64(math.MinInt64); ; after = v.tree.size - 1 {
-		batch, err := models.Select[models.Event](v.view, "WHERE position > ? ORDER BY position LIMIT ?", after, batchSize).All()
+		batch, err := models.Rows[models.Event](v.view, "FROM events WHERE position > ? ORDER BY position LIMIT ?", after, batchSize)
 		if len(batch) == 0 {
 			return err
 		}

@@ -117,7 +117,9 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 		if err := endGrants(tx, person); err != nil {
 			return err
 		}
-		forgiveAll(tx, person)
+		if err := forgiveAll(tx, person); err != nil {
+			return err
+		}
 		return d.record(tx, audit.PersonEnabled, by, person)
 	})
 	return enabled, err

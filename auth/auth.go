@@ -2,7 +2,6 @@
 package auth
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"strings"
@@ -37,11 +36,20 @@ type Directory struct {
 	db      *models.DB
 	audit   *audit.Log
 	options Options
+	// agents and tokenHolders find a request's credential by its hash. Each request reads its own afresh.
+	agents       *models.Loader[models.Agent]
+	tokenHolders *models.Loader[tokenHolder]
 }
 
 // New returns the directory kept in db.
 func New(db *models.DB, log *audit.Log) *Directory {
-	return &Directory{db: db, audit: log, options: DefaultOptions()}
+	return &Directory{
+		db: db, audit: log, options: DefaultOptions(),
+		agents: byHash(db, "FROM agents WHERE key_hash IN ? AND revoked_at = 0", func(a models.Agent) string { return a.KeyHash }),
+		// A token is issued with no end, so there is no clock to read.
+		tokenHolders: byHash(db, `FROM (SELECT people.*, hash, suspended FROM credentials JOIN people ON people.id = person_id
+			WHERE hash IN ? AND kind = 'token' AND expires_at = 0) AS holders`, func(h tokenHolder) string { return h.Hash }),
+	}
 }
 
 // Caller is who is asking: a person, an agent or the operator.
@@ -100,35 +108,46 @@ var errUnauthenticated = api.Problemf(api.ProblemUnauthenticated, "The credentia
 
 // Bearer returns the agent or person to whom an API credential belongs.
 func (d *Directory) Bearer(ctx context.Context, secret string) (Caller, error) {
-	if !strings.HasPrefix(secret, agentKeyPrefix) {
-		return d.tokenHolder(ctx, secret)
+	if strings.HasPrefix(secret, agentKeyPrefix) {
+		agent, found, err := d.agents.Load(ctx, hashSecret(secret))
+		return admit(Caller{Agent: &agent}, found, agent.KeySuspended, err)
 	}
-	agent, err := models.Select[models.Agent](d.db.Read(ctx), "WHERE key_hash = ? AND revoked_at = 0", hashSecret(secret)).First()
+	holder, found, err := d.tokenHolders.Load(ctx, hashSecret(secret))
+	return admit(Caller{Person: &holder.Person, Via: models.CredentialToken}, found && holder.DisabledAt == 0, holder.Suspended, err)
+}
+
+func admit(caller Caller, valid, suspended bool, err error) (Caller, error) {
 	switch {
 	case err != nil:
 		return Caller{}, err
-	case agent == nil:
-		return Caller{}, errUnauthenticated
-	case agent.KeySuspended:
+	case suspended:
 		return Caller{}, errSuspended
+	case !valid:
+		return Caller{}, errUnauthenticated
 	}
-	return Caller{Agent: agent}, nil
+	return caller, nil
 }
 
-// tokenHolder need not read the clock, since a token is issued with no end.
-func (d *Directory) tokenHolder(ctx context.Context, secret string) (Caller, error) {
-	db, hash := d.db.Read(ctx), hashSecret(secret)
-	person, err := models.Select[models.Person](db, `WHERE disabled_at = 0
-		AND id = (SELECT person_id FROM credentials WHERE hash = ? AND kind = ? AND expires_at = 0 AND NOT suspended)`,
-		hash, models.CredentialToken).First()
-	if person != nil || err != nil {
-		return Caller{Person: person, Via: models.CredentialToken}, err
-	}
-	suspended, err := models.Select[models.Credential](db, "WHERE hash = ? AND suspended", hash).First()
-	if suspended != nil {
-		return Caller{}, errSuspended
-	}
-	return Caller{}, cmp.Or[error](err, errUnauthenticated)
+// tokenHolder is a person with one of their tokens.
+type tokenHolder struct {
+	models.Person
+	Hash      string
+	Suspended bool
+}
+
+func byHash[Row any](db *models.DB, from string, hashOf func(Row) string) *models.Loader[Row] {
+	return models.NewLoader(func(ctx context.Context, hashes []string) (map[string]Row, error) {
+		var rows []Row
+		var b models.Batch
+		b.UseIndexes()
+		models.Load(&b, &rows, from, hashes)
+		err := models.Send(db.Read(ctx), &b)
+		found := make(map[string]Row, len(rows))
+		for _, row := range rows {
+			found[hashOf(row)] = row
+		}
+		return found, err
+	})
 }
 
 // valid selects the credential that a secret matches, if it has not expired.

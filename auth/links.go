@@ -99,7 +99,9 @@ func (d *Directory) setPassword(tx *models.Tx, person *models.Person, hash strin
 	if err := revoke(tx, person, models.CredentialSession, models.CredentialInvitation); err != nil {
 		return err
 	}
-	forgiveAll(tx, person)
+	if err := forgiveAll(tx, person); err != nil {
+		return err
+	}
 	return d.record(tx, audit.PasswordSet, Caller{Person: person}, person)
 }
 

@@ -69,6 +69,6 @@ func (a attempt) forgive(tx *models.Tx) error {
 }
 
 // forgiveAll forgets the failed sign-ins at an account from everywhere, since what made them fail has been put right.
-func forgiveAll(tx *models.Tx, person *models.Person) {
-	tx.Queue("DELETE FROM sign_in_attempts WHERE account = ?", newAttempt(person.Email, "").Account)
+func forgiveAll(tx *models.Tx, person *models.Person) error {
+	return tx.Exec("DELETE FROM sign_in_attempts WHERE account = ?", newAttempt(person.Email, "").Account).Error
 }

@@ -57,7 +57,7 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
-	server.Actions.LogMoves(slog.New(slog.DiscardHandler)) // A line for every status would bury the welcome.
+	server.Store.LogMoves(slog.New(slog.DiscardHandler)) // A line for every status would bury the welcome.
 	server.DB.SetClockBack(pastLength)
 	scriptKey, curlKey, err := addAccounts(ctx, server.Directory)
 	if err != nil {

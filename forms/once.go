@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"log/slog"
 	"net/url"
 	"time"
@@ -156,8 +157,9 @@ func (s *Store) sweep(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		tx.Queue("DELETE FROM sent_forms WHERE sent_at < ?", now.Add(-recordLifetime))
-		tx.Queue("UPDATE sent_forms SET result = NULL WHERE sent_at < ? AND result IS NOT NULL", now.Add(-resultLifetime))
-		return nil
+		return errors.Join(
+			tx.Exec("DELETE FROM sent_forms WHERE sent_at < ?", now.Add(-recordLifetime)).Error,
+			tx.Exec("UPDATE sent_forms SET result = NULL WHERE sent_at < ? AND result IS NOT NULL", now.Add(-resultLifetime)).Error,
+		)
 	})
 }

@@ -118,7 +118,7 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	var worker sync.WaitGroup
 	worker.Go(func() {
 		member, timing := fleet.NewMember(stored, tools, s.Log), approvals.DefaultTiming()
-		if err := dispatch.Run(ctx, stored, approvals.NewWorker(s.Actions, member, tools, timing, s.Log), member, timing, s.Log); err != nil {
+		if err := dispatch.Run(ctx, stored, approvals.NewWorker(stored, member, tools, timing, s.Log), member, timing, s.Log); err != nil {
 			t.Error(err)
 		}
 	})

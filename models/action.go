@@ -2,6 +2,7 @@ package models
 
 import (
 	"cmp"
+	"slices"
 	"strconv"
 	"time"
 
@@ -113,6 +114,7 @@ type Action struct {
 	// DueAt is when the sweeper hands it to a worker, if no job has done the work by then.
 	DueAt Instant
 	// Lease names the worker's hold on it. No other worker starts on it before BusyUntil.
+	// With no BusyUntil, the action took its targets as it was approved, and any worker may make its last check.
 	Lease     string
 	BusyUntil Instant
 	// ReadFailures counts the tries to run it, or the look-ups of its outcome, that came to nothing.
@@ -163,6 +165,14 @@ func (t Terms) RunWithin() time.Duration { return time.Duration(t.RunWithinMilli
 // RecentSignIn is how lately an approver must have signed in, or zero.
 func (t Terms) RecentSignIn() time.Duration {
 	return time.Duration(t.RecentSignInMillis) * time.Millisecond
+}
+
+// Clone returns a copy that can be changed in place. Only the byte slices are shared, and those are always replaced whole.
+func (a *Action) Clone() *Action {
+	c := *a
+	c.Sensitive, c.InterimArguments, c.WaitingFor = slices.Clone(a.Sensitive), slices.Clone(a.InterimArguments), slices.Clone(a.WaitingFor)
+	c.Editors, c.EditorAliases, c.Terms.Reasons = slices.Clone(a.Editors), slices.Clone(a.EditorAliases), slices.Clone(a.Terms.Reasons)
+	return &c
 }
 
 // Amount returns the action's amount, or nil if it has none.
@@ -260,6 +270,16 @@ type Tally struct {
 	Per          string `gorm:"primaryKey"`
 	Bucket       string
 	AuthorizedAt Instant
+}
+
+// BucketTotal adds up the tallies of one slice of time whose actions count, and are alike.
+type BucketTotal struct {
+	Bucket string
+	// Slice is the time of authorization without its lowest Shift bits.
+	Shift, Slice            int64
+	Currency, Tool, Profile string
+	// High and Low are the sums of the amounts' high and low bits, since SQLite fails on a sum past 64.
+	Count, High, Low int64
 }
 
 // Claim is an approved action's place in the queue for one target. At most one claim on a target is held.

@@ -6,6 +6,8 @@ import (
 	"context"
 	"database/sql"
 	"errors"
+	"reflect"
+	"sync/atomic"
 
 	"gorm.io/gorm"
 	"gorm.io/gorm/logger"
@@ -16,7 +18,6 @@ type DB struct {
 	// SQLite has one writing connection and a pool of readers. In PostgreSQL the two are one pool.
 	writer, reader *gorm.DB
 	dialect        dialect
-	turns          *turns
 	// secretCheck is set by Fence.
 	secretCheck string
 	// inside is set by Tx.View.
@@ -24,20 +25,27 @@ type DB struct {
 	storage storage
 }
 
-// dialect is what the two databases do differently.
+// dialect is what the two databases do differently. Batch says what each of its methods is for.
 type dialect interface {
-	now(db *gorm.DB) (Instant, error)
-	begin() string
-	// send runs statements in order, up to the first that fails.
-	send(ctx context.Context, conn *sql.Conn, batch []statement) error
-	lock(tx *Tx, shared bool, name string)
+	begin() []statement
+	beginSnapshot() []statement
+	exclude() []statement
+	useIndexes() []statement
+	clock(now *Instant) statement
+	lock(names []string) []statement
+	lockShared(name string) []statement
+	tryLock(names []string, taken map[string]bool) []statement
 	// lockingSuffix is appended to a SELECT whose rows must stay as they are until commit.
-	lockingSuffix(skipLocked bool) string
-	snapshotOptions() *sql.TxOptions
-	exclude(db *gorm.DB) error
-	// lastID is an expression for the id that the last insert generated.
-	lastID() string
-	placeEvents(tx *Tx, ids []int64, first int64, hashes []TreeHash)
+	lockingSuffix(wait bool) string
+	// translate writes out the placeholders and lists of a statement that suits both databases.
+	translate(s statement) statement
+	insert(table string, columns []column, rows []reflect.Value, onConflict string) []statement
+	// update finds each row by the first of the columns.
+	update(table string, columns []column, rows []reflect.Value) []statement
+	insertEvents(events []LoggedEvent) []statement
+	placeEvents(ids []int64, first int64) []statement
+	// send runs statements in order, up to the first that fails.
+	send(ctx context.Context, conn *sql.Conn, statements []statement) error
 }
 
 func gormConfig() *gorm.Config {
@@ -48,59 +56,51 @@ func gormConfig() *gorm.Config {
 // Read returns a handle for queries that change nothing.
 func (db *DB) Read(ctx context.Context) *gorm.DB { return db.reader.WithContext(ctx) }
 
-// Write runs fn in a transaction, and commits if it returns nil.
-// Inside fn, use tx alone: waiting for a second connection can deadlock.
-func (db *DB) Write(ctx context.Context, fn func(tx *Tx) error) error {
-	if db.inside != nil {
-		return fn(db.inside)
+// Send runs a batch on a handle from Read, in a snapshot or in a transaction.
+func Send(db *gorm.DB, b *Batch) error {
+	ctx := db.Statement.Context
+	if conn, inside := db.Statement.ConnPool.(*txConn); inside {
+		return conn.send(ctx, b.statements(conn.dialect))
 	}
-	pass, err := db.turns.take(ctx)
+	conn, err := db.ConnPool.(*sql.DB).Conn(ctx)
 	if err != nil {
 		return err
 	}
-	defer pass()
-	pool, err := db.writer.DB()
-	if err != nil {
-		return err
+	var d dialect = postgresDialect{}
+	if db.Name() != "postgres" {
+		d = sqliteDialect{behind: new(atomic.Int64)}
 	}
-	conn, err := pool.Conn(ctx)
-	if err != nil {
-		return err
-	}
-	defer func() { _ = conn.Close() }() // This only returns it to the pool.
-
-	p := &pipeline{ctx: ctx, conn: conn, dialect: db.dialect}
-	tx := &Tx{DB: db.writer.WithContext(ctx), pipeline: p, stored: map[string][]any{}}
-	tx.Statement.ConnPool = p
-	tx.Queue(db.dialect.begin())
-	if db.secretCheck != "" {
-		p.queue(db.fence())
-	}
-	err = p.run(func() error { return fn(tx) })
-	db.storage.note(err)
-	return err
+	return errors.Join(d.send(ctx, conn, b.statements(d)), conn.Close())
 }
 
-// Snapshot runs fn against one unchanging view of the database, and blocks no writer.
-func (db *DB) Snapshot(ctx context.Context, fn func(view *gorm.DB) error) error {
-	if db.inside != nil {
-		return fn(db.Read(ctx))
-	}
-	return db.reader.WithContext(ctx).Transaction(fn, db.dialect.snapshotOptions())
+// Rows is Load for one query that is sent at once. It reads many rows several times as fast as gorm does.
+func Rows[Row any](db *gorm.DB, from string, args ...any) (rows []Row, err error) {
+	var b Batch
+	Load(&b, &rows, from, args...)
+	err = Send(db, &b)
+	return rows, err
 }
 
 // Now reads the database's clock, the only one that deadlines and leases go by.
-func (db *DB) Now(ctx context.Context) (Instant, error) { return db.dialect.now(db.Read(ctx)) }
+func (db *DB) Now(ctx context.Context) (now Instant, err error) {
+	if local, ok := db.dialect.(sqliteDialect); ok {
+		return local.now(), nil
+	}
+	var b Batch
+	b.Clock(&now)
+	err = Send(db.Read(ctx), &b)
+	return now, err
+}
 
 // Ping reports whether the database answers, and would take this process's writes.
 func (db *DB) Ping(ctx context.Context) error {
 	if fault := db.StorageFault(); fault != "" {
 		return fault
 	}
-	if db.secretCheck == "" {
-		return db.Read(ctx).Exec("SELECT 1").Error
-	}
-	return askNow(db.Read(ctx), db.fence())
+	var b Batch
+	b.Exec("SELECT 1")
+	b.add(func(dialect) []statement { return db.fence() })
+	return Send(db.Read(ctx), &b)
 }
 
 // Close closes every connection.

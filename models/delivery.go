@@ -74,6 +74,7 @@ func (tx *Tx) QueueDeliveries(deliveries []Delivery) error {
 		d := &deliveries[i]
 		d.ID, d.State, d.CreatedAt, d.DueAt = NewID("msg", now+Instant(i)), DeliveryQueued, now, now
 	}
-	Insert(tx, "ON CONFLICT DO NOTHING", deliveries...)
-	return nil
+	var b Batch
+	Insert(&b, "ON CONFLICT DO NOTHING", deliveries...)
+	return tx.Send(&b)
 }

@@ -63,3 +63,13 @@ func (p Pause) Object() string {
 	}
 	return "the " + string(p.Scope) + " " + p.Name
 }
+
+// PauseOn returns the first of the pauses that covers an action, or nil.
+func PauseOn(pauses []Pause, a *Action) *Pause {
+	for i, p := range pauses {
+		if p.Scope == PauseEverything || (p.Scope == PauseAgent && p.Name == a.Agent) || (p.Scope == PauseTool && p.Name == a.Tool) {
+			return &pauses[i]
+		}
+	}
+	return nil
+}

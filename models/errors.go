@@ -31,3 +31,10 @@ func Unavailable(err error) bool {
 	return isConnect || isNetwork || errors.Is(err, driver.ErrBadConn) || errors.Is(err, pgconn.ErrConnClosed) ||
 		errors.Is(err, io.ErrUnexpectedEOF) || errors.Is(err, context.DeadlineExceeded) || errors.Is(err, ErrSecretRotated)
 }
+
+// Refused reports whether err is the database's own answer to a statement. That statement's transaction has not committed.
+func Refused(err error) bool {
+	_, byPostgres := errors.AsType[*pgconn.PgError](err)
+	_, bySQLite := errors.AsType[*sqlite.Error](err)
+	return byPostgres || bySQLite
+}

@@ -8,16 +8,13 @@ import (
 	"time"
 
 	"github.com/jackc/pgx/v5"
-	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/pressly/goose/v3"
 	"gorm.io/driver/postgres"
 	"gorm.io/gorm"
 )
 
 const (
-	postgresPoolSize = 10
-	// postgresWriters leaves connections for reads.
-	postgresWriters    = postgresPoolSize - 2
+	postgresPoolSize   = 10
 	preparedStatements = 256
 	connectTimeout     = 3 * time.Second
 )
@@ -36,11 +33,7 @@ func postgresPool(url string) (*sql.DB, error) {
 	if err != nil {
 		return nil, err
 	}
-	pool := openWatched(*config, stdlib.OptionAfterConnect(func(ctx context.Context, conn *pgx.Conn) error {
-		// A process that freezes inside a transaction must not keep its locks.
-		_, err := conn.Exec(ctx, "SET idle_in_transaction_session_timeout = '10s'")
-		return err
-	}))
+	pool := openWatched(*config)
 	pool.SetMaxOpenConns(postgresPoolSize)
 	pool.SetMaxIdleConns(postgresPoolSize)
 	return pool, nil
@@ -54,7 +47,7 @@ func openPostgres(ctx context.Context, pool *sql.DB) (*DB, error) {
 	if err != nil {
 		return nil, errors.Join(err, pool.Close())
 	}
-	return &DB{writer: db, reader: db, dialect: postgresDialect{}, turns: newTurns(postgresWriters)}, nil
+	return &DB{writer: db, reader: db, dialect: postgresDialect{}}, nil
 }
 
 // PostgresIsSetUp reports whether a database holds a deployment. Unlike OpenPostgres, it changes nothing.
@@ -87,17 +80,18 @@ func postgresConfig(url string) (*pgx.ConnConfig, error) {
 	return config, nil
 }
 
-// migratePostgres lets one process migrate while the others wait.
+// migratePostgres lets one process migrate while the others wait. The lock is held by a transaction
+// beside those of the migrations, since a pooler would leave a session's lock on someone else's connection.
 func migratePostgres(ctx context.Context, pool *sql.DB) (err error) {
-	conn, err := pool.Conn(ctx)
+	turn, err := pool.BeginTx(ctx, nil)
 	if err != nil {
 		return fmt.Errorf("connect to PostgreSQL: %w", err)
 	}
-	defer func() { err = errors.Join(err, conn.Close()) }()
-	if _, err := conn.ExecContext(ctx, "SELECT pg_advisory_lock(hashtextextended('twokey migrations', 0))"); err != nil {
+	defer func() { err = errors.Join(err, turn.Commit()) }()
+	_, err = turn.ExecContext(ctx, `SET LOCAL idle_in_transaction_session_timeout = 0;
+		SELECT pg_advisory_xact_lock(hashtextextended('twokey migrations', 0))`)
+	if err != nil {
 		return err
 	}
-	err = migrate(ctx, pool, goose.DialectPostgres, "postgres")
-	_, unlockErr := conn.ExecContext(ctx, "SELECT pg_advisory_unlock_all()")
-	return errors.Join(err, unlockErr)
+	return migrate(ctx, pool, goose.DialectPostgres, "postgres")
 }

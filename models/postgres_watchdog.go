@@ -40,12 +40,12 @@ type watchdog struct {
 }
 
 // openWatched is stdlib.OpenDB with a watchdog, which ends when the pool is closed.
-func openWatched(config pgx.ConnConfig, options ...stdlib.OptionOpenDB) *sql.DB {
+func openWatched(config pgx.ConnConfig) *sql.DB {
 	ctx, stop := context.WithCancel(context.Background())
 	w := &watchdog{stop: stop, probeConfig: config.Copy(), conns: map[*watchedConn]bool{}}
 	w.probeConfig.ConnectTimeout = 0
 	config.DialFunc = w.guard(config.DialFunc)
-	w.Connector = stdlib.GetConnector(config, options...)
+	w.Connector = stdlib.GetConnector(config)
 	w.probing.Go(func() { w.watch(ctx) })
 	return sql.OpenDB(w)
 }

@@ -33,6 +33,13 @@ type Run struct {
 	ErasedAt   Instant
 }
 
+// RunTotal is what a run has used of its budgets with one tool.
+type RunTotal struct {
+	RunID, Tool string
+	// Calls counts the authorized actions that have had an effect or still may, and Parked those that were ever sent to review.
+	Calls, Parked int64
+}
+
 // Grant is a reviewer's approval of later actions in one run.
 type Grant struct {
 	ID    string

@@ -50,7 +50,7 @@ func OpenSQLite(ctx context.Context, path string) (_ *DB, err error) {
 		return nil, errors.Join(err, pool.Close())
 	}
 	return &DB{
-		writer: writer, reader: reader, dialect: sqliteDialect{behind: new(atomic.Int64)}, turns: newTurns(1), storage: storage{folder: filepath.Dir(path)},
+		writer: writer, reader: reader, dialect: sqliteDialect{behind: new(atomic.Int64)}, storage: storage{folder: filepath.Dir(path)},
 	}, nil
 }
 
@@ -65,43 +65,3 @@ func openSQLitePool(path string, size int, options string) (*gorm.DB, *sql.DB, e
 	}
 	return db, pool, nil
 }
-
-// sqliteDialect needs no locks: a write transaction already excludes all others.
-type sqliteDialect struct {
-	// behind is how far the clock has been set back, as a time.Duration.
-	behind *atomic.Int64
-}
-
-// SetClockBack has an SQLite database take the time to be that much earlier. It is how the demo plays its past.
-func (db *DB) SetClockBack(by time.Duration) {
-	if d, ok := db.dialect.(sqliteDialect); ok {
-		d.behind.Store(int64(by))
-	}
-}
-
-// now is this machine's clock, which is also SQLite's. In a write it is read once the lock is held.
-func (d sqliteDialect) now(db *gorm.DB) (_ Instant, err error) {
-	if p, inWrite := db.Statement.ConnPool.(*pipeline); inWrite {
-		err = p.flush()
-	}
-	return InstantOf(time.Now().Add(-time.Duration(d.behind.Load()))), err
-}
-
-func (sqliteDialect) send(ctx context.Context, conn *sql.Conn, batch []statement) error {
-	if err := ctx.Err(); err != nil {
-		return err
-	}
-	// Queued statements are short, and an interrupted COMMIT would leave its outcome in doubt.
-	ctx = context.WithoutCancel(ctx)
-	for _, s := range batch {
-		if err := s.run(ctx, conn, false); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (sqliteDialect) begin() string                   { return "BEGIN IMMEDIATE" }
-func (sqliteDialect) lock(*Tx, bool, string)          {}
-func (sqliteDialect) lockingSuffix(bool) string       { return "" }
-func (sqliteDialect) snapshotOptions() *sql.TxOptions { return nil }

@@ -12,7 +12,7 @@ func TestAWriteThatStorageRefusedFailsThePing(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, db *models.DB) {
 		write := func(first string) error {
 			return db.Write(t.Context(), func(tx *models.Tx) error {
-				tx.Queue(first)
+				tx.Exec(first)
 				return tx.Create(&models.Policy{Version: "large", Source: make([]byte, 1<<20)}).Error
 			})
 		}

@@ -73,7 +73,7 @@ func (tx *Tx) Import(ctx context.Context, source *DB, progress Progress) (total 
 }
 
 // tablesOf lists an SQLite database's tables, each after those that it refers to.
-func tablesOf(view *gorm.DB) ([]table, error) {
+func tablesOf(view *gorm.DB) ([]sourceTable, error) {
 	var names []string
 	err := view.Raw(`WITH RECURSIVE
 		tables AS (SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*' AND name <> 'goose_db_version'),
@@ -85,7 +85,7 @@ func tablesOf(view *gorm.DB) ([]table, error) {
 	if err != nil {
 		return nil, err
 	}
-	tables := make([]table, len(names))
+	tables := make([]sourceTable, len(names))
 	for i, name := range names {
 		tables[i].name = name
 		if err := view.Table(name).Count(&tables[i].rows).Error; err != nil {

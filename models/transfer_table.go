@@ -16,19 +16,19 @@ const (
 	batchBytes  = 8 << 20
 )
 
-// table is one table of the source, with its number of rows.
-type table struct {
+// sourceTable is one table of the source, with its number of rows.
+type sourceTable struct {
 	name string
 	rows int64
 }
 
-// column is a column as the target has it. Sequence is empty unless it is an identity.
-type column struct{ Name, Type, Sequence string }
+// targetColumn is a column as the target has it. Sequence is empty unless it is an identity.
+type targetColumn struct{ Name, Type, Sequence string }
 
 func quoted(name string) string { return pgx.Identifier{name}.Sanitize() }
 
-func (t table) copy(ctx context.Context, source, target *gorm.DB, copied func(rows int)) error {
-	var columns []column
+func (t sourceTable) copy(ctx context.Context, source, target *gorm.DB, copied func(rows int)) error {
+	var columns []targetColumn
 	err := target.Raw(`SELECT column_name AS name, data_type AS type,
 			COALESCE(pg_get_serial_sequence(quote_ident(table_name), column_name), '') AS sequence
 		FROM information_schema.columns WHERE table_schema = current_schema() AND table_name = ?`, t.name).Scan(&columns).Error
@@ -55,7 +55,7 @@ func (t table) copy(ctx context.Context, source, target *gorm.DB, copied func(ro
 	return t.continueSequences(source, target, columns)
 }
 
-func (t table) copyRows(ctx context.Context, source, target *gorm.DB, columns []column, copied func(rows int)) (err error) {
+func (t sourceTable) copyRows(ctx context.Context, source, target *gorm.DB, columns []targetColumn, copied func(rows int)) (err error) {
 	names := make([]string, len(columns))
 	for i, c := range columns {
 		names[i] = quoted(c.Name)
@@ -101,7 +101,7 @@ func (t table) copyRows(ctx context.Context, source, target *gorm.DB, columns []
 }
 
 // continueSequences also goes by SQLite's own counter, so that the id of a deleted row is not given out again.
-func (t table) continueSequences(source, target *gorm.DB, columns []column) error {
+func (t sourceTable) continueSequences(source, target *gorm.DB, columns []targetColumn) error {
 	for _, c := range columns {
 		if c.Sequence == "" {
 			continue
@@ -127,7 +127,7 @@ type batch struct {
 }
 
 // add gives each value its column's type. SQLite has no booleans, and lets text and bytes stand for each other.
-func (b *batch) add(columns []column, row []any) {
+func (b *batch) add(columns []targetColumn, row []any) {
 	marks := make([]string, len(row))
 	for i, value := range row {
 		switch stored := value.(type) {
@@ -147,7 +147,7 @@ func (b *batch) add(columns []column, row []any) {
 }
 
 // text never returns a nil slice, which would turn empty bytes into NULL.
-func (b *batch) text(c column, stored string) any {
+func (b *batch) text(c targetColumn, stored string) any {
 	if b.bytes += len(stored); c.Type == "bytea" {
 		return []byte(stored)
 	}

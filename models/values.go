@@ -3,6 +3,7 @@ package models
 import (
 	"context"
 	"crypto/rand"
+	"encoding/binary"
 	"fmt"
 	"reflect"
 	"strconv"
@@ -45,7 +46,12 @@ func (i Instant) TimeOrNil() *time.Time {
 func NewID(prefix string, now Instant) string {
 	var random [8]byte
 	rand.Read(random[:])
-	return fmt.Sprintf("%s%x", FirstID(prefix, now), random)
+	return IDOf(prefix, now, binary.BigEndian.Uint64(random[:]))
+}
+
+// IDOf is NewID with a given random part.
+func IDOf(prefix string, now Instant, random uint64) string {
+	return fmt.Sprintf("%s%016x", FirstID(prefix, now), random)
 }
 
 // FirstID returns a bound that sorts before every id made at or after the given time.

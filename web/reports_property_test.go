@@ -103,22 +103,23 @@ func newArchive(t *testing.T, db *models.DB) *archive {
 	}
 	slices.SortFunc(ar.actions, func(a, b *pastAction) int { return cmp.Compare(b.ID, a.ID) })
 	testenv.Must(t, db.Write(t.Context(), func(tx *models.Tx) error {
+		var b models.Batch
 		for _, email := range testVoters {
-			models.Insert(tx, "", models.Person{ID: email, Email: email, Roles: []models.Role{models.RoleReviewer}})
+			models.Insert(&b, "", models.Person{ID: email, Email: email, Roles: []models.Role{models.RoleReviewer}})
 		}
 		for _, a := range ar.actions {
-			models.Insert(tx, "", a.Action)
+			models.Insert(&b, "", a.Action)
 			for _, vote := range a.votes {
-				models.Insert(tx, "", vote)
+				models.Insert(&b, "", vote)
 			}
 			for _, audience := range a.audiences {
-				models.Insert(tx, "", models.Viewer{ActionID: a.ID, Audience: audience})
+				models.Insert(&b, "", models.Viewer{ActionID: a.ID, Audience: audience})
 			}
 			for _, label := range a.labels {
-				models.Insert(tx, "", models.ActionTarget{ActionID: a.ID, Target: label, Label: label})
+				models.Insert(&b, "", models.ActionTarget{ActionID: a.ID, Target: label, Label: label})
 			}
 		}
-		return nil
+		return tx.Send(&b)
 	}))
 	return ar
 }

@@ -1,7 +1,9 @@
 package admin
 
 import (
+	"cmp"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,6 +15,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/periodic"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/approvals/store"
@@ -84,14 +87,63 @@ func (s *Service) eraseOldest(ctx context.Context, actor string, before models.I
 }
 
 func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err error) {
-	action, erased, err := s.actions.EraseAction(ctx, actor, id)
-	if err != nil || action.RunID == "" {
-		return erased && err == nil, err
+	action, err := s.store.Get(ctx, auth.Operator(), id)
+	if err != nil {
+		return false, err
+	}
+	var committed func()
+	err = s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
+		// A retry that is being denied with a rejection's comment has either been so by now, or will find the comment gone.
+		if action.RunID != "" {
+			if _, err := store.LockRun(tx, action.RunID); err != nil {
+				return err
+			}
+		}
+		var result store.Result
+		if result, committed, err = s.actions.EraseIn(tx, actor, id); err != nil {
+			return err
+		}
+		action, erased = result.Before, result.Before.ErasedAt == 0
+		return s.eraseRelated(tx, action)
+	})
+	if err != nil {
+		return false, err
+	}
+	committed()
+	if action.RunID == "" {
+		return erased, nil
 	}
 	if action.Status == api.StatusRejected {
 		err = s.eraseQuotes(ctx, actor, action.RunID)
 	}
 	return erased, errors.Join(err, s.eraseRun(ctx, actor, action.RunID))
+}
+
+// eraseRelated clears the other tables of an action, which it is given as it was before.
+func (s *Service) eraseRelated(tx *models.Tx, a *models.Action) error {
+	var q models.Batch
+	if a.RunID != "" || slices.Contains(policy.WorkspaceTools(), a.Tool) {
+		q.Exec("INSERT INTO workspace_erasures (id, agent, run_id) VALUES (?, ?, ?)", rand.Text(), a.Agent, a.RunID)
+	}
+	if a.ErasedAt != 0 {
+		return tx.Send(&q)
+	}
+	q.Exec("DELETE FROM revisions WHERE action_id = ?", a.ID)
+	q.Exec("UPDATE votes SET comment = '' WHERE action_id = ?", a.ID)
+	// Its segment holds its words too. Reports read the actions themselves while a segment is stale.
+	const holding = "first_id <= ? AND end_id > ?"
+	q.Lock(models.SegmentsLock)
+	q.Exec("UPDATE segments SET stale = TRUE WHERE NOT stale AND "+holding, a.ID, a.ID)
+	for _, derived := range []string{"segment_columns", "segment_names", "segment_sieves"} {
+		q.Exec("DELETE FROM "+derived+" WHERE segment IN (SELECT first_id FROM segments WHERE "+holding+")", a.ID, a.ID)
+	}
+	// The agent wrote this address. It stays only for someone who is on record anyway, as the owner or a voter.
+	if a.OnBehalfOf != a.Owner {
+		q.Exec(`DELETE FROM viewers WHERE action_id = ? AND audience = ? AND NOT EXISTS (
+			SELECT 1 FROM votes JOIN people ON people.id = person_id WHERE votes.action_id = viewers.action_id AND email = ?)`,
+			a.ID, selection.PersonAudience(a.OnBehalfOf), a.OnBehalfOf)
+	}
+	return cmp.Or(tx.Send(&q), s.store.Audit.ErasePayloads(tx, a.ID))
 }
 
 // eraseQuotes erases each denied retry in a run that quotes a comment which no rejection holds any longer.
@@ -115,11 +167,11 @@ func (s *Service) eraseQuotes(ctx context.Context, actor, runID string) error {
 			continue
 		}
 		// The retry's own mask may have hidden more of the comment than the rejection's did.
-		retry, err := models.Select[models.Action](s.store.DB.Read(ctx), "WHERE id = ?", row.ID).One()
+		retry, err := s.store.Get(ctx, auth.Operator(), row.ID)
 		if err != nil {
 			return err
 		}
-		if m := masking.Of(&retry); slices.Contains(lists.Map(quotes, m.Text), m.Text(retry.Detail)) {
+		if m := masking.Of(retry); slices.Contains(lists.Map(quotes, m.Text), m.Text(retry.Detail)) {
 			continue
 		}
 		if _, err := s.erase(ctx, actor, row.ID); err != nil {
@@ -136,7 +188,7 @@ const allErased = "erased_at = 0 AND NOT EXISTS (SELECT 1 FROM actions WHERE run
 // loses its task is stopped, since the input screen can no longer hold it back.
 func (s *Service) eraseRun(ctx context.Context, actor, id string) error {
 	return s.store.DB.Write(ctx, func(tx *models.Tx) error {
-		if _, err := tx.LockRun(id); err != nil {
+		if _, err := store.LockRun(tx, id); err != nil {
 			return err
 		}
 		run, err := models.Find[models.Run](tx.Where("id = ? AND "+allErased, id))

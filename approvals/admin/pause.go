@@ -10,12 +10,14 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
+	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
 )
 
@@ -36,7 +38,7 @@ func (s *Service) Pause(ctx context.Context, by auth.Caller, scope models.PauseS
 	if err := words.CheckText("The reason", pause.Reason, MaxPauseReason); err != nil {
 		return err
 	}
-	defer s.store.Queue.Announce("")
+	defer s.store.Queue.Announce(queue.Change{})
 	return s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
 		tx.Lock(store.PolicyLock)
 		if err := s.requirePausable(tx, pause); err != nil {
@@ -175,14 +177,14 @@ func (s *Service) lift(ctx context.Context, by auth.Caller, r Resumption) error 
 		if err != nil {
 			return err
 		}
-		committed, err = s.actions.ReleaseHeld(tx, by, pause, covered)
+		committed, err = s.actions.ReleaseHeld(tx, by, pause, lists.Map(covered, func(a *models.Action) string { return a.ID }))
 		return err
 	})
 	if err != nil {
 		return err
 	}
 	committed()
-	s.store.Queue.Announce("")
+	s.store.Queue.Announce(queue.Change{})
 	return nil
 }
 

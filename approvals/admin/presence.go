@@ -124,7 +124,7 @@ func (s *Service) serversAgainst(tx *models.Tx, next *policy.Policy) (servers []
 }
 
 func (s *Service) isInForce(tx *models.Tx, p *policy.Policy) bool {
-	last, err := store.LastPublication(tx.DB).One()
+	last, err := store.LastPublication(tx.DB)
 	return err == nil && last.Version == p.Version
 }
 

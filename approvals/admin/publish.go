@@ -50,7 +50,7 @@ func (s *Service) putInForce(tx *models.Tx, next *policy.Policy) (published bool
 	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&models.Policy{Version: next.Version, Source: next.Source}).Error; err != nil {
 		return false, err
 	}
-	last, err := store.LastPublication(tx.DB).One()
+	last, err := store.LastPublication(tx.DB)
 	if err != nil || (last.Version == next.Version && s.store.GenuinePublication(last)) {
 		return false, err
 	}

@@ -49,8 +49,7 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 	}
 	return q, s.store.DB.Write(ctx, func(tx *models.Tx) error {
 		// The backup's servers are not running on this copy, and a server that starts need not wait for them.
-		tx.Queue("DELETE FROM servers")
-		if err := s.revokeAllGrants(tx); err != nil {
+		if err := errors.Join(tx.Exec("DELETE FROM servers").Error, s.revokeAllGrants(tx)); err != nil {
 			return err
 		}
 		return s.store.Audit.Append(tx, audit.Entry{Type: audit.DatabaseRestored, Actor: audit.Operator})

@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
@@ -36,7 +35,8 @@ func (s *Service) SeatStoredVotes(ctx context.Context) error {
 
 func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, err error) {
 	tx.Lock("unseated actions")
-	ids, err := models.Values[string](tx.DB, "SELECT id FROM unseated_actions ORDER BY id LIMIT ?", seatingBatch).All()
+	var ids []string
+	err = tx.Raw("SELECT id FROM unseated_actions ORDER BY id LIMIT ?", seatingBatch).Scan(&ids).Error
 	if len(ids) == 0 {
 		return false, err
 	}
@@ -44,12 +44,13 @@ func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, er
 	if err := selection.Brief(tx.DB).Where("id IN ?", ids).Find(&actions).Error; err != nil {
 		return false, err
 	}
-	asked := lists.Map(actions, func(a *models.Action) func() ([]votes.Cast, error) { return s.store.AskCastVotes(tx.DB, a.ID) })
-	for i, a := range actions {
-		cast, err := asked[i]()
-		if err != nil {
-			return false, err
-		}
+	stored, err := s.store.CastVotesOf(tx.DB, ids...)
+	if err != nil {
+		return false, err
+	}
+	var seated []models.Vote
+	for _, a := range actions {
+		cast := stored[a.ID]
 		if slices.ContainsFunc(cast, func(vote votes.Cast) bool { return len(vote.Seats) > 0 || vote.Uncounted != "" }) {
 			continue // A tally has been recorded since.
 		}
@@ -60,12 +61,16 @@ func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, er
 			return false, err
 		}
 		then := votes.Of(a, cast)
-		s.store.SaveSeating(tx, then, then.Tally())
+		for _, vote := range then.Seating(then.Tally()) {
+			seated = append(seated, vote.Vote)
+		}
 	}
-	tx.Queue("DELETE FROM unseated_actions WHERE id IN ?", ids)
-	tx.Lock(models.SegmentsLock)
-	tx.Queue("UPDATE segments SET stale = TRUE WHERE NOT stale")
-	return true, nil
+	var q models.Batch
+	s.store.SaveVotes(&q, seated...)
+	q.Exec("DELETE FROM unseated_actions WHERE id IN ?", ids)
+	q.Lock(models.SegmentsLock)
+	q.Exec("UPDATE segments SET stale = TRUE WHERE NOT stale")
+	return true, tx.Send(&q)
 }
 
 // markStruck tells the approvals that a policy withdrew from those that their voters did.
@@ -76,7 +81,7 @@ func (s *Service) markStruck(tx *models.Tx, cast []votes.Cast) error {
 	return s.store.Audit.Walk(tx.DB, []string{cast[0].ActionID}, func(record audit.Record) error {
 		i := slices.IndexFunc(cast, func(vote votes.Cast) bool { return vote.ID == record.Details.VoteID })
 		if i >= 0 && audit.Type(record.Type) == audit.VoteWithdrawn && record.Details.Code == string(api.ProblemSignInTooOld) {
-			cast[i].Uncounted, cast[i].Seal = api.UncountedSignInTooOld, "" // With no seal, it is stored.
+			cast[i].Uncounted = api.UncountedSignInTooOld
 		}
 		return nil
 	})

@@ -18,10 +18,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/periodic"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/internal/queue"
-	"github.com/twokey/twokey/models"
 )
-
-const overdueBatch = 500
 
 // Run works until ctx ends. It then starts nothing new, and returns once the
 // tool calls that are under way have ended and been recorded.
@@ -78,7 +75,7 @@ func (d *dispatcher) run(ctx context.Context, job queue.Job) {
 				d.run(ctx, next)
 			}
 		}()
-		err := d.worker.ProcessJob(store.AsAgent(ctx, job.Agent), job)
+		err := d.worker.Process(ctx, job.ActionID)
 		if err != nil && ctx.Err() == nil && !errors.Is(err, store.ErrNotFound) {
 			d.log.Error("a job failed; the sweeper will bring it back", "action", job.ActionID, "error", err)
 		}
@@ -95,32 +92,21 @@ func (d *dispatcher) takeOverdue(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	due, err := models.Select[models.Errand](d.store.DB.Read(ctx), `WHERE due_at > 0 AND due_at <= ?
-		ORDER BY ROW_NUMBER() OVER (PARTITION BY agent, status ORDER BY due_at) LIMIT ?`, now, overdueBatch).All()
-	if len(due) == 0 {
-		return err
-	}
+	due, err := d.store.Due(ctx, now)
 	var fresh, waiting []string
-	for _, errand := range due {
-		if d.slots.waiting(store.JobFor(errand)) {
-			waiting = append(waiting, errand.ID)
+	for _, row := range due {
+		if d.slots.waiting(row.Job()) {
+			waiting = append(waiting, row.ID)
 		} else {
-			fresh = append(fresh, errand.ID)
+			fresh = append(fresh, row.ID)
 		}
 	}
-	err = d.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
-		if _, err = tx.Postpone(waiting, now, now.Add(setAsideRecheck)); err == nil {
-			fresh, err = tx.Postpone(fresh, now, now.Add(store.RedeliverAfter))
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	for _, errand := range due {
-		if slices.Contains(fresh, errand.ID) {
-			d.take(ctx, store.JobFor(errand))
+	_, waitingErr := d.store.Postpone(ctx, waiting, now, now.Add(setAsideRecheck))
+	ours, freshErr := d.store.Postpone(ctx, fresh, now, now.Add(store.RedeliverAfter))
+	for _, row := range due {
+		if freshErr == nil && slices.Contains(ours, row) {
+			d.take(ctx, row.Job())
 		}
 	}
-	return nil
+	return cmp.Or(err, waitingErr, freshErr)
 }

@@ -8,12 +8,11 @@ import (
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/models"
 )
 
 func jobIn(agent, tool string, approved bool, n int) queue.Job {
 	status := map[bool]api.Status{false: api.StatusSubmitted, true: api.StatusApproved}[approved]
-	return store.JobFor(models.Errand{ID: fmt.Sprint(agent, tool, approved, n), Agent: agent, Tool: tool, Status: status})
+	return store.JobRow{ID: fmt.Sprint(agent, tool, approved, n), Agent: agent, Tool: tool, Status: status}.Job()
 }
 
 func TestAFloodLeavesSlotsForOthers(t *testing.T) {

@@ -193,11 +193,7 @@ func (m *Member) RefreshUpstreams(ctx context.Context) error {
 }
 
 // PolicyFor returns the policy in force, with all that this worker knows of the tool's upstream.
-func (m *Member) PolicyFor(ctx context.Context, toolName string) (*policy.Policy, error) {
-	inForce, err := m.store.Policy(ctx)
-	if err != nil {
-		return nil, err
-	}
+func (m *Member) PolicyFor(ctx context.Context, inForce *policy.Policy, toolName string) (*policy.Policy, error) {
 	if _, remote := inForce.UpstreamOf(toolName); !remote {
 		return inForce, nil
 	}

@@ -183,7 +183,7 @@ func (s *Service) serverProblems(ctx context.Context) (ofPolicy, others []fleet.
 	var servers []models.Server
 	var inForce models.Publication
 	err = s.store.DB.Snapshot(ctx, func(view *gorm.DB) (err error) {
-		if inForce, err = store.LastPublication(view).One(); err != nil {
+		if inForce, err = store.LastPublication(view); err != nil {
 			return err
 		}
 		return view.Where("seen_at > ?", now.Add(-fleet.HeartbeatLife)).Order("name, id").Find(&servers).Error

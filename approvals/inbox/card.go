@@ -108,7 +108,13 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 		if err := card.loadRun(view, caller); err != nil {
 			return err
 		}
-		card.CanSettle = card.Action.Attention && store.RequireResolver(view, caller, id) == nil
+		if card.Action.Attention {
+			viewers, err := store.Viewers(view, id)
+			if err != nil {
+				return err
+			}
+			card.CanSettle = selection.RequireResolver(caller, viewers) == nil
+		}
 		return card.loadNeighbours(view, caller)
 	})
 	if err != nil {

@@ -32,7 +32,7 @@ const (
 type segments []models.Segment
 
 func storedSegments(db *gorm.DB) (segments, error) {
-	return models.Select[models.Segment](db, "ORDER BY first_id").All()
+	return models.Rows[models.Segment](db, "FROM segments ORDER BY first_id")
 }
 
 // unsegmented is what there is before any has been built.

@@ -4,7 +4,6 @@ package runs
 import (
 	"cmp"
 	"context"
-	"slices"
 	"strings"
 
 	"gorm.io/gorm"
@@ -16,7 +15,6 @@ import (
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/approvals/store"
-	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
@@ -134,7 +132,7 @@ func (s *Service) GetRun(ctx context.Context, caller auth.Caller, id string) (*R
 		if view.Grants, err = s.describeGrants(db, inForce, run, now); err != nil {
 			return err
 		}
-		first, err := store.FirstUntrusted(db, run.Agent, run.ID).One()
+		first, err := store.FirstUntrusted(db, run.Agent, run.ID)
 		view.Untrusted = first != "" || run.TaintedBy != ""
 		return err
 	})
@@ -155,7 +153,8 @@ func (s *Service) StopRun(ctx context.Context, caller auth.Caller, id string, st
 		if run.StoppedAt != 0 {
 			return nil
 		}
-		waiting, err := lockWaiting(tx, run.ID)
+		var open []string
+		err = store.InRun(tx.DB, run.ID).Where("status IN ('submitted', 'pending', 'approved', 'running')").Pluck("id", &open).Error
 		if err != nil {
 			return err
 		}
@@ -163,7 +162,7 @@ func (s *Service) StopRun(ctx context.Context, caller auth.Caller, id string, st
 			return err
 		}
 		run.StoppedBy, run.StopReason, run.ErasedAt = caller.Name(), strings.TrimSpace(stop.Reason), 0
-		if committed, err = s.actions.CancelWaiting(tx, caller, run, waiting); err != nil {
+		if committed, err = s.actions.CancelWaiting(tx, caller, run, open); err != nil {
 			return err
 		}
 		return s.store.SaveRun(tx, run, audit.Entry{Type: audit.RunStopped, Actor: caller.Actor(), Details: audit.Details{Via: caller.Via}})
@@ -173,22 +172,6 @@ func (s *Service) StopRun(ctx context.Context, caller auth.Caller, id string, st
 	}
 	committed()
 	return s.GetRun(ctx, caller, id)
-}
-
-// lockWaiting locks every row before any target, and the targets all at once, as the order of locks demands.
-func lockWaiting(tx *models.Tx, runID string) ([]models.Action, error) {
-	// A running action is locked too, so that it cannot slip back into waiting and be authorized unseen.
-	actions, err := tx.LockActionsOf(runID).All()
-	if err != nil {
-		return nil, err
-	}
-	var targets []string
-	err = tx.Model(&models.Claim{}).Distinct().Where("action_id IN (?)", store.InRun(tx.DB, runID).Select("id")).Pluck("target", &targets).Error
-	if err != nil {
-		return nil, err
-	}
-	tx.Lock(targets...)
-	return slices.DeleteFunc(actions, func(a models.Action) bool { return !votes.Cancellable(&a) }), nil
 }
 
 // steer runs fn on the locked row of a run that the caller may steer, and returns the run as it then is.
@@ -202,8 +185,6 @@ func (s *Service) steer(ctx context.Context, caller auth.Caller, id string, fn f
 // withRun is the transaction of steer.
 func (s *Service) withRun(ctx context.Context, caller auth.Caller, id string, fn func(*models.Tx, *models.Run) error) error {
 	return s.store.DB.Write(ctx, func(tx *models.Tx) error {
-		// Publishing updates every pending row, in another order than a stop locks them.
-		tx.LockShared(store.PolicyLock)
 		run, err := store.VisibleRun(tx.DB, caller, id)
 		if err != nil {
 			return err
@@ -211,7 +192,7 @@ func (s *Service) withRun(ctx context.Context, caller auth.Caller, id string, fn
 		if err := store.RequireSteering(tx.DB, caller, run); err != nil {
 			return err
 		}
-		if run, err = tx.LockRun(run.ID); err != nil {
+		if run, err = store.LockRun(tx, run.ID); err != nil {
 			return err
 		}
 		return fn(tx, run)

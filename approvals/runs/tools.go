@@ -61,7 +61,7 @@ func (s *Service) listedPolicy(ctx context.Context) (*policy.Policy, error) {
 		if err != nil || !slices.ContainsFunc(inForce.Upstreams(), func(u policy.Upstream) bool { return !inForce.Listed(u) }) {
 			return inForce, err
 		}
-		publication, err := store.LastPublication(s.store.DB.Read(ctx)).One()
+		publication, err := store.LastPublication(s.store.DB.Read(ctx))
 		if err != nil {
 			return nil, err
 		}

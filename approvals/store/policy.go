@@ -39,29 +39,35 @@ func (s *Store) TrustedPolicy(ctx context.Context) (*policy.Policy, error) {
 	return inForce, err
 }
 
-// PolicyIn is Policy within a transaction or a snapshot.
+// RecentPolicy returns the policy that was last found in force, or nil. Whoever goes by it must check that it still is.
+func (s *Store) RecentPolicy() *policy.Policy { return s.recent.Load() }
+
+// PolicyIn is Policy for a transaction or a snapshot.
 func (s *Store) PolicyIn(db *gorm.DB) (*policy.Policy, error) {
-	return s.PolicyOf(db, LastPublication(db))
+	last, err := models.Rows[models.Publication](db, lastPublication)
+	if err != nil {
+		return nil, err
+	}
+	return s.policyOf(db, last)
 }
 
-// PolicyOf is PolicyIn for a caller that has asked for the last publication already.
-func (s *Store) PolicyOf(db *gorm.DB, last *models.Answer[models.Publication]) (*policy.Policy, error) {
-	publication, err := last.One()
-	switch {
-	case err != nil:
-		return nil, err
-	case publication == models.Publication{}:
+// policyOf is PolicyIn for a caller that has read the last publication already, if there is one.
+func (s *Store) policyOf(db *gorm.DB, last []models.Publication) (inForce *policy.Policy, err error) {
+	if len(last) == 0 {
 		return &policy.Policy{}, nil
-	case !s.GenuinePublication(publication):
+	}
+	if !s.GenuinePublication(last[0]) {
 		return nil, ErrPolicyTampered
 	}
-	compiled := s.compiled.Load()
-	if compiled == nil || compiled.Version != publication.Version {
-		if compiled, err = s.compile(db, publication.Version); err != nil {
+	inForce = s.compiled.Load()
+	if inForce == nil || inForce.Version != last[0].Version {
+		if inForce, err = s.compile(db, last[0].Version); err != nil {
 			return nil, err
 		}
 	}
-	return s.Bind(db, compiled)
+	inForce, err = s.Bind(db, inForce)
+	s.recent.Store(inForce)
+	return inForce, err
 }
 
 // compile loads a stored policy, once for all who ask at the same time. It reads before it
@@ -87,9 +93,12 @@ func (s *Store) compile(db *gorm.DB, version string) (*policy.Policy, error) {
 	return compiled, nil
 }
 
-// LastPublication asks for the publication that is in force.
-func LastPublication(db *gorm.DB) *models.Answer[models.Publication] {
-	return models.Select[models.Publication](db, "ORDER BY number DESC LIMIT 1")
+const lastPublication = "FROM publications ORDER BY number DESC LIMIT 1"
+
+// LastPublication returns the one that counts, or the zero one before the first.
+func LastPublication(db *gorm.DB) (last models.Publication, err error) {
+	err = db.Order("number DESC").Limit(1).Find(&last).Error
+	return last, err
 }
 
 // GenuinePublication reports whether Twokey wrote the publication.

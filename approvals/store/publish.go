@@ -7,7 +7,6 @@ import (
 	"gorm.io/gorm"
 	"gorm.io/gorm/clause"
 
-	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/grants"
 	"github.com/twokey/twokey/approvals/internal/lists"
@@ -32,22 +31,15 @@ func ReassessPending(tx *models.Tx, selection *gorm.DB) error {
 
 const backfillBatch = 200
 
-// Counted lists the statuses in which an action has taken effect or still may.
-var Counted = []api.Status{api.StatusPending, api.StatusApproved, api.StatusRunning, api.StatusSucceeded, api.StatusUnknown}
-
-// AddTallies counts the action in the buckets of `over` rules.
-func AddTallies(tx *models.Tx, a *models.Action, buckets ...policy.Bucket) {
-	for _, bucket := range buckets {
-		models.Insert(tx, "ON CONFLICT DO NOTHING", models.Tally{ActionID: a.ID, Per: bucket.Per, Bucket: bucket.Key, AuthorizedAt: a.AuthorizedAt})
-	}
-}
-
 // BackfillTallies makes a new `over` rule count the actions that are already inside its window.
 func BackfillTallies(tx *models.Tx, next *policy.Policy, now models.Instant) error {
 	for _, scope := range next.Scopes() {
+		actions := tx.Omit("output").Where("status IN ? AND tool IN ? AND authorized_at > ?", Counted, scope.Tools, now.Add(-scope.Window))
+		if len(scope.Profiles) > 0 {
+			actions = actions.Where("profile IN ?", scope.Profiles)
+		}
 		var batch []*models.Action
-		err := InScope(tx.DB, scope).Omit("output").Where("authorized_at > ?", now.Add(-scope.Window)).
-			Where("NOT EXISTS (SELECT 1 FROM tallies WHERE action_id = actions.id AND per = ?)", scope.Per).
+		err := actions.Where("NOT EXISTS (SELECT 1 FROM tallies WHERE action_id = actions.id AND per = ?)", scope.Per).
 			FindInBatches(&batch, backfillBatch, func(*gorm.DB, int) error { return backfill(tx, next, scope.Per, batch) }).Error
 		if err != nil {
 			return err
@@ -57,6 +49,8 @@ func BackfillTallies(tx *models.Tx, next *policy.Policy, now models.Instant) err
 }
 
 func backfill(tx *models.Tx, next *policy.Policy, per string, actions []*models.Action) error {
+	var tallies []models.Tally
+	var shares []models.BucketTotal
 	for _, a := range actions {
 		revision, err := Revision(tx.DB, a.ID, a.Revision)
 		if err != nil {
@@ -66,19 +60,14 @@ func backfill(tx *models.Tx, next *policy.Policy, per string, actions []*models.
 			continue
 		}
 		if bucket, ok := next.BucketOf(per, digest.Proposal(a), revision.Facts.Targets); ok {
-			AddTallies(tx, a, bucket)
+			tally := models.Tally{ActionID: a.ID, Per: per, Bucket: bucket.Key, AuthorizedAt: a.AuthorizedAt}
+			tallies, shares = append(tallies, tally), append(shares, bucketShares(State{Action: a, Tallies: []models.Tally{tally}})...)
 		}
 	}
-	return nil
-}
-
-// InScope selects the actions that an `over` rule counts.
-func InScope(db *gorm.DB, scope policy.Scope) *gorm.DB {
-	actions := db.Model(&models.Action{}).Where("status IN ? AND tool IN ?", Counted, scope.Tools)
-	if len(scope.Profiles) > 0 {
-		actions = actions.Where("profile IN ?", scope.Profiles)
-	}
-	return actions
+	var q models.Batch
+	models.Insert(&q, "", tallies...)
+	addToBuckets(&q, shares)
+	return tx.Send(&q)
 }
 
 // PublishCatalogue changes the policy in force, and so takes its lock alone.

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -22,71 +23,98 @@ import (
 // ErrNotFound also answers for an action that the caller may not see.
 var ErrNotFound = api.Problemf(api.ProblemNotFound, "There is no such action, or it is not yours to see.")
 
-// Get returns an action that the caller may see.
-func (s *Store) Get(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
-	return GetIn(s.DB.Read(ctx), caller, id)
+// Reading is an action as a worker finds it, and the policy that was in force just then.
+type Reading struct {
+	// Action is nil if there is none.
+	Action *models.Action
+	// Policy is nil if PolicyErr says why there is none.
+	Policy    *policy.Policy
+	PolicyErr error
 }
 
-// GetIn is Get within a transaction or a snapshot.
+// Read reads an action afresh, in one query with all others that are being read.
+func (s *Store) Read(ctx context.Context, id string) (Reading, error) {
+	if !selection.WellFormed(id) {
+		return Reading{}, nil
+	}
+	read, found, err := s.readings.Load(ctx, id)
+	if found {
+		read.Action = read.Action.Clone()
+	}
+	return read, err
+}
+
+func (s *Store) readActions(ctx context.Context, ids []string) (map[string]Reading, error) {
+	var actions []models.Action
+	var publication []models.Publication
+	var q models.Batch
+	q.UseIndexes()
+	models.Load(&q, &actions, "FROM actions WHERE id IN ?", ids)
+	models.Load(&q, &publication, lastPublication)
+	db := s.DB.Read(ctx)
+	if err := models.Send(db, &q); err != nil {
+		return nil, err
+	}
+	inForce, policyErr := s.policyOf(db, publication)
+	readings := make(map[string]Reading, len(actions))
+	for i, a := range actions {
+		readings[a.ID] = Reading{Action: &actions[i], Policy: inForce, PolicyErr: policyErr}
+	}
+	return readings, nil
+}
+
+// Get returns an action that the caller may see.
+func (s *Store) Get(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
+	read, err := s.Read(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return ifVisible(s.DB.Read(ctx), caller, read.Action)
+}
+
+// GetIn is Get for a snapshot.
 func GetIn(db *gorm.DB, caller auth.Caller, id string) (*models.Action, error) {
 	if !selection.WellFormed(id) {
 		return nil, ErrNotFound
 	}
-	action, err := models.Select[models.Action](db, "WHERE id = ?", id).First()
-	if err == nil {
-		err = AskVisible(db, caller, id)(action)
+	actions, err := models.Rows[models.Action](db, "FROM actions WHERE id = ?", id)
+	if len(actions) == 0 {
+		return nil, cmp.Or[error](err, ErrNotFound)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return action, nil
+	return ifVisible(db, caller, &actions[0])
 }
 
-// AskVisible is selection.Visible for one action. Its check answers for one that the caller may not see as if it did not exist.
-func AskVisible(db *gorm.DB, caller auth.Caller, id string) (check func(*models.Action) error) {
-	var admissions *models.Answer[string]
-	if caller.Person.Has(models.RoleReviewer) && !selection.SeesEverything(caller) {
-		admissions = models.Values[string](db, "SELECT audience FROM viewers WHERE action_id = ? AND audience IN ?", id, selection.AudiencesOf(caller.Person))
+// ifVisible answers for an action that the caller may not see as if it did not exist.
+func ifVisible(db *gorm.DB, caller auth.Caller, a *models.Action) (*models.Action, error) {
+	if a == nil {
+		return nil, ErrNotFound
 	}
-	return func(a *models.Action) error {
-		switch {
-		case a == nil:
-		case admissions != nil:
-			if audience, err := admissions.One(); audience != "" || err != nil {
-				return err
-			}
-		case selection.SeesEverything(caller), caller.Agent != nil && caller.Agent.Name == a.Agent:
-			return nil
-		}
-		return ErrNotFound
+	if selection.Sees(caller, a, nil) {
+		return a, nil
 	}
+	viewers, err := Viewers(db, a.ID)
+	if !selection.Sees(caller, a, viewers) {
+		return nil, cmp.Or[error](err, ErrNotFound)
+	}
+	return a, nil
 }
 
-// RequireResolver admits an admin, and a reviewer who sees the action as a reviewer: being an auditor too adds nothing.
-func RequireResolver(db *gorm.DB, caller auth.Caller, id string) error {
-	if caller.Person.Has(models.RoleAdmin) {
-		return nil
-	}
-	if caller.Person.Has(models.RoleReviewer) {
-		viewer, err := models.Find[models.Viewer](db.Where("action_id = ? AND audience IN ?", id, selection.AudiencesOf(caller.Person)))
-		if viewer != nil || err != nil {
-			return err
-		}
-	}
-	return api.Problemf(api.ProblemForbidden, "Only an admin or one of the action's reviewers can resolve it.")
+// Viewers returns the audiences that may see an action.
+func Viewers(db *gorm.DB, id string) ([]models.Viewer, error) {
+	return models.Rows[models.Viewer](db, "FROM viewers WHERE action_id = ?", id)
 }
 
 // Recheck is how often a watcher looks for itself, in case a wake-up was lost.
 const Recheck = 2 * time.Second
 
 // Watch signals after any action changes. Signals can be lost, so also look every Recheck.
-func (s *Store) Watch() (changed <-chan struct{}, stop func()) { return s.Queue.Watch("") }
+func (s *Store) Watch() (changed <-chan struct{}, stop func()) { return s.Queue.Watch("", nil) }
 
 // Wait returns the action once reached accepts its status, or as it stands when patience ends.
 func (s *Store) Wait(
 	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{},
 ) (*models.Action, error) {
-	changed, stop := s.Queue.Watch(id)
+	changed, stop := s.Queue.Watch(id, reached)
 	defer stop()
 	for last := false; ; {
 		action, err := s.Get(ctx, caller, id)
@@ -111,26 +139,34 @@ func (s *Store) Genuine(vote models.Vote) bool {
 
 // CastVotes returns the action's votes in every revision, oldest first, less any that Twokey did not seal.
 func (s *Store) CastVotes(db *gorm.DB, actionID string) ([]votes.Cast, error) {
-	return s.AskCastVotes(db, actionID)()
+	cast, err := s.CastVotesOf(db, actionID)
+	return cast[actionID], err
 }
 
-// AskCastVotes is CastVotes in two steps, so that its queries can be sent together with others.
-func (s *Store) AskCastVotes(db *gorm.DB, actionID string) func() ([]votes.Cast, error) {
-	askedVotes := models.Select[models.Vote](db, "WHERE action_id = ? ORDER BY id", actionID)
-	askedVoters := models.Select[models.Person](db, "WHERE id IN (SELECT person_id FROM votes WHERE action_id = ?)", actionID)
-	return func() (cast []votes.Cast, err error) {
-		ballots, err := askedVotes.All()
-		if err != nil {
-			return nil, err
-		}
-		voters, err := askedVoters.All()
-		for _, vote := range ballots {
-			i := slices.IndexFunc(voters, func(p models.Person) bool { return p.ID == vote.PersonID })
-			if i >= 0 && s.Genuine(vote) {
-				cast = append(cast, votes.Cast{Vote: vote, Voter: &voters[i]})
+// CastVotesOf is CastVotes for several actions.
+func (s *Store) CastVotesOf(db *gorm.DB, actionIDs ...string) (map[string][]votes.Cast, error) {
+	var q models.Batch
+	cast := s.askVotes(&q, actionIDs, nil)
+	err := models.Send(db, &q)
+	byAction, _ := cast()
+	return byAction, err
+}
+
+// askVotes adds the queries of CastVotes to a batch. Its answer has the voters too, and the people with the given ids.
+func (s *Store) askVotes(q *models.Batch, actionIDs, personIDs []string) func() (map[string][]votes.Cast, map[string]*models.Person) {
+	var rows []models.Vote
+	var people []models.Person
+	models.Load(q, &rows, "FROM votes WHERE action_id IN ? ORDER BY action_id, id", actionIDs)
+	models.Load(q, &people, "FROM people WHERE id IN (SELECT person_id FROM votes WHERE action_id IN ? UNION ALL SELECT value FROM list(?))",
+		actionIDs, personIDs)
+	return func() (map[string][]votes.Cast, map[string]*models.Person) {
+		cast, voters := map[string][]votes.Cast{}, byKey(people, func(p *models.Person) string { return p.ID })
+		for _, vote := range rows {
+			if voter := voters[vote.PersonID]; voter != nil && s.Genuine(vote) {
+				cast[vote.ActionID] = append(cast[vote.ActionID], votes.Cast{Vote: vote, Voter: voter})
 			}
 		}
-		return cast, err
+		return cast, voters
 	}
 }
 
@@ -158,17 +194,13 @@ func TwinOf(a *models.Action) clause.Expr {
 	return gorm.Expr("(fingerprint IN ? OR (edited_fingerprint <> '' AND edited_fingerprint IN ?))", digest.Fingerprints(a), digest.Fingerprints(a))
 }
 
-// AskPause asks for the oldest pause that covers the action.
-func AskPause(db *gorm.DB, a *models.Action) *models.Answer[models.Pause] {
-	return models.Select[models.Pause](db, "WHERE scope = ? OR (scope = ? AND name = ?) OR (scope = ? AND name = ?) ORDER BY paused_at LIMIT 1",
-		models.PauseEverything, models.PauseAgent, a.Agent, models.PauseTool, a.Tool)
+// PauseOn says why a pause would stop the action, or returns nil.
+func PauseOn(db *gorm.DB, a *models.Action) (*policy.Refusal, error) {
+	pauses, err := models.Rows[models.Pause](db, allPauses)
+	return PauseRefusal(models.PauseOn(pauses, a)), err
 }
 
-// PauseOn returns the refusal of the oldest pause that covers the action, or nil.
-func PauseOn(db *gorm.DB, a *models.Action) (*policy.Refusal, error) {
-	pause, err := AskPause(db, a).First()
-	return PauseRefusal(pause), err
-}
+const allPauses = "FROM pauses ORDER BY paused_at"
 
 // PauseRefusal puts a pause into words. It returns nil for nil.
 func PauseRefusal(pause *models.Pause) *policy.Refusal {
@@ -176,4 +208,38 @@ func PauseRefusal(pause *models.Pause) *policy.Refusal {
 		return nil
 	}
 	return &policy.Refusal{Code: api.CodePaused, Reason: strings.TrimSpace("An admin has paused " + pause.Object() + ". " + pause.Reason)}
+}
+
+// ReadRevision returns the action's present revision, or the last that has facts, or nil.
+func (s *Store) ReadRevision(ctx context.Context, a *models.Action) (*models.Revision, error) {
+	return Revision(s.DB.Read(ctx), a.ID, a.Revision)
+}
+
+// WithRepeatKey returns the agent's action that has a repeat key, or nil.
+func (s *Store) WithRepeatKey(ctx context.Context, agent, key string) (*models.Action, error) {
+	return models.Find[models.Action](s.DB.Read(ctx).Where("agent = ? AND repeat_key = ? AND repeat_key <> ''", agent, key))
+}
+
+// Overwritten reports whether another write has changed the target of a finished one since, or may have.
+// Files and commands have their workspace for a target, and a call with none has its tool.
+func (s *Store) Overwritten(ctx context.Context, first *models.Action) (bool, error) {
+	db := s.DB.Read(ctx)
+	sameTarget := db.Where("tool || '' = ?", first.Tool)
+	if claims := first.Terms.Claims; len(claims) > 0 && !slices.Contains(claims, first.Fingerprint) {
+		sameTarget = db.Where("1 = 0")
+		for _, claim := range claims {
+			sameTarget = sameTarget.Or("terms LIKE ?", "%"+claim+"%") // A claim is a digest, with no wildcard in it.
+		}
+	}
+	const tookEffect = `status || '' IN ('succeeded', 'unknown') OR (status || '' = 'failed' AND terms LIKE '%"partial":true%')`
+	// Running ones are looked for first, so that none is missed by finishing between the two queries.
+	for _, since := range []*gorm.DB{
+		db.Where("status = 'running'"),
+		db.Where("finished_at > 0 AND erased_at = 0 AND finished_at > ? AND started_at > 0", first.FinishedAt).Where(tookEffect),
+	} {
+		if later, err := models.Find[models.Action](since.Select("id").Where(sameTarget)); later != nil || err != nil {
+			return later != nil, err
+		}
+	}
+	return false, nil
 }

@@ -2,8 +2,9 @@ package store
 
 import (
 	"cmp"
+	"context"
 	"fmt"
-	"slices"
+	"strings"
 	"time"
 
 	"gorm.io/gorm"
@@ -28,6 +29,54 @@ func RunNamed(db *gorm.DB, agent, name string) (*models.Run, error) {
 		return nil, nil
 	}
 	return models.Find[models.Run](db.Where("agent = ? AND (id = ? OR name_digest = ?)", agent, name, digest.RunName(agent, name)))
+}
+
+// FindRun is RunNamed in one query with all others that are being looked for. Change nothing in the run.
+func (s *Store) FindRun(ctx context.Context, agent, name string) (*models.Run, error) {
+	if name == "" {
+		return nil, nil
+	}
+	run, _, err := s.runs.Load(ctx, digest.RunName(agent, name))
+	if run == nil && err == nil && strings.HasPrefix(name, models.RunIDPrefix+"_") {
+		run, _, err = s.runs.Load(ctx, name)
+	}
+	if run == nil || run.Agent != agent {
+		return nil, err
+	}
+	return run, err
+}
+
+// readRuns finds runs by their ids, and by the digests of their names.
+func (s *Store) readRuns(ctx context.Context, keys []string) (map[string]*models.Run, error) {
+	var runs []models.Run
+	var q models.Batch
+	q.UseIndexes()
+	models.Load(&q, &runs, "FROM runs WHERE name_digest IN ?", keys)
+	models.Load(&q, &runs, "FROM runs WHERE id IN ?", keys)
+	err := models.Send(s.DB.Read(ctx), &q)
+	found := map[string]*models.Run{}
+	for i, run := range runs {
+		found[run.ID], found[run.NameDigest] = &runs[i], &runs[i]
+	}
+	return found, err
+}
+
+// StepsLock is held to add a step to a run, and budgetLock to go by its totals, rejections or grants.
+func StepsLock(runID string) string  { return "steps of " + runID }
+func budgetLock(runID string) string { return "budget of " + runID }
+
+// LockRun reads a run, and keeps commands from changing it or going by it until the transaction ends. It returns nil if there is none.
+func LockRun(tx *models.Tx, id string) (*models.Run, error) {
+	var runs []models.Run
+	var q models.Batch
+	q.LockShared(PolicyLock) // Publishing changes the run's actions and grants, in another order.
+	q.Lock(StepsLock(id))
+	q.Lock(budgetLock(id))
+	models.LoadLocked(&q, &runs, true, "FROM runs WHERE id = ?", id)
+	if err := tx.Send(&q); err != nil || len(runs) == 0 {
+		return nil, err
+	}
+	return &runs[0], nil
 }
 
 // RunOrSpare falls back on the spare only for a profile that needs a run.
@@ -123,30 +172,19 @@ func InRun(actions *gorm.DB, runID string) *gorm.DB {
 	return actions.Model(&models.Action{}).Where("run_id = ? AND run_id <> ''", runID)
 }
 
-// UsedBy returns how much of its budget a run has used.
+// UsedBy returns what a run has used of each budget.
 func UsedBy(db *gorm.DB, run *models.Run, now models.Instant) (api.Budget, error) {
-	var rows []struct {
-		Tool          string
-		Calls, Parked int64
-	}
-	err := InRun(db, run.ID).Where("authorized_at <> 0").Group("tool").
-		Select("tool, COUNT(*) FILTER (WHERE status NOT IN ?) AS calls, COUNT(*) FILTER (WHERE parked_at <> 0) AS parked", grants.Unspent).Scan(&rows).Error
-	used := api.Budget{
-		Steps: &run.Steps, Tokens: &run.Tokens, Cost: new(float64(run.CostMicros) / grants.Micros), Calls: map[string]int64{},
-		Seconds: new(int64(cmp.Or(run.StoppedAt, now).Sub(run.CreatedAt).Seconds())), Approvals: new(int64(0)),
-	}
-	for _, row := range rows {
-		if *used.Approvals += row.Parked; row.Calls > 0 {
-			used.Calls[row.Tool] = row.Calls
-		}
-	}
-	return used, err
+	totals, err := models.Rows[models.RunTotal](db, "FROM run_totals WHERE run_id = ?", run.ID)
+	return grants.Used(run, totals, now), err
 }
 
-// FirstUntrusted asks for the id of the first action that brought untrusted
+const firstUntrusted = "SELECT COALESCE(MIN(id), '') FROM actions WHERE agent = ? AND run_id = ? AND source <> ''"
+
+// FirstUntrusted returns the id of the first action that brought untrusted
 // content into a run. An agent's actions that name no run count as one.
-func FirstUntrusted(db *gorm.DB, agent, runID string) *models.Answer[string] {
-	return models.Values[string](db, "SELECT COALESCE(MIN(id), '') FROM actions WHERE agent = ? AND run_id = ? AND source <> ''", agent, runID)
+func FirstUntrusted(db *gorm.DB, agent, runID string) (id string, err error) {
+	err = db.Raw(firstUntrusted, agent, runID).Scan(&id).Error
+	return id, err
 }
 
 // SaveRun stores a locked run, with the event that says why.
@@ -160,26 +198,37 @@ func (s *Store) SaveRun(tx *models.Tx, run *models.Run, event audit.Entry) error
 
 // Grants returns a run's grants, oldest first, less any that Twokey did not seal.
 func (s *Store) Grants(db *gorm.DB, runID string) ([]grants.Given, error) {
-	var sealed []models.Grant
-	if err := db.Where("run_id = ?", runID).Order("id").Find(&sealed).Error; err != nil || len(sealed) == 0 {
-		return nil, err
-	}
-	var givers []*models.Person
-	if err := db.Where("id IN (SELECT person_id FROM grants WHERE run_id = ?)", runID).Find(&givers).Error; err != nil {
-		return nil, err
-	}
-	agent, err := models.Find[models.Agent](db.Where("name = (SELECT agent FROM runs WHERE id = ?)", runID))
-	if agent == nil {
-		return nil, err
-	}
-	var given []grants.Given
-	for _, g := range sealed {
-		i := slices.IndexFunc(givers, func(p *models.Person) bool { return p.ID == g.PersonID })
-		if i >= 0 && s.Keys.Sealed(keyring.Grant, digest.SealedGrant(g), g.Seal) {
-			given = append(given, grants.Given{Grant: g, Giver: givers[i], Agent: agent})
+	var q models.Batch
+	given := s.askGrants(&q, []string{runID})
+	err := models.Send(db, &q)
+	return given()[runID], err
+}
+
+// askGrants adds the queries of Grants to a batch. Its answer is by run.
+func (s *Store) askGrants(q *models.Batch, runIDs []string) func() map[string][]grants.Given {
+	var rows []models.Grant
+	var people []models.Person
+	var agents []runAgent
+	models.Load(q, &rows, "FROM grants WHERE run_id IN ? ORDER BY run_id, id", runIDs)
+	models.Load(q, &people, "FROM people WHERE id IN (SELECT person_id FROM grants WHERE run_id IN ?)", runIDs)
+	models.Load(q, &agents, `FROM (SELECT agents.*, runs.id AS run_id FROM runs JOIN agents ON agents.name = runs.agent
+		WHERE runs.id IN (SELECT run_id FROM grants WHERE run_id IN ?)) AS granted`, runIDs)
+	return func() map[string][]grants.Given {
+		given := map[string][]grants.Given{}
+		givers, agentOf := byKey(people, func(p *models.Person) string { return p.ID }), byKey(agents, func(a *runAgent) string { return a.RunID })
+		for _, g := range rows {
+			giver, agent := givers[g.PersonID], agentOf[g.RunID]
+			if giver != nil && agent != nil && s.Keys.Sealed(keyring.Grant, digest.SealedGrant(g), g.Seal) {
+				given[g.RunID] = append(given[g.RunID], grants.Given{Grant: g, Giver: giver, Agent: &agent.Agent})
+			}
 		}
+		return given
 	}
-	return given, nil
+}
+
+type runAgent struct {
+	models.Agent
+	RunID string
 }
 
 // RevokeGrants revokes the chosen grants of a run, and reports whether any was chosen.
@@ -203,19 +252,12 @@ func (s *Store) RevokeGrants(tx *models.Tx, actor, runID string, chosen func(gra
 	return found, nil
 }
 
-// Revoke ends one grant, and writes its event.
+// Revoke ends a grant, for a transaction that has locked its run or the policy.
 func (s *Store) Revoke(tx *models.Tx, actor string, g models.Grant) (err error) {
 	if g.RevokedAt, err = tx.Now(); err != nil {
 		return err
 	}
-	// Sealing it again keeps anyone from bringing it back by clearing the column.
-	g.Seal = s.Keys.Seal(keyring.Grant, digest.SealedGrant(g))
-	if err := tx.Select("revoked_at", "ended_because", "seal").Updates(&g).Error; err != nil {
-		return err
-	}
-	event := audit.Entry{Type: audit.GrantRevoked, Actor: actor, Details: audit.Details{RunID: g.RunID, GrantID: g.ID, Tool: g.Tool}}
-	if g.EndedBecause != "" {
-		event.Payload = &audit.Payload{Text: g.EndedBecause}
-	}
-	return s.Audit.Append(tx, event)
+	var q models.Batch
+	s.saveGrant(&q, g)
+	return cmp.Or(tx.Send(&q), s.Audit.Append(tx, grants.Revocation(g, actor)))
 }

@@ -1,13 +1,11 @@
-// Package store reads and writes the rows that the state machine shares with the packages around it.
+// Package store has the SQL of the state machine. Apply runs commands on actions, many to a transaction.
+// The rest reads and writes the rows that the packages around the state machine share with it.
 package store
 
 import (
-	"context"
-	"hash/crc32"
-	"strconv"
+	"log/slog"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/keyring"
@@ -23,29 +21,24 @@ type Store struct {
 	Keys  *keyring.Keyring
 	Queue queue.Queue
 
+	line     line
+	readings *models.Loader[Reading]
+	runs     *models.Loader[*models.Run]
+	moveLog  *slog.Logger
+
 	// compiled caches the policy that was last found in force, and bound that policy with its upstreams' tools.
-	compiled, bound atomic.Pointer[policy.Policy]
+	// recent is whichever of them was last returned.
+	compiled, bound, recent atomic.Pointer[policy.Policy]
 	// compiling is held to make either, so that a burst of calls does that once.
 	compiling sync.Mutex
 }
 
 // New returns the store of a deployment.
 func New(db *models.DB, log *audit.Log, keys *keyring.Keyring, jobs queue.Queue) *Store {
-	return &Store{DB: db, Audit: log, Keys: keys, Queue: jobs}
+	s := &Store{DB: db, Audit: log, Keys: keys, Queue: jobs, moveLog: slog.New(slog.DiscardHandler)}
+	s.readings, s.runs = models.NewLoader(s.readActions), models.NewLoader(s.readRuns)
+	return s
 }
 
-// RedeliverAfter is how long a job may go unhandled before the sweeper takes it for lost.
-const RedeliverAfter = 3 * time.Second
-
-// JobFor returns the job that has a worker look at an action.
-func JobFor(e models.Errand) queue.Job {
-	return queue.Job{ActionID: e.ID, Status: e.Status, Agent: NameHash(e.Agent), Tool: NameHash(e.Tool)}
-}
-
-// NameHash stands for an agent's or a tool's name in a job.
-func NameHash(name string) uint32 { return crc32.ChecksumIEEE([]byte(name)) }
-
-// AsAgent has writes take their turns as the agent's, whether they store its actions or work on them.
-func AsAgent(ctx context.Context, agent uint32) context.Context {
-	return models.AsParty(ctx, strconv.Itoa(int(agent)))
-}
+// LogMoves has every change of status logged once it has committed. Call it before the store is used.
+func (s *Store) LogMoves(log *slog.Logger) { s.moveLog = log }

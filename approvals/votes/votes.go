@@ -171,3 +171,8 @@ func (s Current) RecordedTally() (tally dualcontrol.Tally) {
 func (s Current) CountedApprovals() []Cast {
 	return slices.DeleteFunc(slices.Clone(s.Votes), func(vote Cast) bool { return vote.Vote.Vote != api.Approve || vote.Uncounted != "" })
 }
+
+// CountsLike reports whether two states of one vote agree on all that can change after it was cast.
+func (v Cast) CountsLike(other Cast) bool {
+	return v.WithdrawnAt == other.WithdrawnAt && v.Uncounted == other.Uncounted && slices.Equal(v.Seats, other.Seats)
+}

@@ -35,32 +35,30 @@ func prepend(signature, statements string) edit {
 var mutants = []mutant{
 	// Jobs may come twice, which is harmless only as long as the second worker respects the first one's claim.
 	{"the claim on an action", atMostOnce, []edit{
-		prepend("func (w *Worker) send(ctx context.Context, next *attempt) (again bool, err error) {",
-			"(&change{Service: w.Service, handedOver: true, action: &models.Action{ID: next.actionID}}).committed(); time.Sleep(100*time.Millisecond)"),
-		prepend("func (w *Worker) recover(ctx context.Context, id string) error {", `
-			if a, _ := models.Find[models.Action](w.store.DB.Read(ctx).Where("id = ?", id)); a != nil && a.Lease != "" {
-				if call, ok := (&change{Service: w.Service, action: a}).storedCall(); ok {
-					w.executor.Run(ctx, call, a.IdempotencyKey())
-				}
+		{"approvals", "	a := started.After\n", `a := started.After
+			w.store.Queue.Enqueue(store.JobRow{ID: a.ID}.Job()); time.Sleep(100*time.Millisecond)` + "\n"},
+		prepend("func (w *Worker) resend(ctx context.Context, a *models.Action) error {", `
+			if call, ok := storedCall(a, w.store.Keys); ok && a.Lease != "" {
+				w.executor.Run(ctx, call, a.IdempotencyKey())
 			}`),
 	}},
 	{"the claim on a target", oneAtATime, []edit{
-		prepend("func (c *change) holdClaims() (blocker string, err error) {", `return "", nil`),
+		prepend("func (d *decision) holdClaims() (blocker string) {", `return ""`),
 	}},
 	{"the vote count", enoughVotes, []edit{
 		{"dualcontrol", "tally.Given > 0 && tally.Missing == 0", "tally.Given > 0"},
 	}},
 	{"the revalidation", sameTarget, []edit{
-		{"approvals", "digest.Review(a, j.facts) != a.ReviewDigest", "false"},
+		{"approvals", "j.reviewDigest != a.ReviewDigest", "false"},
 	}},
 	{"the rule for identical payments", paidOnce, []edit{
 		prepend("func mustNotRepeat(a *models.Action, once bool) bool {", "return false"),
 	}},
 	{"the retry of an approved call", approvalKept, []edit{
-		prepend("func mayRunLater(a *models.Action, done *attempt, result executor.Result) bool {", "return false"),
+		prepend("func (c settle) mayRunLater(a *models.Action) bool {", "return false"),
 	}},
 	{"the retry of the last read", approvalKept, []edit{
-		{"approvals", "case a.Reviewed() && c.now >= deadline,", "case a.Reviewed(), c.now >= deadline && deadline != 0,"},
+		{"approvals", "case a.Reviewed() && d.Now >= deadline,", "case a.Reviewed(), d.Now >= deadline && deadline != 0,"},
 	}},
 }
 

@@ -11,8 +11,13 @@ type local struct {
 // NewLocal returns the queue of the embedded deployment.
 func NewLocal() Queue { return &local{jobs: make(chan Job, backlog)} }
 
-func (q *local) Enqueue(job Job)            { offer(q.jobs, job) }
-func (q *local) Announce(actionID string)   { q.wake(actionID) }
+func (q *local) Enqueue(jobs ...Job) {
+	for _, job := range jobs {
+		offer(q.jobs, job)
+	}
+}
+
+func (q *local) Announce(changes ...Change) { q.wake(changes) }
 func (q *local) Ping(context.Context) error { return nil }
 func (q *local) Close() error               { return nil }
 

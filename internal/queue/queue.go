@@ -20,15 +20,23 @@ type Job struct {
 	Tool  uint32 `json:"tool"`
 }
 
+// Change says that an action has changed. Its status is a hint, which spares those who wait for another a look at the database.
+// The zero Change is one of the deployment's, such as a pause.
+type Change struct {
+	ActionID string     `json:"id"`
+	Status   api.Status `json:"status"`
+}
+
 // Queue is in-process or Redis delivery.
 type Queue interface {
-	// Enqueue gives a job to some worker. It never blocks.
-	Enqueue(job Job)
-	// Announce wakes those who watch an action, in every process. It never blocks.
-	Announce(actionID string)
+	// Enqueue gives each job to some worker. It never blocks.
+	Enqueue(jobs ...Job)
+	// Announce wakes those who watch the actions, in every process. It never blocks.
+	Announce(changes ...Change)
 	// Watch returns a channel that signals after the action changes, or after any does if the id is empty.
 	// Signals that arrive while one is unread merge into it, so a slow watcher holds up no one.
-	Watch(actionID string) (changed <-chan struct{}, stop func())
+	// Unless wanted is nil, it signals only changes that leave the action in a status which wanted accepts.
+	Watch(actionID string, wanted func(api.Status) bool) (changed <-chan struct{}, stop func())
 	// Consume hands each job to take until ctx ends, and never after it has returned. A take that blocks holds up the queue.
 	Consume(ctx context.Context, take func(Job)) error
 	// Ping reports whether delivery works.

@@ -3,6 +3,7 @@ package queue
 import (
 	"fmt"
 	"math"
+	"strings"
 	"testing"
 	"time"
 
@@ -42,7 +43,7 @@ func consume(t *testing.T, q Queue) <-chan Job {
 }
 
 func watch(t *testing.T, q Queue, actionID string) <-chan struct{} {
-	changed, stop := q.Watch(actionID)
+	changed, stop := q.Watch(actionID, nil)
 	t.Cleanup(stop)
 	return changed
 }
@@ -62,7 +63,7 @@ func announceUntilHeard(t *testing.T, from, to Queue, actionID string) {
 	t.Helper()
 	changed := watch(t, to, actionID)
 	testenv.Eventually(t, "the watcher wakes", func() bool {
-		from.Announce(actionID)
+		from.Announce(Change{ActionID: actionID})
 		return len(changed) > 0
 	})
 }
@@ -96,7 +97,7 @@ func TestEveryJobReachesAWorker(t *testing.T) {
 	})
 }
 
-func TestAFloodCrossesRedisInBatchesAndBehindOtherAgents(t *testing.T) {
+func TestAFloodCrossesRedisInBatches(t *testing.T) {
 	t.Parallel()
 	url := testenv.Redis(t).URL
 	server, err := NewRedis(t.Context(), Redis{URL: url}, "test", testenv.Logger(t))
@@ -111,32 +112,38 @@ func TestAFloodCrossesRedisInBatchesAndBehindOtherAgents(t *testing.T) {
 		return tasks() > 10*tasksAtOnce
 	})
 	testenv.Less(t, tasks(), sent/10)
-	server.Enqueue(Job{ActionID: "act_quiet", Agent: 2})
 	testenv.Must(t, server.Close())
-
-	jobs, ahead := consume(t, connect(t, url, "test")), 0
-	for receive(t, jobs).ActionID != "act_quiet" {
-		ahead++
-	}
-	testenv.Less(t, ahead, sent/2)
 }
 
-func TestARationIsEachAgentsAndLastsASecond(t *testing.T) {
+func TestAnIdleWorkerDoesNotSpin(t *testing.T) {
 	t.Parallel()
-	var r ration
-	now := time.Now()
-	for range rationedJobs {
-		testenv.True(t, r.allows(1, now))
+	worker := connect(t, testenv.Redis(t).URL, "test").(*distributed)
+	scripts := func() (calls int) {
+		_, stats, _ := strings.Cut(worker.redis.Info(t.Context(), "commandstats").Val(), "cmdstat_evalsha:calls=")
+		_, _ = fmt.Sscanf(stats, "%d", &calls) // There is no line before the first call.
+		return calls
 	}
-	testenv.False(t, r.allows(1, now.Add(time.Second-1)))
-	testenv.True(t, r.allows(2, now))
-	testenv.True(t, r.allows(1, now.Add(time.Second)))
+	began := time.Now()
+	consume(t, worker)
+	testenv.Eventually(t, "the worker has looked several times", func() bool { return scripts() > 8 })
+	testenv.Less(t, longestNap, time.Since(began))
+}
+
+func TestWatcherHearsOnlyOfTheStatusesThatItWants(t *testing.T) {
+	t.Parallel()
+	q := NewLocal()
+	done, stop := q.Watch("act_1", api.Status.Done)
+	defer stop()
+	q.Announce(Change{"act_1", api.StatusRunning})
+	testenv.Equal(t, len(done), 0)
+	q.Announce(Change{"act_1", api.StatusSucceeded})
+	testenv.Equal(t, len(done), 1)
 }
 
 func TestWakeUpReachesOnlyThoseWhoWatch(t *testing.T) {
 	each(t, func(t *testing.T, server, worker Queue) {
 		same, all, other := watch(t, server, "act_1"), watch(t, server, ""), watch(t, server, "act_2")
-		stopped, stop := server.Watch("act_1")
+		stopped, stop := server.Watch("act_1", nil)
 		stop()
 		announceUntilHeard(t, worker, server, "act_1")
 		receive(t, same)
@@ -169,7 +176,7 @@ func TestFullLocalQueueDropsJobsRatherThanBlock(t *testing.T) {
 func TestStoppedWatchersLeaveNothingBehind(t *testing.T) {
 	t.Parallel()
 	var h hub
-	_, stop := h.Watch("act_1")
+	_, stop := h.Watch("act_1", nil)
 	stop()
 	stop()
 	testenv.Equal(t, len(h.watchers), 0)

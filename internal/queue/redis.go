@@ -19,10 +19,8 @@ import (
 const (
 	// taskType names a task, which holds a batch of jobs.
 	taskType = "jobs"
-	// bulkSuffix ends the name of the queue for jobs beyond an agent's ration.
-	bulkSuffix = "-bulk"
-	// asynq only polls, so this bounds the delay from approval to tool call. A shorter one costs idle CPU.
-	pollInterval = 12 * time.Millisecond
+	// longestNap is how long an idle worker goes without looking for itself, in case a notice was lost.
+	longestNap = 250 * time.Millisecond
 	// tasksAtOnce lets asynq fetch a task while it strikes off the ones before.
 	tasksAtOnce  = 4
 	redisTimeout = 2 * time.Second
@@ -36,17 +34,27 @@ type distributed struct {
 	redis *redis.Client
 	tasks *asynq.Client
 	log   *slog.Logger
-
-	ration     ration
-	jobs, bulk outbox[Job]
-	changes    outbox[string]
-	// origin starts this process's wake-ups, so that it can skip their echo.
+	// origin tells this process's notices from the others'.
 	origin string
+
+	// The outbox keeps Redis off the path of requests, so that they are accepted while it is down.
+	outbox  sync.Mutex
+	jobs    []Job
+	changes []Change
+	// unsent signals that the outbox has something, and newTask that asynq's queue has.
+	unsent, newTask chan struct{}
 
 	closing      chan struct{}
 	subscription *redis.PubSub
 	background   sync.WaitGroup
 	outage       outage
+}
+
+// notice is what one process publishes to all the others.
+type notice struct {
+	Origin  string   `json:"origin"`
+	Changes []Change `json:"changes,omitempty"`
+	NewTask bool     `json:"new_task,omitzero"`
 }
 
 // NewRedis returns the queue of the distributed deployment. Redis need not be up yet.
@@ -58,56 +66,99 @@ func NewRedis(ctx context.Context, server Redis, name string, log *slog.Logger) 
 	ctx = context.WithoutCancel(ctx)
 	q := &distributed{
 		name: name, redis: client, tasks: asynq.NewClientFromRedisClient(client), log: log,
-		jobs: make(outbox[Job], backlog), bulk: make(outbox[Job], backlog), changes: make(outbox[string], backlog), origin: rand.Text(),
+		origin: rand.Text(), unsent: make(chan struct{}, 1), newTask: make(chan struct{}, 1),
 		closing: make(chan struct{}), subscription: client.Subscribe(ctx, name), outage: outage{failing: map[string]bool{}},
 	}
 	q.background.Go(q.listen)
-	q.background.Go(func() { q.jobs.send(ctx, q.closing, q.enqueueIn(name)) })
-	q.background.Go(func() { q.bulk.send(ctx, q.closing, q.enqueueIn(name+bulkSuffix)) })
-	q.background.Go(func() { q.changes.send(ctx, q.closing, q.publish) })
+	q.background.Go(func() { q.keepSending(ctx) })
 	return q, nil
 }
 
-func (q *distributed) Enqueue(job Job) {
-	if q.ration.allows(job.Agent, time.Now()) {
-		offer(q.jobs, job)
-	} else {
-		offer(q.bulk, job)
-	}
+func (q *distributed) Enqueue(jobs ...Job) { q.post(jobs, nil) }
+
+func (q *distributed) Announce(changes ...Change) {
+	q.wake(changes) // Watchers in this process do not depend on Redis.
+	q.post(nil, changes)
 }
 
-func (q *distributed) Announce(actionID string) {
-	q.wake(actionID) // Watchers in this process do not depend on Redis.
-	offer(q.changes, actionID)
+func (q *distributed) post(jobs []Job, changes []Change) {
+	q.outbox.Lock()
+	defer q.outbox.Unlock()
+	q.jobs = append(q.jobs, jobs[:min(len(jobs), backlog-len(q.jobs))]...)
+	q.changes = append(q.changes, changes[:min(len(changes), backlog-len(q.changes))]...)
+	offer(q.unsent, struct{}{})
 }
 
-func (q *distributed) enqueueIn(queue string) func(context.Context, []Job) {
-	return func(ctx context.Context, jobs []Job) {
-		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, canon.Marshal(jobs)), asynq.Queue(queue), asynq.MaxRetry(0))
-		q.outage.note(q.log, "jobs", err)
-	}
-}
-
-func (q *distributed) publish(ctx context.Context, actionIDs []string) {
-	q.outage.note(q.log, "wake-ups", q.redis.Publish(ctx, q.name, q.origin+" "+strings.Join(actionIDs, " ")).Err())
-}
-
-func (q *distributed) listen() {
-	for message := range q.subscription.Channel() {
-		if origin, actionIDs, _ := strings.Cut(message.Payload, " "); origin != q.origin {
-			for actionID := range strings.FieldsSeq(actionIDs) {
-				q.wake(actionID)
-			}
+// keepSending sends all that is waiting, as one task and one notice. So a lone message goes at once, and a flood in batches.
+func (q *distributed) keepSending(ctx context.Context) {
+	for closed := false; !closed; {
+		select {
+		case <-q.unsent:
+		case <-q.closing:
+			closed = true
+		}
+		q.outbox.Lock()
+		jobs, changes := q.jobs, q.changes
+		q.jobs, q.changes = nil, nil
+		q.outbox.Unlock()
+		if len(jobs)+len(changes) > 0 {
+			q.send(ctx, jobs, changes)
 		}
 	}
 }
 
+func (q *distributed) send(ctx context.Context, jobs []Job, changes []Change) {
+	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
+	defer cancel()
+	if len(jobs) > 0 {
+		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, canon.Marshal(jobs)), asynq.Queue(q.name), asynq.MaxRetry(0))
+		q.outage.note(q.log, "jobs", err)
+	}
+	message := canon.Marshal(notice{Origin: q.origin, Changes: changes, NewTask: len(jobs) > 0})
+	q.outage.note(q.log, "wake-ups", q.redis.Publish(ctx, q.name, []byte(message)).Err())
+}
+
+func (q *distributed) listen() {
+	for message := range q.subscription.Channel() {
+		var heard notice
+		if json.Unmarshal([]byte(message.Payload), &heard) != nil {
+			continue // A probe's is empty.
+		}
+		if heard.NewTask {
+			offer(q.newTask, struct{}{})
+		}
+		if heard.Origin != q.origin {
+			q.wake(heard.Changes)
+		}
+	}
+}
+
+// napping is the Redis client of a worker's asynq server, which can only poll. When asynq's
+// script finds the queue empty, this holds the answer back until a notice tells of a new task.
+type napping struct {
+	redis.UniversalClient
+	queue *distributed
+	stop  <-chan struct{}
+}
+
+func (c napping) EvalSha(ctx context.Context, script string, keys []string, args ...any) *redis.Cmd {
+	answer := c.UniversalClient.EvalSha(ctx, script, keys, args...)
+	// asynq tries again at once after an error, which would spin while Redis is down.
+	if answer.Err() != nil && !redis.HasErrorPrefix(answer.Err(), "NOSCRIPT") && strings.HasSuffix(keys[0], ":pending") {
+		select {
+		case <-c.queue.newTask:
+		case <-time.After(longestNap):
+		case <-c.stop:
+		}
+	}
+	return answer
+}
+
 func (q *distributed) Consume(ctx context.Context, take func(Job)) error {
-	server := asynq.NewServerFromRedisClient(q.redis, asynq.Config{
+	server := asynq.NewServerFromRedisClient(napping{q.redis, q, ctx.Done()}, asynq.Config{
 		Concurrency:       tasksAtOnce,
-		Queues:            map[string]int{q.name: 2, q.name + bulkSuffix: 1},
-		StrictPriority:    true,
-		TaskCheckInterval: pollInterval,
+		Queues:            map[string]int{q.name: 1},
+		TaskCheckInterval: time.Nanosecond,
 		LogLevel:          asynq.FatalLevel,
 		HealthCheckFunc:   func(err error) { q.outage.note(q.log, "health", err) },
 		ErrorHandler: asynq.ErrorHandlerFunc(func(_ context.Context, _ *asynq.Task, err error) {

@@ -20,15 +20,15 @@ const (
 
 func (f Fault) Error() string { return string(f) }
 
-// probeScript leaves a key that lapses by itself in each queue's part of the key space.
-const probeScript = `for _, key in ipairs(KEYS) do redis.call("SET", key, "", "PX", 1000) end return 1`
+// probeScript leaves a key that lapses by itself in the queue's part of the key space.
+const probeScript = `redis.call("SET", KEYS[1], "", "PX", 1000) return 1`
 
 // probe does in one round trip what delivery does: it runs a script that writes
 // asynq's keys, names the queue in asynq's list, and publishes a wake-up, for no action.
 func probe(ctx context.Context, client *redis.Client, name string) error {
 	_, err := client.Pipelined(ctx, func(pipe redis.Pipeliner) error {
 		pipe.SAdd(ctx, "asynq:queues", name)
-		pipe.Eval(ctx, probeScript, []string{"asynq:{" + name + "}:probe", "asynq:{" + name + bulkSuffix + "}:probe"})
+		pipe.Eval(ctx, probeScript, []string{"asynq:{" + name + "}:probe"})
 		pipe.Publish(ctx, name, "")
 		return nil
 	})

@@ -80,7 +80,7 @@ func TestNothingWaitsForRedisWhileItIsDown(t *testing.T) {
 	finishes(t, func() {
 		for range backlog {
 			q.Enqueue(Job{ActionID: "act_1"})
-			q.Announce("act_1")
+			q.Announce(Change{ActionID: "act_1"})
 		}
 	})
 	testenv.Contains(t, receive(t, log), "Redis is unreachable")

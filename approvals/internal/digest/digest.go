@@ -54,6 +54,11 @@ func Target(facts policy.Facts) string {
 // Review covers all that a vote approves. It leaves out If-Match, since
 // an ETag also changes with fields that no one watches.
 func Review(a *models.Action, facts policy.Facts) string {
+	return ReviewOf(a, Action(a), Target(facts), facts)
+}
+
+// ReviewOf is Review for a caller that has just worked out the other two digests.
+func ReviewOf(a *models.Action, actionDigest, targetDigest string, facts policy.Facts) string {
 	return canon.Digest("review", struct {
 		ID           string               `json:"id"`
 		Revision     int                  `json:"revision"`
@@ -69,7 +74,7 @@ func Review(a *models.Action, facts policy.Facts) string {
 		// Editors is here so that no one can be struck off the list to make their approval suffice.
 		Editors []string `json:"editors,omitempty"`
 	}{
-		a.ID, a.Revision, Action(a), Target(facts), facts.Summary,
+		a.ID, a.Revision, actionDigest, targetDigest, facts.Summary,
 		facts.Call.HTTP, facts.Call.File, facts.Call.Command, facts.Call.Fetch, facts.Call.MCP, facts.Call.Stripe, a.Editors,
 	})
 }

@@ -1,6 +1,7 @@
 package grants
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"time"
@@ -34,4 +35,19 @@ func SpentBudget(run *models.Run, most policy.RunLimits, step int64, at models.I
 // Exhausted is the refusal for a run that has reached the named limit.
 func Exhausted[Limit int64 | float64 | time.Duration](name string, limit Limit) *policy.Refusal {
 	return &policy.Refusal{Code: api.CodeBudgetExhausted, Reason: fmt.Sprintf("The run has used up its budget for %s, which is %v.", name, limit)}
+}
+
+// Used returns what a run has used of each budget.
+func Used(run *models.Run, totals []models.RunTotal, now models.Instant) api.Budget {
+	used := api.Budget{
+		Steps: &run.Steps, Tokens: &run.Tokens, Cost: new(float64(run.CostMicros) / Micros), Calls: map[string]int64{},
+		Seconds: new(int64(cmp.Or(run.StoppedAt, now).Sub(run.CreatedAt).Seconds())), Approvals: new(int64(0)),
+	}
+	for _, total := range totals {
+		*used.Approvals += total.Parked
+		if total.Calls > 0 {
+			used.Calls[total.Tool] = total.Calls
+		}
+	}
+	return used
 }

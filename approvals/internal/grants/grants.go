@@ -6,6 +6,7 @@ import (
 
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/words"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
@@ -66,4 +67,13 @@ func (g Given) Ending(inForce *policy.Policy, run *models.Run, now models.Instan
 // RuleNames lists the names of a requirement's rules.
 func RuleNames(requirement dualcontrol.Requirement) []string {
 	return lists.Map(requirement.Rules, func(rule dualcontrol.Rule) string { return rule.Name })
+}
+
+// Revocation is the event that says that a grant was revoked.
+func Revocation(g models.Grant, actor string) audit.Entry {
+	event := audit.Entry{Type: audit.GrantRevoked, Actor: actor, Details: audit.Details{RunID: g.RunID, GrantID: g.ID, Tool: g.Tool}}
+	if g.EndedBecause != "" {
+		event.Payload = &audit.Payload{Text: g.EndedBecause}
+	}
+	return event
 }

@@ -2,8 +2,11 @@
 package selection
 
 import (
+	"slices"
+
 	"gorm.io/gorm"
 
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/models"
@@ -81,4 +84,28 @@ func Admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
 		return actions.Where("1 = 0")
 	}
 	return actions.Where("EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND ?)", admission(caller.Person).Where)
+}
+
+// Sees is Visible for one action that has been read, with its viewers.
+func Sees(caller auth.Caller, a *models.Action, viewers []models.Viewer) bool {
+	if caller.Agent != nil {
+		return caller.Agent.Name == a.Agent
+	}
+	return SeesEverything(caller) || isAdmitted(caller, viewers)
+}
+
+func isAdmitted(caller auth.Caller, viewers []models.Viewer) bool {
+	if !caller.Person.Has(models.RoleReviewer) {
+		return false
+	}
+	audiences := AudiencesOf(caller.Person)
+	return slices.ContainsFunc(viewers, func(v models.Viewer) bool { return slices.Contains(audiences, v.Audience) })
+}
+
+// RequireResolver admits an admin, and a reviewer who sees the action as a reviewer: being an auditor too adds nothing.
+func RequireResolver(caller auth.Caller, viewers []models.Viewer) error {
+	if caller.Person.Has(models.RoleAdmin) || isAdmitted(caller, viewers) {
+		return nil
+	}
+	return api.Problemf(api.ProblemForbidden, "Only an admin or one of the action's reviewers can resolve it.")
 }

@@ -1,4 +1,5 @@
-package approvals
+// Package draft turns a submission into the row of an action. It does no I/O.
+package draft
 
 import (
 	"bytes"
@@ -25,8 +26,31 @@ import (
 // maxArgumentNames bounds what an agent can write into the part of the log that cannot be erased.
 const maxArgumentNames = 32
 
-// draft makes the row of a well-formed submission. inForce is nil while no policy can be trusted.
-func draft(agent *models.Agent, submission api.Submission, how arrival, inForce *policy.Policy) (*models.Action, error) {
+// Arrival is how a submission came, as far as that tells a repeat from a new action.
+type Arrival struct {
+	IdempotencyKey string
+	// Joins is for a caller that can send neither a key nor a call id, and SpareRun the run to use if it must name one.
+	Joins    bool
+	SpareRun string
+}
+
+// repeatKey decides what counts as a repeat: a submission of the same agent with the same key, unless that is empty.
+// The action digest covers the agent, the run and the call.
+func repeatKey(a *models.Action, how Arrival) string {
+	switch {
+	case how.IdempotencyKey != "":
+		return digest.ByHeader + how.IdempotencyKey
+	case a.CallID != "":
+		// Models reuse ids, so an id alone says nothing.
+		return digest.ByCallID + canon.Digest("call", []string{a.CallID, a.ActionDigest})
+	case how.Joins:
+		return digest.ByJoin + a.ActionDigest
+	}
+	return ""
+}
+
+// Action makes the row of a well-formed submission. inForce is nil while no policy can be trusted.
+func Action(agent *models.Agent, submission api.Submission, how Arrival, inForce *policy.Policy) (*models.Action, error) {
 	call, err := callOf(submission, inForce)
 	if err != nil {
 		return nil, err
@@ -35,7 +59,7 @@ func draft(agent *models.Agent, submission api.Submission, how arrival, inForce 
 	if submission, err = normalize(submission); err != nil {
 		return nil, err
 	}
-	err = cmp.Or(words.CheckText("Idempotency-Key", how.idempotencyKey, words.MaxName), words.CheckText("run", how.spareRun, words.MaxName), words.CheckText("the call's id", call.ID, words.MaxComment))
+	err = cmp.Or(words.CheckText("Idempotency-Key", how.IdempotencyKey, words.MaxName), words.CheckText("run", how.SpareRun, words.MaxName), words.CheckText("the call's id", call.ID, words.MaxComment))
 	if err != nil {
 		return nil, err
 	}
@@ -51,15 +75,15 @@ func draft(agent *models.Agent, submission api.Submission, how arrival, inForce 
 	}
 	a.RequestDigest, a.ActionDigest = canon.Digest("request", submission), digest.Action(a)
 	a.RepeatKey = repeatKey(a, how)
-	if how.idempotencyKey != "" {
+	if how.IdempotencyKey != "" {
 		a.CallKey = digest.CallKey(a)
 	}
 	if inForce == nil {
-		a.Sensitive = argumentNames(a.Arguments) // With no policy to ask, every argument may be.
+		a.Sensitive = ArgumentNames(a.Arguments) // With no policy to ask, every argument may be.
 		return a, nil
 	}
 	a.Sensitive, a.Fingerprint = inForce.Handling(a.Tool).Sensitive, digest.ExactCall(inForce, a)
-	if run := store.RunOrSpare(inForce, a.Profile, a.Run, how.spareRun); run != a.Run {
+	if run := store.RunOrSpare(inForce, a.Profile, a.Run, how.SpareRun); run != a.Run {
 		a.Run = run
 		a.ActionDigest = digest.Action(a)
 	}
@@ -99,13 +123,13 @@ func normalize(submission api.Submission) (_ api.Submission, err error) {
 	if strings.Contains(submission.OnBehalfOf, "@") {
 		submission.OnBehalfOf = auth.NormalizeEmail(submission.OnBehalfOf)
 	}
-	submission.Arguments, err = canonicalArguments(submission.Arguments)
+	submission.Arguments, err = CanonicalArguments(submission.Arguments)
 	return submission, err
 }
 
-// canonicalArguments accepts an object, or a string that holds one, as models emit it.
+// CanonicalArguments accepts an object, or a string that holds one, as models emit it.
 // Only nothing, null and the empty string mean {}: broken JSON never does.
-func canonicalArguments(text jsontext.Value) (jsontext.Value, error) {
+func CanonicalArguments(text jsontext.Value) (jsontext.Value, error) {
 	var err error
 	switch trimmed := bytes.TrimSpace(text); {
 	case string(trimmed) == "null": // Kind looks only at the first byte, and would take "nan" for null.
@@ -130,7 +154,8 @@ func canonicalArguments(text jsontext.Value) (jsontext.Value, error) {
 	return text, nil
 }
 
-func argumentNames(arguments jsontext.Value) []string {
+// ArgumentNames lists the first few, in order.
+func ArgumentNames(arguments jsontext.Value) []string {
 	var fields map[string]jsontext.Value
 	if json.Unmarshal(arguments, &fields) != nil {
 		return nil

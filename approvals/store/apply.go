@@ -1,0 +1,193 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"math/rand/v2"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/models"
+)
+
+// A batch ends at whichever of these it reaches first, but always has one request.
+const (
+	maxBatch      = 64
+	maxBatchBytes = 2 << 20
+)
+
+const (
+	// batchTimeout keeps a batch that is stuck behind a lock from holding up those that come after its callers have left.
+	batchTimeout = 30 * time.Second
+	// longestLockWait is what the pause grows to between two tries at something that another process has locked.
+	longestLockWait = 64 * time.Millisecond
+)
+
+// line is the requests that wait for a batch. A process has one batch under way at a time, and starts
+// the next at once. So a lone request never waits, and batches grow by themselves as the load does.
+type line struct {
+	mu      sync.Mutex
+	waiting []*call
+	busy    bool
+}
+
+// call is a request with the caller who waits for it. Its result is set once done is closed.
+type call struct {
+	Request
+	ctx context.Context
+	// alone is set once a batch with the request has failed, and lockWait once it has met a lock.
+	alone    bool
+	lockWait time.Duration
+
+	done   chan struct{}
+	result Result
+	err    error
+}
+
+func (c *call) finish(result Result, err error) {
+	c.result, c.err = result, err
+	close(c.done)
+}
+
+// Apply runs a request in one transaction with all others that are waiting, and returns once that has committed.
+// If ctx ends first, the request may still commit, but before any that is made later.
+func (s *Store) Apply(ctx context.Context, request Request) (Result, error) {
+	if request.Draft == nil && !selection.WellFormed(request.ActionID) {
+		return Result{}, ErrNotFound
+	}
+	c := &call{Request: request, ctx: ctx, done: make(chan struct{})}
+	s.wait(c)
+	select {
+	case <-c.done:
+		return c.result, c.err
+	case <-ctx.Done():
+		return Result{}, ctx.Err()
+	}
+}
+
+// ApplyIn runs requests inside a caller's transaction, and waits for their locks. It fails if any of them does.
+// Call release once the transaction has committed.
+func (s *Store) ApplyIn(tx *models.Tx, requests ...Request) (results []Result, release func(), err error) {
+	calls := make([]*call, len(requests))
+	for i, request := range requests {
+		calls[i] = &call{Request: request, ctx: tx.Statement.Context}
+	}
+	b := s.newBatch(calls)
+	b.waitForLocks = true
+	if err := b.run(tx.Statement.Context, tx.View()); err != nil {
+		return nil, nil, err
+	}
+	for _, e := range b.entries {
+		if err := cmp.Or(e.err, e.change.Refusal); err != nil {
+			return nil, nil, err
+		}
+		results = append(results, e.result())
+	}
+	return results, b.release, nil
+}
+
+func (s *Store) wait(c *call) {
+	s.line.mu.Lock()
+	defer s.line.mu.Unlock()
+	s.line.waiting = append(s.line.waiting, c)
+	if !s.line.busy {
+		s.line.busy = true
+		go s.drain()
+	}
+}
+
+func (s *Store) drain() {
+	for calls := s.line.take(nil); len(calls) > 0; {
+		calls = s.line.take(s.commit(calls))
+	}
+}
+
+// commit runs one batch and answers its callers. It returns the requests that are to be in the next.
+func (s *Store) commit(calls []*call) (again []*call) {
+	ctx, cancel := context.WithTimeout(context.Background(), batchTimeout)
+	defer cancel()
+	b := s.newBatch(calls)
+	if err := b.run(ctx, s.DB); err != nil {
+		// A batch that was cut off may have committed, so only one that was refused is tried again.
+		if len(calls) > 1 && !models.Unavailable(err) && (!b.writing || models.Refused(err)) {
+			for _, c := range calls {
+				c.alone = true
+			}
+			return calls
+		}
+		for _, c := range calls {
+			c.finish(Result{}, err)
+		}
+		return nil
+	}
+	b.release()
+	for _, e := range b.entries {
+		switch e.err {
+		case errNextBatch: //nolint:errorlint // These two are never wrapped.
+			again = append(again, e.call)
+		case errLocked:
+			e.lockWait = min(max(2*e.lockWait, time.Millisecond), longestLockWait)
+			time.AfterFunc(rand.N(e.lockWait), func() { s.wait(e.call) })
+		default:
+			e.finish(e.result(), cmp.Or(e.err, e.change.Refusal))
+		}
+	}
+	return again
+}
+
+// take removes the next batch from the line, after putting some requests back at its head.
+func (l *line) take(back []*call) (batch []*call) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	waiting := slices.DeleteFunc(append(back, l.waiting...), func(c *call) bool { return c.ctx.Err() != nil })
+	l.waiting, l.busy = nil, len(waiting) > 0
+	if l.busy && waiting[0].alone {
+		l.waiting = waiting[1:]
+		return waiting[:1:1]
+	}
+	taken, bytes := map[string]bool{}, 0
+	for _, c := range inTurn(waiting) {
+		fits := len(batch) == 0 || (len(batch) < maxBatch && bytes+c.Bytes <= maxBatchBytes)
+		if fits && takeAll(taken, append(slices.Clip(c.Locks), c.ActionID)) {
+			batch, bytes = append(batch, c), bytes+c.Bytes
+		} else {
+			l.waiting = append(l.waiting, c)
+		}
+	}
+	return batch
+}
+
+// inTurn puts urgent work first, and then each tenant's first request before anyone's second.
+func inTurn(calls []*call) []*call {
+	type lane struct {
+		tenant string
+		urgent bool
+	}
+	places, lengths := make(map[*call]int, len(calls)), map[lane]int{}
+	for _, c := range calls {
+		lengths[lane{c.Tenant, c.Urgent}]++
+		places[c] = lengths[lane{c.Tenant, c.Urgent}]
+		if !c.Urgent {
+			places[c] += len(calls)
+		}
+	}
+	slices.SortStableFunc(calls, func(a, b *call) int { return places[a] - places[b] })
+	return calls
+}
+
+// takeAll adds the names to a set, unless one of them is in it already. The empty name never is.
+func takeAll(taken map[string]bool, names []string) bool {
+	if anyOf(taken, names) {
+		return false
+	}
+	for _, name := range names {
+		taken[name] = name != ""
+	}
+	return true
+}
+
+func anyOf(set map[string]bool, names []string) bool {
+	return slices.ContainsFunc(names, func(name string) bool { return set[name] })
+}
