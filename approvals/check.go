@@ -15,12 +15,13 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // maxChanges is how often an action may be found changed at the last moment and still get another revision.
 const maxChanges = 3
 
-var refusalChanged = &policy.Refusal{
+var refusalChanged = &calls.Refusal{
 	Code: api.CodeActionChanged, Reason: "The stored action no longer matches the digest taken when it was submitted.",
 }
 
@@ -171,7 +172,7 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 
 	switch {
 	case j.Decision != policy.Allow && j.Decision != policy.Ask:
-		d.deny(j, &policy.Refusal{Code: api.CodePolicyViolation, Reason: j.Denial()})
+		d.deny(j, &calls.Refusal{Code: api.CodePolicyViolation, Reason: j.Denial()})
 	case !a.Reviewed():
 		return d.judgeUnreviewed(j)
 	case a.Status == api.StatusSubmitted && a.EditedRevision == a.Revision:
@@ -190,14 +191,14 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 
 // keepsItsSeats reports whether people were asked about this same call. Its approvals can then only become
 // stricter, whatever is published. Only another amount or other arguments are judged from scratch.
-func keepsItsSeats(a *models.Action, facts policy.Facts) bool {
+func keepsItsSeats(a *models.Action, facts calls.Facts) bool {
 	edited := a.Status == api.StatusSubmitted && a.EditedRevision == a.Revision
 	return a.Reviewed() && !edited && (sameAmount(a, facts) || a.Status == api.StatusPending)
 }
 
-func amountOf(facts policy.Facts) api.Amount { return *cmp.Or(facts.Amount, &api.Amount{}) }
+func amountOf(facts calls.Facts) api.Amount { return *cmp.Or(facts.Amount, &api.Amount{}) }
 
-func sameAmount(a *models.Action, facts policy.Facts) bool {
+func sameAmount(a *models.Action, facts calls.Facts) bool {
 	return amountOf(facts) == api.Amount{Minor: a.AmountMinor, Currency: a.Currency}
 }
 
@@ -216,7 +217,7 @@ func noMilderThan(earlier models.Terms, verdict policy.Verdict) policy.Verdict {
 		if slices.ContainsFunc(demanded, rule.Equal) {
 			source = now
 		}
-		if i := slices.IndexFunc(source, func(r policy.Reason) bool { return r.Rule == rule.Name }); i >= 0 {
+		if i := slices.IndexFunc(source, func(r calls.Reason) bool { return r.Rule == rule.Name }); i >= 0 {
 			verdict.Reasons = append(verdict.Reasons, source[i])
 		}
 	}
@@ -249,7 +250,7 @@ func (d *decision) judgeUnreviewed(j judgement) (proceed bool) {
 	return false
 }
 
-func (d *decision) deny(j judgement, refusal *policy.Refusal) {
+func (d *decision) deny(j judgement, refusal *calls.Refusal) {
 	// What reviewers saw stays as they saw it. The event holds the facts that were denied.
 	if !d.Action.Reviewed() || d.Action.Status == api.StatusSubmitted {
 		d.adopt(j)
@@ -272,7 +273,7 @@ func (d *decision) adopt(j judgement) {
 	a.Summary = models.Storable(lists.Clip(m.Text(facts.Summary), words.MaxSummary))
 	a.AmountMinor, a.Currency = amountOf(facts).Minor, amountOf(facts).Currency
 	d.Revision = &models.Revision{ActionID: a.ID, Number: a.Revision, Arguments: a.Arguments, Facts: facts, ReadAt: cmp.Or(j.readAt, d.Now)}
-	d.Targets = lists.Map(facts.Targets, func(target policy.Target) models.ActionTarget {
+	d.Targets = lists.Map(facts.Targets, func(target calls.Target) models.ActionTarget {
 		label := models.Storable(lists.Clip(m.Text(target.Key), words.MaxName))
 		return models.ActionTarget{ActionID: a.ID, Target: digest.TargetID(target.Key), Label: label, Locked: target.Lock}
 	})
@@ -312,9 +313,9 @@ func (d *decision) reviewAgain(j judgement) {
 }
 
 // sameDocuments reports whether every target that both sets of facts read is unchanged.
-func sameDocuments(before, after policy.Facts) bool {
-	return !slices.ContainsFunc(after.Targets, func(now policy.Target) bool {
-		return slices.ContainsFunc(before.Targets, func(then policy.Target) bool {
+func sameDocuments(before, after calls.Facts) bool {
+	return !slices.ContainsFunc(after.Targets, func(now calls.Target) bool {
+		return slices.ContainsFunc(before.Targets, func(then calls.Target) bool {
 			return then.Key == now.Key && !bytes.Equal(then.Document, now.Document)
 		})
 	})

@@ -25,6 +25,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Edit changes arguments that the tool lists as editable. It starts a new revision, in
@@ -65,7 +66,7 @@ func (s *Service) preview(ctx context.Context, id string, c *edit) (err error) {
 		return err
 	}
 	e.assessment, err = e.policy.Assess(ctx, proposal, policy.Recall(reviewed.Facts.Targets))
-	e.refusal, _ = errors.AsType[*policy.Refusal](err)
+	e.refusal, _ = errors.AsType[*calls.Refusal](err)
 	return nil
 }
 

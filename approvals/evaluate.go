@@ -14,6 +14,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // evaluation is what a worker learned about an action outside any transaction.
@@ -24,7 +25,7 @@ type evaluation struct {
 
 	// Exactly one of these is set.
 	assessment *policy.Assessment
-	refusal    *policy.Refusal
+	refusal    *calls.Refusal
 	trouble    error // why it could not be assessed for now
 
 	// These follow from the assessment.
@@ -33,7 +34,7 @@ type evaluation struct {
 	// readAt is when the targets were read, if they come from the stored revision.
 	readAt models.Instant
 	// reviewed is what reviewers saw, if that has another digest.
-	reviewed *policy.Facts
+	reviewed *calls.Facts
 }
 
 // evaluate holds an action against a policy. It reads the targets afresh, unless the action is pending.
@@ -80,7 +81,7 @@ func (w *Worker) evaluate(ctx context.Context, a *models.Action, inForce *policy
 
 // conclude takes in what the policy's Assess returned. It returns an error that says nothing about the action.
 func (e *evaluation) conclude(assessment *policy.Assessment, err error, timing *Timing) error {
-	refusal, refused := errors.AsType[*policy.Refusal](err)
+	refusal, refused := errors.AsType[*calls.Refusal](err)
 	_, unavailable := errors.AsType[*policy.UnavailableError](err)
 	switch {
 	case unavailable, refused && waitsOut(e.seen, refusal, timing):
@@ -107,7 +108,7 @@ func (w *Worker) assessPending(ctx context.Context, e *evaluation, proposal poli
 		reader.stored = revision.Facts.Targets
 	}
 	assessment, err := e.policy.Assess(ctx, proposal, reader)
-	if refusal, refused := errors.AsType[*policy.Refusal](err); refused && refusal.Code == api.CodePolicyError && reader.recalled {
+	if refusal, refused := errors.AsType[*calls.Refusal](err); refused && refusal.Code == api.CodePolicyError && reader.recalled {
 		// The policy may use a field that the target has gained since it was read.
 		reader.stored, reader.recalled = nil, false
 		assessment, err = e.policy.Assess(ctx, proposal, reader)
@@ -128,13 +129,13 @@ type storedReader struct {
 	recalled bool
 }
 
-func (r *storedReader) Read(ctx context.Context, request policy.Request) (policy.Document, error) {
+func (r *storedReader) Read(ctx context.Context, request calls.Request) (calls.Document, error) {
 	if document, err := r.stored.Read(ctx, request); err == nil {
 		r.recalled = true
 		return document, nil
 	}
 	if err := r.turn(); err != nil {
-		return policy.Document{}, err
+		return calls.Document{}, err
 	}
 	return r.Reader.Read(ctx, request)
 }

@@ -12,7 +12,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func (w *world) desk() *inbox.Snapshot {
@@ -139,7 +139,7 @@ func TestCardShowsTheFactsAndTheSeats(t *testing.T) {
 		testenv.Equal(t, card.ReviewDigest, a.ReviewDigest)
 		testenv.Equal(t, card.Previous, nil)
 		testenv.Equal(t, card.Revision.Facts.Call.HTTP.Headers["Authorization"].String(), "Bearer ${SHOP_TOKEN}")
-		testenv.Equal(t, card.Action.Terms.Reasons, []policy.Reason{{Rule: "large", Message: "Large refunds need support and finance."}})
+		testenv.Equal(t, card.Action.Terms.Reasons, []calls.Reason{{Rule: "large", Message: "Large refunds need support and finance."}})
 		testenv.Equal(t, card.Tally.Rules[0].Seats, []dualcontrol.Seat{{Group: "support", Taken: true, Holder: w.sam.Person.ID}, {Group: "finance"}})
 		testenv.Equal(t, card.Votes[0].Voter.Email, w.sam.Name())
 		testenv.Equal(t, []string{card.CannotApprove, card.CannotReject}, []string{"You have approved; finance is next.", ""})

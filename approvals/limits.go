@@ -11,6 +11,7 @@ import (
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // An action meets three kinds of limit: what people have done to stop it, the budgets of its run, and `over` rules.
@@ -20,23 +21,23 @@ func (d *decision) pause() *models.Pause { return models.PauseOn(d.Pauses, d.Act
 
 // stopped returns the refusal for an action whose agent was revoked or changed, or whose run was stopped, or else nil. An action is
 // judged by the profile and the owner that it was submitted with, so it must not outlast them: a new owner would be free to approve it.
-func (d *decision) stopped() *policy.Refusal {
+func (d *decision) stopped() *calls.Refusal {
 	d.require(d.Loaded.Agent && d.Loaded.Run, "its agent and run were not loaded")
 	a, agent := d.Action, d.Agent
 	switch {
 	case agent != nil && (agent.RevokedAt != 0 || agent.LastRevokedAt >= a.CreatedAt):
-		return &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: words.AgentRevoked}
+		return &calls.Refusal{Code: api.CodeToolNotAllowed, Reason: words.AgentRevoked}
 	case agent != nil && (agent.Profile != a.Profile || (agent.Owner != a.Owner && agent.Owner != "")):
-		return &policy.Refusal{Code: api.CodeToolNotAllowed, Reason: words.AgentChanged + " If this is still wanted, submit it as a new action."}
+		return &calls.Refusal{Code: api.CodeToolNotAllowed, Reason: words.AgentChanged + " If this is still wanted, submit it as a new action."}
 	case d.Run != nil && d.Run.StoppedAt != 0:
-		return &policy.Refusal{Code: api.CodeRunStopped, Reason: words.StopNotice(d.Run)}
+		return &calls.Refusal{Code: api.CodeRunStopped, Reason: words.StopNotice(d.Run)}
 	}
 	return nil
 }
 
 // halted returns why the action cannot go on, or nil. One that people are reviewing waits a pause out.
 // Every batch shares the policy's lock and pausing takes it alone, so nothing starts once a pause has returned.
-func (d *decision) halted() *policy.Refusal {
+func (d *decision) halted() *calls.Refusal {
 	if final := d.stopped(); final != nil || (d.Action.Reviewed() && d.Action.Status != api.StatusRunning) {
 		return final
 	}
@@ -56,32 +57,32 @@ func (e *evaluation) budgetQuery(a *models.Action, now models.Instant) *store.Bu
 }
 
 // overRunLimits returns why the action's run may not take this step, or nil. It is asked only until the action is first authorized.
-func (d *decision) overRunLimits(most policy.RunLimits) *policy.Refusal {
+func (d *decision) overRunLimits(most policy.RunLimits) *calls.Refusal {
 	a := d.Action
 	switch {
 	case a.AuthorizedAt != 0, d.Run == nil && most.RunsPerHour == 0:
 		return nil
 	case d.Run == nil:
-		return &policy.Refusal{Code: api.CodeRunRequired, Reason: "This agent works within budgets, so every action must name its run."}
+		return &calls.Refusal{Code: api.CodeRunRequired, Reason: "This agent works within budgets, so every action must name its run."}
 	case d.Rejected != nil:
-		return &policy.Refusal{Code: api.CodeAlreadyRejected, Reason: words.QuoteRejection(d.Rejected)}
+		return &calls.Refusal{Code: api.CodeAlreadyRejected, Reason: words.QuoteRejection(d.Rejected)}
 	}
 	if spent := grants.SpentBudget(d.Run, most, a.Step, a.CreatedAt); spent != nil {
 		return spent
 	}
-	if calls, limited := most.Calls[a.Tool]; limited && d.used().Calls[a.Tool] >= calls {
-		return grants.Exhausted("calls of "+a.Tool, calls)
+	if called, limited := most.Calls[a.Tool]; limited && d.used().Calls[a.Tool] >= called {
+		return grants.Exhausted("calls of "+a.Tool, called)
 	}
 	// Repeats are counted since the run last made progress. So editing and testing can go on, and going round in a circle cannot.
 	if d.Looping {
 		reason := fmt.Sprintf("The run keeps making this same call, and its limit for repeats is %d.", *most.Repeats)
-		return &policy.Refusal{Code: api.CodeLoopDetected, Reason: reason}
+		return &calls.Refusal{Code: api.CodeLoopDetected, Reason: reason}
 	}
 	return nil
 }
 
 // outOfApprovals returns why the run may not ask people again, or nil.
-func (d *decision) outOfApprovals(most policy.RunLimits) *policy.Refusal {
+func (d *decision) outOfApprovals(most policy.RunLimits) *calls.Refusal {
 	if d.Run == nil || most.Approvals == nil || *d.used().Approvals < *most.Approvals {
 		return nil
 	}

@@ -10,7 +10,7 @@ import (
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // A look-up asks the tool's own records what came of a call. It settles an unknown outcome,
@@ -48,7 +48,7 @@ func (d *decision) accept(result executor.Result, why cause) {
 }
 
 // succeed ends the action, and has a Stripe refund watched from then on.
-func (d *decision) succeed(call policy.Call, why cause, timing *Timing) {
+func (d *decision) succeed(call calls.Call, why cause, timing *Timing) {
 	d.move(api.StatusSucceeded, why)
 	if call.Stripe != nil {
 		d.watchRefund(executor.Result{Outcome: executor.Succeeded}, timing)
@@ -99,7 +99,7 @@ func (c beginLookUp) decide(d *decision) error {
 type endLookUp struct {
 	bySystem
 	lease string
-	call  policy.Call
+	call  calls.Call
 	// quiet is true if no attempt could still be under way when the look-up began. Only then can it prove a failure.
 	quiet  bool
 	result executor.Result

@@ -21,7 +21,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // resendWindow is how long after the first attempt a tool is trusted to remember its idempotency key.
@@ -29,7 +29,7 @@ const resendWindow = time.Hour
 
 // start stores the call of an approved action that has passed its last check, and makes it `running`.
 // That commits before anything is sent, and only once, which is why no call is made twice.
-func (d *decision) start(facts policy.Facts, lease string, length time.Duration) {
+func (d *decision) start(facts calls.Facts, lease string, length time.Duration) {
 	a := d.Action
 	a.StoredCall, a.StartedAt, a.Attempts = canon.Marshal(facts.Call), d.Now, 0
 	if a.CallKey != "" {
@@ -46,14 +46,14 @@ func (d *decision) start(facts policy.Facts, lease string, length time.Duration)
 	d.beginAttempt(facts.Call, lease, length)
 }
 
-func (d *decision) beginAttempt(call policy.Call, lease string, length time.Duration) {
+func (d *decision) beginAttempt(call calls.Call, lease string, length time.Duration) {
 	d.Action.Attempts++
 	d.Action.Delay, d.Action.InFlightUntil = "", d.Now.Add(length+call.Timeout())
 	d.lease(lease, length)
 }
 
 // storedCall returns the call that was sent, unless Twokey did not write it.
-func storedCall(a *models.Action, keys *keyring.Keyring) (call policy.Call, ok bool) {
+func storedCall(a *models.Action, keys *keyring.Keyring) (call calls.Call, ok bool) {
 	ok = keys.Sealed(keyring.Call, digest.SealedCall(a), a.CallSeal) && json.Unmarshal(a.StoredCall, &call) == nil
 	return call, ok
 }
@@ -68,7 +68,7 @@ func (d *decision) forgetCall() {
 type attempt struct {
 	lease            string
 	revision, number int
-	call             policy.Call
+	call             calls.Call
 	// earlierInFlight is until when the attempts before this one could be under way.
 	earlierInFlight models.Instant
 }
@@ -175,7 +175,7 @@ func (c settle) settleLate(d *decision, why cause) {
 	}
 }
 
-func (d *decision) keepAnswer(call policy.Call, result executor.Result) {
+func (d *decision) keepAnswer(call calls.Call, result executor.Result) {
 	a := d.Action
 	if a.ErasedAt != 0 {
 		return
@@ -269,6 +269,6 @@ func (c resend) decide(d *decision) error {
 	return nil
 }
 
-func mayResend(a *models.Action, call policy.Call, at models.Instant, timing *Timing) bool {
+func mayResend(a *models.Action, call calls.Call, at models.Instant, timing *Timing) bool {
 	return call.Idempotent && a.Attempts <= len(timing.Resend) && at < a.StartedAt.Add(resendWindow)
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Whatever provably sent nothing is tried again. People's work waits for as long as its run window;
@@ -27,7 +27,7 @@ const (
 // waitsOut reports whether a refusal may pass, and is no reason yet to throw away people's work. A service
 // that is restarting can answer 404, or with a document on which expressions fail. A pending action outlasts
 // that, since its last check is still to come. Any other is denied once the refusal has held for a few tries.
-func waitsOut(a *models.Action, refusal *policy.Refusal, timing *Timing) bool {
+func waitsOut(a *models.Action, refusal *calls.Refusal, timing *Timing) bool {
 	switch {
 	case !a.Reviewed():
 		return false
@@ -56,7 +56,7 @@ func (d *decision) rereadLater(trouble error, timing *Timing) {
 	case a.Reviewed() && d.Now >= deadline, !a.Reviewed() && (a.ReadFailures >= len(timing.Reread) || retryAfter > maxBackOff):
 		d.move(api.StatusFailed, cause{code: api.CodeTargetUnavailable, detail: trouble.Error()})
 	default:
-		if _, refused := errors.AsType[*policy.Refusal](trouble); refused && a.Delay != masking.Storable(a, trouble.Error()) {
+		if _, refused := errors.AsType[*calls.Refusal](trouble); refused && a.Delay != masking.Storable(a, trouble.Error()) {
 			a.ReadFailures = 0 // A new refusal gets all its tries, whatever came before it.
 		}
 		d.backOff(trouble.Error(), retryAfter, timing)

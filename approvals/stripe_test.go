@@ -19,6 +19,7 @@ import (
 	"github.com/twokey/twokey/internal/toolcall"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // billing is a world under the Stripe example, with a fake Stripe of its own that holds $2,000 in ch_a.
@@ -267,7 +268,7 @@ func TestStripeLookupPagesAndMatchesKeyAndAmount(t *testing.T) {
 		b.is(b.process(a), api.StatusUnknown)
 		b.stripe.Finish()
 		for range 230 {
-			b.stripe.Add(stripetest.Refund{Charge: "ch_a", Amount: 500, Metadata: map[string]string{policy.StripeMetadataKey: "another"}})
+			b.stripe.Add(stripetest.Refund{Charge: "ch_a", Amount: 500, Metadata: map[string]string{calls.StripeMetadataKey: "another"}})
 		}
 		testenv.Equal(t, b.is(b.process(b.skipWait(a)), api.StatusSucceeded, api.CodeReconciled).Reference, "re_2")
 		b.is(b.process(retry), api.StatusPending, api.CodeLikelyDuplicate)
@@ -276,7 +277,7 @@ func TestStripeLookupPagesAndMatchesKeyAndAmount(t *testing.T) {
 		b.stripe.Pay("b", "usd", 10_000)
 		b.stripe.Next(stripetest.ErrorWithoutRefund)
 		other := b.resend(b.ask(`{"charge": "ch_b", "amount": 5}`))
-		b.stripe.Add(stripetest.Refund{Charge: "ch_b", Amount: 1, Metadata: map[string]string{policy.StripeMetadataKey: other.ID + "-1"}})
+		b.stripe.Add(stripetest.Refund{Charge: "ch_b", Amount: 1, Metadata: map[string]string{calls.StripeMetadataKey: other.ID + "-1"}})
 		testenv.Contains(t, b.told(b.is(b.process(other), api.StatusUnknown)), "another amount")
 	})
 }

@@ -16,7 +16,7 @@ import (
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -150,7 +150,7 @@ func (w *Worker) lapsed(asked time.Time) bool { return time.Since(asked) >= w.ti
 
 // send calls the tool, outside any transaction, and records the result. Stopping interrupts neither.
 // The facts are those of the last check. An attempt after the first has only their call.
-func (w *Worker) send(ctx context.Context, started store.Result, facts policy.Facts, asked time.Time) (again bool, err error) {
+func (w *Worker) send(ctx context.Context, started store.Result, facts calls.Facts, asked time.Time) (again bool, err error) {
 	a := started.After
 	command := settle{timing: &w.timing, attempt: attempt{
 		lease: a.Lease, revision: a.Revision, number: a.Attempts, call: facts.Call, earlierInFlight: started.Before.InFlightUntil,
@@ -169,7 +169,7 @@ func (w *Worker) send(ctx context.Context, started store.Result, facts policy.Fa
 }
 
 // readsUnchanged reports whether the targets of an HTTP call, and any ETag that it named, are as at its last check.
-func (w *Worker) readsUnchanged(ctx context.Context, id string, checked policy.Facts) bool {
+func (w *Worker) readsUnchanged(ctx context.Context, id string, checked calls.Facts) bool {
 	read, _ := w.store.Read(ctx, id)
 	if checked.Call.HTTP.Method == "" || read.Action == nil || read.PolicyErr != nil {
 		return false
@@ -214,7 +214,7 @@ func (w *Worker) resend(ctx context.Context, a *models.Action) error {
 	}
 	defer w.keepLease(ctx, a.ID, command.lease)()
 	call, _ := storedCall(result.After, w.store.Keys) // The decision has checked it.
-	_, err = w.send(ctx, result, policy.Facts{Call: call}, asked)
+	_, err = w.send(ctx, result, calls.Facts{Call: call}, asked)
 	return err
 }
 

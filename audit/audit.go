@@ -15,7 +15,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Log is a deployment's audit log.
@@ -123,9 +123,9 @@ type CountedVote struct {
 // Payload is the users' data that an event is about. It is stored apart, so that it can be erased.
 type Payload struct {
 	Submission *api.Submission `json:"submission,omitzero"`
-	Facts      *policy.Facts   `json:"facts,omitzero"`
+	Facts      *calls.Facts    `json:"facts,omitzero"`
 	// Reasons is why an action was sent to review, in the words of its rules.
-	Reasons []policy.Reason `json:"reasons,omitempty"`
+	Reasons []calls.Reason `json:"reasons,omitempty"`
 	// Text is a comment, a refusal or an error.
 	Text   string         `json:"text,omitzero"`
 	Output jsontext.Value `json:"output,omitzero"`

@@ -21,7 +21,7 @@ import (
 	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // composeService holds what every version of Compose prints alike.
@@ -110,8 +110,8 @@ func TestComposeExposesLittleAndLetsCallsFinish(t *testing.T) {
 
 	grace, err := time.ParseDuration(services["worker"].StopGrace)
 	testenv.Must(t, err)
-	if grace <= policy.MaxTimeout {
-		t.Errorf("a worker is killed after %v, and a call may take %v", grace, policy.MaxTimeout)
+	if grace <= calls.MaxTimeout {
+		t.Errorf("a worker is killed after %v, and a call may take %v", grace, calls.MaxTimeout)
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/policytest"
 )
 
 const snippetRule = `A yaml block is read by its top-level keys:
@@ -42,7 +43,7 @@ func loadSnippet(code string) error {
 	case slices.ContainsFunc(keys, func(key string) bool { return slices.Contains(otherPrograms, key) }):
 		return nil
 	case slices.Contains(keys, "cases"):
-		_, err := policy.LoadTable([]byte(code))
+		_, err := policytest.Load([]byte(code))
 		return err
 	case slices.Contains(keys, "http"):
 		tool := "\n" + code + "effects: [mutate]\namount: args.amount\ncurrency: USD"

@@ -12,20 +12,21 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // shopReader reads targets from a shop with no deployment between.
 type shopReader struct{ shop *shop.Shop }
 
-func (s shopReader) Read(ctx context.Context, request policy.Request) (policy.Document, error) {
+func (s shopReader) Read(ctx context.Context, request calls.Request) (calls.Document, error) {
 	get, reply := httptest.NewRequestWithContext(ctx, "GET", strings.TrimPrefix(request.URL.String(), "${SHOP_URL}"), nil), httptest.NewRecorder()
 	get.Header.Set("Authorization", "Bearer "+shopToken)
 	s.shop.Handler().ServeHTTP(reply, get)
-	return policy.Document{Body: reply.Body.Bytes(), ETag: reply.Header().Get("ETag")}, nil
+	return calls.Document{Body: reply.Body.Bytes(), ETag: reply.Header().Get("ETag")}, nil
 }
 
-func (shopReader) Inspect(context.Context, policy.Call) (policy.Document, error) {
-	return policy.Document{}, errors.ErrUnsupported
+func (shopReader) Inspect(context.Context, calls.Call) (calls.Document, error) {
+	return calls.Document{}, errors.ErrUnsupported
 }
 
 func TestReplayedWritesTellReviewersWhatWillHappen(t *testing.T) {

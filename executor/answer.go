@@ -3,18 +3,22 @@ package executor
 import (
 	"cmp"
 	"context"
+	"errors"
+	"math/big"
 	"net/http"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/egress"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
 )
 
 // interpret corrects what an answer's status alone would prove by what its body says, and applies the call's output.
-func interpret(call policy.Call, sent egress.Answer, idempotencyKey string, result Result) Result {
-	answer := answerOf(sent, idempotencyKey)
+func interpret(call calls.Call, sent egress.Answer, idempotencyKey string, result Result) Result {
+	answer := reading{call.Reading, sent, idempotencyKey}
 	if result.Outcome == Succeeded {
-		switch failed, err := call.Reading.Failed(answer); {
+		switch failed, err := answer.holds(call.Reading.FailedWhen); {
 		case !call.ReadOnly && !call.Reading.ExpectsHTML && isPage(sent):
 			result.Outcome = Uncertain
 			result.Cause += ", but with an HTML page, which may be a proxy's or a sign-in form"
@@ -35,28 +39,13 @@ func interpret(call policy.Call, sent egress.Answer, idempotencyKey string, resu
 	if call.Reading.Output == "" {
 		return result
 	}
-	result.Reference = call.ReferenceIn(answer.Body)
-	return pick(call.Reading, answer, result)
-}
-
-// pick puts the value of `output` in the answer's place. If it has none, the outcome stands and the answer is withheld.
-func pick(reading policy.Reading, answer policy.Answer, result Result) Result {
-	var err error
-	result.Truncated = false
-	if result.Output, err = reading.Pick(answer); err != nil {
-		result.Code = cmp.Or(result.Code, api.CodeOutputWithheld)
-		result.Cause += "; the answer is withheld, since output could not be evaluated over it"
-	}
-	return result
-}
-
-func answerOf(answer egress.Answer, idempotencyKey string) policy.Answer {
-	return policy.Answer{Status: answer.Status, Body: answer.Body, Truncated: answer.Truncated, IdempotencyKey: idempotencyKey}
+	result.Reference = call.ReferenceIn(sent.Body)
+	return answer.pick(result)
 }
 
 // LookUp asks the tool's own records what came of a call that has a look-up, and changes nothing.
 // The outcome is Succeeded or Refused if they say so, and otherwise Uncertain.
-func (e *Executor) LookUp(ctx context.Context, call policy.Call, idempotencyKey string) Result {
+func (e *Executor) LookUp(ctx context.Context, call calls.Call, idempotencyKey string) Result {
 	ctx, cancel := context.WithTimeout(ctx, call.Timeout())
 	defer cancel()
 	if call.Stripe != nil {
@@ -65,7 +54,7 @@ func (e *Executor) LookUp(ctx context.Context, call policy.Call, idempotencyKey 
 	return e.lookUpHTTP(ctx, *call.Lookup, idempotencyKey)
 }
 
-func (e *Executor) lookUpHTTP(ctx context.Context, lookup policy.Lookup, idempotencyKey string) Result {
+func (e *Executor) lookUpHTTP(ctx context.Context, lookup calls.Lookup, idempotencyKey string) Result {
 	sent, err := e.send(ctx, e.client.Read, lookup.HTTP.WithKey(idempotencyKey), http.Header{"Cache-Control": {"no-cache"}})
 	if err != nil {
 		return Result{Cause: describe(err)}
@@ -76,9 +65,9 @@ func (e *Executor) lookUpHTTP(ctx context.Context, lookup policy.Lookup, idempot
 	if outcomeOf(sent.Status) != Succeeded {
 		return result // Not even a 404 proves anything: the record may be yet to appear.
 	}
-	answer := answerOf(sent, idempotencyKey)
-	succeeded, err := lookup.Reading.Succeeded(answer)
-	failed, _ := lookup.Reading.Failed(answer) // What cannot be evaluated does not hold.
+	answer := reading{lookup.Reading, sent, idempotencyKey}
+	succeeded, err := answer.holds(lookup.Reading.SucceededWhen)
+	failed, _ := answer.holds(lookup.Reading.FailedWhen) // What cannot be evaluated does not hold.
 	switch {
 	case err != nil:
 		result.Cause = "succeeded_when could not be evaluated over its answer"
@@ -94,5 +83,79 @@ func (e *Executor) lookUpHTTP(ctx context.Context, lookup policy.Lookup, idempot
 	if result.Outcome == Uncertain || lookup.Reading.Output == "" {
 		return result
 	}
-	return pick(lookup.Reading, answer, result)
+	return answer.pick(result)
+}
+
+// reading evaluates a call's expressions over one answer. Its errors
+// are never shown, since they could quote what `output` is there to hold back.
+type reading struct {
+	calls.Reading
+	answer         egress.Answer
+	idempotencyKey string
+}
+
+// pick puts the value of `output` in the answer's place. If it has none, the outcome stands and the answer is withheld.
+func (r reading) pick(result Result) Result {
+	result.Output, result.Truncated = nil, false
+	value, err := r.eval(r.Output)
+	if err == nil {
+		result.Output, err = expr.ToJSON(value)
+	}
+	if err != nil {
+		result.Code = cmp.Or(result.Code, api.CodeOutputWithheld)
+		result.Cause += "; the answer is withheld, since output could not be evaluated over it"
+	}
+	return result
+}
+
+// holds evaluates a condition. An empty one is false.
+func (r reading) holds(source string) (bool, error) {
+	if source == "" {
+		return false, nil
+	}
+	value, err := r.eval(source)
+	if err != nil {
+		return false, err
+	}
+	truth, ok := value.Value().(bool)
+	if !ok {
+		return false, errors.New("the condition gives neither true nor false")
+	}
+	return truth, nil
+}
+
+func (r reading) eval(source string) (expr.Value, error) {
+	compiled, err := expr.Compile(source, expr.Options{Answer: true})
+	if err != nil {
+		return nil, err
+	}
+	bindings := r.bindings()
+	for name, value := range r.Known {
+		if bindings[name], err = expr.FromJSON(value); err != nil {
+			return nil, err
+		}
+	}
+	return compiled.Eval(bindings)
+}
+
+// bindings leaves out a body that is cut off or is not JSON, so that even has(body.error) fails on it.
+func (r reading) bindings() expr.Bindings {
+	bindings := expr.Bindings{
+		expr.Status:         expr.Number(big.NewRat(int64(r.answer.Status), 1)),
+		expr.IdempotencyKey: expr.String(r.idempotencyKey),
+	}
+	if r.answer.Truncated {
+		return bindings
+	}
+	text := r.answer.Body
+	bindings[expr.Text] = expr.String(string(text))
+	if len(text) == 0 {
+		text = []byte("null")
+	}
+	if document, err := canon.Parse(text); err == nil {
+		if body, err := expr.FromJSON(document); err == nil {
+			bindings[expr.Body] = body
+		}
+	}
+	return bindings
 }

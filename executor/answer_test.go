@@ -12,7 +12,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // withHeader adds a header to a handler's answer. An empty value keeps net/http from adding its own.
@@ -29,13 +29,13 @@ func TestRetryAfterIsPassedOnFromEveryAnswer(t *testing.T) {
 	for status, outcome := range map[int]executor.Outcome{429: executor.Deferred, 503: executor.Uncertain} {
 		url := serve(t, withHeader("Retry-After", "30", answer(status, `{"error": {"code": "rate_limit"}}`))).URL
 		payout, refund := post(url), refundAt(url)
-		payout.Lookup = &policy.Lookup{HTTP: get(url)}
-		for _, call := range []policy.Call{payout, refund} {
+		payout.Lookup = &calls.Lookup{HTTP: get(url)}
+		for _, call := range []calls.Call{payout, refund} {
 			ran, lookedUp := e.Run(t.Context(), call, "key"), e.LookUp(t.Context(), call, "key")
 			testenv.Equal(t, []executor.Outcome{ran.Outcome, lookedUp.Outcome}, []executor.Outcome{outcome, executor.Uncertain})
 			testenv.Equal(t, []time.Duration{ran.RetryAfter, lookedUp.RetryAfter}, []time.Duration{30 * time.Second, 30 * time.Second})
 		}
-		for _, target := range []policy.Request{get(url), {Stripe: &policy.StripeCharge{Account: refund.Stripe.Account, Charge: "ch_1"}}} {
+		for _, target := range []calls.Request{get(url), {Stripe: &calls.StripeCharge{Account: refund.Stripe.Account, Charge: "ch_1"}}} {
 			_, err := e.Read(t.Context(), target)
 			busy, ok := errors.AsType[*executor.BusyError](err)
 			testenv.True(t, ok)
@@ -49,18 +49,18 @@ func TestAcceptedIsNotConfirmed(t *testing.T) {
 	t.Parallel()
 	e := newExecutor(t, nil)
 	url := serve(t, answer(http.StatusAccepted, `{"state":"queued"}`)).URL
-	lookup := &policy.Lookup{HTTP: get(url)}
+	lookup := &calls.Lookup{HTTP: get(url)}
 	for name, c := range map[string]struct {
-		call    policy.Call
+		call    calls.Call
 		outcome executor.Outcome
 		code    api.Code
 	}{
-		"without a look-up":   {policy.Call{}, executor.Succeeded, api.CodeAccepted},
-		"with a look-up":      {policy.Call{Lookup: lookup}, executor.Accepted, api.CodeAccepted},
-		"its output withheld": {policy.Call{Reading: policy.Reading{Output: "body.id"}}, executor.Succeeded, api.CodeAccepted},
-		"failed_when holds":   {policy.Call{Lookup: lookup, Reading: policy.Reading{FailedWhen: "has(body.state)"}}, executor.Refused, ""},
-		"failed_when breaks":  {policy.Call{Lookup: lookup, Reading: policy.Reading{FailedWhen: "body.error"}}, executor.Uncertain, ""},
-		"a read":              {policy.Call{ReadOnly: true}, executor.Succeeded, ""},
+		"without a look-up":   {calls.Call{}, executor.Succeeded, api.CodeAccepted},
+		"with a look-up":      {calls.Call{Lookup: lookup}, executor.Accepted, api.CodeAccepted},
+		"its output withheld": {calls.Call{Reading: calls.Reading{Output: "body.id"}}, executor.Succeeded, api.CodeAccepted},
+		"failed_when holds":   {calls.Call{Lookup: lookup, Reading: calls.Reading{FailedWhen: "has(body.state)"}}, executor.Refused, ""},
+		"failed_when breaks":  {calls.Call{Lookup: lookup, Reading: calls.Reading{FailedWhen: "body.error"}}, executor.Uncertain, ""},
+		"a read":              {calls.Call{ReadOnly: true}, executor.Succeeded, ""},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c.call.HTTP, c.call.TimeoutMillis = post(url).HTTP, testenv.Patience.Milliseconds()

@@ -13,7 +13,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const selfTestTimeout = 30 * time.Second
@@ -34,7 +34,7 @@ func (e *Executor) SandboxFault() *sandbox.Fault {
 
 // inspectCommand also spares reviewers a command that there is no room for. Roots can be of any size,
 // and have no bound on their total, so they are scanned only when the command runs.
-func (e *Executor) inspectCommand(command policy.Command) error {
+func (e *Executor) inspectCommand(command calls.Command) error {
 	if err := e.checkCommand(command); err != nil {
 		return err
 	}
@@ -44,20 +44,20 @@ func (e *Executor) inspectCommand(command policy.Command) error {
 		err = found.run(roots)
 	}
 	if err != nil {
-		return explain(policy.WorkDir, err)
+		return explain(calls.WorkDir, err)
 	}
 	return roomToRun(command, roots, found.size)
 }
 
-func (e *Executor) checkCommand(command policy.Command) error {
+func (e *Executor) checkCommand(command calls.Command) error {
 	if e.SandboxFault() != nil {
-		return &policy.Refusal{
+		return &calls.Refusal{
 			Code:   api.CodeToolNotAllowed,
 			Reason: "Commands are off, because the sandbox does not work here. Use other tools; only an admin can mend this.",
 		}
 	}
 	if len(command.Argv) == 0 || strings.Contains(command.Argv[0], "/") {
-		return &policy.Refusal{Code: api.CodePolicyViolation, Reason: "A command must start with the name of a program, not a path."}
+		return &calls.Refusal{Code: api.CodePolicyViolation, Reason: "A command must start with the name of a program, not a path."}
 	}
 	return e.checkOperands(command.Workspace, command.Paths)
 }
@@ -69,7 +69,7 @@ type commandOutput struct {
 	Stderr   string `json:"stderr"`
 }
 
-func (e *Executor) runCommand(ctx context.Context, command policy.Command) Result {
+func (e *Executor) runCommand(ctx context.Context, command calls.Command) Result {
 	if err := e.checkCommand(command); err != nil {
 		return e.notStarted(err, "")
 	}
@@ -121,7 +121,7 @@ func (e *Executor) runCommand(ctx context.Context, command policy.Command) Resul
 
 // prepareWorkspace finds what the command must not see, and whether there is room for it. What it finds stays
 // true until the command starts, since the action has claimed the workspace against other writes and commands.
-func (e *Executor) prepareWorkspace(ctx context.Context, command policy.Command) ([]policy.Root, *scan, error) {
+func (e *Executor) prepareWorkspace(ctx context.Context, command calls.Command) ([]calls.Root, *scan, error) {
 	workspace := command.Workspace
 	roots, err := e.rootsOf(workspace, true)
 	if err != nil {
@@ -143,7 +143,7 @@ func (e *Executor) prepareWorkspace(ctx context.Context, command policy.Command)
 
 // notStarted keeps the details of a fault for the log, since they name paths of the host.
 func (e *Executor) notStarted(err error, said string) Result {
-	if refusal, refused := errors.AsType[*policy.Refusal](err); refused {
+	if refusal, refused := errors.AsType[*calls.Refusal](err); refused {
 		return Result{Outcome: Blocked, Cause: refusal.Reason}
 	}
 	if errors.Is(err, errStopped) {

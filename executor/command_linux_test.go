@@ -20,14 +20,14 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // sandboxed runs any argv with no grammar in the way, so that whatever holds is the sandbox's doing.
 type sandboxed struct {
 	*testing.T
 	config  executor.Config
-	command policy.Command
+	command calls.Command
 	// work is the workspace, on the host.
 	work string
 }
@@ -45,9 +45,9 @@ func newSandboxed(t *testing.T) *sandboxed {
 }
 
 func sandboxedIn(t *testing.T, work string) *sandboxed {
-	return &sandboxed{T: t, work: work, config: executor.Config{Sandbox: sandbox.Bubblewrap{}}, command: policy.Command{
-		Workspace: policy.Workspace{Roots: []policy.Root{{At: policy.WorkDir, Host: work}}},
-		Limits: policy.SandboxLimits{
+	return &sandboxed{T: t, work: work, config: executor.Config{Sandbox: sandbox.Bubblewrap{}}, command: calls.Command{
+		Workspace: calls.Workspace{Roots: []calls.Root{{At: calls.WorkDir, Host: work}}},
+		Limits: calls.SandboxLimits{
 			TimeoutMillis: 100_000, MemoryBytes: 64 << 20, Processes: 8, OutputBytes: 4096, FileBytes: 2 << 20, TmpBytes: 1 << 20,
 		},
 	}}
@@ -63,10 +63,10 @@ func commandFolder(t *testing.T) string {
 	return folder
 }
 
-func (s *sandboxed) call(argv ...string) policy.Call {
+func (s *sandboxed) call(argv ...string) calls.Call {
 	command := s.command
 	command.Argv = argv
-	return policy.Call{Command: &command, TimeoutMillis: command.Limits.TimeoutMillis + 5000}
+	return calls.Call{Command: &command, TimeoutMillis: command.Limits.TimeoutMillis + 5000}
 }
 
 func (s *sandboxed) run(argv ...string) commandResult {
@@ -195,7 +195,7 @@ func TestCommandsAreNotFoundInTheWorkspace(t *testing.T) {
 func TestCommandWritesOnlyInsideSeveralRoots(t *testing.T) {
 	t.Parallel()
 	s := newSandboxed(t)
-	s.command.Workspace.Roots = []policy.Root{{At: "/work/a", Host: s.work}, {At: "/work/b", Host: commandFolder(t)}}
+	s.command.Workspace.Roots = []calls.Root{{At: "/work/a", Host: s.work}, {At: "/work/b", Host: commandFolder(t)}}
 	got := s.run("sh", "-c", "touch a/one b/two three; echo * */*")
 	if got.Stdout != "a b a/one b/two\n" || !strings.Contains(got.Stderr, "Read-only") || !s.wrote("one") {
 		t.Errorf("%s: %s", got.Cause, got.Output)
@@ -304,7 +304,7 @@ func TestSandboxSetUpFailureIsForTheLogAlone(t *testing.T) {
 type losesWorkspace struct{ sandbox.Bubblewrap }
 
 func (l losesWorkspace) Run(ctx context.Context, command sandbox.Command) (int, error) {
-	command.Roots = append(command.Roots, policy.Root{At: "/usr/absent", Host: command.Roots[0].Host})
+	command.Roots = append(command.Roots, calls.Root{At: "/usr/absent", Host: command.Roots[0].Host})
 	return l.Bubblewrap.Run(ctx, command)
 }
 
@@ -326,7 +326,7 @@ func TestCommandsAreOffWithoutAWorkingSandbox(t *testing.T) {
 			s.config.Sandbox = c.runner
 			tools := executor.New(s.config)
 			_, err := tools.Inspect(t.Context(), s.call("touch", "ran"))
-			if refusal, ok := errors.AsType[*policy.Refusal](err); !ok || refusal.Code != api.CodeToolNotAllowed || strings.Contains(refusal.Reason, "/") {
+			if refusal, ok := errors.AsType[*calls.Refusal](err); !ok || refusal.Code != api.CodeToolNotAllowed || strings.Contains(refusal.Reason, "/") {
 				t.Errorf("inspecting: %v", err)
 			}
 			if fault := tools.SandboxFault(); fault == nil || !strings.HasPrefix(fault.Remedy, c.remedy) {

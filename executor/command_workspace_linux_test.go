@@ -13,7 +13,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // sh runs a script that must succeed, and returns what it printed.
@@ -47,7 +47,7 @@ func TestDeniedNamesAreHiddenFromCommands(t *testing.T) {
 func TestDeniedNamesAreHiddenInEveryRoot(t *testing.T) {
 	t.Parallel()
 	s := newSandboxed(t)
-	s.command.Workspace.Roots = []policy.Root{{At: "/work/a", Host: s.work}, {At: "/work/b", Host: commandFolder(t)}}
+	s.command.Workspace.Roots = []calls.Root{{At: "/work/a", Host: s.work}, {At: "/work/b", Host: commandFolder(t)}}
 	s.sh(`echo KEY | tee a/.env b/.env b/plain`)
 	s.command.Workspace.DenyNames = []string{".env"}
 	testenv.Equal(t, s.sh(`grep -rl KEY .`), "./b/plain\n")
@@ -96,7 +96,7 @@ func TestACommandIsRefusedWhereTooMuchWouldHaveToBeHidden(t *testing.T) {
 // private gives the commands a private workspace that may hold 1 MiB.
 func (s *sandboxed) private() *sandboxed {
 	s.config.Workspaces, s.work = s.work, filepath.Join(s.work, "run")
-	s.command.Workspace = policy.Workspace{Private: "run", MaxBytes: 1 << 20}
+	s.command.Workspace = calls.Workspace{Private: "run", MaxBytes: 1 << 20}
 	return s
 }
 
@@ -177,15 +177,15 @@ func TestWorkspacesLeaveRoomOnTheDisk(t *testing.T) {
 	}
 	j := newJailed(t)
 	j.workspace.Roots[0].Host = disk
-	j.do(policy.WriteFile, "/work/first", "text")
+	j.do(calls.WriteFile, "/work/first", "text")
 	s := sandboxedIn(t, disk)
 	s.config.Sandbox = fillsDisk{file: filepath.Join(disk, "big"), size: size - size/40}
 	testenv.Contains(t, s.run("fill").Cause, "the disk was nearly full")
 	testenv.Contains(t, s.run("touch", "ran").Cause, "The disk is nearly full")
-	j.refuses(policy.WriteFile, "/work/second", api.CodePolicyViolation, executor.Blocked, "The disk is nearly full")
-	testenv.Equal(t, j.do(policy.ReadFile, "/work/first", ""), `"text"`)
-	j.do(policy.DeleteFile, "/work/big", "")
-	j.do(policy.WriteFile, "/work/second", "text")
+	j.refuses(calls.WriteFile, "/work/second", api.CodePolicyViolation, executor.Blocked, "The disk is nearly full")
+	testenv.Equal(t, j.do(calls.ReadFile, "/work/first", ""), `"text"`)
+	j.do(calls.DeleteFile, "/work/big", "")
+	j.do(calls.WriteFile, "/work/second", "text")
 }
 
 // fillsDisk stands in for a command that writes a file and then waits, since not every host lets sandboxes nest.

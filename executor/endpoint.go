@@ -11,13 +11,13 @@ import (
 
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/egress"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const targetTimeout = 10 * time.Second
 
 // Read fetches a target.
-func (e *Executor) Read(ctx context.Context, request policy.Request) (policy.Document, error) {
+func (e *Executor) Read(ctx context.Context, request calls.Request) (calls.Document, error) {
 	ctx, cancel := context.WithTimeout(ctx, targetTimeout)
 	defer cancel()
 	if request.Stripe != nil {
@@ -31,22 +31,22 @@ func (e *Executor) Read(ctx context.Context, request policy.Request) (policy.Doc
 	})
 	switch {
 	case err != nil:
-		return policy.Document{}, errors.New(describe(err))
+		return calls.Document{}, errors.New(describe(err))
 	case answer.Status == http.StatusNotFound, answer.Status == http.StatusGone:
-		return policy.Document{}, policy.ErrTargetNotFound
+		return calls.Document{}, calls.ErrTargetNotFound
 	case answer.Status != http.StatusOK:
-		return policy.Document{}, failedRead("its server answered "+statusLine(answer.Status), egress.RetryAfter(answer.Header))
+		return calls.Document{}, failedRead("its server answered "+statusLine(answer.Status), egress.RetryAfter(answer.Header))
 	case answer.Truncated:
-		return policy.Document{}, fmt.Errorf("it broke off, or is larger than %d MiB", egress.MaxAnswer>>20)
+		return calls.Document{}, fmt.Errorf("it broke off, or is larger than %d MiB", egress.MaxAnswer>>20)
 	}
 	body, err := canon.Parse(answer.Body)
 	if err != nil {
-		return policy.Document{}, fmt.Errorf("it is not usable JSON: %w", err)
+		return calls.Document{}, fmt.Errorf("it is not usable JSON: %w", err)
 	}
-	return policy.Document{Body: body, ETag: answer.Header.Get("ETag")}, nil
+	return calls.Document{Body: body, ETag: answer.Header.Get("ETag")}, nil
 }
 
-func (e *Executor) runHTTP(ctx context.Context, call policy.Call, idempotencyKey string) Result {
+func (e *Executor) runHTTP(ctx context.Context, call calls.Call, idempotencyKey string) Result {
 	via, header := e.client.Read, http.Header{}
 	if !call.ReadOnly {
 		via = e.client.SendOnce

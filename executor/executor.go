@@ -14,7 +14,7 @@ import (
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/executor/upstream"
 	"github.com/twokey/twokey/internal/egress"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Config is what an executor has of its host.
@@ -122,20 +122,20 @@ func failedRead(cause string, retryAfter time.Duration) error {
 }
 
 // Inspect holds a built-in call against the world as it is now, and changes nothing.
-func (e *Executor) Inspect(ctx context.Context, call policy.Call) (policy.Document, error) {
+func (e *Executor) Inspect(ctx context.Context, call calls.Call) (calls.Document, error) {
 	switch {
 	case call.File != nil:
 		return e.inspectFile(*call.File)
 	case call.Command != nil:
-		return policy.Document{}, e.inspectCommand(*call.Command)
+		return calls.Document{}, e.inspectCommand(*call.Command)
 	case call.Fetch != nil:
-		return policy.Document{}, e.inspectFetch(ctx, *call.Fetch)
+		return calls.Document{}, e.inspectFetch(ctx, *call.Fetch)
 	}
-	return policy.Document{}, nil
+	return calls.Document{}, nil
 }
 
 // Run makes one attempt at a call. One that has an effect is sent at most once.
-func (e *Executor) Run(ctx context.Context, call policy.Call, idempotencyKey string) Result {
+func (e *Executor) Run(ctx context.Context, call calls.Call, idempotencyKey string) Result {
 	ctx, cancel := context.WithTimeout(ctx, call.Timeout())
 	defer cancel()
 	switch {

@@ -16,7 +16,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // shop is a server that counts its requests.
@@ -62,13 +62,13 @@ func newExecutor(t *testing.T, secrets map[string]string) *executor.Executor {
 	return e
 }
 
-func get(url string) policy.Request {
-	return policy.Request{Method: http.MethodGet, URL: policy.Text{{Literal: url}}}
+func get(url string) calls.Request {
+	return calls.Request{Method: http.MethodGet, URL: calls.Text{{Literal: url}}}
 }
 
-func post(url string) policy.Call {
-	return policy.Call{
-		HTTP:          policy.Request{Method: http.MethodPost, URL: policy.Text{{Literal: url}}},
+func post(url string) calls.Call {
+	return calls.Call{
+		HTTP:          calls.Request{Method: http.MethodPost, URL: calls.Text{{Literal: url}}},
 		TimeoutMillis: testenv.Patience.Milliseconds(),
 	}
 }
@@ -174,7 +174,7 @@ func TestTargetIsReadFreshAndMadeCanonical(t *testing.T) {
 	})
 	document, err := newExecutor(t, nil).Read(t.Context(), get(s.URL))
 	testenv.Must(t, err)
-	testenv.Equal(t, document, policy.Document{Body: []byte(`{"cache":"no-cache","id":9007199254740993}`), ETag: `"v7"`})
+	testenv.Equal(t, document, calls.Document{Body: []byte(`{"cache":"no-cache","id":9007199254740993}`), ETag: `"v7"`})
 }
 
 func TestUnusableTargetSaysWhy(t *testing.T) {
@@ -198,7 +198,7 @@ func TestUnusableTargetSaysWhy(t *testing.T) {
 		s := serve(t, answer(c.status, c.body))
 		_, err := e.Read(t.Context(), get(s.URL))
 		testenv.Contains(t, fmt.Sprint(err), c.reason)
-		testenv.Equal(t, errors.Is(err, policy.ErrTargetNotFound), c.missing)
+		testenv.Equal(t, errors.Is(err, calls.ErrTargetNotFound), c.missing)
 		testenv.Equal(t, s.seen.Load(), 1)
 	}
 }

@@ -1,8 +1,8 @@
 package executor
 
-import "github.com/twokey/twokey/policy"
+import "github.com/twokey/twokey/policy/calls"
 
 // CheckOperands lets the jail be tested on a host that has no sandbox.
-func (e *Executor) CheckOperands(workspace policy.Workspace, paths []string) error {
+func (e *Executor) CheckOperands(workspace calls.Workspace, paths []string) error {
 	return e.checkOperands(workspace, paths)
 }

@@ -10,23 +10,23 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/egress"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
-func (e *Executor) guard(fetch policy.Fetch) egress.Guard {
+func (e *Executor) guard(fetch calls.Fetch) egress.Guard {
 	return egress.Guard{Network: e.config.Web, Admit: fetch.Admit, AllowRanges: fetch.AllowRanges, MaxBytes: fetch.MaxBytes}
 }
 
 // inspectFetch spares reviewers a call that the guard would stop. The guard checks again when it dials.
-func (e *Executor) inspectFetch(ctx context.Context, fetch policy.Fetch) error {
+func (e *Executor) inspectFetch(ctx context.Context, fetch calls.Fetch) error {
 	ctx, cancel := context.WithTimeout(ctx, targetTimeout)
 	defer cancel()
 	err := e.guard(fetch).Check(ctx, fetch.URL)
 	if blocked, ok := errors.AsType[egress.BlockedError](err); ok {
-		return &policy.Refusal{Code: api.CodePolicyViolation, Reason: string(blocked)}
+		return &calls.Refusal{Code: api.CodePolicyViolation, Reason: string(blocked)}
 	}
 	if lookup, ok := errors.AsType[*net.DNSError](err); ok && lookup.IsNotFound {
-		return &policy.Refusal{Code: api.CodeTargetNotFound, Reason: "The URL's host does not exist."}
+		return &calls.Refusal{Code: api.CodeTargetNotFound, Reason: "The URL's host does not exist."}
 	}
 	if err != nil {
 		// The resolver's own words name its address.
@@ -35,7 +35,7 @@ func (e *Executor) inspectFetch(ctx context.Context, fetch policy.Fetch) error {
 	return nil
 }
 
-func (e *Executor) runFetch(ctx context.Context, fetch policy.Fetch) Result {
+func (e *Executor) runFetch(ctx context.Context, fetch calls.Fetch) Result {
 	answer, err := e.guard(fetch).Get(ctx, fetch.URL)
 	if blocked, ok := errors.AsType[egress.BlockedError](err); ok {
 		return Result{Outcome: Blocked, Cause: string(blocked)}

@@ -26,6 +26,7 @@ import (
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // publicAddress is only ever a word to the guard: see internet.
@@ -84,7 +85,7 @@ func (n *internet) assess(address string) (*policy.Assessment, error) {
 }
 
 // plan returns the call as a worker would read it back from the database.
-func (n *internet) plan(address string) (call policy.Call) {
+func (n *internet) plan(address string) (call calls.Call) {
 	n.t.Helper()
 	assessment, err := n.assess(address)
 	testenv.Must(n.t, err)
@@ -100,7 +101,7 @@ func (n *internet) get(address string) executor.Result {
 func (n *internet) refuses(address string, code api.Code) {
 	n.t.Helper()
 	_, err := n.assess(address)
-	if refusal, ok := errors.AsType[*policy.Refusal](err); !ok || refusal.Code != code {
+	if refusal, ok := errors.AsType[*calls.Refusal](err); !ok || refusal.Code != code {
 		n.t.Fatalf("%s with %v: want a refusal as %s, got %v", address, n.names, code, err)
 	}
 }

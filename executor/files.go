@@ -8,19 +8,19 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
-func (e *Executor) inspectFile(call policy.File) (policy.Document, error) {
+func (e *Executor) inspectFile(call calls.File) (calls.Document, error) {
 	j, err := e.jailOf(call.Workspace, false)
 	if err != nil {
-		return policy.Document{}, err
+		return calls.Document{}, err
 	}
-	var document policy.Document
+	var document calls.Document
 	switch call.Op {
-	case policy.ReadFile:
+	case calls.ReadFile:
 		_, err = j.read(call)
-	case policy.ListDirectory:
+	case calls.ListDirectory:
 		_, err = j.list(call)
 	default:
 		document, err = j.target(call)
@@ -29,20 +29,20 @@ func (e *Executor) inspectFile(call policy.File) (policy.Document, error) {
 }
 
 // runFile is never uncertain: each change is one rename or one unlink, and an error comes before it.
-func (e *Executor) runFile(call policy.File, ifMatch string) Result {
-	j, err := e.jailOf(call.Workspace, call.Op == policy.WriteFile)
+func (e *Executor) runFile(call calls.File, ifMatch string) Result {
+	j, err := e.jailOf(call.Workspace, call.Op == calls.WriteFile)
 	if err != nil {
 		return fileFailure(err)
 	}
 	var result Result
 	switch call.Op {
-	case policy.ReadFile:
+	case calls.ReadFile:
 		result, err = j.read(call)
-	case policy.ListDirectory:
+	case calls.ListDirectory:
 		result, err = j.list(call)
-	case policy.WriteFile:
+	case calls.WriteFile:
 		result, err = j.write(call, ifMatch)
-	case policy.DeleteFile:
+	case calls.DeleteFile:
 		result, err = j.remove(call, ifMatch)
 	default:
 		err = errors.ErrUnsupported
@@ -57,13 +57,13 @@ func (e *Executor) runFile(call policy.File, ifMatch string) Result {
 }
 
 func fileFailure(err error) Result {
-	if refused, ok := errors.AsType[*policy.Refusal](err); ok && refused.Code != api.CodeTargetNotFound {
+	if refused, ok := errors.AsType[*calls.Refusal](err); ok && refused.Code != api.CodeTargetNotFound {
 		return Result{Outcome: Blocked, Cause: refused.Reason}
 	}
 	return Result{Outcome: Refused, Cause: err.Error()}
 }
 
-func (j jail) read(call policy.File) (Result, error) {
+func (j jail) read(call calls.File) (Result, error) {
 	p, err := j.reachFile(call, false)
 	if err != nil {
 		return Result{}, err
@@ -100,12 +100,12 @@ func withoutLastRune(text []byte) []byte {
 func isText(content []byte) bool { return utf8.Valid(content) && bytes.IndexByte(content, 0) < 0 }
 
 // reachFile is reach for a path that must name a file.
-func (j jail) reachFile(call policy.File, create bool) (*place, error) {
-	if call.Path == policy.WorkDir {
+func (j jail) reachFile(call calls.File, create bool) (*place, error) {
+	if call.Path == calls.WorkDir {
 		return nil, notAFile(call.Path)
 	}
-	if _, _, found := j.locate(call.Path); !found && call.Op == policy.WriteFile {
-		return nil, violation("%s itself cannot be written to. Use a path in one of the folders that list_directory shows there.", policy.WorkDir)
+	if _, _, found := j.locate(call.Path); !found && call.Op == calls.WriteFile {
+		return nil, violation("%s itself cannot be written to. Use a path in one of the folders that list_directory shows there.", calls.WorkDir)
 	}
 	return j.reach(call.Path, create)
 }

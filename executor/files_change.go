@@ -9,7 +9,7 @@ import (
 	"syscall"
 
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // errChanged says that the file is not the one that the call is conditional on.
@@ -26,7 +26,7 @@ type deleted struct {
 	Deleted bool   `json:"deleted"`
 }
 
-func (j jail) write(call policy.File, ifMatch string) (Result, error) {
+func (j jail) write(call calls.File, ifMatch string) (Result, error) {
 	done := Result{
 		Outcome: Succeeded, Cause: "the file was written",
 		Output: canon.Marshal(written{Path: call.Path, Size: len(call.Content), Created: ifMatch == absentETag}),
@@ -119,7 +119,7 @@ func ownerOf(info fs.FileInfo) (uid, gid int) {
 	return int(stat.Uid), int(stat.Gid)
 }
 
-func (j jail) remove(call policy.File, ifMatch string) (Result, error) {
+func (j jail) remove(call calls.File, ifMatch string) (Result, error) {
 	p, err := j.reachFile(call, false)
 	if err == nil {
 		defer p.close()

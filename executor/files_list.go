@@ -11,7 +11,7 @@ import (
 	"syscall"
 
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const maxEntries = 1000
@@ -53,16 +53,16 @@ type entry struct {
 	Size *int64    `json:"size,omitzero"`
 }
 
-func (j jail) list(call policy.File) (Result, error) {
+func (j jail) list(call calls.File) (Result, error) {
 	found := listing{Path: call.Path}
-	if _, _, inRoot := j.locate(call.Path); !inRoot && call.Path == policy.WorkDir {
+	if _, _, inRoot := j.locate(call.Path); !inRoot && call.Path == calls.WorkDir {
 		for _, root := range j.roots {
 			found.Entries = append(found.Entries, entry{Name: path.Base(root.At), Type: typeDirectory})
 		}
 		slices.SortFunc(found.Entries, func(a, b entry) int { return strings.Compare(a.Name, b.Name) })
 	} else if err := j.fill(&found); err != nil {
 		// A private workspace is made by the first write, and is empty until then.
-		if call.Path != policy.WorkDir || !errors.Is(err, fs.ErrNotExist) {
+		if call.Path != calls.WorkDir || !errors.Is(err, fs.ErrNotExist) {
 			return Result{}, err
 		}
 	}

@@ -9,7 +9,7 @@ import (
 	"io/fs"
 
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -20,7 +20,7 @@ const (
 
 // snapshot is a file at one moment.
 type snapshot struct {
-	state policy.FileState
+	state calls.FileState
 	etag  string
 	// info is nil if the file is absent.
 	info fs.FileInfo
@@ -29,21 +29,21 @@ type snapshot struct {
 func etagOf(sum []byte) string { return fmt.Sprintf("sha256:%x", sum) }
 
 // target describes the file that a call would write or delete.
-func (j jail) target(call policy.File) (policy.Document, error) {
+func (j jail) target(call calls.File) (calls.Document, error) {
 	now, err := j.snapshot(call)
-	if err == nil && call.Op == policy.DeleteFile && !now.state.Exists {
+	if err == nil && call.Op == calls.DeleteFile && !now.state.Exists {
 		err = fs.ErrNotExist
 	}
-	if err == nil && call.Op == policy.WriteFile {
+	if err == nil && call.Op == calls.WriteFile {
 		err = j.roomToWrite(call, now, false)
 	}
 	if err != nil {
-		return policy.Document{}, err
+		return calls.Document{}, err
 	}
-	return policy.Document{Body: canon.Marshal(now.state), ETag: now.etag}, nil
+	return calls.Document{Body: canon.Marshal(now.state), ETag: now.etag}, nil
 }
 
-func (j jail) snapshot(call policy.File) (snapshot, error) {
+func (j jail) snapshot(call calls.File) (snapshot, error) {
 	p, err := j.reachFile(call, false)
 	if err != nil {
 		return absentIf(err)
@@ -78,7 +78,7 @@ func (p *place) snapshot(maxBytes int64) (snapshot, error) {
 	if err != nil {
 		return snapshot{}, err
 	}
-	now := snapshot{state: policy.FileState{Exists: true, Size: size}, etag: etagOf(hash.Sum(nil)), info: info}
+	now := snapshot{state: calls.FileState{Exists: true, Size: size}, etag: etagOf(hash.Sum(nil)), info: info}
 	if size <= maxBytes && isText(head) {
 		now.state.Text = new(string(head))
 	}

@@ -12,41 +12,41 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func TestPrivateWorkspaceIsEmptyUntilItsFirstWrite(t *testing.T) {
 	t.Parallel()
 	j := newJailed(t)
-	j.workspace = policy.Workspace{Private: "one"}
+	j.workspace = calls.Workspace{Private: "one"}
 	before := j.tree()
-	testenv.Equal(t, j.do(policy.ListDirectory, "/work", ""), `{"entries":[],"path":"/work"}`)
-	j.approved(policy.WriteFile, "/work/a/b", "one")
+	testenv.Equal(t, j.do(calls.ListDirectory, "/work", ""), `{"entries":[],"path":"/work"}`)
+	j.approved(calls.WriteFile, "/work/a/b", "one")
 	testenv.Equal(t, j.tree(), before)
 
-	testenv.Equal(t, j.do(policy.WriteFile, "/work/a/b", "one"), `{"created":true,"path":"/work/a/b","size":3}`)
-	testenv.Equal(t, j.do(policy.WriteFile, "/work/a/b", "é\n"), `{"created":false,"path":"/work/a/b","size":3}`)
-	testenv.Equal(t, j.do(policy.ReadFile, "/work/a/b", ""), `"é\n"`)
-	testenv.Equal(t, j.do(policy.ListDirectory, "/work/a", ""), `{"entries":[{"name":"b","size":3,"type":"file"}],"path":"/work/a"}`)
+	testenv.Equal(t, j.do(calls.WriteFile, "/work/a/b", "one"), `{"created":true,"path":"/work/a/b","size":3}`)
+	testenv.Equal(t, j.do(calls.WriteFile, "/work/a/b", "é\n"), `{"created":false,"path":"/work/a/b","size":3}`)
+	testenv.Equal(t, j.do(calls.ReadFile, "/work/a/b", ""), `"é\n"`)
+	testenv.Equal(t, j.do(calls.ListDirectory, "/work/a", ""), `{"entries":[{"name":"b","size":3,"type":"file"}],"path":"/work/a"}`)
 	j.workspace.Private = "two"
-	j.refuses(policy.ReadFile, "/work/a/b", api.CodeTargetNotFound, executor.Refused, "/work/a/b does not exist")
+	j.refuses(calls.ReadFile, "/work/a/b", api.CodeTargetNotFound, executor.Refused, "/work/a/b does not exist")
 	j.workspace.Private = "one"
-	testenv.Equal(t, j.do(policy.DeleteFile, "/work/a/b", ""), `{"deleted":true,"path":"/work/a/b"}`)
-	j.refuses(policy.DeleteFile, "/work/a/b", api.CodeTargetNotFound, executor.TargetChanged, "does not exist")
+	testenv.Equal(t, j.do(calls.DeleteFile, "/work/a/b", ""), `{"deleted":true,"path":"/work/a/b"}`)
+	j.refuses(calls.DeleteFile, "/work/a/b", api.CodeTargetNotFound, executor.TargetChanged, "does not exist")
 }
 
 func TestWrongKindOfFileIsRefused(t *testing.T) {
 	t.Parallel()
 	j := newJailed(t)
-	for _, op := range []policy.FileOp{policy.ReadFile, policy.WriteFile, policy.DeleteFile} {
+	for _, op := range []calls.FileOp{calls.ReadFile, calls.WriteFile, calls.DeleteFile} {
 		j.refuses(op, "/work", api.CodePolicyViolation, executor.Blocked, "is a folder")
 		j.refuses(op, "/work/docs", api.CodePolicyViolation, executor.Blocked, "is a folder")
 	}
-	j.refuses(policy.ListDirectory, "/work/docs/a.txt", api.CodePolicyViolation, executor.Blocked, "Use read_file")
-	j.refuses(policy.ListDirectory, "/work/none", api.CodeTargetNotFound, executor.Refused, "does not exist")
+	j.refuses(calls.ListDirectory, "/work/docs/a.txt", api.CodePolicyViolation, executor.Blocked, "Use read_file")
+	j.refuses(calls.ListDirectory, "/work/none", api.CodeTargetNotFound, executor.Refused, "does not exist")
 	for _, content := range []string{"caf\xe9", "a\x00b", strings.Repeat("\x80", 40)} {
 		j.put("root/binary", content)
-		j.refuses(policy.ReadFile, "/work/binary", api.CodePolicyViolation, executor.Blocked, "not UTF-8 text")
+		j.refuses(calls.ReadFile, "/work/binary", api.CodePolicyViolation, executor.Blocked, "not UTF-8 text")
 	}
 }
 
@@ -57,7 +57,7 @@ func TestLongFileIsCutBetweenCharacters(t *testing.T) {
 		"😀😀😀😀": "😀😀😀😀", "😀😀😀😀a": "😀😀😀😀", "😀😀😀😀😀": "😀😀😀😀", "a😀😀😀😀": "a😀😀😀", "abc😀😀😀😀": "abc😀😀😀",
 	} {
 		j.put("root/a", content)
-		result := j.run(j.call(policy.ReadFile, "/work/a", ""))
+		result := j.run(j.call(calls.ReadFile, "/work/a", ""))
 		testenv.Equal(t, string(result.Output), `"`+want+`"`)
 		testenv.Equal(t, result.Truncated, want != content)
 	}
@@ -66,14 +66,14 @@ func TestLongFileIsCutBetweenCharacters(t *testing.T) {
 func TestListingMarksLinksHidesDeniedNamesAndIsCapped(t *testing.T) {
 	t.Parallel()
 	j := newTrapped(t)
-	root := j.do(policy.ListDirectory, "/work", "")
+	root := j.do(calls.ListDirectory, "/work", "")
 	testenv.Contains(t, root, `{"name":"docs","type":"directory"},{"name":"hard","type":"hard_link"}`,
 		`{"name":"out","type":"symlink"},{"name":"pipe","type":"special"}`)
 	testenv.Lacks(t, root, ".env", "truncated")
 	for i := range 1100 {
 		j.put(fmt.Sprintf("root/many/%04d", i), "")
 	}
-	many := j.do(policy.ListDirectory, "/work/many", "")
+	many := j.do(calls.ListDirectory, "/work/many", "")
 	testenv.Contains(t, many, `[{"name":"0000"`, `{"name":"0999","size":0,"type":"file"}]`, `"truncated":true`)
 	testenv.Equal(t, strings.Count(many, "name"), 1000)
 }
@@ -93,14 +93,14 @@ func TestTargetHasTextOnlyIfItCanBeShown(t *testing.T) {
 		if c.content != "absent" {
 			j.put("root/a", c.content)
 		}
-		document, err := j.Inspect(t.Context(), j.call(policy.WriteFile, "/work/a", ""))
+		document, err := j.Inspect(t.Context(), j.call(calls.WriteFile, "/work/a", ""))
 		testenv.Must(t, err)
 		testenv.Equal(t, string(document.Body), c.want)
 		testenv.False(t, etags[document.ETag])
 		etags[document.ETag] = true
 	}
 	testenv.Must(t, os.Truncate(j.host("root/a"), 257<<20))
-	_, err := j.Inspect(t.Context(), j.call(policy.DeleteFile, "/work/a", ""))
+	_, err := j.Inspect(t.Context(), j.call(calls.DeleteFile, "/work/a", ""))
 	j.refusal(err, api.CodePolicyViolation, "larger than 256 MiB")
 }
 
@@ -109,18 +109,18 @@ func TestFileThatChangedAfterApprovalIsLeftAlone(t *testing.T) {
 	edit := func(j *jailed) { j.put("root/docs/a.txt", "edited") }
 	remove := func(j *jailed) { testenv.Must(j.t, os.RemoveAll(j.host("root/docs"))) }
 	for _, c := range []struct {
-		op        policy.FileOp
+		op        calls.FileOp
 		path      string
 		meanwhile func(*jailed)
 		want      executor.Outcome
 	}{
-		{policy.WriteFile, "/work/docs/a.txt", edit, executor.TargetChanged},
-		{policy.WriteFile, "/work/docs/a.txt", remove, executor.TargetChanged},
-		{policy.WriteFile, "/work/b", func(j *jailed) { j.put("root/b", "") }, executor.TargetChanged},
-		{policy.WriteFile, "/work/b", func(j *jailed) { j.put("root/b", "mine") }, executor.Succeeded},
-		{policy.WriteFile, "/work/b", func(j *jailed) { testenv.Must(j.t, os.Symlink("docs/a.txt", j.host("root/b"))) }, executor.Blocked},
-		{policy.DeleteFile, "/work/docs/a.txt", edit, executor.TargetChanged},
-		{policy.DeleteFile, "/work/docs/a.txt", remove, executor.TargetChanged},
+		{calls.WriteFile, "/work/docs/a.txt", edit, executor.TargetChanged},
+		{calls.WriteFile, "/work/docs/a.txt", remove, executor.TargetChanged},
+		{calls.WriteFile, "/work/b", func(j *jailed) { j.put("root/b", "") }, executor.TargetChanged},
+		{calls.WriteFile, "/work/b", func(j *jailed) { j.put("root/b", "mine") }, executor.Succeeded},
+		{calls.WriteFile, "/work/b", func(j *jailed) { testenv.Must(j.t, os.Symlink("docs/a.txt", j.host("root/b"))) }, executor.Blocked},
+		{calls.DeleteFile, "/work/docs/a.txt", edit, executor.TargetChanged},
+		{calls.DeleteFile, "/work/docs/a.txt", remove, executor.TargetChanged},
 	} {
 		j := newJailed(t)
 		call := j.approved(c.op, c.path, "mine")
@@ -141,7 +141,7 @@ func TestWriteReplacesTheFileWholeAndKeepsItsMode(t *testing.T) {
 	want := j.tree()
 	want["root/docs/a.txt"] = "new"
 
-	j.do(policy.WriteFile, "/work/docs/a.txt", "new")
+	j.do(calls.WriteFile, "/work/docs/a.txt", "new")
 	testenv.Equal(t, j.tree(), want)
 	old, err := reader.Stat()
 	testenv.Must(t, err)
@@ -163,10 +163,10 @@ func TestNewFilesBelongToTheOwnerOfTheirRoot(t *testing.T) {
 	j := newJailed(t)
 	testenv.Must(t, os.Chown(j.host("root"), 1234, 1234))
 	testenv.Must(t, os.Chown(j.host("root/docs/a.txt"), 4321, 4321))
-	j.do(policy.WriteFile, "/work/new/b", "x")
-	j.do(policy.WriteFile, "/work/docs/a.txt", "x")
-	j.workspace = policy.Workspace{Private: "one"}
-	j.do(policy.WriteFile, "/work/c", "x")
+	j.do(calls.WriteFile, "/work/new/b", "x")
+	j.do(calls.WriteFile, "/work/docs/a.txt", "x")
+	j.workspace = calls.Workspace{Private: "one"}
+	j.do(calls.WriteFile, "/work/c", "x")
 	for name, owner := range map[string]uint32{
 		"root/new": 1234, "root/new/b": 1234, "root/docs": 0, "root/docs/a.txt": 4321, "data/workspaces/one": 65534, "data/workspaces/one/c": 65534,
 	} {
@@ -180,14 +180,14 @@ func TestWorkListsSeveralRootsAndIsNotWritable(t *testing.T) {
 	t.Parallel()
 	j := newJailed(t)
 	j.put("second/b", "two")
-	j.workspace.Roots = []policy.Root{{At: "/work/z", Host: j.host("root")}, {At: "/work/a", Host: j.host("second")}}
-	testenv.Equal(t, j.do(policy.ListDirectory, "/work", ""), `{"entries":[{"name":"a","type":"directory"},{"name":"z","type":"directory"}],"path":"/work"}`)
-	testenv.Equal(t, j.do(policy.ReadFile, "/work/a/b", ""), `"two"`)
-	j.do(policy.WriteFile, "/work/z/c", "three")
+	j.workspace.Roots = []calls.Root{{At: "/work/z", Host: j.host("root")}, {At: "/work/a", Host: j.host("second")}}
+	testenv.Equal(t, j.do(calls.ListDirectory, "/work", ""), `{"entries":[{"name":"a","type":"directory"},{"name":"z","type":"directory"}],"path":"/work"}`)
+	testenv.Equal(t, j.do(calls.ReadFile, "/work/a/b", ""), `"two"`)
+	j.do(calls.WriteFile, "/work/z/c", "three")
 	testenv.Equal(t, j.tree()["root/c"], "three")
-	j.refuses(policy.WriteFile, "/work/ab", api.CodePolicyViolation, executor.Blocked, "cannot be written to")
-	j.refuses(policy.WriteFile, "/work/a", api.CodePolicyViolation, executor.Blocked, "is a folder")
-	j.refuses(policy.ReadFile, "/work/ab", api.CodeTargetNotFound, executor.Refused, "does not exist")
+	j.refuses(calls.WriteFile, "/work/ab", api.CodePolicyViolation, executor.Blocked, "cannot be written to")
+	j.refuses(calls.WriteFile, "/work/a", api.CodePolicyViolation, executor.Blocked, "is a folder")
+	j.refuses(calls.ReadFile, "/work/ab", api.CodeTargetNotFound, executor.Refused, "does not exist")
 }
 
 func TestRootMustExistApartFromTwokeysOwnFiles(t *testing.T) {
@@ -214,7 +214,7 @@ func TestRootMustExistApartFromTwokeysOwnFiles(t *testing.T) {
 	} {
 		j.Executor = executor.New(executor.Config{Protected: []string{c.protected}})
 		j.workspace.Roots[0].Host = j.host(c.root)
-		j.refuses(policy.WriteFile, "/work/b", api.CodePolicyError, executor.Blocked, c.reason)
+		j.refuses(calls.WriteFile, "/work/b", api.CodePolicyError, executor.Blocked, c.reason)
 		j.refusal(j.CheckOperands(j.workspace, nil), api.CodePolicyError, c.reason)
 	}
 }
@@ -223,8 +223,8 @@ func TestSystemErrorHoldsNoHostPath(t *testing.T) {
 	t.Parallel()
 	j := newJailed(t)
 	j.put("data/workspaces", "a file where the folder should be")
-	j.workspace = policy.Workspace{Private: "one"}
-	call := j.call(policy.WriteFile, "/work/a", "x")
+	j.workspace = calls.Workspace{Private: "one"}
+	call := j.call(calls.WriteFile, "/work/a", "x")
 	_, err := j.Inspect(t.Context(), call)
 	testenv.Equal(t, fmt.Sprint(err), "/work/a could not be used: not a directory")
 	testenv.Equal(t, j.run(call), executor.Result{Outcome: executor.Refused, Cause: "the workspace could not be made: not a directory"})
@@ -233,15 +233,15 @@ func TestSystemErrorHoldsNoHostPath(t *testing.T) {
 func TestAWriteThatWouldOverfillAPrivateWorkspaceIsRefused(t *testing.T) {
 	t.Parallel()
 	j := newJailed(t)
-	j.workspace = policy.Workspace{Private: "run", MaxBytes: 1 << 20}
+	j.workspace = calls.Workspace{Private: "run", MaxBytes: 1 << 20}
 	half := strings.Repeat("x", 1<<19)
-	j.do(policy.WriteFile, "/work/a", half)
-	late := j.approved(policy.WriteFile, "/work/late", half)
-	j.do(policy.WriteFile, "/work/b", half)
+	j.do(calls.WriteFile, "/work/a", half)
+	late := j.approved(calls.WriteFile, "/work/late", half)
+	j.do(calls.WriteFile, "/work/b", half)
 
-	j.refuses(policy.WriteFile, "/work/c", api.CodePolicyViolation, executor.Blocked, "may hold 1048576 bytes")
+	j.refuses(calls.WriteFile, "/work/c", api.CodePolicyViolation, executor.Blocked, "may hold 1048576 bytes")
 	testenv.Equal(t, j.run(late).Outcome, executor.Blocked)
-	j.do(policy.WriteFile, "/work/a", strings.ToUpper(half))
-	j.do(policy.DeleteFile, "/work/b", "")
-	j.do(policy.WriteFile, "/work/c", "room again")
+	j.do(calls.WriteFile, "/work/a", strings.ToUpper(half))
+	j.do(calls.DeleteFile, "/work/b", "")
+	j.do(calls.WriteFile, "/work/c", "room again")
 }

@@ -10,7 +10,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Whatever Stripe answers, only a refund of the amount asked for is a success, no 5xx proves anything, and the key stays out.
@@ -26,7 +26,7 @@ func FuzzStripeAnswer(f *testing.F) {
 	e := executor.New(executor.Config{Secret: func(string) (string, bool) { return key, true }})
 	f.Cleanup(e.Close)
 
-	refund := `{"id":"re_1","amount":500,"currency":"usd","status":"succeeded","metadata":{"` + policy.StripeMetadataKey + `":"key"}}`
+	refund := `{"id":"re_1","amount":500,"currency":"usd","status":"succeeded","metadata":{"` + calls.StripeMetadataKey + `":"key"}}`
 	for _, body := range []string{
 		refund, `{"data":[` + refund + `]}`, `{"data":[null],"has_more":true}`, `null`, `"ch_1"`, `{"error":null}`,
 		`{"id":"ch_1","amount":5,"description":"` + key + `","customer":null}`, `{"error":{"type":"card_error","code":"x"}}`,
@@ -46,7 +46,7 @@ func FuzzStripeAnswer(f *testing.F) {
 		if status >= 500 {
 			testenv.Equal(t, []executor.Outcome{made.Outcome, found.Outcome}, []executor.Outcome{executor.Uncertain, executor.Uncertain})
 		}
-		charge, err := e.Read(t.Context(), policy.Request{Stripe: &policy.StripeCharge{Account: call.Stripe.Account, Charge: "ch_1"}})
+		charge, err := e.Read(t.Context(), calls.Request{Stripe: &calls.StripeCharge{Account: call.Stripe.Account, Charge: "ch_1"}})
 		if err == nil {
 			testenv.Must(t, canon.Check(charge.Body, canon.MaxDepth))
 		}

@@ -14,7 +14,7 @@ import (
 	"unicode"
 
 	"github.com/twokey/twokey/internal/egress"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // setupError is a request that could not be built. Its text holds no secret.
@@ -25,7 +25,7 @@ func (setupError) Unwrap() error   { return egress.ErrNotSent }
 
 // send resolves the request's secrets, sends it, and takes them out of the answer again.
 func (e *Executor) send(
-	ctx context.Context, via func(*http.Request) (egress.Answer, error), spec policy.Request, extra http.Header,
+	ctx context.Context, via func(*http.Request) (egress.Answer, error), spec calls.Request, extra http.Header,
 ) (egress.Answer, error) {
 	secrets := e.newSecrets()
 	request, err := build(ctx, spec, secrets)
@@ -38,7 +38,7 @@ func (e *Executor) send(
 	return answer, err
 }
 
-func build(ctx context.Context, spec policy.Request, secrets *secrets) (*http.Request, error) {
+func build(ctx context.Context, spec calls.Request, secrets *secrets) (*http.Request, error) {
 	address, err := secrets.resolve(spec.URL, true)
 	if err != nil {
 		return nil, err

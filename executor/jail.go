@@ -8,18 +8,18 @@ import (
 	"strings"
 	"syscall"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // jail opens what lies in one workspace. os.Root keeps every step inside, but follows links that stay inside,
 // which would give a denied file a second name. So the jail takes one step at a time, and follows none.
 // Its errors may hold host paths until explain has seen them.
 type jail struct {
-	workspace policy.Workspace
-	roots     []policy.Root
+	workspace calls.Workspace
+	roots     []calls.Root
 }
 
-func (e *Executor) jailOf(workspace policy.Workspace, create bool) (jail, error) {
+func (e *Executor) jailOf(workspace calls.Workspace, create bool) (jail, error) {
 	roots, err := e.rootsOf(workspace, create)
 	return jail{workspace: workspace, roots: roots}, err
 }
@@ -40,7 +40,7 @@ type place struct {
 func (p *place) close() { _ = p.folder.Close() }
 
 // locate returns the root that a clean path lies in, and the names that lead there from it.
-func (j jail) locate(clean string) (policy.Root, []string, bool) {
+func (j jail) locate(clean string) (calls.Root, []string, bool) {
 	for _, root := range j.roots {
 		if clean == root.At {
 			return root, []string{"."}, true
@@ -49,7 +49,7 @@ func (j jail) locate(clean string) (policy.Root, []string, bool) {
 			return root, strings.Split(rest, "/"), true
 		}
 	}
-	return policy.Root{}, nil, false
+	return calls.Root{}, nil, false
 }
 
 // reach opens the folder that holds a path. With create, it makes the folders on the way.

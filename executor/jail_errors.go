@@ -7,11 +7,11 @@ import (
 	"syscall"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func refusal(code api.Code, format string, args ...any) error {
-	return &policy.Refusal{Code: code, Reason: fmt.Sprintf(format, args...)}
+	return &calls.Refusal{Code: code, Reason: fmt.Sprintf(format, args...)}
 }
 
 func violation(format string, args ...any) error {
@@ -24,7 +24,7 @@ func notAFile(path string) error {
 
 // explain turns an error of the jail's into one that an agent may read.
 func explain(path string, err error) error {
-	if _, refused := errors.AsType[*policy.Refusal](err); refused || err == nil {
+	if _, refused := errors.AsType[*calls.Refusal](err); refused || err == nil {
 		return err
 	}
 	switch {

@@ -10,7 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func TestFolderSwappedForALinkIsNeverFollowed(t *testing.T) {
@@ -35,7 +35,7 @@ func TestFolderSwappedForALinkIsNeverFollowed(t *testing.T) {
 	met := 0
 	testenv.Eventually(t, "reads meet the swap", func() bool {
 		for range 2000 {
-			result := j.run(j.call(policy.ReadFile, "/work/docs/a.txt", ""))
+			result := j.run(j.call(calls.ReadFile, "/work/docs/a.txt", ""))
 			testenv.Lacks(t, string(result.Output), "secret")
 			if strings.Contains(result.Cause, "replaced while it was being opened") {
 				met++

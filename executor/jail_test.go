@@ -15,7 +15,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // jailed is an executor with one root, base/root.
@@ -23,7 +23,7 @@ type jailed struct {
 	*executor.Executor
 	t         testing.TB
 	base      string
-	workspace policy.Workspace
+	workspace calls.Workspace
 }
 
 func newJailed(t testing.TB) *jailed {
@@ -31,7 +31,7 @@ func newJailed(t testing.TB) *jailed {
 	j := &jailed{t: t, base: t.TempDir()}
 	j.Executor = executor.New(executor.Config{Workspaces: j.host("data/workspaces"), Protected: []string{j.host("data")}})
 	t.Cleanup(j.Close)
-	j.workspace = policy.Workspace{Roots: []policy.Root{{At: policy.WorkDir, Host: j.host("root")}}, DenyNames: []string{".env"}}
+	j.workspace = calls.Workspace{Roots: []calls.Root{{At: calls.WorkDir, Host: j.host("root")}}, DenyNames: []string{".env"}}
 	j.put("root/docs/a.txt", "hello")
 	return j
 }
@@ -72,12 +72,12 @@ func (j *jailed) tree() map[string]string {
 	return tree
 }
 
-func (j *jailed) call(op policy.FileOp, path, content string) policy.Call {
-	return policy.Call{TimeoutMillis: 60_000, File: &policy.File{Op: op, Workspace: j.workspace, Path: path, Content: content, MaxBytes: 16}}
+func (j *jailed) call(op calls.FileOp, path, content string) calls.Call {
+	return calls.Call{TimeoutMillis: 60_000, File: &calls.File{Op: op, Workspace: j.workspace, Path: path, Content: content, MaxBytes: 16}}
 }
 
 // approved returns a call that is conditional on the file as it is now.
-func (j *jailed) approved(op policy.FileOp, path, content string) policy.Call {
+func (j *jailed) approved(op calls.FileOp, path, content string) calls.Call {
 	j.t.Helper()
 	call := j.call(op, path, content)
 	document, err := j.Inspect(j.t.Context(), call)
@@ -86,10 +86,10 @@ func (j *jailed) approved(op policy.FileOp, path, content string) policy.Call {
 	return call
 }
 
-func (j *jailed) run(call policy.Call) executor.Result { return j.Run(j.t.Context(), call, "key") }
+func (j *jailed) run(call calls.Call) executor.Result { return j.Run(j.t.Context(), call, "key") }
 
 // do inspects and runs a call that must succeed, and returns its output.
-func (j *jailed) do(op policy.FileOp, path, content string) string {
+func (j *jailed) do(op calls.FileOp, path, content string) string {
 	j.t.Helper()
 	result := j.run(j.approved(op, path, content))
 	if result.Outcome != executor.Succeeded {
@@ -99,7 +99,7 @@ func (j *jailed) do(op policy.FileOp, path, content string) string {
 }
 
 // refuses demands that both the inspection and the run refuse a call, and that nothing changes.
-func (j *jailed) refuses(op policy.FileOp, path string, code api.Code, outcome executor.Outcome, reason string) {
+func (j *jailed) refuses(op calls.FileOp, path string, code api.Code, outcome executor.Outcome, reason string) {
 	j.t.Helper()
 	before, call := j.tree(), j.call(op, path, "changed")
 	call.IfMatch = "absent"
@@ -113,14 +113,14 @@ func (j *jailed) refuses(op policy.FileOp, path string, code api.Code, outcome e
 
 func (j *jailed) refusal(err error, code api.Code, reason string) {
 	j.t.Helper()
-	if refusal, ok := errors.AsType[*policy.Refusal](err); !ok || refusal.Code != code {
+	if refusal, ok := errors.AsType[*calls.Refusal](err); !ok || refusal.Code != code {
 		j.t.Fatalf("want a refusal as %s (%s), got %#v", code, reason, err)
 	}
 	testenv.Contains(j.t, err.Error(), reason)
 	testenv.Lacks(j.t, err.Error(), j.base)
 }
 
-var fileOps = []policy.FileOp{policy.ReadFile, policy.ListDirectory, policy.WriteFile, policy.DeleteFile}
+var fileOps = []calls.FileOp{calls.ReadFile, calls.ListDirectory, calls.WriteFile, calls.DeleteFile}
 
 var trappedPaths = map[string]string{
 	"/work/out":            "/work/out is a symbolic link",

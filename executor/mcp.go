@@ -13,16 +13,16 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/executor/upstream"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Upstreams returns the connections to MCP servers. It has none until it is told which to keep.
 func (e *Executor) Upstreams() *upstream.Pool { return e.upstreams }
 
 // resolveUpstream fills in a server's secrets.
-func (e *Executor) resolveUpstream(spec policy.Server) (server upstream.Server, err error) {
+func (e *Executor) resolveUpstream(spec calls.Server) (server upstream.Server, err error) {
 	secrets := e.newSecrets()
-	resolve := func(text policy.Text) string {
+	resolve := func(text calls.Text) string {
 		value, missing := secrets.resolve(text, false)
 		if err == nil {
 			err = missing
@@ -52,8 +52,8 @@ func (e *Executor) resolveUpstream(spec policy.Server) (server upstream.Server, 
 	return server, err
 }
 
-func (e *Executor) senderTo(spec policy.Server, secrets *secrets) (func(*http.Request) (*http.Response, error), error) {
-	model, err := build(context.Background(), policy.Request{Method: http.MethodPost, URL: spec.URL, Headers: spec.Headers}, secrets)
+func (e *Executor) senderTo(spec calls.Server, secrets *secrets) (func(*http.Request) (*http.Response, error), error) {
+	model, err := build(context.Background(), calls.Request{Method: http.MethodPost, URL: spec.URL, Headers: spec.Headers}, secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -76,7 +76,7 @@ type describedError struct{ cause error }
 func (e describedError) Error() string { return describe(e.cause) }
 func (e describedError) Unwrap() error { return e.cause }
 
-func (e *Executor) runMCP(ctx context.Context, call policy.MCP) Result {
+func (e *Executor) runMCP(ctx context.Context, call calls.MCP) Result {
 	answer, err := e.upstreams.Call(ctx, call)
 	if held, ok := errors.AsType[*upstream.NotSentError](err); ok {
 		return Result{Outcome: NotSent, Cause: held.Error(), RetryAfter: held.RetryAfter()}

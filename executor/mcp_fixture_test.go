@@ -26,6 +26,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const upstreamToken = "the-upstream's-token"
@@ -129,7 +130,7 @@ func exists(path string) bool {
 type bench struct {
 	*executor.Executor
 	t           *testing.T
-	upstream    policy.Upstream
+	upstream    calls.Upstream
 	ledger, log string
 	// intercept, if set, answers the HTTP requests that carry a call.
 	intercept atomic.Pointer[http.HandlerFunc]
@@ -227,7 +228,7 @@ func (b *bench) callWithin(timeout time.Duration, arguments string) executor.Res
 }
 
 func (b *bench) call(ctx context.Context, timeout time.Duration, arguments string) executor.Result {
-	return b.Run(ctx, policy.Call{TimeoutMillis: timeout.Milliseconds(), MCP: &policy.MCP{
+	return b.Run(ctx, calls.Call{TimeoutMillis: timeout.Milliseconds(), MCP: &calls.MCP{
 		Upstream: "up", Config: b.upstream.Config, Tool: "act", Schema: canon.DigestBytes([]byte(`{"type":"object"}`)), Arguments: jsontext.Value(arguments),
 	}}, "key")
 }

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // MissingSecrets returns those of the names that are unset or empty here.
@@ -27,7 +27,7 @@ func (e *Executor) newSecrets() *secrets {
 	return &secrets{lookup: e.config.Secret, used: map[string]string{}}
 }
 
-func (s *secrets) resolve(text policy.Text, isURL bool) (string, error) {
+func (s *secrets) resolve(text calls.Text, isURL bool) (string, error) {
 	var resolved strings.Builder
 	for _, part := range text {
 		resolved.WriteString(part.Literal)

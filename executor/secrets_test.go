@@ -12,7 +12,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // token holds every kind of character that some encoder escapes.
@@ -20,9 +20,9 @@ const token = `hunter2+/ &<"\%é😀=`
 
 var secrets = map[string]string{"TOKEN": token}
 
-func authorized(url string) policy.Call {
+func authorized(url string) calls.Call {
 	call := post(url)
-	call.HTTP.Headers = map[string]policy.Text{"Authorization": {{Literal: "Bearer "}, {Secret: "TOKEN"}}}
+	call.HTTP.Headers = map[string]calls.Text{"Authorization": {{Literal: "Bearer "}, {Secret: "TOKEN"}}}
 	return call
 }
 
@@ -35,8 +35,8 @@ func TestOnlySecretPartsAreResolved(t *testing.T) {
 		received <- []string{r.Header.Get("Authorization"), query.Get("key"), query.Get("note"), r.Header.Get("Note"), string(body)}
 	})
 	call := authorized("")
-	call.HTTP.URL = policy.Text{{Secret: "SHOP"}, {Literal: "/?note=${TOKEN}&key="}, {Secret: "TOKEN"}}
-	call.HTTP.Headers["Note"], call.HTTP.Body = policy.Text{{Literal: "${TOKEN}"}}, []byte(`"${TOKEN}"`)
+	call.HTTP.URL = calls.Text{{Secret: "SHOP"}, {Literal: "/?note=${TOKEN}&key="}, {Secret: "TOKEN"}}
+	call.HTTP.Headers["Note"], call.HTTP.Body = calls.Text{{Literal: "${TOKEN}"}}, []byte(`"${TOKEN}"`)
 	result := newExecutor(t, map[string]string{"SHOP": s.URL, "TOKEN": token}).Run(t.Context(), call, "key")
 	testenv.Equal(t, result.Outcome, executor.Succeeded)
 	testenv.Equal(t, <-received, []string{"Bearer " + token, token, "${TOKEN}", "${TOKEN}", `"${TOKEN}"`})
@@ -47,7 +47,7 @@ func TestUnusableSecretSendsNothingAndStaysSecret(t *testing.T) {
 	s := serve(t, answer(http.StatusOK, "{}"))
 	host := s.Listener.Addr().String()
 	call := authorized("")
-	call.HTTP.URL = policy.Text{{Secret: "SHOP"}}
+	call.HTTP.URL = calls.Text{{Secret: "SHOP"}}
 	for _, c := range []struct {
 		secrets map[string]string
 		reason  string
@@ -109,7 +109,7 @@ func TestSecretCutByTheCapLeavesNoPiece(t *testing.T) {
 func TestLongerSecretIsRedactedFirstAndAShortOneIsSpared(t *testing.T) {
 	t.Parallel()
 	call := authorized(serve(t, answer(http.StatusOK, "hunter2-admin hunter2 v1")).URL)
-	call.HTTP.Headers["Admin"] = policy.Text{{Secret: "WIDER"}, {Secret: "VERSION"}}
+	call.HTTP.Headers["Admin"] = calls.Text{{Secret: "WIDER"}, {Secret: "VERSION"}}
 	e := newExecutor(t, map[string]string{"TOKEN": "hunter2", "WIDER": "hunter2-admin", "VERSION": "v1"})
 	testenv.Equal(t, string(e.Run(t.Context(), call, "key").Output), "${WIDER} ${TOKEN} v1")
 }

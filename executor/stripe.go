@@ -13,7 +13,7 @@ import (
 	"github.com/stripe/stripe-go/v85"
 
 	"github.com/twokey/twokey/internal/egress"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // stripeSession is stripe-go for one job. The library writes requests and parses answers, and the
@@ -21,7 +21,7 @@ import (
 type stripeSession struct {
 	*stripe.Client
 	executor *Executor
-	account  policy.StripeAccount
+	account  calls.StripeAccount
 
 	// These are what came of the last request.
 	status     int
@@ -29,7 +29,7 @@ type stripeSession struct {
 	err        error
 }
 
-func (e *Executor) stripeSession(account policy.StripeAccount) *stripeSession {
+func (e *Executor) stripeSession(account calls.StripeAccount) *stripeSession {
 	s := &stripeSession{executor: e, account: account}
 	s.Client = stripe.NewClient("", stripe.WithBackends(stripe.NewBackendsWithConfig(&stripe.BackendConfig{
 		URL:               new("https://stripe.invalid"), // RoundTrip puts the account's in its place.
@@ -58,10 +58,10 @@ func (s *stripeSession) carry(request *http.Request) (egress.Answer, error) {
 	if err != nil {
 		return egress.Answer{}, err
 	}
-	spec := policy.Request{
+	spec := calls.Request{
 		Method:  request.Method,
-		URL:     policy.Text{{Literal: base + request.URL.RequestURI()}},
-		Headers: map[string]policy.Text{"Authorization": {{Literal: "Bearer "}, {Secret: s.account.APIKey}}},
+		URL:     calls.Text{{Literal: base + request.URL.RequestURI()}},
+		Headers: map[string]calls.Text{"Authorization": {{Literal: "Bearer "}, {Secret: s.account.APIKey}}},
 	}
 	header := http.Header{"Stripe-Version": {stripe.APIVersion}}
 	if request.Method == http.MethodGet {

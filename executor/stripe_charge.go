@@ -11,7 +11,7 @@ import (
 
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/money"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // chargeDocument is a charge as rules and reviewers see it. Its amounts are in major units, like the action's.
@@ -35,27 +35,27 @@ type chargeDocument struct {
 	RefundableAtMost jsontext.Value `json:"refundable_at_most,omitzero"`
 }
 
-func (e *Executor) readCharge(ctx context.Context, query policy.StripeCharge) (policy.Document, error) {
+func (e *Executor) readCharge(ctx context.Context, query calls.StripeCharge) (calls.Document, error) {
 	s, id := e.stripeSession(query.Account), query.Charge
 	if query.PaymentIntent != "" {
 		intent, err := s.V1PaymentIntents.Retrieve(ctx, query.PaymentIntent, nil)
 		switch {
 		case err != nil || intent.ID != query.PaymentIntent:
-			return policy.Document{}, s.readError(err)
+			return calls.Document{}, s.readError(err)
 		case intent.LatestCharge == nil:
-			return policy.Document{}, policy.ErrTargetNotFound
+			return calls.Document{}, calls.ErrTargetNotFound
 		}
 		id = intent.LatestCharge.ID
 	}
 	charge, err := s.V1Charges.Retrieve(ctx, id, nil)
 	if err != nil || charge.ID != id {
-		return policy.Document{}, s.readError(err)
+		return calls.Document{}, s.readError(err)
 	}
 	refunded, err := s.refundedOf(ctx, charge)
 	if err != nil {
-		return policy.Document{}, err
+		return calls.Document{}, err
 	}
-	return policy.Document{Body: canon.Marshal(documentOf(charge, refunded))}, nil
+	return calls.Document{Body: canon.Marshal(documentOf(charge, refunded))}, nil
 }
 
 // bounds holds an amount in Stripe's units. The two are equal if the amount is known.
@@ -106,7 +106,7 @@ func books(booked *stripe.BalanceTransaction, units int64) bool {
 // readError takes only Stripe's own word that something is missing: a bare 404 is a wrong base URL.
 func (s *stripeSession) readError(err error) error {
 	if s.status == http.StatusNotFound && faultOf(err).Code == string(stripe.ErrorCodeResourceMissing) {
-		return policy.ErrTargetNotFound
+		return calls.ErrTargetNotFound
 	}
 	return failedRead(s.describe(err), s.retryAfter)
 }

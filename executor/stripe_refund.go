@@ -12,7 +12,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/egress"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // refundsPerPage is the most that Stripe allows.
@@ -29,9 +29,9 @@ type refundOutput struct {
 	FailureReason string         `json:"failure_reason,omitzero"`
 }
 
-func (e *Executor) runRefund(ctx context.Context, asked policy.StripeRefund, idempotencyKey string) Result {
+func (e *Executor) runRefund(ctx context.Context, asked calls.StripeRefund, idempotencyKey string) Result {
 	params := &stripe.RefundCreateParams{
-		Charge: &asked.Charge, Amount: &asked.Amount, Metadata: map[string]string{policy.StripeMetadataKey: idempotencyKey},
+		Charge: &asked.Charge, Amount: &asked.Amount, Metadata: map[string]string{calls.StripeMetadataKey: idempotencyKey},
 	}
 	if params.SetIdempotencyKey(idempotencyKey); asked.Reason != "" {
 		params.Reason = &asked.Reason
@@ -68,7 +68,7 @@ func declined(status int, fault stripeFault) bool {
 }
 
 // lookUpRefund pages through the charge's refunds, since Stripe cannot search them by metadata.
-func (e *Executor) lookUpRefund(ctx context.Context, asked policy.StripeRefund, idempotencyKey string) (found Result) {
+func (e *Executor) lookUpRefund(ctx context.Context, asked calls.StripeRefund, idempotencyKey string) (found Result) {
 	s := e.stripeSession(asked.Account)
 	defer func() {
 		// stripe-go panics on a list that holds a null, and the look-up would bring down each worker that took it up.
@@ -82,7 +82,7 @@ func (e *Executor) lookUpRefund(ctx context.Context, asked policy.StripeRefund, 
 		switch {
 		case err != nil:
 			return Result{Status: s.status, Cause: s.describe(err), RetryAfter: s.retryAfter}
-		case refund.Metadata[policy.StripeMetadataKey] != idempotencyKey:
+		case refund.Metadata[calls.StripeMetadataKey] != idempotencyKey:
 		case refund.Amount != asked.Amount:
 			return Result{Status: s.status, Cause: "the refund " + refund.ID + " has this action's key, but another amount"}
 		default:
@@ -95,7 +95,7 @@ func (e *Executor) lookUpRefund(ctx context.Context, asked policy.StripeRefund, 
 	return found
 }
 
-func resultOf(refund *stripe.Refund, asked policy.StripeRefund, status int) Result {
+func resultOf(refund *stripe.Refund, asked calls.StripeRefund, status int) Result {
 	code := strings.ToUpper(string(refund.Currency))
 	output := refundOutput{
 		ID: refund.ID, Status: stripeWord(refund.Status), Charge: asked.Charge, Amount: major(refund.Amount, code), Currency: code,

@@ -10,11 +10,12 @@ import (
 	"github.com/twokey/twokey/internal/stripetest"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
-func refundAt(url string) policy.Call {
-	account := policy.StripeAccount{BaseURL: policy.Text{{Literal: url}}, APIKey: "KEY"}
-	return policy.Call{Stripe: &policy.StripeRefund{Account: account, Charge: "ch_1", Amount: 500}, TimeoutMillis: testenv.Patience.Milliseconds()}
+func refundAt(url string) calls.Call {
+	account := calls.StripeAccount{BaseURL: calls.Text{{Literal: url}}, APIKey: "KEY"}
+	return calls.Call{Stripe: &calls.StripeRefund{Account: account, Charge: "ch_1", Amount: 500}, TimeoutMillis: testenv.Patience.Milliseconds()}
 }
 
 // stripe-go would retry the first three of these, and net/http would follow the redirect.
@@ -92,13 +93,13 @@ func TestALookUpFollowsAPendingRefund(t *testing.T) {
 }
 
 // refundOf assesses a refund of ch_1 as a worker would, and returns its call.
-func refundOf(t *testing.T, e *executor.Executor, url, arguments string) (policy.Call, error) {
+func refundOf(t *testing.T, e *executor.Executor, url, arguments string) (calls.Call, error) {
 	loaded, err := policy.Load(fmt.Appendf(nil, `{version: 1, profiles: {p: {tools: [refund]}},
 		tools: {refund: {stripe: {api_key: "${KEY}", base_url: %q}}}}`, url))
 	testenv.Must(t, err)
 	assessment, err := loaded.Assess(t.Context(), policy.Proposal{Profile: "p", Tool: "refund", Arguments: []byte(arguments)}, e)
 	if err != nil {
-		return policy.Call{}, err
+		return calls.Call{}, err
 	}
 	return assessment.Facts.Call, nil
 }

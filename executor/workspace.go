@@ -8,15 +8,15 @@ import (
 	"slices"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // workspaceOwner is the user and the group that a worker running as root gives private workspaces to.
 const workspaceOwner = 65534
 
 // rootsOf returns the workspace's folders on this host, by their absolute paths. With create, it makes
-// a private one that is missing. A configured root that must not be used is a *policy.Refusal.
-func (e *Executor) rootsOf(workspace policy.Workspace, create bool) ([]policy.Root, error) {
+// a private one that is missing. A configured root that must not be used is a *calls.Refusal.
+func (e *Executor) rootsOf(workspace calls.Workspace, create bool) ([]calls.Root, error) {
 	if workspace.Private != "" {
 		host, err := filepath.Abs(filepath.Join(e.config.Workspaces, workspace.Private))
 		if err == nil && create {
@@ -25,7 +25,7 @@ func (e *Executor) rootsOf(workspace policy.Workspace, create bool) ([]policy.Ro
 		if err != nil {
 			return nil, withoutPath("the workspace could not be made", err)
 		}
-		return []policy.Root{{At: policy.WorkDir, Host: host}}, nil
+		return []calls.Root{{At: calls.WorkDir, Host: host}}, nil
 	}
 	roots := slices.Clone(workspace.Roots)
 	for i, root := range roots {
@@ -78,9 +78,9 @@ func lineage(path string) []string {
 	return []string{path}
 }
 
-// checkOperands returns a *policy.Refusal if the jail refuses a path that a command names.
+// checkOperands returns a *calls.Refusal if the jail refuses a path that a command names.
 // A missing one passes, for the command to make or to report.
-func (e *Executor) checkOperands(workspace policy.Workspace, paths []string) error {
+func (e *Executor) checkOperands(workspace calls.Workspace, paths []string) error {
 	j, err := e.jailOf(workspace, false)
 	if err != nil {
 		return err

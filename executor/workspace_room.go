@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -22,14 +22,14 @@ const (
 var errDiskFull = violation("The disk is nearly full, so nothing more may be written. " +
 	"Delete files that you no longer need, or ask the user to make room.")
 
-func workspaceFull(workspace policy.Workspace, size int64) error {
+func workspaceFull(workspace calls.Workspace, size int64) error {
 	return violation("The workspace is full: it may hold %d bytes, and has %d. Delete files that you no longer need.",
 		workspace.Capacity(), size)
 }
 
 // diskLow reports whether a root's disk is down to its reserve. A root that is yet to be made is not.
-func diskLow(roots []policy.Root) bool {
-	return slices.ContainsFunc(roots, func(root policy.Root) bool {
+func diskLow(roots []calls.Root) bool {
+	return slices.ContainsFunc(roots, func(root calls.Root) bool {
 		var disk syscall.Statfs_t
 		if syscall.Statfs(root.Host, &disk) != nil {
 			return false
@@ -40,7 +40,7 @@ func diskLow(roots []policy.Root) bool {
 }
 
 // roomToWrite refuses a write that the workspace has no room for. One that makes a file no larger always fits.
-func (j jail) roomToWrite(call policy.File, before snapshot, unlock bool) error {
+func (j jail) roomToWrite(call calls.File, before snapshot, unlock bool) error {
 	growth := max(int64(len(call.Content)), leastSize)
 	if before.info != nil {
 		growth -= sizeOf(before.info)
@@ -49,7 +49,7 @@ func (j jail) roomToWrite(call policy.File, before snapshot, unlock bool) error 
 	switch {
 	case growth <= 0:
 		return nil
-	case diskLow([]policy.Root{root}):
+	case diskLow([]calls.Root{root}):
 		return errDiskFull
 	case j.workspace.Private == "":
 		return nil
@@ -65,12 +65,12 @@ func (j jail) roomToWrite(call policy.File, before snapshot, unlock bool) error 
 }
 
 // makesRoom reports whether a command can only remove files, and so may run in a full workspace.
-func makesRoom(command policy.Command) bool {
+func makesRoom(command calls.Command) bool {
 	return command.Argv[0] == "rm" || command.Argv[0] == "rmdir"
 }
 
 // roomToRun refuses a command in a workspace of the given size that is full.
-func roomToRun(command policy.Command, roots []policy.Root, size int64) error {
+func roomToRun(command calls.Command, roots []calls.Root, size int64) error {
 	switch {
 	case makesRoom(command):
 		return nil
@@ -84,7 +84,7 @@ func roomToRun(command policy.Command, roots []policy.Root, size int64) error {
 
 // watchRoom says in a clause why a running command must be ended, once it must. It returns "" when ctx ends.
 // The workspace had sizeBefore when the command started.
-func watchRoom(ctx context.Context, workspace policy.Workspace, roots []policy.Root, sizeBefore int64) string {
+func watchRoom(ctx context.Context, workspace calls.Workspace, roots []calls.Root, sizeBefore int64) string {
 	most := workspace.Capacity()
 	overfull := fmt.Sprintf("the workspace passed its limit of %d bytes", most)
 	if workspace.Private == "" {

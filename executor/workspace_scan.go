@@ -8,7 +8,7 @@ import (
 	"syscall"
 
 	"github.com/twokey/twokey/executor/sandbox"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -50,8 +50,8 @@ const (
 	everything
 )
 
-// run returns a *policy.Refusal, errStopped, or an error that may hold paths of the host. A missing root is empty.
-func (s *scan) run(roots []policy.Root) error {
+// run returns a *calls.Refusal, errStopped, or an error that may hold paths of the host. A missing root is empty.
+func (s *scan) run(roots []calls.Root) error {
 	s.otherNames, s.secret = map[fileID][]string{}, map[fileID]bool{}
 	seen := allButDenied
 	if s.denied == nil {

@@ -10,7 +10,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // ActionIDPrefix starts the id of every action.
@@ -145,14 +145,14 @@ type Action struct {
 // Terms is the verdict that an action stands under.
 type Terms struct {
 	Rules           []string                `json:"rules"`
-	Reasons         []policy.Reason         `json:"reasons"`
+	Reasons         []calls.Reason          `json:"reasons"`
 	Requirement     dualcontrol.Requirement `json:"requirement"`
 	RunWithinMillis int64                   `json:"run_within_ms"`
 	// Claims lists the targets that the action must have to itself while it runs.
 	Claims []string `json:"claims"`
 	// Grant is what a reviewer may grant with an approval.
-	Grant    policy.GrantOffer `json:"grant,omitzero"`
-	Findings []api.Finding     `json:"findings,omitempty"`
+	Grant    calls.GrantOffer `json:"grant,omitzero"`
+	Findings []api.Finding    `json:"findings,omitempty"`
 	// Partial is true if the call can fail and still have changed something.
 	Partial bool `json:"partial,omitzero"`
 
@@ -217,7 +217,7 @@ type Revision struct {
 	ActionID  string `gorm:"primaryKey"`
 	Number    int    `gorm:"primaryKey;autoIncrement:false"`
 	Arguments []byte
-	Facts     policy.Facts `gorm:"serializer:canon"`
+	Facts     calls.Facts `gorm:"serializer:canon"`
 	ReadAt    Instant
 	// Seal covers all of it, since people read more than the review digest covers.
 	Seal string

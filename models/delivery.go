@@ -2,7 +2,7 @@ package models
 
 import (
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // DeliveryState says how far a notification has come.
@@ -26,7 +26,7 @@ type Delivery struct {
 	Occasion string
 
 	// These are empty for a test. The news is old once the action has another status or revision.
-	Event        policy.Event
+	Event        calls.Event
 	ActionID     string
 	ActionStatus api.Status
 	Revision     int

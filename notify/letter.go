@@ -8,7 +8,7 @@ import (
 	"unicode"
 
 	"github.com/twokey/twokey/internal/money"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // These keep a message within Slack's limits, even if every character must be escaped.
@@ -19,24 +19,24 @@ const (
 )
 
 type heading struct {
-	event policy.Event
+	event calls.Event
 	title string
 }
 
 // headings has the most pressing first, which is the order of a digest.
 var headings = []heading{
-	{policy.OutcomeUnknown, "Outcome unknown"},
-	{policy.FailedAfterApproval, "Failed after approval"},
-	{policy.AboutToExpire, "About to expire"},
-	{policy.BackForReview, "Back for review"},
-	{policy.NeedsReview, "Needs review"},
-	{policy.Finished, "Finished"},
+	{calls.OutcomeUnknown, "Outcome unknown"},
+	{calls.FailedAfterApproval, "Failed after approval"},
+	{calls.AboutToExpire, "About to expire"},
+	{calls.BackForReview, "Back for review"},
+	{calls.NeedsReview, "Needs review"},
+	{calls.Finished, "Finished"},
 }
 
 // Title names an event for people.
-func Title(event policy.Event) string { return headings[urgency(event)].title }
+func Title(event calls.Event) string { return headings[urgency(event)].title }
 
-func urgency(event policy.Event) int {
+func urgency(event calls.Event) int {
 	if i := slices.IndexFunc(headings, func(h heading) bool { return h.event == event }); i >= 0 {
 		return i
 	}
@@ -77,7 +77,7 @@ func (s *Sender) compose(notices []Notice) letter {
 }
 
 func tally(notices []Notice) string {
-	counts := map[policy.Event]int{}
+	counts := map[calls.Event]int{}
 	for _, notice := range notices {
 		counts[notice.Event]++
 	}

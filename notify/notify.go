@@ -15,6 +15,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Timeout bounds one attempt.
@@ -22,7 +23,7 @@ const Timeout = 20 * time.Second
 
 // Notice is one event, with its action as it is now. Its texts are masked already.
 type Notice struct {
-	Event  policy.Event
+	Event  calls.Event
 	At     time.Time
 	Action api.Action
 	// Explanation says to people what the action's message says to its agent.
@@ -89,7 +90,7 @@ func (s *Sender) link(path string) string {
 func (s *Sender) cardLink(a api.Action) string { return s.link("/actions/" + a.ID) }
 
 // resolve fills in the secrets of each text.
-func (s *Sender) resolve(texts ...policy.Text) ([]string, *Failure) {
+func (s *Sender) resolve(texts ...calls.Text) ([]string, *Failure) {
 	resolved := make([]string, len(texts))
 	for i, text := range texts {
 		for _, part := range text {

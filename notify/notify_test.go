@@ -17,6 +17,7 @@ import (
 	"github.com/twokey/twokey/notify"
 	"github.com/twokey/twokey/notify/notifytest"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -38,7 +39,7 @@ func send(t *testing.T, baseURL, channel string, have secrets, message notify.Me
 
 func about(summary string, count int) notify.Message {
 	action := api.Action{ID: "act_1", Agent: "bot", Tool: "refund", Summary: summary, Amount: &api.Amount{Minor: 1250, Currency: "USD"}}
-	notice := notify.Notice{Event: policy.NeedsReview, Action: action, Explanation: summary}
+	notice := notify.Notice{Event: calls.NeedsReview, Action: action, Explanation: summary}
 	return notify.Message{ID: "msg_1", To: "sam@example.com", Notices: slices.Repeat([]notify.Notice{notice}, count)}
 }
 

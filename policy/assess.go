@@ -2,12 +2,12 @@ package policy
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Proposal is a tool call as an agent made it.
@@ -23,20 +23,9 @@ type Proposal struct {
 	Untrusted bool
 }
 
-// Facts is all that a reviewer is shown, and all that is needed to run the action.
-type Facts struct {
-	Summary      string      `json:"summary"`
-	Consequence  string      `json:"consequence"`
-	Irreversible bool        `json:"irreversible"`
-	Amount       *api.Amount `json:"amount"`
-	Labelled     []Fact      `json:"labelled,omitempty"`
-	Targets      []Target    `json:"targets"`
-	Call         Call        `json:"call"`
-}
-
 // Assessment is a proposal that has passed every check short of the rules' verdict, which Decide gives.
 type Assessment struct {
-	Facts Facts
+	Facts calls.Facts
 	// Buckets lists the running totals that the action counts towards.
 	Buckets []Bucket
 	// Once is true if the same call a second time is likely a mistake that costs money, or cannot be undone.
@@ -51,7 +40,7 @@ type Assessment struct {
 }
 
 // Assess checks the profile, the schema and the screen, reads the targets, runs the tool's
-// checks and builds the call. Its error is a *Refusal or an *UnavailableError.
+// checks and builds the call. Its error is a *calls.Refusal or an *UnavailableError.
 func (p *Policy) Assess(ctx context.Context, proposal Proposal, reader Reader) (*Assessment, error) {
 	return p.assess(ctx, proposal, reader, &progress{})
 }
@@ -62,7 +51,7 @@ func (p *Policy) assess(ctx context.Context, proposal Proposal, reader Reader, r
 		return nil, err
 	}
 	reached.step = stepScreen
-	findings, err := p.screenProposal(proposal)
+	findings, err := p.screen.Proposal(proposal.Task, proposal.Reason, proposal.Arguments)
 	if err != nil {
 		return nil, err
 	}
@@ -111,20 +100,20 @@ func (p *Policy) admit(proposal Proposal) (*tool, error) {
 	t := p.tool(proposal.Tool)
 	switch {
 	case p.Version == "":
-		return nil, refuse(api.CodeToolNotAllowed,
+		return nil, calls.Refusef(api.CodeToolNotAllowed,
 			"No policy is in force, so every action is denied. An operator can write one with `twokey init`.")
 	case !p.HasProfile(proposal.Profile):
-		return nil, refuse(api.CodeToolNotAllowed, "The policy has no profile named %q, so this agent has no tools.", proposal.Profile)
+		return nil, calls.Refusef(api.CodeToolNotAllowed, "The policy has no profile named %q, so this agent has no tools.", proposal.Profile)
 	case t == nil || t.missing() || !p.profiles[proposal.Profile].admits(t):
 		// One answer for both, so that an agent cannot probe for other profiles' tools.
-		return nil, refuse(api.CodeToolNotAllowed, "This agent has no tool named %q.", proposal.Tool)
+		return nil, calls.Refusef(api.CodeToolNotAllowed, "This agent has no tool named %q.", proposal.Tool)
 	case narrowed(proposal.Narrowing, t) == Deny:
-		return nil, refuse(api.CodeToolNotAllowed, "This run was opened without the tool %s.", t.name)
+		return nil, calls.Refusef(api.CodeToolNotAllowed, "This run was opened without the tool %s.", t.name)
 	}
 	return t, t.validate(proposal.Arguments)
 }
 
-func (s *scope) runChecks(targets []Target) error {
+func (s *scope) runChecks(targets []calls.Target) error {
 	// An invalid amount comes first. One that cannot be worked out waits, since a check may explain why.
 	if _, err := s.amount(); codeOf(err) == api.CodeInvalidAmount {
 		return err
@@ -139,7 +128,7 @@ func (s *scope) runChecks(targets []Target) error {
 			if err != nil {
 				return err
 			}
-			return &Refusal{Code: api.CodeRequirementFailed, Reason: reason, Facts: s.refusedFacts(targets)}
+			return &calls.Refusal{Code: api.CodeRequirementFailed, Reason: reason, Facts: s.refusedFacts(targets)}
 		}
 	}
 	for _, v := range s.tool.vars {
@@ -151,73 +140,36 @@ func (s *scope) runChecks(targets []Target) error {
 }
 
 // refusedFacts leaves out what cannot be worked out, since a check that fails often guards just that.
-func (s *scope) refusedFacts(targets []Target) *Facts {
-	facts := &Facts{Irreversible: s.tool.irreversible, Targets: targets}
+func (s *scope) refusedFacts(targets []calls.Target) *calls.Facts {
+	facts := &calls.Facts{Irreversible: s.tool.irreversible, Targets: targets}
 	facts.Amount, _ = s.amount()
 	facts.Summary, _ = s.prose(s.tool.summary, s.tool.name)
 	facts.Labelled, _ = s.labelled()
 	return facts
 }
 
-func (s *scope) facts(targets []Target) (facts Facts, err error) {
+func (s *scope) facts(targets []calls.Target) (facts calls.Facts, err error) {
 	if s.plan != nil {
 		return s.plannedFacts(targets), nil
 	}
-	facts = Facts{Irreversible: s.tool.irreversible, Targets: targets}
+	facts = calls.Facts{Irreversible: s.tool.irreversible, Targets: targets}
 	if facts.Amount, err = s.amount(); err != nil {
-		return Facts{}, err
+		return calls.Facts{}, err
 	}
 	if facts.Summary, err = s.prose(s.tool.summary, s.tool.name); err != nil {
-		return Facts{}, err
+		return calls.Facts{}, err
 	}
 	if facts.Consequence, err = s.prose(s.tool.consequence, ""); err != nil {
-		return Facts{}, err
+		return calls.Facts{}, err
 	}
 	if facts.Labelled, err = s.labelled(); err != nil {
-		return Facts{}, err
+		return calls.Facts{}, err
 	}
 	if s.tool.stripe != nil {
 		return s.withRefund(facts)
 	}
-	facts.Call, err = s.call(targets)
+	facts.Call, err = s.call()
 	return facts, err
-}
-
-func (s *scope) call(targets []Target) (Call, error) {
-	if s.tool.remote != nil {
-		return s.remoteCall(), nil
-	}
-	spec := s.tool.http
-	request, err := s.request(spec.method, spec.url, spec.headers)
-	switch {
-	case err != nil:
-	case spec.body != nil:
-		request.Body, err = s.json(spec.body)
-	case spec.hasBody():
-		request.Body = s.proposal.Arguments
-	}
-	if err == nil && spec.form {
-		request.Form, err = encodeForm(request.Body)
-		request.Body = nil
-	}
-	if err != nil {
-		return Call{}, err
-	}
-	call := Call{HTTP: request, TimeoutMillis: spec.timeout.Milliseconds(), Idempotent: spec.idempotent, ReadOnly: s.tool.readOnly()}
-	call.Reference = spec.reference
-	if slices.Contains(s.tool.effects, effectNetwork) {
-		call.Source = s.tool.name // Its URL is not the agent's to know.
-	}
-	for _, target := range targets {
-		if target.Name == spec.ifMatch {
-			call.IfMatch = target.etag
-		}
-	}
-	if call.Reading, err = s.reading(spec.reading); err != nil {
-		return Call{}, err
-	}
-	call.Lookup, err = s.lookup(spec.lookup)
-	return call, err
 }
 
 // Requester returns on_behalf_of as rules see it: an address is trimmed and in lower case.
@@ -227,3 +179,6 @@ func Requester(onBehalfOf string) string {
 	}
 	return onBehalfOf
 }
+
+// Screen holds one text against the input screen. Its findings name the text as in.
+func (p *Policy) Screen(in, text string) api.Screening { return p.screen.Text(in, text) }

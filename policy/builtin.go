@@ -3,79 +3,52 @@ package policy
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/builtin"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
-// FileTarget names the one target that a built-in tool can have.
-const FileTarget = "file"
-
-// planner turns a built-in tool's arguments, which fit its schema, into its call. It
-// looks at nothing but its inputs, and its error is a *Refusal.
-type planner func(arguments map[string]string, workspace Workspace) (*plan, error)
-
-// plan is a call of a built-in tool, as far as it can be known without looking at the world.
-type plan struct {
-	call Call
-	// arguments is what rules see, each in its one spelling, so that no other spelling gets round a rule.
-	arguments map[string]string
-	vars      map[string]jsontext.Value
-	// summary is given the document of the tool's target, if it has one.
-	summary     func(target jsontext.Value) string
-	consequence string
-}
-
-// builtin describes a tool that a section of the file turns on. All its arguments are strings.
-type builtin struct {
-	name, description string
-	effect            effect
-	irreversible      bool
-	schema            string
-	// vars names what the plan gives rules.
-	vars []string
-	// hasTarget makes the file that the call names its target.
-	hasTarget bool
-	plan      planner
-}
-
-func (p *Policy) addBuiltins(section field, builtins []builtin) {
+func (p *Policy) addBuiltins(section yamltree.Field, builtins []builtin.Tool) {
 	for _, b := range builtins {
-		t := &tool{name: b.name, description: b.description, effects: []effect{b.effect}, irreversible: b.irreversible, plan: b.plan}
-		t.schemaJSON = canon.Marshal(jsontext.Value(b.schema))
+		t := &tool{name: b.Name, description: b.Description, effects: []calls.Effect{b.Effect}, irreversible: b.Irreversible, plan: b.Plan}
+		t.schemaJSON = canon.Marshal(jsontext.Value(b.Schema))
 		var err error
 		if t.schema, err = compileSchema(t.schemaJSON); err != nil {
-			section.fail("%v", err)
+			section.Fail("%v", err)
 		}
-		for _, name := range b.vars {
+		for _, name := range b.Vars {
 			t.vars = append(t.vars, variable{name: name})
 		}
-		if b.hasTarget {
-			t.targets = []*target{{name: FileTarget}}
+		if b.HasTarget {
+			t.targets = []*target{{name: calls.FileTarget}}
 		}
-		if p.tool(b.name) != nil {
-			section.fail("this turns on the tool %s, and `tools` has another of that name", b.name)
+		if p.tool(b.Name) != nil {
+			section.Fail("this turns on the tool %s, and `tools` has another of that name", b.Name)
 		}
 		p.tools = append(p.tools, t)
 	}
 }
 
 // adoptPlan plans the call, and puts the plan's arguments in place of the agent's.
-func (s *scope) adoptPlan(workspace Workspace) (err error) {
+func (s *scope) adoptPlan(workspace calls.Workspace) (err error) {
 	var arguments map[string]string
 	if err := json.Unmarshal(s.proposal.Arguments, &arguments); err != nil {
-		return unreadable(err)
+		return calls.Unreadable(err)
 	}
 	if s.plan, err = s.tool.plan(arguments, workspace); err != nil {
 		return err
 	}
-	s.proposal.Arguments = canon.Marshal(s.plan.arguments)
-	for name, value := range s.plan.vars {
+	s.proposal.Arguments = canon.Marshal(s.plan.Arguments)
+	for name, value := range s.plan.Vars {
 		if s.vars[name], err = expr.FromJSON(value); err != nil {
-			return unreadable(err)
+			return calls.Unreadable(err)
 		}
 	}
 	return nil
@@ -93,33 +66,65 @@ func (p *Policy) Spelling(proposal Proposal) jsontext.Value {
 }
 
 // inspect has the reader hold the plan against the world, and binds the target if the tool has one.
-func (s *scope) inspect(ctx context.Context, reader Reader) ([]Target, error) {
-	document, err := reader.Inspect(ctx, s.plan.call)
-	if _, refused := errors.AsType[*Refusal](err); refused {
+func (s *scope) inspect(ctx context.Context, reader Reader) ([]calls.Target, error) {
+	document, err := reader.Inspect(ctx, s.plan.Call)
+	if _, refused := errors.AsType[*calls.Refusal](err); refused {
 		return nil, err
 	}
 	if err == nil && len(s.tool.targets) == 0 {
 		return nil, nil
 	}
+	var value expr.Value
 	if err == nil {
-		s.targets[FileTarget], err = expr.FromJSON(document.Body)
+		value, err = expr.FromJSON(document.Body)
 	}
 	if err != nil {
 		return nil, &UnavailableError{Target: "of " + s.tool.name, Err: err}
 	}
-	file := s.plan.call.File
-	return []Target{{
-		Name: FileTarget, Key: file.Workspace.keyOf(file.Path), Lock: true, Document: document.Body,
-		Watched: map[string]jsontext.Value{"content": canon.Marshal(document.ETag)}, etag: document.ETag,
+	s.setTarget(calls.FileTarget, value)
+	s.etag = document.ETag
+	file := s.plan.Call.File
+	return []calls.Target{{
+		Name: calls.FileTarget, Key: file.Workspace.KeyOf(file.Path), Lock: true, Document: document.Body,
+		Watched: map[string]jsontext.Value{"content": canon.Marshal(document.ETag)},
 	}}, nil
 }
 
-func (s *scope) plannedFacts(targets []Target) Facts {
-	facts := Facts{Irreversible: s.tool.irreversible, Consequence: s.plan.consequence, Targets: targets, Call: s.plan.call}
+func (s *scope) plannedFacts(targets []calls.Target) calls.Facts {
+	facts := calls.Facts{Irreversible: s.tool.irreversible, Consequence: s.plan.Consequence, Targets: targets, Call: s.plan.Call}
 	var document jsontext.Value
 	if len(targets) > 0 {
-		document, facts.Call.IfMatch = targets[0].Document, targets[0].etag
+		document, facts.Call.IfMatch = targets[0].Document, s.etag
 	}
-	facts.Summary, facts.Call.ReadOnly = s.plan.summary(document), s.tool.readOnly()
+	facts.Summary, facts.Call.ReadOnly = s.plan.Summary(document), s.tool.readOnly()
 	return facts
+}
+
+// RunsCommands reports whether the policy has a tool that needs the sandbox.
+func (p *Policy) RunsCommands() bool {
+	t := p.tool(calls.CommandTool)
+	return t != nil && t.plan != nil
+}
+
+// UsesWorkspaces reports whether the policy has file or command tools.
+func (p *Policy) UsesWorkspaces() bool {
+	return slices.ContainsFunc(p.tools, func(t *tool) bool { return t.plan != nil && !slices.Contains(t.effects, calls.EffectNetwork) })
+}
+
+func (p *Policy) workspaceOf(proposal Proposal) calls.Workspace {
+	workspace := p.workspace
+	if profile := p.profiles[proposal.Profile]; profile != nil && len(profile.roots) > 0 {
+		workspace.Roots = profile.roots
+	} else {
+		workspace.Private = calls.PrivateFolder(proposal.Agent, proposal.RunID)
+	}
+	return workspace
+}
+
+// PrivateWorkspace names the folder of a run's files, or is "" if it has none of its own.
+func (p *Policy) PrivateWorkspace(agent, profile, runID string) string {
+	if !p.UsesWorkspaces() {
+		return ""
+	}
+	return p.workspaceOf(Proposal{Agent: agent, Profile: profile, RunID: runID}).Private
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Verdict is what the rules say about an action.
@@ -17,7 +18,7 @@ type Verdict struct {
 	// Rules names every rule that matched, in the file's order.
 	Rules []string
 	// Reasons comes from the rules that gave the decision.
-	Reasons []Reason
+	Reasons []calls.Reason
 	// Requirement is what a review must meet. It is one reviewer where no `ask`
 	// rule matched, since even an allowed action can be sent to review.
 	Requirement dualcontrol.Requirement
@@ -26,7 +27,7 @@ type Verdict struct {
 	// RecentSignIn is how lately each approver must have signed in, or zero.
 	RecentSignIn time.Duration
 	// Grant is what a reviewer may grant, and what an earlier grant must be within.
-	Grant GrantOffer
+	Grant calls.GrantOffer
 	// Findings is what the input screen matched.
 	Findings []api.Finding
 }
@@ -38,12 +39,6 @@ func (v Verdict) Denial() string {
 		sentences[i] = cmp.Or(reason.Message, "The rule "+reason.Rule+" forbids it.")
 	}
 	return strings.Join(sentences, " ")
-}
-
-// Reason is a matching rule's explanation.
-type Reason struct {
-	Rule    string `json:"rule"`
-	Message string `json:"message"`
 }
 
 // candidate is a rule whose `when` holds. With a limit, it matches only if that is exceeded.
@@ -129,7 +124,7 @@ func (a *Assessment) decide(earlier func(candidate) (Usage, error)) (Verdict, er
 
 	deciding := slices.DeleteFunc(matched, func(c candidate) bool { return c.decision != verdict.Decision })
 	for _, c := range deciding {
-		verdict.Reasons = append(verdict.Reasons, Reason{Rule: c.rule.name, Message: c.message})
+		verdict.Reasons = append(verdict.Reasons, calls.Reason{Rule: c.rule.name, Message: c.message})
 	}
 	if verdict.Decision == Ask {
 		verdict.Requirement, verdict.Expires = requirementOf(deciding)

@@ -10,6 +10,7 @@ import (
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const allowAct = "{name: fine, tools: [act], decision: allow}"
@@ -47,7 +48,7 @@ func TestWhatThePolicyDoesNotKnowIsDenied(t *testing.T) {
 	refused(t, err, api.CodeToolNotAllowed, "twokey init")
 	_, err = try(t, "version: 1", "{}", nil)
 	refused(t, err, api.CodeToolNotAllowed, `no profile named "support"`)
-	_, err = try(t, shopFile(t), "{}", nil)
+	_, err = try(t, testdata(t, "shop.yaml"), "{}", nil)
 	refused(t, err, api.CodeToolNotAllowed, `no tool named "act"`)
 }
 
@@ -108,7 +109,7 @@ func TestOnlyDecidingRulesGiveReasons(t *testing.T) {
 	source := oneTool() + rules(allowAct, "{name: stop, decision: deny, message: 'Not for {{ agent }}.'}")
 	verdict := decide(t, assess(t, source, "{}", nil), policy.Usage{})
 	testenv.Equal(t, verdict.Rules, []string{"fine", "stop"})
-	testenv.Equal(t, verdict.Reasons, []policy.Reason{{Rule: "stop", Message: "Not for bot."}})
+	testenv.Equal(t, verdict.Reasons, []calls.Reason{{Rule: "stop", Message: "Not for bot."}})
 }
 
 func TestARuleThatCannotBeEvaluatedBeatsABroaderAllow(t *testing.T) {

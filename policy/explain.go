@@ -12,7 +12,8 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/internal/money"
-	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
 )
 
 // maxShown is how many characters of one value an explanation shows.
@@ -35,8 +36,8 @@ var stepNames = [stepRules]string{"profile and schema", "input screen", "guards 
 type progress struct {
 	step    step
 	scope   *scope
-	targets []Target
-	facts   Facts
+	targets []calls.Target
+	facts   calls.Facts
 }
 
 // Explanation is an outcome, and the way to it. Its notes and its message are masked.
@@ -138,7 +139,7 @@ func (e *explainer) ofRule(ctx context.Context, r *rule) Note {
 	}
 	c := alone.candidates[0]
 	if c.limit != nil {
-		earlier, err := e.totals(r.name, c.limit.Bucket, e.facts.currency())
+		earlier, err := e.totals(r.name, c.limit.Bucket, e.facts.Currency())
 		if err != nil {
 			return add("error: %v", err)
 		}
@@ -154,7 +155,7 @@ func (e *explainer) ofRule(ctx context.Context, r *rule) Note {
 func (e *explainer) ofTotal(o *over, earlier Usage, relation string) string {
 	before, total, limit, unit := big.NewRat(earlier.Count, 1), big.NewRat(earlier.Count+1, 1), big.NewRat(int64(o.count), 1), "actions"
 	if o.amount != nil {
-		limit, unit = o.amount, e.facts.currency()
+		limit, unit = o.amount, e.facts.Currency()
 		before = money.Major(api.Amount{Minor: earlier.Minor, Currency: unit})
 		total.Add(before, money.Major(*e.facts.Amount))
 	}
@@ -199,11 +200,16 @@ func (e *explainer) valueOf(input *expression) string {
 
 // shown masks before it cuts, since the mask would miss part of a value.
 func (e *explainer) shown(document []byte) string {
-	text := []rune(string(e.mask.Document(document)))
-	if len(text) > maxShown {
-		text = append(text[:maxShown-1], '…')
+	return truncate(string(e.mask.Document(document)), maxShown)
+}
+
+// truncate cuts text to at most that many characters.
+func truncate(text string, most int) string {
+	runes := []rune(text)
+	if len(runes) > most {
+		runes = append(runes[:most-1], '…')
 	}
-	return string(text)
+	return string(runes)
 }
 
 func oneLine(text string) string { return strings.Join(strings.Fields(text), " ") }

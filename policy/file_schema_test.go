@@ -44,9 +44,9 @@ func (o *otherKeys) UnmarshalJSON(text []byte) error {
 // the keys that the loader asks for. It is not parallel, since it listens to every load in the process.
 func TestTheSchemaHasTheLoadersKeysAtEveryPlace(t *testing.T) {
 	loader, schema := map[string][]string{}, map[string][]string{}
-	before := keysSeen
-	defer func() { keysSeen = before }()
-	keysSeen = func(place string, known []string) { loader[place] = slices.Sorted(slices.Values(known)) }
+	before := yamltree.KeysSeen
+	defer func() { yamltree.KeysSeen = before }()
+	yamltree.KeysSeen = func(place string, known []string) { loader[place] = slices.Sorted(slices.Values(known)) }
 
 	var root shape
 	testenv.Must(t, json.Unmarshal([]byte(FileSchema), &root))

@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const filesPolicy = "version: 1\nprofiles: {support: {tools: ['*']}}\nfiles:\n"
@@ -20,13 +21,13 @@ const filesPolicy = "version: 1\nprofiles: {support: {tools: ['*']}}\nfiles:\n"
 // inspector passes every built-in call, and counts those that get as far as the world.
 type inspector struct {
 	shop
-	file  policy.FileState
+	file  calls.FileState
 	calls int
 }
 
-func (i *inspector) Inspect(context.Context, policy.Call) (policy.Document, error) {
+func (i *inspector) Inspect(context.Context, calls.Call) (calls.Document, error) {
 	i.calls++
-	return policy.Document{Body: canon.Marshal(i.file), ETag: "v1"}, nil
+	return calls.Document{Body: canon.Marshal(i.file), ETag: "v1"}, nil
 }
 
 // assess takes the arguments as names and values in turn.
@@ -63,7 +64,7 @@ func TestFileCallIsPlannedWithItsCleanPath(t *testing.T) {
 		{"write_file", []string{"path", "/work/a", "content", "x"}, true, "Modify /work/a", policy.Ask},
 		{"delete_file", []string{"path", ".env.example"}, true, "Delete /work/.env.example", policy.Ask},
 	} {
-		assessment, err := (&inspector{file: policy.FileState{Exists: c.exists}}).assess(t, p, c.tool, c.arguments...)
+		assessment, err := (&inspector{file: calls.FileState{Exists: c.exists}}).assess(t, p, c.tool, c.arguments...)
 		testenv.Must(t, err)
 		facts := assessment.Facts
 		testenv.Equal(t, facts.Summary, c.summary)
@@ -140,7 +141,7 @@ func TestBadFilesSectionIsAProblemOnItsLine(t *testing.T) {
 }
 
 func staysInTheWorkspace(t interface{ Fatalf(string, ...any) }, written string) {
-	workspace := policy.Workspace{DenyNames: []string{".env"}}
+	workspace := calls.Workspace{DenyNames: []string{".env"}}
 	clean, err := workspace.Resolve(written)
 	if err != nil {
 		return

@@ -14,6 +14,8 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
 // NotFound is the fixture of a target that does not exist.
@@ -44,14 +46,16 @@ type answer struct {
 	err  error
 }
 
-func (a answer) Read(context.Context, Request) (Document, error) {
+func (a answer) Read(context.Context, calls.Request) (calls.Document, error) {
 	if isNotFound(a.body) {
-		return Document{}, ErrTargetNotFound
+		return calls.Document{}, calls.ErrTargetNotFound
 	}
-	return Document{Body: a.body, ETag: "fixture"}, a.err
+	return calls.Document{Body: a.body, ETag: "fixture"}, a.err
 }
 
-func (answer) Inspect(context.Context, Call) (Document, error) { return Document{}, errNotRecalled }
+func (answer) Inspect(context.Context, calls.Call) (calls.Document, error) {
+	return calls.Document{}, errNotRecalled
+}
 
 func isNotFound(fixture jsontext.Value) bool { return string(fixture) == `"`+NotFound+`"` }
 
@@ -91,25 +95,27 @@ func forHook(reader Reader, r *rule) Reader {
 }
 
 // Read implements Reader, for what is neither a target nor a hook.
-func (Fixtures) Read(context.Context, Request) (Document, error) { return Document{}, errNotRecalled }
+func (Fixtures) Read(context.Context, calls.Request) (calls.Document, error) {
+	return calls.Document{}, errNotRecalled
+}
 
 // Inspect implements Reader. It takes the disk and the network to have no objection.
-func (f Fixtures) Inspect(_ context.Context, call Call) (Document, error) {
-	if call.File == nil || call.File.Op == ReadFile || call.File.Op == ListDirectory {
-		return Document{}, nil
+func (f Fixtures) Inspect(_ context.Context, call calls.Call) (calls.Document, error) {
+	if call.File == nil || call.File.Op == calls.ReadFile || call.File.Op == calls.ListDirectory {
+		return calls.Document{}, nil
 	}
-	fixture := f.Targets[FileTarget]
-	state := FileState{Exists: !isNotFound(fixture), Size: -1}
+	fixture := f.Targets[calls.FileTarget]
+	state := calls.FileState{Exists: !isNotFound(fixture), Size: -1}
 	if state.Exists && (fixture.Kind() != jsontext.KindBeginObject || json.Unmarshal(fixture, &state, json.RejectUnknownMembers(true)) != nil) {
-		return Document{}, badFixture("the target %s needs a fixture: %s, or the file's text or size, as in {text: hello}", FileTarget, NotFound)
+		return calls.Document{}, badFixture("the target %s needs a fixture: %s, or the file's text or size, as in {text: hello}", calls.FileTarget, NotFound)
 	}
 	if state.Size < 0 && state.Text != nil {
 		state.Size = int64(len(*state.Text))
 	}
-	if state.Size = max(state.Size, 0); !state.Exists && call.File.Op == DeleteFile {
-		return Document{}, refuse(api.CodeTargetNotFound, "%s does not exist.", call.File.Path)
+	if state.Size = max(state.Size, 0); !state.Exists && call.File.Op == calls.DeleteFile {
+		return calls.Document{}, calls.Refusef(api.CodeTargetNotFound, "%s does not exist.", call.File.Path)
 	}
-	return Document{Body: canon.Marshal(state)}, nil
+	return calls.Document{Body: canon.Marshal(state)}, nil
 }
 
 // Totals returns the earlier totals that the fixtures suppose.
@@ -158,15 +164,16 @@ func (p *Policy) CheckFixtures(toolName string, f Fixtures) error {
 func among(names, known []string, lack string) error {
 	for _, name := range names {
 		if !slices.Contains(known, name) {
-			return fmt.Errorf("%s named %q%s", lack, name, suggest(name, known))
+			return fmt.Errorf("%s named %q%s", lack, name, yamltree.Suggest(name, known))
 		}
 	}
 	return nil
 }
 
-func (p *Policy) rule(name string) *rule {
-	if i := slices.IndexFunc(p.rules, func(r *rule) bool { return r.name == name }); i >= 0 {
-		return p.rules[i]
+// plainly strips a fixture's fault of the words about reading.
+func plainly(err error) error {
+	if fault, ok := errors.AsType[fixtureError](err); ok {
+		return fault
 	}
-	return nil
+	return err
 }

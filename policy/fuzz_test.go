@@ -11,6 +11,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func FuzzSpan(f *testing.F) {
@@ -36,7 +37,7 @@ func assessed(t *testing.T, source, arguments string) *policy.Assessment {
 		return nil
 	}
 	assessment, err := p.Assess(t.Context(), propose(t, "act", arguments), nil)
-	if _, refused := errors.AsType[*policy.Refusal](err); err != nil && !refused {
+	if _, refused := errors.AsType[*calls.Refusal](err); err != nil && !refused {
 		t.Fatal(err)
 	}
 	return assessment

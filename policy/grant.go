@@ -7,31 +7,19 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
 const defaultGrantExpires = time.Hour
 
-// GrantOffer is the most that a reviewer may grant with an approval. The zero GrantOffer is nothing.
-type GrantOffer struct {
-	Scope         api.GrantScope `json:"scope"`
-	ExpiresMillis int64          `json:"expires_ms"`
-}
-
-// Covers reports whether a grant of that scope is within the offer.
-func (o GrantOffer) Covers(scope api.GrantScope) bool {
-	return (scope == api.GrantCall && o.Scope != "") || (scope == api.GrantTool && o.Scope == api.GrantTool)
-}
-
-// Expires is how long a grant lasts.
-func (o GrantOffer) Expires() time.Duration { return time.Duration(o.ExpiresMillis) * time.Millisecond }
-
 // offerOf joins `ask` rules: every one must offer a grant, and the narrowest and shortest applies.
-func offerOf(asks []candidate) GrantOffer {
+func offerOf(asks []candidate) calls.GrantOffer {
 	offer := asks[0].rule.grant
 	for _, c := range asks {
 		switch c.rule.grant.Scope {
 		case "":
-			return GrantOffer{}
+			return calls.GrantOffer{}
 		case api.GrantCall:
 			offer.Scope = api.GrantCall
 		}
@@ -72,29 +60,29 @@ func (p *Policy) GrantLifetime(g Grant) (longest time.Duration) {
 }
 
 // loadGrant refuses an offer for whatever a person must see every time.
-func (p *Policy) loadGrant(r *rule, f field) GrantOffer {
-	if !f.present() {
-		return GrantOffer{}
+func (p *Policy) loadGrant(r *rule, f yamltree.Field) calls.GrantOffer {
+	if !f.Present() {
+		return calls.GrantOffer{}
 	}
-	f.only("scope", "expires")
+	f.Only("scope", "expires")
 	switch {
 	case r.hook != nil:
-		f.fail("a rule with a hook cannot offer a grant")
+		f.Fail("a rule with a hook cannot offer a grant")
 	case r.recentSignIn != 0:
-		f.fail("a rule that demands a recent sign-in cannot offer a grant")
+		f.Fail("a rule that demands a recent sign-in cannot offer a grant")
 	case len(r.seats) > 1:
-		f.fail("a rule that needs more than one person cannot offer a grant")
+		f.Fail("a rule that needs more than one person cannot offer a grant")
 	}
 	for _, name := range r.tools {
 		switch t := p.tool(name); {
 		case t.irreversible:
-			f.fail("a grant cannot cover %s, which is irreversible; give the rule a list of tools without it", name)
+			f.Fail("a grant cannot cover %s, which is irreversible; give the rule a list of tools without it", name)
 		case t.hasAmount:
-			f.fail("a grant cannot cover %s, which moves money; give the rule a list of tools without it", name)
+			f.Fail("a grant cannot cover %s, which moves money; give the rule a list of tools without it", name)
 		}
 	}
-	offer := GrantOffer{Scope: api.GrantCall, ExpiresMillis: f.get("expires").duration(defaultGrantExpires, 7*day).Milliseconds()}
-	if f.get("scope").required().oneOf(string(api.GrantCall), string(api.GrantTool)) == 1 {
+	offer := calls.GrantOffer{Scope: api.GrantCall, ExpiresMillis: f.Get("expires").Duration(defaultGrantExpires, 7*day).Milliseconds()}
+	if f.Get("scope").Required().OneOf(string(api.GrantCall), string(api.GrantTool)) == 1 {
 		offer.Scope = api.GrantTool
 	}
 	return offer

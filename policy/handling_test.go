@@ -6,6 +6,7 @@ import (
 
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const handled = `version: 1
@@ -32,7 +33,7 @@ func TestAToolSaysHowPeopleHandleIt(t *testing.T) {
 
 	assessment, err := p.Assess(t.Context(), policy.Proposal{Profile: "support", Tool: "pay", Arguments: []byte(`{"sum":1040}`)}, policy.Recall(nil))
 	testenv.Must(t, err)
-	testenv.Equal(t, assessment.Facts.Labelled, []policy.Fact{{Label: "Sum", Value: "$1,040.00"}})
+	testenv.Equal(t, assessment.Facts.Labelled, []calls.Fact{{Label: "Sum", Value: "$1,040.00"}})
 	testenv.Equal(t, assessment.Facts.Call.Reference, "payment.id")
 	testenv.True(t, decide(t, assessment, policy.Usage{}).Requirement.EditorAlone)
 }

@@ -11,18 +11,19 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
-func load(t *testing.T, source string) *policy.Policy {
+func load(t testing.TB, source string) *policy.Policy {
 	t.Helper()
 	p, err := policy.Load([]byte(source))
 	testenv.Must(t, err)
 	return p
 }
 
-func shopFile(t testing.TB) string {
+func testdata(t testing.TB, name string) string {
 	t.Helper()
-	source, err := os.ReadFile("testdata/shop.yaml")
+	source, err := os.ReadFile("testdata/" + name)
 	testenv.Must(t, err)
 	return string(source)
 }
@@ -43,28 +44,28 @@ func rules(each ...string) string { return "rules:\n  - " + strings.Join(each, "
 // shop maps the paths under https://shop.example to their documents.
 type shop map[string]string
 
-func (shop) Inspect(context.Context, policy.Call) (policy.Document, error) {
-	return policy.Document{}, errors.ErrUnsupported
+func (shop) Inspect(context.Context, calls.Call) (calls.Document, error) {
+	return calls.Document{}, errors.ErrUnsupported
 }
 
-func (s shop) Read(_ context.Context, request policy.Request) (policy.Document, error) {
+func (s shop) Read(_ context.Context, request calls.Request) (calls.Document, error) {
 	text, ok := s[strings.TrimPrefix(request.URL.String(), "https://shop.example")]
 	if !ok {
-		return policy.Document{}, policy.ErrTargetNotFound
+		return calls.Document{}, calls.ErrTargetNotFound
 	}
 	body, err := canon.Parse([]byte(text))
-	return policy.Document{Body: body, ETag: `"v1"`}, err
+	return calls.Document{Body: body, ETag: `"v1"`}, err
 }
 
 // reads is a Reader that answers every request with one function.
-type reads func(policy.Request) (policy.Document, error)
+type reads func(calls.Request) (calls.Document, error)
 
-func (r reads) Read(_ context.Context, request policy.Request) (policy.Document, error) {
+func (r reads) Read(_ context.Context, request calls.Request) (calls.Document, error) {
 	return r(request)
 }
 
-func (reads) Inspect(context.Context, policy.Call) (policy.Document, error) {
-	return policy.Document{}, errors.ErrUnsupported
+func (reads) Inspect(context.Context, calls.Call) (calls.Document, error) {
+	return calls.Document{}, errors.ErrUnsupported
 }
 
 func propose(t *testing.T, tool, arguments string) policy.Proposal {
@@ -96,7 +97,7 @@ func decide(t *testing.T, assessment *policy.Assessment, earlier policy.Usage) p
 
 func refused(t *testing.T, err error, code api.Code, reason ...string) {
 	t.Helper()
-	refusal, ok := errors.AsType[*policy.Refusal](err)
+	refusal, ok := errors.AsType[*calls.Refusal](err)
 	if !ok || refusal.Code != code {
 		t.Fatalf("want a refusal as %s, got %#v", code, err)
 	}

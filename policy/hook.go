@@ -16,6 +16,8 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
 const (
@@ -52,15 +54,15 @@ type hookAnswer struct {
 	Message  string `json:"message"`
 }
 
-func loadHook(f field) *hook {
-	if !f.present() {
+func loadHook(f yamltree.Field) *hook {
+	if !f.Present() {
 		return nil
 	}
-	f.only("url", "headers", "timeout")
+	f.Only("url", "headers", "timeout")
 	return &hook{
-		url:     f.get("url").required().url(false),
-		headers: loadHeaders(f.get("headers"), false),
-		timeout: f.get("timeout").duration(defaultHookTimeout, maxHookTimeout),
+		url:     loadURL(f.Get("url").Required(), templateOptions{}),
+		headers: loadHeaders(f.Get("headers"), templateOptions{}),
+		timeout: f.Get("timeout").Duration(defaultHookTimeout, maxHookTimeout),
 	}
 }
 
@@ -71,8 +73,9 @@ func (h *hook) expressions() []*expression {
 	return slices.Concat(h.url.expressions(), headerExpressions(h.headers))
 }
 
-// consult returns the hook's decision and its message. Its error is a *Refusal, or an *UnavailableError from Recall.
-func (s *scope) consult(ctx context.Context, reader Reader, r *rule, facts Facts) (Decision, string, error) {
+// consult returns the hook's decision and its message, as one short line.
+// Its error is a *calls.Refusal, or an *UnavailableError from Recall.
+func (s *scope) consult(ctx context.Context, reader Reader, r *rule, facts calls.Facts) (Decision, string, error) {
 	request, err := s.request(http.MethodPost, r.hook.url, r.hook.headers)
 	if err != nil {
 		return Deny, "", err
@@ -93,27 +96,18 @@ func (s *scope) consult(ctx context.Context, reader Reader, r *rule, facts Facts
 		return Deny, "", &UnavailableError{Target: "of the rule " + r.name, Rule: r.name, Err: err}
 	case ctx.Err() != nil:
 		cause = "no answer came within " + r.hook.timeout.String()
-	case errors.Is(err, ErrTargetNotFound):
+	case errors.Is(err, calls.ErrTargetNotFound):
 		cause = "its server answered 404 or 410"
 	case err != nil:
 		cause = err.Error()
 	case json.Unmarshal(document.Body, &answer, json.RejectUnknownMembers(true)) != nil || decisionNamed(answer.Decision) == 0:
 		cause = "its answer must hold a decision of allow, ask or deny, and nothing else but a message"
 	default:
-		return decisionNamed(answer.Decision), answer.line(), nil
+		words := strings.FieldsFunc(answer.Message, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
+		return decisionNamed(answer.Decision), truncate(strings.Join(words, " "), maxHookMessage), nil
 	}
-	return Deny, "", &Refusal{
+	return Deny, "", &calls.Refusal{
 		Code: api.CodePolicyError, Reason: fmt.Sprintf("The hook of the rule %s gave no decision: %s.", r.name, cause),
 		Trouble: cmp.Or(err, errors.New(cause)),
 	}
-}
-
-// line returns the message as one short line.
-func (a hookAnswer) line() string {
-	words := strings.FieldsFunc(a.Message, func(r rune) bool { return unicode.IsSpace(r) || unicode.IsControl(r) })
-	line := []rune(strings.Join(words, " "))
-	if len(line) > maxHookMessage {
-		line = append(line[:maxHookMessage-1], '…')
-	}
-	return string(line)
 }

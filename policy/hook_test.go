@@ -9,6 +9,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const hookRule = "{name: risk, hook: {url: 'https://shop.example/hook'}, message: Risk objects., approvers: [{group: finance}]}"
@@ -36,7 +37,7 @@ func TestHookAsksItsRulesApproversWithOneShortLine(t *testing.T) {
 	} {
 		hook := shop{"/hook": `{"decision": "ask", "message": "` + message + `"}`}
 		verdict := decide(t, assess(t, oneTool()+rules(hookRule), `{}`, hook), policy.Usage{})
-		testenv.Equal(t, verdict.Reasons, []policy.Reason{{Rule: "risk", Message: want}})
+		testenv.Equal(t, verdict.Reasons, []calls.Reason{{Rule: "risk", Message: want}})
 		testenv.Equal(t, verdict.Requirement.Rules[0].Seats, []string{"finance"})
 	}
 }
@@ -45,19 +46,19 @@ func TestHookIsToldTheActionWhenItsRuleApplies(t *testing.T) {
 	t.Parallel()
 	p := load(t, oneTool("amount: args.n", "currency: USD", "summary: Pay")+rules(
 		"{name: risk, when: amount > 1, hook: {url: 'https://risk.example/{{ tool }}', headers: {Authorization: '${KEY}'}}}"))
-	var asked []policy.Request
+	var asked []calls.Request
 	for _, arguments := range []string{`{"n": 1}`, `{"n": 2}`} {
 		proposal := propose(t, "act", arguments)
 		proposal.Reason, proposal.Untrusted = "owed", true
-		_, err := p.Assess(t.Context(), proposal, reads(func(request policy.Request) (policy.Document, error) {
+		_, err := p.Assess(t.Context(), proposal, reads(func(request calls.Request) (calls.Document, error) {
 			asked = append(asked, request)
-			return policy.Document{Body: []byte(`{"decision":"allow"}`)}, nil
+			return calls.Document{Body: []byte(`{"decision":"allow"}`)}, nil
 		}))
 		testenv.Must(t, err)
 	}
-	testenv.Equal(t, asked, []policy.Request{{
-		Method: http.MethodPost, URL: policy.Text{{Literal: "https://risk.example/act"}},
-		Headers: map[string]policy.Text{"Authorization": {{Secret: "KEY"}}},
+	testenv.Equal(t, asked, []calls.Request{{
+		Method: http.MethodPost, URL: calls.Text{{Literal: "https://risk.example/act"}},
+		Headers: map[string]calls.Text{"Authorization": {{Secret: "KEY"}}},
 		Body: []byte(`{"agent":"bot","amount":{"currency":"USD","minor":200},"arguments":{"n":2},"on_behalf_of":"ann@example.com",` +
 			`"profile":"support","reason":"owed","rule":"risk","run":"ticket-7","summary":"Pay","tool":"act","untrusted":true}`),
 	}})

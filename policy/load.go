@@ -2,14 +2,20 @@ package policy
 
 import (
 	"bytes"
+	_ "embed"
+	"errors"
+	"fmt"
 	"maps"
 	"path"
-	"regexp"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/policy/builtin"
+	"github.com/twokey/twokey/policy/calls"
 	"github.com/twokey/twokey/policy/internal/yamltree"
+	"github.com/twokey/twokey/policy/screen"
 )
 
 const (
@@ -21,10 +27,6 @@ const (
 	maxOverCount     = 1_000_000_000
 )
 
-const nameHint = "letters, digits, _, . and -"
-
-var namePattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,128}$`)
-
 // Load compiles a policy file. Its error is always Problems.
 func Load(source []byte) (*Policy, error) { return compile(source, nil) }
 
@@ -35,103 +37,126 @@ func SaysTheSame(one, other []byte) bool {
 	return firstFault == nil && secondFault == nil && first != nil && second != nil && bytes.Equal(first.JSON(), second.JSON())
 }
 
-func compile(source []byte, catalogues map[string]Catalogue) (*Policy, error) {
-	tree, fault := yamltree.Parse(source)
-	if fault != nil {
-		return nil, Problems{{Line: fault.Line, Cause: fault.Cause}}
+func compile(source []byte, catalogues map[string]calls.Catalogue) (*Policy, error) {
+	p := &Policy{Version: canon.DigestBytes(source), Source: source, profiles: map[string]*profile{}}
+	if problems := yamltree.Read(source, func(file yamltree.Field) { p.load(file, catalogues) }); len(problems) > 0 {
+		return nil, Problems(problems)
 	}
-	var problems Problems
-	file := field{node: tree, line: 1, problems: &problems, secrets: map[string]bool{}}.
-		only("version", "review", "tools", "upstreams", "files", "commands", "sandbox", "web", "screen", "profiles", "rules", "notifications")
-	file.get("version").required().oneOf("1")
-
-	review := file.get("review").only("expires", "run_within", "allow_tokens")
-	p := &Policy{
-		Version: canon.DigestBytes(source),
-		Source:  source,
-		Review: Review{
-			Expires:     review.get("expires").duration(defaultExpires, longestWait),
-			RunWithin:   review.get("run_within").duration(defaultRunWithin, longestWait),
-			AllowTokens: review.get("allow_tokens").flag(false),
-		},
-		profiles: map[string]*profile{},
-	}
-	p.loadUpstreams(file.get("upstreams"), file.get("tools"))
-	for _, name := range names(file.get("tools")) {
-		p.tools = append(p.tools, p.loadTool(name, file.get("tools").get(name)))
-	}
-	p.addBuiltins(file.get("files"), p.loadFiles(file.get("files")))
-	p.addBuiltins(file.get("commands"), loadCommands(file.get("commands"), loadSandbox(file.get("sandbox"))))
-	p.addBuiltins(file.get("web"), loadWeb(file.get("web")))
-	p.addOffers(file, catalogues)
-	p.screen = loadScreen(file.get("screen"))
-	for _, name := range names(file.get("profiles")) {
-		p.profiles[name] = p.loadProfile(file.get("profiles").get(name))
-	}
-	for _, f := range file.get("rules").items() {
-		p.rules = append(p.rules, p.loadRule(f))
-	}
-	p.loadNotifications(file.get("notifications"))
-	if len(problems) > 0 {
-		return nil, problems.sorted()
-	}
-	p.Secrets = slices.Sorted(maps.Keys(file.secrets))
-	p.Warnings, p.Mismatches = p.Warnings.sorted(), p.Mismatches.sorted()
 	return p, nil
 }
 
-// names returns the keys of a mapping whose keys the author chooses.
-func names(f field) []string {
-	keys := f.keys()
-	for _, key := range keys {
-		if !namePattern.MatchString(key) {
-			f.get(key).fail("this name is not valid: use %s", nameHint)
-		}
+func (p *Policy) load(file yamltree.Field, catalogues map[string]calls.Catalogue) {
+	file.Only("version", "review", "tools", "upstreams", "files", "commands", "sandbox", "web", "screen", "profiles", "rules", "notifications")
+	file.Get("version").Required().OneOf("1")
+
+	review := file.Get("review").Only("expires", "run_within", "allow_tokens")
+	p.Review = Review{
+		Expires:     review.Get("expires").Duration(defaultExpires, longestWait),
+		RunWithin:   review.Get("run_within").Duration(defaultRunWithin, longestWait),
+		AllowTokens: review.Get("allow_tokens").Bool(false),
 	}
-	return keys
+	p.loadUpstreams(file.Get("upstreams"), file.Get("tools"))
+	for _, name := range file.Get("tools").Names() {
+		p.tools = append(p.tools, p.loadTool(name, file.Get("tools").Get(name)))
+	}
+	fileTools, workspace := builtin.LoadFiles(file.Get("files"))
+	p.workspace = workspace
+	p.addBuiltins(file.Get("files"), fileTools)
+	p.addBuiltins(file.Get("commands"), builtin.LoadCommands(file.Get("commands"), file.Get("sandbox")))
+	p.addBuiltins(file.Get("web"), builtin.LoadWeb(file.Get("web")))
+	p.addOffers(file, catalogues)
+	p.screen = screen.Load(file.Get("screen"))
+	for _, name := range file.Get("profiles").Names() {
+		p.profiles[name] = p.loadProfile(file.Get("profiles").Get(name))
+	}
+	for _, f := range file.Get("rules").Items() {
+		p.rules = append(p.rules, p.loadRule(f))
+	}
+	p.loadNotifications(file.Get("notifications"))
+	p.Secrets = slices.Sorted(maps.Keys(file.Secrets))
+	p.Warnings, p.Mismatches = yamltree.Sorted(p.Warnings), yamltree.Sorted(p.Mismatches)
 }
 
-func (f field) decision() Decision { return Decision(f.oneOf(decisionNames[Allow:]...) + 1) }
+// LoadDecision reads allow, ask or deny. It returns the zero Decision if the field is absent or faulty.
+func LoadDecision(f yamltree.Field) Decision { return Decision(f.OneOf(decisionNames[Allow:]...) + 1) }
 
-func (p *Policy) loadProfile(f field) *profile {
-	f.only("tools", "deny_tools", "effects", "roots", "budget", "after_rejection")
+func (p *Policy) loadProfile(f yamltree.Field) *profile {
+	f.Only("tools", "deny_tools", "effects", "roots", "budget", "after_rejection")
 	loaded := &profile{
-		tools:     p.loadPatterns(f.get("tools")),
-		denyTools: p.loadPatterns(f.get("deny_tools")),
-		effects:   map[effect]Decision{effectRead: Allow, effectWrite: Ask, effectNetwork: Ask, effectMutate: Ask},
-		roots:     loadRoots(f.get("roots")),
+		tools:     p.loadPatterns(f.Get("tools")),
+		denyTools: p.loadPatterns(f.Get("deny_tools")),
+		effects:   map[calls.Effect]Decision{calls.EffectRead: Allow, calls.EffectWrite: Ask, calls.EffectNetwork: Ask, calls.EffectMutate: Ask},
+		roots:     builtin.LoadRoots(f.Get("roots")),
 		limits:    p.loadRunLimits(f),
 	}
-	effects := f.get("effects").only(effectNames...)
-	for _, name := range effects.keys() {
-		loaded.effects[effect(name)] = effects.get(name).decision()
+	effects := f.Get("effects").Only(effectNames...)
+	for _, name := range effects.Keys() {
+		loaded.effects[calls.Effect(name)] = LoadDecision(effects.Get(name))
 	}
 	return loaded
 }
 
-func (p *Policy) loadPatterns(f field) []string {
+func (p *Policy) loadPatterns(f yamltree.Field) []string {
 	var patterns []string
-	for _, item := range f.items() {
-		if len(p.toolsMatching(item.text(), item)) == 0 && !p.awaits(item.text(), item) {
-			p.Warnings = append(p.Warnings, item.problem("no tool matches %q%s", item.text(), suggest(item.text(), p.ToolNames())))
+	for _, item := range f.Items() {
+		if len(p.toolsMatching(item.Text(), item)) == 0 && !p.awaits(item.Text(), item) {
+			p.Warnings = append(p.Warnings, item.Problem("no tool matches %q%s", item.Text(), yamltree.Suggest(item.Text(), p.ToolNames())))
 		}
-		patterns = append(patterns, item.text())
+		patterns = append(patterns, item.Text())
 	}
 	return patterns
 }
 
 // toolsNamed is toolsMatching for a pattern that must match.
-func (p *Policy) toolsNamed(pattern string, f field) []string {
+func (p *Policy) toolsNamed(pattern string, f yamltree.Field) []string {
 	matched := p.toolsMatching(pattern, f)
 	if len(matched) == 0 && !p.awaits(pattern, f) {
-		f.fail("no tool matches %q%s", pattern, suggest(pattern, p.ToolNames()))
+		f.Fail("no tool matches %q%s", pattern, yamltree.Suggest(pattern, p.ToolNames()))
 	}
 	return matched
 }
 
-func (p *Policy) toolsMatching(pattern string, f field) []string {
+func (p *Policy) toolsMatching(pattern string, f yamltree.Field) []string {
 	if _, err := path.Match(pattern, ""); err != nil {
-		f.fail("%q is not a valid pattern", pattern)
+		f.Fail("%q is not a valid pattern", pattern)
 	}
 	return slices.DeleteFunc(p.ToolNames(), func(name string) bool { return !matchesAny([]string{pattern}, name) })
+}
+
+// Problems is every fault found in a file, in line order. Each has a Line and a Cause.
+type Problems []yamltree.Error
+
+func (p Problems) Error() string {
+	lines := make([]string, len(p))
+	for i, problem := range p {
+		lines[i] = problem.Error()
+	}
+	return strings.Join(lines, "\n")
+}
+
+// FileSchema is a JSON Schema of the policy file, for editors. Load checks far more than it can say.
+//
+//go:embed twokey.schema.json
+var FileSchema string
+
+const longestSpan = 9999 * day
+
+// Span is a length of time, written as in a policy file.
+type Span time.Duration
+
+// ParseSpan reads text such as 15m or 30d.
+func ParseSpan(text string) (Span, error) {
+	var problems []yamltree.Error
+	length := yamltree.Field{Node: &yamltree.Node{Kind: yamltree.Scalar, Text: text}, Problems: &problems}.Duration(0, longestSpan)
+	if len(problems) > 0 {
+		return 0, errors.New(problems[0].Cause)
+	}
+	return Span(length), nil
+}
+
+func (s Span) String() string {
+	if length := time.Duration(s); length > 0 && length%day == 0 {
+		return fmt.Sprintf("%dd", length/day)
+	}
+	return strings.NewReplacer("h0m0s", "h", "m0s", "m").Replace(time.Duration(s).String())
 }

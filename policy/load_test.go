@@ -82,7 +82,7 @@ func TestOneSlipInAGoodFileIsOneProblemOnItsLine(t *testing.T) {
 	} {
 		t.Run(c.bad, func(t *testing.T) {
 			t.Parallel()
-			before, after, found := strings.Cut(shopFile(t), c.good)
+			before, after, found := strings.Cut(testdata(t, "shop.yaml"), c.good)
 			testenv.True(t, found)
 			for _, ending := range []string{"\n", "\r\n"} {
 				source := strings.ReplaceAll(before+c.bad+after, "\n", ending)
@@ -139,7 +139,7 @@ func TestFaultyToolsAreRefused(t *testing.T) {
 
 func TestARuleMustSuitEveryToolThatItCovers(t *testing.T) {
 	t.Parallel()
-	line := 1 + strings.Count(shopFile(t), "\n")
+	line := 1 + strings.Count(testdata(t, "shop.yaml"), "\n")
 	for keys, cause := range map[string]string{
 		"decision: allow":                                          "an allow rule must list its tools",
 		"decision: deny, approvers: [{count: 1}]":                  "applies only with `decision: ask`",
@@ -153,7 +153,7 @@ func TestARuleMustSuitEveryToolThatItCovers(t *testing.T) {
 	} {
 		t.Run(keys, func(t *testing.T) {
 			t.Parallel()
-			faultAt(t, shopFile(t)+"  - {name: extra, "+keys+"}\n", line, cause)
+			faultAt(t, testdata(t, "shop.yaml")+"  - {name: extra, "+keys+"}\n", line, cause)
 		})
 	}
 }

@@ -5,7 +5,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func notifying(channel, route string) string {
@@ -44,8 +44,8 @@ func TestARouteTakesWhatItsEventsCoverAndItsFiltersPass(t *testing.T) {
 	source := notifying("{webhook: {url: 'https://a.example', secret: '${S}', agent: bot}}",
 		"{channel: c, events: [finished, outcome_unknown], tools: ['a*'], groups: [Finance], agents: [bot, other]}")
 	route, finance := load(t, source).Notifications.Routes[0], []string{"support", "finance"}
-	for event, want := range map[policy.Event]string{
-		policy.OutcomeUnknown: "outcome_unknown true", policy.FailedAfterApproval: "finished true", policy.BackForReview: "needs_review false",
+	for event, want := range map[calls.Event]string{
+		calls.OutcomeUnknown: "outcome_unknown true", calls.FailedAfterApproval: "finished true", calls.BackForReview: "needs_review false",
 	} {
 		as, ok := route.Takes(event)
 		testenv.Equal(t, fmt.Sprintf("%s %t", as, ok), want)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"math/big"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -8,8 +9,37 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/money"
-	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
+
+type over struct {
+	per *expression
+	// perID is a digest of the source of per.
+	perID  string
+	window time.Duration
+	amount *big.Rat
+	count  int
+}
+
+func loadOver(f yamltree.Field) *over {
+	if !f.Present() {
+		return nil
+	}
+	f.Only("per", "window", "amount", "count")
+	if f.Get("amount").Present() == f.Get("count").Present() {
+		f.Fail("needs either amount or count")
+	}
+	per := loadExpression(f.Get("per"), expr.Options{})
+	return &over{
+		per:    per,
+		perID:  canon.Digest("per", per.source()),
+		window: f.Get("window").Required().Duration(0, longestWait),
+		amount: f.Get("amount").Decimal(),
+		count:  f.Get("count").Count(0, maxOverCount),
+	}
+}
 
 // Scope says which actions an `over` rule counts.
 type Scope struct {
@@ -51,9 +81,9 @@ func (p *Policy) Scopes() []Scope {
 
 // BucketOf places an action that was authorized under an earlier policy, from the
 // targets as they were read then. It reports false if the expression fails on them.
-func (p *Policy) BucketOf(per string, proposal Proposal, targets []Target) (Bucket, bool) {
+func (p *Policy) BucketOf(per string, proposal Proposal, targets []calls.Target) (Bucket, bool) {
 	for _, r := range p.rules {
-		if r.over == nil || r.over.perID() != per || !r.covers(proposal.Tool, proposal.Profile) {
+		if r.over == nil || r.over.perID != per || !r.covers(proposal.Tool, proposal.Profile) {
 			continue
 		}
 		if _, err := r.appliedTo(p.tool(proposal.Tool)); err != nil {
@@ -70,7 +100,7 @@ func (p *Policy) BucketOf(per string, proposal Proposal, targets []Target) (Buck
 }
 
 // restore binds targets that were read earlier.
-func (s *scope) restore(targets []Target) error {
+func (s *scope) restore(targets []calls.Target) error {
 	documents := map[string][]expr.Value{}
 	for _, target := range targets {
 		value, err := expr.FromJSON(target.Document)
@@ -86,18 +116,11 @@ func (s *scope) restore(targets []Target) error {
 }
 
 func (r *rule) scope() Scope {
-	return Scope{Per: r.over.perID(), Tools: r.tools, Profiles: r.profiles, Window: r.over.window}
-}
-
-func (o *over) perID() string {
-	if o.per == nil {
-		return canon.Digest("per", "")
-	}
-	return canon.Digest("per", o.per.Source)
+	return Scope{Per: r.over.perID, Tools: r.tools, Profiles: r.profiles, Window: r.over.window}
 }
 
 func (s *scope) bucket(o *over) (_ Bucket, err error) {
-	per, value := o.perID(), jsontext.Value("null")
+	per, value := o.perID, jsontext.Value("null")
 	if o.per != nil {
 		if value, err = s.json(o.per); err != nil {
 			return Bucket{}, err
@@ -114,4 +137,25 @@ func (o *over) exceeded(earlier Usage, amount *api.Amount) bool {
 	// Added as integers, the two could wrap round to a total below any limit.
 	total := money.Major(api.Amount{Minor: earlier.Minor, Currency: amount.Currency})
 	return total.Add(total, money.Major(*amount)).Cmp(o.amount) > 0
+}
+
+// Share is an action's place in the total of one `over` rule.
+type Share struct {
+	Rule   string
+	Bucket Bucket
+	Window time.Duration
+}
+
+// Shares returns the totals that an action counts towards, going by targets that were read earlier.
+func (p *Policy) Shares(proposal Proposal, targets []calls.Target) []Share {
+	var shares []Share
+	for _, r := range p.rules {
+		if r.over == nil || !r.covers(proposal.Tool, proposal.Profile) {
+			continue
+		}
+		if bucket, ok := p.BucketOf(r.over.perID, proposal, targets); ok {
+			shares = append(shares, Share{Rule: r.name, Bucket: bucket, Window: r.over.window})
+		}
+	}
+	return shares
 }

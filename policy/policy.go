@@ -4,15 +4,15 @@ package policy
 
 import (
 	"errors"
-	"fmt"
-	"math/big"
+	"maps"
 	"path"
 	"slices"
 	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
-	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/screen"
 )
 
 // Policy is a compiled policy file. It never changes, and is safe for concurrent use.
@@ -34,13 +34,11 @@ type Policy struct {
 	tools    []*tool
 	profiles map[string]*profile
 	rules    []*rule
-	// denyNames holds patterns for the file names that no tool may touch.
-	denyNames []string
-	// workspaceSize is zero for the default.
-	workspaceSize int64
-	screen        screen
+	// workspace holds the denied names and the size that every workspace has.
+	workspace calls.Workspace
+	screen    screen.Screen
 
-	upstreams []Upstream
+	upstreams []calls.Upstream
 	// listed holds the digest of each catalogue that the policy is bound to.
 	listed map[string]string
 }
@@ -74,65 +72,14 @@ func decisionNamed(word string) Decision { return Decision(max(slices.Index(deci
 
 type profile struct {
 	tools, denyTools []string
-	effects          map[effect]Decision
-	roots            []Root
+	effects          map[calls.Effect]Decision
+	roots            []calls.Root
 	limits           RunLimits
-}
-
-type rule struct {
-	name string
-	// tools holds names, with patterns already expanded. No profiles means all of them.
-	tools, profiles []string
-	when            *expression
-	over            *over
-	// A rule has either a decision, or a hook that gives one.
-	decision     Decision
-	hook         *hook
-	grant        GrantOffer
-	message      *template
-	seats        []string
-	selfApproval bool
-	expires      time.Duration
-	recentSignIn time.Duration
-}
-
-type over struct {
-	per    *expression
-	window time.Duration
-	amount *big.Rat
-	count  int
-}
-
-// expression is a compiled expression that knows where it stands in the file.
-type expression struct {
-	*expr.Expr
-	line  int
-	place string
-}
-
-// Refusal is policy's answer when an action cannot even be put to the rules.
-type Refusal struct {
-	Code api.Code
-	// Reason is written for the model.
-	Reason string
-	// Plain is for a person, where Reason speaks of the schema.
-	Plain string
-	// Facts holds what was read, and no call, if one of the tool's checks refused that.
-	Facts *Facts
-	// Trouble is set if the refusal stands in for an answer that could not be had, and that another try may get.
-	Trouble error
-}
-
-func (r *Refusal) Error() string { return r.Reason }
-func (r *Refusal) Unwrap() error { return r.Trouble }
-
-func refuse(code api.Code, format string, args ...any) error {
-	return &Refusal{Code: code, Reason: fmt.Sprintf(format, args...)}
 }
 
 // codeOf returns the code of a refusal, or "" for any other error.
 func codeOf(err error) api.Code {
-	if refusal, ok := errors.AsType[*Refusal](err); ok {
+	if refusal, ok := errors.AsType[*calls.Refusal](err); ok {
 		return refusal.Code
 	}
 	return ""
@@ -189,14 +136,77 @@ func (p *profile) decide(t *tool) Decision {
 	return strictest
 }
 
-func (r *rule) covers(toolName, profileName string) bool {
-	return slices.Contains(r.tools, toolName) && (len(r.profiles) == 0 || slices.Contains(r.profiles, profileName))
-}
-
 // matchesAny reports whether a name fits one of the patterns, which the loader has checked.
 func matchesAny(patterns []string, name string) bool {
 	return slices.ContainsFunc(patterns, func(pattern string) bool {
 		matched, _ := path.Match(pattern, name)
 		return matched
 	})
+}
+
+// Outline is the names that a policy defines, for an admin to choose from.
+type Outline struct{ Tools, Profiles, Groups []string }
+
+// Outline returns the policy's names, each list sorted.
+func (p *Policy) Outline() Outline {
+	outline := Outline{Tools: p.ToolNames(), Profiles: slices.Sorted(maps.Keys(p.profiles))}
+	for _, group := range (dualcontrol.Requirement{Rules: p.Requirements()}).Groups() {
+		if group != dualcontrol.AnyReviewer {
+			outline.Groups = append(outline.Groups, group)
+		}
+	}
+	slices.Sort(outline.Tools)
+	slices.Sort(outline.Groups)
+	return outline
+}
+
+// ToolNames lists every tool, in the file's order.
+func (p *Policy) ToolNames() []string {
+	names := make([]string, len(p.tools))
+	for i, t := range p.tools {
+		names[i] = t.name
+	}
+	return names
+}
+
+// RuleNames lists every rule, in the file's order.
+func (p *Policy) RuleNames() []string {
+	names := make([]string, len(p.rules))
+	for i, r := range p.rules {
+		names[i] = r.name
+	}
+	return names
+}
+
+// BarsOwner reports whether a rule can apply to an agent of the profile, and then refuses its owner's approval.
+func (p *Policy) BarsOwner(ruleName, profileName string) bool {
+	return slices.ContainsFunc(p.rules, func(r *rule) bool {
+		return r.name == ruleName && !r.selfApproval && slices.ContainsFunc(p.tools, func(t *tool) bool {
+			return r.covers(t.name, profileName) && p.profiles[profileName].admits(t)
+		})
+	})
+}
+
+func (p *Policy) rule(name string) *rule {
+	if i := slices.IndexFunc(p.rules, func(r *rule) bool { return r.name == name }); i >= 0 {
+		return p.rules[i]
+	}
+	return nil
+}
+
+// Writers names the tools that change something.
+func (p *Policy) Writers() []string {
+	var writers []string
+	for _, t := range p.tools {
+		if !t.readOnly() {
+			writers = append(writers, t.name)
+		}
+	}
+	return writers
+}
+
+// OnlyReads reports whether the policy has the tool, and says that it changes nothing.
+func (p *Policy) OnlyReads(toolName string) bool {
+	t := p.tool(toolName)
+	return t != nil && t.readOnly()
 }

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func TestTheShortestRecentSignInAppliesAndRulesOutAGrant(t *testing.T) {
@@ -17,7 +18,7 @@ func TestTheShortestRecentSignInAppliesAndRulesOutAGrant(t *testing.T) {
 		"{name: idle, decision: ask, recent_sign_in: 1m, when: 'false'}")
 	verdict := decide(t, assess(t, source, "{}", nil), policy.Usage{})
 	testenv.Equal(t, verdict.RecentSignIn, 10*time.Minute)
-	testenv.Equal(t, verdict.Grant, policy.GrantOffer{})
+	testenv.Equal(t, verdict.Grant, calls.GrantOffer{})
 
 	for rule, cause := range map[string]string{
 		"decision: deny, recent_sign_in: 10m":                      "applies only with `decision: ask`",

@@ -11,7 +11,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func calling(address string) string {
@@ -103,7 +103,7 @@ func TestAValueCannotSetTheHost(t *testing.T) {
 func TestOnlyTheFilesOwnTextNamesSecrets(t *testing.T) {
 	t.Parallel()
 	request := assess(t, calling("${BASE}/{{ args.v }}?key=${KEY}"), `{"v":"${X}"}`, nil).Facts.Call.HTTP
-	testenv.Equal(t, request.URL, policy.Text{{Secret: "BASE"}, {Literal: "/%24%7BX%7D?key="}, {Secret: "KEY"}})
-	testenv.Equal(t, request.Headers["X-Note"], policy.Text{{Literal: "${X}"}})
+	testenv.Equal(t, request.URL, calls.Text{{Secret: "BASE"}, {Literal: "/%24%7BX%7D?key="}, {Secret: "KEY"}})
+	testenv.Equal(t, request.Headers["X-Note"], calls.Text{{Literal: "${X}"}})
 	testenv.Equal(t, string(request.Body), `{"v":"${X}"}`)
 }

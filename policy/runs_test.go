@@ -7,6 +7,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func TestARunsLimitsAreTheTighterOfItsOwnAndItsProfiles(t *testing.T) {
@@ -29,7 +30,7 @@ profiles:
 func TestTheNarrowestAndShortestGrantIsOfferedWhateverTheRulesOrder(t *testing.T) {
 	t.Parallel()
 	const wide = "{name: wide, decision: ask, grant: {scope: tool, expires: 2s}}"
-	for other, want := range map[string]policy.GrantOffer{
+	for other, want := range map[string]calls.GrantOffer{
 		"{name: other, decision: ask}":                                    {},
 		"{name: other, decision: ask, grant: {scope: call, expires: 3s}}": {Scope: api.GrantCall, ExpiresMillis: 2000},
 		"{name: other, decision: ask, grant: {scope: tool, expires: 1s}}": {Scope: api.GrantTool, ExpiresMillis: 1000},

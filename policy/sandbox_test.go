@@ -5,20 +5,20 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const sandboxedEcho = "version: 1\nprofiles: {support: {tools: ['*']}}\ncommands: {allow: [echo]}\n"
 
 type raisesNoObjection struct{ shop }
 
-func (raisesNoObjection) Inspect(context.Context, policy.Call) (policy.Document, error) {
-	return policy.Document{}, nil
+func (raisesNoObjection) Inspect(context.Context, calls.Call) (calls.Document, error) {
+	return calls.Document{}, nil
 }
 
 func TestSandboxLimitsReachTheCall(t *testing.T) {
 	t.Parallel()
-	for section, want := range map[string]policy.SandboxLimits{
+	for section, want := range map[string]calls.SandboxLimits{
 		"": {TimeoutMillis: 30_000, MemoryBytes: 1 << 30, Processes: 64, OutputBytes: 256 << 10, FileBytes: 1 << 30, TmpBytes: 256 << 20},
 		"sandbox: {timeout: 2m, memory: 4GiB, processes: 5, output: 1KiB, file_size: 2MiB, tmp_size: 3MiB}": {
 			TimeoutMillis: 120_000, MemoryBytes: 4 << 30, Processes: 5, OutputBytes: 1 << 10, FileBytes: 2 << 20, TmpBytes: 3 << 20,

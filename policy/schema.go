@@ -16,6 +16,8 @@ import (
 	"golang.org/x/text/message"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/policy/calls"
 	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
@@ -35,20 +37,20 @@ var (
 
 var english = message.NewPrinter(language.English)
 
-func loadSchema(f field) (jsontext.Value, *jsonschema.Schema) {
+func loadSchema(f yamltree.Field) (jsontext.Value, *jsonschema.Schema) {
 	text := jsontext.Value(`{"type":"object"}`)
-	if f.present() {
-		text = f.node.JSON()
+	if f.Present() {
+		text = f.Node.JSON()
 		checkKeywords(f)
 	}
 	schema, err := compileSchema(text)
 	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
 		for _, fault := range schemaFaults(invalid.Err) {
-			at := f.descend(fault.InstanceLocation)
-			at.fail("%s%s", fault.ErrorKind.LocalizedString(english), at.spellingHint(fault.ErrorKind))
+			at := descend(f, fault.InstanceLocation)
+			at.Fail("%s%s", fault.ErrorKind.LocalizedString(english), spellingHint(at, fault.ErrorKind))
 		}
 	} else if err != nil {
-		f.fail("%v", err)
+		f.Fail("%v", err)
 	}
 	return text, schema
 }
@@ -56,8 +58,8 @@ func loadSchema(f field) (jsontext.Value, *jsonschema.Schema) {
 var looseSpelling = regexp.MustCompile(`(?i)^(yes|no|on|off|true|false|-?[\d.]+)$`)
 
 // spellingHint explains why a spelling that the rest of the file takes is refused in a schema.
-func (f field) spellingHint(fault jsonschema.ErrorKind) string {
-	if wrong, ok := fault.(*kind.Type); ok && wrong.Got == "string" && f.present() && looseSpelling.MatchString(f.node.Text) {
+func spellingHint(f yamltree.Field, fault jsonschema.ErrorKind) string {
+	if wrong, ok := fault.(*kind.Type); ok && wrong.Got == "string" && f.Present() && looseSpelling.MatchString(f.Node.Text) {
 		return "; a schema is JSON, so write true, false and numbers plainly, with no quotes"
 	}
 	return ""
@@ -79,33 +81,33 @@ func compileSchema(text jsontext.Value) (*jsonschema.Schema, error) {
 }
 
 // checkKeywords refuses unknown keywords. JSON Schema ignores them, so a misspelt `maximum` would be no limit at all.
-func checkKeywords(f field) {
-	for _, item := range f.node.Items {
-		checkKeywords(field{node: item, line: item.Line, place: f.place, problems: f.problems})
+func checkKeywords(f yamltree.Field) {
+	for _, item := range f.Node.Items {
+		checkKeywords(yamltree.Field{Node: item, Line: item.Line, Place: f.Place, Problems: f.Problems})
 	}
-	for _, entry := range f.node.Entries {
-		child := f.get(entry.Key)
+	for _, entry := range f.Node.Entries {
+		child := f.Get(entry.Key)
 		switch {
 		case slices.Contains(schemaKeywords, entry.Key):
 			checkKeywords(child)
 		case slices.Contains(schemaMapKeywords, entry.Key):
 			for _, named := range entry.Value.Entries {
-				checkKeywords(child.get(named.Key))
+				checkKeywords(child.Get(named.Key))
 			}
 		case !slices.Contains(plainKeywords, entry.Key) && !strings.HasPrefix(entry.Key, "x-"):
 			known := slices.Concat(plainKeywords, schemaKeywords, schemaMapKeywords)
-			f.at(child.line).fail("unknown JSON Schema keyword %q%s", entry.Key, suggest(entry.Key, known))
+			f.At(child.Line).Fail("unknown JSON Schema keyword %q%s", entry.Key, yamltree.Suggest(entry.Key, known))
 		}
 	}
 }
 
 // descend follows a JSON path as far as the file goes.
-func (f field) descend(path []string) field {
+func descend(f yamltree.Field, path []string) yamltree.Field {
 	for _, step := range path {
-		if i, err := strconv.Atoi(step); err == nil && f.present() && f.node.Kind == yamltree.List {
-			f = f.items()[i]
+		if i, err := strconv.Atoi(step); err == nil && f.Present() && f.Node.Kind == yamltree.List {
+			f = f.Items()[i]
 		} else {
-			f = f.get(step)
+			f = f.Get(step)
 		}
 	}
 	return f
@@ -155,5 +157,80 @@ func (t *tool) validate(arguments jsontext.Value) error {
 		causes, plain = append(causes, place+": "+cause), append(plain, plainFault(fault))
 	}
 	reason := fmt.Sprintf("The arguments do not fit the schema of %s: %s.", t.name, strings.Join(causes, "; "))
-	return &Refusal{Code: api.CodeInvalidArguments, Reason: reason, Plain: strings.Join(plain, " ")}
+	return &calls.Refusal{Code: api.CodeInvalidArguments, Reason: reason, Plain: strings.Join(plain, " ")}
+}
+
+// plainFault says to a person what the schema wants of an argument. It never repeats the value, which may be sensitive.
+func plainFault(fault *jsonschema.ValidationError) string {
+	place := "The arguments"
+	if len(fault.InstanceLocation) > 0 {
+		place = "“" + fault.InstanceLocation[0] + "”"
+		for _, step := range fault.InstanceLocation[1:] {
+			if index, err := strconv.Atoi(step); err == nil {
+				place += fmt.Sprintf(", item %d", index+1)
+			} else {
+				place += ", “" + step + "”"
+			}
+		}
+	}
+	return place + " " + wanted(fault.ErrorKind) + "."
+}
+
+var typeNames = map[string]string{
+	"string": "text", "number": "a number", "integer": "a whole number", "boolean": "yes or no",
+	"array": "a list", "object": "a set of fields", "null": "empty",
+}
+
+func wanted(fault jsonschema.ErrorKind) string {
+	switch k := fault.(type) {
+	case *kind.Type:
+		names := make([]string, len(k.Want))
+		for i, name := range k.Want {
+			names[i] = typeNames[name]
+		}
+		return "must be " + strings.Join(names, " or ")
+	case *kind.Enum:
+		names := make([]string, len(k.Want))
+		for i, value := range k.Want {
+			names[i] = string(schemaValue(value))
+		}
+		return "must be one of " + strings.Join(names, ", ")
+	case *kind.Const:
+		return "must be " + string(schemaValue(k.Want))
+	case *kind.Required:
+		return "must include " + strings.Join(k.Missing, " and ")
+	case *kind.AdditionalProperties:
+		return "cannot include " + strings.Join(k.Properties, " or ")
+	case *kind.Format:
+		return "must be a valid " + k.Want
+	case *kind.Pattern:
+		return "must match the pattern " + k.Want
+	case *kind.UniqueItems:
+		return "cannot hold the same item twice"
+	}
+	return wantedSize(fault)
+}
+
+func wantedSize(fault jsonschema.ErrorKind) string {
+	switch k := fault.(type) {
+	case *kind.Minimum:
+		return "must be at least " + money.Decimal(k.Want)
+	case *kind.Maximum:
+		return "must be at most " + money.Decimal(k.Want)
+	case *kind.ExclusiveMinimum:
+		return "must be more than " + money.Decimal(k.Want)
+	case *kind.ExclusiveMaximum:
+		return "must be less than " + money.Decimal(k.Want)
+	case *kind.MultipleOf:
+		return "must be a multiple of " + money.Decimal(k.Want)
+	case *kind.MinLength:
+		return fmt.Sprintf("is too short: its length must be at least %d", k.Want)
+	case *kind.MaxLength:
+		return fmt.Sprintf("is too long: its length must be at most %d", k.Want)
+	case *kind.MinItems:
+		return fmt.Sprintf("has too few items: it needs at least %d", k.Want)
+	case *kind.MaxItems:
+		return fmt.Sprintf("has too many items: it takes at most %d", k.Want)
+	}
+	return "is not a value that this tool takes"
 }

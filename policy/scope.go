@@ -2,11 +2,54 @@ package policy
 
 import (
 	"maps"
+	"strings"
+
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/money"
-	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/builtin"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
+
+// expression is a compiled expression that knows where it stands in the file.
+type expression struct {
+	*expr.Expr
+	line  int
+	place string
+}
+
+// loadExpression compiles a bare expression. It returns nil if the field is absent or faulty.
+func loadExpression(f yamltree.Field, options expr.Options) *expression {
+	source, ok := f.Scalar()
+	if !ok {
+		return nil
+	}
+	if inner, wrapped := strings.CutPrefix(strings.TrimSpace(source), "{{"); wrapped {
+		if end := expressionEnd(inner); end >= 0 && inner[end:] == "}}" {
+			source = inner[:end]
+		}
+	}
+	return compileExpression(f, source, options)
+}
+
+func compileExpression(f yamltree.Field, source string, options expr.Options) *expression {
+	compiled, err := expr.Compile(source, options)
+	if err != nil {
+		f.Fail("cannot use `%s`: %v", strings.TrimSpace(source), err)
+		return nil
+	}
+	return &expression{Expr: compiled, line: f.Line, place: f.Place}
+}
+
+func (e *expression) source() string {
+	if e == nil {
+		return ""
+	}
+	return e.Source
+}
 
 // scope evaluates one proposal's expressions. Variables and the amount are
 // worked out on first use, so a target may use them and they may use a target.
@@ -14,10 +57,12 @@ type scope struct {
 	tool     *tool
 	proposal Proposal
 	// plan is set for a built-in tool.
-	plan    *plan
+	plan    *builtin.Plan
 	names   expr.Bindings
 	targets map[string]expr.Value
 	vars    map[string]expr.Value
+	// etag is that of the target that the call is conditional on.
+	etag string
 	// settled is shared by every copy of the scope.
 	settled *settled
 }
@@ -49,13 +94,9 @@ func (p *Policy) newScope(t *tool, proposal Proposal) (_ *scope, err error) {
 		}
 	}
 	if s.names[expr.Args], err = expr.FromJSON(s.proposal.Arguments); err != nil {
-		return nil, unreadable(err)
+		return nil, calls.Unreadable(err)
 	}
 	return s, nil
-}
-
-func unreadable(err error) error {
-	return refuse(api.CodeInvalidArguments, "The arguments cannot be read: %v.", err)
 }
 
 // with returns a scope in which one more name is bound.
@@ -70,45 +111,50 @@ func (s *scope) with(name string, value expr.Value) *scope {
 func (s *scope) withDocument(name string, document expr.Value) *scope {
 	inner := s.with(expr.Document, document)
 	inner.targets = maps.Clone(s.targets)
-	inner.targets[name] = document
+	inner.setTarget(name, document)
 	return inner
 }
 
-// bindings works out what an expression uses.
-func (s *scope) bindings(e *expression) (expr.Bindings, error) {
-	bindings := maps.Clone(s.names)
+// prepare works out what an expression uses, and adds it to the scope's names.
+func (s *scope) prepare(e *expression) error {
 	for _, use := range e.Uses {
-		switch use.Root {
-		case expr.Targets:
-			bindings[expr.Targets] = expr.Object(s.targets)
-		case expr.Vars:
+		switch {
+		case use.Root == expr.Vars:
 			if err := s.settleVar(use.Name); err != nil {
-				return nil, err
+				return err
 			}
-			bindings[expr.Vars] = expr.Object(s.vars)
-		case expr.Currency:
+			s.names[expr.Vars] = expr.Object(s.vars)
+		case s.names[use.Root] != nil:
+		case use.Root == expr.Targets:
+			s.names[expr.Targets] = expr.Object(s.targets)
+		case use.Root == expr.Currency:
 			code, err := s.currency()
 			if err != nil {
-				return nil, err
+				return err
 			}
-			bindings[expr.Currency] = expr.String(code)
-		case expr.Amount:
+			s.names[expr.Currency] = expr.String(code)
+		case use.Root == expr.Amount:
 			amount, err := s.amount()
 			if err != nil {
-				return nil, err
+				return err
 			}
-			bindings[expr.Amount] = expr.Number(money.Major(*amount))
+			s.names[expr.Amount] = expr.Number(money.Major(*amount))
 		}
 	}
-	return bindings, nil
+	return nil
+}
+
+// setTarget gives a target its value for the expressions that follow.
+func (s *scope) setTarget(name string, value expr.Value) {
+	s.targets[name] = value
+	delete(s.names, expr.Targets)
 }
 
 func (s *scope) eval(e *expression) (expr.Value, error) {
-	bindings, err := s.bindings(e)
-	if err != nil {
+	if err := s.prepare(e); err != nil {
 		return nil, err
 	}
-	value, err := e.Eval(bindings)
+	value, err := e.Eval(s.names)
 	if err != nil {
 		return nil, e.failure(err.Error())
 	}
@@ -148,10 +194,10 @@ func (s *scope) currency() (string, error) {
 	}
 	text, isText := value.Value().(string)
 	if !isText {
-		return "", refuse(api.CodeInvalidAmount, "The currency is %s, not a code.", expr.TypeName(value))
+		return "", calls.Refusef(api.CodeInvalidAmount, "The currency is %s, not a code.", expr.TypeName(value))
 	}
 	if s.settled.currency, err = money.Currency(text); err != nil {
-		return "", refuse(api.CodeInvalidAmount, "The currency is not valid: %v.", err)
+		return "", calls.Refusef(api.CodeInvalidAmount, "The currency is not valid: %v.", err)
 	}
 	return s.settled.currency, nil
 }
@@ -172,18 +218,30 @@ func (s *scope) amount() (*api.Amount, error) {
 	number, isNumber := expr.Decimal(value)
 	switch {
 	case !isNumber:
-		return nil, refuse(api.CodeInvalidAmount, "The amount is %s, not a finite number.", expr.TypeName(value))
+		return nil, calls.Refusef(api.CodeInvalidAmount, "The amount is %s, not a finite number.", expr.TypeName(value))
 	case number.Sign() < 0:
-		return nil, refuse(api.CodeInvalidAmount, "The amount is negative.")
+		return nil, calls.Refusef(api.CodeInvalidAmount, "The amount is negative.")
 	}
 	amount, err := money.FromMajor(number, code)
 	if err != nil {
-		return nil, refuse(api.CodeInvalidAmount, "The amount is not valid: %v.", err)
+		return nil, calls.Refusef(api.CodeInvalidAmount, "The amount is not valid: %v.", err)
 	}
 	s.settled.amount = &amount
 	return &amount, nil
 }
 
 func (e *expression) failure(cause string) error {
-	return refuse(api.CodePolicyError, "The policy could not be evaluated at %s (line %d): %s.", e.place, e.line, cause)
+	return calls.Refusef(api.CodePolicyError, "The policy could not be evaluated at %s (line %d): %s.", e.place, e.line, cause)
+}
+
+func (s *scope) json(e *expression) (jsontext.Value, error) {
+	value, err := s.eval(e)
+	if err != nil {
+		return nil, err
+	}
+	text, err := expr.ToJSON(value)
+	if err != nil {
+		return nil, e.failure(err.Error())
+	}
+	return text, nil
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 var orders = shop{
@@ -23,7 +24,7 @@ var orders = shop{
 func refund(t *testing.T, order, amount string) (*policy.Assessment, error) {
 	t.Helper()
 	arguments := fmt.Sprintf(`{"order_id":%q,"amount":%s}`, order, amount)
-	return load(t, shopFile(t)).Assess(t.Context(), propose(t, "refund_order", arguments), orders)
+	return load(t, testdata(t, "shop.yaml")).Assess(t.Context(), propose(t, "refund_order", arguments), orders)
 }
 
 func TestALargeRefundIsDescribedAndNeedsTwoTeams(t *testing.T) {
@@ -37,11 +38,11 @@ func TestALargeRefundIsDescribedAndNeedsTwoTeams(t *testing.T) {
 	testenv.Equal(t, facts.Amount, &api.Amount{Minor: 125050, Currency: "USD"})
 	testenv.Equal(t, facts.Targets[0].Key, "order:1042")
 	testenv.Equal(t, string(facts.Targets[0].State()), `{"payment.id":"card_77","refunded":0,"status":"paid"}`)
-	testenv.Equal(t, facts.Call, policy.Call{
-		HTTP: policy.Request{
+	testenv.Equal(t, facts.Call, calls.Call{
+		HTTP: calls.Request{
 			Method:  "POST",
-			URL:     policy.Text{{Literal: "https://shop.example/orders/%231042/refunds"}},
-			Headers: map[string]policy.Text{"Authorization": {{Literal: "Bearer "}, {Secret: "SHOP_TOKEN"}}},
+			URL:     calls.Text{{Literal: "https://shop.example/orders/%231042/refunds"}},
+			Headers: map[string]calls.Text{"Authorization": {{Literal: "Bearer "}, {Secret: "SHOP_TOKEN"}}},
 			Body:    jsontext.Value(`{"amount":1250.5,"order_id":"#1042"}`),
 		},
 		IfMatch: `"v1"`, TimeoutMillis: 30_000, Idempotent: true,
@@ -49,7 +50,7 @@ func TestALargeRefundIsDescribedAndNeedsTwoTeams(t *testing.T) {
 	testenv.Equal(t, decide(t, assessment, policy.Usage{}), policy.Verdict{
 		Decision: policy.Ask,
 		Rules:    []string{"large-refund", "split-refunds"},
-		Reasons:  []policy.Reason{{Rule: "large-refund", Message: "Two teams must agree."}, {Rule: "split-refunds"}},
+		Reasons:  []calls.Reason{{Rule: "large-refund", Message: "Two teams must agree."}, {Rule: "split-refunds"}},
 		Requirement: dualcontrol.Requirement{Rules: []dualcontrol.Rule{
 			{Name: "large-refund", Seats: []string{"support", "finance"}},
 			{Name: "split-refunds", Seats: []string{dualcontrol.AnyReviewer}},
@@ -111,10 +112,10 @@ func TestBadRefundsNeverReachTheRules(t *testing.T) {
 
 func TestALookUpIsAllowedAndHasNoBody(t *testing.T) {
 	t.Parallel()
-	assessment, err := load(t, shopFile(t)).Assess(t.Context(), propose(t, "get_order", `{"order_id":"7"}`), nil)
+	assessment, err := load(t, testdata(t, "shop.yaml")).Assess(t.Context(), propose(t, "get_order", `{"order_id":"7"}`), nil)
 	testenv.Must(t, err)
-	testenv.Equal(t, assessment.Facts, policy.Facts{Summary: "get_order", Call: policy.Call{
-		HTTP:          policy.Request{Method: "GET", URL: policy.Text{{Literal: "https://shop.example/orders/7"}}},
+	testenv.Equal(t, assessment.Facts, calls.Facts{Summary: "get_order", Call: calls.Call{
+		HTTP:          calls.Request{Method: "GET", URL: calls.Text{{Literal: "https://shop.example/orders/7"}}},
 		TimeoutMillis: 30_000, ReadOnly: true,
 	}})
 	testenv.Equal(t, decide(t, assessment, policy.Usage{}).Decision, policy.Allow)
@@ -122,8 +123,8 @@ func TestALookUpIsAllowedAndHasNoBody(t *testing.T) {
 
 func TestThePolicyDescribesItself(t *testing.T) {
 	t.Parallel()
-	p := load(t, shopFile(t))
-	testenv.Equal(t, p.Version, canon.DigestBytes([]byte(shopFile(t))))
+	p := load(t, testdata(t, "shop.yaml"))
+	testenv.Equal(t, p.Version, canon.DigestBytes([]byte(testdata(t, "shop.yaml"))))
 	testenv.Equal(t, p.Warnings, nil)
 	testenv.Equal(t, len(p.Requirements()), 2)
 	testenv.Equal(t, p.Tools("stranger", api.Narrowing{}), nil)

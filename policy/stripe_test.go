@@ -5,7 +5,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const stripeKeys = "stripe: {api_key: '${KEY}', base_url: 'https://stripe.example'}"
@@ -17,8 +17,8 @@ func stripeTool(keys string) string {
 func TestFileAddsToAStripeToolButTakesNothingAway(t *testing.T) {
 	t.Parallel()
 	p := load(t, stripeTool(stripeKeys+", summary: Give it back, consequence: Gone., require: [{that: amount != 3, else: Not three.}]"))
-	charge := reads(func(policy.Request) (policy.Document, error) {
-		return policy.Document{Body: []byte(`{"captured":true,"currency":"USD","disputed":false,"id":"ch_1","refundable":10,"status":"succeeded"}`)}, nil
+	charge := reads(func(calls.Request) (calls.Document, error) {
+		return calls.Document{Body: []byte(`{"captured":true,"currency":"USD","disputed":false,"id":"ch_1","refundable":10,"status":"succeeded"}`)}, nil
 	})
 	a, err := p.Assess(t.Context(), propose(t, "act", `{"payment_intent": "pi_1", "reason": "fraudulent"}`), charge)
 	testenv.Must(t, err)

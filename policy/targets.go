@@ -5,13 +5,53 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
+
+type target struct {
+	name    string
+	each    *expression
+	url     *template
+	headers []header
+	key     *template
+	watch   []*expression
+	lock    bool
+	// charge marks the target of a Stripe tool, which has no URL.
+	charge bool
+}
+
+func (t *tool) loadTarget(f yamltree.Field) *target {
+	f.Only("name", "each", "url", "headers", "key", "watch", "lock")
+	hasItem := f.Get("each").Present()
+	loaded := &target{
+		name:    f.Get("name").Required().Matching(identifierPattern, identifierHint),
+		each:    loadExpression(f.Get("each"), expr.Options{}),
+		url:     loadURL(f.Get("url").Required(), templateOptions{hasItem: hasItem}),
+		headers: loadHeaders(f.Get("headers"), templateOptions{hasItem: hasItem}),
+		lock:    f.Get("lock").Bool(true),
+	}
+	loaded.loadIdentity(f)
+	if t.targetIndex(loaded.name) >= 0 {
+		f.Get("name").Fail("another target has this name")
+	}
+	return loaded
+}
+
+func (t *target) loadIdentity(f yamltree.Field) {
+	hasItem := f.Get("each").Present()
+	t.key = loadTemplate(f.Get("key"), templateOptions{hasItem: hasItem})
+	for _, item := range f.Get("watch").SomeItems() {
+		t.watch = append(t.watch, loadExpression(item, expr.Options{HasItem: hasItem, Watch: true}))
+	}
+}
 
 // Limits on what one action may read.
 const (
@@ -19,39 +59,13 @@ const (
 	maxTargetBytes = 4 << 20
 )
 
-// ErrTargetNotFound is what a Reader returns for a target that does not exist.
-var ErrTargetNotFound = errors.New("target not found")
-
 // Reader is how an assessment looks at the world. Neither method changes anything.
 type Reader interface {
 	// Read fetches a target, or a hook's answer. Agents see its error, which must not quote the request.
-	Read(ctx context.Context, request Request) (Document, error)
-	// Inspect returns a *Refusal for a built-in call that must not run. For a
+	Read(ctx context.Context, request calls.Request) (calls.Document, error)
+	// Inspect returns a *calls.Refusal for a built-in call that must not run. For a
 	// file that is to change, it returns a FileState with an ETag of the content.
-	Inspect(ctx context.Context, call Call) (Document, error)
-}
-
-// Document is a target as its owner returned it.
-type Document struct {
-	// Body is canonical JSON.
-	Body jsontext.Value
-	ETag string
-}
-
-// Target is one document that an action depends on.
-type Target struct {
-	Name string `json:"name"`
-	// Key is what the document is known by across actions and tools.
-	Key string `json:"key"`
-	// Lock is true if writes to the target take turns.
-	Lock     bool           `json:"lock"`
-	Document jsontext.Value `json:"document"`
-	// Watched holds the value of each watch entry. It is nil if the whole document is watched.
-	Watched map[string]jsontext.Value `json:"watched,omitzero"`
-	// Source is a digest of the request that read it.
-	Source string `json:"source"`
-
-	etag string
+	Inspect(ctx context.Context, call calls.Call) (calls.Document, error)
 }
 
 // UnavailableError says that a target could not be read. It may be worth another try.
@@ -69,11 +83,11 @@ func (e *UnavailableError) Error() string {
 func (e *UnavailableError) Unwrap() error { return e.Err }
 
 // readTargets reads the tool's targets in order, and binds each for the expressions that follow.
-func (s *scope) readTargets(ctx context.Context, reader Reader) ([]Target, error) {
+func (s *scope) readTargets(ctx context.Context, reader Reader) ([]calls.Target, error) {
 	if s.plan != nil {
 		return s.inspect(ctx, reader)
 	}
-	var all []Target
+	var all []calls.Target
 	size := 0
 	for _, t := range s.tool.targets {
 		scopes, err := s.scopesOf(t)
@@ -82,12 +96,12 @@ func (s *scope) readTargets(ctx context.Context, reader Reader) ([]Target, error
 		}
 		documents := make([]expr.Value, len(scopes))
 		for i, inner := range scopes {
-			var target Target
+			var target calls.Target
 			if target, documents[i], err = inner.readTarget(ctx, t, forTarget(reader, t, i, len(scopes))); err != nil {
 				return nil, err
 			}
 			if size += len(target.Document); size > maxTargetBytes {
-				return nil, refuse(api.CodePolicyError, "The action's targets hold more than %d MiB together.", maxTargetBytes>>20)
+				return nil, calls.Refusef(api.CodePolicyError, "The action's targets hold more than %d MiB together.", maxTargetBytes>>20)
 			}
 			all = append(all, target)
 		}
@@ -98,9 +112,9 @@ func (s *scope) readTargets(ctx context.Context, reader Reader) ([]Target, error
 
 func (s *scope) bind(t *target, documents []expr.Value) {
 	if t.each != nil {
-		s.targets[t.name] = expr.List(documents)
+		s.setTarget(t.name, expr.List(documents))
 	} else if len(documents) == 1 {
-		s.targets[t.name] = documents[0]
+		s.setTarget(t.name, documents[0])
 	}
 }
 
@@ -127,14 +141,14 @@ func (s *scope) scopesOf(t *target) ([]*scope, error) {
 	return scopes, nil
 }
 
-func (s *scope) readTarget(ctx context.Context, t *target, reader Reader) (Target, expr.Value, error) {
+func (s *scope) readTarget(ctx context.Context, t *target, reader Reader) (calls.Target, expr.Value, error) {
 	request, err := s.targetRequest(t)
 	if err != nil {
-		return Target{}, nil, err
+		return calls.Target{}, nil, err
 	}
 	document, err := reader.Read(ctx, request)
-	if errors.Is(err, ErrTargetNotFound) {
-		return Target{}, nil, refuse(api.CodeTargetNotFound, "The %s that the arguments refer to does not exist.", t.name)
+	if errors.Is(err, calls.ErrTargetNotFound) {
+		return calls.Target{}, nil, calls.Refusef(api.CodeTargetNotFound, "The %s that the arguments refer to does not exist.", t.name)
 	}
 	if err == nil && document.ETag == "" && s.tool.http.ifMatch == t.name {
 		err = errors.New("it came without the ETag that if_match needs")
@@ -144,14 +158,16 @@ func (s *scope) readTarget(ctx context.Context, t *target, reader Reader) (Targe
 		value, err = expr.FromJSON(document.Body)
 	}
 	if err != nil {
-		return Target{}, nil, &UnavailableError{Target: t.name, Err: err}
+		return calls.Target{}, nil, &UnavailableError{Target: t.name, Err: err}
 	}
-	target := Target{Name: t.name, Key: request.URL.String(), Lock: t.lock, Document: document.Body, etag: document.ETag}
-	target.Source = sourceOf(request)
+	target := calls.Target{Name: t.name, Key: request.URL.String(), Lock: t.lock, Document: document.Body, Source: sourceOf(request)}
+	if s.tool.http.ifMatch == t.name {
+		s.etag = document.ETag
+	}
 	return target, value, s.withDocument(t.name, value).identify(t, &target)
 }
 
-func (s *scope) targetRequest(t *target) (Request, error) {
+func (s *scope) targetRequest(t *target) (calls.Request, error) {
 	if t.charge {
 		return s.chargeRequest()
 	}
@@ -159,7 +175,7 @@ func (s *scope) targetRequest(t *target) (Request, error) {
 }
 
 // identify fills in the target's key and watched values.
-func (s *scope) identify(t *target, target *Target) (err error) {
+func (s *scope) identify(t *target, target *calls.Target) (err error) {
 	if t.key != nil {
 		if target.Key, err = s.key(t.key); err != nil {
 			return err
@@ -176,32 +192,48 @@ func (s *scope) identify(t *target, target *Target) (err error) {
 	return nil
 }
 
-// State returns what of the target a change to which voids an approval.
-func (t Target) State() jsontext.Value {
-	if t.Watched == nil {
-		return t.Document
-	}
-	return canon.Marshal(t.Watched)
-}
-
-func sourceOf(request Request) string { return canon.Digest("source", request) }
+func sourceOf(request calls.Request) string { return canon.Digest("source", request) }
 
 // Recall is a Reader that answers from targets read earlier, and fails for anything else.
 // It is for previews: what it returns may be out of date, and its ETags are made up.
-type Recall []Target
+type Recall []calls.Target
 
 var errNotRecalled = errors.New("it has not been read before")
 
 // Read implements Reader.
-func (r Recall) Read(_ context.Context, request Request) (Document, error) {
+func (r Recall) Read(_ context.Context, request calls.Request) (calls.Document, error) {
 	source := sourceOf(request)
 	for _, target := range r {
 		if target.Source == source {
-			return Document{Body: target.Document, ETag: "recalled"}, nil
+			return calls.Document{Body: target.Document, ETag: "recalled"}, nil
 		}
 	}
-	return Document{}, errNotRecalled
+	return calls.Document{}, errNotRecalled
 }
 
 // Inspect implements Reader.
-func (Recall) Inspect(context.Context, Call) (Document, error) { return Document{}, errNotRecalled }
+func (Recall) Inspect(context.Context, calls.Call) (calls.Document, error) {
+	return calls.Document{}, errNotRecalled
+}
+
+// Stored is a Reader that answers from an action's stored facts, which are nil if it has none.
+type Stored struct{ Facts *calls.Facts }
+
+// Read implements Reader.
+func (s Stored) Read(ctx context.Context, request calls.Request) (calls.Document, error) {
+	if s.Facts == nil {
+		return calls.Document{}, errNotRecalled
+	}
+	return Recall(s.Facts.Targets).Read(ctx, request)
+}
+
+// Inspect implements Reader. A call that has facts got past the worker's own look at the disk or the address.
+func (s Stored) Inspect(_ context.Context, call calls.Call) (calls.Document, error) {
+	switch {
+	case s.Facts == nil || !slices.Equal(s.Facts.Call.Workspace().Keys(), call.Workspace().Keys()):
+		return calls.Document{}, errNotRecalled
+	case len(s.Facts.Targets) > 0:
+		return calls.Document{Body: s.Facts.Targets[0].Document}, nil
+	}
+	return calls.Document{}, nil
+}

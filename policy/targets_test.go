@@ -9,6 +9,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func keysOf(assessment *policy.Assessment) []string {
@@ -119,11 +120,11 @@ func TestAKeyMayUseAVariableMadeFromItsOwnTarget(t *testing.T) {
 func TestATargetThatCannotBeReadIsNoRefusal(t *testing.T) {
 	t.Parallel()
 	for cause, answer := range map[string]error{"timed out": errors.New("timed out"), "without the ETag": nil} {
-		_, err := load(t, shopFile(t)).Assess(t.Context(), propose(t, "refund_order", `{"order_id":"1","amount":1}`),
-			reads(func(request policy.Request) (policy.Document, error) {
+		_, err := load(t, testdata(t, "shop.yaml")).Assess(t.Context(), propose(t, "refund_order", `{"order_id":"1","amount":1}`),
+			reads(func(request calls.Request) (calls.Document, error) {
 				testenv.Equal(t, request.Method, "GET")
 				testenv.Equal(t, request.Headers["Authorization"].String(), "Bearer ${SHOP_TOKEN}")
-				return policy.Document{Body: []byte("{}")}, answer
+				return calls.Document{Body: []byte("{}")}, answer
 			}))
 		unavailable, ok := errors.AsType[*policy.UnavailableError](err)
 		testenv.True(t, ok)

@@ -3,9 +3,14 @@ package policy
 import (
 	"net/url"
 	"regexp"
+	"slices"
 	"strings"
 
-	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
 // template is text with {{ expressions }} and, in URLs and headers, ${SECRETS}.
@@ -23,13 +28,13 @@ type templateOptions struct{ hasItem, hasKey, secrets bool }
 
 var secretPattern = regexp.MustCompile(`\$\{([A-Za-z_][A-Za-z0-9_]*)\}`)
 
-// template compiles text. It returns nil if the field is absent or faulty.
-func (f field) template(options templateOptions) *template {
-	rest, ok := f.scalar()
+// loadTemplate compiles text. It returns nil if the field is absent or faulty.
+func loadTemplate(f yamltree.Field, options templateOptions) *template {
+	rest, ok := f.Scalar()
 	if !ok {
 		return nil
 	}
-	t, faults := &template{}, len(*f.problems)
+	t, faults := &template{}, len(*f.Problems)
 	for rest = strings.TrimSpace(rest); rest != ""; {
 		text, after, found := strings.Cut(rest, "{{")
 		t.addText(text, options.secrets, f)
@@ -38,46 +43,40 @@ func (f field) template(options templateOptions) *template {
 		}
 		end := expressionEnd(after)
 		if end < 0 {
-			f.fail("a {{ is never closed; if the text holds a #, put quotes around it")
+			f.Fail("a {{ is never closed; if the text holds a #, put quotes around it")
 			break
 		}
 		if options.hasKey && strings.TrimSpace(after[:end]) == expr.IdempotencyKey {
 			t.pieces = append(t.pieces, piece{key: true})
 		} else {
-			t.pieces = append(t.pieces, piece{value: f.compile(after[:end], expr.Options{HasItem: options.hasItem})})
+			t.pieces = append(t.pieces, piece{value: compileExpression(f, after[:end], expr.Options{HasItem: options.hasItem})})
 		}
 		rest = after[end+len("}}"):]
 	}
-	if len(*f.problems) > faults {
+	if len(*f.Problems) > faults {
 		return nil
 	}
 	return t
 }
 
-func (t *template) addText(text string, secrets bool, f field) {
+func (t *template) addText(text string, secrets bool, f yamltree.Field) {
 	for secrets {
 		match := secretPattern.FindStringSubmatchIndex(text)
 		if match == nil {
 			break
 		}
 		t.addText(text[:match[0]], true, f)
-		t.pieces = append(t.pieces, piece{secret: f.usesSecret(text[match[2]:match[3]])})
+		name := text[match[2]:match[3]]
+		f.Secrets[name] = true
+		t.pieces = append(t.pieces, piece{secret: name})
 		text = text[match[1]:]
 	}
 	if secrets && strings.Contains(text, "${") {
-		f.fail("a secret is written ${NAME}, with letters, digits and _")
+		f.Fail("a secret is written ${NAME}, with letters, digits and _")
 	}
 	if text != "" {
 		t.pieces = append(t.pieces, piece{text: text})
 	}
-}
-
-// usesSecret notes that the policy needs a secret, and returns its name.
-func (f field) usesSecret(name string) string {
-	if f.secrets != nil {
-		f.secrets[name] = true
-	}
-	return name
 }
 
 // expressionEnd returns the index of the }} that closes an expression, passing over its strings and maps, or -1.
@@ -105,12 +104,10 @@ func expressionEnd(text string) int {
 	return -1
 }
 
-// url compiles a URL whose scheme, host and port are fixed before the first expression.
-func (f field) url(hasItem bool) *template { return f.urlWith(templateOptions{hasItem: hasItem}) }
-
-func (f field) urlWith(options templateOptions) *template {
+// loadURL compiles a URL whose scheme, host and port are fixed before the first expression.
+func loadURL(f yamltree.Field, options templateOptions) *template {
 	options.secrets = true
-	t := f.template(options)
+	t := loadTemplate(f, options)
 	if t == nil {
 		return nil
 	}
@@ -126,7 +123,7 @@ func (f field) urlWith(options templateOptions) *template {
 			sample.WriteString(p.text)
 		default:
 			if !endsHost(sample.String()) {
-				f.fail("an expression cannot set the host; write the host and a / before the first {{")
+				f.Fail("an expression cannot set the host; write the host and a / before the first {{")
 				return nil
 			}
 			sample.WriteString("xx")
@@ -134,13 +131,13 @@ func (f field) urlWith(options templateOptions) *template {
 	}
 	switch parsed, err := url.Parse(sample.String()); {
 	case strings.ContainsAny(sample.String(), "# "):
-		f.fail("write # as %%23 and a space as %%20")
+		f.Fail("write # as %%23 and a space as %%20")
 	case err != nil || parsed.Host == "" || (parsed.Scheme != "http" && parsed.Scheme != "https"):
-		f.fail("must be a URL that starts with http:// or https://, or with a ${NAME} that holds one")
+		f.Fail("must be a URL that starts with http:// or https://, or with a ${NAME} that holds one")
 	case hasDotSegment(parsed.Path):
-		f.fail("write the path without . or ..")
+		f.Fail("write the path without . or ..")
 	case parsed.User != nil:
-		f.fail("put credentials in an Authorization header, not before the host")
+		f.Fail("put credentials in an Authorization header, not before the host")
 	}
 	return t
 }
@@ -166,4 +163,78 @@ func (t *template) expressions() []*expression {
 		}
 	}
 	return expressions
+}
+
+// loadVerbatim reads text in which only ${SECRETS} mean anything.
+func loadVerbatim(f yamltree.Field) calls.Text {
+	t := &template{}
+	t.addText(f.Text(), true, f)
+	return t.fixed(f)
+}
+
+// fixed returns the text of a template that is used before there is any call.
+func (t *template) fixed(f yamltree.Field) (text calls.Text) {
+	if t == nil {
+		return nil
+	}
+	for _, p := range t.pieces {
+		if p.value != nil {
+			f.Fail("one connection serves every call, so it cannot hold an expression")
+		}
+		text = text.With(calls.Part{Literal: p.text, Secret: p.secret})
+	}
+	return text
+}
+
+// placer makes a value, given as JSON, safe for the place that follows the text so far.
+type placer func(soFar calls.Text, e *expression, value jsontext.Value) (string, error)
+
+func (s *scope) render(t *template, place placer) (calls.Text, error) {
+	text := slices.Grow(calls.Text(nil), len(t.pieces))
+	for _, p := range t.pieces {
+		part := calls.Part{Literal: p.text, Secret: p.secret, Key: p.key}
+		if p.value != nil {
+			value, err := s.json(p.value)
+			if err != nil {
+				return nil, err
+			}
+			if part.Literal, err = place(text, p.value, value); err != nil {
+				return nil, err
+			}
+		}
+		text = text.With(part)
+	}
+	return text, nil
+}
+
+// prose renders text for people, or returns the fallback if there is no template.
+func (s *scope) prose(t *template, fallback string) (string, error) {
+	if t == nil {
+		return fallback, nil
+	}
+	text, err := s.render(t, func(_ calls.Text, _ *expression, value jsontext.Value) (string, error) { return plain(value), nil })
+	return text.String(), err
+}
+
+// key renders a target's key. A null in it would make unrelated targets share one key.
+func (s *scope) key(t *template) (string, error) {
+	text, err := s.render(t, func(_ calls.Text, e *expression, value jsontext.Value) (string, error) { return e.scalar(value) })
+	return text.String(), err
+}
+
+func (e *expression) scalar(value jsontext.Value) (string, error) {
+	if kind := value.Kind(); kind == jsontext.KindNull || kind == jsontext.KindBeginArray || kind == jsontext.KindBeginObject {
+		return "", e.failure(e.Source + " must give a string, a number or a boolean")
+	}
+	return plain(value), nil
+}
+
+// plain returns a JSON string's content, and any other value as its JSON.
+func plain(value jsontext.Value) string {
+	if value.Kind() == jsontext.KindString {
+		if text, err := jsontext.AppendUnquote(nil, value); err == nil {
+			return string(text)
+		}
+	}
+	return string(value)
 }

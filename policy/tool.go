@@ -2,32 +2,31 @@ package policy
 
 import (
 	"net/http"
+	"regexp"
 	"slices"
-	"time"
+	"strconv"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/santhosh-tekuri/jsonschema/v6"
-)
 
-// effect is what a tool may do to the world.
-type effect string
-
-const (
-	effectRead    effect = "read"
-	effectWrite   effect = "write"
-	effectNetwork effect = "network"
-	effectMutate  effect = "mutate"
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/policy/builtin"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
 type tool struct {
 	name, description string
-	effects           []effect
+	effects           []calls.Effect
 	irreversible      bool
 	repeatable        bool
 	schemaJSON        jsontext.Value
 	schema            *jsonschema.Schema
 	// plan is set for a built-in tool, and stands in for the expressions below.
-	plan planner
+	plan builtin.Planner
 	// remote is set for an upstream's tool.
 	remote *remote
 
@@ -46,18 +45,6 @@ type tool struct {
 	hasAmount bool
 }
 
-type target struct {
-	name    string
-	each    *expression
-	url     *template
-	headers []header
-	key     *template
-	watch   []*expression
-	lock    bool
-	// charge marks the target of a Stripe tool, which has no URL.
-	charge bool
-}
-
 type variable struct {
 	name  string
 	value *expression
@@ -69,44 +56,20 @@ type check struct {
 	refusal *template
 }
 
-type httpCall struct {
-	method     string
-	url        *template
-	headers    []header
-	body       *expression
-	timeout    time.Duration
-	idempotent bool
-	ifMatch    string
-	reference  string
-	form       bool
-	reading    reading
-	lookup     *lookup
-}
+func (t *tool) readOnly() bool { return calls.ReadOnly(t.effects) }
 
-type header struct {
-	name  string
-	value *template
+// source labels the answers of a tool with the network effect by its name, since its URL is not the agent's to know.
+func (t *tool) source() string {
+	if slices.Contains(t.effects, calls.EffectNetwork) {
+		return t.name
+	}
+	return ""
 }
-
-// ReadOnly reports whether a tool with these effects changes nothing.
-func ReadOnly[Effect ~string](effects []Effect) bool {
-	return !slices.Contains(effects, Effect(effectWrite)) && !slices.Contains(effects, Effect(effectMutate))
-}
-
-func (t *tool) readOnly() bool { return ReadOnly(t.effects) }
 
 // once leaves out the built-in tools, since an agent rightly runs the same command many times.
 func (t *tool) once() bool {
 	return (t.hasAmount || t.irreversible) && !t.repeatable && !t.readOnly() && t.plan == nil
 }
-
-// OnlyReads reports whether the policy has the tool, and says that it changes nothing.
-func (p *Policy) OnlyReads(toolName string) bool {
-	t := p.tool(toolName)
-	return t != nil && t.readOnly()
-}
-
-func (c httpCall) hasBody() bool { return c.method != http.MethodGet && c.method != http.MethodHead }
 
 func (t *tool) targetIndex(name string) int {
 	return slices.IndexFunc(t.targets, func(candidate *target) bool { return candidate.name == name })
@@ -114,4 +77,98 @@ func (t *tool) targetIndex(name string) int {
 
 func (t *tool) varIndex(name string) int {
 	return slices.IndexFunc(t.vars, func(v variable) bool { return v.name == name })
+}
+
+const identifierHint = "letters, digits and _, starting with a letter"
+
+var (
+	effectNames = []string{string(calls.EffectRead), string(calls.EffectWrite), string(calls.EffectNetwork), string(calls.EffectMutate)}
+	methods     = []string{http.MethodGet, http.MethodHead, http.MethodPost, http.MethodPut, http.MethodPatch, http.MethodDelete}
+	// ownHeaders are those that Twokey or the HTTP client sets.
+	ownHeaders = []string{"Host", "Content-Length", "Transfer-Encoding", "Connection", "Accept-Encoding", "Idempotency-Key", "If-Match"}
+
+	identifierPattern = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_]*$`)
+	headerNamePattern = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
+	bareCodePattern   = regexp.MustCompile(`^[A-Za-z]{3}$`)
+)
+
+func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
+	f.Only("description", "effects", "irreversible", "repeatable", "schema", "targets", "let",
+		"amount", "currency", "summary", "consequence", "require", "http", "upstream",
+		"stripe", "facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons")
+	t := &tool{name: name}
+	f = t.loadStripe(f)
+	t.description, t.irreversible = strings.TrimSpace(f.Get("description").Text()), f.Get("irreversible").Bool(false)
+	t.repeatable = f.Get("repeatable").Bool(false)
+	t.vars, t.currency = loadVars(f.Get("let")), loadCurrency(f.Get("currency"))
+	t.amount, t.hasAmount = loadExpression(f.Get("amount"), expr.Options{}), f.Get("amount").Present()
+	t.summary, t.consequence = loadTemplate(f.Get("summary"), templateOptions{}), loadTemplate(f.Get("consequence"), templateOptions{})
+	if name == api.WaitTool {
+		f.Fail("this name is Twokey's own")
+	}
+	t.schemaJSON, t.schema = loadSchema(f.Get("schema"))
+	for _, item := range f.Get("effects").Required().SomeItems() {
+		if i := item.OneOf(effectNames...); i >= 0 {
+			t.effects = append(t.effects, calls.Effect(effectNames[i]))
+		}
+	}
+	if f.Get("amount").Present() != f.Get("currency").Present() {
+		f.At(max(f.Get("amount").Line, f.Get("currency").Line)).Fail("amount and currency go together")
+	}
+	for _, item := range f.Get("targets").Items() {
+		t.targets = append(t.targets, t.loadTarget(item))
+	}
+	t.loadChecks(f.Get("require"))
+	if f.Get("upstream").Present() {
+		if t.remote = p.loadRemote(name, f.Get("upstream")); f.Get("http").Present() {
+			f.Get("http").Fail("a tool of an upstream makes no request of its own")
+		}
+	} else if t.stripe == nil && f.Get("http").Required().Present() {
+		t.http = t.loadHTTP(f.Get("http"))
+	}
+	t.loadHandling(f)
+	t.checkUses(f)
+	return t
+}
+
+func (t *tool) loadChecks(f yamltree.Field) {
+	for _, item := range f.Items() {
+		item.Only("that", "else")
+		t.checks = append(t.checks, check{
+			that:    loadExpression(item.Get("that").Required(), expr.Options{Condition: true}),
+			refusal: loadTemplate(item.Get("else"), templateOptions{}),
+		})
+	}
+}
+
+// loadVars reads `let`, which is a mapping or a list of mappings.
+func loadVars(f yamltree.Field) []variable {
+	groups := []yamltree.Field{f}
+	if f.Present() && f.Node.Kind == yamltree.List {
+		groups = f.Items()
+	}
+	var vars []variable
+	for _, group := range groups {
+		for _, name := range group.Keys() {
+			switch {
+			case !identifierPattern.MatchString(name):
+				group.Get(name).Fail("this name is not valid: use %s", identifierHint)
+			case slices.ContainsFunc(vars, func(v variable) bool { return v.name == name }):
+				group.Get(name).Fail("another value has this name")
+			}
+			vars = append(vars, variable{name: name, value: loadExpression(group.Get(name), expr.Options{})})
+		}
+	}
+	return vars
+}
+
+func loadCurrency(f yamltree.Field) *expression {
+	if !f.Present() || !bareCodePattern.MatchString(f.Node.Text) {
+		return loadExpression(f, expr.Options{})
+	}
+	code, err := money.Currency(f.Text())
+	if err != nil {
+		f.Fail("%v", err)
+	}
+	return compileExpression(f, strconv.Quote(code), expr.Options{})
 }

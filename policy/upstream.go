@@ -1,128 +1,314 @@
 package policy
 
 import (
+	"errors"
+	"fmt"
+	"maps"
 	"path"
-	"regexp"
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/santhosh-tekuri/jsonschema/v6"
+
+	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
-var prefixPattern = regexp.MustCompile(`^[A-Za-z0-9_.-]{1,64}$`)
-
-// Upstream is an MCP server whose tools pass through the policy.
-type Upstream struct {
-	Name string
-	// Prefix starts the name of each of its tools. No upstream's prefix starts another's.
-	Prefix  string
-	Timeout time.Duration
-	Server  Server
-	// Config is the digest of Server. A catalogue or an approval holds for one Config only.
-	Config string
-}
-
-// Server says how to reach an upstream, with its secrets unresolved. It has either a Command or a URL.
-type Server struct {
-	Command []Text          `json:"command,omitempty"`
-	Env     map[string]Text `json:"env,omitempty"`
-	Dir     Text            `json:"dir,omitempty"`
-	URL     Text            `json:"url,omitempty"`
-	Headers map[string]Text `json:"headers,omitempty"`
-	// Unlogged keeps its standard error out of the log, since it may repeat a sensitive argument there.
-	Unlogged bool `json:"unlogged,omitzero"`
-}
+func isPrefix(text string) bool { return len(text) <= 64 && yamltree.IsName(text) }
 
 // Upstreams lists the policy's, in the file's order.
-func (p *Policy) Upstreams() []Upstream { return slices.Clone(p.upstreams) }
+func (p *Policy) Upstreams() []calls.Upstream { return slices.Clone(p.upstreams) }
 
 // UpstreamOf returns the upstream that has, or may come to have, a tool of that name.
-func (p *Policy) UpstreamOf(toolName string) (Upstream, bool) {
-	i := slices.IndexFunc(p.upstreams, func(u Upstream) bool { return strings.HasPrefix(toolName, u.Prefix) })
+func (p *Policy) UpstreamOf(toolName string) (calls.Upstream, bool) {
+	i := slices.IndexFunc(p.upstreams, func(u calls.Upstream) bool { return strings.HasPrefix(toolName, u.Prefix) })
 	if t := p.tool(toolName); i < 0 || (t != nil && t.remote == nil) {
-		return Upstream{}, false
+		return calls.Upstream{}, false
 	}
 	return p.upstreams[i], true
 }
 
-func (p *Policy) loadUpstreams(section, tools field) {
-	for _, name := range names(section) {
-		f := section.get(name).only("command", "env", "dir", "url", "headers", "timeout", "prefix")
-		u := Upstream{Name: name, Prefix: name + "_", Timeout: f.get("timeout").duration(defaultTimeout, MaxTimeout), Server: loadServer(f)}
-		u.Server.Unlogged = slices.ContainsFunc(tools.keys(), func(tool string) bool {
-			return tools.get(tool).get("upstream").text() == name && tools.get(tool).get("sensitive").present()
+func (p *Policy) loadUpstreams(section, tools yamltree.Field) {
+	for _, name := range section.Names() {
+		f := section.Get(name).Only("command", "env", "dir", "url", "headers", "timeout", "prefix")
+		u := calls.Upstream{Name: name, Prefix: name + "_", Timeout: f.Get("timeout").Duration(calls.DefaultTimeout, calls.MaxTimeout), Server: loadServer(f)}
+		u.Server.Unlogged = slices.ContainsFunc(tools.Keys(), func(tool string) bool {
+			return tools.Get(tool).Get("upstream").Text() == name && tools.Get(tool).Get("sensitive").Present()
 		})
 		u.Config = canon.Digest("upstream", u.Server)
-		if f.get("prefix").present() {
-			u.Prefix = f.get("prefix").matching(prefixPattern, "1 to 64 "+nameHint)
+		if f.Get("prefix").Present() {
+			u.Prefix = f.Get("prefix").Satisfying(isPrefix, "1 to 64 "+yamltree.NameHint)
 		}
 		for _, other := range p.upstreams {
 			if strings.HasPrefix(u.Prefix, other.Prefix) || strings.HasPrefix(other.Prefix, u.Prefix) {
-				f.get("prefix").fail("%q overlaps %q, the prefix of %s, so two tools could get one name; choose another", u.Prefix, other.Prefix, other.Name)
+				f.Get("prefix").Fail("%q overlaps %q, the prefix of %s, so two tools could get one name; choose another", u.Prefix, other.Prefix, other.Name)
 			}
 		}
 		p.upstreams = append(p.upstreams, u)
 	}
 }
 
-func loadServer(f field) (s Server) {
-	if f.get("command").present() == f.get("url").present() {
-		f.fail("needs either command or url")
+func loadServer(f yamltree.Field) (s calls.Server) {
+	if f.Get("command").Present() == f.Get("url").Present() {
+		f.Fail("needs either command or url")
 		return s
 	}
 	for key, needs := range map[string]string{"env": "command", "dir": "command", "headers": "url"} {
-		if f.get(key).present() && !f.get(needs).present() {
-			f.get(key).fail("applies only with %s", needs)
+		if f.Get(key).Present() && !f.Get(needs).Present() {
+			f.Get(key).Fail("applies only with %s", needs)
 		}
 	}
-	s = Server{Env: map[string]Text{}, Headers: map[string]Text{}, Dir: f.get("dir").verbatim()}
-	for _, item := range f.get("command").someItems() {
-		s.Command = append(s.Command, item.verbatim())
+	s = calls.Server{Env: map[string]calls.Text{}, Headers: map[string]calls.Text{}, Dir: loadVerbatim(f.Get("dir"))}
+	for _, item := range f.Get("command").SomeItems() {
+		s.Command = append(s.Command, loadVerbatim(item))
 	}
-	for _, name := range f.get("env").keys() {
+	for _, name := range f.Get("env").Keys() {
 		if !identifierPattern.MatchString(name) {
-			f.get("env").get(name).fail("this name is not valid: use %s", identifierHint)
+			f.Get("env").Get(name).Fail("this name is not valid: use %s", identifierHint)
 		}
-		s.Env[name] = f.get("env").get(name).verbatim()
+		s.Env[name] = loadVerbatim(f.Get("env").Get(name))
 	}
-	s.URL = f.get("url").url(false).fixed(f.get("url"))
-	for _, h := range loadHeaders(f.get("headers"), false) {
+	s.URL = loadURL(f.Get("url"), templateOptions{}).fixed(f.Get("url"))
+	for _, h := range loadHeaders(f.Get("headers"), templateOptions{}) {
 		if h.name == "Accept" || h.name == "Content-Type" || h.name == "Last-Event-Id" || strings.HasPrefix(h.name, "Mcp-") {
-			f.get("headers").fail("Twokey sets %s itself", h.name)
+			f.Get("headers").Fail("Twokey sets %s itself", h.name)
 		}
-		s.Headers[h.name] = h.value.fixed(f.get("headers"))
+		s.Headers[h.name] = h.value.fixed(f.Get("headers"))
 	}
 	return s
 }
 
-// verbatim reads text in which only ${SECRETS} mean anything.
-func (f field) verbatim() Text {
-	t := &template{}
-	t.addText(f.text(), true, f)
-	return t.fixed(f)
-}
-
-// fixed returns the text of a template that is used before there is any call.
-func (t *template) fixed(f field) (text Text) {
-	if t == nil {
-		return nil
-	}
-	for _, p := range t.pieces {
-		if p.value != nil {
-			f.fail("one connection serves every call, so it cannot hold an expression")
-		}
-		text = text.with(Part{Literal: p.text, Secret: p.secret})
-	}
-	return text
-}
-
 // mayMatch reports whether a pattern can match a name that starts with the upstream's prefix.
-func (u Upstream) mayMatch(pattern string) bool {
+func mayMatch(u calls.Upstream, pattern string) bool {
 	for end := range len(pattern) + 1 {
 		if matched, _ := path.Match(pattern[:end], u.Prefix); matched {
 			return true
 		}
 	}
 	return false
+}
+
+const maxOfferedSchema = 64 << 10
+
+// unclassifiedEffects assumes the worst of a tool that the file says nothing of.
+var unclassifiedEffects = []calls.Effect{calls.EffectMutate, calls.EffectNetwork}
+
+// Bind returns the same file compiled with its upstreams' tools, given by upstream. Every pattern is
+// expanded afresh, so no rule or budget can miss one. What a catalogue holds can add to Mismatches, and never fails it.
+func (p *Policy) Bind(catalogues map[string]calls.Catalogue) (*Policy, error) {
+	return compile(p.Source, catalogues)
+}
+
+// Supposing is for trying a call with no upstream at hand. It binds the policy
+// as if the upstream that the name belongs to offered that tool, with any arguments.
+func (p *Policy) Supposing(toolName string) (*Policy, error) {
+	u, belongs := p.UpstreamOf(toolName)
+	if !belongs || p.Listed(u) {
+		return p, nil
+	}
+	return p.Bind(map[string]calls.Catalogue{u.Name: {{Name: strings.TrimPrefix(toolName, u.Prefix), Schema: jsontext.Value("{}")}}})
+}
+
+// Listed reports whether the policy is bound to a catalogue of the upstream.
+func (p *Policy) Listed(u calls.Upstream) bool {
+	return p.listed[u.Name] != ""
+}
+
+// Lists reports whether the policy is bound to this very catalogue of the upstream.
+func (p *Policy) Lists(u calls.Upstream, c calls.Catalogue) bool {
+	return p.listed[u.Name] == c.Digest()
+}
+
+// BoundTo reports whether the policy is bound to just the catalogues with these digests, given by upstream.
+func (p *Policy) BoundTo(digests map[string]string) bool { return maps.Equal(p.listed, digests) }
+
+// Same reports whether two policies are one file, bound to the same catalogues.
+func (p *Policy) Same(other *Policy) bool {
+	return p.Version == other.Version && p.BoundTo(other.listed)
+}
+
+// addOffers comes after every other tool is known, so that an upstream can take no name from one.
+func (p *Policy) addOffers(file yamltree.Field, catalogues map[string]calls.Catalogue) {
+	p.listed = map[string]string{}
+	for _, u := range p.upstreams {
+		catalogue, listed := catalogues[u.Name]
+		if !listed {
+			continue
+		}
+		p.listed[u.Name] = catalogue.Digest()
+		counts := map[string]int{}
+		for _, offer := range catalogue {
+			counts[offer.Name]++
+		}
+		for _, offer := range catalogue {
+			err := errors.New("the upstream lists it more than once")
+			if counts[offer.Name] == 1 {
+				err = p.addOffer(u, offer, file.Get("tools"))
+			}
+			if err != nil {
+				p.mismatch(file.Get("upstreams").Get(u.Name), "the tool %.128q is left out, since %.300s", offer.Name, err.Error())
+			}
+		}
+		for _, t := range p.tools {
+			if t.remote != nil && t.remote.upstream.Name == u.Name && counts[t.remote.name] == 0 {
+				p.mismatch(file.Get("tools").Get(t.name), "the upstream %s has no tool named %q", u.Name, t.remote.name)
+			}
+		}
+	}
+}
+
+func (p *Policy) addOffer(u calls.Upstream, offer calls.Offer, declared yamltree.Field) error {
+	name := u.Prefix + offer.Name
+	t, f := p.tool(name), declared.Get(name)
+	switch {
+	case offer.Name == "" || !yamltree.IsName(name):
+		return fmt.Errorf("a name with its prefix must be at most 128 %s", yamltree.NameHint)
+	case name == api.WaitTool || (t != nil && t.remote == nil):
+		return fmt.Errorf("the name %s is taken", name)
+	case t == nil:
+		t = &tool{name: name, effects: unclassifiedEffects, remote: &remote{upstream: u, name: offer.Name, unclassified: true}}
+	}
+	if !f.Get("schema").Present() {
+		schema, properties, err := compileOffer(offer)
+		if err != nil {
+			return err
+		}
+		t.schemaJSON, t.schema = offer.Schema, schema
+		for _, argument := range slices.Concat(t.handling.Sensitive, t.handling.Editable) {
+			if properties != nil && properties[argument] == nil {
+				p.mismatch(f, "the upstream's schema has no property %q", argument)
+			}
+		}
+	}
+	if !f.Get("description").Present() {
+		t.description = offer.Description
+	}
+	if t.remote.schemaDigest = offer.SchemaDigest(); t.remote.unclassified {
+		p.tools = append(p.tools, t)
+	}
+	return nil
+}
+
+func compileOffer(o calls.Offer) (_ *jsonschema.Schema, properties map[string]jsontext.Value, err error) {
+	var top struct {
+		Type       string                    `json:"type"`
+		Properties map[string]jsontext.Value `json:"properties"`
+	}
+	switch {
+	case len(o.Schema) > maxOfferedSchema:
+		return nil, nil, fmt.Errorf("its schema is larger than %d KiB", maxOfferedSchema>>10)
+	case o.Schema.Kind() != jsontext.KindBeginObject || json.Unmarshal(o.Schema, &top) != nil || (top.Type != "" && top.Type != "object"):
+		return nil, nil, errors.New("its schema does not describe an object")
+	}
+	schema, err := compileSchema(o.Schema)
+	if err != nil {
+		return nil, nil, fmt.Errorf("its schema cannot be used: %s", oneLine(err.Error()))
+	}
+	return schema, top.Properties, nil
+}
+
+// awaits reports whether a pattern that matches nothing yet may match an upstream's tool.
+func (p *Policy) awaits(pattern string, f yamltree.Field) bool {
+	candidates := slices.DeleteFunc(p.Upstreams(), func(u calls.Upstream) bool { return !mayMatch(u, pattern) })
+	if len(candidates) > 0 && !slices.ContainsFunc(candidates, func(u calls.Upstream) bool { return !p.Listed(u) }) {
+		p.mismatch(f, "no tool matches %q%s", pattern, yamltree.Suggest(pattern, p.ToolNames()))
+	}
+	return len(candidates) > 0
+}
+
+func (p *Policy) mismatch(f yamltree.Field, format string, args ...any) {
+	p.Mismatches = append(p.Mismatches, f.Problem(format, args...))
+}
+
+// remote ties a tool to an upstream.
+type remote struct {
+	upstream calls.Upstream
+	name     string
+	// schemaDigest is empty unless the upstream offers the tool.
+	schemaDigest string
+	// unclassified is true if the file says nothing of the tool.
+	unclassified bool
+	// unfit says why a rule that covers the tool cannot be applied to it.
+	unfit map[*rule]string
+}
+
+// loadRemote reads the `upstream` key of a tool.
+func (p *Policy) loadRemote(toolName string, f yamltree.Field) *remote {
+	var known []string
+	for _, u := range p.upstreams {
+		known = append(known, u.Name)
+	}
+	i := slices.Index(known, f.Text())
+	if i < 0 {
+		f.Fail("no upstream is named %q%s", f.Text(), yamltree.Suggest(f.Text(), known))
+		return nil
+	}
+	u := p.upstreams[i]
+	// With one name for each tool, no second name can get round what the file says of it.
+	name, prefixed := strings.CutPrefix(toolName, u.Prefix)
+	if !prefixed || name == "" {
+		f.Fail("a tool of %s is named %s and then the upstream's own name for it", u.Name, u.Prefix)
+	}
+	return &remote{upstream: u, name: name}
+}
+
+// missing reports whether the file describes a tool that its upstream is not known to offer.
+func (t *tool) missing() bool { return t.remote != nil && t.remote.schemaDigest == "" }
+
+func (t *tool) unclassified() bool { return t.remote != nil && t.remote.unclassified }
+
+// unlisted returns an *UnavailableError if it is too early to say whether the agent has the tool.
+func (p *Policy) unlisted(proposal Proposal) error {
+	u, belongs := p.UpstreamOf(proposal.Tool)
+	t := p.tool(proposal.Tool)
+	if t == nil {
+		t = &tool{name: proposal.Tool, effects: unclassifiedEffects}
+	}
+	if !belongs || p.Listed(u) || !p.profiles[proposal.Profile].admits(t) {
+		return nil
+	}
+	return &UnavailableError{Target: "of " + proposal.Tool, Err: fmt.Errorf("the upstream %s has not listed its tools yet", u.Name)}
+}
+
+// checkRule holds a rule against one of its tools. The file's author could not
+// know an unclassified one, so there a fault denies its calls and leaves the file sound.
+func (p *Policy) checkRule(r *rule, t *tool, f yamltree.Field) {
+	if !t.unclassified() {
+		r.checkAgainst(t, f)
+		return
+	}
+	var faults []yamltree.Error
+	f.Problems = &faults
+	if r.checkAgainst(t, f); len(faults) > 0 {
+		if t.remote.unfit == nil {
+			t.remote.unfit = map[*rule]string{}
+		}
+		t.remote.unfit[r] = fmt.Sprintf("The rule %s cannot be applied (line %d): %s.", r.name, faults[0].Line, faults[0].Cause)
+		p.mismatch(f, "this uses what the unclassified tools of %s lack, so those that it covers are denied", t.remote.upstream.Name)
+	}
+}
+
+// appliedTo returns the rule as it holds for a tool. An unclassified one may be irreversible, so it gets no grant.
+func (r *rule) appliedTo(t *tool) (*rule, error) {
+	if !t.unclassified() {
+		return r, nil
+	}
+	if reason, unfit := t.remote.unfit[r]; unfit {
+		return nil, &calls.Refusal{Code: api.CodePolicyError, Reason: reason}
+	}
+	applied := *r
+	applied.grant = calls.GrantOffer{}
+	return &applied, nil
+}
+
+func (s *scope) remoteCall() calls.Call {
+	t, u := s.tool, s.tool.remote.upstream
+	return calls.Call{
+		MCP:           &calls.MCP{Upstream: u.Name, Config: u.Config, Schema: t.remote.schemaDigest, Tool: t.remote.name, Arguments: s.proposal.Arguments},
+		TimeoutMillis: u.Timeout.Milliseconds(), ReadOnly: t.readOnly(), Source: t.source(),
+	}
 }

@@ -10,6 +10,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const withUpstream = `version: 1
@@ -20,13 +21,13 @@ tools:
   up_own: {effects: [read], http: {method: GET, url: "https://shop.example/own"}}
 `
 
-func offer(name, schema string) policy.Offer {
-	return policy.Offer{Name: name, Schema: jsontext.Value(schema)}
+func offer(name, schema string) calls.Offer {
+	return calls.Offer{Name: name, Schema: jsontext.Value(schema)}
 }
 
-func bound(t *testing.T, source string, more ...policy.Offer) *policy.Policy {
+func bound(t *testing.T, source string, more ...calls.Offer) *policy.Policy {
 	t.Helper()
-	p, err := load(t, source).Bind(map[string]policy.Catalogue{"up": append(more, offer("pay", `{"required":["amount"]}`), offer("late", "{}"))})
+	p, err := load(t, source).Bind(map[string]calls.Catalogue{"up": append(more, offer("pay", `{"required":["amount"]}`), offer("late", "{}"))})
 	testenv.Must(t, err)
 	return p
 }
@@ -44,7 +45,7 @@ func TestRulesAndBudgetsCoverAToolThatAppearsLater(t *testing.T) {
 		assessment, err := p.Assess(t.Context(), propose(t, "up_late", "{}"), shop{})
 		testenv.Must(t, err)
 		verdict, call := decide(t, assessment, policy.Usage{}), assessment.Facts.Call
-		testenv.Equal(t, fmt.Sprint(rule, verdict.Decision, verdict.Grant, call.ReadOnly, call.Source), fmt.Sprint(rule, want, policy.GrantOffer{}, false, "up_late"))
+		testenv.Equal(t, fmt.Sprint(rule, verdict.Decision, verdict.Grant, call.ReadOnly, call.Source), fmt.Sprint(rule, want, calls.GrantOffer{}, false, "up_late"))
 		testenv.Equal(t, p.RunLimits("support", api.Budget{}).Calls, map[string]int64{"up_late": 2})
 	}
 }
@@ -63,7 +64,7 @@ func TestOnlyAClassifiedToolHasAnAmount(t *testing.T) {
 
 func TestAnUnusableToolIsLeftOutWithItsReason(t *testing.T) {
 	t.Parallel()
-	for reason, offers := range map[string][]policy.Offer{
+	for reason, offers := range map[string][]calls.Offer{
 		"is taken":       {offer("own", "{}")},
 		"letters":        {offer("two words", "{}")},
 		"more than once": {offer("twin", "{}"), offer("twin", "{}")},

@@ -4,13 +4,14 @@ import (
 	"fmt"
 	"slices"
 
-	"github.com/twokey/twokey/policy/internal/expr"
+	"github.com/twokey/twokey/policy/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
 // The checks here run at load. They guarantee that whatever an expression uses
 // exists, and can be worked out before it: evaluation relies on that.
 
-func (t *tool) checkUses(f field) {
+func (t *tool) checkUses(f yamltree.Field) {
 	report := func(expressions []*expression, fault func(expr.Use) string) {
 		for _, e := range expressions {
 			t.report(e, f, fault)
@@ -52,12 +53,12 @@ func (t *tool) checkUses(f field) {
 	report(last, noFault)
 }
 
-func (r *rule) checkAgainst(t *tool, f field) {
+func (r *rule) checkAgainst(t *tool, f yamltree.Field) {
 	expressions := slices.Concat(r.message.expressions(), r.hook.expressions(), []*expression{r.when})
 	if r.over != nil {
 		expressions = append(expressions, r.over.per)
 		if r.over.amount != nil && !t.hasAmount {
-			f.get("over").fail("limits the amount, which the tool %s lacks", t.name)
+			f.Get("over").Fail("limits the amount, which the tool %s lacks", t.name)
 		}
 	}
 	for _, e := range expressions {
@@ -90,18 +91,18 @@ func (t *tool) indirect(expressions []*expression) []*expression {
 }
 
 // report notes each thing that e uses and the tool lacks, and each, however indirect, that fault objects to.
-func (t *tool) report(e *expression, f field, fault func(expr.Use) string) {
+func (t *tool) report(e *expression, f yamltree.Field, fault func(expr.Use) string) {
 	if e == nil {
 		return
 	}
-	f.line, f.place = e.line, e.place
+	f.Line, f.Place = e.line, e.place
 	for _, use := range t.reach(e, nil) {
 		cause := fault(use)
 		if _, exists := t.definition(use); !exists && slices.Contains(e.Uses, use) {
 			cause = fmt.Sprintf("which the tool %s lacks", t.name)
 		}
 		if cause != "" {
-			f.fail("uses %s, %s", use, cause)
+			f.Fail("uses %s, %s", use, cause)
 		}
 	}
 }
@@ -139,12 +140,4 @@ func (t *tool) definition(use expr.Use) ([]*expression, bool) {
 	default:
 		return []*expression{t.amount, t.currency}, t.hasAmount
 	}
-}
-
-func headerExpressions(headers []header) []*expression {
-	var expressions []*expression
-	for _, h := range headers {
-		expressions = append(expressions, h.value.expressions()...)
-	}
-	return expressions
 }

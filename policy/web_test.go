@@ -2,8 +2,6 @@ package policy_test
 
 import (
 	"context"
-	"net/netip"
-	"net/url"
 	"strings"
 	"testing"
 
@@ -11,6 +9,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const webFile = `version: 1
@@ -25,9 +24,9 @@ type lookups struct {
 	count int
 }
 
-func (l *lookups) Inspect(context.Context, policy.Call) (policy.Document, error) {
+func (l *lookups) Inspect(context.Context, calls.Call) (calls.Document, error) {
 	l.count++
-	return policy.Document{}, nil
+	return calls.Document{}, nil
 }
 
 func proposeFetch(t *testing.T, address string) policy.Proposal {
@@ -108,24 +107,4 @@ func TestFaultyWebSectionDoesNotLoad(t *testing.T) {
 	for section, cause := range faults {
 		faultAt(t, "version: 1\nweb: "+section, 2, cause)
 	}
-}
-
-// FuzzAdmit holds that what is admitted means a listed host to whoever parses it next, and has no second spelling.
-func FuzzAdmit(f *testing.F) {
-	fetch := policy.Fetch{Hosts: []policy.Host{{Name: "*.example"}, {Name: netip.IPv6Loopback().String()}}}
-	for _, seed := range []string{"https://a.example/b/../%2e/c?d=%7e#e", "HTTP://ü.example.:80//%25", "http://[::1]/[ ]"} {
-		f.Add(seed)
-	}
-	f.Fuzz(func(t *testing.T, written string) {
-		admitted, err := fetch.Admit(written)
-		if err != nil {
-			return
-		}
-		parsed, err := url.Parse(admitted.String())
-		testenv.Must(t, err)
-		testenv.True(t, strings.HasSuffix(parsed.Host, ".example") || parsed.Host == "[::1]")
-		again, err := fetch.Admit(admitted.String())
-		testenv.Must(t, err)
-		testenv.Equal(t, again.String(), admitted.String())
-	})
 }

@@ -18,7 +18,7 @@ import (
 
 func TestAFileMeansTheSameHoweverItWasSaved(t *testing.T) {
 	t.Parallel()
-	plain := strings.Replace(shopFile(t), "description: Pay money back.", "description: |\n      Zahlt zurück.\n      返金", 1)
+	plain := strings.Replace(testdata(t, "shop.yaml"), "description: Pay money back.", "description: |\n      Zahlt zurück.\n      返金", 1)
 	windows := strings.ReplaceAll(plain, "\n", "\r\n")
 	utf16 := func(order unicode.Endianness) string {
 		text, err := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(windows)
@@ -152,7 +152,7 @@ func TestTheReferencesExamplesLoadWithoutWarnings(t *testing.T) {
 
 func FuzzLoad(f *testing.F) {
 	for _, seed := range []string{
-		shopFile(f), "", "version: 1\na: &a [b]\nc: {<<: *a, ? d : !e |\n  f\n}", "- &a\n- *a\n- !!str\n- >-\n",
+		testdata(f, "shop.yaml"), "", "version: 1\na: &a [b]\nc: {<<: *a, ? d : !e |\n  f\n}", "- &a\n- *a\n- !!str\n- >-\n",
 		oneTool("let: [{a: 'args.x.map(y, y + 1)'}]", "schema: {allOf: [{$ref: '#'}], items: {type: [a]}}") + rules(allowAct),
 	} {
 		f.Add([]byte(seed))

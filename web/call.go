@@ -10,32 +10,32 @@ import (
 
 	"github.com/go-json-experiment/json"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // fileChange is a write or a delete, with the file as Twokey read it.
 type fileChange struct {
-	*policy.File
-	was policy.FileState
+	*calls.File
+	was calls.FileState
 }
 
 // fileChangeOf returns nil for any other call.
-func fileChangeOf(facts policy.Facts) *fileChange {
+func fileChangeOf(facts calls.Facts) *fileChange {
 	file := facts.Call.File
-	if file == nil || (file.Op != policy.WriteFile && file.Op != policy.DeleteFile) {
+	if file == nil || (file.Op != calls.WriteFile && file.Op != calls.DeleteFile) {
 		return nil
 	}
 	change := &fileChange{File: file}
-	i := slices.IndexFunc(facts.Targets, func(target policy.Target) bool { return target.Name == policy.FileTarget })
+	i := slices.IndexFunc(facts.Targets, func(target calls.Target) bool { return target.Name == calls.FileTarget })
 	if i < 0 || json.Unmarshal(facts.Targets[i].Document, &change.was) != nil {
-		change.was = policy.FileState{Exists: true} // Never call it new without knowing.
+		change.was = calls.FileState{Exists: true} // Never call it new without knowing.
 	}
 	return change
 }
 
 func (c fileChange) look() look {
 	switch {
-	case c.Op == policy.DeleteFile:
+	case c.Op == calls.DeleteFile:
 		return look{"Delete", "✕", "bad"}
 	case c.was.Exists:
 		return look{"Modify", "±", "active"}
@@ -65,7 +65,7 @@ func (c fileChange) state() string {
 
 // remark says what the lines of the diff cannot.
 func (c fileChange) remark() string {
-	deletes := c.Op == policy.DeleteFile
+	deletes := c.Op == calls.DeleteFile
 	switch {
 	case c.opaque() && deletes:
 		return "The file is " + c.state() + ". All of it is lost."
@@ -80,7 +80,7 @@ func (c fileChange) remark() string {
 }
 
 // fileDrift is how the file's text changed from one revision to the next, if both can be shown.
-func fileDrift(before, after policy.Facts) lineDiff {
+func fileDrift(before, after calls.Facts) lineDiff {
 	was, is := fileChangeOf(before), fileChangeOf(after)
 	if was == nil || is == nil || was.opaque() || is.opaque() {
 		return nil
@@ -89,7 +89,7 @@ func fileDrift(before, after policy.Facts) lineDiff {
 }
 
 // documents returns the targets that are shown as JSON. A file is shown by its diff.
-func documents(facts policy.Facts) []policy.Target {
+func documents(facts calls.Facts) []calls.Target {
 	if facts.Call.File != nil {
 		return nil
 	}
@@ -97,19 +97,19 @@ func documents(facts policy.Facts) []policy.Target {
 }
 
 // refundRequest is a Stripe refund as the request that makes it.
-func refundRequest(refund policy.StripeRefund) policy.Request {
+func refundRequest(refund calls.StripeRefund) calls.Request {
 	form := url.Values{"charge": {refund.Charge}, "amount": {strconv.FormatInt(refund.Amount, 10)}}
 	if refund.Reason != "" {
 		form.Set("reason", refund.Reason)
 	}
-	return policy.Request{
-		Method: http.MethodPost, URL: append(slices.Clip(refund.Account.BaseURL), policy.Part{Literal: "/v1/refunds"}),
-		Headers: map[string]policy.Text{"Authorization": {{Literal: "Bearer "}, {Secret: refund.Account.APIKey}}}, Form: form.Encode(),
+	return calls.Request{
+		Method: http.MethodPost, URL: append(slices.Clip(refund.Account.BaseURL), calls.Part{Literal: "/v1/refunds"}),
+		Headers: map[string]calls.Text{"Authorization": {{Literal: "Bearer "}, {Secret: refund.Account.APIKey}}}, Form: form.Encode(),
 	}
 }
 
-func sandboxLimits(limits policy.SandboxLimits) []policy.Fact {
-	return []policy.Fact{
+func sandboxLimits(limits calls.SandboxLimits) []calls.Fact {
+	return []calls.Fact{
 		{Label: "Time", Value: exactDuration(limits.Timeout())},
 		{Label: "Memory", Value: formatSize(limits.MemoryBytes)},
 		{Label: "Processes", Value: strconv.Itoa(limits.Processes)},
@@ -127,7 +127,7 @@ type commandResult struct {
 }
 
 // commandResultOf returns nil for any other answer.
-func commandResultOf(call policy.Call, output []byte) *commandResult {
+func commandResultOf(call calls.Call, output []byte) *commandResult {
 	var result commandResult
 	if call.Command == nil || json.Unmarshal(output, &result) != nil || result.ExitCode == nil {
 		return nil

@@ -17,6 +17,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // CardView is a card as one person sees it.
@@ -55,8 +56,8 @@ func (v CardView) Version() string {
 		Events   int64
 		Tally    dualcontrol.Tally
 		Handling policy.Handling
-		Pause    *policy.Refusal
-		Grant    policy.GrantOffer
+		Pause    *calls.Refusal
+		Grant    calls.GrantOffer
 		Names    map[string]string
 		Editable []policy.Argument
 		Can      []bool
@@ -72,18 +73,18 @@ func (v CardView) lastEvent() int64 {
 }
 
 // facts returns what the review digest covers. For an action with none yet, it falls back on the row.
-func (v CardView) facts() policy.Facts {
+func (v CardView) facts() calls.Facts {
 	if v.Revision == nil || v.Revision.Number < v.Action.EditedRevision {
 		if v.FailedCheck != nil {
-			return policy.Facts{Summary: v.FailedCheck.Facts.Summary, Amount: v.FailedCheck.Facts.Amount}
+			return calls.Facts{Summary: v.FailedCheck.Facts.Summary, Amount: v.FailedCheck.Facts.Amount}
 		}
-		return policy.Facts{Summary: headline(v.Action), Amount: v.Action.Amount()}
+		return calls.Facts{Summary: headline(v.Action), Amount: v.Action.Amount()}
 	}
 	return v.Revision.Facts
 }
 
 // read returns the facts to show of the targets. Where a check ended the action, they are the ones that made it fail.
-func (v CardView) read() policy.Facts {
+func (v CardView) read() calls.Facts {
 	if v.FailedCheck == nil {
 		return v.facts()
 	}
@@ -221,7 +222,7 @@ func (v CardView) targetNoun() string {
 	return "target"
 }
 
-func requestText(request policy.Request) string {
+func requestText(request calls.Request) string {
 	lines := []string{request.Method + " " + request.URL.String()}
 	for _, name := range slices.Sorted(maps.Keys(request.Headers)) {
 		lines = append(lines, name+": "+request.Headers[name].String())
@@ -235,7 +236,7 @@ func requestText(request policy.Request) string {
 	return strings.Join(lines, "\n")
 }
 
-func watchedNames(target policy.Target) string {
+func watchedNames(target calls.Target) string {
 	if target.Watched == nil {
 		return "any field"
 	}

@@ -17,7 +17,7 @@ import (
 	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func review(v CardView) templ.Component {
@@ -676,7 +676,7 @@ func targets(v CardView) templ.Component {
 	})
 }
 
-func labelledFacts(v CardView, facts []policy.Fact) templ.Component {
+func labelledFacts(v CardView, facts []calls.Fact) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

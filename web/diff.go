@@ -10,7 +10,7 @@ import (
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // difference is one field that changed between two revisions. A nil side means that it was absent.
@@ -32,10 +32,10 @@ func changeBetween(before, after *models.Revision) change {
 	if bytes.Equal(before.Arguments, after.Arguments) {
 		return change{file: fileDrift(before.Facts, after.Facts), fields: differences(fieldsOf(before), fieldsOf(after))}
 	}
-	shared := func(facts, others policy.Facts) fields {
+	shared := func(facts, others calls.Facts) fields {
 		f := fields{values: map[string]*node{}}
-		f.addTargets(slices.DeleteFunc(slices.Clone(documents(facts)), func(target policy.Target) bool {
-			return !slices.ContainsFunc(others.Targets, func(other policy.Target) bool { return other.Key == target.Key })
+		f.addTargets(slices.DeleteFunc(slices.Clone(documents(facts)), func(target calls.Target) bool {
+			return !slices.ContainsFunc(others.Targets, func(other calls.Target) bool { return other.Key == target.Key })
 		}))
 		return f
 	}
@@ -77,7 +77,7 @@ func fieldsOf(revision *models.Revision) fields {
 	return f
 }
 
-func (f *fields) addTargets(targets []policy.Target) {
+func (f *fields) addTargets(targets []calls.Target) {
 	seen := map[string]int{}
 	for _, target := range targets {
 		name := target.Name
@@ -112,7 +112,7 @@ func (f *fields) addCall(revision *models.Revision) {
 	}
 }
 
-func (f *fields) addRequest(request policy.Request, arguments []byte) {
+func (f *fields) addRequest(request calls.Request, arguments []byte) {
 	f.addText("Request", request.Method+" "+request.URL.String())
 	for _, name := range slices.Sorted(maps.Keys(request.Headers)) {
 		f.addText("Header "+name, request.Headers[name].String())

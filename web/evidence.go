@@ -11,7 +11,7 @@ import (
 	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // logPosition is an event's place in the sealed log.
@@ -96,13 +96,13 @@ func callsOf(e *verify.Evidence) (calls int) {
 }
 
 // lastCall returns the call of the latest revision that has one.
-func lastCall(e *verify.Evidence) policy.Call {
+func lastCall(e *verify.Evidence) calls.Call {
 	for _, r := range slices.Backward(e.Revisions) {
 		if r.Shown != nil {
 			return r.Shown.Facts.Call
 		}
 	}
-	return policy.Call{}
+	return calls.Call{}
 }
 
 // revalidationText says what came of checking a revision again.

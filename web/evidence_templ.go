@@ -17,7 +17,7 @@ import (
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Evidence is the printable record of one action. Nothing on it is folded away.
@@ -767,7 +767,7 @@ func evidenceShown(shown *models.Revision, voted bool) templ.Component {
 	})
 }
 
-func evidenceTargets(facts policy.Facts, readAt models.Instant) templ.Component {
+func evidenceTargets(facts calls.Facts, readAt models.Instant) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
 		if templ_7745c5c3_CtxErr := ctx.Err(); templ_7745c5c3_CtxErr != nil {

@@ -9,7 +9,7 @@ import (
 	"github.com/a-h/templ"
 
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func TestADiffHoldsBothTextsWithTheirLineNumbers(t *testing.T) {
@@ -43,33 +43,33 @@ func TestADiffHoldsBothTextsWithTheirLineNumbers(t *testing.T) {
 	}
 }
 
-func renderChange(t *testing.T, op policy.FileOp, was policy.FileState, content string) string {
+func renderChange(t *testing.T, op calls.FileOp, was calls.FileState, content string) string {
 	t.Helper()
-	html, err := templ.ToGoHTML(t.Context(), fileDiff(fileChange{&policy.File{Op: op, Content: content}, was}, false))
+	html, err := templ.ToGoHTML(t.Context(), fileDiff(fileChange{&calls.File{Op: op, Content: content}, was}, false))
 	testenv.Must(t, err)
 	return string(html)
 }
 
-func holding(text string) policy.FileState { return policy.FileState{Exists: true, Text: &text} }
+func holding(text string) calls.FileState { return calls.FileState{Exists: true, Text: &text} }
 
 func TestAFileChangeShowsWhatWouldNotShowByItself(t *testing.T) {
 	t.Parallel()
-	binary := policy.FileState{Exists: true, Size: 1536}
+	binary := calls.FileState{Exists: true, Size: 1536}
 	for name, c := range map[string]struct {
-		op      policy.FileOp
-		was     policy.FileState
+		op      calls.FileOp
+		was     calls.FileState
 		content string
 		want    []string
 	}{
-		"a new file":       {policy.WriteFile, policy.FileState{}, "<b>\u202e\n", []string{"Create", "&lt;b&gt;", "U+202E"}},
-		"an empty file":    {policy.WriteFile, policy.FileState{}, "", []string{"The file is empty."}},
-		"no change":        {policy.WriteFile, holding("a\n"), "a\n", []string{"the same as the old"}},
-		"line endings":     {policy.WriteFile, holding("a\nb\n"), "a\r\nb", []string{"Modify", "CRLF", "no newline at the end"}},
-		"a lone CR":        {policy.WriteFile, holding(""), "a\rb\r", []string{"a<span class=\"mark\">U+000D</span>b<span class=\"mark\">U+000D"}},
-		"trailing space":   {policy.WriteFile, holding("a\n"), "a \n", []string{`<span class="trailing"> </span>`}},
-		"over a binary":    {policy.WriteFile, binary, "text\n", []string{"Modify", "1.5 KiB, not text", ">text<"}},
-		"a deletion":       {policy.DeleteFile, holding("lost\n"), "", []string{"Delete", "patch-line removed", ">lost<"}},
-		"deleting a photo": {policy.DeleteFile, binary, "", []string{"All of it is lost."}},
+		"a new file":       {calls.WriteFile, calls.FileState{}, "<b>\u202e\n", []string{"Create", "&lt;b&gt;", "U+202E"}},
+		"an empty file":    {calls.WriteFile, calls.FileState{}, "", []string{"The file is empty."}},
+		"no change":        {calls.WriteFile, holding("a\n"), "a\n", []string{"the same as the old"}},
+		"line endings":     {calls.WriteFile, holding("a\nb\n"), "a\r\nb", []string{"Modify", "CRLF", "no newline at the end"}},
+		"a lone CR":        {calls.WriteFile, holding(""), "a\rb\r", []string{"a<span class=\"mark\">U+000D</span>b<span class=\"mark\">U+000D"}},
+		"trailing space":   {calls.WriteFile, holding("a\n"), "a \n", []string{`<span class="trailing"> </span>`}},
+		"over a binary":    {calls.WriteFile, binary, "text\n", []string{"Modify", "1.5 KiB, not text", ">text<"}},
+		"a deletion":       {calls.DeleteFile, holding("lost\n"), "", []string{"Delete", "patch-line removed", ">lost<"}},
+		"deleting a photo": {calls.DeleteFile, binary, "", []string{"All of it is lost."}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -82,7 +82,7 @@ func TestTheLargestFileIsShownWholeInFewElements(t *testing.T) {
 	t.Parallel()
 	for piece, shown := range map[string]string{"x\n": "+ x\n", "\x01": "‹U+0001›", "<\r\n": "+ &lt;‹CRLF›\n"} {
 		times := 1 << 20 / len(piece)
-		html := renderChange(t, policy.WriteFile, holding(strings.Repeat("old\n", 1<<18)), strings.Repeat(piece, times))
+		html := renderChange(t, calls.WriteFile, holding(strings.Repeat("old\n", 1<<18)), strings.Repeat(piece, times))
 		testenv.Equal(t, strings.Count(html, shown), times)
 		if elements := strings.Count(html, "</"); elements > 10_000 {
 			t.Errorf("a file of %q takes %d elements", piece, elements)

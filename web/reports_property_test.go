@@ -29,7 +29,7 @@ import (
 	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // The history, its exports and the links of the insights are held against a plain scan of generated actions.
@@ -140,7 +140,7 @@ func (ar *archive) generate() *pastAction {
 		ID: models.NewID(models.ActionIDPrefix, created), CreatedAt: created, Arguments: []byte("{}"),
 		Tool: oneOf(r, "refund", "refund_all", "pay"), Agent: oneOf(r, "bot", "bot-2"), Currency: oneOf(r, "USD", "USD", "JPY", "KWD", ""),
 		SearchText: fmt.Sprint(oneOf(r, "refund 100%", "rückgabe", "pay_out"), " order #", order),
-		Terms:      models.Terms{Rules: someOf(r, testRules), Reasons: []policy.Reason{{Rule: "large", Message: "\x00 \"large\""}}},
+		Terms:      models.Terms{Rules: someOf(r, testRules), Reasons: []calls.Reason{{Rule: "large", Message: "\x00 \"large\""}}},
 	}
 	if a.Currency != "" {
 		a.AmountMinor = oneOf[int64](r, 0, 1, 499, 500, 500, 501, 1e11)*testDecimals[a.Currency] + r.Int64N(2)

@@ -10,7 +10,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 func rendered(t *testing.T, component templ.Component) string {
@@ -44,9 +44,9 @@ func TestADocumentKeepsEveryDigitAndEveryField(t *testing.T) {
 func TestDifferencesLeadWithChangedValues(t *testing.T) {
 	t.Parallel()
 	facts := func(minor int64, document string) *models.Revision {
-		return &models.Revision{Arguments: []byte("{}"), Facts: policy.Facts{
+		return &models.Revision{Arguments: []byte("{}"), Facts: calls.Facts{
 			Amount:  &api.Amount{Minor: minor, Currency: "USD"},
-			Targets: []policy.Target{{Name: "order", Document: []byte(document)}},
+			Targets: []calls.Target{{Name: "order", Document: []byte(document)}},
 		}}
 	}
 	var got []string

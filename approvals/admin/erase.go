@@ -23,7 +23,7 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const eraseBatch = 100
@@ -122,7 +122,7 @@ func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err
 // eraseRelated clears the other tables of an action, which it is given as it was before.
 func (s *Service) eraseRelated(tx *models.Tx, a *models.Action) error {
 	var q models.Batch
-	if a.RunID != "" || slices.Contains(policy.WorkspaceTools(), a.Tool) {
+	if a.RunID != "" || slices.Contains(calls.WorkspaceTools(), a.Tool) {
 		q.Exec("INSERT INTO workspace_erasures (id, agent, run_id) VALUES (?, ?, ?)", rand.Text(), a.Agent, a.RunID)
 	}
 	if a.ErasedAt != 0 {
@@ -270,7 +270,7 @@ func (s *Service) eraseWorkspaces(ctx context.Context, folders executor.PrivateF
 
 // discardWorkspace leaves a workspace that some action still needs. Erasing that action will ask again.
 func (s *Service) discardWorkspace(ctx context.Context, folders executor.PrivateFolders, owner workspaceOwner) error {
-	workspace := policy.Workspace{Private: policy.PrivateFolder(owner.Agent, owner.RunID)}
+	workspace := calls.Workspace{Private: calls.PrivateFolder(owner.Agent, owner.RunID)}
 	if !folders.Has(workspace.Private) {
 		return nil
 	}
@@ -279,7 +279,7 @@ func (s *Service) discardWorkspace(ctx context.Context, folders executor.Private
 		tx.Lock(lists.Map(workspace.Keys(), digest.TargetID)...)
 		users := store.InRun(tx.DB, owner.RunID)
 		if owner.RunID == "" {
-			users = tx.Where("agent = ? AND run_id = '' AND tool IN ?", owner.Agent, policy.WorkspaceTools())
+			users = tx.Where("agent = ? AND run_id = '' AND tool IN ?", owner.Agent, calls.WorkspaceTools())
 		}
 		user, err := models.Find[models.Action](users.Select("id").Where("erased_at = 0").Order("id DESC"))
 		if user != nil || err != nil {

@@ -18,7 +18,7 @@ import (
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // DescribeFor returns one whole action as the API shows it. Sensitive arguments
@@ -127,9 +127,9 @@ func FellThrough(a *models.Action) bool {
 
 // FailedCheck is what Twokey read when it ended an action, which may not be what reviewers saw. Both are masked.
 type FailedCheck struct {
-	Facts policy.Facts
+	Facts calls.Facts
 	// Reviewed is nil if no one was asked about these arguments.
-	Reviewed *policy.Facts
+	Reviewed *calls.Facts
 	At       time.Time
 }
 

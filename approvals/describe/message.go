@@ -16,7 +16,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Message tells the model what happened, why, and whether to try again.
@@ -215,7 +215,7 @@ func advice(a *models.Action) string {
 }
 
 func partialEffect(a *models.Action) string {
-	if a.Tool == policy.CommandTool {
+	if a.Tool == calls.CommandTool {
 		return "It may have changed files in the workspace."
 	}
 	return "It may have done part of its work."

@@ -17,6 +17,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Member is one worker's place in the fleet.
@@ -128,7 +129,7 @@ type sharedReader struct {
 	member *Member
 }
 
-func (r sharedReader) Inspect(ctx context.Context, call policy.Call) (policy.Document, error) {
+func (r sharedReader) Inspect(ctx context.Context, call calls.Call) (calls.Document, error) {
 	if call.File == nil && call.Command == nil {
 		return r.Executor.Inspect(ctx, call)
 	}
@@ -137,9 +138,9 @@ func (r sharedReader) Inspect(ctx context.Context, call policy.Call) (policy.Doc
 	workers, err := Live(ctx, r.member.store)
 	switch {
 	case err != nil || reportErr != nil:
-		return policy.Document{}, errors.New("the workers' storage could not be checked")
+		return calls.Document{}, errors.New("the workers' storage could not be checked")
 	case workers.divided():
-		return policy.Document{}, &policy.Refusal{
+		return calls.Document{}, &calls.Refusal{
 			Code:   api.CodeToolNotAllowed,
 			Reason: "File and command tools are off, because Twokey's workers do not share their storage. Only an admin can mend this.",
 		}

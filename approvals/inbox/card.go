@@ -24,6 +24,7 @@ import (
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // A card shows this many of the latest events, and besides them this many refused votes. Its evidence has the rest.
@@ -60,7 +61,7 @@ type Card struct {
 	// These say what else the caller may do now. CanSettle is resolving or dismissing, as the status asks.
 	CanEdit, CanSettle bool
 	// Grant is what the caller may grant with an approval.
-	Grant policy.GrantOffer
+	Grant calls.GrantOffer
 	// UntrustedSource is where the run first read untrusted content, if it had by the time of this action.
 	UntrustedSource string
 	// RunStopped is true once its run is, and CanStopRun while the caller may stop it.
@@ -68,7 +69,7 @@ type Card struct {
 	// OwnEdit is true if this revision is the caller's own edit.
 	OwnEdit bool
 	// Pause says what would hold the action if it were approved now, or is nil.
-	Pause    *policy.Refusal
+	Pause    *calls.Refusal
 	Handling policy.Handling
 	Editable []policy.Argument
 	// Blocker is the action that this one waits behind, or nil. Unless the caller may open it, it has only a status.

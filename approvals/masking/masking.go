@@ -12,7 +12,7 @@ import (
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Of hides the action's sensitive arguments, with every value that they have had.
@@ -38,9 +38,9 @@ func Action(a *models.Action) *models.Action {
 }
 
 // Reasons masks the messages of a verdict's reasons.
-func Reasons(m mask.Mask, reasons []policy.Reason) []policy.Reason {
-	return lists.Map(reasons, func(reason policy.Reason) policy.Reason {
-		return policy.Reason{Rule: reason.Rule, Message: m.Text(reason.Message)}
+func Reasons(m mask.Mask, reasons []calls.Reason) []calls.Reason {
+	return lists.Map(reasons, func(reason calls.Reason) calls.Reason {
+		return calls.Reason{Rule: reason.Rule, Message: m.Text(reason.Message)}
 	})
 }
 
@@ -65,12 +65,12 @@ func Payload(m mask.Mask, payload *audit.Payload) *audit.Payload {
 }
 
 // Facts returns a copy of the facts with every sensitive value hidden.
-func Facts(m mask.Mask, facts policy.Facts) policy.Facts {
+func Facts(m mask.Mask, facts calls.Facts) calls.Facts {
 	facts.Summary, facts.Consequence = m.Text(facts.Summary), m.Text(facts.Consequence)
-	facts.Labelled = lists.Map(facts.Labelled, func(fact policy.Fact) policy.Fact {
-		return policy.Fact{Label: fact.Label, Value: m.Text(fact.Value)}
+	facts.Labelled = lists.Map(facts.Labelled, func(fact calls.Fact) calls.Fact {
+		return calls.Fact{Label: fact.Label, Value: m.Text(fact.Value)}
 	})
-	facts.Targets = lists.Map(facts.Targets, func(target policy.Target) policy.Target {
+	facts.Targets = lists.Map(facts.Targets, func(target calls.Target) calls.Target {
 		target.Key, target.Document = m.Text(target.Key), m.Document(target.Document)
 		target.Watched = mapValues(target.Watched, func(value jsontext.Value) jsontext.Value { return m.Document(value) })
 		return target
@@ -78,7 +78,7 @@ func Facts(m mask.Mask, facts policy.Facts) policy.Facts {
 	call := &facts.Call
 	call.HTTP, call.Reading = maskedRequest(m, call.HTTP), maskedReading(m, call.Reading)
 	if call.Lookup != nil {
-		call.Lookup = &policy.Lookup{HTTP: maskedRequest(m, call.Lookup.HTTP), Reading: maskedReading(m, call.Lookup.Reading)}
+		call.Lookup = &calls.Lookup{HTTP: maskedRequest(m, call.Lookup.HTTP), Reading: maskedReading(m, call.Lookup.Reading)}
 	}
 	if call := facts.Call.MCP; call != nil {
 		facts.Call.MCP = new(*call)
@@ -92,12 +92,12 @@ func Facts(m mask.Mask, facts policy.Facts) policy.Facts {
 	return facts
 }
 
-func maskedRequest(m mask.Mask, request policy.Request) policy.Request {
+func maskedRequest(m mask.Mask, request calls.Request) calls.Request {
 	if request.Method == "" {
 		return request
 	}
-	maskText := func(text policy.Text) policy.Text {
-		return lists.Map(text, func(part policy.Part) policy.Part {
+	maskText := func(text calls.Text) calls.Text {
+		return lists.Map(text, func(part calls.Part) calls.Part {
 			part.Literal = m.Text(part.Literal)
 			return part
 		})
@@ -107,13 +107,13 @@ func maskedRequest(m mask.Mask, request policy.Request) policy.Request {
 	return request
 }
 
-func maskedReading(m mask.Mask, reading policy.Reading) policy.Reading {
+func maskedReading(m mask.Mask, reading calls.Reading) calls.Reading {
 	reading.Known = mapValues(reading.Known, func(value jsontext.Value) jsontext.Value { return m.Arguments(value) })
 	return reading
 }
 
 // maskedBuiltin matters only for an action that was submitted before the policy had its tool.
-func maskedBuiltin(m mask.Mask, call policy.Call) policy.Call {
+func maskedBuiltin(m mask.Mask, call calls.Call) calls.Call {
 	call.Source = m.Text(call.Source)
 	switch {
 	case call.File != nil:

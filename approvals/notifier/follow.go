@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const followBatch = 200
@@ -21,7 +22,7 @@ var unlessPresent = clause.OnConflict{DoNothing: true}
 
 // news is an event of an action, before it has recipients.
 type news struct {
-	event    policy.Event
+	event    calls.Event
 	action   *models.Action
 	occasion string
 }
@@ -116,22 +117,22 @@ func stillIs(a *models.Action, status api.Status, revision int) bool {
 }
 
 func newsOf(record audit.Record, a *models.Action) news {
-	told := news{event: policy.Finished, action: a, occasion: fmt.Sprintf("event %d", record.ID)}
+	told := news{event: calls.Finished, action: a, occasion: fmt.Sprintf("event %d", record.ID)}
 	switch {
 	case a.Status == api.StatusUnknown:
-		told.event = policy.OutcomeUnknown
+		told.event = calls.OutcomeUnknown
 	case describe.FellThrough(a):
-		told.event = policy.FailedAfterApproval
+		told.event = calls.FailedAfterApproval
 	case a.Status != api.StatusPending:
 	case audit.Type(record.Type) == audit.Became(a.Status) && models.InstantOf(record.At) != a.ParkedAt:
-		told.event = policy.BackForReview // It was approved, and has lost an approval.
+		told.event = calls.BackForReview // It was approved, and has lost an approval.
 	case audit.Type(record.Type) == audit.VoteWithdrawn && record.Actor == audit.System:
-		told.event = policy.BackForReview // The voter does not know that their approval was struck.
+		told.event = calls.BackForReview // The voter does not know that their approval was struck.
 	default:
 		// With one occasion for the revision, a seat that opens later is news only to those who have not heard.
-		told.event, told.occasion = policy.NeedsReview, fmt.Sprintf("review %s %d", a.ID, a.Revision)
+		told.event, told.occasion = calls.NeedsReview, fmt.Sprintf("review %s %d", a.ID, a.Revision)
 		if a.Revision > 1 {
-			told.event = policy.BackForReview
+			told.event = calls.BackForReview
 		}
 	}
 	return told
@@ -144,7 +145,7 @@ func (n *Notifier) remind(ctx context.Context) (found bool, err error) {
 		return false, err
 	}
 	settings := inForce.Notifications
-	if !slices.ContainsFunc(settings.Routes, func(r policy.Route) bool { return slices.Contains(r.Events, policy.AboutToExpire) }) {
+	if !slices.ContainsFunc(settings.Routes, func(r policy.Route) bool { return slices.Contains(r.Events, calls.AboutToExpire) }) {
 		return false, nil
 	}
 	now, err := n.db.Now(ctx)
@@ -160,7 +161,7 @@ func (n *Notifier) remind(ctx context.Context) (found bool, err error) {
 		return false, err
 	}
 	deliveries, err := n.address(ctx, settings, lists.Map(late, func(a *models.Action) news {
-		return news{event: policy.AboutToExpire, action: a, occasion: fmt.Sprintf("expiry %s %d", a.ID, a.Revision)}
+		return news{event: calls.AboutToExpire, action: a, occasion: fmt.Sprintf("expiry %s %d", a.ID, a.Revision)}
 	}))
 	if err != nil {
 		return false, err

@@ -12,6 +12,7 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // An agent asks these before it proposes anything.
@@ -58,7 +59,7 @@ const (
 func (s *Service) listedPolicy(ctx context.Context) (*policy.Policy, error) {
 	for {
 		inForce, err := s.store.Policy(ctx)
-		if err != nil || !slices.ContainsFunc(inForce.Upstreams(), func(u policy.Upstream) bool { return !inForce.Listed(u) }) {
+		if err != nil || !slices.ContainsFunc(inForce.Upstreams(), func(u calls.Upstream) bool { return !inForce.Listed(u) }) {
 			return inForce, err
 		}
 		publication, err := store.LastPublication(s.store.DB.Read(ctx))
@@ -79,7 +80,7 @@ func (s *Service) usable(ctx context.Context, inForce *policy.Policy, tools []ap
 	}
 	workers, err := fleet.Live(ctx, s.store)
 	if len(workers) > 0 && !slices.ContainsFunc(workers, func(w models.Worker) bool { return w.SandboxFault == "" }) {
-		tools = slices.DeleteFunc(tools, func(t api.Tool) bool { return t.Name == policy.CommandTool })
+		tools = slices.DeleteFunc(tools, func(t api.Tool) bool { return t.Name == calls.CommandTool })
 	}
 	return tools, err
 }

@@ -16,6 +16,7 @@ import (
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // PolicyLock is shared by every transaction that applies the policy, and taken
@@ -137,7 +138,7 @@ func (s *Store) Bind(db *gorm.DB, file *policy.Policy) (*policy.Policy, error) {
 	if cached := s.bound.Load(); current(cached) {
 		return cached, nil
 	}
-	catalogues := map[string]policy.Catalogue{}
+	catalogues := map[string]calls.Catalogue{}
 	for _, row := range rows {
 		if catalogue, ok := s.open(row, file); ok {
 			catalogues[row.Upstream] = catalogue
@@ -153,10 +154,10 @@ func (s *Store) Bind(db *gorm.DB, file *policy.Policy) (*policy.Policy, error) {
 
 func (s *Store) counts(row models.Catalogue, inForce *policy.Policy) bool {
 	return s.Keys.Sealed(keyring.Catalogue, digest.SealedCatalogue(row), row.Seal) &&
-		slices.ContainsFunc(inForce.Upstreams(), func(u policy.Upstream) bool { return u.Name == row.Upstream && u.Config == row.Config })
+		slices.ContainsFunc(inForce.Upstreams(), func(u calls.Upstream) bool { return u.Name == row.Upstream && u.Config == row.Config })
 }
 
-func (s *Store) open(row models.Catalogue, inForce *policy.Policy) (catalogue policy.Catalogue, ok bool) {
+func (s *Store) open(row models.Catalogue, inForce *policy.Policy) (catalogue calls.Catalogue, ok bool) {
 	if !s.counts(row, inForce) || canon.DigestBytes(row.Tools) != row.Digest || json.Unmarshal(row.Tools, &catalogue) != nil {
 		return nil, false
 	}

@@ -15,6 +15,7 @@ import (
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // ReassessPending makes the pending actions among a selection due, for the sweeper to hand out.
@@ -71,7 +72,7 @@ func backfill(tx *models.Tx, next *policy.Policy, per string, actions []*models.
 }
 
 // PublishCatalogue changes the policy in force, and so takes its lock alone.
-func (s *Store) PublishCatalogue(ctx context.Context, u policy.Upstream, catalogue policy.Catalogue) error {
+func (s *Store) PublishCatalogue(ctx context.Context, u calls.Upstream, catalogue calls.Catalogue) error {
 	row := models.Catalogue{Upstream: u.Name, Config: u.Config, Tools: canon.Marshal(catalogue), Digest: catalogue.Digest()}
 	row.Seal = s.Keys.Seal(keyring.Catalogue, digest.SealedCatalogue(row))
 	return s.DB.Write(ctx, func(tx *models.Tx) error {
@@ -127,7 +128,7 @@ func (s *Store) applyCatalogue(tx *models.Tx, changed []string) error {
 }
 
 // changedTools names those that are new, gone, or have another schema.
-func changedTools(u policy.Upstream, before, after policy.Catalogue) []string {
+func changedTools(u calls.Upstream, before, after calls.Catalogue) []string {
 	var changed []string
 	for _, offer := range slices.Concat(before, after) {
 		was, _ := before.Find(offer.Name)

@@ -18,6 +18,7 @@ import (
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // ErrNotFound also answers for an action that the caller may not see.
@@ -195,7 +196,7 @@ func TwinOf(a *models.Action) clause.Expr {
 }
 
 // PauseOn says why a pause would stop the action, or returns nil.
-func PauseOn(db *gorm.DB, a *models.Action) (*policy.Refusal, error) {
+func PauseOn(db *gorm.DB, a *models.Action) (*calls.Refusal, error) {
 	pauses, err := models.Rows[models.Pause](db, allPauses)
 	return PauseRefusal(models.PauseOn(pauses, a)), err
 }
@@ -203,11 +204,11 @@ func PauseOn(db *gorm.DB, a *models.Action) (*policy.Refusal, error) {
 const allPauses = "FROM pauses ORDER BY paused_at"
 
 // PauseRefusal puts a pause into words. It returns nil for nil.
-func PauseRefusal(pause *models.Pause) *policy.Refusal {
+func PauseRefusal(pause *models.Pause) *calls.Refusal {
 	if pause == nil {
 		return nil
 	}
-	return &policy.Refusal{Code: api.CodePaused, Reason: strings.TrimSpace("An admin has paused " + pause.Object() + ". " + pause.Reason)}
+	return &calls.Refusal{Code: api.CodePaused, Reason: strings.TrimSpace("An admin has paused " + pause.Object() + ". " + pause.Reason)}
 }
 
 // ReadRevision returns the action's present revision, or the last that has facts, or nil.

@@ -14,7 +14,7 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // expectedState is what an action's events say that its rows should hold.
@@ -29,7 +29,7 @@ type expectedState struct {
 	editors []string
 	// arguments holds the action digest of its submission and of each edit.
 	arguments []string
-	reasons   []policy.Reason
+	reasons   []calls.Reason
 	// calls counts the attempts that were begun.
 	calls               int
 	truncated, held     bool
@@ -142,7 +142,7 @@ func comparableOutput(output jsontext.Value) []byte {
 
 // expectedReference takes the reference from the event or the stored answer again.
 func expectedReference(a *models.Action, logged string) string {
-	var call policy.Call
+	var call calls.Call
 	if a.Status != api.StatusSucceeded || json.Unmarshal(a.StoredCall, &call) != nil {
 		return ""
 	}

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/policytest"
 )
 
 func (o *operator) policyTestCommand() *cli.Command {
@@ -31,7 +32,7 @@ func (o *operator) policyTestCommand() *cli.Command {
 
 // testPolicy tests the policy that the table names, unless it names none or the operator chose one.
 func testPolicy(ctx context.Context, tableFile, policyFile string, chosen bool) error {
-	table, err := loadFile(os.Stdout, tableFile, policy.LoadTable)
+	table, err := loadFile(os.Stdout, tableFile, policytest.Load)
 	if err != nil {
 		return err
 	}
@@ -44,7 +45,7 @@ func testPolicy(ctx context.Context, tableFile, policyFile string, chosen bool) 
 	if err != nil {
 		return err
 	}
-	results, unmatched := loaded.Test(ctx, table)
+	results, unmatched := policytest.Run(ctx, loaded, table)
 	failed := 0
 	for _, result := range results {
 		if len(result.Faults) > 0 {

@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -38,7 +38,7 @@ func (b Bubblewrap) arguments(command Command, blank string) []string {
 		b.systemMounts(),
 		[]string{"--dev", "/dev", "--size", scratch, "--tmpfs", "/dev/shm", "--size", scratch, "--tmpfs", "/tmp"},
 		workspaceMounts(command, blank),
-		[]string{"--remount-ro", "/dev", "--remount-ro", "/", "--chdir", policy.WorkDir, "--"},
+		[]string{"--remount-ro", "/dev", "--remount-ro", "/", "--chdir", calls.WorkDir, "--"},
 		limited(command.Limits),
 		command.Argv,
 	)
@@ -128,7 +128,7 @@ func blankFile(command Command) (path string, remove func(), err error) {
 
 // limited returns the prefix that sets a command's limits. It runs inside the sandbox, where the
 // kernel counts this command's processes alone; outside, it would count all of the host user's.
-func limited(limits policy.SandboxLimits) []string {
+func limited(limits calls.SandboxLimits) []string {
 	option := func(name string, resource int, value int64) string {
 		ceiling := unix.Rlimit{Max: unix.RLIM_INFINITY}
 		_ = unix.Getrlimit(resource, &ceiling) // Without an answer, prlimit is the one to refuse.

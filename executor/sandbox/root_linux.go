@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // stagingFolder is where a root worker puts what bubblewrap must reach.
@@ -18,7 +18,7 @@ const stagingFolder = "/tmp"
 
 // userFor chooses who a root worker's command is on the host: the first owner of a root who is not
 // root, or else nobody. Root without capabilities would still own the host's files.
-func userFor(roots []policy.Root) (*syscall.Credential, error) {
+func userFor(roots []calls.Root) (*syscall.Credential, error) {
 	for _, root := range roots {
 		var folder unix.Stat_t
 		if err := unix.Stat(root.Host, &folder); err != nil {
@@ -68,7 +68,7 @@ func mayEnter(user *syscall.Credential, path string) bool {
 // stage mounts the roots where that user can reach them, though the folders above them are root's
 // alone. Descriptors would not do, since bubblewrap turns them back into paths. The mounts are in a
 // namespace of the calling thread's own, so the host never sees them, and they end with the thread.
-func stage(roots []policy.Root) ([]policy.Root, error) {
+func stage(roots []calls.Root) ([]calls.Root, error) {
 	if err := unix.Unshare(unix.CLONE_NEWNS); err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotMount, err)
 	}
@@ -88,9 +88,9 @@ func stage(roots []policy.Root) ([]policy.Root, error) {
 	if err := unix.Mount("tmpfs", stagingFolder, "tmpfs", 0, "mode=0755"); err != nil {
 		return nil, fmt.Errorf("%w: %w", errCannotMount, err)
 	}
-	staged := make([]policy.Root, len(roots))
+	staged := make([]calls.Root, len(roots))
 	for i, folder := range folders {
-		staged[i] = policy.Root{At: roots[i].At, Host: fmt.Sprintf("%s/%d", stagingFolder, i)}
+		staged[i] = calls.Root{At: roots[i].At, Host: fmt.Sprintf("%s/%d", stagingFolder, i)}
 		if err := os.Mkdir(staged[i].Host, 0o700); err != nil {
 			return nil, err
 		}

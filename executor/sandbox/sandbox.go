@@ -5,7 +5,7 @@ import (
 	"context"
 	"io"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Runner is a way to confine commands. It must be safe for concurrent use.
@@ -21,12 +21,12 @@ type Runner interface {
 // Command is what a Runner runs. Its caller enforces the limits on time, output and the workspace's size,
 // and the Runner the rest.
 type Command struct {
-	// Argv starts with a bare name, to be looked up in the system's folders. It runs in policy.WorkDir.
+	// Argv starts with a bare name, to be looked up in the system's folders. It runs in calls.WorkDir.
 	Argv  []string
-	Roots []policy.Root
+	Roots []calls.Root
 	// Hidden lists what the command must neither read nor change in its roots. No link leads to any of them.
 	Hidden         []Hidden
-	Limits         policy.SandboxLimits
+	Limits         calls.SandboxLimits
 	Stdout, Stderr io.Writer
 }
 

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 var errCannotMount = errors.New("the worker is root, but may not mount")
@@ -39,8 +39,8 @@ func (b Bubblewrap) SelfTest(ctx context.Context) *Fault {
 	}
 	var said strings.Builder
 	status, err := b.Run(ctx, Command{
-		Argv: []string{"sh", "-c", probe}, Roots: []policy.Root{{At: policy.WorkDir, Host: folder}},
-		Limits: policy.SandboxLimits{MemoryBytes: 256 << 20, Processes: 4, FileBytes: 1 << 20, TmpBytes: 1 << 20},
+		Argv: []string{"sh", "-c", probe}, Roots: []calls.Root{{At: calls.WorkDir, Host: folder}},
+		Limits: calls.SandboxLimits{MemoryBytes: 256 << 20, Processes: 4, FileBytes: 1 << 20, TmpBytes: 1 << 20},
 		Stderr: &said,
 	})
 	if err == nil && status == 0 {

@@ -18,7 +18,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/internal/egress"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // connectWait is how long a call waits for an upstream that is starting.
@@ -79,7 +79,7 @@ func (x *exchange) note(change func()) {
 	change()
 }
 
-func (l *link) call(ctx context.Context, call policy.MCP) (Answer, error) {
+func (l *link) call(ctx context.Context, call calls.MCP) (Answer, error) {
 	s, catalogue := l.prepare(ctx)
 	if s == nil {
 		return Answer{}, &NotSentError{upstream: l.name, obstacle: l.lastObstacle()}
@@ -112,7 +112,7 @@ func (l *link) call(ctx context.Context, call policy.MCP) (Answer, error) {
 
 // prepare borrows a session that has just listed its tools. Listing is harmless to repeat,
 // so a connection that has died unnoticed costs no call. It leaves the call half its time.
-func (l *link) prepare(ctx context.Context) (*session, policy.Catalogue) {
+func (l *link) prepare(ctx context.Context) (*session, calls.Catalogue) {
 	if deadline, bounded := ctx.Deadline(); bounded {
 		var cancel context.CancelFunc
 		ctx, cancel = context.WithTimeout(ctx, time.Until(deadline)/2)

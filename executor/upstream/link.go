@@ -7,7 +7,7 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -117,7 +117,7 @@ func (l *link) refresh(ctx context.Context, s *session) error {
 	return err
 }
 
-func (l *link) list(ctx context.Context, s *session) (policy.Catalogue, error) {
+func (l *link) list(ctx context.Context, s *session) (calls.Catalogue, error) {
 	number := listings.Add(1)
 	catalogue, err := s.list(ctx)
 	l.mu.Lock()

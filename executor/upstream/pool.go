@@ -11,7 +11,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Server is how to reach an upstream, with its secrets filled in. It has either a Command or Send.
@@ -30,7 +30,7 @@ type Server struct {
 // State is what is known of an upstream.
 type State struct {
 	// Catalogue is what it last listed. Listing is new each time, and zero before the first.
-	Catalogue policy.Catalogue
+	Catalogue calls.Catalogue
 	Listing   int64
 	// Fault says why it is down. It is for operators: it may hold host paths, and the server's own words.
 	Fault string
@@ -41,7 +41,7 @@ type Pool struct {
 	// RefreshInterval is how often an upstream that is kept from now on is asked for its tools unprompted.
 	RefreshInterval time.Duration
 
-	resolve func(policy.Server) (Server, error)
+	resolve func(calls.Server) (Server, error)
 	log     *slog.Logger
 	running sync.WaitGroup
 
@@ -50,16 +50,16 @@ type Pool struct {
 }
 
 // NewPool returns an empty pool. It calls resolve each time that it connects.
-func NewPool(resolve func(policy.Server) (Server, error), log *slog.Logger) *Pool {
+func NewPool(resolve func(calls.Server) (Server, error), log *slog.Logger) *Pool {
 	return &Pool{RefreshInterval: 30 * time.Second, resolve: resolve, log: log}
 }
 
 // Keep starts the upstreams that are new, and stops all others once their calls have ended. It waits for neither.
-func (p *Pool) Keep(wanted []policy.Upstream) {
+func (p *Pool) Keep(wanted []calls.Upstream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.links = slices.DeleteFunc(p.links, func(l *link) bool {
-		kept := slices.ContainsFunc(wanted, func(u policy.Upstream) bool { return l.serves(u.Name, u.Config) })
+		kept := slices.ContainsFunc(wanted, func(u calls.Upstream) bool { return l.serves(u.Name, u.Config) })
 		if !kept {
 			l.stop()
 		}
@@ -87,7 +87,7 @@ func (p *Pool) Close() {
 }
 
 // State returns the zero State for an upstream that is not kept.
-func (p *Pool) State(u policy.Upstream) State {
+func (p *Pool) State(u calls.Upstream) State {
 	l := p.link(u.Name, u.Config)
 	if l == nil {
 		return State{}
@@ -99,7 +99,7 @@ func (p *Pool) State(u policy.Upstream) State {
 
 // Call sends a call once, if the tool's schema is still the one that the call names.
 // An error other than ErrNotSent and ErrChanged means that it may have arrived.
-func (p *Pool) Call(ctx context.Context, call policy.MCP) (Answer, error) {
+func (p *Pool) Call(ctx context.Context, call calls.MCP) (Answer, error) {
 	l := p.link(call.Upstream, call.Config)
 	if l == nil {
 		return Answer{}, fmt.Errorf("%w: the policy no longer has this upstream", ErrNotSent)

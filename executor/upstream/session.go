@@ -17,7 +17,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // startTimeout leaves a command such as npx the time to fetch its server.
@@ -133,13 +133,13 @@ func (s *session) end(cause error) error {
 }
 
 // list returns the server's tools in the order of their names.
-func (s *session) list(ctx context.Context) (policy.Catalogue, error) {
-	catalogue, size := policy.Catalogue{}, 0
+func (s *session) list(ctx context.Context) (calls.Catalogue, error) {
+	catalogue, size := calls.Catalogue{}, 0
 	for tool, err := range s.client.Tools(ctx, nil) {
 		if err != nil {
 			return nil, err
 		}
-		offer := policy.Offer{
+		offer := calls.Offer{
 			Name: s.server.clean(tool.Name, maxFault), Description: s.server.clean(tool.Description, maxDescription), Schema: s.schemaOf(tool),
 		}
 		catalogue, size = append(catalogue, offer), size+len(offer.Description)+len(offer.Schema)
@@ -147,7 +147,7 @@ func (s *session) list(ctx context.Context) (policy.Catalogue, error) {
 			return nil, fmt.Errorf("it lists more than %d tools, or more than %d MiB of them", maxTools, maxCatalogue>>20)
 		}
 	}
-	slices.SortStableFunc(catalogue, func(a, b policy.Offer) int { return cmp.Compare(a.Name, b.Name) })
+	slices.SortStableFunc(catalogue, func(a, b calls.Offer) int { return cmp.Compare(a.Name, b.Name) })
 	return catalogue, nil
 }
 

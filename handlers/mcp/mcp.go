@@ -21,7 +21,7 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/toolcall"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -190,7 +190,7 @@ func (r *mcpRequest) listTools(ctx context.Context) (mcp.Result, error) {
 	for _, tool := range tools {
 		list.Tools = append(list.Tools, &mcp.Tool{
 			Name: tool.Name, Description: tool.Description, InputSchema: toolcall.ObjectSchema(tool.Schema),
-			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: policy.ReadOnly(tool.Effects)},
+			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: calls.ReadOnly(tool.Effects)},
 		})
 	}
 	list.Tools = append(list.Tools, waitTool)

@@ -12,6 +12,7 @@ import (
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Action is a stored action, as its agent proposed it.
@@ -21,7 +22,7 @@ type Action struct {
 	At       time.Time
 	Proposal policy.Proposal
 	// Facts is nil if none were stored.
-	Facts *policy.Facts
+	Facts *calls.Facts
 	// Sensitive names the arguments that were sensitive then.
 	Sensitive []string
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 	"github.com/twokey/twokey/policy/replay"
 )
 
@@ -62,7 +63,7 @@ rules:
   - {name: hourly, tools: [crm_*], over: {window: 1h, count: 1}, decision: ask}`))
 	call := policy.Proposal{Profile: "clerk", Tool: "crm_find", Arguments: jsontext.Value("{}")}
 	for _, id := range []string{"first", "second"} {
-		testenv.Must(t, r.Compare(t.Context(), replay.Action{ID: id, Proposal: call, Facts: &policy.Facts{}, Decision: policy.Ask}))
+		testenv.Must(t, r.Compare(t.Context(), replay.Action{ID: id, Proposal: call, Facts: &calls.Facts{}, Decision: policy.Ask}))
 	}
 	testenv.Must(t, r.Compare(t.Context(), replay.Action{ID: "refused", Proposal: call, Decision: policy.Deny}))
 	testenv.Equal(t, r.Report().LetThrough.Examples, []string{"first"})

@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // The recipes in this file are a stored format. Changing one voids every open approval.
@@ -36,7 +37,7 @@ func Action(a *models.Action) string {
 func Intact(a *models.Action) bool { return a.ActionDigest != "" && Action(a) == a.ActionDigest }
 
 // Target covers the watched state of the targets, and the amount.
-func Target(facts policy.Facts) string {
+func Target(facts calls.Facts) string {
 	type watched struct {
 		Key   string         `json:"key"`
 		State jsontext.Value `json:"state"`
@@ -53,24 +54,24 @@ func Target(facts policy.Facts) string {
 
 // Review covers all that a vote approves. It leaves out If-Match, since
 // an ETag also changes with fields that no one watches.
-func Review(a *models.Action, facts policy.Facts) string {
+func Review(a *models.Action, facts calls.Facts) string {
 	return ReviewOf(a, Action(a), Target(facts), facts)
 }
 
 // ReviewOf is Review for a caller that has just worked out the other two digests.
-func ReviewOf(a *models.Action, actionDigest, targetDigest string, facts policy.Facts) string {
+func ReviewOf(a *models.Action, actionDigest, targetDigest string, facts calls.Facts) string {
 	return canon.Digest("review", struct {
-		ID           string               `json:"id"`
-		Revision     int                  `json:"revision"`
-		ActionDigest string               `json:"action_digest"`
-		TargetDigest string               `json:"target_digest"`
-		Summary      string               `json:"summary"`
-		HTTP         policy.Request       `json:"http,omitzero"`
-		File         *policy.File         `json:"file,omitzero"`
-		Command      *policy.Command      `json:"command,omitzero"`
-		Fetch        *policy.Fetch        `json:"fetch,omitzero"`
-		MCP          *policy.MCP          `json:"mcp,omitzero"`
-		Stripe       *policy.StripeRefund `json:"stripe,omitzero"`
+		ID           string              `json:"id"`
+		Revision     int                 `json:"revision"`
+		ActionDigest string              `json:"action_digest"`
+		TargetDigest string              `json:"target_digest"`
+		Summary      string              `json:"summary"`
+		HTTP         calls.Request       `json:"http,omitzero"`
+		File         *calls.File         `json:"file,omitzero"`
+		Command      *calls.Command      `json:"command,omitzero"`
+		Fetch        *calls.Fetch        `json:"fetch,omitzero"`
+		MCP          *calls.MCP          `json:"mcp,omitzero"`
+		Stripe       *calls.StripeRefund `json:"stripe,omitzero"`
 		// Editors is here so that no one can be struck off the list to make their approval suffice.
 		Editors []string `json:"editors,omitempty"`
 	}{
@@ -86,7 +87,7 @@ func Fingerprint(tool string, arguments jsontext.Value) string {
 
 // Claims lists the targets that the action must have to itself. With none to
 // name, identical calls take turns, so that a retry waits behind an unknown outcome.
-func Claims(a *models.Action, facts policy.Facts) []string {
+func Claims(a *models.Action, facts calls.Facts) []string {
 	if facts.Call.ReadOnly {
 		return nil
 	}

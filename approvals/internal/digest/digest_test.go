@@ -8,7 +8,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
-	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // The values were worked out apart from this code.
@@ -19,15 +19,15 @@ func TestDigestRecipesArePinned(t *testing.T) {
 		ID: "act_1", Revision: 2, Agent: "bot", OnBehalfOf: "sam@example.com", Run: "run-1",
 		Tool: "refund", Arguments: []byte(`{"amount":10.5}`),
 	}
-	facts := policy.Facts{
+	facts := calls.Facts{
 		Summary: "Refund", Amount: &api.Amount{Minor: 1050, Currency: "USD"},
-		Targets: []policy.Target{
+		Targets: []calls.Target{
 			{Key: "order:1", Document: jsontext.Value(`{"card":"c","note":"n"}`), Watched: map[string]jsontext.Value{"card": jsontext.Value(`"c"`)}},
 			{Key: "user:1", Document: jsontext.Value(`{"vip":true}`)},
 		},
-		Call: policy.Call{IfMatch: `"1"`, HTTP: policy.Request{
-			Method: "POST", URL: policy.Text{{Literal: "https://shop.example/refunds"}}, Body: a.Arguments,
-			Headers: map[string]policy.Text{"Authorization": {{Literal: "Bearer "}, {Secret: "TOKEN"}}},
+		Call: calls.Call{IfMatch: `"1"`, HTTP: calls.Request{
+			Method: "POST", URL: calls.Text{{Literal: "https://shop.example/refunds"}}, Body: a.Arguments,
+			Headers: map[string]calls.Text{"Authorization": {{Literal: "Bearer "}, {Secret: "TOKEN"}}},
 		}},
 	}
 	testenv.Equal(t, Action(a), "sha256:2b728eeff792d25e09f7de013daa8e19b2065d7aea87a3ad8d3461e4e9860010")

@@ -9,6 +9,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // Micros is how many units of a stored cost make one.
@@ -18,7 +19,7 @@ const Micros = 1e6
 var Unspent = []api.Status{api.StatusDenied, api.StatusRejected, api.StatusExpired, api.StatusCancelled, api.StatusStale}
 
 // SpentBudget returns why the run can afford no step of that number at that time, whatever its tool, or nil.
-func SpentBudget(run *models.Run, most policy.RunLimits, step int64, at models.Instant) *policy.Refusal {
+func SpentBudget(run *models.Run, most policy.RunLimits, step int64, at models.Instant) *calls.Refusal {
 	switch {
 	case most.Steps != nil && step > *most.Steps:
 		return Exhausted("steps", *most.Steps)
@@ -33,8 +34,8 @@ func SpentBudget(run *models.Run, most policy.RunLimits, step int64, at models.I
 }
 
 // Exhausted is the refusal for a run that has reached the named limit.
-func Exhausted[Limit int64 | float64 | time.Duration](name string, limit Limit) *policy.Refusal {
-	return &policy.Refusal{Code: api.CodeBudgetExhausted, Reason: fmt.Sprintf("The run has used up its budget for %s, which is %v.", name, limit)}
+func Exhausted[Limit int64 | float64 | time.Duration](name string, limit Limit) *calls.Refusal {
+	return &calls.Refusal{Code: api.CodeBudgetExhausted, Reason: fmt.Sprintf("The run has used up its budget for %s, which is %v.", name, limit)}
 }
 
 // Used returns what a run has used of each budget.

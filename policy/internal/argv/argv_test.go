@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/policy/calls"
 	"github.com/twokey/twokey/policy/internal/argv"
 )
 
@@ -67,7 +68,7 @@ func TestSplitRefusesEachFeatureOfAShellByName(t *testing.T) {
 
 func TestAnyWordsSurviveJoinAndSplit(t *testing.T) {
 	t.Parallel()
-	word := rapid.StringOfN(rapid.OneOf(rapid.RuneFrom([]rune(punctuation)), rapid.Rune().Filter(func(r rune) bool { return !argv.Hidden(r) })), 0, 12, -1)
+	word := rapid.StringOfN(rapid.OneOf(rapid.RuneFrom([]rune(punctuation)), rapid.Rune().Filter(func(r rune) bool { return !calls.Hidden(r) })), 0, 12, -1)
 	rapid.Check(t, func(t *rapid.T) {
 		words := append([]string{"echo"}, rapid.SliceOfN(word, 0, 6).Draw(t, "words")...)
 		if again, err := argv.Split(argv.Join(words)); err != nil || !slices.Equal(again, words) {

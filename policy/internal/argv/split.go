@@ -6,10 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"strings"
-	"unicode"
 	"unicode/utf8"
 
 	"mvdan.cc/sh/v3/syntax"
+
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // MaxLength bounds a command's text in bytes, and so the depth to which the parser recurses.
@@ -53,18 +54,13 @@ func Split(text string) ([]string, error) {
 	return words, nil
 }
 
-// Hidden reports whether a character can make text look to a reviewer like something it is not.
-func Hidden(r rune) bool {
-	return unicode.In(r, unicode.Cc, unicode.Bidi_Control, unicode.Zl, unicode.Zp)
-}
-
 func parse(text string) (*syntax.CallExpr, error) {
 	switch {
 	case len(text) > MaxLength:
 		return nil, fmt.Errorf("it is longer than %d bytes", MaxLength)
 	case strings.ContainsAny(text, "\n\r"):
 		return nil, errNewline
-	case !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return r != '\t' && Hidden(r) }):
+	case !utf8.ValidString(text) || strings.ContainsFunc(text, func(r rune) bool { return r != '\t' && calls.Hidden(r) }):
 		return nil, errControl
 	}
 	// Bash's syntax is the widest in common use, so it names the most mistakes.

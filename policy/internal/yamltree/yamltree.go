@@ -1,5 +1,5 @@
 // Package yamltree reads YAML into a plain tree that remembers lines and key order,
-// with anchors, aliases and merge keys already resolved.
+// with anchors, aliases and merge keys already resolved. A Field reads typed values from the tree.
 package yamltree
 
 import (
@@ -51,7 +51,7 @@ type Entry struct {
 	Value *Node
 }
 
-// Error is a fault in the YAML itself.
+// Error is one fault in a file.
 type Error struct {
 	Line  int
 	Cause string

@@ -1,0 +1,330 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"net/http"
+	"net/url"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/policy/calls"
+	"github.com/twokey/twokey/policy/expr"
+	"github.com/twokey/twokey/policy/internal/yamltree"
+)
+
+type httpCall struct {
+	method     string
+	url        *template
+	headers    []header
+	body       *expression
+	timeout    time.Duration
+	idempotent bool
+	ifMatch    string
+	reference  string
+	form       bool
+	reading    reading
+	lookup     *lookup
+}
+
+func (c httpCall) hasBody() bool { return c.method != http.MethodGet && c.method != http.MethodHead }
+
+type header struct {
+	name  string
+	value *template
+}
+
+func (t *tool) loadHTTP(f yamltree.Field) httpCall {
+	f.Only("method", "url", "headers", "body", "timeout", "idempotent", "if_match", "reference",
+		"encoding", "expects_html", "failed_when", "output", "reconcile")
+	call := httpCall{
+		url:        loadURL(f.Get("url").Required(), templateOptions{}),
+		headers:    loadHeaders(f.Get("headers"), templateOptions{}),
+		body:       loadExpression(f.Get("body"), expr.Options{}),
+		timeout:    f.Get("timeout").Duration(calls.DefaultTimeout, calls.MaxTimeout),
+		idempotent: f.Get("idempotent").Bool(false),
+		ifMatch:    f.Get("if_match").Text(),
+		reference:  f.Get("reference").Satisfying(yamltree.IsName, "a path into the answer, such as refund.id"),
+		form:       f.Get("encoding").OneOf("json", "form") == 1,
+		reading:    loadReading(f),
+		lookup:     t.loadLookup(f.Get("reconcile")),
+	}
+	if i := f.Get("method").Required().OneOf(methods...); i >= 0 {
+		call.method = methods[i]
+	}
+	for _, key := range []string{"body", "encoding"} {
+		if f.Get(key).Present() && !call.hasBody() {
+			f.Get(key).Fail("a %s request has no body", call.method)
+		}
+	}
+	switch i := t.targetIndex(call.ifMatch); {
+	case !f.Get("if_match").Present():
+	case i < 0:
+		f.Get("if_match").Fail("the tool has no target named %q", call.ifMatch)
+	case t.targets[i].each != nil:
+		f.Get("if_match").Fail("the target %q reads several documents, so it has no one ETag", call.ifMatch)
+	}
+	return call
+}
+
+func loadHeaders(f yamltree.Field, options templateOptions) []header {
+	options.secrets = true
+	var headers []header
+	for _, key := range f.Keys() {
+		name := http.CanonicalHeaderKey(key)
+		switch {
+		case !headerNamePattern.MatchString(key):
+			f.Get(key).Fail("this is not a valid header name")
+		case slices.Contains(ownHeaders, name):
+			f.Get(key).Fail("Twokey sets this header itself")
+		case slices.ContainsFunc(headers, func(h header) bool { return h.name == name }):
+			f.Get(key).Fail("this header appears twice")
+		}
+		value := loadTemplate(f.Get(key), options)
+		if value != nil && slices.ContainsFunc(value.pieces, func(p piece) bool { return strings.ContainsAny(p.text, "\r\n\x00") }) {
+			f.Get(key).Fail("a header must be one line")
+		}
+		headers = append(headers, header{name: name, value: value})
+	}
+	return headers
+}
+
+func headerExpressions(headers []header) []*expression {
+	var expressions []*expression
+	for _, h := range headers {
+		expressions = append(expressions, h.value.expressions()...)
+	}
+	return expressions
+}
+
+func (s *scope) call() (calls.Call, error) {
+	if s.tool.remote != nil {
+		return s.remoteCall(), nil
+	}
+	spec := s.tool.http
+	request, err := s.request(spec.method, spec.url, spec.headers)
+	switch {
+	case err != nil:
+	case spec.body != nil:
+		request.Body, err = s.json(spec.body)
+	case spec.hasBody():
+		request.Body = s.proposal.Arguments
+	}
+	if err == nil && spec.form {
+		request.Form, err = encodeForm(request.Body)
+		request.Body = nil
+	}
+	if err != nil {
+		return calls.Call{}, err
+	}
+	call := calls.Call{
+		HTTP: request, TimeoutMillis: spec.timeout.Milliseconds(), Idempotent: spec.idempotent, ReadOnly: s.tool.readOnly(),
+		Reference: spec.reference, Source: s.tool.source(), IfMatch: s.etag,
+	}
+	if call.Reading, err = s.reading(spec.reading); err != nil {
+		return calls.Call{}, err
+	}
+	call.Lookup, err = s.lookup(spec.lookup)
+	return call, err
+}
+
+func (s *scope) request(method string, address *template, headers []header) (calls.Request, error) {
+	request := calls.Request{Method: method, Headers: map[string]calls.Text{}}
+	var err error
+	if request.URL, err = s.render(address, placeInURL); err != nil {
+		return calls.Request{}, err
+	}
+	// Values that are harmless alone can still join up, as in /{{ a }}{{ b }}/ or /{{ name }}.{{ ext }}.
+	if path, _, _ := strings.Cut(request.URL.String(), "?"); hasDotSegment(path) {
+		return calls.Request{}, calls.Refusef(api.CodeInvalidArguments, "The arguments would make the URL's path climb with . or ..")
+	}
+	for _, h := range headers {
+		if request.Headers[h.name], err = s.render(h.value, placeInHeader); err != nil {
+			return calls.Request{}, err
+		}
+	}
+	return request, nil
+}
+
+func placeInURL(soFar calls.Text, e *expression, value jsontext.Value) (string, error) {
+	text, err := e.scalar(value)
+	if err != nil {
+		return "", err
+	}
+	// Some servers decode %2F before they route, so escaping alone does not keep a value in its segment.
+	if inPath := !strings.Contains(soFar.String(), "?"); inPath && (text == "" || hasDotSegment(text)) {
+		return "", calls.Refusef(api.CodeInvalidArguments, "The value of %s, %q, cannot be part of a URL's path.", e.Source, text)
+	}
+	return strings.ReplaceAll(url.QueryEscape(text), "+", "%20"), nil
+}
+
+func hasDotSegment(path string) bool {
+	for segment := range strings.FieldsFuncSeq(path, func(r rune) bool { return r == '/' || r == '\\' }) {
+		if segment == "." || segment == ".." {
+			return true
+		}
+	}
+	return false
+}
+
+// placeInHeader percent-encodes all but printable ASCII, so a value stays on its line.
+func placeInHeader(_ calls.Text, e *expression, value jsontext.Value) (string, error) {
+	text, err := e.scalar(value)
+	var escaped strings.Builder
+	for _, c := range []byte(text) {
+		if c < ' ' || c > '~' || c == '%' {
+			fmt.Fprintf(&escaped, "%%%02X", c)
+		} else {
+			escaped.WriteByte(c)
+		}
+	}
+	return escaped.String(), err
+}
+
+// reading is a Reading as the file gives it.
+type reading struct {
+	succeededWhen, failedWhen, output *expression
+	expectsHTML                       bool
+}
+
+// lookup is a tool's `reconcile`.
+type lookup struct {
+	url     *template
+	headers []header
+	reading reading
+}
+
+func loadReading(f yamltree.Field) reading {
+	condition := expr.Options{Answer: true, Condition: true}
+	return reading{
+		succeededWhen: loadExpression(f.Get("succeeded_when"), condition),
+		failedWhen:    loadExpression(f.Get("failed_when"), condition),
+		output:        loadExpression(f.Get("output"), expr.Options{Answer: true}),
+		expectsHTML:   f.Get("expects_html").Bool(false),
+	}
+}
+
+func (t *tool) loadLookup(f yamltree.Field) *lookup {
+	if !f.Present() {
+		return nil
+	}
+	f.Only("url", "headers", "succeeded_when", "failed_when", "output").Get("succeeded_when").Required()
+	if len(t.effects) > 0 && t.readOnly() {
+		f.Fail("applies only to a tool that writes or mutates, since a read is never unknown")
+	}
+	options := templateOptions{hasKey: true}
+	return &lookup{url: loadURL(f.Get("url").Required(), options), headers: loadHeaders(f.Get("headers"), options), reading: loadReading(f)}
+}
+
+func (r reading) expressions() []*expression {
+	return slices.DeleteFunc([]*expression{r.succeededWhen, r.failedWhen, r.output}, func(e *expression) bool { return e == nil })
+}
+
+func (l *lookup) expressions() []*expression {
+	if l == nil {
+		return nil
+	}
+	return slices.Concat(l.url.expressions(), headerExpressions(l.headers), l.reading.expressions())
+}
+
+func (s *scope) lookup(l *lookup) (_ *calls.Lookup, err error) {
+	if l == nil {
+		return nil, nil
+	}
+	var built calls.Lookup
+	if built.HTTP, err = s.request(http.MethodGet, l.url, l.headers); err != nil {
+		return nil, err
+	}
+	built.Reading, err = s.reading(l.reading)
+	return &built, err
+}
+
+// reading works out now all that the expressions will need of the action.
+func (s *scope) reading(r reading) (calls.Reading, error) {
+	built := calls.Reading{
+		SucceededWhen: r.succeededWhen.source(), FailedWhen: r.failedWhen.source(), Output: r.output.source(),
+		ExpectsHTML: r.expectsHTML,
+	}
+	for _, e := range r.expressions() {
+		if err := s.prepare(e); err != nil {
+			return calls.Reading{}, err
+		}
+		for _, name := range e.Names {
+			if s.names[name] == nil {
+				continue // It comes with the answer.
+			}
+			if built.Known == nil {
+				built.Known = map[string]jsontext.Value{}
+			}
+			known, err := expr.ToJSON(s.names[name])
+			if err != nil {
+				return calls.Reading{}, e.failure(err.Error())
+			}
+			built.Known[name] = known
+		}
+	}
+	return built, nil
+}
+
+// maxForm is a limit because every pair repeats the names above it, so a small object can make a huge form.
+const maxForm = 1 << 20
+
+// encodeForm writes an object as a form, with nested values as a[b][0]=c. Null, [] and {} give no pair.
+func encodeForm(object jsontext.Value) (string, error) {
+	if object.Kind() != jsontext.KindBeginObject {
+		return "", calls.Refusef(api.CodePolicyError, "The body of a form must be an object.")
+	}
+	var form strings.Builder
+	err := addToForm(&form, "", object)
+	return form.String(), err
+}
+
+func addToForm(form *strings.Builder, name string, value jsontext.Value) error {
+	switch value.Kind() {
+	case jsontext.KindNull:
+		return nil
+	case jsontext.KindBeginObject:
+		return addFields(form, name, value)
+	case jsontext.KindBeginArray:
+		var items []jsontext.Value
+		err := json.Unmarshal(value, &items)
+		for i := 0; i < len(items) && err == nil; i++ {
+			err = addToForm(form, name+"["+strconv.Itoa(i)+"]", items[i])
+		}
+		return err
+	}
+	if form.Len() > 0 {
+		form.WriteByte('&')
+	}
+	if form.WriteString(name + "=" + url.QueryEscape(plain(value))); form.Len() > maxForm {
+		return calls.Refusef(api.CodeInvalidArguments, "The form would be larger than %d MiB.", maxForm>>20)
+	}
+	return nil
+}
+
+func addFields(form *strings.Builder, parent string, object jsontext.Value) error {
+	var fields map[string]jsontext.Value
+	if err := json.Unmarshal(object, &fields); err != nil {
+		return err
+	}
+	for _, key := range slices.Sorted(maps.Keys(fields)) {
+		// Servers decode a name before they look for brackets, so this one could pose as a field that rules have checked.
+		if key == "" || strings.ContainsAny(key, "[]") {
+			return calls.Refusef(api.CodeInvalidArguments, "%q cannot name a field of a form: it is empty or holds a bracket.", key)
+		}
+		name := url.QueryEscape(key)
+		if parent != "" {
+			name = parent + "[" + name + "]"
+		}
+		if err := addToForm(form, name, fields[key]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

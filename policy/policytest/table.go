@@ -1,0 +1,153 @@
+// Package policytest runs a file of test cases against a policy, for `twokey policy test`.
+package policytest
+
+import (
+	"math/big"
+	"regexp"
+	"slices"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/money"
+	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/internal/yamltree"
+)
+
+// Table is a file of tests for a policy.
+type Table struct {
+	// Policy is the path of the policy file, from the table's folder, or empty.
+	Policy string
+	Cases  []Case
+}
+
+// Case is one call, the world that it is made in, and what the policy must say.
+type Case struct {
+	Name string
+	Line int
+
+	proposal policy.Proposal
+	fixtures policy.Fixtures
+	want     expectation
+}
+
+// expectation holds a decision. Any other part may be unset, and is then not compared.
+type expectation struct {
+	decision  policy.Decision
+	code      api.Code
+	rules     []string
+	approvers policy.Approvers
+	approvals int
+	amount    *big.Rat
+	currency  string
+	message   string
+}
+
+// outcomeCodes lists every code that an Outcome can have.
+var outcomeCodes = []string{
+	string(api.CodeApprovalRequired), string(api.CodeToolNotAllowed), string(api.CodeInvalidArguments), string(api.CodeTargetNotFound),
+	string(api.CodeInvalidAmount), string(api.CodeRequirementFailed), string(api.CodePolicyViolation), string(api.CodePolicyError),
+}
+
+const maxApprovals = 1_000_000_000
+
+var caseNamePattern = regexp.MustCompile(`^.+$`)
+
+// Load reads a table of tests. Its error is always policy.Problems.
+func Load(source []byte) (*Table, error) {
+	table := &Table{}
+	if problems := yamltree.Read(source, table.load); len(problems) > 0 {
+		return nil, policy.Problems(problems)
+	}
+	return table, nil
+}
+
+func (t *Table) load(file yamltree.Field) {
+	t.Policy = file.Only("policy", "cases").Get("policy").Text()
+	for _, f := range file.Get("cases").Required().SomeItems() {
+		c := loadCase(f)
+		if c.Name != "" && slices.ContainsFunc(t.Cases, func(other Case) bool { return other.Name == c.Name }) {
+			f.Fail("another case is named %q", c.Name)
+		}
+		t.Cases = append(t.Cases, c)
+	}
+}
+
+func loadCase(f yamltree.Field) Case {
+	f.Only("name", "profile", "tool", "arguments", "agent", "run", "task", "on_behalf_of", "reason", "untrusted",
+		"targets", "hooks", "earlier", "expect")
+	c := Case{
+		Name: f.Get("name").Required().Matching(caseNamePattern, "one line of text"),
+		Line: f.Line,
+		proposal: policy.Proposal{
+			Profile: f.Get("profile").Required().Text(), Tool: f.Get("tool").Required().Text(), Arguments: jsontext.Value("{}"),
+			Agent: f.Get("agent").Text(), Run: f.Get("run").Text(), Task: f.Get("task").Text(), Reason: f.Get("reason").Text(),
+			OnBehalfOf: policy.Requester(f.Get("on_behalf_of").Text()), Untrusted: f.Get("untrusted").Bool(false),
+		},
+		fixtures: policy.Fixtures{Targets: documents(f.Get("targets")), Hooks: documents(f.Get("hooks")), Earlier: map[string]*big.Rat{}},
+	}
+	if arguments := f.Get("arguments"); len(arguments.Keys()) > 0 {
+		c.proposal.Arguments = arguments.Node.JSON()
+	}
+	for _, name := range f.Get("earlier").Keys() {
+		c.fixtures.Earlier[name] = f.Get("earlier").Get(name).Decimal()
+	}
+	if f.Get("expect").Required().Present() {
+		c.want = loadExpectation(f.Get("expect"))
+	}
+	return c
+}
+
+func documents(f yamltree.Field) map[string]jsontext.Value {
+	byName := map[string]jsontext.Value{}
+	for _, name := range f.Keys() {
+		document := f.Get(name)
+		if document.Node.Kind == yamltree.Null {
+			document.Fail("has no value")
+		}
+		byName[name] = document.Node.JSON()
+	}
+	return byName
+}
+
+// loadExpectation reads a decision alone, or a mapping.
+func loadExpectation(f yamltree.Field) expectation {
+	if f.Node.Kind != yamltree.Mapping {
+		return expectation{decision: policy.LoadDecision(f)}
+	}
+	f.Only("decision", "code", "rules", "approvers", "approvals", "amount", "currency", "message")
+	want := expectation{
+		decision:  policy.LoadDecision(f.Get("decision").Required()),
+		approvals: f.Get("approvals").Count(0, maxApprovals),
+		amount:    f.Get("amount").Decimal(),
+		message:   f.Get("message").Text(),
+	}
+	if i := f.Get("code").OneOf(outcomeCodes...); i >= 0 {
+		want.code = api.Code(outcomeCodes[i])
+	}
+	if f.Get("rules").Present() {
+		want.rules = []string{}
+	}
+	for _, item := range f.Get("rules").Items() {
+		want.rules = append(want.rules, item.Text())
+	}
+	if f.Get("approvers").Present() {
+		want.approvers = policy.ApproversOf(dualcontrol.Requirement{Rules: []dualcontrol.Rule{{Seats: policy.LoadSeats(f.Get("approvers"))}}})
+	}
+	if text, ok := f.Get("currency").Scalar(); ok {
+		var err error
+		if want.currency, err = money.Currency(text); err != nil {
+			f.Get("currency").Fail("%v", err)
+		}
+	}
+	if f.Get("message").Present() && want.message == "" {
+		f.Get("message").Fail("must not be empty, since every message holds that")
+	}
+	for _, key := range []string{"approvers", "approvals"} {
+		if f.Get(key).Present() && want.decision != policy.Ask {
+			f.Get(key).Fail("applies only with `decision: ask`")
+		}
+	}
+	return want
+}
