@@ -70,8 +70,8 @@ func (d *decision) overRunLimits(most policy.RunLimits) *calls.Refusal {
 	if spent := grants.SpentBudget(d.Run, most, a.Step, a.CreatedAt); spent != nil {
 		return spent
 	}
-	if called, limited := most.Calls[a.Tool]; limited && d.used().Calls[a.Tool] >= called {
-		return grants.Exhausted("calls of "+a.Tool, called)
+	if limit, limited := most.Calls[a.Tool]; limited && d.used().Calls[a.Tool] >= limit {
+		return grants.Exhausted("calls of "+a.Tool, limit)
 	}
 	// Repeats are counted since the run last made progress. So editing and testing can go on, and going round in a circle cannot.
 	if d.Looping {

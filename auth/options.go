@@ -23,7 +23,9 @@ func DefaultOptions() Options {
 
 // With returns the same directory under other options.
 func (d *Directory) With(options Options) *Directory {
-	return &Directory{db: d.db, audit: d.audit, options: options}
+	changed := *d
+	changed.options = options
+	return &changed
 }
 
 // Options returns the options in force.
