@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/internal/digest"
@@ -18,7 +16,6 @@ import (
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/executor"
-	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy/calls"
@@ -31,7 +28,8 @@ const resendWindow = time.Hour
 // That commits before anything is sent, and only once, which is why no call is made twice.
 func (d *decision) start(facts calls.Facts, lease string, length time.Duration) {
 	a := d.Action
-	a.StoredCall, a.StartedAt, a.Attempts = canon.Marshal(facts.Call), d.Now, 0
+	a.StoreCall(facts.Call)
+	a.StartedAt, a.Attempts = d.Now, 0
 	if a.CallKey != "" {
 		a.CallKey = digest.CallKey(a) // The arguments and the revision may have changed since it was submitted.
 	}
@@ -54,8 +52,8 @@ func (d *decision) beginAttempt(call calls.Call, lease string, length time.Durat
 
 // storedCall returns the call that was sent, unless Twokey did not write it.
 func storedCall(a *models.Action, keys *keyring.Keyring) (call calls.Call, ok bool) {
-	ok = keys.Sealed(keyring.Call, digest.SealedCall(a), a.CallSeal) && json.Unmarshal(a.StoredCall, &call) == nil
-	return call, ok
+	call, ok = a.Call()
+	return call, ok && keys.Sealed(keyring.Call, digest.SealedCall(a), a.CallSeal)
 }
 
 // forgetCall is for a call that provably had no effect. The next attempt is a first one again.

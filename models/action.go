@@ -217,8 +217,10 @@ type Revision struct {
 	ActionID  string `gorm:"primaryKey"`
 	Number    int    `gorm:"primaryKey;autoIncrement:false"`
 	Arguments []byte
-	Facts     calls.Facts `gorm:"serializer:canon"`
-	ReadAt    Instant
+	Facts     calls.Facts `gorm:"-"`
+	// StoredFacts is set only on the way to and from the database.
+	StoredFacts string `gorm:"column:facts"`
+	ReadAt      Instant
 	// Seal covers all of it, since people read more than the review digest covers.
 	Seal string
 }

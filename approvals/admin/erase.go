@@ -129,6 +129,7 @@ func (s *Service) eraseRelated(tx *models.Tx, a *models.Action) error {
 		return tx.Send(&q)
 	}
 	q.Exec("DELETE FROM revisions WHERE action_id = ?", a.ID)
+	q.Exec("DELETE FROM large_values WHERE action_id = ?", a.ID)
 	q.Exec("UPDATE votes SET comment = '' WHERE action_id = ?", a.ID)
 	// Its segment holds its words too. Reports read the actions themselves while a segment is stale.
 	const holding = "first_id <= ? AND end_id > ?"

@@ -42,6 +42,8 @@ type batch struct {
 	taken map[string]bool
 	// counted holds what the entries so far have added to buckets, and taken from them.
 	counted []models.BucketTotal
+	// large holds the values that the rows to be written refer to.
+	large map[string]models.LargeValue
 	// successors are next in line for the targets that were left.
 	successors []JobRow
 }
@@ -66,7 +68,7 @@ func (e *entry) result() Result {
 }
 
 func (s *Store) newBatch(calls []*call) *batch {
-	b := &batch{Store: s, taken: map[string]bool{}, shared: Facts{Keys: s.Keys}}
+	b := &batch{Store: s, taken: map[string]bool{}, large: map[string]models.LargeValue{}, shared: Facts{Keys: s.Keys}}
 	for _, c := range calls {
 		b.entries = append(b.entries, &entry{call: c})
 	}

@@ -1,13 +1,17 @@
 package store
 
 import (
+	"cmp"
+	"maps"
 	"slices"
 
 	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/votes"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 // write makes the last round trip: about one statement for each table that the batch changes.
@@ -18,13 +22,32 @@ func (b *batch) write(q *models.Batch) {
 	b.writeReviews(q, decided)
 	b.writeClaims(q, decided)
 	b.writeTotals(q, decided)
+	b.writeEvents(q, decided)
+	models.Insert(q, "ON CONFLICT DO NOTHING", slices.Collect(maps.Values(b.large))...)
+}
+
+func (b *batch) writeEvents(q *models.Batch, decided []*entry) {
 	var events []models.LoggedEvent
 	for _, e := range decided {
-		for _, event := range e.change.Events {
-			events = append(events, b.Audit.Encode(event, e.facts.Now))
+		for _, entry := range e.change.Events {
+			event := b.Audit.Encode(entry, e.facts.Now)
+			if payload := entry.Payload; payload != nil && (payload.Facts != nil || payload.Submission != nil) {
+				large := e.change.Action.LargeValues(cmp.Or(payload.Facts, &calls.Facts{}).Targets...)
+				event.Payload.Body = b.pack(event.Payload.Body, large)
+			}
+			events = append(events, event)
 		}
 	}
 	q.InsertEvents(events...)
+}
+
+// pack returns JSON as it is stored, and notes the large values that it then refers to.
+func (b *batch) pack(text []byte, large []models.LargeValue) []byte {
+	packed, found := models.Pack(text, large)
+	for _, value := range found {
+		b.large[value.Digest] = value
+	}
+	return packed
 }
 
 // execFor adds a statement that takes one list, unless that is empty.
@@ -72,8 +95,10 @@ func (b *batch) writeFacts(q *models.Batch, decided []*entry) {
 	var forgotten []string
 	for _, e := range decided {
 		if e.change.Revision != nil {
-			revision := *e.change.Revision
-			revision.Seal = b.Keys.Seal(keyring.Revision, digest.SealedRevision(revision))
+			revision, facts := *e.change.Revision, canon.Marshal(e.change.Revision.Facts)
+			revision.Seal = b.Keys.Seal(keyring.Revision, digest.SealedRevisionOf(revision, facts))
+			large := e.change.Action.LargeValues(revision.Facts.Targets...)
+			revision.Arguments, revision.StoredFacts = b.pack(revision.Arguments, large), string(b.pack(facts, large))
 			revisions = append(revisions, revision)
 		}
 		if e.change.ForgetTargets {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
@@ -142,8 +141,8 @@ func comparableOutput(output jsontext.Value) []byte {
 
 // expectedReference takes the reference from the event or the stored answer again.
 func expectedReference(a *models.Action, logged string) string {
-	var call calls.Call
-	if a.Status != api.StatusSucceeded || json.Unmarshal(a.StoredCall, &call) != nil {
+	call, ok := a.Call()
+	if a.Status != api.StatusSucceeded || !ok {
 		return ""
 	}
 	switch {

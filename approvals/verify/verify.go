@@ -77,7 +77,10 @@ func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, curs
 		}
 	}
 	later := s.store.DB.Read(ctx).Model(&models.Event{}).Where("id > ?", query.AfterID).Where(&models.Event{ActionID: query.ActionID}).Order("id")
-	if limit, err = selection.Fitting(later, "COALESCE((SELECT length(body) FROM payloads WHERE event_id = events.id), 0)", limit); err != nil {
+	// A payload may refer to any of its action's large values.
+	const size = `COALESCE((SELECT length(body) + (SELECT COALESCE(SUM(length(body)), 0) FROM large_values WHERE action_id = events.action_id)
+		FROM payloads WHERE event_id = events.id), 0)`
+	if limit, err = selection.Fitting(later, size, limit); err != nil {
 		return page, err
 	}
 	query.Limit = limit + 1

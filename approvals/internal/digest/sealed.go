@@ -30,8 +30,11 @@ func SealedVote(vote models.Vote) []byte {
 }
 
 // SealedRevision is what a revision's seal covers.
-func SealedRevision(r models.Revision) []byte {
-	return fmt.Appendf(nil, "%s %d %d %s %s", r.ActionID, r.Number, r.ReadAt, canon.DigestBytes(r.Arguments), canon.Marshal(r.Facts))
+func SealedRevision(r models.Revision) []byte { return SealedRevisionOf(r, canon.Marshal(r.Facts)) }
+
+// SealedRevisionOf is SealedRevision for a caller that has the canonical JSON of its facts.
+func SealedRevisionOf(r models.Revision, facts []byte) []byte {
+	return fmt.Appendf(nil, "%s %d %d %s %s", r.ActionID, r.Number, r.ReadAt, canon.DigestBytes(r.Arguments), facts)
 }
 
 // SealedCall ties the stored call to its action, its idempotency key and the time that it was first sent.

@@ -35,3 +35,11 @@ WHERE status IN ('pending', 'approved', 'running', 'succeeded', 'unknown') GROUP
 CREATE INDEX actions_run_calls ON actions (run_id, fingerprint, step) WHERE run_id <> '';
 CREATE INDEX actions_run_steps ON actions (run_id, step) WHERE run_id <> '';
 CREATE INDEX actions_run_rejections ON actions (run_id, finished_at) WHERE run_id <> '' AND status = 'rejected';
+
+-- A large argument or target, which revisions and payloads refer to.
+CREATE TABLE large_values (
+    digest    TEXT PRIMARY KEY,
+    action_id TEXT COLLATE "C" NOT NULL,
+    body      BYTEA NOT NULL
+);
+CREATE INDEX large_values_action ON large_values (action_id);
