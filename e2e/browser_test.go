@@ -41,6 +41,10 @@ var startChromium = sync.OnceValues(func() (context.Context, error) {
 	allocator, release := chromedp.NewExecAllocator(context.Background(), options...)
 	ctx, quit := chromedp.NewContext(allocator)
 	quitChromium = func() {
+		// The program may be a script that starts the browser, which would outlive a kill.
+		closing, cancel := context.WithTimeout(ctx, testenv.Patience)
+		defer cancel()
+		_ = chromedp.Cancel(closing)
 		quit()
 		release()
 	}
@@ -49,8 +53,11 @@ var startChromium = sync.OnceValues(func() (context.Context, error) {
 
 var errNoChromium = errors.New("there is no Chromium")
 
+// findChromium prefers the headless shell: the same engine, with no window to draw around each tab.
 func findChromium() (string, error) {
-	for _, name := range []string{os.Getenv("TWOKEY_TEST_CHROMIUM"), "chromium", "google-chrome", "chromium-browser"} {
+	for _, name := range []string{
+		os.Getenv("TWOKEY_TEST_CHROMIUM"), "chromium-headless-shell", "chromium", "google-chrome", "chromium-browser",
+	} {
 		// Ubuntu ships a chromium-browser that only tells you to install a snap.
 		path, err := exec.LookPath(name)
 		if err == nil && exec.CommandContext(context.Background(), path, "--version").Run() == nil {
