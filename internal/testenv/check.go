@@ -114,13 +114,15 @@ func Lacks(t testing.TB, text string, parts ...string) {
 	}
 }
 
-// Eventually waits until a condition holds.
+// Eventually waits until a condition holds. It asks less often as time passes, so that a long wait costs little.
 func Eventually(t testing.TB, what string, holds func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(Patience); !holds(); time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
+	for start := time.Now(); !holds(); {
+		waited := time.Since(start)
+		if waited > Patience {
 			t.Fatalf("gave up waiting until %s", what)
 		}
+		time.Sleep(min(10*time.Millisecond+waited/10, 100*time.Millisecond))
 	}
 }
 
