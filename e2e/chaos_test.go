@@ -35,6 +35,6 @@ func stormPrograms(t *testing.T) string {
 		return bin
 	}
 	watched := t.TempDir()
-	testenv.Must(t, throwaway.Build(t.Context(), watched, "-race", throwaway.UnwatchedSQLite))
+	testenv.Must(t, throwaway.Build(t.Context(), watched, append(throwaway.Unwatched(), "-race", withoutSymbols)...))
 	return watched
 }

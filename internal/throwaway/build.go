@@ -12,8 +12,18 @@ import (
 
 const commands = "github.com/twokey/twokey/cmd/"
 
-// UnwatchedSQLite goes with -race. SQLite is C translated to Go, and is many times slower when watched for races.
-const UnwatchedSQLite = "-gcflags=modernc.org/sqlite/lib=-race=false"
+// Unwatched returns the flags that go with -race. They exempt libraries that are many times slower when watched,
+// and that work on memory of their own: SQLite, which is C translated to Go, the password hash, and CEL's parser.
+func Unwatched() []string {
+	var flags []string
+	for _, library := range []string{
+		"modernc.org/sqlite/lib", "modernc.org/libc", "modernc.org/memory",
+		"golang.org/x/crypto/argon2", "github.com/antlr4-go/antlr/v4",
+	} {
+		flags = append(flags, "-gcflags="+library+"=-race=false")
+	}
+	return flags
+}
 
 // Build compiles server, worker and twokey into a folder. It needs Go, and a working folder inside the checkout.
 func Build(ctx context.Context, bin string, flags ...string) error {

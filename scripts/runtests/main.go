@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -41,8 +42,10 @@ func run(args []string) (err error) {
 	test.Stdout, test.Stderr = os.Stdout, os.Stderr
 	// The race detector would idle for a second at the exit of every program that a test runs.
 	test.Env = append(os.Environ(), testenv.SkipsVariable+"="+skips.Name(), "GORACE=atexit_sleep_ms=0 "+os.Getenv("GORACE"))
+	// The linker, the tests and the programs that they run are short-lived, and can spare memory better than time.
+	test.Env = append(test.Env, "GOGC="+cmp.Or(os.Getenv("GOGC"), "400"))
 	if slices.Contains(args, "-race") {
-		test.Args = slices.Insert(test.Args, 2, throwaway.UnwatchedSQLite)
+		test.Args = slices.Insert(test.Args, 2, throwaway.Unwatched()...)
 	}
 
 	switch postgres, startErr := throwaway.PostgresUnsynced(ctx); {
