@@ -10,14 +10,26 @@ FUZZTIME ?= 30s
 DIST ?= dist
 PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 
-.PHONY: bench chaos fuzz test lint generate build install dist
+.PHONY: bench chaos fuzz test race test-needs lint generate build install dist
+
+RUNTESTS = TWOKEY_TEST_NODE="$$(scripts/find-node 22 "$(TOOLS)/node-22")" go run ./scripts/runtests -count=1 -timeout 45m
+# The end-to-end tests that give the race detector something to watch: the storm, whose programs are then built with it,
+# and those that run Twokey's own packages in the test's process. The others only drive programs that it cannot see.
+WATCHED_E2E := Storm|TheClient|TwoServers|MadeUpRecording|ReplayedWrites|ReplayCatches|PolicySnippets|StoredDatabases
+
+# Many tests wait for a lease or a browser, so more run at once than there are cores.
+test: test-needs
+	$(RUNTESTS) -parallel 8 ./...
+
+race: test-needs
+	scripts/install-missing gcc
+	$(RUNTESTS) -race -parallel 6 $$(go list ./... | grep -v '/e2e$$')
+	$(RUNTESTS) -race -parallel 6 -run '$(WATCHED_E2E)' ./e2e
 
 # Where there is no npm, or neither Node.js 22 nor micromamba, the tests that need them report themselves as skipped.
-test:
-	scripts/install-missing gcc git postgresql redis chromium compose curl npm python3 bubblewrap nginx
+test-needs:
+	scripts/install-missing git postgresql redis chromium compose curl npm python3 bubblewrap nginx
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
-	TWOKEY_TEST_NODE="$$(scripts/find-node 22 "$(TOOLS)/node-22")" \
-		go run ./scripts/runtests -race -count=1 -parallel 4 -timeout 45m ./...
 
 # For example: make chaos CHAOS="--seed 7 --actions 500 --deployment embedded storm"
 chaos:
