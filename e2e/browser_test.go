@@ -56,7 +56,7 @@ var errNoChromium = errors.New("there is no Chromium")
 // findChromium prefers the headless shell: the same engine, with no window to draw around each tab.
 func findChromium() (string, error) {
 	for _, name := range []string{
-		os.Getenv("TWOKEY_TEST_CHROMIUM"), "chromium-headless-shell", "chromium", "google-chrome", "chromium-browser",
+		os.Getenv(testenv.ChromiumVariable), "chromium-headless-shell", "chromium", "google-chrome", "chromium-browser",
 	} {
 		// Ubuntu ships a chromium-browser that only tells you to install a snap.
 		path, err := exec.LookPath(name)

@@ -27,6 +27,8 @@ const (
 	SkipsVariable = "TWOKEY_TEST_SKIPS"
 	// DataVariable names a folder of outside data, which is not part of the repository.
 	DataVariable = "TWOKEY_TEST_DATA"
+	// ChromiumVariable names the browser, in place of the one that the tests would find.
+	ChromiumVariable = "TWOKEY_TEST_CHROMIUM"
 )
 
 // MigratedTemplate is the database that `make test` migrates once, for tests to copy.
