@@ -37,7 +37,7 @@ func TestFormIsSentAsReviewedAndLoggedMasked(t *testing.T) {
 }
 
 func TestFailedWhen(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules, refundWith("failed_when: has(body.error) || (status == 202 && body.amount != amount)"))
 		for i, c := range []struct {
 			status int
@@ -65,7 +65,7 @@ func TestFailedWhen(t *testing.T) {
 }
 
 func TestFailedWhenProvesNothingOfALaterAttemptAndOutlivesItsPolicy(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	inMemory(t, func(_ *testing.T, w *simulation) {
 		w.publish(usualRules, idempotent, refundWith("failed_when: has(body.error)"))
 		w.shop.next(performAndHangUp, refuse(http.StatusOK), refuse(http.StatusOK))
 		a := w.is(w.refund("a", small), api.StatusRunning)

@@ -14,7 +14,7 @@ import (
 )
 
 // waitsFor has a worker try the action, and checks that it is held up by the blocker.
-func (w *world) waitsFor(a, blocker *models.Action) *models.Action {
+func (w *scene) waitsFor(a, blocker *models.Action) *models.Action {
 	w.t.Helper()
 	a = w.is(w.process(a), api.StatusApproved)
 	testenv.Equal(w.t, a.BlockedBy, blocker.ID)
@@ -45,7 +45,7 @@ func TestWritesToOneTargetRunInTheOrderOfApproval(t *testing.T) {
 }
 
 func TestWaiterIsCheckedAgainstWhatItsBlockerDid(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	inMemory(t, func(_ *testing.T, w *simulation) {
 		first, second := w.approve(w.refund("a", 3000), w.sam, w.fay), w.approve(w.refund("a", 3000), w.sam, w.fay)
 		finish := w.processUntil(w.shop.holdCall(behave), first)
 		w.waitsFor(second, first)
@@ -105,7 +105,7 @@ func TestCrossedTargetsNeverDeadlockOrOverlap(t *testing.T) {
 }
 
 func TestConsultedTargetTakesNoLease(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	inMemory(t, func(_ *testing.T, w *simulation) {
 		w.publish(usualRules, edit{"lock: true", "lock: false"})
 		blocker := w.approved("b")
 		w.is(w.propose(mergeOf("a", "b")), api.StatusSucceeded)
@@ -169,7 +169,7 @@ func TestAnActionThatQueuesForOtherTargetsLogsItsNewAmount(t *testing.T) {
 		testenv.Equal(t, w.is(w.process(a), api.StatusApproved).AmountMinor, 2000)
 		testenv.Contains(t, string(w.events(a, audit.Requeued)[0].Details), `"minor":2000`)
 		w.rowsAgreeWithTheLog()
-		set(w, a, "amount_minor", 1)
+		w.set(a, "amount_minor", 1)
 		testenv.Contains(t, fmt.Sprint(w.reconcile()), "its amount is 1")
 	})
 }

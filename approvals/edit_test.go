@@ -60,9 +60,9 @@ func TestAnEditorNeedsASecondPersonEvenBelowTheLimit(t *testing.T) {
 
 		// Striking the editor off the list behind Twokey's back voids their vote.
 		forged := w.is(w.approve(w.edited(w.refund("b", medium), w.sam, `{"amount": 10}`), w.sam), api.StatusPending, api.CodeEdited)
-		set(w, forged, "editors", "[]")
-		set(w, forged, "status", api.StatusApproved)
-		set(w, forged, "run_by", forged.ReviewBy)
+		w.set(forged, "editors", "[]")
+		w.set(forged, "status", api.StatusApproved)
+		w.set(forged, "run_by", forged.ReviewBy)
 		testenv.Equal(t, w.process(forged).Status, api.StatusPending)
 		testenv.Must(t, w.cancel(forged, w.bot))
 		w.shop.sawNothing()
@@ -190,7 +190,7 @@ func TestTheCardKeepsWhatTheAgentAskedAndEveryEdit(t *testing.T) {
 		})
 		testenv.Equal(t, card.Tampered, false)
 
-		set(w, a, "original_arguments", []byte(`{"amount":2000,"order":"a"}`))
+		w.set(a, "original_arguments", []byte(`{"amount":2000,"order":"a"}`))
 		testenv.Contains(t, w.card(a, w.fay).CannotApprove, "tampered")
 		testenv.Contains(t, fmt.Sprint(w.reconcile()), "the arguments that it had before an edit")
 	})

@@ -44,9 +44,9 @@ func TestErasingLeavesNoTraceAndTheLogStillVerifies(t *testing.T) {
 		w.shop.next(performAndAnswer(http.StatusOK, `{"id": "marker-reference"}`))
 		before := w.is(w.process(a), api.StatusSucceeded)
 		for _, column := range []string{"summary", "late_answer"} {
-			set(w, a, column, "marker")
+			w.set(a, column, "marker")
 		}
-		set(w, a, "original_arguments", []byte(`{"memo":"marker"}`))
+		w.set(a, "original_arguments", []byte(`{"memo":"marker"}`))
 		rejected, kept := w.propose(submission), w.propose(proposal("notify", `{"text": "keep-me"}`))
 		_, err = w.Vote(w.ctx, w.rex, rejected.ID, api.Ballot{Vote: api.Reject, ReviewDigest: rejected.ReviewDigest, Comment: "marker-no"})
 		testenv.Must(t, err)
@@ -102,7 +102,7 @@ func TestWorkersEraseWhatIsPastItsRetention(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		old, recent, unknown := w.refund("a", small), w.refund("a", small), w.unknown("b")
 		w.pass(unknown, "finished_at")
-		set(w, old, "finished_at", old.FinishedAt.Add(-2*time.Hour))
+		w.set(old, "finished_at", old.FinishedAt.Add(-2*time.Hour))
 		timing := frozen()
 		timing.Retention = time.Hour
 		stop := w.run(w.newWorker(timing))
@@ -111,8 +111,8 @@ func TestWorkersEraseWhatIsPastItsRetention(t *testing.T) {
 		testenv.Equal(t, w.events(old, audit.Erased)[0].Actor, audit.System)
 		testenv.Equal(t, []models.Instant{w.reload(recent).ErasedAt, w.reload(unknown).ErasedAt}, []models.Instant{0, 0})
 		// Verification would notice the clocks that we moved.
-		set(w, old, "finished_at", old.FinishedAt)
-		set(w, unknown, "finished_at", unknown.FinishedAt)
+		w.set(old, "finished_at", old.FinishedAt)
+		w.set(unknown, "finished_at", unknown.FinishedAt)
 		testenv.Must(t, w.reconcile())
 	})
 }
@@ -155,9 +155,9 @@ func TestErasingARejectionErasesTheRetriesThatQuoteIt(t *testing.T) {
 		testenv.Must(t, w.reconcile())
 
 		// An erasure that got no further than the rejection itself is finished by erasing it again.
-		set(w, kept[0], "code", "")
+		w.set(kept[0], "code", "")
 		w.erase(second)
-		set(w, kept[0], "code", api.CodeAlreadyRejected)
+		w.set(kept[0], "code", api.CodeAlreadyRejected)
 		testenv.Equal(t, w.tablesHolding("marker-second"), []string{"actions", "payloads"})
 		w.erase(second)
 		testenv.Equal(t, w.tablesHolding("marker-second"), nil)

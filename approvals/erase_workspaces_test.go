@@ -101,7 +101,7 @@ func TestRetentionRemovesWorkspaces(t *testing.T) {
 		w.publish(allowWrites)
 		old := w.writeFile("old", "old")
 		w.writeFile("recent", "recent")
-		set(w, old, "finished_at", old.FinishedAt.Add(-2*time.Hour))
+		w.set(old, "finished_at", old.FinishedAt.Add(-2*time.Hour))
 		timing := frozen()
 		timing.Retention = time.Hour
 		worker := w.newWorker(timing)

@@ -30,7 +30,7 @@ func (w *world) granted(run string, scope api.GrantScope) *models.Action {
 	return w.is(a, api.StatusApproved)
 }
 
-func (w *world) asks(a *models.Action) *models.Action {
+func (w *scene) asks(a *models.Action) *models.Action {
 	w.t.Helper()
 	return w.is(a, api.StatusPending, api.CodeApprovalRequired)
 }

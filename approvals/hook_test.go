@@ -36,7 +36,7 @@ func hookSays(decision string) http.HandlerFunc {
 }
 
 func TestHookTightensAndNeverLoosens(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules + hookRule(t, "10s", hookSays("deny")))
 		denied := w.is(w.refund("a", small), api.StatusDenied, api.CodePolicyViolation)
 		testenv.Contains(t, describe.Message(denied), "The risk desk has spoken.")
@@ -59,7 +59,7 @@ func TestHookTightensAndNeverLoosens(t *testing.T) {
 }
 
 func TestHookThatFailsDenies(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		status := func(code int) http.HandlerFunc {
 			return func(w http.ResponseWriter, r *http.Request) {
 				w.WriteHeader(code)
@@ -84,7 +84,7 @@ func TestHookThatFailsDenies(t *testing.T) {
 }
 
 func TestHookThatTurnsToDenyStopsAnApprovedAction(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		var decision atomic.Value
 		decision.Store("allow")
 		w.publish(usualRules + hookRule(t, "10s", func(w http.ResponseWriter, r *http.Request) { hookSays(decision.Load().(string))(w, r) }))

@@ -63,7 +63,7 @@ func TestACallIsNotSentAgainWithALargeArgumentThatWasChanged(t *testing.T) {
 		a := w.approve(w.propose(w.largeRefund()), w.rex)
 		w.shop.next(refuse(500))
 		a = w.is(w.process(a), api.StatusRunning)
-		set(w, a, "arguments", []byte(strings.Replace(string(a.Arguments), "long", "evil", 1)))
+		w.set(a, "arguments", []byte(strings.Replace(string(a.Arguments), "long", "evil", 1)))
 		w.is(w.process(w.skipWait(a)), api.StatusUnknown)
 		w.shop.saw(1, 0)
 	})

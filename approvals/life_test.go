@@ -56,7 +56,7 @@ func TestReviewedActionRunsOnceEverySeatIsFilled(t *testing.T) {
 }
 
 func TestPolicyDeniesWithACodeAndAReason(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(allowSmall + `
   - {name: thirteen, tools: [refund], when: amount == 13, decision: deny, message: Never thirteen.}
   - {name: broken, tools: [refund], when: amount == 7 && targets.order.risk > 1, decision: ask}`)
@@ -84,7 +84,7 @@ func TestPolicyDeniesWithACodeAndAReason(t *testing.T) {
 }
 
 func TestUnreadableTargetOfAnUnreviewedActionIsRetriedAndThenFails(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.shop.setUnreadable(true)
 		a := w.submit(w.bot, refundOf("a", small))
 		for range frozen().Reread {
@@ -97,7 +97,7 @@ func TestUnreadableTargetOfAnUnreviewedActionIsRetriedAndThenFails(t *testing.T)
 }
 
 func TestRepeatedJobsDoNotUseUpTheRereads(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	inMemory(t, func(_ *testing.T, w *simulation) {
 		w.shop.setUnreadable(true)
 		a := w.submit(w.bot, refundOf("a", small))
 		for range 5 {
@@ -123,7 +123,7 @@ func TestReviewDeadlineHoldsWithTheSweeperStopped(t *testing.T) {
 }
 
 func TestRunWindowHoldsWithTheSweeperStopped(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		a := w.approved("a")
 		testenv.Equal(t, a.RunBy.Sub(a.ApprovedAt), 15*time.Minute)
 		w.pass(a, "run_by")
@@ -161,7 +161,7 @@ func TestSweeperExpiresOnlyWhatIsLate(t *testing.T) {
 }
 
 func TestCancelEndsAnActionUntilItRuns(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		for _, a := range []*models.Action{w.submit(w.bot, refundOf("a", small)), w.refund("a", medium), w.approved("a")} {
 			testenv.Must(t, w.cancel(a, w.bot))
 			testenv.Must(t, w.cancel(a, w.admin))
@@ -189,7 +189,7 @@ func TestCancelWinsAgainstAWorkerThatIsStillChecking(t *testing.T) {
 }
 
 func TestOnlyItsAgentOrAnAdminCancels(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		a := w.refund("a", medium)
 		w.refused(w.cancel(a, w.otherBot), api.ProblemNotFound)
 		w.refused(w.cancel(a, w.rex), api.ProblemForbidden)

@@ -52,12 +52,12 @@ func TestLookupSettlesAndHoldsBackTheRetries(t *testing.T) {
 		w.is(w.refund("b", small), api.StatusSucceeded)
 		w.pass(a, "finished_at")
 		w.is(w.refund("a", small), api.StatusSucceeded)
-		set(w, a, "finished_at", a.FinishedAt)
+		w.set(a, "finished_at", a.FinishedAt)
 	})
 }
 
 func TestLookupThatProvesNothingBacksOffAndEnds(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules, reconciled)
 		for i, answers := range [][]fault{
 			{records(""), refuse(http.StatusNotFound), performAndAnswer(500, `{"refunds": [`+voidRecord+`]}`)},
@@ -111,7 +111,7 @@ func TestPersonResolvesDuringALookup(t *testing.T) {
 }
 
 func TestLookupThatContradictsAPersonIsShown(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules, reconciled)
 		a := w.unknown("a")
 		finish := w.processUntil(w.shop.holdCall(records(paidRecord)), a)
@@ -126,7 +126,7 @@ func TestForgedLookupIsNotSent(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, reconciled)
 		a := w.unknown("a")
-		set(w, a, "stored_call", fmt.Appendf(nil, "%s ", a.StoredCall))
+		w.set(a, "stored_call", fmt.Appendf(nil, "%s ", a.StoredCall))
 		testenv.Equal(t, w.is(w.process(a), api.StatusUnknown).DueAt, 0)
 		w.shop.saw(1, 1)
 	})
@@ -184,7 +184,7 @@ func TestAnAcceptedCallIsFollowedToItsEnd(t *testing.T) {
 }
 
 func TestALateAcceptanceOfWhatWasResolvedAsFailedNeedsAttention(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules, reconciled)
 		a := w.submit(w.bot, refundOf("a", small))
 		finish := w.processUntil(w.shop.holdCall(performAndAnswer(http.StatusAccepted, "")), a)

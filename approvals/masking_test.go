@@ -48,12 +48,12 @@ func TestEventsThatMaskOnlyExactSpellingsStillVerify(t *testing.T) {
 		// With nothing sensitive, the echo is logged as a mask of exact spellings left it.
 		w.shop.next(performAndAnswer(http.StatusOK, ibanEcho))
 		a := w.is(w.process(w.approve(w.propose(proposal("refund", ibanRefund)), w.rex)), api.StatusSucceeded)
-		set(w, a, "sensitive", `["iban"]`)
+		w.set(a, "sensitive", `["iban"]`)
 		testenv.Must(t, w.reconcile())
 
-		set(w, a, "reference", "to DE89-3704-0044-0532-0130-01")
+		w.set(a, "reference", "to DE89-3704-0044-0532-0130-01")
 		testenv.Contains(t, fmt.Sprint(w.reconcile()), "its reference")
-		set(w, a, "output", []byte(strings.Replace(ibanEcho, "0130 00", "0130 01", 1)))
+		w.set(a, "output", []byte(strings.Replace(ibanEcho, "0130 00", "0130 01", 1)))
 		testenv.Contains(t, fmt.Sprint(w.reconcile()), "its output was changed")
 	})
 }

@@ -13,7 +13,7 @@ import (
 )
 
 func TestMessageSaysWhoseApprovalIsMissing(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		const support, finance, anyone = "{group: support, count: 1}", "{group: finance, count: 1}", "{count: 1}"
 		for _, c := range []struct {
 			rules  []string

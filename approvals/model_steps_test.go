@@ -4,7 +4,9 @@ import (
 	"flag"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -12,47 +14,78 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
-// The suite takes the same few walks every time. Flags still win: -rapid.seed=0 -rapid.checks=500 takes many new ones.
+// The suite takes the same walks every time. Flags still win: -rapid.seed=0 -rapid.checks=50000 takes many new ones.
 func init() {
-	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "16", "rapid.steps": "60"} {
+	for name, value := range map[string]string{"rapid.seed": "1", "rapid.checks": "2000", "rapid.steps": "60"} {
 		if err := flag.Set(name, value); err != nil {
 			panic(err)
 		}
 	}
 }
 
-func TestAnyWalkThroughTheStateMachineAgreesWithTheModel(t *testing.T) {
+// One in so many of the walks is taken on each database, is checked for purity, and is taken under the race detector.
+const (
+	databaseShare = 250
+	strictShare   = 50
+	raceShare     = 25
+)
+
+func TestAnyWalkThroughDecideAgreesWithTheModel(t *testing.T) {
+	t.Parallel()
+	share := 1
+	if build, _ := debug.ReadBuildInfo(); slices.Contains(build.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		share = raceShare
+	}
+	takeWalks(t, share, newSimulation(t, newOfflineShop(t)).scene, func(number int) *scene {
+		w := newSimulation(t, newOfflineShop(t))
+		w.Strict = number%strictShare == 1
+		return w.scene
+	})
+}
+
+func TestAnyWalkThroughADatabaseAgreesWithTheModel(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		walks := 0
-		rapid.Check(t, func(r *rapid.T) {
-			walks++
-			k := &walk{w: w, model: model{idempotent: rapid.Bool().Draw(r, "idempotent")}, digests: map[string][]string{}}
-			if k.idempotent {
-				w.publish(usualRules, conditional, idempotent)
-			} else {
-				w.publish(usualRules, conditional)
-			}
-			for i := range 2 {
-				id := fmt.Sprintf("order-%d-%d", walks, i)
-				k.orders = append(k.orders, &modelOrder{id: id})
-				w.shop.locked(func() { w.shop.orders[id] = &order{ID: id, Currency: "USD", Total: excessive - 1} })
-			}
-			k.submit(r)
-			r.Repeat(map[string]func(*rapid.T){
-				"": k.compare, "submit": k.submit, "work": k.work, "work on all": k.workOnAll, "vote": k.vote, "approve": k.approve,
-				"withdraw": k.withdraw, "resolve": k.resolve, "change the card": k.changeCard, "end": k.end,
-			})
+		takeWalks(t, databaseShare, w.scene, func(int) *scene { return w.scene })
+	})
+}
+
+// takeWalks takes the first of rapid's walks, one for each share of them. The policies are those of the first scene's shop.
+func takeWalks(t *testing.T, share int, first *scene, sceneOf func(number int) *scene) {
+	checks, err := strconv.Atoi(flag.Lookup("rapid.checks").Value.String())
+	testenv.Must(t, err)
+	policies := map[bool]*policy.Policy{false: first.load(usualRules, conditional), true: first.load(usualRules, conditional, idempotent)}
+	walks, shrinking := 0, false
+	rapid.Check(t, func(r *rapid.T) {
+		if walks*share >= checks && !shrinking {
+			return
+		}
+		defer func() { shrinking = shrinking || r.Failed() }()
+		walks++
+		w := sceneOf(walks)
+		k := &walk{w: w, model: model{idempotent: rapid.Bool().Draw(r, "idempotent")}, digests: map[string][]string{}}
+		w.backend.enforce(policies[k.idempotent])
+		for i := range 2 {
+			id := fmt.Sprintf("order-%d-%d", walks, i)
+			k.orders = append(k.orders, &modelOrder{id: id})
+			w.shop.locked(func() { w.shop.orders[id] = &order{ID: id, Currency: "USD", Total: excessive - 1} })
+		}
+		k.submit(r)
+		r.Repeat(map[string]func(*rapid.T){
+			"": k.compare, "submit": k.submit, "work": k.work, "work on all": k.workOnAll, "vote": k.vote, "approve": k.approve,
+			"withdraw": k.withdraw, "resolve": k.resolve, "change the card": k.changeCard, "end": k.end,
 		})
 	})
 }
 
-// walk takes each step in both the model and the world.
+// walk takes each step in both the model and the scene.
 type walk struct {
 	model
-	w      *world
+	w      *scene
 	orders []*modelOrder
 	// digests holds the review digests that each action has had, oldest first.
 	digests map[string][]string
@@ -121,7 +154,7 @@ func (k *walk) process(r *rapid.T, a *modelAction) {
 		k.w.skipWait(&models.Action{ID: a.id})
 	}
 	k.model.work(a, shop)
-	agree(r, true, k.w.worker.Process(k.w.ctx, a.id))
+	agree(r, true, k.w.backend.Process(k.w.ctx, a.id))
 }
 
 // cast votes on the present digest, or on the one before it.
@@ -149,7 +182,7 @@ func (k *walk) approve(r *rapid.T) {
 func (k *walk) withdraw(r *rapid.T) {
 	a := k.pick(r, api.StatusApproved)
 	voter := rapid.SampledFrom(append(slices.Sorted(maps.Keys(a.votes)), "sue")).Draw(r, "voter")
-	_, err := k.w.Withdraw(k.w.ctx, k.voters()[voter], a.id)
+	err := k.w.withdraw(&models.Action{ID: a.id}, k.voters()[voter])
 	agree(r, k.model.withdraw(a, voter), err)
 }
 
@@ -186,22 +219,27 @@ func (k *walk) end(r *rapid.T) {
 }
 
 func (k *walk) compare(r *rapid.T) {
-	var rows []models.Action
-	agree(r, true, k.w.db.Read(k.w.ctx).Select("id", "status", "revision", "review_digest").Where("id >= ?", k.actions[0].id).Order("id").Find(&rows).Error)
+	type state struct {
+		Status                   api.Status
+		Revision, Calls, Effects int
+	}
 	for i, a := range k.actions {
-		sent := func(calls []call) int {
-			return len(slices.DeleteFunc(slices.Clone(calls), func(c call) bool { return !strings.HasPrefix(c.Key, a.id) }))
+		sent := func(calls []call) (count int) {
+			for _, c := range calls {
+				if strings.HasPrefix(c.Key, a.id) {
+					count++
+				}
+			}
+			return count
 		}
-		const state = "%s in revision %d, after %d calls with %d effects"
-		var got string
-		k.w.shop.locked(func() {
-			got = fmt.Sprintf(state, rows[i].Status, rows[i].Revision, sent(k.w.shop.calls), sent(k.w.shop.ledger))
-		})
-		if want := fmt.Sprintf(state, a.status, a.revision, a.calls, a.effects); got != want {
-			r.Fatalf("action %d is %s; in the model it is %s", i, got, want)
+		row := k.w.backend.action(a.id)
+		got := state{Status: row.Status, Revision: row.Revision}
+		k.w.shop.locked(func() { got.Calls, got.Effects = sent(k.w.shop.calls), sent(k.w.shop.ledger) })
+		if want := (state{a.status, a.revision, a.calls, a.effects}); got != want {
+			r.Fatalf("action %d is %+v; in the model it is %+v", i, got, want)
 		}
-		if rows[i].ReviewDigest != "" {
-			k.digests[a.id] = slices.Compact(append(k.digests[a.id], rows[i].ReviewDigest))
+		if row.ReviewDigest != "" {
+			k.digests[a.id] = slices.Compact(append(k.digests[a.id], row.ReviewDigest))
 		}
 	}
 }

@@ -102,7 +102,7 @@ func TestMailGoesToThoseWhoCanActOnIt(t *testing.T) {
 		p.mailed("", "")
 
 		p.approve(a, p.sam)
-		set(p.world, a, "parked_at", 1)
+		p.set(a, "parked_at", 1)
 		p.mailed("About to expire", "bo fay")
 		p.mailed("", "")
 

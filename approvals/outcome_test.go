@@ -17,7 +17,7 @@ import (
 )
 
 func TestDefiniteRefusalFails(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules, idempotent)
 		for _, status := range []int{http.StatusBadRequest, http.StatusConflict, http.StatusTooManyRequests} {
 			w.shop.next(refuse(status))
@@ -30,7 +30,7 @@ func TestDefiniteRefusalFails(t *testing.T) {
 }
 
 func TestCallThatNeverLeftFails(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules, edit{"SHOP_TOKEN", "UNSET_TOKEN"})
 		a := w.is(w.refund("a", small), api.StatusFailed, api.CodeToolUnreachable)
 		testenv.Contains(t, describe.Message(a), "UNSET_TOKEN")
@@ -55,7 +55,7 @@ func TestNothingInTheAnswerStopsASuccessBeingRecorded(t *testing.T) {
 }
 
 func TestDoubtfulCallIsUnknownAndNeverRepeated(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		for order, trouble := range map[string]fault{"a": performAndHangUp, "b": performAndAnswer(http.StatusInternalServerError, "")} {
 			w.shop.next(trouble)
 			a := w.is(w.refund(order, small), api.StatusUnknown)
@@ -68,7 +68,7 @@ func TestDoubtfulCallIsUnknownAndNeverRepeated(t *testing.T) {
 }
 
 func TestReadIsNeverUnknown(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	inMemory(t, func(_ *testing.T, w *simulation) {
 		lookup := proposal("lookup", `{}`)
 		w.shop.next(performAndHangUp, refuse(http.StatusInternalServerError), refuse(http.StatusPreconditionFailed))
 		w.is(w.propose(lookup), api.StatusFailed, api.CodeToolUnreachable)
@@ -100,18 +100,18 @@ func TestIdempotentCallIsSentAgainUnchanged(t *testing.T) {
 }
 
 func TestIdempotentCallIsNotSentAgainAfterAnHour(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules, idempotent)
 		a := w.approved("a")
 		finish := w.processUntil(w.shop.holdCall(performAndHangUp), a)
-		set(w, a, "started_at", w.reload(a).StartedAt.Add(-time.Hour))
+		w.set(a, "started_at", w.reload(a).StartedAt.Add(-time.Hour))
 		testenv.Contains(t, w.is(finish(), api.StatusUnknown).Detail, "connection broke")
 		w.shop.saw(1, 1)
 	})
 }
 
 func TestRefusalOfALaterAttemptProvesNothing(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.publish(usualRules, idempotent, conditional)
 		for order, status := range map[string]int{"a": http.StatusConflict, "b": http.StatusPreconditionFailed, "c": http.StatusTooManyRequests} {
 			w.shop.next(performAndHangUp, refuse(status), refuse(status))
@@ -154,7 +154,7 @@ func TestDeadWorkersIdempotentCallIsSentAgain(t *testing.T) {
 }
 
 func TestLateRefusalSettlesNothing(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		a := w.approved("a")
 		finish := w.processUntil(w.shop.holdCall(refuse(http.StatusPreconditionFailed)), a)
 		w.process(w.skipWait(a))

@@ -102,8 +102,8 @@ func TestAPauseStopsTheRunWindowAndResumingStartsItAfresh(t *testing.T) {
 		pauses, err := w.Pauses(w.ctx, w.admin)
 		testenv.Must(t, err)
 		w.pass(late, "run_by") // Its time was up before the pause.
-		set(w, unseen, "run_by", pauses[0].PausedAt+1)
-		set(w, twice, "run_by", pauses[0].PausedAt+1)
+		w.set(unseen, "run_by", pauses[0].PausedAt+1)
+		w.set(twice, "run_by", pauses[0].PausedAt+1)
 		w.pause(models.PauseEverything, "")
 		testenv.True(t, w.process(twice).Held())
 		w.pause(models.PauseTool, "refund")

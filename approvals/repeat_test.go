@@ -58,9 +58,9 @@ func TestOtherRepeatsRunFreely(t *testing.T) {
 		w.shop.next(refuse(http.StatusUnprocessableEntity))
 		w.is(w.refund("a", small), api.StatusFailed, api.CodeToolError)
 		paid := w.is(w.refund("a", small), api.StatusSucceeded)
-		set(w, paid, "finished_at", paid.FinishedAt.Add(-time.Hour))
+		w.set(paid, "finished_at", paid.FinishedAt.Add(-time.Hour))
 		w.is(w.refund("a", small), api.StatusSucceeded)
-		set(w, paid, "finished_at", paid.FinishedAt)
+		w.set(paid, "finished_at", paid.FinishedAt)
 		w.publish(usualRules) // The tool is repeatable.
 		w.is(w.refund("a", small), api.StatusSucceeded)
 	})
@@ -156,7 +156,7 @@ func TestAReusedCallIDDoesNotGetAResultThatARunningWriteIsChanging(t *testing.T)
 func TestTheToolsKeySurvivesADatabaseThatForgetsTheAction(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		paid := w.is(w.proposeWithKey(refundOf("a", small), "t1"), api.StatusSucceeded)
-		set(w, paid, "repeat_key", "") // A backup from before knows nothing of the key.
+		w.set(paid, "repeat_key", "") // A backup from before knows nothing of the key.
 		w.is(w.proposeWithKey(refundOf("a", small), "t1"), api.StatusSucceeded)
 		calls := w.shop.saw(2, 1)
 		// Tools remember keys across an upgrade, so the recipe must never change.
@@ -166,7 +166,7 @@ func TestTheToolsKeySurvivesADatabaseThatForgetsTheAction(t *testing.T) {
 		keyless := w.refund("a", small)
 		older, _, err := w.Submit(w.ctx, w.bot, refundOf("a", small), "t3")
 		testenv.Must(t, err)
-		set(w, older, "call_key", "") // As the migration leaves it.
+		w.set(older, "call_key", "") // As the migration leaves it.
 		w.process(older)
 		calls = w.shop.saw(5, 4)
 		testenv.Equal(t, []string{calls[3].Key, calls[4].Key}, []string{keyless.ID + "-1", older.ID + "-1"})
@@ -196,9 +196,9 @@ func TestOfTwoIdenticalPaymentsInReviewOneIsMarked(t *testing.T) {
 		// The first has its id, but its server stalls before the commit, so the retry's check cannot see it.
 		first := w.submit(w.bot, refundOf("a", large))
 		fingerprint := first.Fingerprint
-		set(w, first, "fingerprint", "not committed yet")
+		w.set(first, "fingerprint", "not committed yet")
 		w.is(w.refund("a", large), api.StatusPending, api.CodeApprovalRequired)
-		set(w, first, "fingerprint", fingerprint)
+		w.set(first, "fingerprint", fingerprint)
 		w.is(w.process(first), api.StatusPending, api.CodeLikelyDuplicate)
 	})
 }

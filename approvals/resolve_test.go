@@ -62,7 +62,7 @@ func TestRetryThatNoWorkerHadYetSeenCannotPayTwice(t *testing.T) {
 		resolvedAt := w.reload(a).FinishedAt
 		w.pass(a, "finished_at")
 		w.is(w.refund("a", small), api.StatusSucceeded)
-		set(w, a, "finished_at", resolvedAt)
+		w.set(a, "finished_at", resolvedAt)
 		w.is(w.process(w.approve(retry, w.rex)), api.StatusSucceeded)
 	})
 }
@@ -82,7 +82,7 @@ func TestRetryThatWasInReviewIsReviewedAgainOnceTheFirstIsKnownToHavePaid(t *tes
 }
 
 func TestTimedOutCallCannotBeResolvedAsFailedWhileItCouldStillLand(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		w.shop.next(refuse(http.StatusGatewayTimeout))
 		a := w.is(w.refund("a", small), api.StatusUnknown)
 		w.refused(w.resolve(a, w.admin, api.StatusFailed), api.ProblemCallUnderWay)
@@ -95,7 +95,7 @@ func TestTimedOutCallCannotBeResolvedAsFailedWhileItCouldStillLand(t *testing.T)
 }
 
 func TestOnlyAnAdminOrOneOfItsReviewersResolves(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		a := w.approve(w.refund("a", large), w.sam, w.fay)
 		w.refused(w.resolve(a, w.admin, api.StatusSucceeded), api.ProblemNotUnknown, "approved")
 		w.shop.next(performAndHangUp)
@@ -118,7 +118,7 @@ func TestOnlyAnAdminOrOneOfItsReviewersResolves(t *testing.T) {
 }
 
 func TestARetryThatExpiresBehindAnUnknownIsNotInvitedBack(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		first := w.unknown("a")
 		retry := w.is(w.refund("a", small), api.StatusApproved)
 		w.pass(retry, "run_by")
@@ -129,7 +129,7 @@ func TestARetryThatExpiresBehindAnUnknownIsNotInvitedBack(t *testing.T) {
 }
 
 func TestFailedMustWaitWhileTheToolMayStillBeAtWork(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		for _, giveUp := range []fault{refuse(504), refuse(502), performAndHangUp} {
 			w.shop.next(giveUp)
 			a := w.is(w.refund("a", small), api.StatusUnknown)

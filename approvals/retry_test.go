@@ -25,14 +25,14 @@ func busy(status int, retryAfter string) fault {
 }
 
 // nextTry returns how long after its last event the action is taken up again.
-func (w *world) nextTry(a *models.Action) time.Duration {
+func (w *scene) nextTry(a *models.Action) time.Duration {
 	w.t.Helper()
 	events := w.events(a)
 	return w.reload(a).BusyUntil.Time().Sub(events[len(events)-1].At)
 }
 
 // waitsAbout checks that the action's next try is half to one and a half pauses away, after any wait that was asked for.
-func (w *world) waitsAbout(a *models.Action, pause, asked time.Duration) {
+func (w *scene) waitsAbout(a *models.Action, pause, asked time.Duration) {
 	w.t.Helper()
 	least := max(pause/2, asked)
 	testenv.AtMost(w.t, least, w.nextTry(a))
@@ -40,7 +40,7 @@ func (w *world) waitsAbout(a *models.Action, pause, asked time.Duration) {
 }
 
 // tryAgain makes the further tries that a reviewed action gets before a missing target denies it.
-func (w *world) tryAgain(a *models.Action) *models.Action {
+func (w *scene) tryAgain(a *models.Action) *models.Action {
 	for range len(frozen().Reread) + 1 {
 		a = w.process(w.skipWait(a))
 	}
@@ -74,7 +74,7 @@ func TestAnApprovedActionOutlastsAnUnreadableTarget(t *testing.T) {
 }
 
 func TestTriesGoOnUntilTheRunWindowEndsAndNoLonger(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		a := w.approved("a")
 		w.shop.setUnreadable(true)
 		testenv.Less(t, w.process(a).BusyUntil, a.RunBy) // The pause of an hour is cut short.
@@ -136,7 +136,7 @@ func TestAnApprovedCallThatIsPutOffIsCheckedAfreshAndSentAgain(t *testing.T) {
 }
 
 func TestAnApprovedCallOutlastsARefusedConnection(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		address, err := throwaway.FreeAddress(w.ctx)
 		testenv.Must(t, err)
 		w.publish(usualRules, edit{"SHOP/tools/refund", "http://" + address + "/tools/refund"})
@@ -181,8 +181,8 @@ func TestAnApprovedActionOutlastsAHookThatIsDown(t *testing.T) {
 }
 
 func TestOnceAnAttemptMayHaveTakenEffectOnlyAnIdempotentCallIsSentAgain(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
-		w.brisk()
+	inMemory(t, func(t *testing.T, w *simulation) {
+		w.Timing = approvals.DefaultTiming()
 		w.shop.next(busy(503, "30"))
 		w.is(w.process(w.approved("a")), api.StatusUnknown)
 

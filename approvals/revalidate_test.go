@@ -14,21 +14,21 @@ func TestChangedArgumentsNeverRun(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		for _, arguments := range []string{`{"amount":4000,"order":"a"}`, `{"order":"a","amount":500}`, `{"amount":`} {
 			a := w.approved("a")
-			set(w, a, "arguments", []byte(arguments))
+			w.set(a, "arguments", []byte(arguments))
 			w.is(w.process(a), api.StatusDenied, api.CodeActionChanged)
 			testenv.Contains(t, string(w.events(a, audit.Became(api.StatusDenied))[0].Details), "action_changed")
 		}
 
 		a := w.approved("a")
 		finish := w.processUntil(w.shop.holdRead(), a)
-		set(w, a, "on_behalf_of", "someone@example.com")
+		w.set(a, "on_behalf_of", "someone@example.com")
 		w.is(finish(), api.StatusDenied, api.CodeActionChanged)
 		w.shop.sawNothing()
 	})
 }
 
 func TestApprovalDoesNotOutliveAChangeThatDenies(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	inMemory(t, func(_ *testing.T, w *simulation) {
 		spent, gone, forbidden := w.approved("a"), w.approved("b"), w.approved("c")
 		w.shop.change("a", func(o *order) { o.Refunded, o.Card = o.Total, "denial comes before review" })
 		w.is(w.process(spent), api.StatusDenied, api.CodeRequirementFailed)
@@ -92,7 +92,7 @@ func TestChangedTargetVoidsTheVotes(t *testing.T) {
 }
 
 func TestVotesStayVoidWhenTheTargetChangesBack(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		a := w.approved("a")
 		w.shop.changeCard("a")
 		a = w.approve(w.process(a), w.sam)
@@ -103,7 +103,7 @@ func TestVotesStayVoidWhenTheTargetChangesBack(t *testing.T) {
 }
 
 func TestUnwatchedFieldMattersOnlyIfTheCallUsesIt(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	inMemory(t, func(_ *testing.T, w *simulation) {
 		w.publish(usualRules, conditional)
 		used, unused := w.approved("a"), w.approved("b")
 		w.shop.change("a", func(o *order) { o.Region = "us" })
@@ -117,7 +117,7 @@ func TestUnwatchedFieldMattersOnlyIfTheCallUsesIt(t *testing.T) {
 }
 
 func TestFourthChangeMakesAnActionStale(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		a := w.approved("a")
 		for revision := 2; revision <= 4; revision++ {
 			w.shop.changeCard("a")

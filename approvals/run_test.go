@@ -160,7 +160,7 @@ func TestAStopWaitsForAPublicationThatIsUnderWay(t *testing.T) {
 func TestAnActionMovedIntoAnotherRunDoesNotRun(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		a := w.submit(w.bot, note(1))
-		set(w, a, "run_id", w.open(api.RunRequest{}).ID)
+		w.set(a, "run_id", w.open(api.RunRequest{}).ID)
 		w.is(w.process(a), api.StatusDenied, api.CodeActionChanged)
 		w.shop.sawNothing()
 		testenv.Equal(t, len(w.events(a, audit.Became(api.StatusDenied))), 1)

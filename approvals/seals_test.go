@@ -20,8 +20,8 @@ func TestVoteWrittenIntoTheTableDoesNotCount(t *testing.T) {
 			SELECT id || ?, ?, revision, ?, ?, '["finance"]', vote, comment, asked_at, cast_at, withdrawn_at, seal FROM votes WHERE action_id = ? AND person_id = ?`
 		dbtest.Exec(t, w.db, forge, "x", a.ID, a.ReviewDigest, w.bo.Person.ID, a.ID, w.sam.Person.ID)
 		dbtest.Exec(t, w.db, "UPDATE votes SET action_id = ?, review_digest = ? WHERE action_id = ?", a.ID, a.ReviewDigest, other.ID)
-		set(w, a, "status", api.StatusApproved)
-		set(w, a, "run_by", a.ReviewBy)
+		w.set(a, "status", api.StatusApproved)
+		w.set(a, "run_by", a.ReviewBy)
 
 		testenv.Equal(t, w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired).ApprovalsGiven, 1)
 		testenv.Equal(t, len(w.card(a, w.fay).Votes), 1)
@@ -32,7 +32,7 @@ func TestVoteWrittenIntoTheTableDoesNotCount(t *testing.T) {
 func TestTermsWrittenIntoTheTableDoNotLowerTheBar(t *testing.T) {
 	each(t, func(_ *testing.T, w *world) {
 		a := w.refund("a", large)
-		set(w, a, "terms", string(canon.Marshal(w.refund("a", medium).Terms)))
+		w.set(a, "terms", string(canon.Marshal(w.refund("a", medium).Terms)))
 		w.is(w.approve(a, w.sam), api.StatusApproved)
 		w.is(w.process(a), api.StatusPending, api.CodeApprovalRequired)
 		w.shop.sawNothing()
@@ -43,8 +43,8 @@ func TestRejectedActionMarkedApprovedInTheTableDoesNotRun(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		a := w.refund("a", medium)
 		testenv.Must(t, w.vote(a, w.sam, api.Reject))
-		set(w, a, "status", api.StatusApproved)
-		set(w, a, "run_by", a.ReviewBy)
+		w.set(a, "status", api.StatusApproved)
+		w.set(a, "run_by", a.ReviewBy)
 		testenv.Equal(t, w.process(a).Status, api.StatusPending)
 		w.shop.sawNothing()
 	})
@@ -88,13 +88,13 @@ func TestStoredCallWrittenIntoTheTableIsNotSent(t *testing.T) {
 		genuine := w.is(w.refund("a", small), api.StatusRunning)
 
 		copied := w.refund("b", large)
-		set(w, copied, "status", api.StatusRunning)
-		set(w, copied, "stored_call", genuine.StoredCall)
-		set(w, copied, "call_seal", genuine.CallSeal)
-		set(w, copied, "started_at", genuine.StartedAt)
+		w.set(copied, "status", api.StatusRunning)
+		w.set(copied, "stored_call", genuine.StoredCall)
+		w.set(copied, "call_seal", genuine.CallSeal)
+		w.set(copied, "started_at", genuine.StartedAt)
 		w.is(w.process(copied), api.StatusUnknown)
 
-		set(w, genuine, "stored_call", bytes.Replace(genuine.StoredCall, []byte(`"amount":10`), []byte(`"amount":4000`), 1))
+		w.set(genuine, "stored_call", bytes.Replace(genuine.StoredCall, []byte(`"amount":10`), []byte(`"amount":4000`), 1))
 		testenv.Contains(t, w.is(w.process(w.skipWait(genuine)), api.StatusUnknown).Detail, "not written by Twokey")
 		w.shop.saw(1, 0)
 	})

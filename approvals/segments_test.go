@@ -88,9 +88,9 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		testenv.Equal(t, w.reports(today), behind)
 
 		// The erased words have left the sieve, which is in use: they are not found even once they are put back.
-		set(w, erased, "search_text", erased.SearchText)
+		w.set(erased, "search_text", erased.SearchText)
 		testenv.Equal(t, w.reports(today)[6], behind[6])
-		set(w, erased, "search_text", w.reload(erased).ID)
+		w.set(erased, "search_text", w.reload(erased).ID)
 		dbtest.Exec(t, w.db, "DELETE FROM segments")
 		testenv.Equal(t, w.reports(today), behind)
 		tend()

@@ -49,15 +49,21 @@ type call struct{ Path, Body, Key, IfMatch, Authorization string }
 type fault func(w http.ResponseWriter, perform func() int)
 
 func newShop(t *testing.T) *shop {
-	s := &shop{t: t, orders: map[string]*order{}}
-	for id, currency := range map[string]string{"a": "USD", "b": "USD", "c": "USD", "yen": "JPY", "dinar": "KWD"} {
-		s.orders[id] = &order{ID: id, Currency: currency, Total: 5000, Card: "card_1", Region: "eu"}
-	}
+	s := newOfflineShop(t)
 	routes := http.NewServeMux()
 	routes.HandleFunc("GET /orders/{id}", s.serveOrder)
 	routes.HandleFunc("/tools/{tool}/{id...}", s.serveCall)
 	s.Server = httptest.NewServer(routes)
 	t.Cleanup(s.Close)
+	return s
+}
+
+// newOfflineShop returns a shop that has no server, for cannedTools to reach.
+func newOfflineShop(t *testing.T) *shop {
+	s := &shop{t: t, orders: map[string]*order{}, Server: &httptest.Server{URL: "https://shop.example"}}
+	for id, currency := range map[string]string{"a": "USD", "b": "USD", "c": "USD", "yen": "JPY", "dinar": "KWD"} {
+		s.orders[id] = &order{ID: id, Currency: currency, Total: 5000, Card: "card_1", Region: "eu"}
+	}
 	return s
 }
 
@@ -89,13 +95,17 @@ func (s *shop) serveCall(w http.ResponseWriter, r *http.Request) {
 		s.t.Errorf("the shop cannot read a call: %v", err)
 	}
 	c := call{r.URL.RequestURI(), string(body), r.Header.Get("Idempotency-Key"), r.Header.Get("If-Match"), r.Header.Get("Authorization")}
+	s.take(w, c, r.PathValue("tool"), r.PathValue("id"))
+}
+
+func (s *shop) take(w http.ResponseWriter, c call, tool, id string) {
 	handle := fault(behave)
 	s.locked(func() {
 		if s.calls = append(s.calls, c); len(s.script) > 0 {
 			handle, s.script = s.script[0], s.script[1:]
 		}
 	})
-	handle(w, func() int { return s.perform(c, r.PathValue("tool"), r.PathValue("id")) })
+	handle(w, func() int { return s.perform(c, tool, id) })
 }
 
 func (s *shop) perform(c call, tool, id string) int {

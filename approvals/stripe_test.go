@@ -325,7 +325,7 @@ func TestARefundThatIsStillPendingAfterThirtyDaysNeedsAttention(t *testing.T) {
 		b.stripe.Next(stripetest.Pending)
 		pending, paid := b.ask(`{"charge": "ch_a", "amount": 5}`), b.ask(`{"charge": "ch_a", "amount": 6}`)
 		for _, a := range []*models.Action{pending, paid} {
-			set(b.world, a, "finished_at", a.FinishedAt.Add(-30*24*time.Hour))
+			b.set(a, "finished_at", a.FinishedAt.Add(-30*24*time.Hour))
 			b.secrets["STRIPE_KEY"] = "sk_test_revoked"
 			testenv.NotEqual(t, b.process(b.skipWait(a)).DueAt, 0) // A look that fails is not the last.
 			b.secrets["STRIPE_KEY"] = stripetest.Key

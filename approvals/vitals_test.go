@@ -31,9 +31,9 @@ func TestVitalsCountAndTimeWhatWaits(t *testing.T) {
 		w.propose(proposal("made_up", `{}`))
 		w.propose(proposal("invented", `{}`))
 		pending, approved := w.refund("a", medium), w.approved("b")
-		set(w, pending, "parked_at", ago(3))
-		set(w, approved, "parked_at", approved.DecidedAt.Add(-5*time.Hour))
-		set(w, approved, "created_at", ago(5))
+		w.set(pending, "parked_at", ago(3))
+		w.set(approved, "parked_at", approved.DecidedAt.Add(-5*time.Hour))
+		w.set(approved, "created_at", ago(5))
 		v := w.vitals()
 		testenv.Equal(t, v.Census, []reports.Headcount{
 			{Tool: reports.OtherTool, Status: api.StatusDenied, Actions: 2},
@@ -46,14 +46,14 @@ func TestVitalsCountAndTimeWhatWaits(t *testing.T) {
 		// The time that it spent with people is not the workers' fault.
 		testenv.True(t, v.QueueLag > 0 && v.QueueLag < time.Hour)
 
-		set(w, approved, "moved_at", ago(2))
+		w.set(approved, "moved_at", ago(2))
 		testenv.Equal(t, w.vitals().QueueLag.Round(time.Hour), 2*time.Hour)
-		set(w, approved, "busy_until", ago(-1))
+		w.set(approved, "busy_until", ago(-1))
 		testenv.Equal(t, w.vitals().QueueLag, 0)
 
-		set(w, approved, "decided_at", ago(25))
+		w.set(approved, "decided_at", ago(25))
 		testenv.Equal(t, len(w.vitals().Decisions), 0)
-		set(w, approved, "decided_at", approved.DecidedAt)
+		w.set(approved, "decided_at", approved.DecidedAt)
 	})
 }
 

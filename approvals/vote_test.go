@@ -16,7 +16,7 @@ import (
 )
 
 func TestRefusedVotesAreAuditedAndCountForNothing(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		submission := refundOf("a", large)
 		submission.OnBehalfOf = " Sue@Example.COM "
 		a, other := w.approve(w.propose(submission), w.sam), w.refund("b", large)
@@ -57,7 +57,7 @@ func TestRefusedVotesAreAuditedAndCountForNothing(t *testing.T) {
 }
 
 func TestAnAdminCannotApproveWhatWasDoneOnTheirBehalf(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	inMemory(t, func(_ *testing.T, w *simulation) {
 		boss := w.addPerson("boss", models.Roles(), "support", "finance")
 		submission := refundOf("a", medium)
 		submission.OnBehalfOf = "BOSS@example.com"
@@ -95,7 +95,7 @@ func TestOnePersonFillsOneSeatHoweverOftenTheyVote(t *testing.T) {
 }
 
 func TestOneRejectionEndsTheActionAndTellsTheModelWhy(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		a := w.approve(w.refund("a", large), w.sam)
 		rejection := api.Ballot{Vote: api.Reject, ReviewDigest: a.ReviewDigest, Comment: " Wrong customer "}
 		for range 2 {
@@ -150,7 +150,7 @@ func TestConcurrentApprovalsApproveOnce(t *testing.T) {
 }
 
 func TestActionsOfOneTurnAreDecidedApart(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		first, second, third := w.refund("a", medium), w.refund("b", medium), w.refund("c", medium)
 		w.approve(third, w.rex)
 		testenv.Must(t, w.vote(first, w.rex, api.Reject))

@@ -11,8 +11,8 @@ import (
 	"github.com/twokey/twokey/models/dbtest"
 )
 
-func (w *world) withdraw(a *models.Action, voter auth.Caller) error {
-	_, err := w.Withdraw(w.ctx, voter, a.ID)
+func (w *scene) withdraw(a *models.Action, voter auth.Caller) error {
+	_, err := w.backend.Withdraw(w.ctx, voter, a.ID)
 	return err
 }
 
