@@ -19,7 +19,7 @@ func refundWith(lines ...string) edit {
 }
 
 func TestFormIsSentAsReviewedAndLoggedMasked(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		sensitive := edit{"amount: {type: number}}}", "amount: {type: number}, card: {}}}\n    sensitive: [card]"}
 		w.publish(usualRules, sensitive)
 		a := w.propose(proposal("refund", `{"order": "a", "amount": 500, "card": {"pin": "4 2", "stolen": true}}`))
@@ -77,7 +77,7 @@ func TestFailedWhenProvesNothingOfALaterAttemptAndOutlivesItsPolicy(t *testing.T
 }
 
 func TestOutputPicksWhatTheAgentGets(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, refundWith(`output: "{'state': body.state, 'order': args.order, 'in': targets.order.region}"`))
 		for i, c := range []struct {
 			status                  int

@@ -69,7 +69,7 @@ func (w *world) withCRM() *crm {
 }
 
 func TestAnUpstreamsToolAsksWhateverItClaims(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		c := w.withCRM()
 		a := w.asks(w.propose(proposal("crm_note", "{}")))
 		testenv.Equal(t, c.calls.Load(), 0)
@@ -81,7 +81,7 @@ func TestAnUpstreamsToolAsksWhateverItClaims(t *testing.T) {
 }
 
 func TestAnUpstreamsErrorLeavesAPaymentUnknown(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		c := w.withCRM()
 		w.publishUpstream(c.entry, "crm_fail: {upstream: crm, effects: [mutate], amount: args.amount, currency: USD}")
 		pay := func() *models.Action {
@@ -127,7 +127,7 @@ func TestAForgedCatalogueOfAnUpstreamCountsAsNoneAndIsReplaced(t *testing.T) {
 }
 
 func TestAnUpstreamThatNeverStartsIsAGapAndItsCallsMayBeRetried(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.withCRM() // Its catalogue does not hold for other settings.
 		w.publishUpstream("{command: [/no/such/server]}")
 		a := w.is(w.propose(proposal("crm_note", "{}")), api.StatusSubmitted)

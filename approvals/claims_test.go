@@ -139,7 +139,7 @@ func TestToolWithNoTargetTakesTurnsByItsArguments(t *testing.T) {
 }
 
 func TestReadsTakeNoLease(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		finish := w.processUntil(w.shop.holdCall(behave), w.submit(w.bot, proposal("lookup", `{}`)))
 		w.is(w.propose(proposal("lookup", `{}`)), api.StatusSucceeded)
 		w.is(finish(), api.StatusSucceeded)

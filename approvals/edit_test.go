@@ -48,7 +48,7 @@ func TestAnApprovedAmountEditedUpwardsMeetsThePolicyAgain(t *testing.T) {
 }
 
 func TestAnEditorNeedsASecondPersonEvenBelowTheLimit(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, editable)
 		a := w.is(w.edited(w.refund("a", medium), w.sam, `{"amount": 10}`), api.StatusPending, api.CodeEdited)
 		a = w.is(w.process(w.approve(a, w.sam)), api.StatusPending, api.CodeEdited)
@@ -90,7 +90,7 @@ func TestTheAgentLearnsWhatRanAndItsRepeatIsMarked(t *testing.T) {
 }
 
 func TestABadEditLeavesTheActionAsItWas(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		a := w.approve(w.refund("a", large), w.sam)
 		w.refused(w.tryEdit(a, w.fay, `{"amount": 1}`), api.ProblemNotEditable, "no argument")
 		w.publish(usualRules+"\n  - {name: cap, tools: [refund], when: amount == 1111, decision: deny, message: Not that.}", editable)
@@ -135,7 +135,7 @@ func TestAnEditDuringRevalidationStopsTheCall(t *testing.T) {
 }
 
 func TestAnEditCannotEndAnActionThatWouldHaveWaited(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules+"\n  - {name: cap, tools: [refund], over: {window: 1h, amount: 1000}, decision: deny, message: Over the cap.}", editable)
 		w.refund("b", 400)
 		a := w.refund("a", medium)
@@ -157,7 +157,7 @@ func TestAValueStaysMaskedAfterItIsEditedAway(t *testing.T) {
 }
 
 func TestAnEditorCannotApproveAloneFromASecondAccount(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, editable)
 		dbtest.Exec(t, w.db, `UPDATE people SET aliases = '["sam@example.com"]' WHERE email = 'rex@example.com'`)
 		for _, accounts := range [][2]auth.Caller{{w.sam, w.rex}, {w.rex, w.sam}} {
@@ -197,7 +197,7 @@ func TestTheCardKeepsWhatTheAgentAskedAndEveryEdit(t *testing.T) {
 }
 
 func TestCorrectingASensitiveArgumentLeavesTheLogVerifiable(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, edit{"    irreversible: true", "    irreversible: true\n    editable: [iban]\n    sensitive: [iban]"},
 			edit{"{order: {type: string},", "{iban: {type: string}, order: {type: string},"})
 		asked := proposal("refund", `{"order": "a", "amount": 500, "iban": "DE8937040044053201300"}`)

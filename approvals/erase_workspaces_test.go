@@ -82,7 +82,7 @@ func TestAPrivateWorkspaceGoesWithItsLastAction(t *testing.T) {
 }
 
 func TestErasingNeverReachesARoot(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		root := t.TempDir()
 		w.publish(allowWrites)
 		private := w.writeFile("one", "private")

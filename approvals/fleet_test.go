@@ -56,7 +56,7 @@ func (w *world) offersCommands() bool {
 
 func TestAWorkerWithoutASandboxSaysWhy(t *testing.T) {
 	testenv.Bubblewrap(t)
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		echo := proposal("run_shell", `{"command": "echo hello"}`)
 		w.publish(workspaceTools)
 		testenv.True(t, w.offersCommands())
@@ -108,7 +108,7 @@ func TestWorkersMustShareTheirWorkspaces(t *testing.T) {
 }
 
 func TestAWorkerChecksOnlyWhatThePolicyNeeds(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		file := filepath.Join(t.TempDir(), "file")
 		testenv.Must(t, os.WriteFile(file, nil, 0o600))
 		unfit := executor.Config{Workspaces: filepath.Join(file, "workspaces"), Secret: func(string) (string, bool) { return "set", true }}

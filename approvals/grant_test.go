@@ -60,7 +60,7 @@ func TestAGrantCoversOnlyItsCallOrToolInItsRun(t *testing.T) {
 }
 
 func TestAGrantOfOneCallCoversItsOtherSpellings(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish("\n  - {name: writes, tools: [write_file], decision: ask, grant: {scope: call}}\nfiles: {}")
 		write := func(path, content string) *models.Action {
 			return w.propose(in("job", proposal("write_file", fmt.Sprintf(`{"path": %q, "content": %q}`, path, content))))
@@ -183,7 +183,7 @@ func TestAGrantSaysWhyItEndedAndStaysEnded(t *testing.T) {
 }
 
 func TestAGrantEndsWithItsRunsTime(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(grantable, budget("time: 1h"))
 		source := w.granted("job", api.GrantTool)
 		testenv.True(t, w.runOf(source).Grants[0].Active)
@@ -197,7 +197,7 @@ func TestAGrantEndsWithItsRunsTime(t *testing.T) {
 }
 
 func TestAGrantExpires(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish("\n  - {name: notes, tools: [notify], decision: ask, grant: {scope: tool, expires: 1ms}}")
 		source := w.granted("job", api.GrantTool)
 		testenv.Eventually(t, "the grant expires", func() bool { return !w.runOf(source).Grants[0].Active })
@@ -221,7 +221,7 @@ func TestAGrantIsCheckedAgainJustBeforeTheCall(t *testing.T) {
 }
 
 func TestAGrantNeverBeatsADenyOrTheBarOnSelfApproval(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		w.publish(grantable + "\n  - {name: seven, tools: [notify], when: args.n == 7, decision: deny}")
 		w.granted("job", api.GrantTool)
 		w.is(w.propose(note(7)), api.StatusDenied, api.CodePolicyViolation)
@@ -233,7 +233,7 @@ func TestAGrantNeverBeatsADenyOrTheBarOnSelfApproval(t *testing.T) {
 }
 
 func TestAGrantThatIsNotOnOfferIsRefusedWithItsVote(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(`
   - {name: notes, tools: [notify], decision: ask, approvers: [{group: support}], grant: {scope: call}}
   - {name: two, tools: [notify], when: args.n == 2, decision: ask, approvers: [{group: finance}], grant: {scope: tool}}`)

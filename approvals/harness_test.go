@@ -110,12 +110,21 @@ func frozen() approvals.Timing {
 // each runs a test on both databases under usualRules, and verifies the audit log afterwards.
 func each(t *testing.T, test func(t *testing.T, w *world)) {
 	t.Helper()
-	dbtest.Each(t, func(t *testing.T, db *models.DB) {
-		w := newWorld(t, db)
-		w.publish(usualRules)
-		test(t, w)
-		testenv.Must(t, w.verifyLog())
-	})
+	dbtest.Each(t, func(t *testing.T, db *models.DB) { runOn(t, db, test) })
+}
+
+// onSQLite is each for a test that touches no SQL or lock that another does not.
+func onSQLite(t *testing.T, test func(t *testing.T, w *world)) {
+	t.Helper()
+	t.Parallel()
+	runOn(t, dbtest.SQLite(t), test)
+}
+
+func runOn(t *testing.T, db *models.DB, test func(t *testing.T, w *world)) {
+	w := newWorld(t, db)
+	w.publish(usualRules)
+	test(t, w)
+	testenv.Must(t, w.verifyLog())
 }
 
 func newWorld(t *testing.T, db *models.DB) *world {

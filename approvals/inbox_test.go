@@ -157,7 +157,7 @@ func TestCardShowsTheFactsAndTheSeats(t *testing.T) {
 }
 
 func TestCardOfAnActionWithNoFactsYet(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		for _, a := range []*models.Action{w.submit(w.bot, refundOf("a", small)), w.refund("gone", small)} {
 			card := w.card(a, w.olga)
 			testenv.Equal(t, card.Revision, nil)

@@ -14,7 +14,7 @@ func largeCall(tool string) api.Submission {
 }
 
 func TestALargeCallToAToolThatTheAgentLacksIsNotStored(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		first, _, err := w.Submit(w.ctx, w.bot, largeCall("notify"), "key")
 		testenv.Must(t, err)
 		w.publish(usualRules, edit{`support: {tools: ["*"]}`, `support: {tools: [refund]}`})
@@ -67,7 +67,7 @@ func TestWhatAnAgentsDeniedCallsHoldIsBounded(t *testing.T) {
 }
 
 func TestLargeCallsThatRunDoNotCountAsDenied(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		for range 20 {
 			w.is(w.propose(largeCall("lookup")), api.StatusSucceeded)
 		}

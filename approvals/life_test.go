@@ -110,7 +110,7 @@ func TestRepeatedJobsDoNotUseUpTheRereads(t *testing.T) {
 }
 
 func TestReviewDeadlineHoldsWithTheSweeperStopped(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		a := w.refund("a", medium)
 		testenv.Equal(t, a.ReviewBy.Sub(a.ParkedAt), 24*time.Hour)
 		w.pass(a, "review_by")
@@ -138,7 +138,7 @@ func TestRunWindowHoldsWithTheSweeperStopped(t *testing.T) {
 }
 
 func TestReviewDeadlineStopsAtApproval(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		a := w.approved("a")
 		w.pass(a, "review_by")
 		testenv.Must(t, w.worker.Sweep(w.ctx))

@@ -16,7 +16,7 @@ import (
 )
 
 func TestAHangingToolDoesNotHoldUpOtherWork(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		timing := frozen()
 		timing.Slots, timing.Sweep = 8, time.Hour // Only a freed slot can start what was set aside.
 		var gates []*gate

@@ -80,7 +80,7 @@ func TestLookupThatProvesNothingBacksOffAndEnds(t *testing.T) {
 }
 
 func TestLookupProvesFailureOnlyOnceNothingIsUnderWay(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, reconciled)
 		w.shop.next(func(http.ResponseWriter, func() int) { panic(http.ErrAbortHandler) }, records(voidRecord))
 		a := w.is(w.process(w.process(w.approved("a"))), api.StatusUnknown)
@@ -99,7 +99,7 @@ func TestLookupProvesFailureOnlyOnceNothingIsUnderWay(t *testing.T) {
 }
 
 func TestPersonResolvesDuringALookup(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, reconciled)
 		a := w.unknown("a")
 		finish := w.processUntil(w.shop.holdCall(records(voidRecord)), a)
@@ -123,7 +123,7 @@ func TestLookupThatContradictsAPersonIsShown(t *testing.T) {
 }
 
 func TestForgedLookupIsNotSent(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, reconciled)
 		a := w.unknown("a")
 		w.set(a, "stored_call", fmt.Appendf(nil, "%s ", a.StoredCall))
@@ -144,7 +144,7 @@ func TestRunningWorkerLooksUpAtOnce(t *testing.T) {
 }
 
 func TestAnAcceptedCallWithNoLookupSaysThatItIsNotConfirmed(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.shop.next(performAndAnswer(http.StatusAccepted, `{"state":"queued"}`))
 		a := w.is(w.refund("a", small), api.StatusSucceeded, api.CodeAccepted)
 		testenv.Contains(t, toolcall.Text(describe.Describe(a, "")), "accepted and not confirmed", "Do not submit it again", "queued")

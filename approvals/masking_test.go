@@ -22,7 +22,7 @@ var sensitiveIBAN = edit{`summary: "Refund order {{ args.order }}"`, `summary: "
     facts: [{label: Account, value: "{{ args.iban.upperAscii() }}"}]`}
 
 func TestASensitiveValueIsMaskedInAnyCaseAndGrouping(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(`
   - {name: account, tools: [refund], decision: ask, message: "To {{ args.iban.upperAscii() }}"}`, sensitiveIBAN,
 			edit{"properties: {order:", "properties: {iban: {type: string}, order:"})
@@ -44,7 +44,7 @@ func TestASensitiveValueIsMaskedInAnyCaseAndGrouping(t *testing.T) {
 }
 
 func TestEventsThatMaskOnlyExactSpellingsStillVerify(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		// With nothing sensitive, the echo is logged as a mask of exact spellings left it.
 		w.shop.next(performAndAnswer(http.StatusOK, ibanEcho))
 		a := w.is(w.process(w.approve(w.propose(proposal("refund", ibanRefund)), w.rex)), api.StatusSucceeded)

@@ -140,7 +140,7 @@ func TestDeadWorkersCallIsUnknownUntilItsLateSuccess(t *testing.T) {
 }
 
 func TestDeadWorkersIdempotentCallIsSentAgain(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, idempotent)
 		a := w.approved("a")
 		finish := w.processUntil(w.shop.holdCall(behave), a)
@@ -164,7 +164,7 @@ func TestLateRefusalSettlesNothing(t *testing.T) {
 }
 
 func TestLateSuccessAfterAResolutionIsShownButChangesNoStatus(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		a := w.approved("a")
 		finish := w.processUntil(w.shop.holdCall(behave), a)
 		w.process(w.skipWait(a))

@@ -160,7 +160,7 @@ func TestAHeldActionLetsOthersPassAndCanBeCancelled(t *testing.T) {
 }
 
 func TestAnEditedActionGoesBackToReviewDuringAPause(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, editable)
 		a := w.refund("a", medium)
 		_, err := w.Edit(w.ctx, w.sam, a.ID, api.Edit{ReviewDigest: a.ReviewDigest, Arguments: []byte(`{"amount": 400}`)})

@@ -49,7 +49,7 @@ func TestEveryProcessFindsTheLastPublishedPolicy(t *testing.T) {
 }
 
 func TestStricterPolicyAsksForTheSecondApproval(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		approved, votedInTheGap := w.approved("a"), w.refund("b", medium)
 		stricter := w.publish(askTwo)
 		w.approve(votedInTheGap, w.rex)
@@ -128,7 +128,7 @@ func TestPublishingJudgesPendingActionsOnTheirStoredFacts(t *testing.T) {
 }
 
 func TestATargetThatIsDefinedAnewIsReadAtABoundedPaceAndEndsNothing(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		var pending []*models.Action
 		for range 30 {
 			pending = append(pending, w.refund("a", medium))
@@ -154,7 +154,7 @@ func TestATargetThatIsDefinedAnewIsReadAtABoundedPaceAndEndsNothing(t *testing.T
 }
 
 func TestPolicyThatChangesTheCallVoidsTheVotes(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		pending, approved := w.approve(w.refund("a", large), w.sam), w.approved("b")
 		w.publish(usualRules, edit{"?region=", "?zone="})
 		for _, a := range []*models.Action{pending, approved} {
@@ -166,7 +166,7 @@ func TestPolicyThatChangesTheCallVoidsTheVotes(t *testing.T) {
 }
 
 func TestUnrelatedPolicyChangeKeepsVotesAndDeadline(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		before := w.approve(w.refund("a", large), w.sam)
 		w.publish(usualRules, edit{"Look up an order.", "Find an order."})
 		a := w.is(w.process(before), api.StatusPending, api.CodeApprovalRequired)
@@ -177,7 +177,7 @@ func TestUnrelatedPolicyChangeKeepsVotesAndDeadline(t *testing.T) {
 }
 
 func TestARuleThatFailsOnTheStoredFactsEndsNothing(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		a := w.refund("a", medium)
 		const rule = "\n  - {name: noted, tools: [refund], when: 'int(targets.order.note) > 1', decision: ask, approvers: [{count: 2}]}"
 		w.publish(rule)

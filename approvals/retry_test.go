@@ -55,7 +55,7 @@ func (w *world) brisk() {
 }
 
 func TestAnApprovedActionOutlastsAnUnreadableTarget(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.brisk()
 		a := w.approved("a")
 		w.shop.setUnreadable(true)
@@ -87,7 +87,7 @@ func TestTriesGoOnUntilTheRunWindowEndsAndNoLonger(t *testing.T) {
 }
 
 func TestAnEditOutlastsAnUnreadableTarget(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, editable)
 		kept, lost := w.refund("a", medium), w.refund("b", medium)
 		w.shop.setUnreadable(true)
@@ -154,7 +154,7 @@ func TestAnApprovedCallOutlastsARefusedConnection(t *testing.T) {
 }
 
 func TestAnApprovedActionOutlastsAHookThatIsDown(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		var down atomic.Bool
 		hook := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 			if down.Load() {
@@ -200,7 +200,7 @@ func TestOnceAnAttemptMayHaveTakenEffectOnlyAnIdempotentCallIsSentAgain(t *testi
 }
 
 func TestA412OnATargetThatReadsUnchangedIsReportedOnce(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		for _, edits := range [][]edit{{conditional}, nil} {
 			w.publish(usualRules, edits...)
 			w.shop.next(refuse(http.StatusPreconditionFailed))
@@ -213,7 +213,7 @@ func TestA412OnATargetThatReadsUnchangedIsReportedOnce(t *testing.T) {
 }
 
 func TestActionsThatWereRefusedTogetherComeBackApart(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		waits := map[time.Duration]bool{}
 		for range 10 {
 			w.shop.next(busy(429, "1"))
@@ -226,7 +226,7 @@ func TestActionsThatWereRefusedTogetherComeBackApart(t *testing.T) {
 }
 
 func TestAnApprovalOutlastsATargetThatIsBrieflyMissing(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	inMemory(t, func(t *testing.T, w *simulation) {
 		back, gone := w.approved("a"), w.approved("b")
 		w.shop.setUnreadable(true)
 		for range 5 {

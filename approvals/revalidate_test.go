@@ -53,7 +53,7 @@ func TestPolicyPublishedDuringTheLastCheckApplies(t *testing.T) {
 }
 
 func TestUnreviewedActionFollowsTheFreshFacts(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(allowSmall + `
   - {name: abroad, tools: [refund], when: targets.order.region == "us", decision: ask}`)
 		for i, region := range []string{"uk", "us"} {
@@ -148,7 +148,7 @@ func TestPreconditionFailureSendsAReviewedActionBack(t *testing.T) {
 }
 
 func TestPreconditionFailureHasAnUnreviewedActionAuthorizedAfresh(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, conditional)
 		race := w.shop.loseRace("a")
 		w.shop.next(race, race, race)

@@ -59,7 +59,7 @@ func TestARunNarrowsItsProfile(t *testing.T) {
 }
 
 func TestARunCannotWidenItsProfile(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, edit{"sales: {tools: [lookup, refund]}", "sales: {tools: [lookup, refund], budget: {steps: 5, calls: {refund: 1}}}"})
 		for words, narrowing := range map[string]api.Narrowing{
 			`matches "notify"`:          {Tools: []string{"lookup", "notify"}},

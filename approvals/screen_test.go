@@ -9,7 +9,7 @@ import (
 )
 
 func TestScreenDeniesUnseenAndAsksDespiteAnAllowRule(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules + "\nscreen: {ssn: deny, injection: ask, card_number: flag}")
 		because := func(amount float64, reason string) api.Submission {
 			submission := refundOf("a", amount)

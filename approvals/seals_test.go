@@ -30,7 +30,7 @@ func TestVoteWrittenIntoTheTableDoesNotCount(t *testing.T) {
 }
 
 func TestTermsWrittenIntoTheTableDoNotLowerTheBar(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		a := w.refund("a", large)
 		w.set(a, "terms", string(canon.Marshal(w.refund("a", medium).Terms)))
 		w.is(w.approve(a, w.sam), api.StatusApproved)
@@ -40,7 +40,7 @@ func TestTermsWrittenIntoTheTableDoNotLowerTheBar(t *testing.T) {
 }
 
 func TestRejectedActionMarkedApprovedInTheTableDoesNotRun(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		a := w.refund("a", medium)
 		testenv.Must(t, w.vote(a, w.sam, api.Reject))
 		w.set(a, "status", api.StatusApproved)
@@ -82,7 +82,7 @@ func TestPolicyWrittenIntoTheTablesStopsEverythingUntilItIsPublishedAgain(t *tes
 }
 
 func TestStoredCallWrittenIntoTheTableIsNotSent(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, idempotent)
 		w.shop.next(refuse(http.StatusBadGateway))
 		genuine := w.is(w.refund("a", small), api.StatusRunning)

@@ -29,9 +29,8 @@ type billing struct {
 	secrets map[string]string
 }
 
-func eachBilling(t *testing.T, test func(t *testing.T, b billing)) {
-	t.Helper()
-	each(t, func(t *testing.T, w *world) {
+func withBilling(test func(t *testing.T, b billing)) func(*testing.T, *world) {
+	return func(t *testing.T, w *world) {
 		b := billing{world: w, stripe: stripetest.New(t)}
 		b.secrets = map[string]string{"STRIPE_KEY": stripetest.Key, "STRIPE_URL": b.stripe.URL + "/"}
 		b.stripe.Pay("a", "usd", 200_000)
@@ -48,7 +47,7 @@ func eachBilling(t *testing.T, test func(t *testing.T, b billing)) {
 		_, err = w.Publish(w.ctx, example)
 		testenv.Must(t, err)
 		test(t, b)
-	})
+	}
 }
 
 func (b billing) ask(format string, args ...any) *models.Action {
@@ -85,7 +84,7 @@ func (b billing) told(a *models.Action) string {
 }
 
 func TestStripeRefundsInPartAndThenInFull(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	onSQLite(t, withBilling(func(t *testing.T, b billing) {
 		a := b.is(b.ask(`{"charge": "ch_a", "amount": 19.99, "reason": "duplicate"}`), api.StatusSucceeded)
 		testenv.Equal(t, string(a.Output), `{"amount":19.99,"charge":"ch_a","currency":"USD","id":"re_1","status":"succeeded"}`)
 		testenv.Equal(t, a.Reference, "re_1")
@@ -99,11 +98,11 @@ func TestStripeRefundsInPartAndThenInFull(t *testing.T) {
 		testenv.Contains(t, b.stripe.Posts()[1].Form, "amount=198001&charge=ch_a&")
 		testenv.Contains(t, b.is(b.ask(`{"charge": "ch_a"}`), api.StatusDenied, api.CodeRequirementFailed).Detail, "already been refunded")
 		b.paid("ch_a", 1999, 198_001)
-	})
+	}))
 }
 
 func TestStripeCurrencies(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	onSQLite(t, withBilling(func(t *testing.T, b billing) {
 		for currency, c := range map[string]struct {
 			major       string
 			minor, sent int64
@@ -120,11 +119,11 @@ func TestStripeCurrencies(t *testing.T) {
 			}
 			b.paid("ch_"+currency, c.sent, c.sent)
 		}
-	})
+	}))
 }
 
 func TestStripeRefusesBeforeReview(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	onSQLite(t, withBilling(func(t *testing.T, b billing) {
 		b.stripe.Pay("held", "usd", 1000, func(c *stripetest.Charge) { c.Captured, c.AmountCaptured = false, 0 })
 		b.stripe.Pay("part", "usd", 1000, func(c *stripetest.Charge) { c.AmountCaptured, c.AmountRefunded = 600, 150 })
 		b.stripe.Pay("disputed", "usd", 1000, func(c *stripetest.Charge) { c.Disputed = true })
@@ -159,11 +158,11 @@ func TestStripeRefusesBeforeReview(t *testing.T) {
 			b.told(a)
 		}
 		testenv.Equal(t, len(b.stripe.Posts()), 0)
-	})
+	}))
 }
 
 func TestStripeChargeThatCannotBeRead(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	onSQLite(t, withBilling(func(t *testing.T, b billing) {
 		for _, c := range []struct{ key, path, cause string }{
 			{"sk_test_wrong", "", "401 Unauthorized"}, {"", "", "lacks STRIPE_KEY"}, {stripetest.Key, "/wrong", "404 Not Found"},
 		} {
@@ -172,33 +171,33 @@ func TestStripeChargeThatCannotBeRead(t *testing.T) {
 			testenv.Contains(t, b.told(b.is(a, api.StatusFailed, api.CodeTargetUnavailable)), c.cause)
 		}
 		testenv.Equal(t, len(b.stripe.Posts()), 0)
-	})
+	}))
 }
 
 func TestStripeTwoApprovedRefundsOfOneChargePayOnce(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	each(t, withBilling(func(t *testing.T, b billing) {
 		first := b.approve(b.ask(`{"charge": "ch_a", "amount": 100}`), b.rex)
 		second := b.approve(b.ask(`{"payment_intent": "pi_a", "amount": 100}`), b.rex)
 		testenv.Equal(t, b.process(second).BlockedBy, first.ID)
 		b.is(b.process(first), api.StatusSucceeded)
 		b.is(b.process(second), api.StatusPending, api.CodeTargetChanged)
 		b.paid("ch_a", 10_000)
-	})
+	}))
 }
 
 func TestStripeFraudulentIsSpeltOut(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	onSQLite(t, withBilling(func(t *testing.T, b billing) {
 		a := b.is(b.ask(`{"charge": "ch_a", "amount": 5, "reason": "fraudulent"}`), api.StatusPending, api.CodeApprovalRequired)
 		testenv.Contains(t, b.told(a), "block lists")
 		b.paid("ch_a")
 		b.is(b.process(b.approve(a, b.rex)), api.StatusSucceeded)
 		testenv.Equal(t, b.stripe.Ledger()[0].Reason, "fraudulent")
-	})
+	}))
 }
 
 func TestStripeTrouble(t *testing.T) {
 	type faults = []stripetest.Fault
-	eachBilling(t, func(t *testing.T, b billing) {
+	onSQLite(t, withBilling(func(t *testing.T, b billing) {
 		for i, c := range []struct {
 			script faults
 			// posts counts the attempts, and paid is whether money moves in the end.
@@ -253,11 +252,11 @@ func TestStripeTrouble(t *testing.T) {
 				testenv.Contains(t, string(a.Output), a.Reference, `"status":"pending"`)
 			}
 		}
-	})
+	}))
 }
 
 func TestStripeLookupPagesAndMatchesKeyAndAmount(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	onSQLite(t, withBilling(func(t *testing.T, b billing) {
 		b.stripe.Next(stripetest.ErrorBeforeRefund)
 		a := b.is(b.resend(b.ask(`{"charge": "ch_a", "amount": 5}`)), api.StatusUnknown)
 		b.refused(b.resolve(a, b.admin, api.StatusFailed), api.ProblemCallUnderWay)
@@ -279,11 +278,11 @@ func TestStripeLookupPagesAndMatchesKeyAndAmount(t *testing.T) {
 		other := b.resend(b.ask(`{"charge": "ch_b", "amount": 5}`))
 		b.stripe.Add(stripetest.Refund{Charge: "ch_b", Amount: 1, Metadata: map[string]string{calls.StripeMetadataKey: other.ID + "-1"}})
 		testenv.Contains(t, b.told(b.is(b.process(other), api.StatusUnknown)), "another amount")
-	})
+	}))
 }
 
 func TestAPendingRefundIsFollowedUntilItIsPaidOrFails(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	each(t, withBilling(func(t *testing.T, b billing) {
 		b.stripe.Next(stripetest.Pending, stripetest.Pending)
 		paid := b.is(b.ask(`{"charge": "ch_a", "amount": 5}`), api.StatusSucceeded, api.CodeRefundPending)
 		failed := b.is(b.ask(`{"charge": "ch_a", "amount": 6}`), api.StatusSucceeded, api.CodeRefundPending)
@@ -317,11 +316,11 @@ func TestAPendingRefundIsFollowedUntilItIsPaidOrFails(t *testing.T) {
 		b.stripe.Settle(paid.Reference, "failed")
 		b.is(b.process(b.skipWait(paid)), api.StatusFailed, api.CodeReconciled)
 		b.rowsAgreeWithTheLog()
-	})
+	}))
 }
 
 func TestARefundThatIsStillPendingAfterThirtyDaysNeedsAttention(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	each(t, withBilling(func(t *testing.T, b billing) {
 		b.stripe.Next(stripetest.Pending)
 		pending, paid := b.ask(`{"charge": "ch_a", "amount": 5}`), b.ask(`{"charge": "ch_a", "amount": 6}`)
 		for _, a := range []*models.Action{pending, paid} {
@@ -332,21 +331,21 @@ func TestARefundThatIsStillPendingAfterThirtyDaysNeedsAttention(t *testing.T) {
 			testenv.Equal(t, b.process(b.skipWait(a)).DueAt, 0)
 		}
 		testenv.Equal(t, b.inbox(b.rex, inbox.TabAttention), ids(pending))
-	})
+	}))
 }
 
 func TestAnApprovedRefundOutlastsStripesLockTimeout(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	onSQLite(t, withBilling(func(t *testing.T, b billing) {
 		b.stripe.Next(stripetest.LockTimeout)
 		a := b.is(b.process(b.approve(b.ask(`{"charge": "ch_a", "amount": 100}`), b.sam)), api.StatusApproved)
 		testenv.Contains(t, describe.Message(a), "lock_timeout")
 		b.is(b.process(b.skipWait(a)), api.StatusSucceeded)
 		b.paid("ch_a", 10_000)
-	})
+	}))
 }
 
 func TestARefundThatAPersonResolvedIsWatchedToo(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	each(t, withBilling(func(t *testing.T, b billing) {
 		b.stripe.Next(stripetest.ErrorAfterRefund)
 		a := b.is(b.resend(b.ask(`{"charge": "ch_a", "amount": 5}`)), api.StatusUnknown)
 		testenv.Must(t, b.resolve(a, b.admin, api.StatusSucceeded))
@@ -355,11 +354,11 @@ func TestARefundThatAPersonResolvedIsWatchedToo(t *testing.T) {
 		b.stripe.Settle("re_1", "failed")
 		b.is(b.process(b.skipWait(a)), api.StatusFailed, api.CodeReconciled)
 		b.rowsAgreeWithTheLog()
-	})
+	}))
 }
 
 func TestARefundThatFailsAfterARestoreInvitesNoRetry(t *testing.T) {
-	eachBilling(t, func(t *testing.T, b billing) {
+	each(t, withBilling(func(t *testing.T, b billing) {
 		a := b.ask(`{"charge": "ch_a", "amount": 5}`)
 		b.quarantine()
 		testenv.Equal(t, describe.Message(b.reload(a)), describe.Message(a))
@@ -367,5 +366,5 @@ func TestARefundThatFailsAfterARestoreInvitesNoRetry(t *testing.T) {
 		told := describe.Message(b.is(b.process(b.skipWait(a)), api.StatusFailed, api.CodeReconciled))
 		testenv.Contains(t, told, "may have been made again", "Do not submit it again until a person has checked")
 		b.rowsAgreeWithTheLog()
-	})
+	}))
 }

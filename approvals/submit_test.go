@@ -15,7 +15,7 @@ import (
 )
 
 func TestMalformedSubmissionIsRefusedAndNotStored(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		for _, arguments := range []string{
 			`{"a": 1`, `"{\"a\": 1"`, `[1]`, `"[1]"`, `7`, `{"a": NaN}`, `nan`, `null,`, `not json`, `"null"`, `" "`,
 			`{"a": 1, "a": 2}`, `{"a": "\ud800"}`, `{"a": 1e999}`, `{} {}`,
@@ -130,7 +130,7 @@ func TestAnotherKeyOrAgentMakesAnotherActionMarkedAsADuplicate(t *testing.T) {
 }
 
 func TestToolsAreThoseOfTheAgentsProfile(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		tools, err := w.Tools(w.ctx, w.otherBot, "")
 		testenv.Must(t, err)
 		testenv.Equal(t, len(tools), 2)

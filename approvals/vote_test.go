@@ -69,7 +69,7 @@ func TestAnAdminCannotApproveWhatWasDoneOnTheirBehalf(t *testing.T) {
 }
 
 func TestSelfApprovalNeedsTheRuleToSaySo(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(`
   - {name: confirm, tools: [refund], decision: ask, self_approval: true}`)
 		a := w.refund("a", medium)
@@ -125,7 +125,7 @@ func TestApprovalRacingARejectionHasOneResultAndTheLoserLearnsWhoDecided(t *test
 }
 
 func TestLateVoterLearnsWhoApproved(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		a := w.approve(w.refund("a", large), w.sam, w.fay)
 		w.refused(w.vote(a, w.sue, api.Reject), api.ProblemNotPending, "approved", "sam@example.com and fay@example.com")
 		w.is(w.process(a), api.StatusSucceeded)

@@ -44,7 +44,7 @@ func TestAWithdrawnApprovalCannotBeBroughtBackInTheTable(t *testing.T) {
 }
 
 func TestAGroupGainedAfterVotingApprovesNothing(t *testing.T) {
-	each(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(t *testing.T, w *world) {
 		w.publish(`
   - {name: support, tools: [refund], decision: ask, approvers: [{group: support}]}
   - {name: finance, tools: [refund], decision: ask, approvers: [{group: finance}]}`)

@@ -43,7 +43,7 @@ func TestRestartKeepsTheVoteAndTheDeadline(t *testing.T) {
 }
 
 func TestSweeperResendsAnIdempotentCall(t *testing.T) {
-	each(t, func(_ *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		w.publish(usualRules, idempotent)
 		timing := frozen()
 		timing.Resend = []time.Duration{time.Millisecond, time.Millisecond}
