@@ -2,6 +2,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"strings"
@@ -37,18 +38,18 @@ type Directory struct {
 	audit   *audit.Log
 	options Options
 	// agents and tokenHolders find a request's credential by its hash. Each request reads its own afresh.
-	agents       *models.Loader[models.Agent]
-	tokenHolders *models.Loader[tokenHolder]
+	agents       *models.Loader[*models.Agent]
+	tokenHolders *models.Loader[*tokenHolder]
 }
 
 // New returns the directory kept in db.
 func New(db *models.DB, log *audit.Log) *Directory {
 	return &Directory{
 		db: db, audit: log, options: DefaultOptions(),
-		agents: byHash(db, "FROM agents WHERE key_hash IN ? AND revoked_at = 0", func(a models.Agent) string { return a.KeyHash }),
+		agents: models.RowLoader(db, "FROM agents WHERE key_hash IN ? AND revoked_at = 0", func(a *models.Agent) string { return a.KeyHash }),
 		// A token is issued with no end, so there is no clock to read.
-		tokenHolders: byHash(db, `FROM (SELECT people.*, hash, suspended FROM credentials JOIN people ON people.id = person_id
-			WHERE hash IN ? AND kind = 'token' AND expires_at = 0) AS holders`, func(h tokenHolder) string { return h.Hash }),
+		tokenHolders: models.RowLoader(db, `FROM (SELECT people.*, hash, suspended FROM credentials JOIN people ON people.id = person_id
+			WHERE hash IN ? AND kind = 'token' AND expires_at = 0) AS holders`, func(h *tokenHolder) string { return h.Hash }),
 	}
 }
 
@@ -108,24 +109,28 @@ var errUnauthenticated = api.Problemf(api.ProblemUnauthenticated, "The credentia
 
 // Bearer returns the agent or person to whom an API credential belongs.
 func (d *Directory) Bearer(ctx context.Context, secret string) (Caller, error) {
-	if strings.HasPrefix(secret, agentKeyPrefix) {
-		agent, found, err := d.agents.Load(ctx, hashSecret(secret))
-		return admit(Caller{Agent: &agent}, found, agent.KeySuspended, err)
+	if !strings.HasPrefix(secret, agentKeyPrefix) {
+		return d.holderOf(ctx, secret)
 	}
-	holder, found, err := d.tokenHolders.Load(ctx, hashSecret(secret))
-	return admit(Caller{Person: &holder.Person, Via: models.CredentialToken}, found && holder.DisabledAt == 0, holder.Suspended, err)
+	switch agent, err := d.agents.Load(ctx, hashSecret(secret)); {
+	case agent == nil:
+		return Caller{}, cmp.Or[error](err, errUnauthenticated)
+	case agent.KeySuspended:
+		return Caller{}, errSuspended
+	default:
+		return Caller{Agent: agent}, nil
+	}
 }
 
-func admit(caller Caller, valid, suspended bool, err error) (Caller, error) {
-	switch {
-	case err != nil:
-		return Caller{}, err
-	case suspended:
+func (d *Directory) holderOf(ctx context.Context, token string) (Caller, error) {
+	switch holder, err := d.tokenHolders.Load(ctx, hashSecret(token)); {
+	case holder != nil && holder.Suspended:
 		return Caller{}, errSuspended
-	case !valid:
-		return Caller{}, errUnauthenticated
+	case holder == nil || holder.DisabledAt != 0:
+		return Caller{}, cmp.Or[error](err, errUnauthenticated)
+	default:
+		return Caller{Person: &holder.Person, Via: models.CredentialToken}, nil
 	}
-	return caller, nil
 }
 
 // tokenHolder is a person with one of their tokens.
@@ -133,21 +138,6 @@ type tokenHolder struct {
 	models.Person
 	Hash      string
 	Suspended bool
-}
-
-func byHash[Row any](db *models.DB, from string, hashOf func(Row) string) *models.Loader[Row] {
-	return models.NewLoader(func(ctx context.Context, hashes []string) (map[string]Row, error) {
-		var rows []Row
-		var b models.Batch
-		b.UseIndexes()
-		models.Load(&b, &rows, from, hashes)
-		err := models.Send(db.Read(ctx), &b)
-		found := make(map[string]Row, len(rows))
-		for _, row := range rows {
-			found[hashOf(row)] = row
-		}
-		return found, err
-	})
 }
 
 // valid selects the credential that a secret matches, if it has not expired.

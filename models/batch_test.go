@@ -116,26 +116,22 @@ func TestAnUpdateStoresWhatWasChangedInACopy(t *testing.T) {
 	})
 }
 
-func TestALoaderSharesAQueryOnlyAmongThoseWhoAskedBeforeItBegan(t *testing.T) {
-	t.Parallel()
-	queries, answer := make(chan []string), make(chan struct{})
-	loader := models.NewLoader(func(_ context.Context, keys []string) (map[string]string, error) {
-		queries <- keys
-		<-answer
-		return map[string]string{"a": "found"}, nil
+func TestALoaderNeverServesACallerFromAQueryThatBeganEarlier(t *testing.T) {
+	dbtest.Each(t, func(t *testing.T, db *models.DB) {
+		loader := models.RowLoader(db, "FROM pauses WHERE name IN ?", func(p *models.Pause) string { return p.Name })
+		var callers sync.WaitGroup
+		for caller := range 8 {
+			callers.Go(func() {
+				for n := range 20 {
+					name := fmt.Sprint(caller, "-", n)
+					before, _ := loader.Load(t.Context(), name)
+					err := db.Write(t.Context(), func(tx *models.Tx) error { return tx.Send(pausing(name)) })
+					if after, _ := loader.Load(t.Context(), name); before != nil || after == nil || after.Name != name || err != nil {
+						t.Errorf("%s was %v, and after its write is %v: %v", name, before, after, err)
+					}
+				}
+			})
+		}
+		callers.Wait()
 	})
-	var callers sync.WaitGroup
-	ask := func() {
-		callers.Go(func() {
-			if value, found, err := loader.Load(t.Context(), "a"); value != "found" || !found || err != nil {
-				t.Errorf("got %q, %t, %v", value, found, err)
-			}
-		})
-	}
-	ask()
-	testenv.Equal(t, <-queries, []string{"a"})
-	ask()
-	close(answer)
-	testenv.Equal(t, <-queries, []string{"a"})
-	callers.Wait()
 }

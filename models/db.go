@@ -23,6 +23,7 @@ type DB struct {
 	// inside is set by Tx.View.
 	inside  *Tx
 	storage storage
+	reads   readLine
 }
 
 // dialect is what the two databases do differently. Batch says what each of its methods is for.

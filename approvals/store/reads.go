@@ -38,39 +38,38 @@ func (s *Store) Read(ctx context.Context, id string) (Reading, error) {
 	if !selection.WellFormed(id) {
 		return Reading{}, nil
 	}
-	read, found, err := s.readings.Load(ctx, id)
-	if found {
-		read.Action = read.Action.Clone()
+	read, err := s.readings.Load(ctx, id)
+	if err != nil {
+		return Reading{}, err
 	}
-	return read, err
+	return read(s.DB.Read(ctx)), nil
 }
 
-func (s *Store) readActions(ctx context.Context, ids []string) (map[string]Reading, error) {
+// askReadings leaves the policy to each caller, since compiling it must not hold up other reads.
+func (s *Store) askReadings(q *models.Batch, ids []string) func(id string) func(*gorm.DB) Reading {
 	var actions []models.Action
 	var publication []models.Publication
-	var q models.Batch
-	q.UseIndexes()
-	models.Load(&q, &actions, "FROM actions WHERE id IN ?", ids)
-	models.Load(&q, &publication, lastPublication)
-	db := s.DB.Read(ctx)
-	if err := models.Send(db, &q); err != nil {
-		return nil, err
+	models.Load(q, &actions, "FROM actions WHERE id IN ?", ids)
+	models.Load(q, &publication, lastPublication)
+	return func(id string) func(*gorm.DB) Reading {
+		return func(db *gorm.DB) (read Reading) {
+			read.Action = byKey(actions, func(a *models.Action) string { return a.ID })[id]
+			read.Policy, read.PolicyErr = s.policyOf(db, publication)
+			return read
+		}
 	}
-	inForce, policyErr := s.policyOf(db, publication)
-	readings := make(map[string]Reading, len(actions))
-	for i, a := range actions {
-		readings[a.ID] = Reading{Action: &actions[i], Policy: inForce, PolicyErr: policyErr}
-	}
-	return readings, nil
 }
 
 // Get returns an action that the caller may see.
 func (s *Store) Get(ctx context.Context, caller auth.Caller, id string) (*models.Action, error) {
-	read, err := s.Read(ctx, id)
+	if !selection.WellFormed(id) {
+		return nil, ErrNotFound
+	}
+	a, err := s.actions.Load(ctx, id)
 	if err != nil {
 		return nil, err
 	}
-	return ifVisible(s.DB.Read(ctx), caller, read.Action)
+	return ifVisible(s.DB.Read(ctx), caller, a)
 }
 
 // GetIn is Get for a snapshot.

@@ -31,34 +31,19 @@ func RunNamed(db *gorm.DB, agent, name string) (*models.Run, error) {
 	return models.Find[models.Run](db.Where("agent = ? AND (id = ? OR name_digest = ?)", agent, name, digest.RunName(agent, name)))
 }
 
-// FindRun is RunNamed in one query with all others that are being looked for. Change nothing in the run.
+// FindRun is RunNamed in one query with all others that are being looked for.
 func (s *Store) FindRun(ctx context.Context, agent, name string) (*models.Run, error) {
 	if name == "" {
 		return nil, nil
 	}
-	run, _, err := s.runs.Load(ctx, digest.RunName(agent, name))
+	run, err := s.runsByName.Load(ctx, digest.RunName(agent, name))
 	if run == nil && err == nil && strings.HasPrefix(name, models.RunIDPrefix+"_") {
-		run, _, err = s.runs.Load(ctx, name)
+		run, err = s.runsByID.Load(ctx, name)
 	}
 	if run == nil || run.Agent != agent {
 		return nil, err
 	}
 	return run, err
-}
-
-// readRuns finds runs by their ids, and by the digests of their names.
-func (s *Store) readRuns(ctx context.Context, keys []string) (map[string]*models.Run, error) {
-	var runs []models.Run
-	var q models.Batch
-	q.UseIndexes()
-	models.Load(&q, &runs, "FROM runs WHERE name_digest IN ?", keys)
-	models.Load(&q, &runs, "FROM runs WHERE id IN ?", keys)
-	err := models.Send(s.DB.Read(ctx), &q)
-	found := map[string]*models.Run{}
-	for i, run := range runs {
-		found[run.ID], found[run.NameDigest] = &runs[i], &runs[i]
-	}
-	return found, err
 }
 
 // StepsLock is held to add a step to a run, and budgetLock to go by its totals, rejections or grants.

@@ -7,6 +7,8 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"gorm.io/gorm"
+
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/queue"
@@ -21,10 +23,11 @@ type Store struct {
 	Keys  *keyring.Keyring
 	Queue queue.Queue
 
-	line     line
-	readings *models.Loader[Reading]
-	runs     *models.Loader[*models.Run]
-	moveLog  *slog.Logger
+	line                 line
+	actions              *models.Loader[*models.Action]
+	readings             *models.Loader[func(*gorm.DB) Reading]
+	runsByID, runsByName *models.Loader[*models.Run]
+	moveLog              *slog.Logger
 
 	// compiled caches the policy that was last found in force, and bound that policy with its upstreams' tools.
 	// recent is whichever of them was last returned.
@@ -36,7 +39,10 @@ type Store struct {
 // New returns the store of a deployment.
 func New(db *models.DB, log *audit.Log, keys *keyring.Keyring, jobs queue.Queue) *Store {
 	s := &Store{DB: db, Audit: log, Keys: keys, Queue: jobs, moveLog: slog.New(slog.DiscardHandler)}
-	s.readings, s.runs = models.NewLoader(s.readActions), models.NewLoader(s.readRuns)
+	s.actions = models.RowLoader(db, "FROM actions WHERE id IN ?", func(a *models.Action) string { return a.ID })
+	s.readings = models.NewLoader(db, s.askReadings)
+	s.runsByID = models.RowLoader(db, "FROM runs WHERE id IN ?", func(r *models.Run) string { return r.ID })
+	s.runsByName = models.RowLoader(db, "FROM runs WHERE name_digest IN ?", func(r *models.Run) string { return r.NameDigest })
 	return s
 }
 
