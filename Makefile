@@ -28,7 +28,7 @@ race: test-needs
 
 # Where there is no npm, or neither Node.js 22 nor micromamba, the tests that need them report themselves as skipped.
 test-needs:
-	scripts/install-missing git postgresql redis chromium compose curl npm python3 bubblewrap nginx
+	scripts/install-missing git postgresql redis chromium compose curl npm python3 bubblewrap nginx pgbouncer
 	if command -v npm >/dev/null; then $(MAKE) --no-print-directory e2e/node_modules; fi
 
 # For example: make chaos CHAOS="--seed 7 --actions 500 --deployment embedded storm"
