@@ -129,12 +129,13 @@ func (c takeLease) decide(d *decision) error {
 // releaseLease ends a lease under which nothing was sent, so that the action need not wait for it to lapse.
 type releaseLease struct {
 	bySystem
-	lease string
+	// found is the lease that the action had when it was read. Only the worker's own can have started a call.
+	lease, found string
 }
 
 func (c releaseLease) decide(d *decision) error {
 	a := d.Action
-	if a.Lease != c.lease {
+	if a.Lease == "" || (a.Lease != c.lease && (a.Lease != c.found || a.Status != api.StatusApproved)) {
 		return nil
 	}
 	if a.Status == api.StatusRunning {

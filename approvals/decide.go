@@ -5,17 +5,14 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/describe"
-	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
-	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -58,9 +55,7 @@ func Decide(state store.State, facts store.Facts, command Command) (store.Change
 	if err := command.decide(d); err != nil || d.fault != nil {
 		return store.Change{}, cmp.Or(d.fault, err)
 	}
-	if len(d.Events) > 0 || len(d.Action.Sensitive) != len(state.Action.Sensitive) {
-		d.Action.SearchText = searchText(d.Action)
-	}
+	selection.KeepSearchable(state.Action, d.Action)
 	return d.Change, nil
 }
 
@@ -250,16 +245,4 @@ func (d *decision) requireVisible(caller auth.Caller) error {
 		return store.ErrNotFound
 	}
 	return nil
-}
-
-const maxSearchText = 2000
-
-// searchText is lowered here, because SQLite lowers only ASCII.
-func searchText(a *models.Action) string {
-	parts := []string{a.ID, a.Tool, a.Agent, masking.Of(a).Text(a.Run + " " + a.OnBehalfOf), a.Reference}
-	if amount := a.Amount(); amount != nil {
-		formatted := money.Format(*amount)
-		parts = append(parts, formatted, strings.ReplaceAll(formatted, ",", ""), amount.Currency)
-	}
-	return strings.ToLower(lists.Clip(strings.Join(append(parts, a.Summary), " "), maxSearchText))
 }

@@ -88,3 +88,11 @@ func TestDecideLeavesRunsGrantsAndReasonsAsTheyAre(t *testing.T) {
 	finished := models.Action{Status: api.StatusDenied, Terms: models.Terms{Reasons: []calls.Reason{{Message: "Never."}}}}
 	testenv.Equal(t, decide(finished, erase{}).Action.Terms.Reasons[0].Message, "")
 }
+
+func TestAnAgentCannotPutItsOwnRequestsFirst(t *testing.T) {
+	t.Parallel()
+	agent := byCaller{auth.Caller{Agent: &models.Agent{Name: "bot"}}}
+	for _, command := range []Command{cancel{agent}, collect{agent}, vote{agent, api.Ballot{}}} {
+		testenv.False(t, requestFor("", command).Urgent)
+	}
+}

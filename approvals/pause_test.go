@@ -3,6 +3,7 @@ package approvals_test
 import (
 	"fmt"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"github.com/twokey/twokey/api"
@@ -12,6 +13,7 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
 )
 
 func (w *world) pause(scope models.PauseScope, name string) {
@@ -253,5 +255,38 @@ func TestWhatAPauseTurnsAwayCanBeFoundAfterwards(t *testing.T) {
 		testenv.Equal(t, fmt.Sprint(a.Summary, " ", a.AmountMinor), "Refund order a 1000")
 		testenv.Must(t, w.reconcile())
 		w.shop.sawNothing()
+	})
+}
+
+func TestAPauseThatHoldsManyActionsCanBeLifted(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t, dbtest.Postgres(t))
+	w.publish(usualRules)
+	a := w.approved("a")
+	w.pause(models.PauseEverything, "")
+	w.process(a)
+	dbtest.Exec(t, w.db, `INSERT INTO actions SELECT copy.* FROM actions AS own, generate_series(1, 2000) AS n,
+		jsonb_populate_record(own, jsonb_build_object('id', left(own.id, -8) || lpad(to_hex(n), 8, '0'))) AS copy WHERE own.id = ?`, a.ID)
+	dbtest.Exec(t, w.db, `INSERT INTO claims (action_id, target, turn, held, duplicate_of) SELECT id, id, 1, FALSE, '' FROM actions WHERE id <> ?`, a.ID)
+	var ids []string
+	testenv.Must(t, w.db.Read(w.ctx).Model(&models.Action{}).Pluck("id", &ids).Error)
+	var locks int
+	testenv.Must(t, w.db.Write(w.ctx, func(tx *models.Tx) error {
+		if _, err := w.ReleaseHeld(tx, w.admin, &models.Pause{}, ids); err != nil {
+			return err
+		}
+		return tx.Raw("SELECT COUNT(*) FROM pg_locks WHERE locktype = 'advisory' AND pid = pg_backend_pid()").Scan(&locks).Error
+	}))
+	testenv.AtMost(t, locks, 64) // This is max_locks_per_transaction by default.
+}
+
+func TestAPausedActionsTargetIsNotRead(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.approved("a")
+		w.pause(models.PauseEverything, "")
+		var read atomic.Bool
+		w.shop.locked(func() { w.shop.onRead = func() { read.Store(true) } })
+		testenv.True(t, w.is(w.process(a), api.StatusApproved).Held())
+		testenv.False(t, read.Load())
 	})
 }

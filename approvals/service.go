@@ -8,6 +8,7 @@ package approvals
 
 import (
 	"context"
+	"strings"
 
 	"github.com/twokey/twokey/approvals/internal/admission"
 	"github.com/twokey/twokey/approvals/internal/lists"
@@ -30,10 +31,10 @@ func New(stored *store.Store) *Service { return &Service{store: stored, limits: 
 // LimitOpenActions replaces DefaultMaxOpen. Call it before the service is shared.
 func (s *Service) LimitOpenActions(most int) { s.limits.SetMaxOpen(most) }
 
-// requestFor returns the request that has the store run a command on an action.
+// requestFor returns the request that has the store run a command on an action. No agent can put its own first.
 func requestFor(id string, command Command) store.Request {
 	return store.Request{
-		ActionID: id, Tenant: command.actor(), Urgent: true, Needs: command.needs,
+		ActionID: id, Tenant: command.actor(), Urgent: !strings.HasPrefix(command.actor(), "agent:"), Needs: command.needs,
 		Decide: func(state store.State, facts store.Facts) (store.Change, error) { return Decide(state, facts, command) },
 	}
 }

@@ -85,8 +85,10 @@ func (w *Worker) Process(ctx context.Context, id string) error {
 		var again bool
 		switch a := read.Action; {
 		case a == nil:
-		case a.Status == api.StatusSubmitted, a.Status == api.StatusPending && a.DueAt != 0, readyForLastCheck(a):
+		case a.Status == api.StatusSubmitted, a.Status == api.StatusPending && a.DueAt != 0:
 			again, err = w.check(ctx, read, rand.Text())
+		case readyForLastCheck(a) && !read.SomePause && time.Now().Before(a.RunBy.Time()):
+			again, err = w.check(ctx, read, rand.Text()) // The last two only spare a target's read. The check decides.
 		case a.Status == api.StatusApproved:
 			again, err = w.waitInLine(ctx, read)
 		case awaitsLookUp(a):
@@ -122,7 +124,7 @@ func (w *Worker) waitInLine(ctx context.Context, read store.Reading) (again bool
 // It reports whether the action needs more work at once.
 func (w *Worker) check(ctx context.Context, read store.Reading, lease string) (again bool, err error) {
 	a := read.Action
-	defer w.keepLease(ctx, a.ID, lease)()
+	defer w.keepLease(ctx, a.ID, cmp.Or(a.Lease, lease), lease)()
 	command := check{lease: lease, timing: &w.timing}
 	if err = read.PolicyErr; err == nil {
 		command.evaluation, err = w.evaluate(ctx, a, read.Policy)
@@ -234,15 +236,16 @@ func (w *Worker) lookUp(ctx context.Context, a *models.Action) error {
 	return err
 }
 
-// keepLease renews a lease, for as long as the action has it, until stop is called. It outlives ctx, as a call under way does.
-func (w *Worker) keepLease(ctx context.Context, id, lease string) (stop func()) {
+// keepLease renews whichever of the leases the action has, until stop is called. It outlives ctx, as a call under way does.
+func (w *Worker) keepLease(ctx context.Context, id string, leases ...string) (stop func()) {
 	ctx, cancel := context.WithCancel(context.WithoutCancel(ctx))
 	var renewer sync.WaitGroup
 	renewer.Add(1)
-	first := time.AfterFunc(w.timing.Lease/3, func() {
+	// The first comes before the job is delivered again.
+	first := time.AfterFunc(min(w.timing.Lease, store.RedeliverAfter)/3, func() {
 		defer renewer.Done()
 		for due := true; due; due = periodic.Sleep(ctx, w.timing.Lease/3) {
-			if err := w.store.RenewLease(ctx, id, lease, w.timing.Lease); err != nil && ctx.Err() == nil {
+			if err := w.store.RenewLease(ctx, id, leases, w.timing.Lease); err != nil && ctx.Err() == nil {
 				w.log.Warn("cannot renew a lease", "action", id, "error", err)
 			}
 		}
@@ -258,7 +261,7 @@ func (w *Worker) keepLease(ctx context.Context, id, lease string) (stop func()) 
 func (w *Worker) release(ctx context.Context, a *models.Action, lease string) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), releaseTimeout)
 	defer cancel()
-	_, err := w.apply(ctx, a, releaseLease{lease: lease})
+	_, err := w.apply(ctx, a, releaseLease{lease: lease, found: a.Lease})
 	return err
 }
 

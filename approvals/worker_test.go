@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -144,5 +145,18 @@ func TestJobForNoActionIsHarmless(t *testing.T) {
 			w.refused(w.vote(&models.Action{ID: id}, w.rex, api.Approve), api.ProblemNotFound)
 			w.refused(w.vote(&models.Action{ID: id}, w.bot, api.Approve), api.ProblemForbidden)
 		}
+	})
+}
+
+func TestASlowLastCheckIsMadeByOneWorker(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		a := w.approved("a")
+		finish := w.processUntil(w.shop.holdRead(), a)
+		testenv.Eventually(t, "the worker has renewed the lease", func() bool { return w.reload(a).BusyUntil != 0 })
+		var reread atomic.Bool
+		w.shop.locked(func() { w.shop.onRead = func() { reread.Store(true) } })
+		w.process(a)
+		finish()
+		testenv.False(t, reread.Load())
 	})
 }

@@ -137,15 +137,17 @@ type Payload struct {
 }
 
 // body is the part of an event that is hashed into the tree.
-type body struct {
+type body = bodyWith[jsontext.Value]
+
+type bodyWith[D any] struct {
 	// Nonce makes every event unique, so that a copy of one can be refused.
-	Nonce    string         `json:"nonce"`
-	At       time.Time      `json:"at"`
-	Type     Type           `json:"type"`
-	Actor    string         `json:"actor"`
-	ActionID string         `json:"action,omitzero"`
-	Details  jsontext.Value `json:"details"`
-	Payload  string         `json:"payload,omitzero"`
+	Nonce    string    `json:"nonce"`
+	At       time.Time `json:"at"`
+	Type     Type      `json:"type"`
+	Actor    string    `json:"actor"`
+	ActionID string    `json:"action,omitzero"`
+	Details  D         `json:"details"`
+	Payload  string    `json:"payload,omitzero"`
 }
 
 // Append writes an event in the caller's transaction. If the event cannot be written, the transaction fails.
@@ -165,9 +167,9 @@ func (l *Log) Append(tx *models.Tx, entry Entry) error {
 
 // Encode returns the rows of an event, for a caller that writes many at once.
 func (l *Log) Encode(entry Entry, now models.Instant) (event models.LoggedEvent) {
-	b := body{
+	b := bodyWith[*Details]{
 		Nonce: rand.Text(), At: now.Time(), Type: entry.Type, Actor: entry.Actor,
-		ActionID: entry.ActionID, Details: canon.Marshal(entry.Details),
+		ActionID: entry.ActionID, Details: &entry.Details,
 	}
 	if entry.Payload != nil {
 		event.Payload = &models.Payload{Salt: rand.Text(), Body: canon.Marshal(entry.Payload)}

@@ -28,23 +28,21 @@ const (
 
 func TestBehindPgBouncerRefundsArePaidOnceAndLeaveNoSessionState(t *testing.T) {
 	t.Parallel()
-	r, pooler := behindPgBouncer(t)
-	r.Env = append(r.Env, "TWOKEY_DATABASE_URL="+withExecMode(t, pooler))
-	testenv.Must(t, r.migrateAndRefund())
-	r.paid(slices.Repeat([]shop.Cents{200000}, pooledRefunds)...)
-	testenv.Must(t, r.Close())
-	testenv.Equal(t, sessionState(t, pooler), []string(nil))
-}
-
-func TestBehindPgBouncerTheDefaultQueryModeWorksOrNamesTheSetting(t *testing.T) {
-	t.Parallel()
-	r, pooler := behindPgBouncer(t)
-	r.Env = append(r.Env, "TWOKEY_DATABASE_URL="+pooler)
-	if err := r.migrateAndRefund(); err != nil {
-		testenv.Contains(t, err.Error()+"\n"+r.Output(), execMode)
-		return
+	for name, namesTheMode := range map[string]bool{"with the query mode in the URL": true, "without it": false} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r, pooler := behindPgBouncer(t)
+			databaseURL := pooler
+			if namesTheMode {
+				databaseURL = withExecMode(t, pooler)
+			}
+			r.Env = append(r.Env, "TWOKEY_DATABASE_URL="+databaseURL)
+			testenv.Must(t, r.migrateAndRefund())
+			r.paid(slices.Repeat([]shop.Cents{200000}, pooledRefunds)...)
+			testenv.Must(t, r.Close())
+			testenv.Equal(t, sessionState(t, pooler), []string(nil))
+		})
 	}
-	r.paid(slices.Repeat([]shop.Cents{200000}, pooledRefunds)...)
 }
 
 func TestSessionStateBehindPgBouncerIsNoticed(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"reflect"
 	"strings"
+	"sync"
 )
 
 // Batch is statements that go to the database together: to PostgreSQL in one round trip. They run in order, up to the
@@ -32,6 +33,18 @@ func (s statement) failed(err error) error {
 		return err
 	}
 	return fmt.Errorf("%s: %w", s.purpose, err)
+}
+
+// translator remembers what a function makes of each text. The program has only so many.
+func translator(translate func(sql string) string) func(sql string) string {
+	var known sync.Map
+	return func(sql string) string {
+		translated, ok := known.Load(sql)
+		if !ok {
+			translated, _ = known.LoadOrStore(sql, translate(sql))
+		}
+		return translated.(string)
+	}
 }
 
 func (b *Batch) add(step func(dialect) []statement) { b.steps = append(b.steps, step) }
@@ -92,7 +105,7 @@ type Edit struct {
 	table *table
 	row   reflect.Value
 	// columns holds the key, and then those that differ.
-	columns []column
+	columns []*column
 }
 
 // Compare returns the edit that turns one row into another.

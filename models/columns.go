@@ -16,7 +16,7 @@ import (
 // table maps a row's fields to columns, by gorm's names and tags, for the statements of a Batch.
 type table struct {
 	name    string
-	columns []column
+	columns []*column
 	// selectAll ends where FROM begins.
 	selectAll string
 }
@@ -69,13 +69,13 @@ func tableOf[Row any]() *table {
 		if field.Serializer != nil {
 			c.kind = jsonColumn
 		}
-		t.columns = append(t.columns, c)
+		t.columns = append(t.columns, &c)
 	}
 	tables.Store(reflect.TypeFor[Row](), t)
 	return t
 }
 
-func namesOf(columns []column) []string {
+func namesOf(columns []*column) []string {
 	names := make([]string, len(columns))
 	for i, c := range columns {
 		names[i] = c.name
@@ -121,7 +121,7 @@ func (t *table) destinations(row reflect.Value) []any {
 	return destinations
 }
 
-func (c column) decode(stored []byte, row reflect.Value) error {
+func (c *column) decode(stored []byte, row reflect.Value) error {
 	field := row.FieldByIndex(c.field)
 	if field.Kind() == reflect.Slice && string(stored) == "[]" {
 		return nil
@@ -129,7 +129,7 @@ func (c column) decode(stored []byte, row reflect.Value) error {
 	return json.Unmarshal(stored, field.Addr().Interface())
 }
 
-func (c column) equal(before, after reflect.Value) bool {
+func (c *column) equal(before, after reflect.Value) bool {
 	was, is := before.FieldByIndex(c.field), after.FieldByIndex(c.field)
 	switch {
 	case c.kind == bytesColumn:
@@ -142,7 +142,7 @@ func (c column) equal(before, after reflect.Value) bool {
 	return reflect.DeepEqual(was.Addr().Interface(), is.Addr().Interface())
 }
 
-func (c column) text(row reflect.Value) string {
+func (c *column) text(row reflect.Value) string {
 	switch field := row.FieldByIndex(c.field); {
 	case c.kind == textColumn:
 		return field.String()
@@ -153,12 +153,12 @@ func (c column) text(row reflect.Value) string {
 	}
 }
 
-func (c column) integer(row reflect.Value) int64 { return row.FieldByIndex(c.field).Int() }
-func (c column) boolean(row reflect.Value) bool  { return row.FieldByIndex(c.field).Bool() }
-func (c column) bytes(row reflect.Value) []byte  { return row.FieldByIndex(c.field).Bytes() }
+func (c *column) integer(row reflect.Value) int64 { return row.FieldByIndex(c.field).Int() }
+func (c *column) boolean(row reflect.Value) bool  { return row.FieldByIndex(c.field).Bool() }
+func (c *column) bytes(row reflect.Value) []byte  { return row.FieldByIndex(c.field).Bytes() }
 
 // value returns the column of one row as it is stored.
-func (c column) value(row reflect.Value) any {
+func (c *column) value(row reflect.Value) any {
 	switch c.kind {
 	case integerColumn:
 		return c.integer(row)
@@ -175,7 +175,7 @@ func (c column) value(row reflect.Value) any {
 }
 
 // array returns the column of several rows, and its type in PostgreSQL.
-func (c column) array(rows []reflect.Value) (values any, postgresType string) {
+func (c *column) array(rows []reflect.Value) (values any, postgresType string) {
 	switch c.kind {
 	case integerColumn:
 		return collect(rows, c.integer), "bigint[]"

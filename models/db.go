@@ -40,9 +40,9 @@ type dialect interface {
 	lockingSuffix(wait bool) string
 	// translate writes out the placeholders and lists of a statement that suits both databases.
 	translate(s statement) statement
-	insert(table string, columns []column, rows []reflect.Value, onConflict string) []statement
+	insert(table string, columns []*column, rows []reflect.Value, onConflict string) []statement
 	// update finds each row by the first of the columns.
-	update(table string, columns []column, rows []reflect.Value) []statement
+	update(table string, columns []*column, rows []reflect.Value) []statement
 	insertEvents(events []LoggedEvent) []statement
 	placeEvents(ids []int64, first int64) []statement
 	// send runs statements in order, up to the first that fails.
@@ -122,4 +122,10 @@ func Find[Row any](query *gorm.DB) (*Row, error) {
 		return nil, err
 	}
 	return &rows[0], nil
+}
+
+// Embedded reports whether the database is SQLite.
+func (db *DB) Embedded() bool {
+	_, embedded := db.dialect.(sqliteDialect)
+	return embedded
 }

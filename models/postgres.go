@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -21,15 +22,15 @@ const (
 
 // OpenPostgres connects to PostgreSQL and migrates it.
 func OpenPostgres(ctx context.Context, url string) (*DB, error) {
-	pool, err := postgresPool(url)
+	pool, err := postgresPool(ctx, url)
 	if err != nil {
 		return nil, err
 	}
 	return openPostgres(ctx, pool)
 }
 
-func postgresPool(url string) (*sql.DB, error) {
-	config, err := postgresConfig(url)
+func postgresPool(ctx context.Context, url string) (*sql.DB, error) {
+	config, err := postgresConfig(ctx, url)
 	if err != nil {
 		return nil, err
 	}
@@ -52,7 +53,7 @@ func openPostgres(ctx context.Context, pool *sql.DB) (*DB, error) {
 
 // PostgresIsSetUp reports whether a database holds a deployment. Unlike OpenPostgres, it changes nothing.
 func PostgresIsSetUp(ctx context.Context, url string) (setUp bool, err error) {
-	config, err := postgresConfig(url)
+	config, err := postgresConfig(ctx, url)
 	if err != nil {
 		return false, err
 	}
@@ -64,7 +65,7 @@ func PostgresIsSetUp(ctx context.Context, url string) (setUp bool, err error) {
 	return setUp, errors.Join(err, conn.Close(ctx))
 }
 
-func postgresConfig(url string) (*pgx.ConnConfig, error) {
+func postgresConfig(ctx context.Context, url string) (*pgx.ConnConfig, error) {
 	config, err := pgx.ParseConfig(url)
 	if err != nil {
 		// The parser's message can quote the URL, password and all.
@@ -73,11 +74,36 @@ func postgresConfig(url string) (*pgx.ConnConfig, error) {
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectTimeout
 	}
-	if config.DefaultQueryExecMode == pgx.QueryExecModeCacheStatement {
-		// pgx allocates both caches in full for each connection, and this mode uses only the first.
-		config.StatementCacheCapacity, config.DescriptionCacheCapacity = min(config.StatementCacheCapacity, preparedStatements), 0
+	if config.DefaultQueryExecMode != pgx.QueryExecModeCacheStatement {
+		return config, nil
+	}
+	// pgx allocates both caches in full for each connection, and this mode uses only the first.
+	config.StatementCacheCapacity, config.DescriptionCacheCapacity = min(config.StatementCacheCapacity, preparedStatements), 0
+	if strings.Contains(url, "default_query_exec_mode") {
+		return config, nil
+	}
+	pooled, err := behindPooler(ctx, config)
+	if err != nil {
+		return nil, fmt.Errorf("connect to PostgreSQL: %w", err)
+	}
+	if pooled {
+		config.DefaultQueryExecMode = pgx.QueryExecModeExec // A prepared statement would be left on someone else's connection.
 	}
 	return config, nil
+}
+
+// behindPooler goes by the process id that a connection is greeted with, which a pooler makes up.
+func behindPooler(ctx context.Context, config *pgx.ConnConfig) (bool, error) {
+	ctx, cancel := context.WithTimeout(ctx, 2*config.ConnectTimeout)
+	defer cancel()
+	conn, err := pgx.ConnectConfig(ctx, config)
+	if err != nil {
+		return false, err
+	}
+	var backend int64
+	err = conn.QueryRow(ctx, "SELECT pg_backend_pid()", pgx.QueryExecModeExec).Scan(&backend)
+	pooled := backend != int64(conn.PgConn().PID())
+	return pooled, errors.Join(err, conn.Close(ctx))
 }
 
 // migratePostgres lets one process migrate while the others wait. The lock is held by a transaction

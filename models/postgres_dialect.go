@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"sync"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/stdlib"
@@ -49,24 +48,21 @@ func (postgresDialect) clock(now *Instant) statement {
 	}
 }
 
-var numbered sync.Map
+var inPostgres = translator(func(sql string) string {
+	sql = strings.NewReplacer("IN ?", "= ANY(?::text[])", "list(?)", "unnest(?::text[]) AS list(value)").Replace(sql)
+	for n := 1; strings.Contains(sql, "?"); n++ {
+		sql = strings.Replace(sql, "?", "$"+strconv.Itoa(n), 1)
+	}
+	return sql
+})
 
 func (postgresDialect) translate(s statement) statement {
-	if known, ok := numbered.Load(s.sql); ok {
-		s.sql = known.(string)
-		return s
-	}
-	portable := s.sql
-	s.sql = strings.NewReplacer("IN ?", "= ANY(?::text[])", "list(?)", "unnest(?::text[]) AS list(value)").Replace(s.sql)
-	for n := 1; strings.Contains(s.sql, "?"); n++ {
-		s.sql = strings.Replace(s.sql, "?", "$"+strconv.Itoa(n), 1)
-	}
-	numbered.Store(portable, s.sql)
+	s.sql = inPostgres(s.sql)
 	return s
 }
 
 // unnested returns a query that gives the rows, and its arguments: an array for each column.
-func unnested(columns []column, rows []reflect.Value) (string, []any) {
+func unnested(columns []*column, rows []reflect.Value) (string, []any) {
 	var query strings.Builder
 	args := make([]any, len(columns))
 	separator := "SELECT "
@@ -81,14 +77,14 @@ func unnested(columns []column, rows []reflect.Value) (string, []any) {
 	return query.String(), args
 }
 
-func (postgresDialect) insert(table string, columns []column, rows []reflect.Value, onConflict string) []statement {
+func (postgresDialect) insert(table string, columns []*column, rows []reflect.Value, onConflict string) []statement {
 	query, args := unnested(columns, rows)
 	return []statement{{sql: "INSERT INTO " + table + " (" + strings.Join(namesOf(columns), ", ") + ") " + query + " " + onConflict, args: args}}
 }
 
-func (postgresDialect) update(table string, columns []column, rows []reflect.Value) []statement {
+func (postgresDialect) update(table string, columns []*column, rows []reflect.Value) []statement {
 	query, args := unnested(columns, rows)
-	assignments := collect(columns[1:], func(c column) string { return c.name + " = edit." + c.name })
+	assignments := collect(columns[1:], func(c *column) string { return c.name + " = edit." + c.name })
 	return []statement{{
 		sql:  "UPDATE " + table + " SET " + strings.Join(assignments, ", ") + " FROM (" + query + ") AS edit WHERE " + table + ".id = edit.id",
 		args: args,

@@ -10,6 +10,9 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
 	"github.com/twokey/twokey/internal/canon"
 )
 
@@ -49,34 +52,31 @@ func (sqliteDialect) lockShared(string) []statement                 { return nil
 func (sqliteDialect) tryLock([]string, map[string]bool) []statement { return nil }
 func (sqliteDialect) lockingSuffix(bool) string                     { return "" }
 
-var sqliteLists = strings.NewReplacer("IN ?", "IN (SELECT value FROM json_each(?))", "list(?)", "json_each(?) AS list")
+var inSQLite = translator(strings.NewReplacer("IN ?", "IN (SELECT value FROM json_each(?))", "list(?)", "json_each(?) AS list").Replace)
 
 func (sqliteDialect) translate(s statement) statement {
-	s.args = slices.Clone(s.args)
-	hasList := false
+	s.sql, s.args = inSQLite(s.sql), slices.Clone(s.args)
 	for i, arg := range s.args {
 		if list, ok := arg.([]string); ok {
-			s.args[i], hasList = string(canon.Marshal(list)), true
+			text, _ := json.Marshal(list, jsontext.AllowInvalidUTF8(true)) // Strings always have a JSON form.
+			s.args[i] = string(text)
 		}
-	}
-	if hasList {
-		s.sql = sqliteLists.Replace(s.sql)
 	}
 	return s
 }
 
-func forEachRow(sql string, columns []column, rows []reflect.Value) []statement {
+func forEachRow(sql string, columns []*column, rows []reflect.Value) []statement {
 	return collect(rows, func(row reflect.Value) statement {
-		return statement{sql: sql, args: collect(columns, func(c column) any { return c.value(row) })}
+		return statement{sql: sql, args: collect(columns, func(c *column) any { return c.value(row) })}
 	})
 }
 
-func (sqliteDialect) insert(table string, columns []column, rows []reflect.Value, onConflict string) []statement {
+func (sqliteDialect) insert(table string, columns []*column, rows []reflect.Value, onConflict string) []statement {
 	names, marks := strings.Join(namesOf(columns), ", "), "?"+strings.Repeat(", ?", len(columns)-1)
 	return forEachRow("INSERT INTO "+table+" ("+names+") VALUES ("+marks+") "+onConflict, columns, rows)
 }
 
-func (sqliteDialect) update(table string, columns []column, rows []reflect.Value) []statement {
+func (sqliteDialect) update(table string, columns []*column, rows []reflect.Value) []statement {
 	key, changed := columns[:1], columns[1:]
 	return forEachRow("UPDATE "+table+" SET "+strings.Join(namesOf(changed), " = ?, ")+" = ? WHERE id = ?", slices.Concat(changed, key), rows)
 }

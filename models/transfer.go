@@ -14,7 +14,7 @@ type Progress func(table string, done, total int64)
 
 // OpenEmptyPostgres is OpenPostgres, but leaves a database that holds any row as it found it.
 func OpenEmptyPostgres(ctx context.Context, url string) (*DB, error) {
-	pool, err := postgresPool(url)
+	pool, err := postgresPool(ctx, url)
 	if err != nil {
 		return nil, err
 	}

@@ -18,6 +18,12 @@ const (
 	maxBatchBytes = 2 << 20
 )
 
+// After a batch of at least crowdSize requests, the next waits for up to gatherTime.
+const (
+	crowdSize  = 3
+	gatherTime = 5 * time.Millisecond
+)
+
 const (
 	// batchTimeout keeps a batch that is stuck behind a lock from holding up those that come after its callers have left.
 	batchTimeout = 30 * time.Second
@@ -25,12 +31,15 @@ const (
 	longestLockWait = 64 * time.Millisecond
 )
 
-// line is the requests that wait for a batch. A process has one batch under way at a time, and starts
-// the next at once. So a lone request never waits, and batches grow by themselves as the load does.
+// line is the requests that wait for a batch. A process has one batch under way at
+// a time, so a lone request never waits, and batches grow by themselves as the load does.
 type line struct {
 	mu      sync.Mutex
 	waiting []*call
 	busy    bool
+	// crowd holds the tenants of the last batch while the next is being gathered. A request of any other closes hurry.
+	crowd map[string]bool
+	hurry chan struct{}
 }
 
 // call is a request with the caller who waits for it. Its result is set once done is closed.
@@ -92,6 +101,10 @@ func (s *Store) wait(c *call) {
 	s.line.mu.Lock()
 	defer s.line.mu.Unlock()
 	s.line.waiting = append(s.line.waiting, c)
+	if s.line.crowd != nil && !s.line.crowd[c.Tenant] {
+		s.line.crowd = nil
+		close(s.line.hurry)
+	}
 	if !s.line.busy {
 		s.line.busy = true
 		go s.drain()
@@ -100,7 +113,33 @@ func (s *Store) wait(c *call) {
 
 func (s *Store) drain() {
 	for calls := s.line.take(nil); len(calls) > 0; {
-		calls = s.line.take(s.commit(calls))
+		again := s.commit(calls)
+		// SQLite has no round trips to save, and its one writer is better kept busy.
+		if len(calls) >= crowdSize && len(again) == 0 && !s.DB.Embedded() {
+			s.line.gather(calls)
+		}
+		calls = s.line.take(again)
+	}
+}
+
+// gather lets more requests come after a batch that many shared, since most of a batch's cost is the same whatever its size.
+// Only that crowd waits: a request of anyone else has the next batch start at once.
+func (l *line) gather(last []*call) {
+	crowd, hurry := map[string]bool{}, make(chan struct{})
+	for _, c := range last {
+		crowd[c.Tenant] = true
+	}
+	l.mu.Lock()
+	worthIt := len(l.waiting) < maxBatch && !slices.ContainsFunc(l.waiting, func(c *call) bool { return !crowd[c.Tenant] })
+	if worthIt {
+		l.crowd, l.hurry = crowd, hurry
+	}
+	l.mu.Unlock()
+	if worthIt {
+		select {
+		case <-time.After(gatherTime):
+		case <-hurry:
+		}
 	}
 }
 
@@ -142,7 +181,7 @@ func (l *line) take(back []*call) (batch []*call) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	waiting := slices.DeleteFunc(append(back, l.waiting...), func(c *call) bool { return c.ctx.Err() != nil })
-	l.waiting, l.busy = nil, len(waiting) > 0
+	l.waiting, l.busy, l.crowd = nil, len(waiting) > 0, nil
 	if l.busy && waiting[0].alone {
 		l.waiting = waiting[1:]
 		return waiting[:1:1]
@@ -150,7 +189,7 @@ func (l *line) take(back []*call) (batch []*call) {
 	taken, bytes := map[string]bool{}, 0
 	for _, c := range inTurn(waiting) {
 		fits := len(batch) == 0 || (len(batch) < maxBatch && bytes+c.Bytes <= maxBatchBytes)
-		if fits && takeAll(taken, append(slices.Clip(c.Locks), c.ActionID)) {
+		if fits && takeAll(taken, append(slices.Clip(c.Locks), c.rowID())) {
 			batch, bytes = append(batch, c), bytes+c.Bytes
 		} else {
 			l.waiting = append(l.waiting, c)

@@ -459,3 +459,21 @@ func TestEffectsFollowTheirCommit(t *testing.T) {
 		testenv.Equal(t, r.stored(ids[1]), untouched)
 	})
 }
+
+func TestALockedRowThatIsReplacedHoldsUpNoOtherRequest(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, dbtest.Postgres(t))
+	ids := r.add(2)
+	free := r.hold(func(tx *models.Tx) error {
+		return tx.Exec("UPDATE actions SET reason = 'held' WHERE id = ?", ids[0]).Error
+	})
+	resume := r.stall()
+	request := adding(func(*store.Change) {})
+	request.Replaces = ids[0]
+	replacing := r.start(t.Context(), request)
+	other := r.start(t.Context(), appending(ids[1], "x"))
+	resume()
+	testenv.Must(t, other())
+	free()
+	testenv.Must(t, replacing())
+}

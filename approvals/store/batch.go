@@ -25,7 +25,7 @@ var bookkeeping = []string{"lease", "busy_until", "due_at", "read_failures", "bl
 // batch is one transaction for many requests. It takes three round trips: to lock the
 // actions, to load what their commands need, and to write what those decide and commit.
 //
-// A batch never waits for a row or a named lock, apart from the policy's. So it cannot deadlock, and no request holds up another.
+// A batch skips an action or a named lock that is taken, apart from the policy's lock. So no request holds up another.
 type batch struct {
 	*Store
 	entries []*entry

@@ -15,6 +15,8 @@ type Request struct {
 	// ActionID names the action, unless Draft holds one that is still to be stored.
 	ActionID string
 	Draft    *models.Action
+	// Replaces names a finished action whose repeat key the draft takes over, or is empty.
+	Replaces string
 
 	// Tenant names whose work it is. Batches are filled from tenants in turn, and with Urgent work first.
 	Tenant string
@@ -121,8 +123,6 @@ type Change struct {
 	Targets  []models.ActionTarget
 	// ForgetTargets removes the targets that the action had read.
 	ForgetTargets bool
-	// Replaces names a finished action whose repeat key a new one takes over.
-	Replaces string
 	// MarkWaiters tells all that wait for the action's targets that they may be its duplicates.
 	MarkWaiters bool
 

@@ -65,12 +65,12 @@ func (s *Store) Late(ctx context.Context) (late []JobRow, err error) {
 }
 
 // RenewLease keeps an action with the worker that has it. It does not go through Apply, so that it never waits in line.
-func (s *Store) RenewLease(ctx context.Context, id, lease string, length time.Duration) error {
+func (s *Store) RenewLease(ctx context.Context, id string, leases []string, length time.Duration) error {
 	var now models.Instant
 	var first, last models.Batch
 	first.Clock(&now)
 	return s.DB.WriteBetween(ctx, &first, &last, func(*models.Tx) error {
-		last.Exec("UPDATE actions SET busy_until = ?, due_at = ? WHERE id = ? AND lease = ?", now.Add(length), now.Add(length), id, lease)
+		last.Exec("UPDATE actions SET busy_until = ?, due_at = ? WHERE id = ? AND lease IN ?", now.Add(length), now.Add(length), id, leases)
 		return nil
 	})
 }

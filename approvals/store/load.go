@@ -35,8 +35,8 @@ func (b *batch) lockActions(q *models.Batch) *lockedRows {
 	var ids, names []string
 	for _, e := range b.entries {
 		names = append(append(names, e.Locks...), e.Buckets...)
-		if e.Draft == nil {
-			ids = append(ids, e.ActionID)
+		if e.rowID() != "" {
+			ids = append(ids, e.rowID())
 		}
 	}
 	rows := &lockedRows{}
@@ -74,7 +74,7 @@ func (b *batch) load(tx *models.Tx, locked *lockedRows) error {
 		e.facts.Loaded = e.Needs(e.state, e.facts.Now)
 		// Any number can leave a queue together, but those who look at one must take turns.
 		if takeAll(inUse, e.exclusive()) {
-			names = append(names, e.laterLocks()...)
+			names = append(names, b.laterLocks(e)...)
 		} else {
 			e.err = errNextBatch
 		}
@@ -101,8 +101,8 @@ func (b *batch) load(tx *models.Tx, locked *lockedRows) error {
 		fill()
 	}
 	for _, e := range b.entries {
-		skipped := slices.ContainsFunc(existing, func(row JobRow) bool { return row.ID == e.ActionID })
-		if skipped || (e.err == nil && anyOf(b.taken, e.laterLocks())) {
+		skipped := slices.ContainsFunc(existing, func(row JobRow) bool { return row.ID == e.rowID() })
+		if skipped || (e.err == nil && anyOf(b.taken, b.laterLocks(e))) {
 			e.err = errLocked
 		}
 	}
@@ -121,12 +121,15 @@ func (b *batch) handOut(locked *lockedRows) (missing []string) {
 		switch {
 		case anyOf(b.taken, e.Locks), anyOf(b.taken, e.Buckets):
 			e.err = errLocked
-		case e.state.Action == nil:
-			e.err, missing = ErrNotFound, append(missing, e.ActionID)
+		case e.rowID() != "" && actions[e.rowID()] == nil:
+			e.err, missing = ErrNotFound, append(missing, e.rowID())
 		}
 	}
 	return missing
 }
+
+// rowID names the stored action that the request locks, if any.
+func (r Request) rowID() string { return cmp.Or(r.ActionID, r.Replaces) }
 
 // exclusive names what no other entry of the batch may look at.
 func (e *entry) exclusive() []string {
@@ -137,8 +140,14 @@ func (e *entry) exclusive() []string {
 	return needs.Queues
 }
 
-// laterLocks adds the targets that the action may leave.
-func (e *entry) laterLocks() []string { return slices.Concat(e.exclusive(), targetsOf(e.state.Claims)) }
+// laterLocks adds the targets that the action may leave, so that whoever is next in line is surely woken. A caller's
+// transaction goes without, since it may have more actions than PostgreSQL has room for locks. The sweeper covers that.
+func (b *batch) laterLocks(e *entry) []string {
+	if b.waitForLocks {
+		return e.exclusive()
+	}
+	return slices.Concat(e.exclusive(), targetsOf(e.state.Claims))
+}
 
 func targetsOf(claims []models.Claim) []string {
 	return lists.Map(claims, func(claim models.Claim) string { return claim.Target })

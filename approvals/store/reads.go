@@ -31,6 +31,8 @@ type Reading struct {
 	// Policy is nil if PolicyErr says why there is none.
 	Policy    *policy.Policy
 	PolicyErr error
+	// SomePause is true if anything at all was paused.
+	SomePause bool
 }
 
 // Read reads an action afresh, in one query with all others that are being read.
@@ -50,10 +52,13 @@ func (s *Store) askReadings(q *models.Batch, ids []string) func(id string) func(
 	var actions []models.Action
 	var publication []models.Publication
 	models.Load(q, &actions, "FROM actions WHERE id IN ?", ids)
+	var paused bool
 	models.Load(q, &publication, lastPublication)
+	models.Value(q, &paused, "SELECT EXISTS (SELECT 1 FROM pauses)")
 	return func(id string) func(*gorm.DB) Reading {
 		return func(db *gorm.DB) (read Reading) {
 			read.Action = byKey(actions, func(a *models.Action) string { return a.ID })[id]
+			read.SomePause = paused
 			read.Policy, read.PolicyErr = s.policyOf(db, publication)
 			return read
 		}
@@ -114,20 +119,39 @@ func (s *Store) Watch() (changed <-chan struct{}, stop func()) { return s.Queue.
 func (s *Store) Wait(
 	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{},
 ) (*models.Action, error) {
+	return s.waitFrom(ctx, caller, id, reached, patience, 0)
+}
+
+// WaitAfter is Wait for an action that the caller has only just changed, so that there is no need to look at once.
+func (s *Store) WaitAfter(
+	ctx context.Context, caller auth.Caller, changed *models.Action, reached func(api.Status) bool, patience <-chan struct{},
+) (*models.Action, error) {
+	if reached(changed.Status) {
+		return changed, nil
+	}
+	// The first look covers a wake-up that came before the watch began.
+	return s.waitFrom(ctx, caller, changed.ID, reached, patience, 100*time.Millisecond)
+}
+
+func (s *Store) waitFrom(
+	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{}, firstLook time.Duration,
+) (*models.Action, error) {
 	changed, stop := s.Queue.Watch(id, reached)
 	defer stop()
-	for last := false; ; {
+	for pause, last := firstLook, false; ; pause = Recheck {
+		if pause > 0 {
+			select {
+			case <-changed:
+			case <-time.After(pause):
+			case <-patience:
+				last = true
+			case <-ctx.Done():
+				return nil, ctx.Err()
+			}
+		}
 		action, err := s.Get(ctx, caller, id)
 		if err != nil || last || reached(action.Status) {
 			return action, err
-		}
-		select {
-		case <-changed:
-		case <-time.After(Recheck):
-		case <-patience:
-			last = true
-		case <-ctx.Done():
-			return nil, ctx.Err()
 		}
 	}
 }

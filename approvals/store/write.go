@@ -77,8 +77,8 @@ func (b *batch) writeActions(q *models.Batch, decided []*entry) {
 		} else {
 			edits = append(edits, e.edit)
 		}
-		if e.change.Replaces != "" {
-			replaced = append(replaced, e.change.Replaces)
+		if e.Replaces != "" {
+			replaced = append(replaced, e.Replaces)
 		}
 		if e.change.Run != e.state.Run {
 			edits = append(edits, models.Compare(e.state.Run, e.change.Run))

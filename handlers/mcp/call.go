@@ -104,7 +104,7 @@ func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, a
 		was := action.Status
 		moved := func(status api.Status) bool { return status != was && serve.Parked(status) }
 		interval, endInterval := context.WithTimeout(patience, progressInterval)
-		later, err := r.Store.Wait(ctx, r.caller, action.ID, moved, interval.Done())
+		later, err := r.Store.WaitAfter(ctx, r.caller, action, moved, interval.Done())
 		if endInterval(); err != nil {
 			break // The action is stored, so the answer must not be an error that invites another.
 		}

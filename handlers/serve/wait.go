@@ -1,6 +1,7 @@
 package serve
 
 import (
+	"cmp"
 	"context"
 	"math"
 	"strconv"
@@ -46,6 +47,14 @@ func WaitOf(c *gin.Context) (Wait, error) {
 
 // Await ends early if the client leaves or the server stops. At the limit of waiters, it refuses only what would have to wait.
 func (s *Server) Await(c *gin.Context, caller auth.Caller, id string, w Wait) (*models.Action, error) {
+	return s.await(c, caller, id, w, func(patience <-chan struct{}) (*models.Action, error) {
+		return s.Store.Wait(c.Request.Context(), caller, id, w.Reached, patience)
+	})
+}
+
+func (s *Server) await(
+	c *gin.Context, caller auth.Caller, id string, w Wait, wait func(patience <-chan struct{}) (*models.Action, error),
+) (*models.Action, error) {
 	release, refusal := s.HoldWaiter(caller)
 	if refusal != nil {
 		if action, err := s.Store.Get(c.Request.Context(), caller, id); err != nil || w.Reached(action.Status) {
@@ -57,15 +66,16 @@ func (s *Server) Await(c *gin.Context, caller auth.Caller, id string, w Wait) (*
 	patience, cancel := context.WithTimeout(c.Request.Context(), w.Length)
 	defer cancel()
 	defer context.AfterFunc(s.Stopping, cancel)()
-	return s.Store.Wait(c.Request.Context(), caller, id, w.Reached, patience.Done())
+	return wait(patience.Done())
 }
 
 // AwaitStored is Await after a change has committed. An error now would invite the client to make it again, so it is dropped.
 func (s *Server) AwaitStored(c *gin.Context, caller auth.Caller, action *models.Action, w Wait) *models.Action {
-	if w.Length > 0 {
-		if later, err := s.Await(c, caller, action.ID, w); err == nil {
-			return later
-		}
+	if w.Length == 0 {
+		return action
 	}
-	return action
+	later, _ := s.await(c, caller, action.ID, w, func(patience <-chan struct{}) (*models.Action, error) {
+		return s.Store.WaitAfter(c.Request.Context(), caller, action, w.Reached, patience)
+	})
+	return cmp.Or(later, action)
 }

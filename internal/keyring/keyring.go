@@ -9,6 +9,7 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"fmt"
+	"hash"
 	"sync"
 	"unicode/utf8"
 )
@@ -44,6 +45,8 @@ type Keyring struct {
 	root []byte
 	// derived caches the key of each purpose.
 	derived sync.Map
+	// macs holds a pool of keyed hashes for each purpose, since setting one up costs more than most seals do.
+	macs sync.Map
 }
 
 // New returns the keyring of a secret.
@@ -65,18 +68,26 @@ func (k *Keyring) Key(purpose Purpose) []byte {
 }
 
 // Seal returns a MAC of data.
-func (k *Keyring) Seal(purpose Purpose, data []byte) string { return seal(k.Key(purpose), data) }
-
-func seal(key, data []byte) string { return hex.EncodeToString(MAC(key, data)) }
+func (k *Keyring) Seal(purpose Purpose, data []byte) string {
+	pool, ok := k.macs.Load(purpose)
+	if !ok {
+		pool, _ = k.macs.LoadOrStore(purpose, &sync.Pool{New: func() any { return hmac.New(sha256.New, k.Key(purpose)) }})
+	}
+	mac := pool.(*sync.Pool).Get().(hash.Hash)
+	defer pool.(*sync.Pool).Put(mac)
+	mac.Reset()
+	mac.Write(data)
+	return hex.EncodeToString(mac.Sum(nil))
+}
 
 // Sealed reports, in constant time, whether seal is the seal of data.
 func (k *Keyring) Sealed(purpose Purpose, data []byte, seal string) bool {
-	return SealedWith(k.Key(purpose), data, seal)
+	return hmac.Equal([]byte(k.Seal(purpose, data)), []byte(seal))
 }
 
 // SealedWith is Sealed for one key that was kept from an earlier secret.
 func SealedWith(key, data []byte, given string) bool {
-	return hmac.Equal([]byte(seal(key, data)), []byte(given))
+	return hmac.Equal(hex.AppendEncode(nil, MAC(key, data)), []byte(given))
 }
 
 // MAC returns the HMAC-SHA256 of data.

@@ -43,3 +43,6 @@ CREATE TABLE large_values (
     body      BYTEA NOT NULL
 );
 CREATE INDEX large_values_action ON large_values (action_id);
+
+-- An action's row passes the usual 2 KB once it has a call, and would be compressed again at each later change.
+ALTER TABLE actions SET (toast_tuple_target = 4080);
