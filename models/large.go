@@ -50,8 +50,9 @@ func (a *Action) LargeValues(targets ...calls.Target) (large []LargeValue) {
 // Pack puts references in the place of the large values in some JSON, and returns the values that it found.
 func Pack(text []byte, large []LargeValue) (packed []byte, found []LargeValue) {
 	for _, value := range large {
-		if packed = bytes.ReplaceAll(text, value.Body, []byte(referenceMark+value.Digest+referenceMark)); len(packed) < len(text) {
-			text, found = packed, append(found, value)
+		// ReplaceAll would search twice.
+		if between := slices.Collect(bytes.SplitSeq(text, value.Body)); len(between) > 1 {
+			text, found = bytes.Join(between, []byte(referenceMark+value.Digest+referenceMark)), append(found, value)
 		}
 	}
 	return text, found

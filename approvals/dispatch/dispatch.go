@@ -85,12 +85,24 @@ func (d *dispatcher) run(ctx context.Context, job queue.Job) {
 // setAsideRecheck is for a job that already waits for a slot here. It covers this worker's death, and lets an idler one help.
 const setAsideRecheck = 10 * time.Second
 
+// overdueBatches is how many a worker takes in one sweep, which is a little more than it can work off.
+const overdueBatches = 4
+
 // takeOverdue takes up what is due: lost jobs, retries and lapsed leases alike. They skip the queue, where a backlog
 // sent again and again would delay everyone. The batch is filled from each agent and status in turn, for the same reason.
 func (d *dispatcher) takeOverdue(ctx context.Context) error {
+	for range overdueBatches {
+		if full, err := d.takeOverdueBatch(ctx); !full || err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (d *dispatcher) takeOverdueBatch(ctx context.Context) (full bool, err error) {
 	now, err := d.store.DB.Now(ctx)
 	if err != nil {
-		return err
+		return false, err
 	}
 	due, err := d.store.Due(ctx, now)
 	var fresh, waiting []string
@@ -108,5 +120,5 @@ func (d *dispatcher) takeOverdue(ctx context.Context) error {
 			d.take(ctx, row.Job())
 		}
 	}
-	return cmp.Or(err, waitingErr, freshErr)
+	return len(due) == store.SweepBatch, cmp.Or(err, waitingErr, freshErr)
 }

@@ -14,7 +14,8 @@ import (
 const (
 	// RedeliverAfter is how long a job may go unhandled before the sweeper takes it for lost.
 	RedeliverAfter = 3 * time.Second
-	sweepBatch     = 500
+	// SweepBatch is how many actions Due and Late return at most for each of their queries.
+	SweepBatch = 500
 )
 
 // JobRow is as much of an action as a worker needs to give it its turn.
@@ -31,7 +32,7 @@ func (r JobRow) Job() queue.Job {
 // Due returns some of the actions that are due, from each agent and status in turn.
 func (s *Store) Due(ctx context.Context, now models.Instant) ([]JobRow, error) {
 	return models.Rows[JobRow](s.DB.Read(ctx), `FROM actions WHERE due_at > 0 AND due_at <= ?
-		ORDER BY ROW_NUMBER() OVER (PARTITION BY agent, status ORDER BY due_at) LIMIT ?`, now, sweepBatch)
+		ORDER BY ROW_NUMBER() OVER (PARTITION BY agent, status ORDER BY due_at) LIMIT ?`, now, SweepBatch)
 }
 
 // Postpone returns those of the actions that are still due, and makes them due again at
@@ -58,8 +59,8 @@ func (s *Store) Late(ctx context.Context) (late []JobRow, err error) {
 	}
 	var q models.Batch
 	q.UseIndexes()
-	models.Load(&q, &late, "FROM actions WHERE status = 'pending' AND review_by <= ? ORDER BY review_by LIMIT ?", now, sweepBatch)
-	models.Load(&q, &late, "FROM actions WHERE status = 'approved' AND run_by > 0 AND run_by <= ? ORDER BY run_by LIMIT ?", now, sweepBatch)
+	models.Load(&q, &late, "FROM actions WHERE status = 'pending' AND review_by <= ? ORDER BY review_by LIMIT ?", now, SweepBatch)
+	models.Load(&q, &late, "FROM actions WHERE status = 'approved' AND run_by > 0 AND run_by <= ? ORDER BY run_by LIMIT ?", now, SweepBatch)
 	err = models.Send(s.DB.Read(ctx), &q)
 	return late, err
 }

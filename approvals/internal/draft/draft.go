@@ -67,8 +67,7 @@ func Action(agent *models.Agent, submission api.Submission, how Arrival, inForce
 		Agent: agent.Name, Profile: agent.Profile, Owner: agent.Owner,
 		OnBehalfOf: submission.OnBehalfOf, Run: submission.Run, Tool: submission.Tool,
 		Arguments: submission.Arguments, Reason: submission.Reason, CallFormat: call.Format, CallID: call.ID,
-		Fingerprint: digest.Fingerprint(submission.Tool, submission.Arguments),
-		Status:      api.StatusSubmitted, Code: api.Code(api.StatusSubmitted), Revision: 1,
+		Status: api.StatusSubmitted, Code: api.Code(api.StatusSubmitted), Revision: 1,
 	}
 	if call.Format != "" {
 		submission.ToolCall = canon.Marshal([]string{string(call.Format), call.ID})
@@ -80,6 +79,7 @@ func Action(agent *models.Agent, submission api.Submission, how Arrival, inForce
 	}
 	if inForce == nil {
 		a.Sensitive = ArgumentNames(a.Arguments) // With no policy to ask, every argument may be.
+		a.Fingerprint = digest.Fingerprint(a.Tool, a.Arguments)
 		return a, nil
 	}
 	a.Sensitive, a.Fingerprint = inForce.Handling(a.Tool).Sensitive, digest.ExactCall(inForce, a)
