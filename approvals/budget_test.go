@@ -27,7 +27,7 @@ func note(n int) api.Submission { return in("job", proposal("notify", fmt.Sprint
 // reply is the action as its agent is told of it.
 func (w *world) reply(a *models.Action) api.Action {
 	w.t.Helper()
-	described := []api.Action{describe.DescribeFor(w.bot, w.reload(a), "")}
+	described := []api.Action{describe.For(w.bot, w.reload(a), "")}
 	testenv.Must(w.t, w.AddBudgets(w.ctx, w.bot, described))
 	return described[0]
 }

@@ -45,7 +45,7 @@ func FuzzCursorsAndFilters(f *testing.F) {
 		}
 		history, historyErr := reports.New(service.Store).History(t.Context(), reviewer, reports.HistoryQuery{HistoryFilter: filter, Cursor: in[0]})
 		list, listErr := service.List(t.Context(), reviewer, inbox.ListQuery{Cursor: in[0], Run: in[11], Limit: 10})
-		_, inboxErr := service.Inbox(t.Context(), reviewer, inbox.InboxQuery{Tab: inbox.TabAll, Cursor: in[0], Tool: in[3], Agent: in[4], Search: in[10]})
+		_, inboxErr := service.Inbox(t.Context(), reviewer, inbox.Query{Tab: inbox.TabAll, Cursor: in[0], Tool: in[3], Agent: in[4], Search: in[10]})
 		_, eventsErr := service.Events(t.Context(), auditor, in[11], in[0], 10)
 		for _, err := range []error{historyErr, listErr, inboxErr, eventsErr} {
 			if err != nil && !slices.Contains([]api.ProblemCode{api.ProblemInvalidParameter, api.ProblemNotFound}, api.ProblemCodeOf(err)) {

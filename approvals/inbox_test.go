@@ -25,10 +25,10 @@ func (w *world) desk() *inbox.Snapshot {
 // inbox returns the ids on the first page of a tab, and checks that a desk says the same as the database.
 func (w *world) inbox(person auth.Caller, tab inbox.Tab) []string {
 	w.t.Helper()
-	page, err := w.Inbox(w.ctx, person, inbox.InboxQuery{Tab: tab})
+	page, err := w.Inbox(w.ctx, person, inbox.Query{Tab: tab})
 	testenv.Must(w.t, err)
 	desk := w.desk()
-	shared, err := desk.Inbox(w.ctx, person, inbox.InboxQuery{Tab: tab})
+	shared, err := desk.Inbox(w.ctx, person, inbox.Query{Tab: tab})
 	testenv.Must(w.t, err)
 	testenv.Equal(w.t, string(canon.Marshal(shared)), string(canon.Marshal(page)))
 	counts, err := w.Counts(w.ctx, person)
@@ -74,8 +74,8 @@ func TestInboxAndCardAgreeWithWhatVotePermits(t *testing.T) {
 
 func TestPeopleShareAViewpointUntilSomethingSetsThemApart(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		mine := inbox.InboxQuery{Tab: inbox.TabNeedsMe}
-		likeSam := func(query inbox.InboxQuery) (names []string) {
+		mine := inbox.Query{Tab: inbox.TabNeedsMe}
+		likeSam := func(query inbox.Query) (names []string) {
 			desk := w.desk()
 			for _, other := range []auth.Caller{w.sue, w.bo, w.olga, w.fay, w.rex, w.admin, w.bot} {
 				if desk.ViewKey(other, query) == desk.ViewKey(w.sam, query) {
@@ -87,7 +87,7 @@ func TestPeopleShareAViewpointUntilSomethingSetsThemApart(t *testing.T) {
 		// Olga owns the agent, Bo is in finance too, and the database answers a search from later than the desk.
 		a := w.refund("a", large)
 		testenv.Equal(t, likeSam(mine), []string{w.sue.Name()})
-		testenv.Equal(t, likeSam(inbox.InboxQuery{Tab: inbox.TabNeedsMe, Search: "refund"}), nil)
+		testenv.Equal(t, likeSam(inbox.Query{Tab: inbox.TabNeedsMe, Search: "refund"}), nil)
 		w.approve(a, w.sue)
 		testenv.Equal(t, likeSam(mine), nil)
 		testenv.Must(t, w.cancel(a, w.bot))
@@ -104,9 +104,9 @@ func TestInboxPagesByNearestDeadline(t *testing.T) {
 		want = append(ids(w.refund("a", large)), want...)
 
 		testenv.Equal(t, w.inbox(w.sam, inbox.TabNeedsMe), want[:inbox.InboxPageSize])
-		first, err := w.Inbox(w.ctx, w.sam, inbox.InboxQuery{Tab: inbox.TabNeedsMe})
+		first, err := w.Inbox(w.ctx, w.sam, inbox.Query{Tab: inbox.TabNeedsMe})
 		testenv.Must(t, err)
-		last, err := w.Inbox(w.ctx, w.sam, inbox.InboxQuery{Tab: inbox.TabNeedsMe, Cursor: *first.NextCursor})
+		last, err := w.Inbox(w.ctx, w.sam, inbox.Query{Tab: inbox.TabNeedsMe, Cursor: *first.NextCursor})
 		testenv.Must(t, err)
 		var got []string
 		for _, row := range slices.Concat(first.Items, last.Items) {
@@ -115,7 +115,7 @@ func TestInboxPagesByNearestDeadline(t *testing.T) {
 		testenv.Equal(t, got, want)
 		testenv.Equal(t, last.NextCursor, nil)
 
-		for _, query := range []inbox.InboxQuery{{Tab: "other"}, {Tab: inbox.TabAll, Cursor: "1-x"}} {
+		for _, query := range []inbox.Query{{Tab: "other"}, {Tab: inbox.TabAll, Cursor: "1-x"}} {
 			_, err := w.Inbox(w.ctx, w.sam, query)
 			w.refused(err, api.ProblemInvalidParameter)
 		}

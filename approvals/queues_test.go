@@ -10,7 +10,7 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-func (w *world) queue(viewer auth.Caller, query inbox.InboxQuery) (listed []string) {
+func (w *world) queue(viewer auth.Caller, query inbox.Query) (listed []string) {
 	w.t.Helper()
 	page, err := w.Inbox(w.ctx, viewer, query)
 	testenv.Must(w.t, err)
@@ -22,7 +22,7 @@ func (w *world) queue(viewer auth.Caller, query inbox.InboxQuery) (listed []stri
 
 func TestWhatNeedsAttention(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		attention := inbox.InboxQuery{Tab: inbox.TabAttention}
+		attention := inbox.Query{Tab: inbox.TabAttention}
 		w.shop.next(refuse(400), refuse(400))
 		w.is(w.refund("b", small), api.StatusFailed, api.CodeToolError) // No one approved it, so only its agent is told.
 		failed := w.is(w.process(w.approved("b")), api.StatusFailed, api.CodeToolError)
@@ -54,7 +54,7 @@ func TestSearchingAndNarrowingTheInbox(t *testing.T) {
 		submission := refundOf("a", large)
 		submission.Run = "Ärger-100%"
 		first, second := w.propose(submission), w.process(w.submit(w.otherBot, refundOf("b", medium)))
-		for query, want := range map[inbox.InboxQuery][]string{
+		for query, want := range map[inbox.Query][]string{
 			{Search: "REFUND order"}: ids(first, second),
 			{Search: "1250.50"}:      ids(first),
 			{Search: "$1,250 ärger"}: ids(first),

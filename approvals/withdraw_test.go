@@ -24,7 +24,7 @@ func TestAnApprovalCanBeWithdrawnUntilTheCall(t *testing.T) {
 		testenv.Must(t, w.withdraw(a, w.sam))
 		a = w.is(w.process(finish()), api.StatusPending, api.CodeApprovalRequired)
 		testenv.Equal(t, []int{a.Revision, a.ApprovalsGiven}, []int{1, 1})
-		testenv.Equal(t, w.queue(w.sam, inbox.InboxQuery{Tab: inbox.TabNeedsMe}), ids(a))
+		testenv.Equal(t, w.queue(w.sam, inbox.Query{Tab: inbox.TabNeedsMe}), ids(a))
 		w.shop.sawNothing()
 
 		finish = w.processUntil(w.shop.holdCall(behave), w.approve(a, w.sam))

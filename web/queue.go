@@ -26,7 +26,7 @@ type InboxView struct {
 
 // Queue is a view of the inbox. It lives in the URL, and every link and form carries it on.
 type Queue struct {
-	inbox.InboxQuery
+	inbox.Query
 	// query holds the parameters as they were given.
 	query url.Values
 }
@@ -38,7 +38,7 @@ func QueueOf(query url.Values, person *models.Person) Queue {
 		home = inbox.TabNeedsMe
 	}
 	return Queue{
-		InboxQuery: inbox.InboxQuery{
+		Query: inbox.Query{
 			Tab: cmp.Or(inbox.Tab(query.Get("tab")), home), Cursor: query.Get("cursor"),
 			Search: query.Get("q"), Tool: query.Get("tool"), Agent: query.Get("agent"),
 		},

@@ -21,9 +21,9 @@ import (
 	"github.com/twokey/twokey/policy/calls"
 )
 
-// DescribeFor returns one whole action as the API shows it. Sensitive arguments
+// For returns one whole action as the API shows it. Sensitive arguments
 // are masked but for its agent, and for a reviewer who is still to vote on them.
-func DescribeFor(caller auth.Caller, a *models.Action, baseURL string) api.Action {
+func For(caller auth.Caller, a *models.Action, baseURL string) api.Action {
 	if caller.Agent == nil && (a.Status != api.StatusPending || !caller.Person.Has(models.RoleReviewer)) {
 		a = masking.Action(a)
 	}

@@ -42,8 +42,8 @@ const (
 	TabAttention Tab = "attention"
 )
 
-// InboxQuery selects a page of a queue, the most urgent first.
-type InboxQuery struct {
+// Query selects a page of a queue, the most urgent first.
+type Query struct {
 	Tab Tab
 	// Search, Tool and Agent narrow the queue unless they are empty.
 	Search, Tool, Agent string
@@ -114,7 +114,7 @@ func onTab(db *gorm.DB, caller auth.Caller, tab Tab) (actions *gorm.DB, urgency 
 }
 
 // Inbox returns a page of one of the caller's queues.
-func (s *Service) Inbox(ctx context.Context, caller auth.Caller, query InboxQuery) (api.Page[Row], error) {
+func (s *Service) Inbox(ctx context.Context, caller auth.Caller, query Query) (api.Page[Row], error) {
 	actions, urgency, err := onTab(s.store.DB.Read(ctx), caller, query.Tab)
 	if err != nil {
 		return api.Page[Row]{}, err
@@ -134,7 +134,7 @@ func (s *Service) Inbox(ctx context.Context, caller auth.Caller, query InboxQuer
 
 // Following returns the row that comes after an action in a queue, or else the queue's first, or nil if it has no other.
 // The action keeps its place although it may have left the queue.
-func (s *Service) Following(ctx context.Context, caller auth.Caller, query InboxQuery, id string) (*Row, error) {
+func (s *Service) Following(ctx context.Context, caller auth.Caller, query Query, id string) (*Row, error) {
 	a, err := s.store.Get(ctx, caller, id)
 	if err != nil {
 		return nil, err

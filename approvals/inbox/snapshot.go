@@ -71,9 +71,9 @@ func (s *Service) Snapshot(ctx context.Context) (*Snapshot, error) {
 }
 
 // queueFor returns the queue that answers a query. Only a first page, with no filter, comes from the snapshot.
-func (d *Snapshot) queueFor(query InboxQuery) (queue []entry, inSnapshot bool) {
+func (d *Snapshot) queueFor(query Query) (queue []entry, inSnapshot bool) {
 	queue, known := map[Tab][]entry{TabNeedsMe: d.pending, TabWaiting: d.pending, TabAll: d.pending, TabAttention: d.attention}[query.Tab]
-	return queue, known && !d.overflowing && query == InboxQuery{Tab: query.Tab}
+	return queue, known && !d.overflowing && query == Query{Tab: query.Tab}
 }
 
 // Counts is the service's Counts.
@@ -99,7 +99,7 @@ func (d *Snapshot) Counts(ctx context.Context, caller auth.Caller) (counts Count
 }
 
 // Inbox is the service's Inbox.
-func (d *Snapshot) Inbox(ctx context.Context, caller auth.Caller, query InboxQuery) (api.Page[Row], error) {
+func (d *Snapshot) Inbox(ctx context.Context, caller auth.Caller, query Query) (api.Page[Row], error) {
 	queue, inSnapshot := d.queueFor(query)
 	if !inSnapshot {
 		defer d.takeTurn()()
@@ -216,7 +216,7 @@ func entriesIn(view, columns *gorm.DB, condition clause.Expr) ([]entry, error) {
 type ViewKey string
 
 // ViewKey is equal for callers to whom the snapshot gives the same counts, and the same page for the query.
-func (d *Snapshot) ViewKey(caller auth.Caller, query InboxQuery) ViewKey {
+func (d *Snapshot) ViewKey(caller auth.Caller, query Query) ViewKey {
 	if _, inSnapshot := d.queueFor(query); !inSnapshot || caller.Person == nil {
 		return ViewKey("only " + caller.Actor())
 	}

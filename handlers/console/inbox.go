@@ -59,7 +59,7 @@ func (s *Server) pageWith(ctx context.Context, caller auth.Caller, queue web.Que
 	lists := func(page api.Page[inbox.Row]) bool {
 		return slices.ContainsFunc(page.Items, func(row inbox.Row) bool { return row.ID == id })
 	}
-	page, err := s.Inbox.Inbox(ctx, caller, queue.InboxQuery)
+	page, err := s.Inbox.Inbox(ctx, caller, queue.Query)
 	if err != nil || id == "" || lists(page) || (page.NextCursor == nil && queue.Cursor == "") {
 		return queue, page, err
 	}
@@ -68,7 +68,7 @@ func (s *Server) pageWith(ctx context.Context, caller auth.Caller, queue web.Que
 		return queue, page, err
 	}
 	for _, other := range []web.Queue{queue.At(""), queue.At(inbox.CursorBefore(action))} {
-		if otherPage, err := s.Inbox.Inbox(ctx, caller, other.InboxQuery); err != nil || lists(otherPage) {
+		if otherPage, err := s.Inbox.Inbox(ctx, caller, other.Query); err != nil || lists(otherPage) {
 			return other, otherPage, err
 		}
 	}
@@ -78,7 +78,7 @@ func (s *Server) pageWith(ctx context.Context, caller auth.Caller, queue web.Que
 // showNext leads from a card to the next in its queue, or to the queue if that has no other.
 func (s *Server) showNext(c *gin.Context, caller auth.Caller) error {
 	queue := web.QueueOf(c.Request.URL.Query(), caller.Person)
-	next, err := s.Inbox.Following(c.Request.Context(), caller, queue.InboxQuery, c.Param("id"))
+	next, err := s.Inbox.Following(c.Request.Context(), caller, queue.Query, c.Param("id"))
 	switch {
 	case err != nil:
 		return err

@@ -75,13 +75,13 @@ func (c *renderCache) outlookOf(caller auth.Caller, address *string) (*outlook, 
 }
 
 func (c *renderCache) countsOf(caller auth.Caller) (inbox.Counts, error) {
-	viewpoint := c.desk.ViewKey(caller, inbox.InboxQuery{Tab: inbox.TabAll})
+	viewpoint := c.desk.ViewKey(caller, inbox.Query{Tab: inbox.TabAll})
 	return c.counts.get(viewpoint, func() (inbox.Counts, error) { return c.desk.Counts(c.ctx, caller) })
 }
 
 func (c *renderCache) listingOf(caller auth.Caller, queue addressedQueue) (*listing, error) {
-	return c.listings.get(listingKey{c.desk.ViewKey(caller, queue.InboxQuery), queue.Tab, queue.address}, func() (*listing, error) {
-		page, err := c.desk.Inbox(c.ctx, caller, queue.InboxQuery)
+	return c.listings.get(listingKey{c.desk.ViewKey(caller, queue.Query), queue.Tab, queue.address}, func() (*listing, error) {
+		page, err := c.desk.Inbox(c.ctx, caller, queue.Query)
 		if err != nil {
 			return nil, err
 		}

@@ -17,7 +17,7 @@ func (s *Server) Describe(ctx context.Context, caller auth.Caller, action *model
 
 // DescribeResult is Describe for the reply to a call, which is replayed if it got an earlier call's result.
 func (s *Server) DescribeResult(ctx context.Context, caller auth.Caller, action *models.Action, replayed bool) api.Action {
-	described := []api.Action{describe.DescribeFor(caller, action, s.BaseURL)}
+	described := []api.Action{describe.For(caller, action, s.BaseURL)}
 	if replayed {
 		described[0] = describe.Replayed(described[0])
 	}

@@ -11,6 +11,7 @@ import (
 // RunStopped starts the detail of an action that ended because its run was stopped.
 const RunStopped = "The run was stopped."
 
+// Why an action or a grant ends with a change to its agent.
 const (
 	AgentRevoked = "The agent was revoked."
 	AgentChanged = "An admin changed the agent's profile or owner."
