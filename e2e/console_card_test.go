@@ -116,3 +116,14 @@ func TestAllThatADecisionNeedsIsInViewOnALaptop(t *testing.T) {
 	p.click("#raw-request summary")
 	p.sees("#card-facts", "POST ")
 }
+
+func TestALongArgumentPushesNothingOutOfView(t *testing.T) {
+	c, _ := openConsole(t)
+	p, asked := c.page, refund("refund_order", c.newOrder(), 1250.5)
+	asked.Arguments = append([]byte(`{"a_note": "`+strings.Repeat(`Filler.\n`, 5000)+`",`), asked.Arguments[1:]...)
+	p.do(chromedp.EmulateViewport(1280, 800))
+	p.open(c.propose(asked).ReviewURL)
+	fields := evaluate[[]string](p, `[...document.querySelector("#card-facts .fields").children].map((field) => field.firstElementChild.textContent)`)
+	testenv.Equal(t, fields[len(fields)-1], "a_note")
+	testenv.Equal(t, evaluate[bool](p, `document.querySelector("#card-facts .fields").offsetHeight < innerHeight / 2`), true)
+}

@@ -4,12 +4,17 @@ import (
 	"bytes"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
 )
 
-// maxColumns is the widest that a list of objects is still shown as a table.
-const maxColumns = 7
+const (
+	// maxColumns is the widest that a list of objects is still shown as a table.
+	maxColumns = 7
+	// A value is long if it takes more than maxLines, at about lineLength characters each.
+	maxLines, lineLength = 20, 60
+)
 
 // node is a JSON value taken apart for showing. Numbers stay the text that they were.
 type node struct {
@@ -19,20 +24,26 @@ type node struct {
 	// text is a string's content, and the JSON of any other scalar or empty container.
 	text     string
 	children []node
+	// lines estimates how much room it takes.
+	lines int
 }
 
 // parseDocument shows what is not JSON as one string.
 func parseDocument(document []byte) node {
 	if !jsontext.Value(document).IsValid() {
-		return node{kind: jsontext.KindString, text: string(document)}
+		return leafNode(jsontext.KindString, string(document))
 	}
 	return readNode(jsontext.NewDecoder(bytes.NewBuffer(document)))
+}
+
+func leafNode(kind jsontext.Kind, text string) node {
+	return node{kind: kind, text: text, lines: 1 + strings.Count(text, "\n") + len(text)/lineLength}
 }
 
 // readNode ignores errors, since the document is known to be valid.
 func readNode(decoder *jsontext.Decoder) node {
 	token, _ := decoder.ReadToken()
-	n := node{kind: token.Kind(), text: token.String()}
+	n := leafNode(token.Kind(), token.String())
 	if n.kind != jsontext.KindBeginObject && n.kind != jsontext.KindBeginArray {
 		return n
 	}
@@ -45,6 +56,7 @@ func readNode(decoder *jsontext.Decoder) node {
 		child := readNode(decoder)
 		child.name = name
 		n.children = append(n.children, child)
+		n.lines += child.lines
 	}
 	end, _ := decoder.ReadToken()
 	n.text += end.String()
@@ -55,10 +67,21 @@ func (n node) isObject() bool { return n.kind == jsontext.KindBeginObject }
 
 func (n node) isLeaf() bool { return len(n.children) == 0 }
 
-// fields returns an object's members, the plain ones before the lists and objects that take more room.
+func (n node) isLong() bool { return n.lines > maxLines }
+
+// fields returns an object's members in an order in which a long one cannot push the others out of view:
+// plain values, then lists and objects, then the long ones by length.
 func (n node) fields() []node {
-	plain := slices.DeleteFunc(slices.Clone(n.children), func(child node) bool { return !child.isLeaf() })
-	return append(plain, slices.DeleteFunc(slices.Clone(n.children), node.isLeaf)...)
+	rank := func(child node) int {
+		switch {
+		case child.isLong():
+			return child.lines
+		case child.isLeaf():
+			return 0
+		}
+		return 1
+	}
+	return slices.SortedStableFunc(slices.Values(n.children), func(a, b node) int { return rank(a) - rank(b) })
 }
 
 func (n node) member(name string) (node, bool) {
