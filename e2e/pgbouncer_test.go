@@ -17,6 +17,7 @@ import (
 	"github.com/twokey/twokey/demo/shop"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
+	"github.com/twokey/twokey/models"
 )
 
 const (
@@ -31,7 +32,7 @@ func TestBehindPgBouncerRefundsArePaidOnceAndLeaveNoSessionState(t *testing.T) {
 	for name, namesTheMode := range map[string]bool{"with the query mode in the URL": true, "without it": false} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r, pooler := behindPgBouncer(t)
+			r, pooler := behindPgBouncer(t, pooledConnections)
 			databaseURL := pooler
 			if namesTheMode {
 				databaseURL = withExecMode(t, pooler)
@@ -45,9 +46,25 @@ func TestBehindPgBouncerRefundsArePaidOnceAndLeaveNoSessionState(t *testing.T) {
 	}
 }
 
+func TestProgramsThatStartTogetherMigrateThroughAPoolOfTwo(t *testing.T) {
+	t.Parallel()
+	_, pooler := behindPgBouncer(t, 2)
+	var starts errgroup.Group
+	for range 4 {
+		starts.Go(func() error {
+			db, err := models.OpenPostgres(t.Context(), pooler)
+			if err != nil {
+				return err
+			}
+			return db.Close()
+		})
+	}
+	testenv.Must(t, starts.Wait())
+}
+
 func TestSessionStateBehindPgBouncerIsNoticed(t *testing.T) {
 	t.Parallel()
-	_, pooler := behindPgBouncer(t)
+	_, pooler := behindPgBouncer(t, pooledConnections)
 	conn, err := pgx.Connect(t.Context(), withExecMode(t, pooler))
 	testenv.Must(t, err)
 	for _, statement := range []string{
@@ -61,10 +78,10 @@ func TestSessionStateBehindPgBouncerIsNoticed(t *testing.T) {
 }
 
 // behindPgBouncer returns a distributed rig with an empty database, and the URL of a pooler before it.
-func behindPgBouncer(t *testing.T) (r *rig, poolerURL string) {
+func behindPgBouncer(t *testing.T, connections int) (r *rig, poolerURL string) {
 	t.Helper()
 	r = distributed(t)
-	pooler, err := throwaway.PgBouncer(t.Context(), r.database, pooledConnections)
+	pooler, err := throwaway.PgBouncer(t.Context(), r.database, connections)
 	if errors.Is(err, throwaway.ErrNotInstalled) {
 		testenv.Missing(t, "PgBouncer")
 	}

@@ -106,18 +106,35 @@ func behindPooler(ctx context.Context, config *pgx.ConnConfig) (bool, error) {
 	return pooled, errors.Join(err, conn.Close(ctx))
 }
 
-// migratePostgres lets one process migrate while the others wait. The lock is held by a transaction
-// beside those of the migrations, since a pooler would leave a session's lock on someone else's connection.
-func migratePostgres(ctx context.Context, pool *sql.DB) (err error) {
-	turn, err := pool.BeginTx(ctx, nil)
-	if err != nil {
-		return fmt.Errorf("connect to PostgreSQL: %w", err)
+// migratePostgres lets one process migrate while the others wait. They hold no connection meanwhile,
+// or behind a pooler they could take the one that it needs.
+func migratePostgres(ctx context.Context, pool *sql.DB) error {
+	for {
+		if locked, err := migrateIfFree(ctx, pool); locked || err != nil {
+			return err
+		}
+		select {
+		case <-time.After(migrationPoll):
+		case <-ctx.Done():
+			return fmt.Errorf("wait for another process to migrate: %w", ctx.Err())
+		}
 	}
-	defer func() { err = errors.Join(err, turn.Commit()) }()
-	_, err = turn.ExecContext(ctx, `SET LOCAL idle_in_transaction_session_timeout = 0;
-		SELECT pg_advisory_xact_lock(hashtextextended('twokey migrations', 0))`)
+}
+
+const migrationPoll = 25 * time.Millisecond
+
+// migrateIfFree holds the lock in a transaction beside those of the migrations,
+// since a pooler would leave a session's lock on someone else's connection.
+func migrateIfFree(ctx context.Context, pool *sql.DB) (locked bool, err error) {
+	tx, err := pool.BeginTx(ctx, nil)
 	if err != nil {
-		return err
+		return false, fmt.Errorf("connect to PostgreSQL: %w", err)
 	}
-	return migrate(ctx, pool, goose.DialectPostgres, "postgres")
+	defer func() { err = errors.Join(err, tx.Commit()) }()
+	err = tx.QueryRowContext(ctx, `SELECT pg_try_advisory_xact_lock(hashtextextended('twokey migrations', 0))
+		FROM set_config('idle_in_transaction_session_timeout', '0', true)`).Scan(&locked)
+	if err != nil || !locked {
+		return false, err
+	}
+	return true, migrate(ctx, pool, goose.DialectPostgres, "postgres")
 }
