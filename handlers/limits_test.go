@@ -220,6 +220,20 @@ func TestAStalledClientIsLetGoButALongReplyIsNot(t *testing.T) {
 	})
 }
 
+func TestABodyThatNoHandlerWantsIsReadBeforeItsConnectionCloses(t *testing.T) {
+	t.Parallel()
+	routes := gin.New()
+	routes.POST("/", serve.New(serve.Config{}).LimitBody, func(c *gin.Context) { c.Status(http.StatusOK) })
+	for expect, unread := range map[string]int{"": 0, "100-continue": 2} {
+		body := strings.NewReader("{}")
+		request := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/", body)
+		request.Close = true
+		request.Header.Set("Expect", expect)
+		routes.ServeHTTP(httptest.NewRecorder(), request)
+		testenv.Equal(t, body.Len(), unread)
+	}
+}
+
 // patientWriter has no write deadline, so that a busy machine cannot lose a reply to a short one.
 type patientWriter struct{ http.ResponseWriter }
 

@@ -42,6 +42,10 @@ func (s *Server) LimitBody(c *gin.Context) {
 		}
 	}()
 	c.Next()
+	// Closing a connection with unread bytes resets it, and the client can lose the reply. One that expects a go-ahead has sent none.
+	if c.Request.Close && c.GetHeader("Expect") == "" {
+		body.discard()
+	}
 }
 
 func (b *meteredBody) Read(into []byte) (int, error) {
