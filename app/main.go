@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
-	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -17,9 +16,6 @@ import (
 func Main(command *cli.Command) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	if os.Getenv("GOGC") == "" {
-		debug.SetGCPercent(200) // What is live is only a few megabytes, so by default the collector would run all the time.
-	}
 	command.Version, command.EnableShellCompletion = Version(), true
 	command.ConfigureShellCompletionCommand = func(completion *cli.Command) {
 		completion.Hidden, completion.Usage = false, "print a completion script for bash, zsh, fish or pwsh"
