@@ -22,7 +22,7 @@ func (s Current) RequirePending() error {
 	}
 	text := "The action is not waiting for review: it " + words.Predicate(s.Action) + "."
 	if s.Action.Status != api.StatusRejected && s.Action.ApprovedAt != 0 && s.RecordedTally().Met {
-		names := lists.Map(s.CountedApprovals(), func(vote Cast) string { return vote.Voter.Label() })
+		names := lists.Map(s.countedApprovals(), func(vote Cast) string { return vote.Voter.Label() })
 		text += " Approval came from " + words.Join(names, "and") + "."
 	}
 	return api.Problemf(api.ProblemNotPending, "%s", text)

@@ -149,7 +149,7 @@ func seatsHeldBy(personID string, tally dualcontrol.Tally) (seats []api.Seat) {
 
 // RecordedTally lays out the seats as the votes' rows have them, whatever has become of the voters since.
 func (s Current) RecordedTally() (tally dualcontrol.Tally) {
-	approvals := s.CountedApprovals()
+	approvals := s.countedApprovals()
 	tally.Given, tally.Met = len(approvals), len(approvals) > 0
 	for _, rule := range s.Action.Terms.Requirement.Rules {
 		assignment, standing := dualcontrol.Assignment{Rule: rule.Name}, slices.Clone(approvals)
@@ -167,8 +167,8 @@ func (s Current) RecordedTally() (tally dualcontrol.Tally) {
 	return tally
 }
 
-// CountedApprovals returns the approvals that count according to their rows.
-func (s Current) CountedApprovals() []Cast {
+// countedApprovals returns the approvals that count according to their rows.
+func (s Current) countedApprovals() []Cast {
 	return slices.DeleteFunc(slices.Clone(s.Votes), func(vote Cast) bool { return vote.Vote.Vote != api.Approve || vote.Uncounted != "" })
 }
 

@@ -20,7 +20,7 @@ const (
 // Matching selects the actions that hold every word of a search.
 func Matching(actions *gorm.DB, search string) *gorm.DB {
 	for _, word := range SearchWords(search) {
-		actions = actions.Where(`search_text LIKE ? ESCAPE '\'`, Containing(word))
+		actions = actions.Where(`search_text LIKE ? ESCAPE '\'`, containing(word))
 	}
 	return actions
 }
@@ -36,8 +36,8 @@ func Searchable(text string) string {
 	return strings.ToLower(models.Storable(lists.Clip(text, longestWord)))
 }
 
-// Containing returns a LIKE pattern for lower-case text that holds the given text literally.
-func Containing(text string) string {
+// containing returns a LIKE pattern for lower-case text that holds the given text literally.
+func containing(text string) string {
 	return "%" + strings.NewReplacer(`\`, `\\`, "%", `\%`, "_", `\_`).Replace(Searchable(text)) + "%"
 }
 
