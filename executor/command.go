@@ -51,13 +51,11 @@ func (e *Executor) inspectCommand(command calls.Command) error {
 
 func (e *Executor) checkCommand(command calls.Command) error {
 	if e.SandboxFault() != nil {
-		return &calls.Refusal{
-			Code:   api.CodeToolNotAllowed,
-			Reason: "Commands are off, because the sandbox does not work here. Use other tools; only an admin can mend this.",
-		}
+		return calls.Refusef(api.CodeToolNotAllowed,
+			"Commands are off, because the sandbox does not work here. Use other tools; only an admin can mend this.")
 	}
 	if len(command.Argv) == 0 || strings.Contains(command.Argv[0], "/") {
-		return &calls.Refusal{Code: api.CodePolicyViolation, Reason: "A command must start with the name of a program, not a path."}
+		return calls.Violationf("A command must start with the name of a program, not a path.")
 	}
 	return e.checkOperands(command.Workspace, command.Paths)
 }
@@ -135,7 +133,7 @@ func (e *Executor) prepareWorkspace(ctx context.Context, command calls.Command) 
 		return nil, nil, err
 	}
 	if len(found.hidden) > sandbox.MaxHidden {
-		return nil, nil, violation("The workspace has more than %d files and folders with denied names, which is too many "+
+		return nil, nil, calls.Violationf("The workspace has more than %d files and folders with denied names, which is too many "+
 			"to hide from a command. Ask the user to move them, or to deny the folder that holds them.", sandbox.MaxHidden)
 	}
 	return roots, found, roomToRun(command, roots, found.size)

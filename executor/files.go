@@ -83,7 +83,7 @@ func (j jail) read(call calls.File) (Result, error) {
 		text = withoutLastRune(text)
 	}
 	if !isText(text) {
-		return Result{}, violation("%s is not UTF-8 text, and read_file reads nothing else.", call.Path)
+		return Result{}, calls.Violationf("%s is not UTF-8 text, and read_file reads nothing else.", call.Path)
 	}
 	return Result{Outcome: Succeeded, Output: canon.Marshal(string(text)), Truncated: cut, Cause: "the file was read"}, nil
 }
@@ -105,7 +105,7 @@ func (j jail) reachFile(call calls.File, create bool) (*place, error) {
 		return nil, notAFile(call.Path)
 	}
 	if _, _, found := j.locate(call.Path); !found && call.Op == calls.WriteFile {
-		return nil, violation("%s itself cannot be written to. Use a path in one of the folders that list_directory shows there.", calls.WorkDir)
+		return nil, calls.Violationf("%s itself cannot be written to. Use a path in one of the folders that list_directory shows there.", calls.WorkDir)
 	}
 	return j.reach(call.Path, create)
 }

@@ -67,7 +67,7 @@ func (p *place) snapshot(maxBytes int64) (snapshot, error) {
 	}
 	defer func() { _ = file.Close() }()
 	if info.Size() > maxTargetSize {
-		return snapshot{}, violation("%s is larger than %d MiB, too large to replace or delete. Ask the user to do it.", p.path, maxTargetSize>>20)
+		return snapshot{}, calls.Violationf("%s is larger than %d MiB, too large to replace or delete. Ask the user to do it.", p.path, maxTargetSize>>20)
 	}
 	head, err := io.ReadAll(io.LimitReader(file, maxBytes))
 	if err != nil {

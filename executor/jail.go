@@ -103,19 +103,15 @@ func (p *place) look() (fs.FileInfo, error) {
 	if err != nil {
 		return nil, err
 	}
-	return info, p.admit(info)
-}
-
-func (p *place) admit(info fs.FileInfo) error {
 	switch typeOf(info) {
 	case typeSymlink:
-		return violation("%s is a symbolic link, and links are never followed. Use the real path, if it is in the workspace.", p.path)
+		return nil, calls.Violationf("%s is a symbolic link, and links are never followed. Use the real path, if it is in the workspace.", p.path)
 	case typeHardLink:
-		return violation("%s is a hard link, so it may be a file from elsewhere. Only files with one name can be used.", p.path)
+		return nil, calls.Violationf("%s is a hard link, so it may be a file from elsewhere. Only files with one name can be used.", p.path)
 	case typeSpecial:
-		return violation("%s is a pipe, a socket or a device. Only regular files and folders can be used.", p.path)
+		return nil, calls.Violationf("%s is a pipe, a socket or a device. Only regular files and folders can be used.", p.path)
 	}
-	return nil
+	return info, nil
 }
 
 func (p *place) openFolder() (*os.Root, error) {
@@ -124,7 +120,7 @@ func (p *place) openFolder() (*os.Root, error) {
 		return nil, err
 	}
 	if !seen.IsDir() {
-		return nil, violation("%s is a file, not a folder. Use read_file to read it.", p.path)
+		return nil, calls.Violationf("%s is a file, not a folder. Use read_file to read it.", p.path)
 	}
 	// With the dot, a pipe that has just taken the folder's place is an error and not a wait.
 	folder, err := p.folder.OpenRoot(p.name + "/.")

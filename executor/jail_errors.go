@@ -10,16 +10,8 @@ import (
 	"github.com/twokey/twokey/policy/calls"
 )
 
-func refusal(code api.Code, format string, args ...any) error {
-	return &calls.Refusal{Code: code, Reason: fmt.Sprintf(format, args...)}
-}
-
-func violation(format string, args ...any) error {
-	return refusal(api.CodePolicyViolation, format, args...)
-}
-
 func notAFile(path string) error {
-	return violation("%s is a folder, and this tool takes only files. Use list_directory to see what it holds.", path)
+	return calls.Violationf("%s is a folder, and this tool takes only files. Use list_directory to see what it holds.", path)
 }
 
 // explain turns an error of the jail's into one that an agent may read.
@@ -29,7 +21,7 @@ func explain(path string, err error) error {
 	}
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
-		return refusal(api.CodeTargetNotFound, "%s does not exist. Use list_directory to see what does.", path)
+		return calls.Refusef(api.CodeTargetNotFound, "%s does not exist. Use list_directory to see what does.", path)
 	case errors.Is(err, errReplaced):
 		return fmt.Errorf("%s could not be used: %w", path, errReplaced)
 	}

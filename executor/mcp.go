@@ -78,12 +78,9 @@ func (e describedError) Unwrap() error { return e.cause }
 
 func (e *Executor) runMCP(ctx context.Context, call calls.MCP) Result {
 	answer, err := e.upstreams.Call(ctx, call)
-	if held, ok := errors.AsType[*upstream.NotSentError](err); ok {
-		return Result{Outcome: NotSent, Cause: held.Error(), RetryAfter: held.RetryAfter()}
-	}
 	switch {
 	case errors.Is(err, upstream.ErrNotSent):
-		return Result{Outcome: NotSent, Cause: err.Error()}
+		return Result{Outcome: NotSent, Cause: err.Error(), RetryAfter: answer.RetryAfter}
 	case errors.Is(err, upstream.ErrChanged):
 		return Result{Outcome: TargetChanged, Cause: err.Error()}
 	case errors.Is(err, upstream.ErrUnreadable):

@@ -54,10 +54,11 @@ func (s *stripeSession) RoundTrip(request *http.Request) (*http.Response, error)
 }
 
 func (s *stripeSession) carry(request *http.Request) (egress.Answer, error) {
-	base, err := s.baseURL()
+	base, err := s.executor.newSecrets().resolve(s.account.BaseURL, true)
 	if err != nil {
 		return egress.Answer{}, err
 	}
+	base = strings.TrimSuffix(strings.TrimSuffix(base, "/"), "/v1") // stripe-go allows these endings.
 	spec := calls.Request{
 		Method:  request.Method,
 		URL:     calls.Text{{Literal: base + request.URL.RequestURI()}},
@@ -74,12 +75,6 @@ func (s *stripeSession) carry(request *http.Request) (egress.Answer, error) {
 	}
 	spec.Form, header["Idempotency-Key"] = string(form), request.Header["Idempotency-Key"]
 	return s.executor.send(request.Context(), s.executor.client.SendOnce, spec, header)
-}
-
-// baseURL allows the endings that stripe-go does.
-func (s *stripeSession) baseURL() (string, error) {
-	base, err := s.executor.newSecrets().resolve(s.account.BaseURL, true)
-	return strings.TrimSuffix(strings.TrimSuffix(base, "/"), "/v1"), err
 }
 
 // stripeFault is all that is kept of an error of Stripe's. Its message is not, since it can quote part of the key.

@@ -19,11 +19,11 @@ const (
 	measureFactor = 5
 )
 
-var errDiskFull = violation("The disk is nearly full, so nothing more may be written. " +
+var errDiskFull = calls.Violationf("The disk is nearly full, so nothing more may be written. " +
 	"Delete files that you no longer need, or ask the user to make room.")
 
 func workspaceFull(workspace calls.Workspace, size int64) error {
-	return violation("The workspace is full: it may hold %d bytes, and has %d. Delete files that you no longer need.",
+	return calls.Violationf("The workspace is full: it may hold %d bytes, and has %d. Delete files that you no longer need.",
 		workspace.Capacity(), size)
 }
 

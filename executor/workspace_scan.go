@@ -78,7 +78,7 @@ func (s *scan) run(roots []calls.Root) error {
 func (s *scan) folder(folder *os.Root, path string, seen sight) error {
 	defer func() { _ = folder.Close() }()
 	if len(path) > maxScannedPath {
-		return violation("The workspace has folders nested too deeply to check, with a path of over %d bytes. "+
+		return calls.Violationf("The workspace has folders nested too deeply to check, with a path of over %d bytes. "+
 			"Ask the user to remove them.", maxScannedPath)
 	}
 	dir, err := folder.Open(".")

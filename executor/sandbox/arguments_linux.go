@@ -54,9 +54,7 @@ func (b Bubblewrap) systemMounts() (mounts []string) {
 	}
 	var covered []string
 	for _, path := range b.hiddenInSystem() {
-		switch info, err := os.Stat(path); {
-		case err != nil || within(covered, path):
-		default:
+		if info, err := os.Stat(path); err == nil && !within(covered, path) {
 			mounts = append(mounts, cover(Hidden{Path: path, Folder: info.IsDir()}, os.DevNull)...)
 			covered = append(covered, path)
 		}

@@ -37,7 +37,7 @@ var ErrUnreadable = errors.New("the upstream's answer is not a tool's result")
 type Answer struct {
 	// Status is the HTTP status that came in place of a result.
 	Status int
-	// RetryAfter is the wait that came with the Status, or zero.
+	// RetryAfter is the wait that came with the Status or with ErrNotSent, or zero.
 	RetryAfter time.Duration
 	// Error is the code of a JSON-RPC error, whose message is then the Output.
 	Error *int64
@@ -82,7 +82,7 @@ func (x *exchange) note(change func()) {
 func (l *link) call(ctx context.Context, call calls.MCP) (Answer, error) {
 	s, catalogue := l.prepare(ctx)
 	if s == nil {
-		return Answer{}, &NotSentError{upstream: l.name, obstacle: l.lastObstacle()}
+		return l.lastObstacle().notSent(l.name)
 	}
 	defer s.calls.Done()
 	if offer, offered := catalogue.Find(call.Tool); !offered || offer.SchemaDigest() != call.Schema {
@@ -97,7 +97,7 @@ func (l *link) call(ctx context.Context, call calls.MCP) (Answer, error) {
 	defer x.Unlock()
 	switch {
 	case !x.sent && x.unsentBy != nil:
-		return Answer{}, &NotSentError{upstream: l.name, obstacle: obstacle{cause: x.unsentBy}}
+		return obstacle{cause: x.unsentBy}.notSent(l.name)
 	case !x.sent:
 		return Answer{}, fmt.Errorf("%w, since the upstream %s has just gone", ErrNotSent, l.name)
 	case x.response != nil:

@@ -21,7 +21,7 @@ var listings atomic.Int64
 
 // link keeps one upstream connected, and its catalogue fresh.
 type link struct {
-	name, config    string
+	name            string
 	resolve         func() (Server, error)
 	log             *slog.Logger
 	stop            context.CancelFunc
@@ -36,8 +36,6 @@ type link struct {
 	session   *session
 	connected chan struct{}
 }
-
-func (l *link) serves(name, config string) bool { return l.name == name && l.config == config }
 
 func (l *link) run(ctx context.Context) {
 	for pause := shortestPause; ; pause = min(2*pause, longestPause) {

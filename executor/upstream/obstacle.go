@@ -17,27 +17,17 @@ type obstacle struct {
 	retryAt time.Time
 }
 
-// NotSentError is ErrNotSent for an upstream that could not be asked for its tools.
-type NotSentError struct {
-	upstream string
-	obstacle obstacle
-}
-
-func (e *NotSentError) Error() string {
+// notSent is the end of a call that the obstacle kept from an upstream.
+func (o obstacle) notSent(upstream string) (Answer, error) {
 	trouble := "is not answering"
 	switch {
-	case e.obstacle.cause != nil:
-		trouble += ": " + e.obstacle.cause.Error()
-	case e.obstacle.status != 0:
-		trouble = fmt.Sprintf("answered %d %s", e.obstacle.status, http.StatusText(e.obstacle.status))
+	case o.cause != nil:
+		trouble += ": " + o.cause.Error()
+	case o.status != 0:
+		trouble = fmt.Sprintf("answered %d %s", o.status, http.StatusText(o.status))
 	}
-	return fmt.Sprintf("%v, since the upstream %s %s", ErrNotSent, e.upstream, trouble)
+	return Answer{RetryAfter: max(time.Until(o.retryAt), 0)}, fmt.Errorf("%w, since the upstream %s %s", ErrNotSent, upstream, trouble)
 }
-
-func (e *NotSentError) Unwrap() error { return ErrNotSent }
-
-// RetryAfter is how much longer the upstream has asked to be left alone, or zero.
-func (e *NotSentError) RetryAfter() time.Duration { return max(time.Until(e.obstacle.retryAt), 0) }
 
 // notingObstacles returns a Send that keeps the link's obstacle up to date.
 func (l *link) notingObstacles(send sender) sender {

@@ -46,36 +46,39 @@ type Pool struct {
 	running sync.WaitGroup
 
 	mu    sync.Mutex
-	links []*link
+	links map[linkKey]*link
 }
+
+// linkKey tells apart two configurations of one upstream.
+type linkKey struct{ name, config string }
 
 // NewPool returns an empty pool. It calls resolve each time that it connects.
 func NewPool(resolve func(calls.Server) (Server, error), log *slog.Logger) *Pool {
-	return &Pool{RefreshInterval: 30 * time.Second, resolve: resolve, log: log}
+	return &Pool{RefreshInterval: 30 * time.Second, resolve: resolve, log: log, links: map[linkKey]*link{}}
 }
 
 // Keep starts the upstreams that are new, and stops all others once their calls have ended. It waits for neither.
 func (p *Pool) Keep(wanted []calls.Upstream) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.links = slices.DeleteFunc(p.links, func(l *link) bool {
-		kept := slices.ContainsFunc(wanted, func(u calls.Upstream) bool { return l.serves(u.Name, u.Config) })
-		if !kept {
+	for key, l := range p.links {
+		if !slices.ContainsFunc(wanted, func(u calls.Upstream) bool { return key == linkKey{u.Name, u.Config} }) {
 			l.stop()
+			delete(p.links, key)
 		}
-		return !kept
-	})
+	}
 	for _, u := range wanted {
-		if slices.ContainsFunc(p.links, func(l *link) bool { return l.serves(u.Name, u.Config) }) {
+		key := linkKey{u.Name, u.Config}
+		if p.links[key] != nil {
 			continue
 		}
 		ctx, stop := context.WithCancel(context.Background())
 		l := &link{
-			name: u.Name, config: u.Config, stop: stop, log: p.log.With("upstream", u.Name), refreshInterval: p.RefreshInterval,
+			name: u.Name, stop: stop, log: p.log.With("upstream", u.Name), refreshInterval: p.RefreshInterval,
 			resolve: func() (Server, error) { return p.resolve(u.Server) },
 			stale:   make(chan struct{}, 1), wanted: make(chan struct{}, 1), connected: make(chan struct{}),
 		}
-		p.links = append(p.links, l)
+		p.links[key] = l
 		p.running.Go(func() { l.run(ctx) })
 	}
 }
@@ -110,8 +113,5 @@ func (p *Pool) Call(ctx context.Context, call calls.MCP) (Answer, error) {
 func (p *Pool) link(name, config string) *link {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if i := slices.IndexFunc(p.links, func(l *link) bool { return l.serves(name, config) }); i >= 0 {
-		return p.links[i]
-	}
-	return nil
+	return p.links[linkKey{name, config}]
 }
