@@ -50,16 +50,7 @@ func Major(amount api.Amount) *big.Rat {
 
 // Format writes the amount for people, with its currency's decimals: $1,250.50, ¥5,000.
 func Format(amount api.Amount) string {
-	value, err := currency.NewAmountFromInt64(amount.Minor, amount.Currency)
-	if err != nil {
-		return fmt.Sprintf("%d minor units of %s", amount.Minor, amount.Currency)
-	}
-	return format(value)
-}
-
-// format writes a plain space after a code. The console and the terminal would mark a no-break one as hidden.
-func format(value currency.Amount) string {
-	return strings.ReplaceAll(formatter.Format(value), "\u00a0", " ")
+	return Sum{Currency: amount.Currency, minor: big.NewInt(amount.Minor)}.String()
 }
 
 // unit returns how many minor units make one major unit.

@@ -27,9 +27,7 @@ func ToStripe(amount api.Amount) (int64, error) {
 
 // FromStripe writes one of Stripe's amounts as a decimal in major units.
 func FromStripe(units int64, code string) string {
-	major := big.NewRat(units, stripeUnit(code))
-	digits, _ := major.FloatPrec()
-	return major.FloatString(digits)
+	return Decimal(big.NewRat(units, stripeUnit(code)))
 }
 
 func stripeUnit(code string) int64 {

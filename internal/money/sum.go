@@ -3,6 +3,7 @@ package money
 import (
 	"fmt"
 	"math/big"
+	"strings"
 
 	"github.com/bojanz/currency"
 )
@@ -33,5 +34,6 @@ func (s Sum) String() string {
 	if err != nil {
 		return fmt.Sprintf("%d minor units of %s", s.Minor(), s.Currency)
 	}
-	return format(value)
+	// The console and the terminal would mark the no-break space after a code as hidden.
+	return strings.ReplaceAll(formatter.Format(value), "\u00a0", " ")
 }
