@@ -2,6 +2,7 @@ package policy
 
 import (
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -115,7 +116,8 @@ func (p *Policy) admit(proposal Proposal) (*tool, error) {
 
 func (s *scope) runChecks(targets []calls.Target) error {
 	// An invalid amount comes first. One that cannot be worked out waits, since a check may explain why.
-	if _, err := s.amount(); codeOf(err) == api.CodeInvalidAmount {
+	_, err := s.amount()
+	if refusal, ok := errors.AsType[*calls.Refusal](err); ok && refusal.Code == api.CodeInvalidAmount {
 		return err
 	}
 	for _, c := range s.tool.checks {

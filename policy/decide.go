@@ -84,7 +84,7 @@ func (a *Assessment) consider(ctx context.Context, reader Reader, r *rule, s *sc
 	if r.hook != nil {
 		var message string
 		// A hook that allows leaves its rule unmatched, so it can never loosen.
-		if c.decision, message, err = s.consult(ctx, forHook(reader, r), r, a.Facts); err != nil || c.decision == Allow {
+		if c.decision, message, err = s.consult(ctx, reader, r, a.Facts); err != nil || c.decision == Allow {
 			return err
 		}
 		c.message = cmp.Or(message, c.message)
@@ -127,30 +127,21 @@ func (a *Assessment) decide(earlier func(candidate) (Usage, error)) (Verdict, er
 		verdict.Reasons = append(verdict.Reasons, calls.Reason{Rule: c.rule.name, Message: c.message})
 	}
 	if verdict.Decision == Ask {
-		verdict.Requirement, verdict.Expires = requirementOf(deciding)
-		verdict.Requirement.EditorAlone, verdict.Grant = a.editorAlone, offerOf(deciding)
-		verdict.RecentSignIn = recentSignInOf(deciding)
+		verdict.demand(deciding)
 	}
 	return verdict, nil
 }
 
-// requirementOf joins `ask` rules: all must be met, and the shortest expiry applies.
-func requirementOf(asks []candidate) (dualcontrol.Requirement, time.Duration) {
-	requirement, expires := dualcontrol.Requirement{SelfApproval: true}, longestWait
+// demand joins `ask` rules: all must be met, and the shortest of each time applies.
+func (v *Verdict) demand(asks []candidate) {
+	v.Requirement = dualcontrol.Requirement{SelfApproval: true, EditorAlone: v.Requirement.EditorAlone}
+	v.Expires, v.Grant = longestWait, offerOf(asks)
 	for _, c := range asks {
-		requirement.Rules = append(requirement.Rules, dualcontrol.Rule{Name: c.rule.name, Seats: c.rule.seats})
-		requirement.SelfApproval = requirement.SelfApproval && c.rule.selfApproval
-		expires = min(expires, c.rule.expires)
-	}
-	return requirement, expires
-}
-
-// recentSignInOf returns the shortest that any of the rules demands, or zero.
-func recentSignInOf(asks []candidate) (shortest time.Duration) {
-	for _, c := range asks {
-		if demand := c.rule.recentSignIn; demand != 0 {
-			shortest = min(cmp.Or(shortest, demand), demand)
+		v.Requirement.Rules = append(v.Requirement.Rules, dualcontrol.Rule{Name: c.rule.name, Seats: c.rule.seats})
+		v.Requirement.SelfApproval = v.Requirement.SelfApproval && c.rule.selfApproval
+		v.Expires = min(v.Expires, c.rule.expires)
+		if recent := c.rule.recentSignIn; recent != 0 {
+			v.RecentSignIn = min(cmp.Or(v.RecentSignIn, recent), recent)
 		}
 	}
-	return shortest
 }

@@ -72,7 +72,7 @@ func (p *Policy) Explain(ctx context.Context, proposal Proposal, reader Reader, 
 		explanation.Steps = append(explanation.Steps, Note{Name: stepNames[at], Holds: at < e.step, Why: e.ofStep(at)})
 	}
 	if e.step < stepRules {
-		return explanation, plainly(err)
+		return explanation, err
 	}
 	for _, r := range p.rules {
 		explanation.Matches = append(explanation.Matches, e.ofRule(ctx, r))
@@ -82,7 +82,7 @@ func (p *Policy) Explain(ctx context.Context, proposal Proposal, reader Reader, 
 			explanation.Matches = append(explanation.Matches, Note{Name: name, Holds: true, Why: []string{"Twokey's own rule, which says ask"}})
 		}
 	}
-	return explanation, plainly(err)
+	return explanation, err
 }
 
 func (e *explainer) ofStep(at step) (why []string) {

@@ -40,58 +40,46 @@ func (fixtureError) Is(target error) bool { return target == errNotRecalled }
 
 func badFixture(format string, args ...any) error { return fixtureError(fmt.Sprintf(format, args...)) }
 
-// answer is a Reader with one reply.
-type answer struct {
-	body jsontext.Value
-	err  error
-}
-
-func (a answer) Read(context.Context, calls.Request) (calls.Document, error) {
-	if isNotFound(a.body) {
-		return calls.Document{}, calls.ErrTargetNotFound
-	}
-	return calls.Document{Body: a.body, ETag: "fixture"}, a.err
-}
-
-func (answer) Inspect(context.Context, calls.Call) (calls.Document, error) {
-	return calls.Document{}, errNotRecalled
-}
-
 func isNotFound(fixture jsontext.Value) bool { return string(fixture) == `"`+NotFound+`"` }
 
-// forTarget returns the reader of document i of a target's n. Fixtures go by name, which a request does not hold.
-func forTarget(reader Reader, t *target, i, n int) Reader {
+// readDocument reads document i of a target's n. Fixtures go by name, which a request does not hold.
+func readDocument(ctx context.Context, reader Reader, request calls.Request, t *target, i, n int) (calls.Document, error) {
 	fixtures, ok := reader.(Fixtures)
 	if !ok {
-		return reader
+		return reader.Read(ctx, request)
 	}
 	fixture := fixtures.Targets[t.name]
-	var list []jsontext.Value
-	switch {
-	case fixture == nil:
-		return answer{err: badFixture("the target %s needs a fixture", t.name)}
-	case t.each == nil:
-		return answer{body: fixture}
-	case json.Unmarshal(fixture, &list) != nil || len(list) != n:
-		return answer{err: badFixture("the fixture of the target %s must be a list of %d, one for each item of `%s`", t.name, n, t.each.Source)}
+	if fixture == nil {
+		return calls.Document{}, badFixture("the target %s needs a fixture", t.name)
 	}
-	return answer{body: list[i]}
+	if t.each != nil {
+		var list []jsontext.Value
+		if json.Unmarshal(fixture, &list) != nil || len(list) != n {
+			return calls.Document{}, badFixture("the fixture of the target %s must be a list of %d, one for each item of `%s`",
+				t.name, n, t.each.Source)
+		}
+		fixture = list[i]
+	}
+	if isNotFound(fixture) {
+		return calls.Document{}, calls.ErrTargetNotFound
+	}
+	return calls.Document{Body: fixture, ETag: "fixture"}, nil
 }
 
-// forHook is forTarget for a rule's hook.
-func forHook(reader Reader, r *rule) Reader {
+// askHook is readDocument for a rule's hook.
+func askHook(ctx context.Context, reader Reader, request calls.Request, r *rule) (calls.Document, error) {
 	fixtures, ok := reader.(Fixtures)
 	if !ok {
-		return reader
+		return reader.Read(ctx, request)
 	}
-	switch fixture := fixtures.Hooks[r.name]; {
-	case fixture == nil:
-		return answer{err: badFixture("the hook of the rule %s needs an answer", r.name)}
-	case fixture.Kind() == jsontext.KindString:
-		return answer{body: canon.Marshal(map[string]jsontext.Value{"decision": fixture})}
-	default:
-		return answer{body: fixture}
+	fixture := fixtures.Hooks[r.name]
+	if fixture == nil {
+		return calls.Document{}, badFixture("the hook of the rule %s needs an answer", r.name)
 	}
+	if fixture.Kind() == jsontext.KindString {
+		fixture = canon.Marshal(map[string]jsontext.Value{"decision": fixture})
+	}
+	return calls.Document{Body: fixture}, nil
 }
 
 // Read implements Reader, for what is neither a target nor a hook.

@@ -81,9 +81,8 @@ func (p *Policy) loadGrant(r *rule, f yamltree.Field) calls.GrantOffer {
 			f.Fail("a grant cannot cover %s, which moves money; give the rule a list of tools without it", name)
 		}
 	}
-	offer := calls.GrantOffer{Scope: api.GrantCall, ExpiresMillis: f.Get("expires").Duration(defaultGrantExpires, 7*day).Milliseconds()}
-	if f.Get("scope").Required().OneOf(string(api.GrantCall), string(api.GrantTool)) == 1 {
-		offer.Scope = api.GrantTool
+	return calls.GrantOffer{
+		Scope:         api.GrantScope(f.Get("scope").Required().OneOf(string(api.GrantCall), string(api.GrantTool))),
+		ExpiresMillis: f.Get("expires").Duration(defaultGrantExpires, 7*day).Milliseconds(),
 	}
-	return offer
 }

@@ -111,7 +111,9 @@ func (p *Policy) EditableArguments(toolName string) (arguments []Argument) {
 			argument.Format = property.Format.Name
 		}
 		if property.Enum != nil {
-			argument.Choices = enumValues(property.Enum)
+			for _, value := range property.Enum.Values {
+				argument.Choices = append(argument.Choices, schemaValue(value))
+			}
 		}
 		arguments = append(arguments, argument)
 	}
@@ -146,13 +148,6 @@ func soleType(schema *jsonschema.Schema) string {
 		return ""
 	}
 	return types[0]
-}
-
-func enumValues(enum *jsonschema.Enum) (values []jsontext.Value) {
-	for _, value := range enum.Values {
-		values = append(values, schemaValue(value))
-	}
-	return values
 }
 
 // schemaValue writes a value that the schema's library has read, which holds the standard library's numbers.

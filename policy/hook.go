@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strings"
 	"time"
 	"unicode"
@@ -29,9 +28,8 @@ const (
 
 // hook is an endpoint of the user's that a rule consults.
 type hook struct {
-	url     *template
-	headers []header
-	timeout time.Duration
+	endpoint endpoint
+	timeout  time.Duration
 }
 
 // hookQuestion is all that a hook is told. The call is left out, since it holds the host's paths.
@@ -60,23 +58,15 @@ func loadHook(f yamltree.Field) *hook {
 	}
 	f.Only("url", "headers", "timeout")
 	return &hook{
-		url:     loadURL(f.Get("url").Required(), templateOptions{}),
-		headers: loadHeaders(f.Get("headers"), templateOptions{}),
-		timeout: f.Get("timeout").Duration(defaultHookTimeout, maxHookTimeout),
+		endpoint: loadEndpoint(f, templateOptions{}),
+		timeout:  f.Get("timeout").Duration(defaultHookTimeout, maxHookTimeout),
 	}
-}
-
-func (h *hook) expressions() []*expression {
-	if h == nil {
-		return nil
-	}
-	return slices.Concat(h.url.expressions(), headerExpressions(h.headers))
 }
 
 // consult returns the hook's decision and its message, as one short line.
 // Its error is a *calls.Refusal, or an *UnavailableError from Recall.
 func (s *scope) consult(ctx context.Context, reader Reader, r *rule, facts calls.Facts) (Decision, string, error) {
-	request, err := s.request(http.MethodPost, r.hook.url, r.hook.headers)
+	request, err := s.request(http.MethodPost, r.hook.endpoint)
 	if err != nil {
 		return Deny, "", err
 	}
@@ -87,7 +77,7 @@ func (s *scope) consult(ctx context.Context, reader Reader, r *rule, facts calls
 	})
 	ctx, cancel := context.WithTimeout(ctx, r.hook.timeout)
 	defer cancel()
-	document, err := reader.Read(ctx, request)
+	document, err := askHook(ctx, reader, request, r)
 
 	var answer hookAnswer
 	var cause string

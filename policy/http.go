@@ -20,9 +20,8 @@ import (
 )
 
 type httpCall struct {
+	endpoint   endpoint
 	method     string
-	url        *template
-	headers    []header
 	body       *expression
 	timeout    time.Duration
 	idempotent bool
@@ -35,6 +34,12 @@ type httpCall struct {
 
 func (c httpCall) hasBody() bool { return c.method != http.MethodGet && c.method != http.MethodHead }
 
+// endpoint is the `url` and the `headers` of a tool, a target, a look-up or a hook.
+type endpoint struct {
+	url     *template
+	headers []header
+}
+
 type header struct {
 	name  string
 	value *template
@@ -44,19 +49,16 @@ func (t *tool) loadHTTP(f yamltree.Field) httpCall {
 	f.Only("method", "url", "headers", "body", "timeout", "idempotent", "if_match", "reference",
 		"encoding", "expects_html", "failed_when", "output", "reconcile")
 	call := httpCall{
-		url:        loadURL(f.Get("url").Required(), templateOptions{}),
-		headers:    loadHeaders(f.Get("headers"), templateOptions{}),
+		endpoint:   loadEndpoint(f, templateOptions{}),
+		method:     f.Get("method").Required().OneOf(methods...),
 		body:       loadExpression(f.Get("body"), expr.Options{}),
 		timeout:    f.Get("timeout").Duration(calls.DefaultTimeout, calls.MaxTimeout),
 		idempotent: f.Get("idempotent").Bool(false),
 		ifMatch:    f.Get("if_match").Text(),
 		reference:  f.Get("reference").Satisfying(yamltree.IsName, "a path into the answer, such as refund.id"),
-		form:       f.Get("encoding").OneOf("json", "form") == 1,
+		form:       f.Get("encoding").OneOf("json", "form") == "form",
 		reading:    loadReading(f),
 		lookup:     t.loadLookup(f.Get("reconcile")),
-	}
-	if i := f.Get("method").Required().OneOf(methods...); i >= 0 {
-		call.method = methods[i]
 	}
 	for _, key := range []string{"body", "encoding"} {
 		if f.Get(key).Present() && !call.hasBody() {
@@ -71,6 +73,10 @@ func (t *tool) loadHTTP(f yamltree.Field) httpCall {
 		f.Get("if_match").Fail("the target %q reads several documents, so it has no one ETag", call.ifMatch)
 	}
 	return call
+}
+
+func loadEndpoint(f yamltree.Field, options templateOptions) endpoint {
+	return endpoint{url: loadURL(f.Get("url").Required(), options), headers: loadHeaders(f.Get("headers"), options)}
 }
 
 func loadHeaders(f yamltree.Field, options templateOptions) []header {
@@ -95,9 +101,9 @@ func loadHeaders(f yamltree.Field, options templateOptions) []header {
 	return headers
 }
 
-func headerExpressions(headers []header) []*expression {
-	var expressions []*expression
-	for _, h := range headers {
+func (e endpoint) expressions() []*expression {
+	expressions := e.url.expressions()
+	for _, h := range e.headers {
 		expressions = append(expressions, h.value.expressions()...)
 	}
 	return expressions
@@ -108,7 +114,7 @@ func (s *scope) call() (calls.Call, error) {
 		return s.remoteCall(), nil
 	}
 	spec := s.tool.http
-	request, err := s.request(spec.method, spec.url, spec.headers)
+	request, err := s.request(spec.method, spec.endpoint)
 	switch {
 	case err != nil:
 	case spec.body != nil:
@@ -134,17 +140,17 @@ func (s *scope) call() (calls.Call, error) {
 	return call, err
 }
 
-func (s *scope) request(method string, address *template, headers []header) (calls.Request, error) {
+func (s *scope) request(method string, to endpoint) (calls.Request, error) {
 	request := calls.Request{Method: method, Headers: map[string]calls.Text{}}
 	var err error
-	if request.URL, err = s.render(address, placeInURL); err != nil {
+	if request.URL, err = s.render(to.url, placeInURL); err != nil {
 		return calls.Request{}, err
 	}
 	// Values that are harmless alone can still join up, as in /{{ a }}{{ b }}/ or /{{ name }}.{{ ext }}.
 	if path, _, _ := strings.Cut(request.URL.String(), "?"); hasDotSegment(path) {
 		return calls.Request{}, calls.Refusef(api.CodeInvalidArguments, "The arguments would make the URL's path climb with . or ..")
 	}
-	for _, h := range headers {
+	for _, h := range to.headers {
 		if request.Headers[h.name], err = s.render(h.value, placeInHeader); err != nil {
 			return calls.Request{}, err
 		}
@@ -195,9 +201,8 @@ type reading struct {
 
 // lookup is a tool's `reconcile`.
 type lookup struct {
-	url     *template
-	headers []header
-	reading reading
+	endpoint endpoint
+	reading  reading
 }
 
 func loadReading(f yamltree.Field) reading {
@@ -218,19 +223,11 @@ func (t *tool) loadLookup(f yamltree.Field) *lookup {
 	if len(t.effects) > 0 && t.readOnly() {
 		f.Fail("applies only to a tool that writes or mutates, since a read is never unknown")
 	}
-	options := templateOptions{hasKey: true}
-	return &lookup{url: loadURL(f.Get("url").Required(), options), headers: loadHeaders(f.Get("headers"), options), reading: loadReading(f)}
+	return &lookup{endpoint: loadEndpoint(f, templateOptions{hasKey: true}), reading: loadReading(f)}
 }
 
 func (r reading) expressions() []*expression {
 	return slices.DeleteFunc([]*expression{r.succeededWhen, r.failedWhen, r.output}, func(e *expression) bool { return e == nil })
-}
-
-func (l *lookup) expressions() []*expression {
-	if l == nil {
-		return nil
-	}
-	return slices.Concat(l.url.expressions(), headerExpressions(l.headers), l.reading.expressions())
 }
 
 func (s *scope) lookup(l *lookup) (_ *calls.Lookup, err error) {
@@ -238,7 +235,7 @@ func (s *scope) lookup(l *lookup) (_ *calls.Lookup, err error) {
 		return nil, nil
 	}
 	var built calls.Lookup
-	if built.HTTP, err = s.request(http.MethodGet, l.url, l.headers); err != nil {
+	if built.HTTP, err = s.request(http.MethodGet, l.endpoint); err != nil {
 		return nil, err
 	}
 	built.Reading, err = s.reading(l.reading)

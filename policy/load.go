@@ -78,7 +78,7 @@ func (p *Policy) load(file yamltree.Field, catalogues map[string]calls.Catalogue
 }
 
 // LoadDecision reads allow, ask or deny. It returns the zero Decision if the field is absent or faulty.
-func LoadDecision(f yamltree.Field) Decision { return Decision(f.OneOf(decisionNames[Allow:]...) + 1) }
+func LoadDecision(f yamltree.Field) Decision { return decisionNamed(f.OneOf(decisionNames[Allow:]...)) }
 
 func (p *Policy) loadProfile(f yamltree.Field) *profile {
 	f.Only("tools", "deny_tools", "effects", "roots", "budget", "after_rejection")

@@ -99,6 +99,8 @@ func (r Route) Includes(groups []string) bool {
 	return len(r.Groups) == 0 || slices.ContainsFunc(groups, func(group string) bool { return slices.Contains(r.Groups, group) })
 }
 
+var tlsModes = map[string]TLSMode{"": StartTLS, "starttls": StartTLS, "implicit": ImplicitTLS, "off": NoTLS}
+
 var smtpPorts = map[TLSMode]int{StartTLS: 587, ImplicitTLS: 465, NoTLS: 25}
 
 // loadNotifications comes after the tools and rules, whose names it checks.
@@ -145,7 +147,7 @@ func loadEmail(f yamltree.Field) *Email {
 	f.Only("host", "port", "from", "username", "password", "tls", "ca_file")
 	email := &Email{
 		Host: loadVerbatim(f.Get("host").Required()), Username: loadVerbatim(f.Get("username")), Password: loadSecret(f.Get("password")),
-		TLS: TLSMode(max(f.Get("tls").OneOf("starttls", "implicit", "off"), 0)), CAFile: f.Get("ca_file").Text(),
+		TLS: tlsModes[f.Get("tls").OneOf("starttls", "implicit", "off")], CAFile: f.Get("ca_file").Text(),
 		From: loadAddress(f.Get("from").Required()).String(),
 	}
 	email.Port = f.Get("port").Count(smtpPorts[email.TLS], math.MaxUint16)
@@ -227,9 +229,7 @@ func loadEvents(f yamltree.Field, channel Channel) (chosen []calls.Event) {
 		choices = append(choices, string(event))
 	}
 	for _, item := range f.SomeItems() {
-		if i := item.OneOf(choices...); i >= 0 {
-			chosen = append(chosen, events[i])
-		}
+		chosen = append(chosen, calls.Event(item.OneOf(choices...)))
 	}
 	return chosen
 }

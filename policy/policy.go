@@ -3,7 +3,6 @@
 package policy
 
 import (
-	"errors"
 	"maps"
 	"path"
 	"slices"
@@ -75,14 +74,6 @@ type profile struct {
 	effects          map[calls.Effect]Decision
 	roots            []calls.Root
 	limits           RunLimits
-}
-
-// codeOf returns the code of a refusal, or "" for any other error.
-func codeOf(err error) api.Code {
-	if refusal, ok := errors.AsType[*calls.Refusal](err); ok {
-		return refusal.Code
-	}
-	return ""
 }
 
 // HasProfile reports whether the policy defines a profile.
@@ -180,10 +171,9 @@ func (p *Policy) RuleNames() []string {
 
 // BarsOwner reports whether a rule can apply to an agent of the profile, and then refuses its owner's approval.
 func (p *Policy) BarsOwner(ruleName, profileName string) bool {
-	return slices.ContainsFunc(p.rules, func(r *rule) bool {
-		return r.name == ruleName && !r.selfApproval && slices.ContainsFunc(p.tools, func(t *tool) bool {
-			return r.covers(t.name, profileName) && p.profiles[profileName].admits(t)
-		})
+	r := p.rule(ruleName)
+	return r != nil && !r.selfApproval && slices.ContainsFunc(p.tools, func(t *tool) bool {
+		return r.covers(t.name, profileName) && p.profiles[profileName].admits(t)
 	})
 }
 

@@ -51,7 +51,7 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 		expires:      f.Get("expires").Duration(p.Review.Expires, longestWait),
 		recentSignIn: f.Get("recent_sign_in").Duration(0, longestWait),
 	}
-	if r.name != "" && slices.ContainsFunc(p.rules, func(other *rule) bool { return other.name == r.name }) {
+	if r.name != "" && p.rule(r.name) != nil {
 		f.Get("name").Fail("another rule has this name")
 	}
 	if strings.HasPrefix(r.name, "screen:") || strings.HasPrefix(r.name, "run:") {

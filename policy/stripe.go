@@ -134,11 +134,6 @@ func (s *scope) refundArguments() (arguments refundArguments, err error) {
 	return arguments, nil
 }
 
-func (s *scope) chargeRequest() (calls.Request, error) {
-	arguments, err := s.refundArguments()
-	return calls.Request{Stripe: &calls.StripeCharge{Account: s.tool.stripe.account, Charge: arguments.Charge, PaymentIntent: arguments.PaymentIntent}}, err
-}
-
 // withRefund completes the facts of a Stripe tool, whose first target is the charge.
 func (s *scope) withRefund(facts calls.Facts) (calls.Facts, error) {
 	arguments, err := s.refundArguments()

@@ -17,26 +17,23 @@ import (
 )
 
 type target struct {
-	name    string
-	each    *expression
-	url     *template
-	headers []header
-	key     *template
-	watch   []*expression
-	lock    bool
+	endpoint endpoint
+	name     string
+	each     *expression
+	key      *template
+	watch    []*expression
+	lock     bool
 	// charge marks the target of a Stripe tool, which has no URL.
 	charge bool
 }
 
 func (t *tool) loadTarget(f yamltree.Field) *target {
 	f.Only("name", "each", "url", "headers", "key", "watch", "lock")
-	hasItem := f.Get("each").Present()
 	loaded := &target{
-		name:    f.Get("name").Required().Matching(identifierPattern, identifierHint),
-		each:    loadExpression(f.Get("each"), expr.Options{}),
-		url:     loadURL(f.Get("url").Required(), templateOptions{hasItem: hasItem}),
-		headers: loadHeaders(f.Get("headers"), templateOptions{hasItem: hasItem}),
-		lock:    f.Get("lock").Bool(true),
+		name:     f.Get("name").Required().Satisfying(identifierPattern.MatchString, identifierHint),
+		each:     loadExpression(f.Get("each"), expr.Options{}),
+		endpoint: loadEndpoint(f, templateOptions{hasItem: f.Get("each").Present()}),
+		lock:     f.Get("lock").Bool(true),
 	}
 	loaded.loadIdentity(f)
 	if t.targetIndex(loaded.name) >= 0 {
@@ -97,7 +94,7 @@ func (s *scope) readTargets(ctx context.Context, reader Reader) ([]calls.Target,
 		documents := make([]expr.Value, len(scopes))
 		for i, inner := range scopes {
 			var target calls.Target
-			if target, documents[i], err = inner.readTarget(ctx, t, forTarget(reader, t, i, len(scopes))); err != nil {
+			if target, documents[i], err = inner.readTarget(ctx, reader, t, i, len(scopes)); err != nil {
 				return nil, err
 			}
 			if size += len(target.Document); size > maxTargetBytes {
@@ -141,12 +138,13 @@ func (s *scope) scopesOf(t *target) ([]*scope, error) {
 	return scopes, nil
 }
 
-func (s *scope) readTarget(ctx context.Context, t *target, reader Reader) (calls.Target, expr.Value, error) {
+// readTarget reads document i of a target's n.
+func (s *scope) readTarget(ctx context.Context, reader Reader, t *target, i, n int) (calls.Target, expr.Value, error) {
 	request, err := s.targetRequest(t)
 	if err != nil {
 		return calls.Target{}, nil, err
 	}
-	document, err := reader.Read(ctx, request)
+	document, err := readDocument(ctx, reader, request, t, i, n)
 	if errors.Is(err, calls.ErrTargetNotFound) {
 		return calls.Target{}, nil, calls.Refusef(api.CodeTargetNotFound, "The %s that the arguments refer to does not exist.", t.name)
 	}
@@ -168,10 +166,12 @@ func (s *scope) readTarget(ctx context.Context, t *target, reader Reader) (calls
 }
 
 func (s *scope) targetRequest(t *target) (calls.Request, error) {
-	if t.charge {
-		return s.chargeRequest()
+	if !t.charge {
+		return s.request(http.MethodGet, t.endpoint)
 	}
-	return s.request(http.MethodGet, t.url, t.headers)
+	arguments, err := s.refundArguments()
+	charge := &calls.StripeCharge{Account: s.tool.stripe.account, Charge: arguments.Charge, PaymentIntent: arguments.PaymentIntent}
+	return calls.Request{Stripe: charge}, err
 }
 
 // identify fills in the target's key and watched values.

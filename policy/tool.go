@@ -108,8 +108,8 @@ func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 	}
 	t.schemaJSON, t.schema = loadSchema(f.Get("schema"))
 	for _, item := range f.Get("effects").Required().SomeItems() {
-		if i := item.OneOf(effectNames...); i >= 0 {
-			t.effects = append(t.effects, calls.Effect(effectNames[i]))
+		if effect := item.OneOf(effectNames...); effect != "" {
+			t.effects = append(t.effects, calls.Effect(effect))
 		}
 	}
 	if f.Get("amount").Present() != f.Get("currency").Present() {

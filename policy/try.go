@@ -29,8 +29,7 @@ type Outcome struct {
 // Try takes a call through the same steps as a worker does, short of its run's limits and grants.
 // A refusal is an outcome. The error is an *UnavailableError, a fault of the fixtures, or that of totals.
 func (p *Policy) Try(ctx context.Context, proposal Proposal, reader Reader, totals Totals) (Outcome, error) {
-	outcome, err := p.try(ctx, proposal, reader, totals, &progress{})
-	return outcome, plainly(err)
+	return p.try(ctx, proposal, reader, totals, &progress{})
 }
 
 func (p *Policy) try(ctx context.Context, proposal Proposal, reader Reader, totals Totals, reached *progress) (Outcome, error) {
@@ -39,7 +38,7 @@ func (p *Policy) try(ctx context.Context, proposal Proposal, reader Reader, tota
 		return Outcome{Verdict: Verdict{Decision: Deny}, Code: refusal.Code, Message: refusal.Reason}, nil
 	}
 	if err != nil {
-		return Outcome{}, err
+		return Outcome{}, plainly(err)
 	}
 	outcome := Outcome{Facts: a.Facts}
 	outcome.Verdict, err = a.decide(func(c candidate) (Usage, error) { return totals(c.rule.name, c.limit.Bucket, a.Facts.Currency()) })
@@ -52,7 +51,7 @@ func (p *Policy) try(ctx context.Context, proposal Proposal, reader Reader, tota
 	case Deny:
 		outcome.Code, outcome.Message = api.CodePolicyViolation, outcome.Denial()
 	}
-	return outcome, err
+	return outcome, plainly(err)
 }
 
 // Approvers is who must approve: a group for each person, in order, if no one is in two groups.

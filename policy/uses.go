@@ -12,58 +12,59 @@ import (
 // exists, and can be worked out before it: evaluation relies on that.
 
 func (t *tool) checkUses(f yamltree.Field) {
-	report := func(expressions []*expression, fault func(expr.Use) string) {
-		for _, e := range expressions {
-			t.report(e, f, fault)
-		}
-	}
 	for i, v := range t.vars {
-		report([]*expression{v.value}, func(use expr.Use) string {
+		t.report(f, func(use expr.Use) string {
 			if use.Root == expr.Vars && t.varIndex(use.Name) >= i {
 				return "which is not defined before it"
 			}
 			return ""
-		})
+		}, v.value)
 	}
 	for root, e := range map[string]*expression{expr.Amount: t.amount, expr.Currency: t.currency} {
-		t.report(e, f, func(use expr.Use) string {
+		t.report(f, func(use expr.Use) string {
 			if use.Root == expr.Amount || use.Root == root {
 				return "which it is needed to work out"
 			}
 			return ""
-		})
+		}, e)
 	}
 	for i, target := range t.targets {
-		report(slices.Concat([]*expression{target.each}, target.url.expressions(), headerExpressions(target.headers)), t.unreadFrom(i))
+		t.report(f, t.unreadFrom(i), append(target.endpoint.expressions(), target.each)...)
 		identity := slices.Concat(target.key.expressions(), target.watch)
-		report(identity, t.unreadFrom(i+1))
+		t.report(f, t.unreadFrom(i+1), identity...)
 		if target.each != nil {
 			// Here the target's name means one document, but a variable is worked out once for the whole action.
-			report(t.indirect(identity), t.unreadFrom(i))
+			t.report(f, t.unreadFrom(i), t.indirect(identity)...)
 		}
 	}
+
 	last := slices.Concat([]*expression{t.http.body}, t.summary.expressions(), t.consequence.expressions(),
-		t.http.url.expressions(), headerExpressions(t.http.headers), t.http.reading.expressions(), t.http.lookup.expressions())
+		t.http.endpoint.expressions(), t.http.reading.expressions())
+	if l := t.http.lookup; l != nil {
+		last = slices.Concat(last, l.endpoint.expressions(), l.reading.expressions())
+	}
 	for _, c := range t.checks {
 		last = slices.Concat(last, []*expression{c.that}, c.refusal.expressions())
 	}
 	for _, l := range t.labels {
 		last = append(last, l.value.expressions()...)
 	}
-	report(last, noFault)
+	t.report(f, noFault, last...)
 }
 
 func (r *rule) checkAgainst(t *tool, f yamltree.Field) {
-	expressions := slices.Concat(r.message.expressions(), r.hook.expressions(), []*expression{r.when})
+	expressions := r.message.expressions()
+	if r.hook != nil {
+		expressions = append(expressions, r.hook.endpoint.expressions()...)
+	}
+	expressions = append(expressions, r.when)
 	if r.over != nil {
 		expressions = append(expressions, r.over.per)
 		if r.over.amount != nil && !t.hasAmount {
 			f.Get("over").Fail("limits the amount, which the tool %s lacks", t.name)
 		}
 	}
-	for _, e := range expressions {
-		t.report(e, f, noFault)
-	}
+	t.report(f, noFault, expressions...)
 }
 
 func noFault(expr.Use) string { return "" }
@@ -90,19 +91,18 @@ func (t *tool) indirect(expressions []*expression) []*expression {
 	return behind
 }
 
-// report notes each thing that e uses and the tool lacks, and each, however indirect, that fault objects to.
-func (t *tool) report(e *expression, f yamltree.Field, fault func(expr.Use) string) {
-	if e == nil {
-		return
-	}
-	f.Line, f.Place = e.line, e.place
-	for _, use := range t.reach(e, nil) {
-		cause := fault(use)
-		if _, exists := t.definition(use); !exists && slices.Contains(e.Uses, use) {
-			cause = fmt.Sprintf("which the tool %s lacks", t.name)
-		}
-		if cause != "" {
-			f.Fail("uses %s, %s", use, cause)
+// report notes each thing that an expression uses and the tool lacks, and each, however indirect, that fault objects to.
+func (t *tool) report(f yamltree.Field, fault func(expr.Use) string, expressions ...*expression) {
+	for _, e := range expressions {
+		for _, use := range t.reach(e, nil) {
+			cause := fault(use)
+			if _, exists := t.definition(use); !exists && slices.Contains(e.Uses, use) {
+				cause = fmt.Sprintf("which the tool %s lacks", t.name)
+			}
+			if cause != "" {
+				f.Line, f.Place = e.line, e.place
+				f.Fail("uses %s, %s", use, cause)
+			}
 		}
 	}
 }

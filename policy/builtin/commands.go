@@ -142,9 +142,8 @@ func loadGrammar(f yamltree.Field) argv.Grammar {
 	f.Only("command", "flags", "options", "operands")
 	g := argv.Grammar{Name: commandName(f.Get("command").Required()), Options: map[string]argv.Kind{}, Operands: loadOperands(f.Get("operands"))}
 	for _, item := range f.Get("flags").Items() {
-		g.Flags = append(g.Flags, item.Matching(optionPattern, "a flag with its dashes, such as -s or --short"))
+		g.Flags = append(g.Flags, item.Satisfying(optionPattern.MatchString, "a flag with its dashes, such as -s or --short"))
 	}
-	kinds := []string{string(argv.Path), string(argv.Count), string(argv.Literal)}
 	for _, name := range f.Get("options").Keys() {
 		option := f.Get("options").Get(name)
 		if !optionPattern.MatchString(name) || name == argv.NumberFlag {
@@ -153,9 +152,7 @@ func loadGrammar(f yamltree.Field) argv.Grammar {
 		if slices.Contains(g.Flags, name) {
 			option.Fail("is also in flags, which take no value")
 		}
-		if i := option.OneOf(kinds...); i >= 0 {
-			g.Options[name] = argv.Kind(kinds[i])
-		}
+		g.Options[name] = argv.Kind(option.OneOf(string(argv.Path), string(argv.Count), string(argv.Literal)))
 	}
 	return g
 }
@@ -177,7 +174,7 @@ func commandName(f yamltree.Field) []string {
 func loadOperands(f yamltree.Field) []argv.Operand {
 	var operands []argv.Operand
 	for _, item := range f.Items() {
-		match := operandPattern.FindStringSubmatch(item.Matching(operandPattern,
+		match := operandPattern.FindStringSubmatch(item.Satisfying(operandPattern.MatchString,
 			"path, count or literal, and after it ? for optional, * for any number or + for one or more"))
 		if match == nil {
 			continue

@@ -78,7 +78,7 @@ func loadCase(f yamltree.Field) Case {
 	f.Only("name", "profile", "tool", "arguments", "agent", "run", "task", "on_behalf_of", "reason", "untrusted",
 		"targets", "hooks", "earlier", "expect")
 	c := Case{
-		Name: f.Get("name").Required().Matching(caseNamePattern, "one line of text"),
+		Name: f.Get("name").Required().Satisfying(caseNamePattern.MatchString, "one line of text"),
 		Line: f.Line,
 		proposal: policy.Proposal{
 			Profile: f.Get("profile").Required().Text(), Tool: f.Get("tool").Required().Text(), Arguments: jsontext.Value("{}"),
@@ -119,12 +119,10 @@ func loadExpectation(f yamltree.Field) expectation {
 	f.Only("decision", "code", "rules", "approvers", "approvals", "amount", "currency", "message")
 	want := expectation{
 		decision:  policy.LoadDecision(f.Get("decision").Required()),
+		code:      api.Code(f.Get("code").OneOf(outcomeCodes...)),
 		approvals: f.Get("approvals").Count(0, maxApprovals),
 		amount:    f.Get("amount").Decimal(),
 		message:   f.Get("message").Text(),
-	}
-	if i := f.Get("code").OneOf(outcomeCodes...); i >= 0 {
-		want.code = api.Code(outcomeCodes[i])
 	}
 	if f.Get("rules").Present() {
 		want.rules = []string{}

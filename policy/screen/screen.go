@@ -59,10 +59,7 @@ func Load(f yamltree.Field) Screen {
 }
 
 func loadDecision(f yamltree.Field) api.ScreenDecision {
-	if i := f.OneOf(decisions...); i >= 0 {
-		return api.ScreenDecision(decisions[i])
-	}
-	return ""
+	return api.ScreenDecision(f.OneOf(decisions...))
 }
 
 // loadMatch compiles a pattern of the user's. It is tried on the text as written too, so that it can look for what folding removes.

@@ -152,12 +152,7 @@ func (f Field) Text() string {
 	return text
 }
 
-// Matching returns text that fits a pattern, which the hint describes.
-func (f Field) Matching(pattern *regexp.Regexp, hint string) string {
-	return f.Satisfying(pattern.MatchString, hint)
-}
-
-// Satisfying is Matching with a function for the pattern.
+// Satisfying returns text that passes a test, which the hint describes.
 func (f Field) Satisfying(valid func(string) bool, hint string) string {
 	text, ok := f.Scalar()
 	if ok && !valid(text) {
@@ -166,14 +161,16 @@ func (f Field) Satisfying(valid func(string) bool, hint string) string {
 	return text
 }
 
-// OneOf returns the index of the choice that the field names, or -1.
-func (f Field) OneOf(choices ...string) int {
+// OneOf returns the choice that the field names in any letter case, or "".
+func (f Field) OneOf(choices ...string) string {
 	text, ok := f.Scalar()
-	i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) })
-	if ok && i < 0 {
+	if i := slices.IndexFunc(choices, func(choice string) bool { return strings.EqualFold(choice, text) }); i >= 0 {
+		return choices[i]
+	}
+	if ok {
 		f.Fail("unknown value %q%s", text, Suggest(text, choices))
 	}
-	return i
+	return ""
 }
 
 // Bool reads true or false in any of their YAML spellings.
@@ -233,7 +230,7 @@ var decimalPattern = regexp.MustCompile(`^\d+(\.\d+)?$`)
 
 // Decimal reads an exact number with no sign. It returns nil if the field is absent.
 func (f Field) Decimal() *big.Rat {
-	number, _ := new(big.Rat).SetString(f.Matching(decimalPattern, "digits and a decimal point, as in 1250.50"))
+	number, _ := new(big.Rat).SetString(f.Satisfying(decimalPattern.MatchString, "digits and a decimal point, as in 1250.50"))
 	return number
 }
 
