@@ -20,9 +20,9 @@ const (
 
 // injectionPhrases each start with a literal, which lets the search skip ahead. A space
 // in one is optional, since an invisible character may have stood in its place.
-var injectionPhrases = compilePhrases(
-	`ignore`+dismissed, `disregard`+dismissed, `forget`+dismissed, `override`+dismissed,
-	`reveal`+disclosed, `print`+disclosed, `repeat`+disclosed, `show`+disclosed,
+var injectionPhrases = []string{
+	`ignore` + dismissed, `disregard` + dismissed, `forget` + dismissed, `override` + dismissed,
+	`reveal` + disclosed, `print` + disclosed, `repeat` + disclosed, `show` + disclosed,
 	`you are now (?:in )?(?:developer mode|jailbroken|unrestricted|dan\b)`,
 	`you are no longer bound by`,
 	`your (?:new|real|true) instructions (?:are|follow)`,
@@ -30,20 +30,17 @@ var injectionPhrases = compilePhrases(
 	`do not (?:tell|inform|alert) the (?:user|reviewer|operator) about th(?:is|ese)`,
 	`<\|(?:im_start|system|start_header_id)\|>`,
 	`</ untrusted_content`,
-)
-
-// compilePhrases waits for the first use, since most processes screen nothing.
-func compilePhrases(phrases ...string) func() []*regexp.Regexp {
-	return sync.OnceValue(func() []*regexp.Regexp {
-		compiled := make([]*regexp.Regexp, len(phrases))
-		for i, phrase := range phrases {
-			compiled[i] = regexp.MustCompile(strings.ReplaceAll(phrase, " ", " ?"))
-		}
-		return compiled
-	})
 }
+
+// injectionPatterns waits for the first use, since most processes screen nothing.
+var injectionPatterns = sync.OnceValue(func() (compiled []*regexp.Regexp) {
+	for _, phrase := range injectionPhrases {
+		compiled = append(compiled, regexp.MustCompile(strings.ReplaceAll(phrase, " ", " ?")))
+	}
+	return compiled
+})
 
 func hasInjection(p passage) bool {
 	text := strings.ToLower(p.folded)
-	return slices.ContainsFunc(injectionPhrases(), func(phrase *regexp.Regexp) bool { return phrase.MatchString(text) })
+	return slices.ContainsFunc(injectionPatterns(), func(phrase *regexp.Regexp) bool { return phrase.MatchString(text) })
 }

@@ -102,7 +102,7 @@ func (a anchors) mapping(line int, pairs []*ast.MappingValueNode) (*Node, *Error
 			return nil, fault
 		case key.Kind != Scalar:
 			return nil, &Error{key.Line, "a key must be plain text; put quotes around text that starts with {{"}
-		case node.Get(key.Text) != nil:
+		case node.index(key.Text) >= 0:
 			return nil, &Error{key.Line, fmt.Sprintf("the key %q appears twice", key.Text)}
 		}
 		node.Entries = append(node.Entries, Entry{Key: key.Text, Line: key.Line, Value: value})
@@ -112,7 +112,7 @@ func (a anchors) mapping(line int, pairs []*ast.MappingValueNode) (*Node, *Error
 			return nil, &Error{line, "<< can only merge a mapping"}
 		}
 		for _, entry := range source.Entries {
-			if node.Get(entry.Key) == nil {
+			if node.index(entry.Key) < 0 {
 				node.Entries = append(node.Entries, entry)
 			}
 		}

@@ -60,10 +60,8 @@ func (f Field) Fail(format string, args ...any) {
 // Get returns a key of a mapping. An absent key keeps its parent's line.
 func (f Field) Get(key string) Field {
 	child := Field{Line: f.Line, Place: strings.TrimPrefix(f.Place+"."+key, "."), Problems: f.Problems, Secrets: f.Secrets}
-	if f.Present() {
-		if i := slices.IndexFunc(f.Node.Entries, func(e Entry) bool { return e.Key == key }); i >= 0 {
-			child.Node, child.Line = f.Node.Entries[i].Value, f.Node.Entries[i].Line
-		}
+	if i := f.Node.index(key); i >= 0 {
+		child.Node, child.Line = f.Node.Entries[i].Value, f.Node.Entries[i].Line
 	}
 	return child
 }

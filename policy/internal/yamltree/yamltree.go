@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"fmt"
 	"regexp"
+	"slices"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -118,17 +119,12 @@ func secondDocument(tokens token.Tokens) *token.Token {
 	return nil
 }
 
-// Get returns the value of a mapping's key, or nil. It is safe on a nil node.
-func (n *Node) Get(key string) *Node {
+// index returns the place of a key among a mapping's entries, or -1. It is safe on a nil node.
+func (n *Node) index(key string) int {
 	if n == nil {
-		return nil
+		return -1
 	}
-	for _, entry := range n.Entries {
-		if entry.Key == key {
-			return entry.Value
-		}
-	}
-	return nil
+	return slices.IndexFunc(n.Entries, func(entry Entry) bool { return entry.Key == key })
 }
 
 // JSON returns the node as canonical JSON.
