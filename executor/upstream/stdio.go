@@ -1,10 +1,17 @@
 package upstream
 
 import (
+	"bufio"
+	"cmp"
 	"context"
 	"errors"
+	"io"
 	"log/slog"
+	"os"
+	"os/exec"
+	"runtime"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
@@ -80,4 +87,121 @@ func (p *pipes) Close() error {
 	err := p.child.stop()
 	_ = p.Connection.Close() // The child is gone, so nothing can be lost.
 	return err
+}
+
+const (
+	// grace is how long a child has to heed each way of being told to end.
+	grace = time.Second
+
+	maxLogLine           = 2 << 10
+	maxLogLinesPerMinute = 100
+)
+
+// exitError is a child that failed by itself.
+type exitError struct{ state *os.ProcessState }
+
+func (e exitError) Error() string { return "its process ended with " + e.state.String() }
+
+// child is a server's process. It leads a process group, which ends with it.
+type child struct {
+	command       *exec.Cmd
+	stdin, stdout *os.File
+	exited        chan struct{}
+	// stop ends the process, and returns once it has. It may be called again.
+	stop func() error
+}
+
+func startChild(server Server, log *slog.Logger) (*child, error) {
+	// Not os/exec's pipes: Wait closes those, and would lose an answer written just before the end.
+	inRead, inWrite, inErr := os.Pipe()
+	outRead, outWrite, outErr := os.Pipe()
+	logRead, logWrite, logErr := os.Pipe()
+	defer closeAll(inRead, outWrite, logWrite)
+
+	command := exec.Command(server.Command[0], server.Command[1:]...) //nolint:noctx // stop ends it, in steps.
+	command.Env = append([]string{}, server.Env...)                   // Nil would mean all of ours.
+	command.Dir, command.SysProcAttr = server.Dir, childAttributes()
+	command.Stdin, command.Stdout, command.Stderr = inRead, outWrite, logWrite
+	c := &child{command: command, stdin: inWrite, stdout: outRead, exited: make(chan struct{})}
+	c.stop = sync.OnceValue(c.end)
+
+	err := cmp.Or(inErr, outErr, logErr)
+	if err == nil {
+		started := make(chan error)
+		go c.run(started, logRead, func() { relay(logRead, server, log) })
+		err = <-started
+	}
+	if err != nil {
+		closeAll(inWrite, outRead, logRead)
+		return nil, err
+	}
+	return c, nil
+}
+
+func (c *child) run(started chan<- error, stderr *os.File, relay func()) {
+	// Linux ties the child's life to that of the thread which starts it.
+	runtime.LockOSThread()
+	defer runtime.UnlockOSThread()
+	err := c.command.Start()
+	if started <- err; err != nil {
+		return
+	}
+	defer close(c.exited)
+	defer closeAll(stderr)
+	var relaying sync.WaitGroup
+	relaying.Go(relay)
+	_ = c.command.Wait() // ProcessState says how it went.
+	c.signal(syscall.SIGKILL)
+	// A process that has left the group may still hold the pipes.
+	_, _ = c.stdout.SetReadDeadline(time.Now().Add(grace)), stderr.SetReadDeadline(time.Now().Add(grace))
+	relaying.Wait()
+}
+
+func (c *child) end() error {
+	closeAll(c.stdin)
+	select {
+	case <-c.exited:
+		if state := c.command.ProcessState; !state.Success() {
+			return exitError{state}
+		}
+		return nil
+	case <-time.After(grace):
+	}
+	c.signal(syscall.SIGTERM)
+	defer time.AfterFunc(grace, func() { c.signal(syscall.SIGKILL) }).Stop()
+	<-c.exited
+	return nil
+}
+
+// signal fails only for a group that has ended.
+func (c *child) signal(signal syscall.Signal) { _ = syscall.Kill(-c.command.Process.Pid, signal) }
+
+// relay logs a child's standard error. It reads on past its limits, so that the child never blocks.
+func relay(stderr io.Reader, server Server, log *slog.Logger) {
+	lines := bufio.NewReaderSize(stderr, maxLogLine)
+	var since time.Time
+	for count, midLine := 0, false; ; {
+		line, cut, err := lines.ReadLine()
+		if err != nil {
+			return
+		}
+		if time.Since(since) > time.Minute {
+			since, count = time.Now(), 0
+		}
+		if !midLine && len(line) > 0 && !server.Unlogged {
+			if count++; count <= maxLogLinesPerMinute {
+				log.Info("an upstream wrote to its standard error", "line", string(server.Redact(line, cut)))
+			} else if count == maxLogLinesPerMinute+1 {
+				log.Warn("an upstream writes too much to its standard error; the rest of this minute is dropped")
+			}
+		}
+		midLine = cut
+	}
+}
+
+// closeAll is for pipes, where a failure to close loses nothing.
+func closeAll(files ...*os.File) {
+	for _, file := range files {
+		_ = file.Close()
+	}
 }

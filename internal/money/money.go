@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/big"
+	"slices"
 	"strings"
 
 	"github.com/bojanz/currency"
@@ -69,4 +70,65 @@ func Plain(amount api.Amount) string {
 func Decimal(number *big.Rat) string {
 	digits, _ := number.FloatPrec()
 	return number.FloatString(digits)
+}
+
+// Sum adds up amounts of one currency. It cannot overflow, whatever agents propose.
+type Sum struct {
+	Currency string
+	minor    *big.Int
+}
+
+// Minor returns the sum in minor units.
+func (s Sum) Minor() *big.Int {
+	if s.minor == nil {
+		return new(big.Int)
+	}
+	return new(big.Int).Set(s.minor)
+}
+
+// Plus returns the sum with some minor units added.
+func (s Sum) Plus(minor *big.Int) Sum {
+	total := s.Minor()
+	return Sum{Currency: s.Currency, minor: total.Add(total, minor)}
+}
+
+// String writes the sum as Format writes an amount.
+func (s Sum) String() string {
+	value, err := currency.NewAmountFromBigInt(s.Minor(), s.Currency)
+	if err != nil {
+		return fmt.Sprintf("%d minor units of %s", s.Minor(), s.Currency)
+	}
+	// The console and the terminal would mark the no-break space after a code as hidden.
+	return strings.ReplaceAll(formatter.Format(value), "\u00a0", " ")
+}
+
+// Stripe counts every other currency in hundredths. That includes ISK and UGX, which
+// have no decimals in ISO 4217, while MGA has two there and none here.
+var (
+	stripeZeroDecimal  = strings.Fields("BIF CLP DJF GNF JPY KMF KRW MGA PYG RWF VND VUV XAF XOF XPF")
+	stripeThreeDecimal = strings.Fields("BHD JOD KWD OMR TND")
+)
+
+// ToStripe converts an amount to the units that Stripe counts in. It never rounds.
+func ToStripe(amount api.Amount) (int64, error) {
+	units := new(big.Rat).Mul(Major(amount), big.NewRat(stripeUnit(amount.Currency), 1))
+	if !units.IsInt() {
+		return 0, fmt.Errorf("the amount is finer than Stripe counts %s", amount.Currency)
+	}
+	return units.Num().Int64(), nil
+}
+
+// FromStripe writes one of Stripe's amounts as a decimal in major units.
+func FromStripe(units int64, code string) string {
+	return Decimal(big.NewRat(units, stripeUnit(code)))
+}
+
+func stripeUnit(code string) int64 {
+	switch {
+	case slices.Contains(stripeZeroDecimal, code):
+		return 1
+	case slices.Contains(stripeThreeDecimal, code):
+		return 1000
+	}
+	return 100
 }

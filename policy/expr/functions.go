@@ -1,8 +1,10 @@
 package expr
 
 import (
+	"fmt"
 	"math/big"
 	"slices"
+	"strings"
 
 	"cel.dev/cel-go/cel"
 	"cel.dev/cel-go/common/operators"
@@ -178,4 +180,95 @@ func unifyNumbers(list Value) Value {
 		}
 	}
 	return List(items)
+}
+
+// pick returns, for each value in turn, the next element of the list whose field has it.
+// No element is taken twice, and a value with none left is skipped.
+func pick(list, name, values Value) Value {
+	elements, isList := Items(list)
+	wanted, areValues := Items(values)
+	if !isList || !areValues {
+		return types.NewErr("pick needs a list, the name of a field and a list of values")
+	}
+	left := map[string][]Value{}
+	for _, element := range elements {
+		value := field(element, name)
+		if types.IsError(value) {
+			return value
+		}
+		key, ok := pickKey(value)
+		if !ok {
+			return types.NewErr("pick needs a string or a number in every %v, not %s", name, TypeName(value))
+		}
+		left[key] = append(left[key], element)
+	}
+	var picked []Value
+	for _, value := range wanted {
+		key, ok := pickKey(value)
+		if !ok {
+			return types.NewErr("pick looks for strings or numbers, not %s", TypeName(value))
+		}
+		if matches := left[key]; len(matches) > 0 {
+			picked, left[key] = append(picked, matches[0]), matches[1:]
+		}
+	}
+	return List(picked)
+}
+
+// pickKey keeps "5" apart from 5, as == does.
+func pickKey(value Value) (string, bool) {
+	if text, ok := value.(types.String); ok {
+		return `"` + string(text), true
+	}
+	if number, ok := Decimal(value); ok {
+		return number.RatString(), true
+	}
+	return "", false
+}
+
+// CEL's own memory limit is of no use here: it refuses any value deeper than five levels.
+const (
+	// costLimit is about how many steps one evaluation may take.
+	costLimit = 1_000_000
+	// maxJSON bounds a result, which can repeat a long value at the cost of one step.
+	maxJSON = 16 << 20
+	// additionCost is the steps charged for each decimal addition in a sum.
+	additionCost = 5
+)
+
+var errTooLarge = fmt.Errorf("the result is larger than %d MiB", maxJSON>>20)
+
+// costs prices this package's functions by the size of their operands.
+// CEL would count each call as one step, however long a list it walks.
+type costs struct{}
+
+func (costs) CallCost(function, _ string, args []Value, _ Value) *uint64 {
+	operator, isOperator := strings.CutPrefix(function, decimalName(""))
+	switch {
+	case function == "sum":
+		return new(1 + additionCost*length(args[0]))
+	case function == "zip", function == sortable, function == inUpperCase:
+		return new(1 + length(args[0]))
+	case function == "pick":
+		return new(1 + length(args[0]) + length(args[2]))
+	case !isOperator:
+		return nil
+	case operator == operators.In && args[1].Type() == types.ListType:
+		return new(1 + length(args[1]))
+	case operator == operators.Add:
+		return new(1 + length(args[0]) + length(args[1]))
+	}
+	return new(1 + min(length(args[0]), length(args[1])))
+}
+
+// length counts a collection's elements, and a string's bytes in tens as CEL does.
+func length(value Value) uint64 {
+	switch value := value.(type) {
+	case types.String:
+		return uint64(len(value) / 10)
+	case traits.Sizer:
+		size, _ := value.Size().(types.Int)
+		return uint64(size)
+	}
+	return 0
 }

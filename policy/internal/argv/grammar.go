@@ -1,7 +1,10 @@
 package argv
 
 import (
+	"errors"
+	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -85,4 +88,158 @@ func Shipped() []Grammar {
 		{Name: []string{"echo"}, Flags: []string{"-n"}, Operands: []Operand{{Kind: Literal, Optional: true, Repeated: true}}},
 		{Name: []string{"date"}},
 	}
+}
+
+var countPattern = regexp.MustCompile(`^[0-9]{1,18}$`)
+
+// matcher reads one command's words from left to right, as getopt_long does.
+type matcher struct {
+	Grammar
+	rest, paths []string
+}
+
+// Match holds words that start with the grammar's name against it, and returns the paths among them as they were written.
+func (g Grammar) Match(words []string) ([]string, error) {
+	m := &matcher{Grammar: g, rest: words[len(g.Name):]}
+	if len(m.rest) > 0 && len(g.Flags)+len(g.Options)+len(g.Operands) == 0 {
+		return nil, errors.New("it takes no arguments")
+	}
+	var operands []string
+	for len(m.rest) > 0 {
+		switch word := m.next(); {
+		case word == "--":
+			operands, m.rest = append(operands, m.rest...), nil
+		case word == "-" || !strings.HasPrefix(word, "-"):
+			operands = append(operands, word)
+		default:
+			if err := m.option(word); err != nil {
+				return nil, err
+			}
+		}
+	}
+	if err := m.operands(operands); err != nil {
+		return nil, err
+	}
+	return m.paths, nil
+}
+
+func (m *matcher) next() (word string) {
+	word, m.rest = m.rest[0], m.rest[1:]
+	return word
+}
+
+func (m *matcher) option(word string) error {
+	name, value, attached := strings.Cut(word, "=")
+	kind, takesValue := m.Options[name]
+	switch {
+	case countPattern.MatchString(word[1:]) && slices.Contains(m.Flags, NumberFlag):
+		return nil
+	case word != NumberFlag && slices.Contains(m.Flags, word):
+		return nil
+	case takesValue && !attached:
+		return m.nextValue(name, kind)
+	case takesValue && isLong(name):
+		return m.value(kind, value)
+	case attached && slices.Contains(m.Flags, name):
+		return fmt.Errorf("the option %s takes no value", name)
+	case strings.HasPrefix(word, "--") || !m.clusters():
+		return fmt.Errorf("the option %q is not allowed", name)
+	}
+	return m.cluster(word)
+}
+
+func isLong(name string) bool { return len(name) > len("-x") }
+
+// clusters is false for a program with options such as -name, where letters that are each allowed could spell one that is not.
+func (m *matcher) clusters() bool {
+	return !slices.ContainsFunc(slices.AppendSeq(slices.Clone(m.Flags), maps.Keys(m.Options)), func(name string) bool {
+		return isLong(name) && name != NumberFlag && !strings.HasPrefix(name, "--")
+	})
+}
+
+// cluster reads short options that share a dash, as in -la or -qn5.
+func (m *matcher) cluster(word string) error {
+	letters := word[1:]
+	for i, letter := range letters {
+		name := "-" + string(letter)
+		if slices.Contains(m.Flags, name) {
+			continue
+		}
+		kind, takesValue := m.Options[name]
+		if !takesValue {
+			return fmt.Errorf("the option %q is not allowed", name)
+		}
+		switch value := letters[i+1:]; {
+		case value == "":
+			return m.nextValue(name, kind)
+		case value[0] == '=':
+			// Programs differ on whether the = is part of the value.
+			return fmt.Errorf("write the value of %s without =", name)
+		default:
+			return m.value(kind, value)
+		}
+	}
+	return nil
+}
+
+func (m *matcher) nextValue(name string, kind Kind) error {
+	switch {
+	case len(m.rest) == 0:
+		return fmt.Errorf("the option %s needs a value", name)
+	case kind == Literal && m.rest[0] != "-" && strings.HasPrefix(m.rest[0], "-"):
+		return fmt.Errorf("the value of %s looks like an option: join the two, as in -xVALUE or --name=VALUE", name)
+	}
+	return m.value(kind, m.next())
+}
+
+// operands gives each place one word if it needs one, and the spare words to the first places that take them.
+func (m *matcher) operands(words []string) error {
+	spare := len(words)
+	for _, place := range m.Operands {
+		if !place.Optional {
+			spare--
+		}
+	}
+	if spare < 0 {
+		return errors.New("an operand is missing")
+	}
+	for _, place := range m.Operands {
+		take := 0
+		if place.Repeated {
+			take = spare
+		} else if place.Optional {
+			take = min(spare, 1)
+		}
+		if spare -= take; !place.Optional {
+			take++
+		}
+		for _, word := range words[:take] {
+			if err := m.value(place.Kind, word); err != nil {
+				return err
+			}
+		}
+		words = words[take:]
+	}
+	if len(words) > 0 {
+		return fmt.Errorf("the operand %q is one too many", words[0])
+	}
+	return nil
+}
+
+// value refuses any path that the program, or the kernel, could read otherwise than the jail does.
+func (m *matcher) value(kind Kind, word string) error {
+	switch {
+	case kind == Count && !countPattern.MatchString(word):
+		return fmt.Errorf("%q is not a count: use digits only", word)
+	case kind != Path:
+		return nil
+	case word == "-":
+		return errors.New("there is no standard input for - to stand for: name a file")
+	case strings.HasPrefix(word, "-"):
+		return fmt.Errorf("the path %q looks like an option: put ./ before it", word)
+	case slices.Contains(strings.Split(word, "/"), ".."):
+		return fmt.Errorf("the path %q has .. in it: name a place in the workspace directly", word)
+	}
+	m.paths = append(m.paths, word)
+	return nil
 }

@@ -4,12 +4,14 @@ package yamltree
 
 import (
 	"bytes"
+	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"unicode/utf8"
 
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/goccy/go-yaml"
 	"github.com/goccy/go-yaml/ast"
 	"github.com/goccy/go-yaml/lexer"
 	"github.com/goccy/go-yaml/parser"
@@ -147,4 +149,166 @@ func (n *Node) JSON() jsontext.Value {
 	default:
 		return jsontext.Value("null")
 	}
+}
+
+// slips are what editors, chat windows and fingers do to a line, and the parser reports as something else.
+var slips = []struct {
+	pattern *regexp.Regexp
+	cause   string
+}{
+	{regexp.MustCompile(`^ *\t`), "this line is indented with a tab; YAML needs spaces"},
+	{regexp.MustCompile(`^ *- *\t`), "this line has a tab after its dash; YAML needs a space"},
+	{regexp.MustCompile("^```"), "this line is a Markdown fence; remove it"},
+	{regexp.MustCompile(`^[^#"']*\x{a0}`), "this line has a no-break space, and YAML needs a plain one"},
+	{regexp.MustCompile(`^[ -]*\w+:[^\s/]`), "this line needs a space after its colon"},
+	{regexp.MustCompile(`^[^#"']*[:,\[] *[“‘]`), `this line has curly quotes, and YAML needs straight ones, as in "text"`},
+}
+
+var needsQuotes = regexp.MustCompile(`\{\{|^[^{]*: [^{]*: `)
+
+func syntaxError(err error, lines [][]byte) *Error {
+	fault := &Error{1, err.Error()}
+	if located, ok := errors.AsType[yaml.Error](err); ok && located.GetToken() != nil {
+		fault = &Error{min(max(located.GetToken().Position.Line, 1), len(lines)), located.GetMessage()}
+	}
+	// The parser may notice a slip one line early or late.
+	first := max(fault.Line-2, 0)
+	for _, slip := range slips {
+		if i := slices.IndexFunc(lines[first:min(fault.Line+1, len(lines))], slip.pattern.Match); i >= 0 {
+			return &Error{first + i + 1, slip.cause}
+		}
+	}
+	if needsQuotes.Match(lines[fault.Line-1]) {
+		fault.Cause += "; put quotes around text that holds {{ or a colon"
+	}
+	return fault
+}
+
+// A few aliases can stand for billions of nodes, and a schema is expanded in full.
+const (
+	maxSize  = 500_000
+	maxDepth = 100
+)
+
+// anchors holds the nodes that aliases may refer to, by name.
+type anchors map[string]*Node
+
+func lineOf(source ast.Node) int { return source.GetToken().Position.Line }
+
+func (a anchors) convert(source ast.Node) (*Node, *Error) {
+	line := lineOf(source)
+	switch source := source.(type) {
+	case *ast.NullNode:
+		return &Node{Line: line}, nil
+	case *ast.StringNode:
+		return text(line, source.Value), nil
+	case *ast.LiteralNode:
+		return text(line, source.Value.Value), nil
+	case *ast.BoolNode, *ast.IntegerNode, *ast.FloatNode, *ast.InfinityNode, *ast.NanNode:
+		return literal(line, source), nil
+	case *ast.MappingNode:
+		return a.mapping(line, source.Values)
+	case *ast.MappingValueNode:
+		return a.mapping(line, []*ast.MappingValueNode{source})
+	case *ast.SequenceNode:
+		return a.list(line, source.Values)
+	case *ast.AnchorNode:
+		node, fault := a.convert(source.Value)
+		a[source.Name.GetToken().Value] = node
+		return node, fault
+	case *ast.AliasNode:
+		name := source.Value.GetToken().Value
+		if node := a[name]; node != nil {
+			return node, nil
+		}
+		return nil, &Error{line, fmt.Sprintf("*%s refers to no anchor; put quotes around text that starts with *", name)}
+	case *ast.TagNode:
+		return nil, &Error{line, "YAML reads a leading ! as a tag; put quotes around the expression"}
+	default:
+		return nil, &Error{line, fmt.Sprintf("YAML's %s is not supported here", source.Type().YAMLName())}
+	}
+}
+
+func text(line int, value string) *Node {
+	return &Node{Kind: Scalar, Line: line, Text: value, scalarJSON: canon.Marshal(value)}
+}
+
+// literal keeps a number's digits as written. One that JSON would not accept, such as 010, stays text.
+func literal(line int, source ast.Node) *Node {
+	node := text(line, source.GetToken().Value)
+	if flag, ok := source.(*ast.BoolNode); ok {
+		node.scalarJSON = canon.Marshal(flag.Value)
+	} else if number, err := canon.Parse([]byte(node.Text)); err == nil {
+		node.scalarJSON = number
+	}
+	return node
+}
+
+func (a anchors) list(line int, sources []ast.Node) (*Node, *Error) {
+	node := &Node{Kind: List, Line: line}
+	for _, source := range sources {
+		item, fault := a.convert(source)
+		if fault != nil {
+			return nil, fault
+		}
+		node.Items = append(node.Items, item)
+	}
+	return measured(node, node.Items)
+}
+
+func (a anchors) mapping(line int, pairs []*ast.MappingValueNode) (*Node, *Error) {
+	node := &Node{Kind: Mapping, Line: line}
+	var merged []*Node
+	for _, pair := range pairs {
+		value, fault := a.convert(pair.Value)
+		if fault != nil {
+			return nil, fault
+		}
+		if pair.Key.IsMergeKey() {
+			if value.Kind == List {
+				merged = append(merged, value.Items...)
+			} else {
+				merged = append(merged, value)
+			}
+			continue
+		}
+		key, fault := a.convert(pair.Key)
+		switch {
+		case fault != nil:
+			return nil, fault
+		case key.Kind != Scalar:
+			return nil, &Error{key.Line, "a key must be plain text; put quotes around text that starts with {{"}
+		case node.index(key.Text) >= 0:
+			return nil, &Error{key.Line, fmt.Sprintf("the key %q appears twice", key.Text)}
+		}
+		node.Entries = append(node.Entries, Entry{Key: key.Text, Line: key.Line, Value: value})
+	}
+	for _, source := range merged {
+		if source.Kind != Mapping {
+			return nil, &Error{line, "<< can only merge a mapping"}
+		}
+		for _, entry := range source.Entries {
+			if node.index(entry.Key) < 0 {
+				node.Entries = append(node.Entries, entry)
+			}
+		}
+	}
+	values := make([]*Node, len(node.Entries))
+	for i, entry := range node.Entries {
+		values[i] = entry.Value
+	}
+	return measured(node, values)
+}
+
+func measured(node *Node, children []*Node) (*Node, *Error) {
+	for _, child := range children {
+		node.size, node.depth = node.size+child.size+1, max(node.depth, child.depth+1)
+	}
+	switch {
+	case node.size > maxSize:
+		return nil, &Error{node.Line, "this is too large once its aliases are expanded"}
+	case node.depth > maxDepth:
+		return nil, &Error{node.Line, "this is nested too deeply"}
+	}
+	return node, nil
 }
