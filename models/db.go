@@ -5,11 +5,16 @@ package models
 import (
 	"context"
 	"database/sql"
+	"embed"
 	"errors"
+	"fmt"
+	"io/fs"
 	"reflect"
 	"sync/atomic"
 
+	"github.com/pressly/goose/v3"
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 	"gorm.io/gorm/logger"
 )
 
@@ -128,4 +133,49 @@ func Find[Row any](query *gorm.DB) (*Row, error) {
 func (db *DB) Embedded() bool {
 	_, embedded := db.dialect.(sqliteDialect)
 	return embedded
+}
+
+// Survey is Snapshot for queries whose best plan depends on their values, such as a range of ids that may hold a day or a year.
+func (db *DB) Survey(ctx context.Context, fn func(view *gorm.DB) error) error {
+	return db.Snapshot(ctx, func(view *gorm.DB) error {
+		if !db.Embedded() {
+			// PostgreSQL would settle on one plan for all values, and compile a query for longer than it runs.
+			err := view.Exec("SELECT set_config('plan_cache_mode', 'force_custom_plan', true), set_config('jit', 'off', true)").Error
+			if err != nil {
+				return err
+			}
+		}
+		return fn(view)
+	})
+}
+
+// MatchedRule is the condition that an action's terms name a rule.
+func MatchedRule(db *gorm.DB, rule string) clause.Expr {
+	if db.Name() == "postgres" {
+		// jsonb refuses a NUL, which a reason may hold.
+		return gorm.Expr(`CAST(REPLACE(terms, '\u0000', '\ufffd') AS jsonb) -> 'rules' @> to_jsonb(CAST(? AS TEXT))`, rule)
+	}
+	return gorm.Expr("EXISTS (SELECT 1 FROM json_each(terms, '$.rules') WHERE value = ?)", rule)
+}
+
+//go:embed migrations
+var migrations embed.FS
+
+func migrate(ctx context.Context, pool *sql.DB, dialect goose.Dialect, folder string) error {
+	files, err := fs.Sub(migrations, "migrations/"+folder)
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(dialect, pool, files, goose.WithDisableGlobalRegistry(true))
+	if err != nil {
+		return err
+	}
+	if _, err := provider.Up(ctx); err != nil {
+		return fmt.Errorf("migrate the database: %w", err)
+	}
+	current, known, err := provider.GetVersions(ctx)
+	if err == nil && current > known {
+		err = fmt.Errorf("the database has schema version %d, and this build knows only %d: upgrade Twokey", current, known)
+	}
+	return err
 }

@@ -6,8 +6,12 @@ import (
 	"errors"
 	"io"
 	"net"
+	"os"
 	"slices"
 	"strings"
+	"sync"
+	"syscall"
+	"time"
 
 	"github.com/jackc/pgx/v5/pgconn"
 	"modernc.org/sqlite"
@@ -37,4 +41,81 @@ func Refused(err error) bool {
 	_, byPostgres := errors.AsType[*pgconn.PgError](err)
 	_, bySQLite := errors.AsType[*sqlite.Error](err)
 	return byPostgres || bySQLite
+}
+
+// StorageFault is why a database that answers takes no writes. Its text is safe to show to anyone.
+type StorageFault string
+
+// The faults of storage.
+const (
+	ErrDiskFull    StorageFault = "the database's disk is full"
+	ErrDiskFailing StorageFault = "the database's disk refuses writes, so it is over a quota or failing"
+	ErrReadOnly    StorageFault = "the database is read-only"
+)
+
+func (f StorageFault) Error() string { return string(f) }
+
+const (
+	// leastRoom is the free space, in bytes, below which a disk counts as full: one large request needs more.
+	leastRoom = 1 << 20
+	// faultMemory is how long a refused write counts. Small writes may go on fitting where large ones do not.
+	faultMemory = 10 * time.Second
+)
+
+// DiskIsFull reports whether a folder's disk is out of room. It is false for a folder that cannot be examined.
+func DiskIsFull(folder string) bool {
+	var disk syscall.Statfs_t
+	if syscall.Statfs(folder, &disk) != nil || disk.Blocks == 0 {
+		return false
+	}
+	free := disk.Bavail
+	if os.Geteuid() == 0 {
+		free = disk.Bfree // This includes the blocks that are kept for root.
+	}
+	return free*uint64(disk.Bsize) < leastRoom
+}
+
+// storageFaultOf returns "" for an error that says nothing of storage.
+func storageFaultOf(err error) StorageFault {
+	if pgErr, ok := errors.AsType[*pgconn.PgError](err); ok {
+		return map[string]StorageFault{"53100": ErrDiskFull, "58030": ErrDiskFailing, "25006": ErrReadOnly}[pgErr.Code]
+	}
+	if sqliteErr, ok := errors.AsType[*sqlite.Error](err); ok {
+		return map[int]StorageFault{
+			sqlitelib.SQLITE_FULL: ErrDiskFull, sqlitelib.SQLITE_IOERR: ErrDiskFailing, sqlitelib.SQLITE_READONLY: ErrReadOnly,
+		}[sqliteErr.Code()&0xff]
+	}
+	return ""
+}
+
+// storage learns from the writes that a process makes anyway, so that a probe need make none.
+type storage struct {
+	// folder holds an embedded database, and is empty for PostgreSQL.
+	folder string
+
+	mu      sync.Mutex
+	fault   StorageFault
+	faultAt time.Time
+}
+
+func (s *storage) note(writeErr error) {
+	if fault := storageFaultOf(writeErr); fault != "" {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.fault, s.faultAt = fault, time.Now()
+	}
+}
+
+// StorageFault returns what keeps this process from writing, or "".
+func (db *DB) StorageFault() StorageFault {
+	s := &db.storage
+	if s.folder != "" && DiskIsFull(s.folder) {
+		return ErrDiskFull
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Since(s.faultAt) < faultMemory {
+		return s.fault
+	}
+	return ""
 }

@@ -18,6 +18,7 @@ const (
 	postgresPoolSize   = 10
 	preparedStatements = 256
 	connectTimeout     = 3 * time.Second
+	migrationPoll      = 25 * time.Millisecond
 )
 
 // OpenPostgres connects to PostgreSQL and migrates it.
@@ -53,16 +54,12 @@ func openPostgres(ctx context.Context, pool *sql.DB) (*DB, error) {
 
 // PostgresIsSetUp reports whether a database holds a deployment. Unlike OpenPostgres, it changes nothing.
 func PostgresIsSetUp(ctx context.Context, url string) (setUp bool, err error) {
-	config, err := postgresConfig(ctx, url)
+	pool, err := postgresPool(ctx, url)
 	if err != nil {
 		return false, err
 	}
-	conn, err := pgx.ConnectConfig(ctx, config)
-	if err != nil {
-		return false, err
-	}
-	err = conn.QueryRow(ctx, "SELECT to_regclass('deployment') IS NOT NULL").Scan(&setUp)
-	return setUp, errors.Join(err, conn.Close(ctx))
+	err = pool.QueryRowContext(ctx, "SELECT to_regclass('deployment') IS NOT NULL").Scan(&setUp)
+	return setUp, errors.Join(err, pool.Close())
 }
 
 func postgresConfig(ctx context.Context, url string) (*pgx.ConnConfig, error) {
@@ -120,8 +117,6 @@ func migratePostgres(ctx context.Context, pool *sql.DB) error {
 		}
 	}
 }
-
-const migrationPoll = 25 * time.Millisecond
 
 // migrateIfFree holds the lock in a transaction beside those of the migrations,
 // since a pooler would leave a session's lock on someone else's connection.

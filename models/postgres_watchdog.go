@@ -30,9 +30,8 @@ type watchdog struct {
 	stop    context.CancelFunc
 	probing sync.WaitGroup
 
-	// Only the probing goroutine uses these.
-	probeConfig *pgx.ConnConfig
-	probeConn   *pgx.Conn
+	// probe has the one connection that is never cut.
+	probe *sql.DB
 
 	mu    sync.Mutex
 	hung  bool
@@ -41,9 +40,12 @@ type watchdog struct {
 
 // openWatched is stdlib.OpenDB with a watchdog, which ends when the pool is closed.
 func openWatched(config pgx.ConnConfig) *sql.DB {
+	probeConfig := *config.Copy()
+	probeConfig.ConnectTimeout = 0
+	// A probe is one ping, so the driver is not to send its own first.
+	probe := stdlib.OpenDB(probeConfig, stdlib.OptionShouldPing(func(context.Context, stdlib.ShouldPingParams) bool { return false }))
 	ctx, stop := context.WithCancel(context.Background())
-	w := &watchdog{stop: stop, probeConfig: config.Copy(), conns: map[*watchedConn]bool{}}
-	w.probeConfig.ConnectTimeout = 0
+	w := &watchdog{stop: stop, probe: probe, conns: map[*watchedConn]bool{}}
 	config.DialFunc = w.guard(config.DialFunc)
 	w.Connector = stdlib.GetConnector(config)
 	w.probing.Go(func() { w.watch(ctx) })
@@ -54,11 +56,11 @@ func openWatched(config pgx.ConnConfig) *sql.DB {
 func (w *watchdog) Close() error {
 	w.stop()
 	w.probing.Wait()
+	_ = w.probe.Close() // It is closed even if the goodbye fails.
 	return nil
 }
 
 func (w *watchdog) watch(ctx context.Context) {
-	defer w.hangUp(ctx)
 	for {
 		select {
 		case <-time.After(probeInterval):
@@ -83,32 +85,14 @@ func (w *watchdog) silent(ctx context.Context) bool {
 		}
 		giveUp(errHung)
 	}()
-	err := w.probe(ctx)
-	if err != nil {
-		w.hangUp(ctx)
-	}
-	return err != nil && errors.Is(context.Cause(ctx), errHung)
-}
-
-func (w *watchdog) probe(ctx context.Context) (err error) {
-	if w.probeConn == nil {
-		w.probeConn, err = pgx.ConnectConfig(ctx, w.probeConfig)
-		return err
-	}
-	return w.probeConn.Ping(ctx)
-}
-
-func (w *watchdog) hangUp(ctx context.Context) {
-	if w.probeConn != nil {
-		_ = w.probeConn.Close(ctx) // It is closed even if the goodbye fails.
-		w.probeConn = nil
-	}
+	return w.probe.PingContext(ctx) != nil && errors.Is(context.Cause(ctx), errHung)
 }
 
 func (w *watchdog) setHung(hung bool) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if w.hung = hung; hung {
+	w.hung = hung
+	if hung {
 		for conn := range w.conns {
 			_ = conn.Conn.Close()
 		}

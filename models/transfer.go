@@ -5,11 +5,17 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"strings"
 
+	"github.com/jackc/pgx/v5"
+	"github.com/jackc/pgx/v5/stdlib"
 	"gorm.io/gorm"
 )
 
-// Progress is told how many of all rows have been copied, after each batch.
+// progressEvery is how many rows of a table are copied between two reports.
+const progressEvery = 10_000
+
+// Progress is told how many of all rows have been copied, now and then and at the end of each table that has any.
 type Progress func(table string, done, total int64)
 
 // OpenEmptyPostgres is OpenPostgres, but leaves a database that holds any row as it found it.
@@ -59,13 +65,10 @@ func (tx *Tx) Import(ctx context.Context, source *DB, progress Progress) (total 
 		}
 		var done int64
 		for _, t := range tables {
-			copied := func(rows int) {
-				done += int64(rows)
-				progress(t.name, done, total)
-			}
-			if err := t.copy(ctx, view, tx.DB, copied); err != nil {
+			if err := t.copy(view, tx, func(rows int64) { progress(t.name, done+rows, total) }); err != nil {
 				return fmt.Errorf("copy the table %s: %w", t.name, err)
 			}
+			done += t.rows
 		}
 		return nil
 	})
@@ -93,4 +96,114 @@ func tablesOf(view *gorm.DB) ([]sourceTable, error) {
 		}
 	}
 	return tables, nil
+}
+
+// sourceTable is one table of the source, with its number of rows.
+type sourceTable struct {
+	name string
+	rows int64
+}
+
+// targetColumn is a column as the target has it. Sequence is empty unless it is an identity.
+type targetColumn struct{ Name, Type, Sequence string }
+
+func quoted(name string) string { return pgx.Identifier{name}.Sanitize() }
+
+// copy tells copied how many of the table's rows it has sent so far.
+func (t sourceTable) copy(source *gorm.DB, target *Tx, copied func(rows int64)) error {
+	var columns []targetColumn
+	err := target.Raw(`SELECT column_name AS name, data_type AS type,
+			COALESCE(pg_get_serial_sequence(quote_ident(table_name), column_name), '') AS sequence
+		FROM information_schema.columns WHERE table_schema = current_schema() AND table_name = ?`, t.name).Scan(&columns).Error
+	if err != nil {
+		return err
+	}
+	if len(columns) == 0 {
+		return errors.New("it is not one of Twokey's")
+	}
+	if err := t.copyRows(source, target, columns, copied); err != nil {
+		return err
+	}
+	var arrived int64
+	if err := target.Table(t.name).Count(&arrived).Error; err != nil {
+		return err
+	}
+	if arrived != t.rows {
+		return fmt.Errorf("it has %d rows, but the target has %d", t.rows, arrived)
+	}
+	// Without statistics, the next queries would be planned for an empty table.
+	if err := target.Exec("ANALYZE " + quoted(t.name)).Error; err != nil {
+		return err
+	}
+	return t.continueSequences(source, target.DB, columns)
+}
+
+func (t sourceTable) copyRows(source *gorm.DB, target *Tx, columns []targetColumn, copied func(rows int64)) error {
+	names := collect(columns, func(c targetColumn) string { return c.Name })
+	rows, err := source.Raw("SELECT " + strings.Join(collect(names, quoted), ", ") + " FROM " + quoted(t.name)).Rows()
+	if err != nil {
+		return err
+	}
+	row, into := make([]any, len(columns)), make([]any, len(columns))
+	for i := range row {
+		into[i] = &row[i]
+	}
+	var sent int64
+	next := pgx.CopyFromFunc(func() ([]any, error) {
+		if !rows.Next() {
+			return nil, rows.Err()
+		}
+		if err := rows.Scan(into...); err != nil {
+			return nil, err
+		}
+		for i, c := range columns {
+			row[i] = c.convert(row[i])
+		}
+		sent++
+		if sent%progressEvery == 0 || sent == t.rows {
+			copied(sent)
+		}
+		return row, nil
+	})
+	err = target.conn.conn.Raw(func(conn any) error {
+		_, err := conn.(*stdlib.Conn).Conn().CopyFrom(target.Statement.Context, pgx.Identifier{t.name}, names, next)
+		return err
+	})
+	return errors.Join(err, rows.Close())
+}
+
+// convert gives a value the column's type. SQLite has no booleans, and lets text and bytes stand for each other.
+func (c targetColumn) convert(value any) any {
+	switch stored := value.(type) {
+	case int64:
+		if c.Type == "boolean" {
+			return stored != 0
+		}
+	case []byte:
+		return c.convert(string(stored)) // Empty bytes may come as a nil slice, which would turn into NULL.
+	case string:
+		if c.Type == "bytea" {
+			return []byte(stored)
+		}
+	}
+	return value
+}
+
+// continueSequences also goes by SQLite's own counter, so that the id of a deleted row is not given out again.
+func (t sourceTable) continueSequences(source, target *gorm.DB, columns []targetColumn) error {
+	for _, c := range columns {
+		if c.Sequence == "" {
+			continue
+		}
+		var last int64
+		err := source.Raw("SELECT MAX(COALESCE(MAX("+quoted(c.Name)+"), 0), COALESCE((SELECT seq FROM sqlite_sequence WHERE name = ?), 0)) FROM "+
+			quoted(t.name), t.name).Scan(&last).Error
+		if err == nil {
+			err = target.Exec("SELECT setval(?::text::regclass, ?, false)", c.Sequence, last+1).Error
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
