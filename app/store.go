@@ -151,7 +151,7 @@ func (s *store) services() serve.Services {
 }
 
 func (s *store) verify(ctx context.Context) (audit.Report, error) {
-	return s.services().Verifier.Verify(ctx, auth.Operator(), nil)
+	return s.services().Verifier.Verify(ctx, auth.Operator(), nil, nil)
 }
 
 func (s *store) close() (err error) {

@@ -81,7 +81,7 @@ func TestANewRunNameIsNoWayRoundABudget(t *testing.T) {
 
 		dbtest.Exec(t, w.db, "UPDATE runs SET created_at = created_at - 3600000000")
 		w.is(w.propose(note(0)), api.StatusSucceeded)
-		_, err = w.Verify(w.ctx, w.auditor, nil)
+		_, err = w.Verify(w.ctx, w.auditor, nil, nil)
 		testenv.Must(t, err)
 	})
 }

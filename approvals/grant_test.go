@@ -54,7 +54,7 @@ func TestAGrantCoversOnlyItsCallOrToolInItsRun(t *testing.T) {
 		w.shop.saw(3, 3)
 		grants := w.runOf(source).Grants
 		testenv.Equal(t, []int{len(grants), grants[0].Uses, grants[1].Uses}, []int{2, 1, 1})
-		_, err := w.Verify(w.ctx, w.auditor, nil)
+		_, err := w.Verify(w.ctx, w.auditor, nil, nil)
 		testenv.Must(t, err)
 	})
 }

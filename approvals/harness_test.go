@@ -249,7 +249,7 @@ func (w *world) verifyLog() error {
 	if err := w.log.Seal(w.ctx); err != nil {
 		return err
 	}
-	_, err := w.log.Verify(w.ctx)
+	_, err := w.log.Verify(w.ctx, audit.Checks{})
 	return err
 }
 

@@ -16,7 +16,7 @@ import (
 )
 
 func (w *world) reconcile() error {
-	_, err := w.Verify(w.ctx, w.auditor, nil)
+	_, err := w.Verify(w.ctx, w.auditor, nil, nil)
 	return err
 }
 
@@ -33,7 +33,7 @@ func TestVerifyFindsRowsThatDisagreeWithTheLog(t *testing.T) {
 		w.approveSaying(a, w.sam, "Checked")
 		w.is(w.process(a), api.StatusSucceeded)
 		testenv.Must(t, w.resolve(resolved, w.admin, api.StatusSucceeded))
-		_, err := w.Verify(w.ctx, w.admin, nil)
+		_, err := w.Verify(w.ctx, w.admin, nil, nil)
 		w.refused(err, api.ProblemForbidden)
 		// Tables without constraints, as their owner could leave them.
 		tables := []string{"actions", "votes", "revisions", "payloads"}

@@ -25,7 +25,7 @@ func (w *world) resumeEverything() {
 
 func (w *world) rowsAgreeWithTheLog() {
 	w.t.Helper()
-	_, err := w.Verify(w.ctx, w.auditor, nil)
+	_, err := w.Verify(w.ctx, w.auditor, nil, nil)
 	testenv.Must(w.t, err)
 }
 

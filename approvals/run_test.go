@@ -104,7 +104,7 @@ func TestStoppingARunCancelsWhatWaitsAndRefusesWhatFollows(t *testing.T) {
 		testenv.Contains(t, w.is(w.propose(note(2)), api.StatusDenied, api.CodeRunStopped).Detail, "It went astray")
 		w.is(other, api.StatusPending, api.CodeApprovalRequired)
 		w.shop.saw(1, 1)
-		_, err := w.Verify(w.ctx, w.auditor, nil)
+		_, err := w.Verify(w.ctx, w.auditor, nil, nil)
 		testenv.Must(t, err)
 	})
 }

@@ -22,7 +22,7 @@ import (
 type Log struct {
 	db     *models.DB
 	keys   *keyring.Keyring
-	notary notary
+	signer checkpointSigner
 
 	deploymentID string
 	// retired holds the keys of earlier secrets, oldest first.
@@ -31,8 +31,8 @@ type Log struct {
 
 // New returns the log of a deployment.
 func New(db *models.DB, keys *keyring.Keyring, deploymentID string) (*Log, error) {
-	notary, err := newNotary(keys, "twokey/"+deploymentID)
-	return &Log{db: db, keys: keys, notary: notary, deploymentID: deploymentID}, err
+	signer, err := newCheckpointSigner(keys, "twokey/"+deploymentID)
+	return &Log{db: db, keys: keys, signer: signer, deploymentID: deploymentID}, err
 }
 
 // Entry is an event to append.

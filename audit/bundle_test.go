@@ -70,7 +70,7 @@ func TestExportSealsAndStreamsABundleThatVerifiesOffline(t *testing.T) {
 		testenv.Must(t, f.write(500))
 
 		var progress []int64
-		bare := f.export(audit.ExportOptions{Progress: func(done, total int64) { progress = append(progress, done, total) }})
+		bare := f.export(audit.ExportOptions{Progress: func(_ string, done, total int64) { progress = append(progress, done, total) }})
 		testenv.Equal(t, progress, []int64{500, 503, 503, 503})
 		testenv.Lacks(t, strings.Join(bare, ""), "private comment", f.PublicKey())
 		full := f.export(audit.ExportOptions{Payloads: true})
@@ -183,19 +183,19 @@ func TestAnEarlierCheckpointShowsATailCutOffWithItsCheckpoints(t *testing.T) {
 		f.grow(4, 4)
 		kept := audit.Checks{Earlier: f.checkpointNote()}
 		f.grow(1)
-		_, err := f.VerifyWith(t.Context(), kept)
+		_, err := f.Verify(t.Context(), kept)
 		testenv.Must(t, err)
 
 		f.tamper("DELETE FROM events WHERE id > 4", "DELETE FROM checkpoints WHERE size > 4",
 			fmt.Sprintf("DELETE FROM tree_hashes WHERE stored_index >= %d", tlog.StoredHashCount(4)))
 		f.verifies(4, 0)
-		_, err = f.VerifyWith(t.Context(), kept)
+		_, err = f.Verify(t.Context(), kept)
 		isBroken(t, err, 0, "the earlier checkpoint covers 8 events, but the log ends after 4")
 
 		// The log grows past the cut, under valid signatures.
 		f.grow(6)
 		f.verifies(10, 0)
-		_, err = f.VerifyWith(t.Context(), kept)
+		_, err = f.Verify(t.Context(), kept)
 		isBroken(t, err, 0, "its first 8 events are not the ones")
 		_, err = f.verifyOffline(f.export(audit.ExportOptions{}), kept.Earlier)
 		isBroken(t, err, 0, "its first 8 events are not the ones")

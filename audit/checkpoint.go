@@ -17,36 +17,38 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-// notary signs and opens checkpoints: notes of three lines, with the log's origin, size and root hash.
-type notary struct {
+// checkpointSigner signs and opens checkpoints: notes of three lines, with the log's origin, size and root hash.
+type checkpointSigner struct {
 	publicKey string
 	signer    note.Signer
 	verifier  note.Verifier
 }
 
-// newNotary derives the Ed25519 key from the secret, so that every process signs alike.
-func newNotary(keys *keyring.Keyring, origin string) (n notary, err error) {
+// newCheckpointSigner derives the Ed25519 key from the secret, so that every process signs alike.
+func newCheckpointSigner(keys *keyring.Keyring, origin string) (s checkpointSigner, err error) {
 	var privateKey string
-	if privateKey, n.publicKey, err = note.GenerateKey(bytes.NewReader(keys.Key(keyring.Checkpoint)), origin); err != nil {
-		return notary{}, err
+	if privateKey, s.publicKey, err = note.GenerateKey(bytes.NewReader(keys.Key(keyring.Checkpoint)), origin); err != nil {
+		return s, err
 	}
-	if n.signer, err = note.NewSigner(privateKey); err != nil {
-		return notary{}, err
+	if s.signer, err = note.NewSigner(privateKey); err != nil {
+		return s, err
 	}
-	n.verifier, err = note.NewVerifier(n.publicKey)
-	return n, err
+	s.verifier, err = note.NewVerifier(s.publicKey)
+	return s, err
 }
 
 // PublicKey returns the key that checkpoints verify under.
-func (l *Log) PublicKey() string { return l.notary.publicKey }
+func (l *Log) PublicKey() string { return l.signer.publicKey }
 
-func (n notary) sign(tree tlog.Tree) (string, error) {
-	text := fmt.Sprintf("%s\n%d\n%s\n", n.signer.Name(), tree.N, tree.Hash)
-	signed, err := note.Sign(&note.Note{Text: text}, n.signer)
+func (s checkpointSigner) sign(tree tlog.Tree) (string, error) {
+	text := fmt.Sprintf("%s\n%d\n%s\n", s.signer.Name(), tree.N, tree.Hash)
+	signed, err := note.Sign(&note.Note{Text: text}, s.signer)
 	return string(signed), err
 }
 
-func (n notary) open(signed string) (tlog.Tree, error) { return openCheckpoint(n.verifier, signed) }
+func (s checkpointSigner) open(signed string) (tlog.Tree, error) {
+	return openCheckpoint(s.verifier, signed)
+}
 
 func openCheckpoint(key note.Verifier, signed string) (tree tlog.Tree, err error) {
 	if !strings.Contains(signed, "\n\n— ") {
@@ -93,12 +95,66 @@ func (l *Log) CheckpointUpTo(ctx context.Context, size int64) (Checkpoint, error
 		if err != nil {
 			return Checkpoint{}, err
 		}
-		signed, err := l.notary.sign(empty)
+		signed, err := l.signer.sign(empty)
 		return Checkpoint{Note: signed, Root: empty.Hash.String()}, err
 	}
-	tree, err := l.notary.open(last.Note)
+	tree, err := l.signer.open(last.Note)
 	if err != nil {
 		return Checkpoint{}, broken(0, "the last checkpoint is not valid: %v", err)
 	}
 	return Checkpoint{Note: last.Note, Size: tree.N, Root: tree.Hash.String(), SignedAt: last.SignedAt.Time()}, nil
+}
+
+// verifiers are the public keys of a log, the present one first.
+type verifiers []verifier
+
+// verifier counts for checkpoints of at most upTo events.
+type verifier struct {
+	key  note.Verifier
+	upTo int64
+}
+
+var errNoPublicKey = errors.New("the key is not a public key; it should look like twokey/NAME+1a2b3c4d+AbC…")
+
+func parseVerifiers(publicKeys string) (keys verifiers, err error) {
+	for publicKey := range strings.FieldsSeq(publicKeys) {
+		key, err := note.NewVerifier(publicKey)
+		if err != nil {
+			return nil, errNoPublicKey
+		}
+		keys = append(keys, verifier{key, math.MaxInt64})
+	}
+	if len(keys) == 0 {
+		return nil, errNoPublicKey
+	}
+	return keys, nil
+}
+
+func (l *Log) verifiers() (verifiers, error) {
+	keys := verifiers{{l.signer.verifier, math.MaxInt64}}
+	for _, old := range l.retired {
+		key, err := note.NewVerifier(old.PublicKey)
+		if err != nil {
+			return nil, err
+		}
+		keys = append(keys, verifier{key, old.Size})
+	}
+	return keys, nil
+}
+
+func (keys verifiers) open(signed string) (tlog.Tree, error) {
+	tree, err := openCheckpoint(keys[0].key, signed)
+	if err == nil {
+		return tree, nil
+	}
+	for _, old := range keys[1:] {
+		switch tree, err := openCheckpoint(old.key, signed); {
+		case err != nil:
+		case tree.N > old.upTo:
+			return tlog.Tree{}, fmt.Errorf("it is signed with a key that was retired after %d events", old.upTo)
+		default:
+			return tree, nil
+		}
+	}
+	return tlog.Tree{}, err
 }

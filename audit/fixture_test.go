@@ -70,7 +70,7 @@ func (f fixture) tamper(statements ...string) {
 
 func (f fixture) verifies(sealed, unsealed int64) audit.Report {
 	f.t.Helper()
-	report, err := f.Verify(f.t.Context())
+	report, err := f.Verify(f.t.Context(), audit.Checks{})
 	testenv.Must(f.t, err)
 	testenv.Equal(f.t, []int64{report.Sealed, report.Unsealed}, []int64{sealed, unsealed})
 	return report
@@ -78,7 +78,7 @@ func (f fixture) verifies(sealed, unsealed int64) audit.Report {
 
 func (f fixture) brokenAt(eventID int64, cause string) {
 	f.t.Helper()
-	_, err := f.Verify(f.t.Context())
+	_, err := f.Verify(f.t.Context(), audit.Checks{})
 	fault, ok := errors.AsType[*audit.BrokenError](err)
 	if !ok {
 		f.t.Fatalf("Verify returned %v, want a broken log", err)

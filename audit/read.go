@@ -114,8 +114,15 @@ type Record struct {
 
 // Walk visits the events of some actions, oldest first, a batch at a time. The caller decides who may see them.
 func (l *Log) Walk(view *gorm.DB, actionIDs []string, visit func(Record) error) error {
+	decode := func(row models.Event, payload *models.Payload) error { return visit(l.decode(row, payload)) }
+	return eachEvent(view, decode, "action_id IN ?", actionIDs)
+}
+
+// eachEvent visits the events that meet a condition in the order of their ids, each with its payload or nil.
+func eachEvent(view *gorm.DB, visit func(models.Event, *models.Payload) error, condition string, args ...any) error {
+	from := "FROM events WHERE " + condition + " AND id > ? ORDER BY id LIMIT ?"
 	for after := int64(math.MinInt64); ; {
-		batch, err := models.Rows[models.Event](view, "FROM events WHERE action_id IN ? AND id > ? ORDER BY id LIMIT ?", actionIDs, after, batchSize)
+		batch, err := models.Rows[models.Event](view, from, append(args, after, batchSize)...)
 		if err != nil {
 			return err
 		}
@@ -124,7 +131,7 @@ func (l *Log) Walk(view *gorm.DB, actionIDs []string, visit func(Record) error) 
 			return err
 		}
 		for _, row := range batch {
-			if err := visit(l.decode(row, payloads[row.ID])); err != nil {
+			if err := visit(row, payloads[row.ID]); err != nil {
 				return err
 			}
 			after = row.ID

@@ -36,7 +36,7 @@ func TestTheLogVerifiesAcrossRotations(t *testing.T) {
 		second.grow(1)
 		third := second.rotate(testenv.Secret + "3")
 		third.verifies(8, 0)
-		_, err := third.VerifyWith(t.Context(), audit.Checks{Earlier: kept})
+		_, err := third.Verify(t.Context(), audit.Checks{Earlier: kept})
 		testenv.Must(t, err)
 
 		var bundle bytes.Buffer

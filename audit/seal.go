@@ -89,7 +89,7 @@ func (l *Log) checkpoint(tx *models.Tx, f *frontier) error {
 	if err != nil {
 		return err
 	}
-	signed, err := l.notary.sign(tree)
+	signed, err := l.signer.sign(tree)
 	if err != nil {
 		return err
 	}
@@ -107,7 +107,7 @@ func (l *Log) restore(db *gorm.DB) (*frontier, error) {
 	if last == nil {
 		return newFrontier(0), err
 	}
-	signed, err := l.notary.open(last.Note)
+	signed, err := l.signer.open(last.Note)
 	if err != nil {
 		return nil, fmt.Errorf("the last checkpoint: %w", err)
 	}

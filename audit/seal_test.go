@@ -8,6 +8,7 @@ import (
 	"golang.org/x/mod/sumdb/tlog"
 	"golang.org/x/sync/errgroup"
 
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -34,7 +35,7 @@ func TestConcurrentWritersAndSealersLeaveALogThatVerifies(t *testing.T) {
 			repeat(func() error { return sealer.Seal(t.Context()) })
 		}
 		repeat(func() error {
-			_, err := f.Verify(t.Context())
+			_, err := f.Verify(t.Context(), audit.Checks{})
 			return err
 		})
 		testenv.Must(t, group.Wait())
@@ -122,7 +123,7 @@ func TestSealerRefusesToExtendARewrittenTree(t *testing.T) {
 				testenv.Must(t, f.write(1))
 				testenv.Contains(t, fmt.Sprint(f.Seal(t.Context())), "cannot be extended")
 				testenv.Equal(t, len(rows[models.Checkpoint](f, "size")), 1)
-				_, err := f.Verify(t.Context())
+				_, err := f.Verify(t.Context(), audit.Checks{})
 				testenv.Contains(t, fmt.Sprint(err), "the audit log is broken")
 			})
 		})

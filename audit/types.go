@@ -27,6 +27,8 @@ const (
 	VoteRefused      Type = "vote.refused"
 	GrantGiven       Type = "grant.given"
 	GrantUsed        Type = "grant.used"
+	// Restored says that the action was pending in a database that was restored.
+	Restored Type = "action.restored"
 )
 
 // Events of a run.
@@ -46,22 +48,14 @@ const (
 	// CredentialsReinstated says that the operator let the credentials of a restored backup work again.
 	CredentialsReinstated Type = "database.credentials_reinstated"
 	SecretRotated         Type = "secret.rotated"
-)
-
-// Restored says that an action was pending in a database that was restored.
-const Restored Type = "action.restored"
-
-// CataloguePublished says that an upstream lists other tools than before.
-const CataloguePublished Type = "upstream.catalogue_published"
-
-// Events that say who began an export.
-const (
+	// CataloguePublished says that an upstream lists other tools than before.
+	CataloguePublished Type = "upstream.catalogue_published"
+	// HistoryExported and LogExported say who began an export.
 	HistoryExported Type = "history.exported"
 	LogExported     Type = "audit.exported"
+	// ChannelTested says that an admin asked for a test message.
+	ChannelTested Type = "notification.test_requested"
 )
-
-// ChannelTested says that an admin asked for a test message.
-const ChannelTested Type = "notification.test_requested"
 
 // Events of people, agents and policy.
 const (

@@ -2,6 +2,7 @@ package audit
 
 import (
 	"context"
+	"fmt"
 	"math"
 
 	"golang.org/x/mod/sumdb/tlog"
@@ -10,12 +11,59 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
+// Report describes a log that verified.
+type Report struct {
+	// Sealed counts the events under the last checkpoint, and Unsealed those still waiting for one.
+	Sealed, Unsealed int64
+	// Checkpoint is the last signed note, or empty.
+	Checkpoint string
+	// Earlier is the size of the earlier checkpoint, if one was given.
+	Earlier int64
+}
+
+// BrokenError is the first fault that verification found.
+type BrokenError struct {
+	// EventID is zero if the fault is not in an event that still exists.
+	EventID int64
+	Cause   string
+}
+
+func (e *BrokenError) Error() string {
+	if e.EventID == 0 {
+		return "the audit log is broken: " + e.Cause
+	}
+	return fmt.Sprintf("the audit log is broken at event %d: %s", e.EventID, e.Cause)
+}
+
+func broken(eventID int64, format string, args ...any) error {
+	return &BrokenError{EventID: eventID, Cause: fmt.Sprintf(format, args...)}
+}
+
+// Checks are what a verification does besides recomputing the log.
+type Checks struct {
+	// Earlier is a checkpoint that was kept elsewhere, and that the log must extend. It may be nil.
+	Earlier []byte
+	// Rows holds other tables against the log, once that has verified, in the same snapshot. It may be nil.
+	Rows func(view *gorm.DB) error
+	// Progress may be nil.
+	Progress Progress
+}
+
+// Progress is told now and then how far a verification has got with some kind of thing.
+type Progress func(what string, done, total int64)
+
+// Tell does nothing if no one listens.
+func (p Progress) Tell(what string, done, total int64) {
+	if p != nil {
+		p(what, done, total)
+	}
+}
+
+const eventsVerified = "events verified"
+
 // Verify recomputes the whole log from its events, in constant memory, while
 // others go on writing. A fault in the log is a *BrokenError.
-func (l *Log) Verify(ctx context.Context) (Report, error) { return l.VerifyWith(ctx, Checks{}) }
-
-// VerifyWith is Verify with further checks.
-func (l *Log) VerifyWith(ctx context.Context, checks Checks) (Report, error) {
+func (l *Log) Verify(ctx context.Context, checks Checks) (Report, error) {
 	keys, err := l.verifiers()
 	if err != nil {
 		return Report{}, err
@@ -98,7 +146,7 @@ func (v *verification) checkBatch(batch []models.Event) error {
 		return err
 	}
 	for _, event := range batch {
-		if err := v.checkEvent(event, payloads[event.ID]); err != nil {
+		if _, err := v.openEvent(event, payloads[event.ID]); err != nil {
 			return err
 		}
 		if err := v.checkPlace(event, stored); err != nil {
@@ -128,23 +176,11 @@ func (v *verification) checkPlace(event models.Event, stored map[int64]tlog.Hash
 }
 
 func (v *verification) checkUnsealed() error {
-	for after := int64(math.MinInt64); ; {
-		var batch []models.Event
-		if err := unsealed(v.view, after).Limit(batchSize).Find(&batch).Error; err != nil || len(batch) == 0 {
-			return err
-		}
-		payloads, err := payloadsOf(v.view, batch)
-		if err != nil {
-			return err
-		}
-		for _, event := range batch {
-			if err := v.checkEvent(event, payloads[event.ID]); err != nil {
-				return err
-			}
-			v.report.Unsealed++
-			after = event.ID
-		}
-	}
+	return eachEvent(v.view, func(event models.Event, payload *models.Payload) error {
+		v.report.Unsealed++
+		_, err := v.openEvent(event, payload)
+		return err
+	}, "position IS NULL")
 }
 
 // checkEachOnce does not rely on the table's constraints, which its owner can drop.
@@ -165,11 +201,6 @@ func (v *verification) checkEachOnce() error {
 		return broken(0, "the table holds %d events, but only %d have a place in the log", rows, checked)
 	}
 	return nil
-}
-
-func (l *Log) checkEvent(event models.Event, payload *models.Payload) error {
-	_, err := l.openEvent(event, payload)
-	return err
 }
 
 // openEvent returns the body of an event that Twokey wrote.

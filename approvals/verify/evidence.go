@@ -65,7 +65,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 	e := &Evidence{TakenAt: now.Time()}
 	var shown []*models.Revision
 	var cast []votes.Cast
-	var told *expectedState
+	var expected *expectedState
 	err = s.store.DB.Snapshot(ctx, func(view *gorm.DB) (err error) {
 		if e.Action, err = store.GetIn(view, caller, id); err != nil {
 			return err
@@ -76,7 +76,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 		if cast, err = s.store.CastVotes(view, id); err != nil {
 			return err
 		}
-		told, err = s.loadEvents(view, e)
+		expected, err = s.loadEvents(view, e)
 		return err
 	})
 	if err != nil {
@@ -84,7 +84,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 	}
 	m := masking.Of(e.Action)
 	shown = slices.DeleteFunc(shown, func(revision *models.Revision) bool { return !s.store.GenuineRevision(revision) })
-	e.Action = told.vouched(shown)
+	e.Action = expected.vouched(shown)
 	for i := range e.Events {
 		e.Events[i].Payload.Text = m.Text(e.Events[i].Payload.Text)
 		e.fileEvent(&e.Events[i])
@@ -102,9 +102,8 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 }
 
 func (s *Service) loadEvents(view *gorm.DB, e *Evidence) (*expectedState, error) {
-	told, refusals := newExpectedState(e.Action), 0
-	err := s.reconcile(view, []*models.Action{e.Action}, func(record audit.Record) {
-		told.follow(record)
+	expected, refusals := newExpectedState(e.Action), 0
+	err := s.reconcile(view, []*expectedState{expected}, func(record audit.Record) {
 		if facts := record.Payload.Facts; facts != nil && describe.EndedByCheck(record.Details.Status) {
 			e.FailedCheck = &describe.FailedCheck{Facts: masking.Facts(masking.Of(e.Action), *facts), At: record.At}
 		}
@@ -120,7 +119,7 @@ func (s *Service) loadEvents(view *gorm.DB, e *Evidence) (*expectedState, error)
 	if mismatch, ok := errors.AsType[*MismatchError](err); ok {
 		e.Fault, err = mismatch.Cause, nil
 	}
-	return told, err
+	return expected, err
 }
 
 func (e *Evidence) revision(number int) *RevisionEvidence {

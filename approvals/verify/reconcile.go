@@ -18,11 +18,13 @@ import (
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
-	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const reconcileBatch = 100
@@ -67,7 +69,7 @@ func (s *Service) reconcileAll(view *gorm.DB, progress audit.Progress) error {
 	return view.FindInBatches(&batch, reconcileBatch, func(*gorm.DB, int) error {
 		done += int64(len(batch))
 		progress.Tell("actions held against the log", done, total)
-		return s.reconcile(view, batch, func(audit.Record) {})
+		return s.reconcile(view, lists.Map(batch, newExpectedState), func(audit.Record) {})
 	}).Error
 }
 
@@ -77,15 +79,15 @@ type voteRow struct {
 	Email string
 }
 
-// reconcile holds some actions and their votes against their events, each of which it also shows to observe.
-func (s *Service) reconcile(view *gorm.DB, actions []*models.Action, observe func(audit.Record)) error {
-	stories := map[string]*expectedState{}
-	for _, a := range actions {
-		stories[a.ID] = newExpectedState(a)
+// reconcile has each state follow its action's events, which it also shows to observe, and then holds the rows against it.
+func (s *Service) reconcile(view *gorm.DB, states []*expectedState, observe func(audit.Record)) error {
+	byID := map[string]*expectedState{}
+	for _, st := range states {
+		byID[st.action.ID] = st
 	}
-	ids := slices.Collect(maps.Keys(stories))
+	ids := slices.Collect(maps.Keys(byID))
 	err := s.store.Audit.Walk(view, ids, func(record audit.Record) error {
-		stories[record.Action].follow(record)
+		byID[record.Action].follow(record)
 		observe(record)
 		return nil
 	})
@@ -102,18 +104,18 @@ func (s *Service) reconcile(view *gorm.DB, actions []*models.Action, observe fun
 	if err := view.Where("action_id IN ?", ids).Order("action_id, number").Find(&revisions).Error; err != nil {
 		return err
 	}
-	for _, a := range actions {
-		if err := cmp.Or(stories[a.ID].checkAction(), stories[a.ID].checkRevisions(revisions, s.store.GenuineRevision)); err != nil {
+	for _, st := range states {
+		if err := cmp.Or(st.checkAction(), st.checkRevisions(revisions, s.store.GenuineRevision)); err != nil {
 			return err
 		}
 	}
 	for _, vote := range votes {
-		if err := stories[vote.ActionID].checkVote(vote, s.store.Keys); err != nil {
+		if err := byID[vote.ActionID].checkVote(vote, s.store.Genuine); err != nil {
 			return err
 		}
 	}
-	for _, a := range actions {
-		if st := stories[a.ID]; len(st.votes) > 0 {
+	for _, st := range states {
+		if len(st.votes) > 0 {
 			id := slices.Min(slices.Collect(maps.Keys(st.votes)))
 			return st.mismatch(st.votes[id].cast.ID, "the vote %q was deleted", id)
 		}
@@ -244,7 +246,7 @@ func (st *expectedState) checkRevisions(rows []*models.Revision, genuine func(*m
 }
 
 // checkVote also strikes the vote off, so that those without a row remain.
-func (st *expectedState) checkVote(row voteRow, keys *keyring.Keyring) error {
+func (st *expectedState) checkVote(row voteRow, genuine func(models.Vote) bool) error {
 	logged, vote := st.votes[row.ID], row.Vote
 	if logged == nil {
 		return st.mismatch(0, "no event records the vote %q", vote.ID)
@@ -254,7 +256,7 @@ func (st *expectedState) checkVote(row voteRow, keys *keyring.Keyring) error {
 	switch {
 	case (vote.WithdrawnAt != 0) != (logged.withdrawal != 0):
 		return st.mismatch(max(cast.ID, logged.withdrawal), "the row and the log differ on whether the vote %q was withdrawn", vote.ID)
-	case !keys.Sealed(keyring.Vote, digest.SealedVote(vote), vote.Seal), row.Email != auth.ActorName(cast.Actor),
+	case !genuine(vote), row.Email != auth.ActorName(cast.Actor),
 		vote.Vote != details.Vote, vote.Revision != details.Revision, vote.ReviewDigest != details.ReviewDigest,
 		!slices.Equal(vote.Groups, details.Groups):
 		return st.mismatch(cast.ID, "the vote %q was changed", vote.ID)
@@ -293,4 +295,138 @@ func referenceMatches(a *models.Action, logged string) bool {
 	unmasked := *a
 	unmasked.Sensitive = nil
 	return a.Reference == masking.Of(a).Exact().Text(expectedReference(&unmasked, logged))
+}
+
+// expectedState is what an action's events say that its rows should hold.
+type expectedState struct {
+	action *models.Action
+	// first and last are its first and last events, moved the last to set its status, and argued the last to set its arguments.
+	first, last, moved, argued audit.Record
+
+	code    api.Code
+	amount  api.Amount
+	output  jsontext.Value
+	editors []string
+	// arguments holds the action digest of its submission and of each edit.
+	arguments []string
+	reasons   []calls.Reason
+	// calls counts the attempts that were begun.
+	calls               int
+	truncated, held     bool
+	decidedAt, erasedAt models.Instant
+	// reviews holds the revisions that were sent to review, by number.
+	reviews map[int]loggedReview
+	votes   map[string]*loggedVote
+	// started is the event of the call that was last begun, unless the action went back to wait after it.
+	started audit.Record
+	// Each of these is the id of the first event of its kind, or zero.
+	erased, tampered, payloadGone int64
+}
+
+type loggedReview struct {
+	eventID int64
+	digest  string
+	editors []string
+}
+
+type loggedVote struct {
+	cast       audit.Record
+	withdrawal int64
+}
+
+func newExpectedState(a *models.Action) *expectedState {
+	return &expectedState{action: a, votes: map[string]*loggedVote{}, reviews: map[int]loggedReview{}}
+}
+
+func (st *expectedState) follow(record audit.Record) {
+	// Facts and arguments can be large, and digests stand for them.
+	record.Payload.Facts = nil
+	if submission := record.Payload.Submission; submission != nil {
+		submission.Arguments = nil
+	}
+	details := record.Details
+	if st.last = record; st.first.ID == 0 {
+		st.first, st.argued, st.arguments = record, record, []string{details.ActionDigest}
+	}
+	if record.PayloadGone {
+		st.payloadGone = cmp.Or(st.payloadGone, record.ID)
+	}
+	switch audit.Type(record.Type) {
+	case audit.Became(details.Status):
+		st.followMove(record)
+	case audit.Reassessed:
+		st.code = api.Code(details.Code)
+	case audit.Requeued:
+		st.amount = *cmp.Or(details.Amount, &api.Amount{})
+	case audit.Accepted, audit.Confirmed:
+		st.code, st.output = api.Code(details.Code), record.Payload.Output
+	case audit.Edited:
+		st.argued, st.editors = record, votes.WithEditor(st.editors, auth.ActorName(record.Actor))
+		st.arguments = append(st.arguments, details.ActionDigest)
+	case audit.AttemptUncertain:
+		st.output, st.truncated = record.Payload.Output, details.Truncated
+	case audit.Resent:
+		st.calls++
+	case audit.Held, audit.Released:
+		st.held = audit.Type(record.Type) == audit.Held
+	case audit.VoteCast:
+		st.votes[details.VoteID] = &loggedVote{cast: record}
+	case audit.VoteWithdrawn:
+		if vote := st.votes[details.VoteID]; vote != nil {
+			vote.withdrawal = record.ID
+		}
+	case audit.Erased:
+		st.erased, st.erasedAt = cmp.Or(st.erased, record.ID), cmp.Or(st.erasedAt, models.InstantOf(record.At))
+	case audit.Tampered:
+		st.tampered = cmp.Or(st.tampered, record.ID)
+	}
+}
+
+func (st *expectedState) followMove(record audit.Record) {
+	details := record.Details
+	switch to := details.Status; {
+	case to == api.StatusPending, to == api.StatusSubmitted:
+		st.decidedAt = 0
+	case st.moved.Details.Status == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):
+		st.decidedAt = models.InstantOf(record.At)
+	}
+	st.moved, st.code = record, cmp.Or(api.Code(details.Code), api.Code(details.Status))
+	st.amount = *cmp.Or(details.Amount, &api.Amount{})
+	if details.Status == api.StatusRunning {
+		st.started = record
+		st.calls++
+	} else if !details.Status.Done() {
+		st.started = audit.Record{}
+	}
+	switch details.Status {
+	case api.StatusPending:
+		st.reviews[details.Revision] = loggedReview{record.ID, details.ReviewDigest, slices.Clone(st.editors)}
+		if record.Payload.Reasons != nil {
+			st.reasons = record.Payload.Reasons
+		}
+	case api.StatusSucceeded, api.StatusFailed:
+		st.output, st.truncated = record.Payload.Output, details.Truncated
+	case api.StatusSubmitted, api.StatusStale:
+		st.output = nil // The tool's refusal is logged, but not kept.
+	}
+}
+
+// comparableOutput writes an answer as a payload stores it.
+func comparableOutput(output jsontext.Value) []byte {
+	return canon.Marshal(audit.Payload{Output: output})
+}
+
+// expectedReference takes the reference from the event or the stored answer again.
+func expectedReference(a *models.Action, logged string) string {
+	call, ok := a.Call()
+	if a.Status != api.StatusSucceeded || !ok {
+		return ""
+	}
+	switch {
+	case a.ErasedAt != 0:
+		return a.Reference
+	case call.ReadOnly:
+		return ""
+	}
+	return masking.Reference(a, cmp.Or(logged, call.ReferenceIn(a.Output)))
 }

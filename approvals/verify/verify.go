@@ -49,17 +49,13 @@ func (s *Service) Proof(ctx context.Context, caller auth.Caller, upTo int64) (pr
 
 // Verify checks the log, and then every action and vote against it, for an auditor. If earlier is
 // not nil, the log must extend that checkpoint. A fault is an *audit.BrokenError or a *MismatchError.
-func (s *Service) Verify(ctx context.Context, caller auth.Caller, earlier []byte) (audit.Report, error) {
-	return s.VerifyWithProgress(ctx, caller, earlier, nil)
-}
-
-// VerifyWithProgress is Verify for someone who waits.
-func (s *Service) VerifyWithProgress(ctx context.Context, caller auth.Caller, earlier []byte, progress audit.Progress) (audit.Report, error) {
+// progress may be nil.
+func (s *Service) Verify(ctx context.Context, caller auth.Caller, earlier []byte, progress audit.Progress) (audit.Report, error) {
 	if err := caller.Require(models.RoleAuditor); err != nil {
 		return audit.Report{}, err
 	}
 	rows := func(view *gorm.DB) error { return s.reconcileAll(view, progress) }
-	return s.store.Audit.VerifyWith(ctx, audit.Checks{Earlier: earlier, Rows: rows, Progress: progress})
+	return s.store.Audit.Verify(ctx, audit.Checks{Earlier: earlier, Rows: rows, Progress: progress})
 }
 
 // Events returns a page of the audit log, oldest first, for an auditor.

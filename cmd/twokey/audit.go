@@ -77,7 +77,7 @@ func (o *operator) verify(ctx context.Context, command *cli.Command) error {
 	}
 	return o.withCore(0, func(ctx context.Context, core *app.Core, _ *cli.Command) error {
 		bar := newProgressBar()
-		report, err := core.Verifier.VerifyWithProgress(ctx, auth.Operator(), earlier, bar.showOnTerminal)
+		report, err := core.Verifier.Verify(ctx, auth.Operator(), earlier, bar.showOnTerminal)
 		bar.end()
 		if err != nil {
 			return err
@@ -145,7 +145,7 @@ func exportLog(ctx context.Context, core *app.Core, command *cli.Command) (err e
 	if !isatty.IsTerminal(out.Fd()) {
 		bar := newProgressBar()
 		defer bar.end()
-		options.Progress = func(done, total int64) { bar.showOnTerminal("events exported", done, total) }
+		options.Progress = bar.showOnTerminal
 	}
 	entry := audit.Entry{Type: audit.LogExported, Actor: audit.Operator, Details: audit.Details{Format: "bundle"}}
 	if options.Payloads {

@@ -4,6 +4,8 @@ package keyring
 
 import (
 	"bytes"
+	"crypto/aes"
+	"crypto/cipher"
 	"crypto/hkdf"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -95,4 +97,30 @@ func MAC(key, data []byte) []byte {
 	mac := hmac.New(sha256.New, key)
 	mac.Write(data)
 	return mac.Sum(nil)
+}
+
+// Encrypt hides and seals a value, with AES-256-GCM.
+func (k *Keyring) Encrypt(purpose Purpose, plain []byte) ([]byte, error) {
+	box, err := k.box(purpose)
+	if err != nil {
+		return nil, err
+	}
+	return box.Seal(nil, nil, plain, nil), nil
+}
+
+// Decrypt fails for a value that was changed, or encrypted under another secret or purpose.
+func (k *Keyring) Decrypt(purpose Purpose, encrypted []byte) ([]byte, error) {
+	box, err := k.box(purpose)
+	if err != nil {
+		return nil, err
+	}
+	return box.Open(nil, nil, encrypted, nil)
+}
+
+func (k *Keyring) box(purpose Purpose) (cipher.AEAD, error) {
+	block, err := aes.NewCipher(k.Key(purpose))
+	if err != nil {
+		return nil, err
+	}
+	return cipher.NewGCMWithRandomNonce(block)
 }
