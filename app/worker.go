@@ -95,7 +95,7 @@ func (c *Core) work(ctx context.Context, baseURL string, secrets func(name strin
 	group.Go(func() error {
 		return c.Admin.KeepErasingWorkspaces(running, member, tools.PrivateFolders(), timing.Sweep, c.log)
 	})
-	group.Go(func() error { return c.Reports.Tend(running, c.log) })
+	group.Go(func() error { return c.Reports.KeepFresh(running, c.log) })
 	group.Go(func() error {
 		return notifier.New(c.Store, notify.NewSender(baseURL, secrets), notifier.DefaultPace(), c.log).Run(running)
 	})

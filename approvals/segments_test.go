@@ -66,13 +66,13 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		dbtest.Exec(t, w.db, "INSERT INTO action_targets VALUES (?, 't', 'order:104299', TRUE)", actions[2].ID)
 		w.refund("a", medium)
 
-		tend := func() {
+		refresh := func() {
 			testenv.Must(t, w.log.Seal(w.ctx))
-			testenv.Must(t, w.reporter().TendSegments(w.ctx, 0))
+			testenv.Must(t, w.reporter().RefreshSegments(w.ctx, 0))
 			testenv.Equal(t, []int{w.countRows("segments WHERE stale"), w.countRows("segments WHERE size = 40")}, []int{1, 3})
 		}
 		want := w.reports(today)
-		tend()
+		refresh()
 		testenv.Equal(t, w.reports(today), want)
 
 		// A change shows at once: before it is sealed, and after its segment is built again.
@@ -84,15 +84,15 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		}
 		behind := w.reports(today)
 		testenv.True(t, behind[3] != want[3] && behind[6] != want[6])
-		tend()
+		refresh()
 		testenv.Equal(t, w.reports(today), behind)
 
-		// The erased words have left the sieve, which is in use: they are not found even once they are put back.
+		// The erased words have left the Bloom filter, which is in use: they are not found even once they are put back.
 		w.set(erased, "search_text", erased.SearchText)
 		testenv.Equal(t, w.reports(today)[6], behind[6])
 		w.set(erased, "search_text", w.reload(erased).ID)
 		dbtest.Exec(t, w.db, "DELETE FROM segments")
 		testenv.Equal(t, w.reports(today), behind)
-		tend()
+		refresh()
 	})
 }

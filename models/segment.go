@@ -15,6 +15,9 @@ type Segment struct {
 	FirstAt, LastAt Instant
 }
 
+// SumShift is how many bits of an amount go into the Low of a total, and not into its High. It is a stored format.
+const SumShift = 24
+
 // SegmentTotal adds up those of a segment's actions that are alike.
 type SegmentTotal struct {
 	Segment     string
@@ -39,7 +42,7 @@ type SegmentName struct {
 	Field, Name       string
 }
 
-// SegmentSieve is one part of the filter that tells what a segment cannot hold.
+// SegmentSieve is one part of the Bloom filter that tells what a segment cannot hold. It is named after its table.
 type SegmentSieve struct {
 	Segment string
 	Part    int

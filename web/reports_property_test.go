@@ -220,7 +220,7 @@ func (ar *archive) cancelSome() {
 func (ar *archive) buildSegments() {
 	testenv.Must(ar.t, ar.log.Seal(ar.t.Context()))
 	for range 2 { // The first time only starts them.
-		testenv.Must(ar.t, ar.reports.TendSegments(ar.t.Context(), 0))
+		testenv.Must(ar.t, ar.reports.RefreshSegments(ar.t.Context(), 0))
 	}
 	var built int64
 	testenv.Must(ar.t, ar.db.Read(ar.t.Context()).Table("segments").Where("size > 0 AND NOT stale").Count(&built).Error)

@@ -30,7 +30,7 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 	if query.Limit < 1 {
 		return api.Page[*models.Action]{}, selection.ErrBadLimit
 	}
-	actions, err := selection.WithStatuses(selection.Visible(s.store.DB.Read(ctx), caller), "status", query.Statuses)
+	actions, err := selection.WithStatuses(selection.Visible(s.store.DB.Read(ctx), caller), query.Statuses)
 	if err == nil && query.Run != "" {
 		var run *models.Run
 		if run, err = store.VisibleRun(s.store.DB.Read(ctx), caller, query.Run); err == nil {

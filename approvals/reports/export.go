@@ -50,15 +50,8 @@ func (s *Service) Export(ctx context.Context, caller auth.Caller, filter History
 // beginExport checks the filter, and writes the event.
 func (s *Service) beginExport(ctx context.Context, caller auth.Caller, filter HistoryFilter, format export.Format) (c criteria, err error) {
 	err = s.db.Survey(ctx, func(view *gorm.DB) error {
-		all, err := segmentsIn(view)
-		if err != nil {
-			return err
-		}
-		names, err := namesSeenBy(view, all, caller)
-		if err != nil {
-			return err
-		}
-		c, err = filter.criteria(view, caller, names.known)
+		found, err := newSearch(view, caller, filter)
+		c = found.criteria
 		return err
 	})
 	if err != nil {

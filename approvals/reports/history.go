@@ -72,21 +72,14 @@ func (r HistoryRow) Uncounted() []HistoryVote {
 // History returns the actions that the caller may see and the filter selects, the latest submission first.
 func (s *Service) History(ctx context.Context, caller auth.Caller, query HistoryQuery) (history History, err error) {
 	err = s.db.Survey(ctx, func(view *gorm.DB) error {
-		all, err := segmentsIn(view)
-		if err != nil {
-			return err
-		}
-		if history.Names, err = namesSeenBy(view, all, caller); err != nil {
-			return err
-		}
-		c, err := query.criteria(view, caller, history.Names.known)
+		found, err := newSearch(view, caller, query.HistoryFilter)
+		history.Names = found.names
 		if err != nil {
 			return err
 		}
 		if query.Cursor != "" && !selection.WellFormed(query.Cursor) {
 			return selection.ErrBadCursor
 		}
-		found := search{view: view, criteria: c, segments: c.inPeriod(all), scanned: map[string]matches{}}
 		actions, err := found.newestBefore(cmp.Or(query.Cursor, endOfIDs), HistoryPageSize+1)
 		if err != nil {
 			return err
@@ -96,7 +89,7 @@ func (s *Service) History(ctx context.Context, caller auth.Caller, query History
 			return err
 		}
 		history.Rows = selection.PageOf(rows, HistoryPageSize, func(r HistoryRow) string { return r.ID })
-		history.Amounts = c.amounts
+		history.Amounts = found.amounts
 
 		groups := lists.Map(actions, totalOf)
 		if query.Cursor != "" || history.Rows.NextCursor != nil {
@@ -132,18 +125,13 @@ func (s *Service) withVotes(view *gorm.DB, actions []*models.Action) ([]HistoryR
 	if len(actions) == 0 {
 		return nil, nil
 	}
-	var votes []struct {
-		Cast        models.Vote `gorm:"embedded"`
-		Email, Name string
-	}
-	ids := lists.Map(actions, func(a *models.Action) string { return a.ID })
-	err := view.Table("votes").Select("votes.*, people.email, people.name").Joins("JOIN people ON people.id = person_id").
-		Where("action_id IN ?", ids).Order("votes.id").Find(&votes).Error
-	rows := lists.Map(actions, func(a *models.Action) HistoryRow { return HistoryRow{Action: a} })
-	for _, vote := range votes {
-		if s.store.Genuine(vote.Cast) {
-			row, voter := &rows[slices.Index(ids, vote.Cast.ActionID)], models.Person{Email: vote.Email, Name: vote.Name}
-			row.Votes = append(row.Votes, HistoryVote{Voter: voter, Vote: vote.Cast.Vote, Uncounted: vote.Cast.Uncounted})
+	cast, err := s.store.CastVotesOf(view, lists.Map(actions, func(a *models.Action) string { return a.ID })...)
+	rows := make([]HistoryRow, len(actions))
+	for i, a := range actions {
+		rows[i].Action = a
+		for _, v := range cast[a.ID] {
+			voter := models.Person{Email: v.Voter.Email, Name: v.Voter.Name}
+			rows[i].Votes = append(rows[i].Votes, HistoryVote{Voter: voter, Vote: v.Vote.Vote, Uncounted: v.Uncounted})
 		}
 	}
 	return rows, err
@@ -152,11 +140,33 @@ func (s *Service) withVotes(view *gorm.DB, actions []*models.Action) ([]HistoryR
 // search finds the actions that meet some criteria: in the columns of a segment that is built, and in the tables for a stale one.
 type search struct {
 	criteria
-	view *gorm.DB
+	view  *gorm.DB
+	names HistoryNames
 	// segments holds those that may have an action of the period.
 	segments segments
 	// scanned is by first id. The page and the totals share it.
 	scanned map[string]matches
+}
+
+// newSearch checks a filter. If it refuses the filter, the search still has its names.
+func newSearch(view *gorm.DB, caller auth.Caller, filter HistoryFilter) (search, error) {
+	s := search{view: view, scanned: map[string]matches{}}
+	all, err := segmentsIn(view)
+	if err != nil {
+		return s, err
+	}
+	if s.names, err = namesSeenBy(view, all, caller); err != nil {
+		return s, err
+	}
+	if s.criteria, err = filter.criteria(view, caller, s.names.known); err != nil {
+		return s, err
+	}
+	if s.date == DateSubmitted {
+		s.segments = all.overlapping(s.period.ids())
+	} else {
+		s.segments = all.activeIn(s.period)
+	}
+	return s, nil
 }
 
 // scanAll fills in scanned for those of some segments that are not stale.
@@ -165,7 +175,7 @@ func (s search) scanAll(batch segments) error {
 		_, done := s.scanned[segment.FirstID]
 		return !done
 	})
-	return unscanned.eachLoaded(s.view, s.columnsOf, func(segment string, cols *columns) { s.scanned[segment] = s.scan(cols) })
+	return unscanned.eachLoaded(s.view, s.columnNames(), func(segment string, cols *columns) { s.scanned[segment] = s.scan(cols) })
 }
 
 // newestBefore returns the last actions before an id, newest first.
@@ -197,7 +207,7 @@ func (s search) newestIn(batch segments, endID string, limit int) (ids []string,
 		return nil, err
 	}
 	matching := batch.where(func(segment models.Segment) bool { return len(s.scanned[segment.FirstID].positions) > 0 })
-	err = matching.eachLoaded(s.view, func(cols *columns) []any { return []any{&cols.IDs} }, func(segment string, cols *columns) {
+	err = matching.eachLoaded(s.view, []string{"ids"}, func(segment string, cols *columns) {
 		for _, position := range s.scanned[segment].positions {
 			if id := string(cols.IDs[position]); id < endID {
 				ids = append(ids, id)
@@ -220,7 +230,7 @@ func (s search) totals(whole bool) (groups []models.SegmentTotal, since models.I
 	rest := s.segments
 	if s.answeredByTotals() {
 		inside, edges := rest.inside(s.idRange())
-		if groups, err = sumsBy("currency, status", s.narrowTotals(inside.derived(s.view, "segment_totals"))); err != nil {
+		if groups, err = sumsBy("currency, status", sumsOfTotals, s.narrowTotals(inside.derived(s.view, "segment_totals"))); err != nil {
 			return nil, 0, err
 		}
 		rest, whole = slices.Concat(edges, inside.stale()), true
@@ -242,7 +252,7 @@ func (s search) totals(whole bool) (groups []models.SegmentTotal, since models.I
 		for _, segment := range batch {
 			more := s.scanned[segment.FirstID].totals
 			if segment.Stale {
-				if more, err = sumsBy("currency, status", nil, s.actionsAmong(s.view, segment.FirstID, segment.EndID)); err != nil {
+				if more, err = sumsBy("currency, status", sumsOfActions, s.actionsAmong(s.view, segment.FirstID, segment.EndID)); err != nil {
 					return nil, 0, err
 				}
 			}

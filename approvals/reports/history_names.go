@@ -65,7 +65,7 @@ func namesSeenBy(view *gorm.DB, all segments, caller auth.Caller) (HistoryNames,
 
 // readNames returns the names on a segment's actions, some of them more than once. db may hold a condition on the audience.
 func readNames(db *gorm.DB, segment models.Segment) (names []models.SegmentName, err error) {
-	viewers := rowsOf(db, "viewers", "viewers.action_id")(segment.FirstID, segment.EndID).Session(&gorm.Session{})
+	viewers := rowsOf(db, "viewers", "viewers.action_id", segment.FirstID, segment.EndID).Session(&gorm.Session{})
 	// PostgreSQL needs the range on both sides, or it may read the other table whole. To SQLite, CROSS says which comes first.
 	joined := func(table, id string) *gorm.DB {
 		return viewers.Joins("CROSS JOIN "+table).Where(id+" = viewers.action_id AND "+id+" >= ? AND "+id+" < ?", segment.FirstID, segment.EndID)

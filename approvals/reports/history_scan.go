@@ -12,33 +12,25 @@ import (
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/internal/bloom"
 	"github.com/twokey/twokey/internal/money"
-	"github.com/twokey/twokey/internal/sieve"
 	"github.com/twokey/twokey/models"
 )
 
 const (
-	// maxVoterClues is how many people a filter by reviewer may match and still be worth sifting for.
-	maxVoterClues = 4
-	// siftGrowth is how many segments are sifted at first, and the factor by which each batch is larger than the last.
-	siftGrowth = 4
+	// maxVoterKeys is how many people a filter by reviewer may match and still be worth pruning by.
+	maxVoterKeys = 4
+	// pruneGrowth is how many segments are pruned at first, and the factor by which each batch is larger than the last.
+	pruneGrowth = 4
 )
 
-// inPeriod returns the segments that may hold an action of the period.
-func (c criteria) inPeriod(all segments) segments {
-	if c.date == DateSubmitted {
-		return all.overlapping(c.period.ids())
-	}
-	return all.activeIn(c.period)
-}
-
-// likely yields the segments that their totals and sieves do not rule out, in batches and newest first.
-// It sifts a few at a time, so a filter that matches often costs the same however long the period is.
+// likely yields the segments that their totals and Bloom filters do not rule out, in batches and newest first.
+// It prunes a few at a time, so a filter that matches often costs the same however long the period is.
 func (c criteria) likely(view *gorm.DB, period segments) iter.Seq2[segments, error] {
 	return func(yield func(segments, error) bool) {
-		for size := siftGrowth; len(period) > 0; size *= siftGrowth {
+		for size := pruneGrowth; len(period) > 0; size *= pruneGrowth {
 			older := max(len(period)-size, 0)
-			left, err := c.sift(view, period[older:])
+			left, err := c.prune(view, period[older:])
 			if err != nil {
 				yield(nil, err)
 				return
@@ -54,45 +46,45 @@ func (c criteria) likely(view *gorm.DB, period segments) iter.Seq2[segments, err
 	}
 }
 
-func (c criteria) sift(view *gorm.DB, batch segments) (left segments, err error) {
+func (c criteria) prune(view *gorm.DB, batch segments) (left segments, err error) {
 	left = batch.where(func(s models.Segment) bool { return s.Size > 0 })
 	if len(c.statuses) > 0 || c.tool+c.agent+c.amounts.Currency != "" || c.minorRanges != nil {
 		var holding []string
 		err = c.narrowTotals(batch.derived(view, "segment_totals")).Distinct().Pluck("segment", &holding).Error
 		left = left.where(func(s models.Segment) bool { return slices.Contains(holding, s.FirstID) })
 	}
-	for _, anyOf := range c.clues() {
+	for _, anyOf := range c.requiredKeys() {
 		if err == nil {
-			left, err = left.sift(view, anyOf)
+			left, err = left.mayHold(view, anyOf)
 		}
 	}
 	return left, err
 }
 
-// clues returns lists of keys. A segment's sieve must hold one key of each.
-func (c criteria) clues() (clues [][]sieve.Key) {
+// requiredKeys returns lists of keys. A segment's Bloom filter must hold one key of each.
+func (c criteria) requiredKeys() (required [][]bloom.Key) {
 	words := c.words
 	// Beyond ASCII, the database may lower a target in another way than Go does.
 	if !strings.ContainsFunc(c.target, func(r rune) bool { return r > unicode.MaxASCII }) {
 		words = slices.Concat(words, selection.SearchWords(c.target))
 	}
 	for _, word := range words {
-		for _, clue := range sieve.Clues(word) {
-			clues = append(clues, []sieve.Key{clue})
+		for _, ngram := range bloom.NGrams(word) {
+			required = append(required, []bloom.Key{ngram})
 		}
 	}
 	if c.rule != "" {
-		clues = append(clues, []sieve.Key{sieve.Name(c.rule)})
+		required = append(required, []bloom.Key{bloom.Name(c.rule)})
 	}
 	for _, v := range c.votes {
-		if v.personIDs != nil && len(v.personIDs) <= maxVoterClues {
-			clues = append(clues, lists.Map(v.personIDs, sieve.Name))
+		if v.personIDs != nil && len(v.personIDs) <= maxVoterKeys {
+			required = append(required, lists.Map(v.personIDs, bloom.Name))
 		}
 	}
 	if !selection.SeesEverything(c.caller) {
-		clues = append(clues, lists.Map(audiencesOf(c.caller), sieve.Name))
+		required = append(required, lists.Map(audiencesOf(c.caller), bloom.Name))
 	}
-	return clues
+	return required
 }
 
 // audiencesOf lists the audiences through which a caller who does not see everything sees an action.
@@ -124,8 +116,9 @@ func (c criteria) scan(cols *columns) matches {
 			return r.Least <= cols.Amounts[i] && cols.Amounts[i] <= r.Most
 		})
 	}
-	if times := c.timesOf(cols); times != nil {
-		keep(func(i int) bool { return c.period.holds(models.Instant((*times)[i])) })
+	if c.boundsOwnTime() {
+		times := map[string][]int64{DateSubmitted: cols.Submitted, DateDecided: cols.Decided, DateFinished: cols.Finished}[c.date]
+		keep(func(i int) bool { return c.period.holds(models.Instant(times[i])) })
 	}
 	if !selection.SeesEverything(c.caller) {
 		own := audiencesOf(c.caller)
@@ -149,34 +142,29 @@ func (c criteria) scan(cols *columns) matches {
 	return found
 }
 
-// columnsOf returns those of the columns that scan reads.
-func (c criteria) columnsOf(cols *columns) []any {
-	needed := []any{&cols.Kinds, &cols.Amounts}
-	if times := c.timesOf(cols); times != nil {
-		needed = append(needed, times)
+// columnNames lists the columns that scan reads.
+func (c criteria) columnNames() []string {
+	needed := []string{"kinds", "amounts"}
+	if c.boundsOwnTime() {
+		needed = append(needed, c.date) // Each of an action's times is stored under the name of its date.
 	}
 	if !selection.SeesEverything(c.caller) {
-		needed = append(needed, &cols.Audiences)
+		needed = append(needed, "audiences")
 	}
 	if len(c.votes) > 0 {
-		needed = append(needed, &cols.Votes)
+		needed = append(needed, "votes")
 	}
 	if len(c.words) > 0 {
-		needed = append(needed, &cols.SearchTexts)
+		needed = append(needed, "search_texts")
 	}
 	if c.target != "" {
-		needed = append(needed, &cols.Targets)
+		needed = append(needed, "targets")
 	}
 	return needed
 }
 
-// timesOf returns the column that must lie in the period, or nil if none must.
-func (c criteria) timesOf(cols *columns) *[]int64 {
-	if c.period == allTime {
-		return nil
-	}
-	return map[string]*[]int64{DateSubmitted: &cols.Submitted, DateDecided: &cols.Decided, DateFinished: &cols.Finished}[c.date]
-}
+// boundsOwnTime reports whether one of an action's own times, and not a vote's, must lie in the period.
+func (c criteria) boundsOwnTime() bool { return c.period != allTime && c.date != DateVoted }
 
 func (c criteria) admitsKind(k kind) bool {
 	return (len(c.statuses) == 0 || slices.Contains(c.statuses, k.Status)) &&

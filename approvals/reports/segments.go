@@ -9,12 +9,12 @@ import (
 
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/audit"
-	"github.com/twokey/twokey/internal/sieve"
+	"github.com/twokey/twokey/internal/bloom"
 	"github.com/twokey/twokey/models"
 )
 
 // Reports do not read every action. Workers cut the past into segments, and derive each one's totals,
-// columns and sieve. A reader uses those only for segments in which nothing has happened since, and reads the
+// columns and Bloom filter. A reader uses those only for segments in which nothing has happened since, and reads the
 // actions of the others, so a worker that is behind makes a report slower and never wrong.
 
 const (
@@ -22,7 +22,7 @@ const (
 	endOfIDs = models.ActionIDPrefix + "~"
 	// trailLimit is how far behind the audit log the segments may be, and still be of use.
 	trailLimit = 5000
-	// fewSegments are asked for by name. Those that pass one clue can lie years apart.
+	// fewSegments are asked for by name. Those that may hold one key can lie years apart.
 	fewSegments = 32
 	// batchActions bounds how many actions' columns are in memory at once.
 	batchActions = segmentSize
@@ -55,19 +55,19 @@ func segmentsIn(view *gorm.DB) (segments, error) {
 	// These alone can take a new amount or target before their next event.
 	var changed []string
 	err = view.Model(&models.Action{}).Where("status IN ('submitted', 'approved') AND id < ?", all[len(all)-1].FirstID).Pluck("id", &changed).Error
-	all.spoil(append(changed, lists.Map(trail, func(t audit.Trace) string { return t.ActionID })...))
+	all.invalidate(append(changed, lists.Map(trail, func(t audit.Trace) string { return t.ActionID })...))
 	return all, err
 }
 
-// spoil marks the segments of some actions stale, and returns the first ids of those that were not.
-func (all segments) spoil(actionIDs []string) (spoilt []string) {
+// invalidate marks the segments of some actions stale, and returns the first ids of those that were not.
+func (all segments) invalidate(actionIDs []string) (invalidated []string) {
 	for _, id := range actionIDs {
 		i := sort.Search(len(all), func(i int) bool { return all[i].EndID > id })
 		if id != "" && i < len(all) && !all[i].Stale {
-			all[i].Stale, spoilt = true, append(spoilt, all[i].FirstID)
+			all[i].Stale, invalidated = true, append(invalidated, all[i].FirstID)
 		}
 	}
-	return spoilt
+	return invalidated
 }
 
 // overlapping keeps the segments that reach into a range of ids.
@@ -103,14 +103,9 @@ func (all segments) firstIDs() []string {
 	return lists.Map(all, func(s models.Segment) string { return s.FirstID })
 }
 
-// selector selects rows about the actions from one id up to another.
-type selector func(firstID, endID string) *gorm.DB
-
-// rowsOf selects all of them in a table.
-func rowsOf(view *gorm.DB, table, idColumn string) selector {
-	return func(firstID, endID string) *gorm.DB {
-		return view.Table(table).Where(idColumn+" >= ? AND "+idColumn+" < ?", firstID, endID)
-	}
+// rowsOf selects the rows of a table that are about the actions from one id up to another.
+func rowsOf(view *gorm.DB, table, idColumn, firstID, endID string) *gorm.DB {
+	return view.Table(table).Where(idColumn+" >= ? AND "+idColumn+" < ?", firstID, endID)
 }
 
 // batches yields the segments in their order, as many at a time as hold about batchActions.
@@ -131,16 +126,16 @@ func (all segments) batches() iter.Seq[segments] {
 	}
 }
 
-// runs returns a selection for each run of neighbouring segments, newest first.
-func (all segments) runs(among selector) (runs []*gorm.DB) {
-	for end := len(all) - 1; end >= 0; {
-		start := end
-		for start > 0 && all[start-1].EndID == all[start].FirstID {
-			start--
+// staleRanges returns the ids that each run of neighbouring stale segments covers.
+func (all segments) staleRanges() (ranges segments) {
+	for _, s := range all.stale() {
+		if last := len(ranges) - 1; last >= 0 && ranges[last].EndID == s.FirstID {
+			ranges[last].EndID = s.EndID
+		} else {
+			ranges = append(ranges, s)
 		}
-		runs, end = append(runs, among(all[start].FirstID, all[end].EndID)), start-1
 	}
-	return runs
+	return ranges
 }
 
 // derived selects a table's rows for the segments that are not stale, and for any others that lie between them.
@@ -161,13 +156,13 @@ func (all segments) derived(view *gorm.DB, table string) *gorm.DB {
 	return rows
 }
 
-// sift keeps the segments that may hold one of the keys.
-func (all segments) sift(view *gorm.DB, anyOf []sieve.Key) (_ segments, err error) {
+// mayHold keeps the segments that may hold one of the keys.
+func (all segments) mayHold(view *gorm.DB, anyOf []bloom.Key) (_ segments, err error) {
 	built := slices.DeleteFunc(slices.Clone(all), func(s models.Segment) bool { return s.Stale })
 	if len(built) == 0 {
 		return all, nil
 	}
-	selected := view.Where("part IN ?", lists.Map(anyOf, sieve.Key.Part))
+	selected := view.Where("part IN ?", lists.Map(anyOf, bloom.Key.Part))
 	if len(built) <= fewSegments {
 		selected = selected.Where("segment IN ?", built.firstIDs())
 	} else {
@@ -177,7 +172,7 @@ func (all segments) sift(view *gorm.DB, anyOf []sieve.Key) (_ segments, err erro
 	err = selected.Find(&parts).Error
 	passed := map[string]bool{}
 	for _, part := range parts {
-		if slices.ContainsFunc(anyOf, func(key sieve.Key) bool { return key.Part() == part.Part && key.In(part.Bits) }) {
+		if slices.ContainsFunc(anyOf, func(key bloom.Key) bool { return key.Part() == part.Part && key.In(part.Bits) }) {
 			passed[part.Segment] = true
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"slices"
 	"strings"
 	"time"
@@ -11,18 +12,116 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/approvals/internal/lists"
-	"github.com/twokey/twokey/approvals/internal/selection"
+	"github.com/twokey/twokey/approvals/internal/periodic"
 	"github.com/twokey/twokey/audit"
-	"github.com/twokey/twokey/internal/sieve"
+	"github.com/twokey/twokey/internal/bloom"
 	"github.com/twokey/twokey/models"
 )
 
 const (
 	day = 24 * time.Hour
 	// segmentSize bounds what a search reads for one hit, and what one late change makes a worker read again.
-	segmentSize = 4096
-	storeBatch  = 256
+	segmentSize  = 4096
+	storeBatch   = 256
+	refreshEvery = 500 * time.Millisecond
+	// settleTime is how long reports read new or changed actions as they are, before their segment is built.
+	settleTime = 30 * time.Second
+	// trailSlack is how many events the cursor may trail by, to spare a write on every tick.
+	trailSlack = 200
 )
+
+// KeepFresh keeps the segments up to date until ctx ends. Any number of processes may run it.
+func (s *Service) KeepFresh(ctx context.Context, log *slog.Logger) error {
+	refresh := func(ctx context.Context) error { return s.RefreshSegments(ctx, settleTime) }
+	return periodic.Repeat(ctx, log, refreshEvery, "prepare the reports", refresh)
+}
+
+// RefreshSegments marks the segments in which something has happened, and builds those that have had the time to settle.
+func (s *Service) RefreshSegments(ctx context.Context, settle time.Duration) error {
+	for {
+		if err := s.markSegments(ctx); err != nil {
+			return err
+		}
+		next, err := s.buildSegment(ctx, settle)
+		if next == nil || err != nil {
+			return err
+		}
+		if stored, err := s.storeSegment(ctx, next); !stored {
+			return err
+		}
+	}
+}
+
+// markSegments follows the audit log, in which every change to an action has an event.
+func (s *Service) markSegments(ctx context.Context) error {
+	for {
+		var cursor *models.SegmentCursor
+		var all segments
+		var trail []audit.Trace
+		var next int64
+		err := s.db.Snapshot(ctx, func(view *gorm.DB) (err error) {
+			if cursor, err = models.Find[models.SegmentCursor](view); cursor == nil {
+				return err
+			}
+			if trail, next, err = audit.Trail(view, cursor.Position, trailLimit); err != nil {
+				return err
+			}
+			all, err = storedSegments(view)
+			return err
+		})
+		if err != nil {
+			return err
+		}
+		if len(all) == 0 {
+			return s.db.Write(ctx, startSegments)
+		}
+		sealed := slices.DeleteFunc(trail, func(t audit.Trace) bool { return t.Position == nil })
+		changed := lists.Map(sealed, func(t audit.Trace) string { return t.ActionID })
+		if len(all.invalidate(changed)) == 0 && len(sealed) < trailSlack {
+			return nil
+		}
+		err = s.db.Write(ctx, func(tx *models.Tx) error { return markStale(tx, changed, cursor.Position, next) })
+		if err != nil || len(sealed) < trailLimit {
+			return err
+		}
+	}
+}
+
+// markStale moves the cursor on to next, unless it has left its position: then another worker has dealt with those events.
+func markStale(tx *models.Tx, actionIDs []string, position, next int64) error {
+	tx.Lock(models.SegmentsLock)
+	if cursor, err := models.Find[models.SegmentCursor](tx.Where("position = ?", position)); cursor == nil {
+		return err
+	}
+	// The segments are read again, since another worker may have built one.
+	all, err := storedSegments(tx.DB)
+	if err != nil {
+		return err
+	}
+	if invalidated := all.invalidate(actionIDs); len(invalidated) > 0 {
+		if err := tx.Exec("UPDATE segments SET stale = TRUE WHERE first_id IN ?", invalidated).Error; err != nil {
+			return err
+		}
+	}
+	return tx.Exec("UPDATE segment_cursors SET position = ?", next).Error
+}
+
+func startSegments(tx *models.Tx) error {
+	tx.Lock(models.SegmentsLock)
+	position, err := audit.End(tx.DB)
+	if err != nil {
+		return err
+	}
+	for _, table := range []string{"segments", "segment_cursors"} {
+		if err := tx.Exec("DELETE FROM " + table).Error; err != nil {
+			return err
+		}
+	}
+	if err := tx.Create(&models.SegmentCursor{Singleton: 1, Position: position}).Error; err != nil {
+		return err
+	}
+	return tx.Create(unsegmented()).Error
+}
 
 // builtSegment is a segment with all that is derived from it, to take the place of the front of a stale one.
 type builtSegment struct {
@@ -35,7 +134,7 @@ type builtSegment struct {
 	totals  []models.SegmentTotal
 	columns []models.SegmentColumn
 	names   []models.SegmentName
-	sieve   []models.SegmentSieve
+	filter  []models.SegmentSieve
 }
 
 // buildSegment builds the front of one stale segment, or returns nil if none is due.
@@ -78,7 +177,7 @@ func nextSegment(view *gorm.DB, now, settled models.Instant) (*builtSegment, err
 // cutOf returns where a segment must end in order to hold no actions, or at most segmentSize of one day.
 func cutOf(view *gorm.DB, s models.Segment) (endID string, err error) {
 	idAt := func(offset int) (id string, err error) {
-		err = view.Model(&models.Action{}).Select("id").Where("id >= ? AND id < ?", s.FirstID, s.EndID).Order("id").Offset(offset).Limit(1).Scan(&id).Error
+		err = rowsOf(view, "actions", "id", s.FirstID, s.EndID).Select("id").Order("id").Offset(offset).Limit(1).Scan(&id).Error
 		return id, err
 	}
 	oldest, err := idAt(0)
@@ -111,7 +210,7 @@ func deriveSegment(view *gorm.DB, stale models.Segment, endID string, now models
 	if times = slices.DeleteFunc(times, func(at int64) bool { return at == 0 }); len(times) > 0 {
 		b.FirstAt, b.LastAt = models.Instant(slices.Min(times)), models.Instant(slices.Max(times))
 	}
-	b.sieve = sieveOf(b.FirstID, cols, labels)
+	b.filter = bloomFilterOf(b.FirstID, cols, labels)
 	if b.columns, err = cols.encode(b.FirstID); err != nil {
 		return nil, err
 	}
@@ -121,9 +220,8 @@ func deriveSegment(view *gorm.DB, stale models.Segment, endID string, now models
 	if b.erased, err = b.countErased(view); err != nil {
 		return nil, err
 	}
-	const alike = "currency, status, tool, agent"
-	err = b.own(view, "actions", "id").Group(alike).
-		Select(alike + ", MIN(amount_minor) AS least_amount, MAX(amount_minor) AS most_amount, " + selection.Sums).Scan(&b.totals).Error
+	const sums = "MIN(amount_minor) AS least_amount, MAX(amount_minor) AS most_amount, " + sumsOfActions
+	b.totals, err = sumsBy("currency, status, tool, agent", sums, b.own(view, "actions", "id"))
 	for i := range b.totals {
 		b.totals[i].Segment = b.FirstID
 	}
@@ -132,7 +230,7 @@ func deriveSegment(view *gorm.DB, stale models.Segment, endID string, now models
 
 // own selects the rows of a table that are about the segment's actions.
 func (b *builtSegment) own(db *gorm.DB, table, idColumn string) *gorm.DB {
-	return rowsOf(db, table, idColumn)(b.FirstID, b.EndID)
+	return rowsOf(db, table, idColumn, b.FirstID, b.EndID)
 }
 
 func (b *builtSegment) countErased(db *gorm.DB) (erased int64, err error) {
@@ -175,8 +273,8 @@ func (b *builtSegment) readColumns(view *gorm.DB) (cols *columns, labels []strin
 	return cols, labels, err
 }
 
-func sieveOf(segment string, cols *columns, labels []string) (parts []models.SegmentSieve) {
-	var held sieve.Builder
+func bloomFilterOf(segment string, cols *columns, labels []string) (parts []models.SegmentSieve) {
+	var held bloom.Builder
 	for _, text := range cols.SearchTexts {
 		held.AddText(string(text))
 	}
@@ -191,7 +289,7 @@ func sieveOf(segment string, cols *columns, labels []string) (parts []models.Seg
 		names = append(names, admitted.names()...)
 	}
 	for _, name := range names {
-		held.Add(sieve.Name(name))
+		held.Add(bloom.Name(name))
 	}
 	for number, bits := range held.Parts() {
 		parts = append(parts, models.SegmentSieve{Segment: segment, Part: number, Bits: bits})
@@ -246,7 +344,7 @@ func (b *builtSegment) store(tx *models.Tx) error {
 	names := slices.SortedFunc(slices.Values(b.names), func(a, b models.SegmentName) int {
 		return cmp.Or(cmp.Compare(a.Audience, b.Audience), cmp.Compare(a.Field, b.Field), cmp.Compare(a.Name, b.Name))
 	})
-	for _, rows := range []any{b.totals, b.columns, slices.Compact(names), b.sieve} {
+	for _, rows := range []any{b.totals, b.columns, slices.Compact(names), b.filter} {
 		if err := tx.CreateInBatches(rows, storeBatch).Error; err != nil {
 			return err
 		}

@@ -40,7 +40,7 @@ const targetSeparator = 0xff
 func (c *columns) byName() map[string]any {
 	return map[string]any{
 		"ids": &c.IDs, "kinds": &c.Kinds, "amounts": &c.Amounts,
-		"submitted": &c.Submitted, "decided": &c.Decided, "finished": &c.Finished, "waits": &c.Waits,
+		DateSubmitted: &c.Submitted, DateDecided: &c.Decided, DateFinished: &c.Finished, "waits": &c.Waits,
 		"audiences": &c.Audiences, "votes": &c.Votes, "search_texts": &c.SearchTexts, "targets": &c.Targets,
 	}
 }
@@ -54,7 +54,7 @@ type kind struct {
 }
 
 func (k kind) total(s sum) models.SegmentTotal {
-	return models.SegmentTotal{Currency: k.Currency, Status: k.Status, Tool: k.Tool, Count: s.count, High: s.high, Low: s.low}
+	return models.SegmentTotal{Currency: k.Currency, Status: k.Status, Count: s.count, High: s.high, Low: s.low}
 }
 
 // voteColumns holds votes in the order of their actions.
@@ -154,19 +154,9 @@ func (c *columns) encode(segment string) (rows []models.SegmentColumn, err error
 	return rows, nil
 }
 
-// choice picks some of the columns that it is given, by returning pointers to them.
-type choice func(*columns) []any
-
-// eachLoaded visits the segments that have actions and are not stale, with the chosen columns filled in.
+// eachLoaded visits the segments that have actions and are not stale, with the named columns filled in.
 // It reads small segments together, since a round trip to PostgreSQL takes longer than testing a quiet day's actions.
-func (all segments) eachLoaded(view *gorm.DB, chosen choice, visit func(segment string, cols *columns)) error {
-	var names []string
-	sample := &columns{}
-	for name, column := range sample.byName() {
-		if slices.Contains(chosen(sample), column) {
-			names = append(names, name)
-		}
-	}
+func (all segments) eachLoaded(view *gorm.DB, names []string, visit func(segment string, cols *columns)) error {
 	built := slices.DeleteFunc(slices.Clone(all), func(s models.Segment) bool { return s.Stale || s.Size == 0 })
 	for batch := range built.batches() {
 		loaded, err := loadColumns(view, batch.firstIDs(), names)

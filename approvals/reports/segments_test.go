@@ -35,7 +35,7 @@ func TestASearchReachesThroughEveryBatchOfSegments(t *testing.T) {
 		}
 		testenv.Must(t, db.Write(ctx, func(tx *models.Tx) error { return tx.CreateInBatches(actions, 20).Error }))
 		testenv.Must(t, s.markSegments(ctx))
-		testenv.Must(t, s.TendSegments(ctx, 0))
+		testenv.Must(t, s.RefreshSegments(ctx, 0))
 		all, err := segmentsIn(db.Read(ctx))
 		testenv.Must(t, err)
 		testenv.Equal(t, []int{len(all), len(all.stale())}, []int{62, 1})
@@ -63,7 +63,7 @@ func TestTotalsAreWholeForAMonthAndOtherwiseSayWhereTheyStop(t *testing.T) {
 		}
 		testenv.Must(t, db.Write(ctx, func(tx *models.Tx) error { return tx.CreateInBatches(actions, 20).Error }))
 		testenv.Must(t, s.markSegments(ctx))
-		testenv.Must(t, s.TendSegments(ctx, 0))
+		testenv.Must(t, s.RefreshSegments(ctx, 0))
 		// Each of the four days now passes for a busy one.
 		dbtest.Exec(t, db, "UPDATE segments SET size = 20000 WHERE size = 60")
 
@@ -137,7 +137,7 @@ func TestASegmentThatIsBuiltOnABusyLogHidesNoChange(t *testing.T) {
 					counts, err := census(db.Read(ctx), []string{a.Tool})
 					testenv.Must(t, err)
 					testenv.Equal(t, counts, []Headcount{{Tool: a.Tool, Status: want, Actions: 1}})
-					testenv.Must(t, s.TendSegments(ctx, 0))
+					testenv.Must(t, s.RefreshSegments(ctx, 0))
 				}
 			})
 		})

@@ -6,7 +6,6 @@ import (
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/internal/money"
 	"github.com/twokey/twokey/models"
 )
@@ -30,7 +29,7 @@ func newTotals(currency string) Totals {
 }
 
 func (t *Totals) add(group models.SegmentTotal) {
-	minor := new(big.Int).Lsh(big.NewInt(group.High), selection.SumShift)
+	minor := new(big.Int).Lsh(big.NewInt(group.High), models.SumShift)
 	minor.Add(minor, big.NewInt(group.Low))
 	part := &t.NotPaid
 	switch status := group.Status; {
@@ -46,7 +45,7 @@ func (t *Totals) add(group models.SegmentTotal) {
 	}
 }
 
-// sum adds up actions as selection.Sums does.
+// sum adds up actions as sumsOfActions does.
 type sum struct {
 	count     int
 	high, low int64
@@ -54,29 +53,23 @@ type sum struct {
 
 func (s *sum) add(minor int64) {
 	s.count++
-	s.high += minor >> selection.SumShift
-	s.low += minor & (1<<selection.SumShift - 1)
+	s.high += minor >> models.SumShift
+	s.low += minor & (1<<models.SumShift - 1)
 }
 
 func (s sum) plus(other sum) sum {
 	return sum{s.count + other.count, s.high + other.high, s.low + other.low}
 }
 
-const sumsOfTotals = "CAST(SUM(count) AS BIGINT) AS count, CAST(SUM(high) AS BIGINT) AS high, CAST(SUM(low) AS BIGINT) AS low"
+const (
+	// sumsOfActions selects their count, and their amounts in two parts. Summed whole, huge amounts would overflow.
+	sumsOfActions = "COUNT(*) AS count, CAST(COALESCE(SUM(amount_minor >> 24), 0) AS BIGINT) AS high, " +
+		"CAST(COALESCE(SUM(amount_minor & 16777215), 0) AS BIGINT) AS low"
+	sumsOfTotals = "CAST(SUM(count) AS BIGINT) AS count, CAST(SUM(high) AS BIGINT) AS high, CAST(SUM(low) AS BIGINT) AS low"
+)
 
-// sumsBy groups some segments' totals, unless they are nil, and then each selection of actions. A group can come more than once.
-func sumsBy(groupBy string, totals *gorm.DB, selections ...*gorm.DB) (groups []models.SegmentTotal, err error) {
-	if totals != nil {
-		if err := totals.Select(groupBy + ", " + sumsOfTotals).Group(groupBy).Scan(&groups).Error; err != nil {
-			return nil, err
-		}
-	}
-	for _, actions := range selections {
-		var more []models.SegmentTotal
-		if err := actions.Select(groupBy + ", " + selection.Sums).Group(groupBy).Scan(&more).Error; err != nil {
-			return nil, err
-		}
-		groups = append(groups, more...)
-	}
-	return groups, nil
+// sumsBy groups actions, or segments' totals, and selects the sums of each group.
+func sumsBy(groupBy, sums string, rows *gorm.DB) (groups []models.SegmentTotal, err error) {
+	err = rows.Select(groupBy + ", " + sums).Group(groupBy).Scan(&groups).Error
+	return groups, err
 }

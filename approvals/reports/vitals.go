@@ -81,7 +81,12 @@ func census(view *gorm.DB, tools []string) (counts []Headcount, err error) {
 	if err != nil {
 		return nil, err
 	}
-	groups, err := sumsBy("currency, status, tool", all.derived(view, "segment_totals"), all.stale().runs(rowsOf(view, "actions", "id"))...)
+	const alike = "currency, status, tool"
+	groups, err := sumsBy(alike, sumsOfTotals, all.derived(view, "segment_totals"))
+	for _, stale := range all.staleRanges() {
+		more, staleErr := sumsBy(alike, sumsOfActions, rowsOf(view, "actions", "id", stale.FirstID, stale.EndID))
+		groups, err = append(groups, more...), cmp.Or(err, staleErr)
+	}
 	for _, group := range groups {
 		if !slices.Contains(tools, group.Tool) {
 			group.Tool = OtherTool

@@ -8,7 +8,6 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/grants"
-	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -32,7 +31,7 @@ func bucketShares(state State) (shares []models.BucketTotal) {
 	for _, tally := range state.Tallies {
 		shares = append(shares, models.BucketTotal{
 			Bucket: tally.Bucket, Slice: int64(tally.AuthorizedAt), Currency: a.Currency, Tool: a.Tool, Profile: a.Profile,
-			Count: 1, High: a.AmountMinor >> selection.SumShift, Low: a.AmountMinor & (1<<selection.SumShift - 1),
+			Count: 1, High: a.AmountMinor >> models.SumShift, Low: a.AmountMinor & (1<<models.SumShift - 1),
 		})
 	}
 	return shares
@@ -124,7 +123,7 @@ func (w Window) total(stored, unstored []models.BucketTotal) policy.Usage {
 		}
 	}
 	// The cap keeps the total inside an int64, and is far above any limit.
-	return policy.Usage{Count: count, Minor: min(high, 1<<(62-selection.SumShift))<<selection.SumShift + low}
+	return policy.Usage{Count: count, Minor: min(high, 1<<(62-models.SumShift))<<models.SumShift + low}
 }
 
 // runShare returns what an action adds to the totals of its run.

@@ -68,12 +68,12 @@ func CheckStatuses(statuses []api.Status) error {
 	return nil
 }
 
-// WithStatuses selects the rows whose column has one of the statuses, or all if none is given.
-func WithStatuses(actions *gorm.DB, column string, statuses []api.Status) (*gorm.DB, error) {
+// WithStatuses selects the actions that have one of the statuses, or all if none is given.
+func WithStatuses(actions *gorm.DB, statuses []api.Status) (*gorm.DB, error) {
 	if err := CheckStatuses(statuses); err != nil || len(statuses) == 0 {
 		return actions, err
 	}
-	return actions.Where(column+" IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
+	return actions.Where("status IN ?", slices.Compact(slices.Sorted(slices.Values(statuses)))), nil
 }
 
 // ErrBadLimit refuses a page with no room for an item.

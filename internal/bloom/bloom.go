@@ -1,9 +1,9 @@
-// Package sieve tells which texts a collection cannot hold, without the collection.
+// Package bloom tells which texts a collection cannot hold, without the collection.
 //
-// A sieve is a Bloom filter of short pieces of words. It is stored in parts, and each key
-// lies in one of them, so a question reads a small share of it. Stored sieves depend on
+// Its Bloom filter holds the n-grams of words. It is stored in parts, and each key
+// lies in one of them, so a question reads a small share of it. Stored filters depend on
 // every number here: whoever changes one must have them all made again.
-package sieve
+package bloom
 
 import (
 	"slices"
@@ -12,37 +12,37 @@ import (
 	"github.com/cespare/xxhash/v2"
 )
 
-// With these, about one key in 1,700 passes a sieve that lacks it.
+// With these, about one key in 1,700 passes a filter that lacks it.
 const (
 	parts       = 256
 	bytesPerKey = 2
 	probes      = 8
 )
 
-// mostClues is how many pieces of a word are asked for. Stored sieves do not depend on it.
-const mostClues = 5
+// mostNGrams is how many n-grams of a word are asked for. Stored filters do not depend on it.
+const mostNGrams = 5
 
-// pieceLengths are in bytes, longest first. Among thousands of order numbers, only long pieces are rare.
-var pieceLengths = []int{6, 4, 3}
+// ngramLengths are in bytes, longest first. Among thousands of order numbers, only long n-grams are rare.
+var ngramLengths = []int{6, 4, 3}
 
-// Key is something that a sieve may hold.
+// Key is something that a filter may hold.
 type Key uint64
 
 // Name returns the key of a text that is only ever looked for whole.
 func Name(name string) Key { return Key(xxhash.Sum64String("name " + name)) }
 
-func piece(text string) Key { return Key(xxhash.Sum64String(text)) }
+func ngram(text string) Key { return Key(xxhash.Sum64String(text)) }
 
-// Clues returns a few keys that a sieve holds if the word occurs in one of its texts. A word under three bytes has none.
+// NGrams returns a few keys that a filter holds if the word occurs in one of its texts. A word under three bytes has none.
 // They run from the word's end, where names such as order:1042 differ, to its start.
-func Clues(word string) []Key {
-	for _, length := range pieceLengths {
+func NGrams(word string) []Key {
+	for _, length := range ngramLengths {
 		if last := len(word) - length; last >= 0 {
-			clues := make([]Key, mostClues)
-			for i := range clues {
-				clues[i] = piece(word[last-last*i/(mostClues-1):][:length])
+			ngrams := make([]Key, mostNGrams)
+			for i := range ngrams {
+				ngrams[i] = ngram(word[last-last*i/(mostNGrams-1):][:length])
 			}
-			return slices.Compact(clues)
+			return slices.Compact(ngrams)
 		}
 	}
 	return nil
@@ -51,12 +51,12 @@ func Clues(word string) []Key {
 // Part returns the number of the part that decides on the key.
 func (k Key) Part() int { return int(k % parts) }
 
-// In reports whether the key may be in its part of a sieve. False is certain.
+// In reports whether the key may be in its part of a filter. False is certain.
 func (k Key) In(part []byte) bool {
+	if len(part) == 0 {
+		return false
+	}
 	for probe := range probes {
-		if len(part) == 0 {
-			return false
-		}
 		if index, mask := k.bit(probe, len(part)); part[index]&mask == 0 {
 			return false
 		}
@@ -69,7 +69,7 @@ func (k Key) bit(probe, size int) (index uint64, mask byte) {
 	return n / 8, 1 << (n % 8)
 }
 
-// Builder gathers what a sieve is to hold. Its zero value is empty.
+// Builder gathers what a filter is to hold. Its zero value is empty.
 type Builder struct {
 	keys  [parts][]Key
 	words map[string]bool
@@ -78,7 +78,7 @@ type Builder struct {
 // Add adds a key.
 func (b *Builder) Add(key Key) { b.keys[key.Part()] = append(b.keys[key.Part()], key) }
 
-// AddText adds the clues to everything that occurs within one of a text's words.
+// AddText adds the n-grams of everything that occurs within one of a text's words.
 func (b *Builder) AddText(text string) {
 	if b.words == nil {
 		b.words = map[string]bool{}
@@ -88,15 +88,15 @@ func (b *Builder) AddText(text string) {
 			continue
 		}
 		b.words[word] = true
-		for _, length := range pieceLengths {
+		for _, length := range ngramLengths {
 			for start := 0; start+length <= len(word); start++ {
-				b.Add(piece(word[start : start+length]))
+				b.Add(ngram(word[start : start+length]))
 			}
 		}
 	}
 }
 
-// Parts returns the sieve by number, less the parts that are empty.
+// Parts returns the filter by number, less the parts that are empty.
 func (b *Builder) Parts() map[int][]byte {
 	built := map[int][]byte{}
 	for number, keys := range b.keys {
