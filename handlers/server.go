@@ -27,7 +27,7 @@ type Config struct {
 	Reports *reports.Service
 	Forms   *forms.Store
 	Health  Health
-	// NoWorker, if set, reports whether every page should say that no worker is running.
+	// NoWorker reports whether every page should say that no worker is running.
 	NoWorker func(context.Context) (bool, error)
 	// TrustedProxies lists the addresses and ranges whose X-Forwarded-For is believed.
 	TrustedProxies []string

@@ -97,6 +97,7 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	config := Config{
 		Config:  serve.Config{Services: serve.NewServices(stored), Directory: auth.New(db, log), Log: testenv.Logger(t), BaseURL: "http://" + front.Listener.Addr().String()},
 		Reports: reports.New(stored), Forms: forms.NewStore(db, testenv.Logger(t)), Health: Health{Database: db.Ping, Queue: jobs.Ping},
+		NoWorker: func(context.Context) (bool, error) { return false, nil },
 	}
 	if configure != nil {
 		configure(&config)

@@ -156,7 +156,7 @@ func tokenName(token models.Credential) string {
 
 // PolicyView is one version of the policy, beside every publication.
 type PolicyView struct {
-	Page
+	FormsPage
 	// Publications has the one in force first. With none, Shown is nil.
 	Publications []admin.Publication
 	Shown        *admin.PolicyVersion

@@ -93,10 +93,7 @@ func (s *Service) Ties(ctx context.Context, card *Card) (Ties, error) {
 	ties, err := tiesOf(s.store.DB.Read(ctx), []string{a.ID})
 	ties = append(ties, a.DuplicateOf, a.TaintedBy, a.BlockedBy)
 	// An edit or an erasure can cut a neighbour's own ties.
-	for _, neighbour := range slices.Concat(card.Duplicates.Actions, card.SameTarget.Actions) {
-		ties = append(ties, neighbour.ID)
-	}
-	return ties, err
+	return slices.Concat(ties, lists.Map(card.Duplicates.Actions, idOf), lists.Map(card.SameTarget.Actions, idOf)), err
 }
 
 func tiesOf(db *gorm.DB, ids []string) (ties Ties, err error) {

@@ -190,15 +190,9 @@ func (s *Service) rows(ctx context.Context, caller auth.Caller, selected *gorm.D
 	if err := selection.Brief(selected).Find(&actions).Error; err != nil || len(actions) == 0 {
 		return nil, err
 	}
-	ids := make([]string, len(actions))
-	for i, action := range actions {
-		ids[i] = action.ID
-	}
 	var mine []string
-	err := s.store.DB.Read(ctx).Model(&models.Action{}).Where("id IN ? AND ?", ids, needsMe(caller)).Pluck("id", &mine).Error
-	rows := make([]Row, len(actions))
-	for i, action := range actions {
-		rows[i] = Row{Action: action, NeedsMe: slices.Contains(mine, action.ID)}
-	}
-	return rows, err
+	err := s.store.DB.Read(ctx).Model(&models.Action{}).Where("id IN ? AND ?", lists.Map(actions, idOf), needsMe(caller)).Pluck("id", &mine).Error
+	return lists.Map(actions, func(a *models.Action) Row { return Row{Action: a, NeedsMe: slices.Contains(mine, a.ID)} }), err
 }
+
+func idOf(a *models.Action) string { return a.ID }

@@ -49,7 +49,7 @@ func (s *Service) List(ctx context.Context, caller auth.Caller, query ListQuery)
 	}
 	var rows []*models.Action
 	err = actions.Omit("stored_call").Limit(query.Limit + 1).Find(&rows).Error
-	return selection.PageOf(lists.Map(rows, masking.Action), query.Limit, func(a *models.Action) string { return a.ID }), err
+	return selection.PageOf(lists.Map(rows, masking.Action), query.Limit, idOf), err
 }
 
 // AddEarlierOutcomes tells an agent what became of the actions that its likely duplicates may repeat.

@@ -117,7 +117,7 @@ func (d *Snapshot) Inbox(ctx context.Context, caller auth.Caller, query Query) (
 		}
 	}
 	page := selection.PageOf(listed, InboxPageSize, inboxCursor)
-	rows, err := d.rowsFor(ctx, who, lists.Map(page.Items, func(a *models.Action) string { return a.ID }))
+	rows, err := d.rowsFor(ctx, who, lists.Map(page.Items, idOf))
 	return api.Page[Row]{Items: rows, NextCursor: page.NextCursor}, err
 }
 

@@ -2,7 +2,6 @@ package console
 
 import (
 	"fmt"
-	"net/http"
 	"slices"
 	"strconv"
 	"strings"
@@ -12,7 +11,6 @@ import (
 
 	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/auth"
-	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/web"
 )
@@ -73,25 +71,20 @@ func (s *Server) resume(c *gin.Context, caller auth.Caller) (string, web.Receipt
 	return "/admin", web.Receipt{Message: message}, err
 }
 
-func (s *Server) showPolicy(c *gin.Context, caller auth.Caller) (err error) {
-	var view web.PolicyView
-	if view.Page, err = s.Page(c, caller); err != nil {
-		return err
+func (s *Server) policyPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (_ templ.Component, err error) {
+	ctx, view := c.Request.Context(), web.PolicyView{FormsPage: page}
+	if view.Publications, err = s.Admin.Publications(ctx, caller); err != nil {
+		return nil, err
 	}
-	if view.Publications, err = s.Admin.Publications(c.Request.Context(), caller); err != nil {
-		return err
-	}
-	if view.Gaps, err = s.Checks.PolicyProblems(c.Request.Context(), caller); err != nil {
-		return err
+	if view.Gaps, err = s.Checks.PolicyProblems(ctx, caller); err != nil {
+		return nil, err
 	}
 	version := c.Param("version")
 	if version == "" && len(view.Publications) > 0 {
 		version = view.Publications[0].Version
 	}
 	if version != "" {
-		if view.Shown, err = s.Admin.PolicyVersion(c.Request.Context(), caller, version); err != nil {
-			return err
-		}
+		view.Shown, err = s.Admin.PolicyVersion(ctx, caller, version)
 	}
-	return serve.Render(c, http.StatusOK, web.AdminPolicy(view))
+	return web.AdminPolicy(view), err
 }

@@ -25,7 +25,7 @@ type Server struct {
 	*serve.Server
 	Reports *reports.Service
 	Forms   *forms.Store
-	// NoWorker, if set, reports whether every page should say that no worker is running.
+	// NoWorker reports whether every page should say that no worker is running.
 	NoWorker func(context.Context) (bool, error)
 	// Demo is nil except under --demo.
 	Demo Demo
@@ -39,14 +39,6 @@ type Demo interface {
 	Banner() *web.Demo
 	// Mount adds the demo's own pages. It is called before any other route is added.
 	Mount(router gin.IRouter, console *Server)
-}
-
-// LacksWorker reports whether every page should say that no worker is running.
-func (s *Server) LacksWorker(ctx context.Context) (bool, error) {
-	if s.NoWorker == nil {
-		return false, nil
-	}
-	return s.NoWorker(ctx)
 }
 
 // Public serves a page that needs no session.
@@ -152,7 +144,7 @@ func (s *Server) Page(c *gin.Context, caller auth.Caller) (web.Page, error) {
 	if err != nil {
 		return web.Page{}, err
 	}
-	noWorker, err := s.LacksWorker(c.Request.Context())
+	noWorker, err := s.NoWorker(c.Request.Context())
 	if err != nil {
 		return web.Page{}, err
 	}

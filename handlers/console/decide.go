@@ -1,6 +1,7 @@
 package console
 
 import (
+	"context"
 	"strings"
 	"time"
 	"unicode"
@@ -11,6 +12,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/web"
 )
 
@@ -19,8 +21,8 @@ const editWait = 3 * time.Second
 
 // decide runs a card's form. It then shows the same card, so that a double click cannot land on another action.
 // Only the page's script goes on to the next, after a decision that was made with keys.
-func (s *Server) decide(act serve.Handler) serve.Handler {
-	return func(c *gin.Context, caller auth.Caller) error {
+func (s *Server) decide(act serve.Handler) gin.HandlerFunc {
+	return s.SignedIn(func(c *gin.Context, caller auth.Caller) error {
 		err := act(c, caller)
 		if err == nil {
 			return redirect(c, web.QueueOf(c.Request.URL.Query(), caller.Person).CardURL(c.Param("id")))
@@ -30,7 +32,7 @@ func (s *Server) decide(act serve.Handler) serve.Handler {
 		}
 		problem := s.ProblemOf(c, err)
 		return s.renderInbox(c, caller, problem.Status, web.Refusal{Reason: problem.Detail, Form: c.Request.PostForm})
-	}
+	})
 }
 
 func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
@@ -54,19 +56,12 @@ func sentences(preset, comment string) string {
 	return strings.TrimSpace(preset + " " + comment)
 }
 
-func (s *Server) withdraw(c *gin.Context, caller auth.Caller) error {
-	_, err := s.Actions.Withdraw(c.Request.Context(), caller, c.Param("id"))
-	return err
-}
-
-func (s *Server) cancel(c *gin.Context, caller auth.Caller) error {
-	_, err := s.Actions.Cancel(c.Request.Context(), caller, c.Param("id"))
-	return err
-}
-
-func (s *Server) dismiss(c *gin.Context, caller auth.Caller) error {
-	_, err := s.Actions.Dismiss(c.Request.Context(), caller, c.Param("id"))
-	return err
+// fieldless serves a form that names only its action.
+func fieldless(operation func(context.Context, auth.Caller, string) (*models.Action, error)) serve.Handler {
+	return func(c *gin.Context, caller auth.Caller) error {
+		_, err := operation(c.Request.Context(), caller, c.Param("id"))
+		return err
+	}
 }
 
 func (s *Server) resolve(c *gin.Context, caller auth.Caller) error {

@@ -18,26 +18,26 @@ import (
 
 const receiptSeconds = 60
 
-// formsPage builds a page that has forms on it.
-type formsPage func(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error)
+// pageBuilder reads what a page shows inside its frame. A component that comes with an error is never rendered.
+type pageBuilder func(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error)
 
 // formAction does what a form asks, and says where to go next.
 type formAction func(c *gin.Context, caller auth.Caller) (next string, receipt web.Receipt, err error)
 
-func (s *Server) showForms(build formsPage) gin.HandlerFunc {
+func (s *Server) show(build pageBuilder) gin.HandlerFunc {
 	return s.SignedIn(func(c *gin.Context, caller auth.Caller) error {
-		return s.renderForms(c, caller, http.StatusOK, build, web.FormsPage{Receipt: s.takeReceipt(c, caller)})
+		return s.renderPage(c, caller, http.StatusOK, build, web.FormsPage{Receipt: s.takeReceipt(c, caller)})
 	})
 }
 
 // takeForm runs an action. If the person can mend the refusal, it shows the page again with what they typed.
-func (s *Server) takeForm(build formsPage, act formAction) gin.HandlerFunc {
+func (s *Server) takeForm(build pageBuilder, act formAction) gin.HandlerFunc {
 	return s.SignedIn(func(c *gin.Context, caller auth.Caller) error {
 		next, receipt, err := act(c, caller)
 		switch api.ProblemCodeOf(err) {
 		case api.ProblemInvalidRequest, api.ProblemAlreadyExists, api.ProblemThrottled, api.ProblemNotFound, api.ProblemDigestMismatch:
 			problem := s.ProblemOf(c, err)
-			return s.renderForms(c, caller, problem.Status, build, web.FormsPage{Fault: problem.Detail, Typed: c.Request.PostForm})
+			return s.renderPage(c, caller, problem.Status, build, web.FormsPage{Fault: problem.Detail, Typed: c.Request.PostForm})
 		}
 		if err != nil {
 			return err
@@ -50,7 +50,7 @@ func (s *Server) takeForm(build formsPage, act formAction) gin.HandlerFunc {
 	})
 }
 
-func (s *Server) renderForms(c *gin.Context, caller auth.Caller, status int, build formsPage, page web.FormsPage) (err error) {
+func (s *Server) renderPage(c *gin.Context, caller auth.Caller, status int, build pageBuilder, page web.FormsPage) (err error) {
 	if page.Page, err = s.Page(c, caller); err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
@@ -39,18 +40,14 @@ func landing(next string) string {
 	return next
 }
 
-func (s *Server) offerDownload(c *gin.Context, caller auth.Caller) error {
+func (s *Server) downloadPage(c *gin.Context, _ auth.Caller, page web.FormsPage) (templ.Component, error) {
 	address := LocalPath(c.Query("file"))
 	file, query, _ := strings.Cut(address, "?")
 	if downloads[file] == "" {
-		return api.Problemf(api.ProblemNotFound, "There is no such download.")
-	}
-	page, err := s.Page(c, caller)
-	if err != nil {
-		return err
+		return nil, api.Problemf(api.ProblemNotFound, "There is no such download.")
 	}
 	back := url.URL{Path: s.pageAbove(file), RawQuery: query}
-	return serve.Render(c, http.StatusOK, web.Download(page, downloads[file], address, back.String()))
+	return web.Download(page.Page, downloads[file], address, back.String()), nil
 }
 
 // wrongMethod leads from the address of a form, where the browser stays after a refusal, to the page that has the form.

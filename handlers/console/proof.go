@@ -6,24 +6,17 @@ import (
 	"strconv"
 	"time"
 
+	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
-	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/web"
 )
 
-func (s *Server) showProof(c *gin.Context, caller auth.Caller) error {
+func (s *Server) proofPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
 	proof, err := s.Verifier.Proof(c.Request.Context(), caller, math.MaxInt64)
-	if err != nil {
-		return err
-	}
-	page, err := s.Page(c, caller)
-	if err != nil {
-		return err
-	}
-	return serve.Render(c, http.StatusOK, web.Proof(page, proof))
+	return web.Proof(page.Page, proof), err
 }
 
 // downloadCheckpoint takes a size, so that the file is the one that a page showed and named, though the log has grown since.
@@ -57,15 +50,8 @@ func sendTextFile(c *gin.Context, name, text string) {
 	c.Data(http.StatusOK, "text/plain; charset=utf-8", []byte(text))
 }
 
-func (s *Server) showEvidence(c *gin.Context, caller auth.Caller) error {
+func (s *Server) evidencePage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
 	evidence, err := s.Verifier.Evidence(c.Request.Context(), caller, c.Param("id"))
-	if err != nil {
-		return err
-	}
-	page, err := s.Page(c, caller)
-	if err != nil {
-		return err
-	}
 	page.Zone = time.UTC // It is for paper, whose reader may be anywhere.
-	return serve.Render(c, http.StatusOK, web.Evidence(page, evidence))
+	return web.Evidence(page.Page, evidence), err
 }

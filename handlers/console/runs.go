@@ -16,10 +16,7 @@ const stepsPerPage = 50
 
 func (s *Server) runPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
 	view, err := s.RunView(c.Request.Context(), caller, c.Param("run"), page)
-	if err != nil {
-		return nil, err
-	}
-	return web.Run(view), nil
+	return web.Run(view), err
 }
 
 // RunView reads what a run's page shows.

@@ -12,11 +12,11 @@ import (
 	"github.com/twokey/twokey/web"
 )
 
-// renderCache is what sockets have worked out from one desk. Each part is worked out by the
-// first that needs it, for all of a person's pages and all who share their viewpoint.
+// renderCache is what sockets have worked out from one snapshot. Each part is worked out by the
+// first that needs it, for all of a person's pages and all who share their view key.
 type renderCache struct {
 	ctx    context.Context
-	desk   *inbox.Snapshot
+	snapshot   *inbox.Snapshot
 	readAt time.Time
 
 	outlooks  memo[outlookKey, *outlook]
@@ -30,17 +30,13 @@ type renderCache struct {
 // outlook is what one person sees at one address, but for its card.
 type outlook struct {
 	counts inbox.Counts
-	queue  addressedQueue
+	queue  web.Queue
+	// address is the query string that the queue was read from.
+	address string
 	*listing
 }
 
 var noOutlook = &outlook{listing: noListing}
-
-// addressedQueue is a queue with the query string that it was read from.
-type addressedQueue struct {
-	web.Queue
-	address string
-}
 
 type outlookKey struct {
 	personID, address string
@@ -48,7 +44,7 @@ type outlookKey struct {
 }
 
 type listingKey struct {
-	viewpoint inbox.ViewKey
+	viewKey inbox.ViewKey
 	tab       inbox.Tab
 	address   string
 }
@@ -66,29 +62,26 @@ func (c *renderCache) outlookOf(caller auth.Caller, address *string) (*outlook, 
 		key.address = *address
 	}
 	return c.outlooks.get(key, func() (_ *outlook, err error) {
-		o := &outlook{queue: addressedQueue{queueOf(key.address, caller), key.address}, listing: noListing}
-		if o.counts, err = c.countsOf(caller); err == nil && key.hasQueue {
-			o.listing, err = c.listingOf(caller, o.queue)
+		o := &outlook{queue: queueOf(key.address, caller), address: key.address, listing: noListing}
+		viewKey := c.snapshot.ViewKey(caller, inbox.Query{Tab: inbox.TabAll})
+		o.counts, err = c.counts.get(viewKey, func() (inbox.Counts, error) { return c.snapshot.Counts(c.ctx, caller) })
+		if err == nil && key.hasQueue {
+			o.listing, err = c.listingOf(caller, o)
 		}
 		return o, err
 	})
 }
 
-func (c *renderCache) countsOf(caller auth.Caller) (inbox.Counts, error) {
-	viewpoint := c.desk.ViewKey(caller, inbox.Query{Tab: inbox.TabAll})
-	return c.counts.get(viewpoint, func() (inbox.Counts, error) { return c.desk.Counts(c.ctx, caller) })
-}
-
-func (c *renderCache) listingOf(caller auth.Caller, queue addressedQueue) (*listing, error) {
-	return c.listings.get(listingKey{c.desk.ViewKey(caller, queue.Query), queue.Tab, queue.address}, func() (*listing, error) {
-		page, err := c.desk.Inbox(c.ctx, caller, queue.Query)
+func (c *renderCache) listingOf(caller auth.Caller, o *outlook) (*listing, error) {
+	return c.listings.get(listingKey{c.snapshot.ViewKey(caller, o.queue.Query), o.queue.Tab, o.address}, func() (*listing, error) {
+		page, err := c.snapshot.Inbox(c.ctx, caller, o.queue.Query)
 		if err != nil {
 			return nil, err
 		}
-		l := &listing{html: make(map[string]string, len(page.Items)), next: queue.NextURL(page.NextCursor)}
+		l := &listing{html: make(map[string]string, len(page.Items)), next: o.queue.NextURL(page.NextCursor)}
 		for _, row := range page.Items {
 			l.ids = append(l.ids, row.ID)
-			if l.html[row.ID], err = c.render(row, queue); err != nil {
+			if l.html[row.ID], err = c.render(row, o); err != nil {
 				return nil, err
 			}
 		}
@@ -101,9 +94,9 @@ func (c *renderCache) revise(from, to *listing) *revision {
 	return r
 }
 
-func (c *renderCache) render(row inbox.Row, queue addressedQueue) (string, error) {
-	return c.markup.get(rowKey{row.ID, queue.address, row.In(queue.Tab)}, func() (string, error) {
-		html, err := templ.ToGoHTML(c.ctx, web.Row(row, queue.Queue, false))
+func (c *renderCache) render(row inbox.Row, o *outlook) (string, error) {
+	return c.markup.get(rowKey{row.ID, o.address, row.In(o.queue.Tab)}, func() (string, error) {
+		html, err := templ.ToGoHTML(c.ctx, web.Row(row, o.queue, false))
 		return string(html), err
 	})
 }

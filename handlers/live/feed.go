@@ -48,10 +48,6 @@ type feed struct {
 	pauses []models.Pause
 }
 
-func newFeed(s *Server, session string) *feed {
-	return &feed{Server: s, session: session, offered: make(chan struct{}, 1), departed: map[string]string{}}
-}
-
 func (f *feed) offer(r *poll) {
 	f.card.notice(r.changes)
 	f.latest.Store(r)
@@ -148,7 +144,7 @@ func (f *feed) followDeparted(c *renderCache, caller auth.Caller, now *outlook) 
 	if f.outlook != nil {
 		ids = ids[max(0, len(ids)-MaxDeparted):]
 	}
-	rows, err := c.desk.Rows(c.ctx, caller, ids)
+	rows, err := c.snapshot.Rows(c.ctx, caller, ids)
 	if err != nil {
 		return nil, nil, err
 	}
@@ -158,7 +154,7 @@ func (f *feed) followDeparted(c *renderCache, caller auth.Caller, now *outlook) 
 			f.finished = append(f.finished, row.ID)
 			continue
 		}
-		html, err := c.render(row, now.queue)
+		html, err := c.render(row, now)
 		if err != nil {
 			return nil, nil, err
 		}

@@ -51,7 +51,7 @@ func (s *Server) Wait() { s.sockets.Wait() }
 // live keeps a page up to date over a WebSocket.
 func (s *Server) live(c *gin.Context) {
 	// The session comes first, so that a page whose socket will not open can ask with a plain GET whether it has ended.
-	f := newFeed(s, s.SessionOf(c))
+	f := &feed{Server: s, session: s.SessionOf(c), offered: make(chan struct{}, 1), departed: map[string]string{}}
 	if _, err := s.Directory.Session(c.Request.Context(), f.session); err != nil {
 		s.Fail(c, err)
 		return

@@ -36,7 +36,7 @@ func (s *Server) readPoll(ctx context.Context, last *poll, feeds []*feed) *poll 
 	if r.callers, r.err = s.Directory.Sessions(ctx, sessions); r.err != nil {
 		return r
 	}
-	if r.noWorker, r.err = s.LacksWorker(ctx); r.err != nil {
+	if r.noWorker, r.err = s.NoWorker(ctx); r.err != nil {
 		return r
 	}
 	if r.pauses = last.pauses; last.renderCache == nil || r.changes.TouchDeployment() {
@@ -45,11 +45,11 @@ func (s *Server) readPoll(ctx context.Context, last *poll, feeds []*feed) *poll 
 		}
 	}
 	if r.renderCache = last.renderCache; r.renderCache == nil || r.changes.TouchQueues() || time.Since(r.readAt) > maxQuiet {
-		desk, err := s.Inbox.Snapshot(ctx)
+		snapshot, err := s.Inbox.Snapshot(ctx)
 		if err != nil {
 			return &poll{err: err}
 		}
-		r.renderCache = &renderCache{ctx: ctx, desk: desk, readAt: time.Now()}
+		r.renderCache = &renderCache{ctx: ctx, snapshot: snapshot, readAt: time.Now()}
 	}
 	return r
 }

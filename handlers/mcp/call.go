@@ -35,7 +35,7 @@ func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest)
 		return failure(fmt.Sprintf("The action %s has ended, but its result cannot be given now. %s Do not submit it again; call %s later.",
 			action.ID, r.Classify(ctx, serve.MCPPath, err).Detail, api.WaitTool))
 	}
-	described := r.DescribeResult(ctx, r.caller, action, joined)
+	described := r.Describe(ctx, r.caller, action, joined)
 	text := toolcall.Text(described)
 	if !described.Done {
 		text = fmt.Sprintf("The action %s is %s. %s\nReview link: %s\nCall %s with {\"action_id\": %q} for its result.",

@@ -35,7 +35,7 @@ func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 	}
 	// A caller who repeats a key knows that it is asking for the first result. A model that reuses an id does not.
 	replayed := !created && key == "" && action.Status.Done()
-	return reply(c, status, s.DescribeResult(c.Request.Context(), caller, s.AwaitStored(c, caller, action, w), replayed))
+	return reply(c, status, s.Describe(c.Request.Context(), caller, s.AwaitStored(c, caller, action, w), replayed))
 }
 
 func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {
@@ -103,7 +103,7 @@ func (s *Server) editAction(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	return reply(c, http.StatusOK, s.Describe(c.Request.Context(), caller, s.AwaitStored(c, caller, action, w)))
+	return reply(c, http.StatusOK, s.Describe(c.Request.Context(), caller, s.AwaitStored(c, caller, action, w), false))
 }
 
 func (s *Server) cancelAction(c *gin.Context, caller auth.Caller) error {
@@ -124,6 +124,6 @@ func (s *Server) replyWith(c *gin.Context, caller auth.Caller) func(*models.Acti
 		if err != nil {
 			return err
 		}
-		return reply(c, http.StatusOK, s.Describe(c.Request.Context(), caller, action))
+		return reply(c, http.StatusOK, s.Describe(c.Request.Context(), caller, action, false))
 	}
 }

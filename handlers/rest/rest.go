@@ -3,7 +3,6 @@ package rest
 
 import (
 	"errors"
-	"io"
 	"reflect"
 	"strconv"
 
@@ -61,9 +60,12 @@ func (s *Server) rest(kind serve.RequestKind, handle serve.Handler) gin.HandlerF
 // readJSON decodes a body strictly. An unknown field is refused, since a misspelt
 // `arguments` or `on_behalf_of` would otherwise be silently dropped.
 func readJSON[Body any](c *gin.Context) (body Body, err error) {
-	text, err := readObject(c.Request.Body)
+	text, err := serve.ReadStrictly(c.Request.Body)
 	if err != nil {
 		return body, err
+	}
+	if text.Kind() != jsontext.KindBeginObject {
+		return body, api.Problemf(api.ProblemInvalidRequest, "The body must be a JSON object.")
 	}
 	err = json.Unmarshal(text, &body, json.RejectUnknownMembers(true))
 	if mismatch, ok := errors.AsType[*json.SemanticError](err); ok {
@@ -73,14 +75,6 @@ func readJSON[Body any](c *gin.Context) (body Body, err error) {
 		return body, api.Problemf(api.ProblemInvalidRequest, "%s must be %s.", mismatch.JSONPointer.LastToken(), jsonKind(mismatch.GoType))
 	}
 	return body, err
-}
-
-func readObject(body io.Reader) ([]byte, error) {
-	text, err := serve.ReadStrictly(body)
-	if err == nil && text.Kind() != jsontext.KindBeginObject {
-		return nil, api.Problemf(api.ProblemInvalidRequest, "The body must be a JSON object.")
-	}
-	return text, err
 }
 
 func jsonKind(wanted reflect.Type) string {

@@ -65,7 +65,7 @@ func (b *meteredBody) Read(into []byte) (int, error) {
 }
 
 func (b *meteredBody) reserve() error {
-	size, memory := int(b.declared), b.server.usage.bodyBytes
+	size, memory := int(b.declared), b.server.bodyBytes
 	if size < 0 {
 		size = MaxBody
 	}

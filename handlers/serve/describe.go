@@ -10,13 +10,8 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-// Describe returns an action as a reply shows it to the caller.
-func (s *Server) Describe(ctx context.Context, caller auth.Caller, action *models.Action) api.Action {
-	return s.DescribeResult(ctx, caller, action, false)
-}
-
-// DescribeResult is Describe for the reply to a call, which is replayed if it got an earlier call's result.
-func (s *Server) DescribeResult(ctx context.Context, caller auth.Caller, action *models.Action, replayed bool) api.Action {
+// Describe returns an action as a reply shows it to the caller. It is replayed if a call got an earlier call's result.
+func (s *Server) Describe(ctx context.Context, caller auth.Caller, action *models.Action, replayed bool) api.Action {
 	described := []api.Action{describe.For(caller, action, s.BaseURL)}
 	if replayed {
 		described[0] = describe.Replayed(described[0])

@@ -2,7 +2,6 @@ package serve
 
 import (
 	"cmp"
-	"sync"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -38,24 +37,9 @@ func (l Limits) orDefaults() Limits {
 // retrySoon is the Retry-After of a limit that other requests free as they end.
 const retrySoon = time.Second
 
-// usage is what callers have taken of a server's limits.
-type usage struct {
-	waiters, bodyBytes, sockets *quota
-
-	mu    sync.Mutex
-	rates map[rateKey]*rate.Limiter
-}
-
-func newUsage(l Limits) *usage {
-	return &usage{
-		waiters: newQuota(l.Waiters, l.Waiters/2), bodyBytes: newQuota(l.BodyMiB<<20, l.BodyMiB<<20/2), sockets: newQuota(l.Sockets, l.Sockets),
-		rates: map[rateKey]*rate.Limiter{},
-	}
-}
-
 // Taken returns how many waiters, bytes of large bodies and sockets count against the limits now.
 func (s *Server) Taken() (waiters, bodyBytes, sockets int) {
-	return s.usage.waiters.used(), s.usage.bodyBytes.used(), s.usage.sockets.used()
+	return s.waiters.used(), s.bodyBytes.used(), s.sockets.used()
 }
 
 // RequestKind has a rate of its own, so that an agent that floods with one kind can still read, and take back what it sent.
@@ -76,12 +60,12 @@ type rateKey struct {
 // CheckRate refuses a caller who is over their rate for a kind of request.
 func (s *Server) CheckRate(caller auth.Caller, kind RequestKind) error {
 	key, perSecond := rateKey{caller.Actor(), kind}, s.Limits.Rate
-	s.usage.mu.Lock()
-	defer s.usage.mu.Unlock()
-	if s.usage.rates[key] == nil {
-		s.usage.rates[key] = rate.NewLimiter(rate.Limit(perSecond), perSecond)
+	s.ratesMu.Lock()
+	defer s.ratesMu.Unlock()
+	if s.rates[key] == nil {
+		s.rates[key] = rate.NewLimiter(rate.Limit(perSecond), perSecond)
 	}
-	if s.usage.rates[key].Allow() {
+	if s.rates[key].Allow() {
 		return nil
 	}
 	return api.Problemf(api.ProblemTooManyRequests, "You have reached the limit of %s in a second (%d).", kind, perSecond).After(retrySoon)
@@ -89,17 +73,16 @@ func (s *Server) CheckRate(caller auth.Caller, kind RequestKind) error {
 
 // HoldWaiter counts a request that is about to wait, until release is called.
 func (s *Server) HoldWaiter(caller auth.Caller) (release func(), err error) {
-	waiters := s.usage.waiters
-	if release, ok := waiters.take(caller.Actor(), 1); ok {
+	if release, ok := s.waiters.take(caller.Actor(), 1); ok {
 		return release, nil
 	}
 	return nil, api.Problemf(api.ProblemTooManyWaiters,
-		"The limit of waiting requests has been reached (%d for one caller, %d for the server).", waiters.each, waiters.total).After(retrySoon)
+		"The limit of waiting requests has been reached (%d for one caller, %d for the server).", s.waiters.each, s.waiters.total).After(retrySoon)
 }
 
 // LimitSockets counts a socket for as long as the handler after it runs.
 func (s *Server) LimitSockets(c *gin.Context) {
-	release, ok := s.usage.sockets.take("", 1)
+	release, ok := s.sockets.take("", 1)
 	if !ok {
 		s.Fail(c, api.Problemf(api.ProblemTooManySockets, "The server has reached its limit of live pages (%d).", s.Limits.Sockets).After(retrySoon))
 		return

@@ -6,7 +6,10 @@ import (
 	"context"
 	"log/slog"
 	"strings"
+	"sync"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/twokey/twokey/auth"
 )
@@ -35,20 +38,25 @@ type Server struct {
 	Config
 	// Stopping ends when long polls and sockets should let go.
 	Stopping context.Context
-	stop     context.CancelFunc
-	usage    *usage
+	// Release ends Stopping, so that the HTTP server can shut down.
+	Release context.CancelFunc
+
+	// These are what callers have taken of the limits.
+	waiters, bodyBytes, sockets *quota
+	ratesMu sync.Mutex
+	rates map[rateKey]*rate.Limiter
 }
 
 // New fills in the defaults.
 func New(config Config) *Server {
 	config.Limits, config.MCPWait = config.Limits.orDefaults(), cmp.Or(config.MCPWait, DefaultMCPWait)
-	s := &Server{Config: config, usage: newUsage(config.Limits)}
-	s.Stopping, s.stop = context.WithCancel(context.Background())
+	s, limits := &Server{Config: config, rates: map[rateKey]*rate.Limiter{}}, config.Limits
+	s.waiters = newQuota(limits.Waiters, limits.Waiters/2)
+	s.bodyBytes = newQuota(limits.BodyMiB<<20, limits.BodyMiB<<20/2)
+	s.sockets = newQuota(limits.Sockets, limits.Sockets)
+	s.Stopping, s.Release = context.WithCancel(context.Background())
 	return s
 }
-
-// Release makes long polls answer and sockets close, so that the HTTP server can shut down.
-func (s *Server) Release() { s.stop() }
 
 // Secure reports whether people reach the server over HTTPS.
 func (s *Server) Secure() bool { return strings.HasPrefix(s.BaseURL, "https://") }
