@@ -142,7 +142,7 @@ func AdminPolicy(v PolicyView) templ.Component {
 			}
 			return nil
 		})
-		templ_7745c5c3_Err = adminFrame(FormsPage{Page: v.Page}, "policy", "Policy").Render(templ.WithChildren(ctx, templ_7745c5c3_Var2), templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = adminFrame(v.FormsPage, "policy", "Policy").Render(templ.WithChildren(ctx, templ_7745c5c3_Var2), templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

@@ -272,7 +272,6 @@ func adminSteps(page Page, steps health.FirstSteps) templ.Component {
 	})
 }
 
-// firstStep shows its children, which say how, only until it is done.
 func gapLines(gaps []fleet.Problem) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context
@@ -308,6 +307,7 @@ func gapLines(gaps []fleet.Problem) templ.Component {
 	})
 }
 
+// firstStep shows its children, which say how, only until it is done.
 func firstStep(name, title string, done bool) templ.Component {
 	return templruntime.GeneratedTemplate(func(templ_7745c5c3_Input templruntime.GeneratedComponentInput) (templ_7745c5c3_Err error) {
 		templ_7745c5c3_W, ctx := templ_7745c5c3_Input.Writer, templ_7745c5c3_Input.Context

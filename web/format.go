@@ -117,14 +117,6 @@ func exactDuration(length time.Duration) string {
 	return strings.Join(parts, " ")
 }
 
-func joinRoles(roles []models.Role) string {
-	names := make([]string, len(roles))
-	for i, role := range roles {
-		names[i] = string(role)
-	}
-	return strings.Join(names, ", ")
-}
-
 // current gives aria-current its value.
 func current(is bool, kind string) string {
 	if is {
@@ -147,4 +139,14 @@ func countOf(n int, noun string) string {
 		noun += "s"
 	}
 	return thousands(n) + " " + noun
+}
+
+func rolesOf(person *models.Person) string { return strings.Join(person.RoleNames(), ", ") }
+
+// accessOf gives a person's roles, and any groups.
+func accessOf(person *models.Person) string {
+	if len(person.Groups) == 0 {
+		return rolesOf(person)
+	}
+	return rolesOf(person) + " · in " + strings.Join(person.Groups, ", ")
 }

@@ -113,29 +113,20 @@ func including(choices []choice, value string) []choice {
 	return append(slices.Clone(choices), choice{value, strings.ReplaceAll(value, ",", ", ")})
 }
 
-func statusChoices() []choice {
+// anyOr offers each value under its label, after the choice of any.
+func anyOr[Value ~string](values []Value, label func(Value) string) []choice {
 	choices := []choice{anyChoice}
-	for _, status := range api.Statuses() {
-		choices = append(choices, choice{string(status), looks[status].label})
-	}
-	return choices
-}
-
-func uncountedChoices() []choice {
-	choices := []choice{anyChoice}
-	for _, reason := range reports.UncountedReasons() {
-		choices = append(choices, choice{string(reason), uncountedText(reason)})
+	for _, value := range values {
+		choices = append(choices, choice{string(value), label(value)})
 	}
 	return choices
 }
 
 func nameChoices(names []string) []choice {
-	choices := []choice{anyChoice}
-	for _, name := range names {
-		choices = append(choices, choice{name, name})
-	}
-	return choices
+	return anyOr(names, func(name string) string { return name })
 }
+
+func statusLabel(status api.Status) string { return looks[status].label }
 
 func (v HistoryView) reviewerChoices() []choice {
 	choices := []choice{{"", "Anyone"}}

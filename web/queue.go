@@ -3,7 +3,6 @@ package web
 import (
 	"cmp"
 	"net/url"
-	"slices"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/health"
@@ -87,14 +86,6 @@ func (q Queue) section() (name, title string) {
 		return "attention", "Needs attention"
 	}
 	return "inbox", "Inbox"
-}
-
-// withChosen keeps a filter's value among its options after the last action that had it has gone.
-func withChosen(options []string, chosen string) []string {
-	if chosen == "" || slices.Contains(options, chosen) {
-		return options
-	}
-	return append([]string{chosen}, options...)
 }
 
 type tabLink struct {

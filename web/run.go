@@ -69,8 +69,6 @@ func meterOf[Number int64 | float64](label string, used, limit *Number, format f
 	return m
 }
 
-func (v RunView) meters() []meter { return metersOf(v.Used, v.Limits) }
-
 func metersOf(used, most api.Budget) []meter {
 	count := func(n int64) string { return thousands(int(n)) }
 	meters := []meter{

@@ -15,9 +15,9 @@ import (
 // renderCache is what sockets have worked out from one snapshot. Each part is worked out by the
 // first that needs it, for all of a person's pages and all who share their view key.
 type renderCache struct {
-	ctx    context.Context
-	snapshot   *inbox.Snapshot
-	readAt time.Time
+	ctx      context.Context
+	snapshot *inbox.Snapshot
+	readAt   time.Time
 
 	outlooks  memo[outlookKey, *outlook]
 	counts    memo[inbox.ViewKey, inbox.Counts]
@@ -45,8 +45,8 @@ type outlookKey struct {
 
 type listingKey struct {
 	viewKey inbox.ViewKey
-	tab       inbox.Tab
-	address   string
+	tab     inbox.Tab
+	address string
 }
 
 // rowKey is all that a row's markup depends on.

@@ -43,8 +43,8 @@ type Server struct {
 
 	// These are what callers have taken of the limits.
 	waiters, bodyBytes, sockets *quota
-	ratesMu sync.Mutex
-	rates map[rateKey]*rate.Limiter
+	ratesMu                     sync.Mutex
+	rates                       map[rateKey]*rate.Limiter
 }
 
 // New fills in the defaults.
