@@ -134,4 +134,9 @@ func TestANewInstallSaysWhatToDoNext(t *testing.T) {
 	auditor.get("/").is(200, "Requests appear here as they arrive")
 	s.propose("look", "{}")
 	left(0)
+
+	// Once all is done the inbox stops looking for a while, and only the overview finds a step undone.
+	dbtest.Exec(t, s.db, "UPDATE agents SET revoked_at = 1")
+	testenv.Lacks(t, admin.get("/").is(200).body, "To do")
+	admin.get("/admin").is(200, "To do", "twokey agent add")
 }

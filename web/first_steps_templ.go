@@ -385,13 +385,4 @@ func firstStep(name, title string, done bool) templ.Component {
 	})
 }
 
-// StepsToShow returns the steps if they explain this person's empty inbox, and otherwise nil.
-func StepsToShow(steps health.FirstSteps, person *models.Person) *health.FirstSteps {
-	ready := steps.HasPolicy && steps.HasReviewer && steps.HasAgent
-	if steps.Done() || (ready && !person.Has(models.RoleAdmin)) {
-		return nil
-	}
-	return &steps
-}
-
 var _ = templruntime.GeneratedTemplate

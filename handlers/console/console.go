@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/url"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -31,6 +32,8 @@ type Server struct {
 	Demo Demo
 
 	routes func() gin.RoutesInfo
+	// foundSetUp is when the first steps were last found to be done.
+	foundSetUp atomic.Pointer[time.Time]
 }
 
 // Demo adds the demo's conveniences to the console.

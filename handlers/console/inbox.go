@@ -5,13 +5,16 @@ import (
 	"net/http"
 	"net/url"
 	"slices"
+	"time"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/web"
 )
 
@@ -33,11 +36,9 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 		return err
 	}
 	if len(view.Rows.Items) == 0 {
-		steps, err := s.Checks.FirstSteps(ctx, caller)
-		if err != nil {
+		if view.FirstSteps, err = s.StepsToShow(ctx, caller); err != nil {
 			return err
 		}
-		view.FirstSteps = web.StepsToShow(steps, caller.Person)
 	}
 	if view.Chosen {
 		view.Page.URL, _ = url.Parse(view.Queue.CardURL(id)) // A refused form's own address is no page to return to.
@@ -52,6 +53,27 @@ func (s *Server) renderInbox(c *gin.Context, caller auth.Caller, status int, ref
 		view.Card = &web.CardView{Card: card, Queue: view.Queue, Refusal: refusal}
 	}
 	return serve.Render(c, status, web.Inbox(view))
+}
+
+// setUpLasts is how long the inbox trusts that a deployment which was set up still is. The admin's overview always looks.
+const setUpLasts = time.Minute
+
+// StepsToShow returns the first steps if they explain the caller's empty inbox, and otherwise nil.
+func (s *Server) StepsToShow(ctx context.Context, caller auth.Caller) (*health.FirstSteps, error) {
+	if at := s.foundSetUp.Load(); at != nil && time.Since(*at) < setUpLasts {
+		return nil, nil
+	}
+	steps, err := s.Checks.FirstSteps(ctx, caller)
+	switch {
+	case err != nil:
+		return nil, err
+	case steps.Done():
+		s.foundSetUp.Store(new(time.Now()))
+		return nil, nil
+	case steps.HasPolicy && steps.HasReviewer && steps.HasAgent && !caller.Person.Has(models.RoleAdmin):
+		return nil, nil
+	}
+	return &steps, nil
 }
 
 // pageWith returns the queue's page, or the one that starts with an action if that is further on, so that a card has its row.

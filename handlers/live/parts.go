@@ -31,16 +31,16 @@ func (f *feed) readRun(ctx context.Context, caller auth.Caller, reading *cardRea
 
 // readFirstSteps is readCard for the empty inbox of a new deployment. Any change may complete a step.
 func (f *feed) readFirstSteps(ctx context.Context, caller auth.Caller, reading *cardReading) error {
-	steps, err := f.Checks.FirstSteps(ctx, caller)
+	steps, err := f.StepsToShow(ctx, caller)
 	if err != nil {
 		return err
 	}
-	if !steps.Done() {
+	if steps != nil {
 		reading.goodFor = maxPartsQuiet
 	}
 	html, err := templ.ToGoHTML(ctx, web.NoRows(web.InboxView{
 		Page:  web.Page{Person: caller.Person, BaseURL: f.BaseURL, Demo: f.DemoBanner()},
-		Queue: queueOf(*reading.screen.Queue, caller), FirstSteps: web.StepsToShow(steps, caller.Person),
+		Queue: queueOf(*reading.screen.Queue, caller), FirstSteps: steps,
 	}))
 	reading.html = string(html)
 	return err
