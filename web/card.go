@@ -2,6 +2,7 @@ package web
 
 import (
 	"cmp"
+	"fmt"
 	"maps"
 	"net/url"
 	"slices"
@@ -13,6 +14,7 @@ import (
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/approvals/votes"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
@@ -241,4 +243,101 @@ func watchedNames(target calls.Target) string {
 		return "any field"
 	}
 	return strings.Join(slices.Sorted(maps.Keys(target.Watched)), ", ")
+}
+
+func (v CardView) editors() string {
+	names := make([]string, len(v.Action.Editors))
+	for i, email := range v.Action.Editors {
+		names[i] = v.person(email)
+	}
+	return strings.Join(names, ", ")
+}
+
+// amountStep says which way an edit moved the amount, or is empty.
+func amountStep(before, after inbox.Proposed) string {
+	was, is := before.Amount, after.Amount
+	switch {
+	case was == nil || is == nil || was.Currency != is.Currency || was.Minor == is.Minor:
+		return ""
+	case is.Minor > was.Minor:
+		return "up " + formatAmount(&api.Amount{Minor: is.Minor - was.Minor, Currency: is.Currency})
+	}
+	return "down " + formatAmount(&api.Amount{Minor: was.Minor - is.Minor, Currency: is.Currency})
+}
+
+func (v CardView) justEdited() bool { return v.Action.EditedRevision == v.Revision.Number }
+
+func (v CardView) changeHeading() string {
+	if v.justEdited() {
+		return "Also changed, and not by the edit"
+	}
+	if slices.ContainsFunc(v.Votes, func(vote votes.Cast) bool { return vote.Revision == v.Previous.Number }) {
+		return "Changed since it was approved"
+	}
+	return "Changed since it was first checked"
+}
+
+// outsideChanges returns what no editor changed: in the present revision, and in all those before it.
+func (v CardView) outsideChanges() (latest, earlier change) {
+	if v.First != nil {
+		earlier = changeBetween(v.First, v.Previous)
+	}
+	return changeBetween(v.Previous, v.Revision), earlier
+}
+
+// lastChanges returns how the facts that ended the action differ from those that were reviewed.
+func (v CardView) lastChanges() change {
+	check := v.FailedCheck
+	if check == nil || check.Reviewed == nil {
+		return change{}
+	}
+	before, after := &models.Revision{Facts: *check.Reviewed}, &models.Revision{Facts: check.Facts}
+	after.Facts.Call = before.Facts.Call // A check that fails makes no call.
+	return changeBetween(before, after)
+}
+
+func scopeText(scope api.GrantScope) string {
+	if scope == api.GrantTool {
+		return "this tool"
+	}
+	return "this exact call"
+}
+
+// grantChoice is one way to approve. Its scope is empty for an approval that grants nothing.
+type grantChoice struct {
+	scope       api.GrantScope
+	label, hint string
+}
+
+func (v CardView) grantChoices() []grantChoice {
+	choices := []grantChoice{
+		{"", "Just this once", "The next call asks again."},
+		{api.GrantCall, "This exact call, for the rest of the run", "It may repeat with the same arguments, unasked."},
+		{api.GrantTool, "This tool, for the rest of the run", v.Action.Tool + " may run with other arguments, unasked."},
+	}
+	return slices.DeleteFunc(choices, func(c grantChoice) bool { return c.scope != "" && !v.Grant.Covers(c.scope) })
+}
+
+// grantKey is the id of the choices. A live update keeps an element whose id
+// stays, so a choice lasts exactly as long as the revision and offer that it was made for.
+func (v CardView) grantKey() string {
+	return fmt.Sprintf("grant-%d-%s-%d-%s", v.Action.Revision, v.Grant.Scope, v.Grant.ExpiresMillis, v.ReviewDigest)
+}
+
+// chosenGrant returns the choice of a refused form, if that was about the revision now shown.
+func (v CardView) chosenGrant() api.GrantScope {
+	if scope := api.GrantScope(v.typed("approve", "grant")); v.typed("approve", "review_digest") == v.ReviewDigest && v.Grant.Covers(scope) {
+		return scope
+	}
+	return ""
+}
+
+// grantUse returns the details of the event in which the action's grant let it through.
+func (v CardView) grantUse() audit.Details {
+	for _, event := range slices.Backward(v.Timeline) {
+		if audit.Type(event.Type) == audit.GrantUsed {
+			return detailsOf(event)
+		}
+	}
+	return audit.Details{}
 }

@@ -117,3 +117,14 @@ func revalidationText(r *verify.RevisionEvidence, check audit.Record) string {
 	}
 	return tell(check.Event)
 }
+
+// grantBehind returns the use of a grant that a verdict rested on, or nil.
+func grantBehind(e *verify.Evidence, verdict *audit.Record) *audit.Record {
+	i := slices.IndexFunc(e.Events, func(r audit.Record) bool {
+		return audit.Type(r.Type) == audit.GrantUsed && r.Details.Revision == verdict.Details.Revision && r.ID < verdict.ID
+	})
+	if i < 0 {
+		return nil
+	}
+	return &e.Events[i]
+}

@@ -1,10 +1,12 @@
 package console
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
@@ -87,4 +89,189 @@ func (s *Server) policyPage(c *gin.Context, caller auth.Caller, page web.FormsPa
 		view.Shown, err = s.Admin.PolicyVersion(ctx, caller, version)
 	}
 	return web.AdminPolicy(view), err
+}
+
+func (s *Server) peoplePage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	view, err := s.adminView(c, caller, page)
+	return web.AdminPeople(view), err
+}
+
+func (s *Server) personPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	person, err := s.Directory.Person(c.Request.Context(), caller, c.Param("person"))
+	if err != nil {
+		return nil, err
+	}
+	readiness, err := s.Checks.Readiness(c.Request.Context(), caller)
+	return web.AdminPerson(page, readiness, person), err
+}
+
+// typedAccess reads the roles, and the groups between commas.
+func typedAccess(c *gin.Context) (roles []models.Role, groups []string) {
+	for _, role := range c.PostFormArray("role") {
+		roles = append(roles, models.Role(role))
+	}
+	return roles, web.CommaList(c.PostForm("groups"))
+}
+
+// groupWarning names the typed groups that fill no seat, since a mistyped one leaves its person unable to approve.
+func (s *Server) groupWarning(c *gin.Context, caller auth.Caller, groups []string) string {
+	readiness, err := s.Checks.Readiness(c.Request.Context(), caller)
+	unused := slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return slices.Contains(readiness.Groups, strings.ToLower(group)) })
+	if err != nil || len(unused) == 0 || len(readiness.Groups) == 0 {
+		return "" // The change has been made, and must not be reported as failed.
+	}
+	return fmt.Sprintf("No rule in the policy names %s. It has seats for %s.", strings.Join(unused, " or "), strings.Join(readiness.Groups, ", "))
+}
+
+func (s *Server) invitePerson(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	account := auth.NewPerson{Email: c.PostForm("email")}
+	account.Roles, account.Groups = typedAccess(c)
+	invitation, err := s.Directory.AddPerson(c.Request.Context(), caller, account)
+	receipt := s.invitationReceipt(auth.NormalizeEmail(account.Email), invitation)
+	receipt.Warning = s.groupWarning(c, caller, account.Groups)
+	return "/admin/people", receipt, err
+}
+
+func (s *Server) invitationReceipt(who, invitation string) web.Receipt {
+	if invitation == "" {
+		return web.Receipt{Message: "Added " + who + ". They can now use single sign-on."}
+	}
+	return web.Receipt{
+		Message: fmt.Sprintf("Send this link to %s. It works once, for %.0f hours.", who, auth.InvitationLifetime.Hours()),
+		Secret:  s.BaseURL + "/invitations/" + invitation,
+	}
+}
+
+// aboutPerson runs a change to the person in the path, and then has their votes counted again.
+func (s *Server) aboutPerson(change func(*gin.Context, auth.Caller, *models.Person) (web.Receipt, error)) formAction {
+	return func(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+		ctx := c.Request.Context()
+		person, err := s.Directory.Person(ctx, caller, c.Param("person"))
+		if err != nil {
+			return "", web.Receipt{}, err
+		}
+		receipt, err := change(c, caller, person)
+		if err == nil {
+			err = s.Admin.Recount(ctx, person)
+		}
+		if err != nil {
+			return "", web.Receipt{}, err
+		}
+		// An admin who has stepped down can no longer see the page that they were on.
+		if now, _ := s.Directory.Session(ctx, s.SessionOf(c)); !now.Person.Has(models.RoleAdmin) {
+			return "/account", receipt, nil
+		}
+		return web.PersonPath(person), receipt, nil
+	}
+}
+
+func (s *Server) setAccess(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	roles, groups := typedAccess(c)
+	receipt := web.Receipt{Message: "Saved the roles and groups.", Warning: s.groupWarning(c, caller, groups)}
+	return receipt, s.Directory.SetAccess(c.Request.Context(), caller, person.Email, roles, groups)
+}
+
+func (s *Server) disablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	_, err := s.Directory.Disable(c.Request.Context(), caller, person.Email)
+	return web.Receipt{Message: "Disabled " + person.Label() + "."}, err
+}
+
+func (s *Server) enablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	_, err := s.Directory.Enable(c.Request.Context(), caller, person.Email)
+	return web.Receipt{Message: "Enabled " + person.Label() + "."}, err
+}
+
+func (s *Server) resetPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	invitation, err := s.Directory.Reset(c.Request.Context(), caller, person.Email)
+	return s.invitationReceipt(person.Label(), invitation), err
+}
+
+func (s *Server) unlinkPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	return web.Receipt{Message: "Unlinked " + person.Label() + "."}, s.Directory.Unlink(c.Request.Context(), caller, person.Email)
+}
+
+const agentsPath = "/admin/agents"
+
+func (s *Server) agentsPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	view, err := s.adminView(c, caller, page)
+	return web.AdminAgents(view), err
+}
+
+func (s *Server) agentPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	agent, err := s.Directory.Agent(c.Request.Context(), caller, c.Query("agent"))
+	if err != nil {
+		return nil, err
+	}
+	view, err := s.adminView(c, caller, page)
+	return web.AdminAgent(view, agent), err
+}
+
+func trimmed(c *gin.Context, field string) string { return strings.TrimSpace(c.PostForm(field)) }
+
+func (s *Server) createAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	ctx := c.Request.Context()
+	agent := auth.NewAgent{Name: trimmed(c, "name"), Profile: trimmed(c, "profile"), Owner: trimmed(c, "owner")}
+	// This comes first, since nothing may fail between making the key and showing it.
+	warning, err := s.Directory.OwnerWarning(ctx, agent.Owner)
+	if err != nil {
+		return "", web.Receipt{}, err
+	}
+	key, err := s.Directory.AddAgent(ctx, caller, agent)
+	return agentsPath, web.Receipt{Message: "This is the key of " + agent.Name + ".", Secret: key, Warning: warning}, err
+}
+
+func (s *Server) changeAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	ctx := c.Request.Context()
+	change := auth.AgentChange{Profile: new(trimmed(c, "profile")), Owner: new(trimmed(c, "owner"))}
+	agent, err := s.Directory.ChangeAgent(ctx, caller, c.Query("agent"), change)
+	if err == nil {
+		err = s.Admin.ReassessAgent(ctx, agent.Name)
+	}
+	if err != nil {
+		return "", web.Receipt{}, err
+	}
+	warning, err := s.Directory.OwnerWarning(ctx, agent.Owner)
+	return agentsPath, web.Receipt{Message: "Saved the profile and owner of " + agent.Name + ".", Warning: warning}, err
+}
+
+func (s *Server) rotateAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	name := c.PostForm("agent")
+	key, err := s.Directory.RotateAgent(c.Request.Context(), caller, name)
+	return agentsPath, web.Receipt{Message: "This is the new key of " + name + ". The old one no longer works.", Secret: key}, err
+}
+
+func (s *Server) revokeAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	name := c.PostForm("agent")
+	err := s.Directory.RevokeAgent(c.Request.Context(), caller, name)
+	if err == nil {
+		err = s.Admin.ReassessAgent(c.Request.Context(), name)
+	}
+	return agentsPath, web.Receipt{Message: "Revoked " + name + "."}, err
+}
+
+const (
+	testPatience = 3 * time.Second
+	testPoll     = 200 * time.Millisecond
+)
+
+func (s *Server) notificationsPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	report, err := s.Checks.Deliveries(c.Request.Context(), caller)
+	return web.AdminNotifications(page, report), err
+}
+
+func (s *Server) testChannel(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	err := s.Checks.TestChannel(c.Request.Context(), caller, c.PostForm("channel"))
+	if err == nil {
+		s.awaitTest(c.Request.Context(), caller)
+	}
+	return "/admin/notifications", web.Receipt{}, err
+}
+
+// awaitTest gives a worker a moment, so that the next page usually has the result.
+func (s *Server) awaitTest(ctx context.Context, caller auth.Caller) {
+	for end := time.Now().Add(testPatience); time.Now().Before(end); time.Sleep(testPoll) {
+		if report, err := s.Checks.Deliveries(ctx, caller); err != nil || !web.AwaitsTest(report) {
+			return
+		}
+	}
 }

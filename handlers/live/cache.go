@@ -3,6 +3,8 @@ package live
 import (
 	"context"
 	"net/url"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/a-h/templ"
@@ -104,4 +106,88 @@ func (c *renderCache) render(row inbox.Row, o *outlook) (string, error) {
 func queueOf(address string, caller auth.Caller) web.Queue {
 	values, _ := url.ParseQuery(address)
 	return web.QueueOf(values, caller.Person)
+}
+
+// listing is a page of a queue, rendered. Sockets share it, so it never changes.
+type listing struct {
+	ids  []string
+	html map[string]string
+	// next is the address of the next page, or empty.
+	next string
+}
+
+// noListing is that of a page without a queue, and what a socket has before its first update.
+var noListing = &listing{}
+
+// revision turns one listing into another. Its parts are those of an update.
+type revision struct {
+	left   []string
+	placed []Placement
+	rows   []Fragment
+}
+
+func (l *listing) has(id string) bool { return l.html[id] != "" }
+
+func (l *listing) since(last *listing) *revision {
+	r := &revision{}
+	var stayed []string
+	for _, id := range last.ids {
+		if l.has(id) {
+			stayed = append(stayed, id)
+		} else {
+			r.left = append(r.left, id)
+		}
+	}
+	for at, id := range l.ids {
+		if len(stayed) > 0 && stayed[0] == id {
+			stayed = stayed[1:]
+		} else {
+			stayed = slices.DeleteFunc(stayed, func(other string) bool { return other == id })
+			r.placed = append(r.placed, Placement{ID: id, At: at})
+		}
+		if l.html[id] != last.html[id] {
+			r.rows = append(r.rows, Fragment{ID: id, HTML: l.html[id]})
+		}
+	}
+	return r
+}
+
+// maxMemo bounds what pages can make a memo keep by changing their address.
+const maxMemo = 5000
+
+// memo works each value out once, for all who ask at a time or later. It keeps no failure.
+type memo[Key comparable, Value any] struct {
+	mu      sync.Mutex
+	entries map[Key]*memoEntry[Value]
+}
+
+type memoEntry[Value any] struct {
+	mu    sync.Mutex
+	value Value
+	known bool
+}
+
+func (m *memo[Key, Value]) get(key Key, work func() (Value, error)) (_ Value, err error) {
+	entry := m.entry(key)
+	entry.mu.Lock()
+	defer entry.mu.Unlock()
+	if !entry.known {
+		entry.value, err = work()
+		entry.known = err == nil
+	}
+	return entry.value, err
+}
+
+func (m *memo[Key, Value]) entry(key Key) *memoEntry[Value] {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	entry := m.entries[key]
+	if entry == nil {
+		if m.entries == nil || len(m.entries) >= maxMemo {
+			m.entries = map[Key]*memoEntry[Value]{}
+		}
+		entry = &memoEntry[Value]{}
+		m.entries[key] = entry
+	}
+	return entry
 }

@@ -3,12 +3,15 @@ package rest
 
 import (
 	"errors"
+	"net/http"
 	"reflect"
 	"strconv"
+	"sync"
 
 	"github.com/gin-gonic/gin"
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
+	"github.com/goccy/go-yaml"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
@@ -113,4 +116,16 @@ func pageSize(c *gin.Context) (int, error) {
 		return 0, api.Problemf(api.ProblemInvalidParameter, "limit must be a whole number from 1 to %d.", maxPageSize)
 	}
 	return min(limit, maxPageSize), nil
+}
+
+var openAPIJSON = sync.OnceValues(func() ([]byte, error) { return yaml.YAMLToJSON([]byte(api.OpenAPI)) })
+
+// serveOpenAPI answers at both of its addresses, since not every generator follows a redirect.
+func (s *Server) serveOpenAPI(c *gin.Context) {
+	document, err := openAPIJSON()
+	if err != nil {
+		s.Fail(c, err)
+		return
+	}
+	c.Data(http.StatusOK, "application/json", document)
 }

@@ -4,10 +4,12 @@ import (
 	"net/http"
 
 	"github.com/gin-gonic/gin"
+	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/runs"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/internal/toolcall"
 )
 
 func (s *Server) openRun(c *gin.Context, caller auth.Caller) error {
@@ -71,4 +73,19 @@ func (s *Server) replyWithRun(c *gin.Context, status int) func(*runs.RunView, er
 		view.URL = s.BaseURL + "/runs/" + view.ID
 		return reply(c, status, view.Run)
 	}
+}
+
+func (s *Server) listTools(c *gin.Context, caller auth.Caller) error {
+	tools, err := s.Runs.Tools(c.Request.Context(), caller, c.Query("run"))
+	if err != nil {
+		return err
+	}
+	if c.Query("format") == "" {
+		return reply(c, http.StatusOK, api.Page[api.Tool]{Items: tools})
+	}
+	definitions, err := toolcall.Definitions(api.Format(c.Query("format")), tools)
+	if err != nil {
+		return err
+	}
+	return reply(c, http.StatusOK, api.Page[jsontext.Value]{Items: definitions})
 }

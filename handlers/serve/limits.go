@@ -2,6 +2,13 @@ package serve
 
 import (
 	"cmp"
+	"context"
+	"errors"
+	"io"
+	"net/http"
+	"os"
+	"slices"
+	"sync"
 	"time"
 
 	"github.com/gin-gonic/gin"
@@ -89,4 +96,177 @@ func (s *Server) LimitSockets(c *gin.Context) {
 	}
 	defer release()
 	c.Next()
+}
+
+// quota is an amount that holders share. It refuses, and never makes anyone wait.
+type quota struct {
+	total, each int
+
+	mu    sync.Mutex
+	taken int
+	held  map[string]int
+}
+
+func newQuota(total, each int) *quota {
+	return &quota{total: total, each: each, held: map[string]int{}}
+}
+
+func (q *quota) take(holder string, amount int) (release func(), ok bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if q.taken+amount > q.total || q.held[holder]+amount > q.each {
+		return nil, false
+	}
+	q.taken += amount
+	q.held[holder] += amount
+	return func() {
+		q.mu.Lock()
+		defer q.mu.Unlock()
+		q.taken -= amount
+		if q.held[holder] -= amount; q.held[holder] == 0 {
+			delete(q.held, holder)
+		}
+	}, true
+}
+
+func (q *quota) used() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.taken
+}
+
+const (
+	// MaxBody is the size of the largest body.
+	MaxBody = 1 << 20
+	// SmallBody is how much of a body is read without counting, so that ordinary requests pass however many large ones there are.
+	SmallBody = 16 << 10
+)
+
+var errTooLarge = api.Problemf(api.ProblemTooLarge, "The body is larger than %d MiB.", MaxBody>>20)
+
+// meteredBody holds a request's body to the limits on size, memory and time. Its refusals are problems.
+type meteredBody struct {
+	io.ReadCloser
+	server *Server
+	// sender is empty for the console, whose forms are read before anyone is known.
+	sender string
+	// declared is negative for a body of unknown length.
+	declared int64
+	read     int
+	// release is set once the body counts as large.
+	release func()
+}
+
+// LimitBody counts a large body until its request ends, since what is made from it lives as long.
+func (s *Server) LimitBody(c *gin.Context) {
+	body := &meteredBody{ReadCloser: c.Request.Body, server: s, declared: c.Request.ContentLength}
+	c.Request.Body = body
+	defer func() {
+		if body.release != nil {
+			body.release()
+		}
+	}()
+	c.Next()
+	// Closing a connection with unread bytes resets it, and the client can lose the reply. One that expects a go-ahead has sent none.
+	if c.Request.Close && c.GetHeader("Expect") == "" {
+		body.discard()
+	}
+}
+
+func (b *meteredBody) Read(into []byte) (int, error) {
+	n, err := b.ReadCloser.Read(into)
+	switch b.read += n; {
+	case errors.Is(err, os.ErrDeadlineExceeded):
+		return 0, api.Problemf(api.ProblemBodyTooSlow, "The body did not arrive within %s.", b.server.Limits.Stall)
+	case b.read > MaxBody, b.declared > MaxBody:
+		b.discard()
+		return 0, errTooLarge
+	case b.read > SmallBody && b.release == nil:
+		if refusal := b.reserve(); refusal != nil {
+			return 0, refusal
+		}
+	}
+	return n, err
+}
+
+func (b *meteredBody) reserve() error {
+	size, memory := int(b.declared), b.server.bodyBytes
+	if size < 0 {
+		size = MaxBody
+	}
+	var ok bool
+	if b.release, ok = memory.take(b.sender, size); ok {
+		return nil
+	}
+	return api.Problemf(api.ProblemTooManyBodies, "The limit of large bodies at once has been reached (%d MiB for one caller, %d MiB for the server).",
+		memory.each>>20, memory.total>>20).After(retrySoon)
+}
+
+// discard reads on to the size limit and keeps nothing. Many clients hear no refusal until they have sent their body.
+func (b *meteredBody) discard() {
+	n, _ := io.CopyN(io.Discard, b.ReadCloser, int64(MaxBody+1-b.read))
+	b.read += int(n)
+}
+
+// writePiece is how much of a reply a client must take in each Limits.Stall.
+const writePiece = 64 << 10
+
+// LimitTime keeps a stalled client, or a query stuck behind a lock, from holding a request for ever.
+// An error in setting a deadline means that the connection has gone, which reading or writing will say.
+func (s *Server) LimitTime(c *gin.Context) {
+	connection := http.NewResponseController(c.Writer)
+	if c.Request.ContentLength != 0 {
+		// net/http lifts this at the body's end, so it does not cut a long poll short.
+		_ = connection.SetReadDeadline(time.Now().Add(s.Limits.Stall))
+	}
+	writer := &impatientWriter{ResponseWriter: c.Writer, connection: connection, stall: s.Limits.Stall}
+	c.Writer = writer
+	defer writer.arm() // For what net/http still has to flush.
+
+	// The console's pages include exports and sockets, which take as long as they take.
+	if IsAPI(c) || c.Request.Method != http.MethodGet {
+		ctx, cancel := context.WithTimeout(c.Request.Context(), s.Limits.Work+s.LongestWait(c))
+		defer cancel()
+		c.Request = c.Request.WithContext(ctx)
+	}
+	c.Next()
+}
+
+// LongestWait is how long the request may ask to wait for an action.
+func (s *Server) LongestWait(c *gin.Context) time.Duration {
+	if c.FullPath() == MCPPath {
+		return s.MCPWait
+	}
+	w, _ := WaitOf(c) // The handler refuses a bad one.
+	return w.Length
+}
+
+// impatientWriter has a deadline only while it writes, so a reply may pause or go on for as long as it needs.
+type impatientWriter struct {
+	gin.ResponseWriter
+	connection *http.ResponseController
+	stall      time.Duration
+}
+
+func (w *impatientWriter) arm()    { _ = w.connection.SetWriteDeadline(time.Now().Add(w.stall)) }
+func (w *impatientWriter) disarm() { _ = w.connection.SetWriteDeadline(time.Time{}) }
+
+func (w *impatientWriter) Write(data []byte) (written int, err error) {
+	defer w.disarm()
+	for piece := range slices.Chunk(data, writePiece) {
+		w.arm()
+		n, err := w.ResponseWriter.Write(piece)
+		if written += n; err != nil {
+			return written, err
+		}
+	}
+	return written, nil
+}
+
+func (w *impatientWriter) WriteString(text string) (int, error) { return w.Write([]byte(text)) }
+
+func (w *impatientWriter) Flush() {
+	w.arm()
+	defer w.disarm()
+	w.ResponseWriter.Flush()
 }

@@ -9,8 +9,17 @@ import (
 	"sync"
 	"time"
 
+	"github.com/gin-gonic/gin"
 	"golang.org/x/time/rate"
 
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/health"
+	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/runs"
+	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/approvals/verify"
 	"github.com/twokey/twokey/auth"
 )
 
@@ -60,3 +69,47 @@ func New(config Config) *Server {
 
 // Secure reports whether people reach the server over HTTPS.
 func (s *Server) Secure() bool { return strings.HasPrefix(s.BaseURL, "https://") }
+
+// Services is what can be done with the actions of one deployment.
+type Services struct {
+	Store    *store.Store
+	Actions  *approvals.Service
+	Inbox    *inbox.Service
+	Runs     *runs.Service
+	Admin    *admin.Service
+	Verifier *verify.Service
+	Checks   *health.Service
+}
+
+// NewServices returns the services over one store.
+func NewServices(stored *store.Store) Services {
+	actions := approvals.New(stored)
+	return Services{
+		Store: stored, Actions: actions, Inbox: inbox.New(stored), Runs: runs.New(stored, actions), Admin: admin.New(stored, actions),
+		Verifier: verify.New(stored), Checks: health.New(stored),
+	}
+}
+
+// Handler serves a request from a known caller. An error that it returns becomes the response.
+type Handler func(c *gin.Context, caller auth.Caller) error
+
+// Authenticated admits the holder of a bearer credential. The handler checks their rate.
+func (s *Server) Authenticated(handle Handler) gin.HandlerFunc {
+	return func(c *gin.Context) {
+		scheme, credential, _ := strings.Cut(c.GetHeader("Authorization"), " ")
+		if !strings.EqualFold(scheme, "Bearer") {
+			s.Fail(c, api.Problemf(api.ProblemUnauthenticated, "Send Authorization: Bearer with an agent's key or a person's token."))
+			return
+		}
+		caller, err := s.Directory.Bearer(c.Request.Context(), strings.TrimSpace(credential))
+		if err == nil {
+			if body, ok := c.Request.Body.(*meteredBody); ok {
+				body.sender = caller.Actor()
+			}
+			err = handle(c, caller)
+		}
+		if err != nil {
+			s.Fail(c, err)
+		}
+	}
+}
