@@ -19,26 +19,31 @@ func Main(command *cli.Command) {
 	command.Version, command.EnableShellCompletion = Version(), true
 	command.ConfigureShellCompletionCommand = func(completion *cli.Command) {
 		completion.Hidden, completion.Usage = false, "print a completion script for bash, zsh, fish or pwsh"
-		quietUsage(completion)
+		// It would otherwise inherit the program's, and take an unknown shell for a stray argument.
+		completion.ArgValidator = func(context.Context, *cli.Command) error { return nil }
+		refuseMistakes(completion)
 	}
-	quietUsage(command)
+	refuseMistakes(command)
 	if err := command.Run(ctx, os.Args); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", command.Name, err)
 		os.Exit(1)
 	}
 }
 
-// quietUsage keeps help text off standard output after a mistake, where a script would take it for a key.
-func quietUsage(command *cli.Command) {
+// refuseMistakes has a command and those under it refuse unknown commands and stray arguments.
+// It keeps help text off standard output after a mistake, where a script would take it for a key.
+func refuseMistakes(command *cli.Command) {
 	command.OnUsageError = func(_ context.Context, at *cli.Command, err error, _ bool) error {
 		return fmt.Errorf("%w; see `%s --help`", err, at.FullName())
 	}
 	if command.Action == nil {
 		// Parsing stops at a misspelt command, or the complaint would be about its flags.
 		command.Action, command.StopOnNthArg = refuseUnknownCommand, new(1)
+	} else if command.ArgValidator == nil {
+		command.ArgValidator = checkArguments
 	}
 	for _, sub := range command.Commands {
-		quietUsage(sub)
+		refuseMistakes(sub)
 	}
 }
 
@@ -54,10 +59,12 @@ func refuseUnknownCommand(_ context.Context, at *cli.Command) error {
 	return fmt.Errorf("`%s` %s; choose from %s, or see `%[1]s --help`", at.FullName(), fault, strings.Join(names, ", "))
 }
 
-// Arguments returns a command's arguments, if their number is within the bounds.
-func Arguments(command *cli.Command, least, most int) ([]string, error) {
-	if n := command.NArg(); n < least || n > most {
-		return nil, fmt.Errorf("wrong number of arguments; usage: %s [options] %s", command.FullName(), command.ArgsUsage)
+// checkArguments holds a command's arguments to its usage line, in which [ONE] is optional and MANY... may repeat.
+func checkArguments(_ context.Context, at *cli.Command) error {
+	most := len(strings.Fields(at.ArgsUsage))
+	least := most - strings.Count(at.ArgsUsage, "[")
+	if at.NArg() < least || (at.NArg() > most && !strings.HasSuffix(at.ArgsUsage, "...")) {
+		return fmt.Errorf("wrong number of arguments; usage: %s [options] %s", at.FullName(), at.ArgsUsage)
 	}
-	return command.Args().Slice(), nil
+	return nil
 }

@@ -26,11 +26,7 @@ func main() {
 }
 
 func run(ctx context.Context, command *cli.Command) error {
-	args, err := app.Arguments(command, 1, 1)
-	if err != nil {
-		return err
-	}
-	recording, err := replay.Load(args[0])
+	recording, err := replay.Load(command.Args().First())
 	if err != nil {
 		return err
 	}

@@ -22,9 +22,6 @@ func main() {
 			Name: "demo", Usage: "run on loopback in a temporary folder, with a demo shop, accounts and agent",
 		}),
 		Action: func(ctx context.Context, command *cli.Command) error {
-			if _, err := app.Arguments(command, 0, 0); err != nil {
-				return err
-			}
 			reload := make(chan os.Signal, 1)
 			signal.Notify(reload, syscall.SIGHUP)
 			if command.Bool("demo") {

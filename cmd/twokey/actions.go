@@ -8,12 +8,10 @@ import (
 	"os"
 	"slices"
 	"strings"
-	"text/tabwriter"
 
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/client"
 )
 
@@ -40,20 +38,20 @@ func (o *operator) actionsCommand() *cli.Command {
 				&cli.StringFlag{Name: "run", Usage: "only the run with this `id`"},
 				&cli.UintFlag{Name: "limit", Value: 50, Usage: "the greatest `number` to list, or 0 for all"},
 			},
-			Action: o.withServer(0, listActions),
+			Action: o.withServer(listActions),
 		}, {
 			Name: "show", Usage: "show one action, with its review digest", ArgsUsage: "ACTION_ID",
-			Flags: []cli.Flag{asJSON()}, Action: o.withServer(1, showAction),
+			Flags: []cli.Flag{asJSON()}, Action: o.withServer(showAction),
 		}, {
 			Name: "approve", Usage: "approve an action as you saw it", ArgsUsage: "ACTION_ID",
 			Flags:  ballot(&cli.StringFlag{Name: "grant", Usage: "for the rest of the run, also approve this `scope`: call or tool"}),
-			Action: o.withServer(1, voter(api.Approve)),
+			Action: o.withServer(voter(api.Approve)),
 		}, {
 			Name: "reject", Usage: "reject an action as you saw it", ArgsUsage: "ACTION_ID",
-			Flags: ballot(), Action: o.withServer(1, voter(api.Reject)),
+			Flags: ballot(), Action: o.withServer(voter(api.Reject)),
 		}, {
 			Name: "tail", Usage: "print new actions and changes of status, until interrupted",
-			Flags: []cli.Flag{status(), asJSON()}, Action: o.withServer(0, tailActions),
+			Flags: []cli.Flag{status(), asJSON()}, Action: o.withServer(tailActions),
 		}},
 	}
 }
@@ -61,14 +59,10 @@ func (o *operator) actionsCommand() *cli.Command {
 // remoteAction is a command that works through the API, and never opens the database.
 type remoteAction func(context.Context, *client.Client, *cli.Command) error
 
-// withServer returns a command's action, which gets exactly n arguments and a client.
-func (o *operator) withServer(n int, run remoteAction) cli.ActionFunc {
-	return func(ctx context.Context, command *cli.Command) error {
-		arguments, err := app.Arguments(command, n, n)
-		if err != nil {
-			return err
-		}
-		if slices.Contains(arguments, "") {
+// withServer returns the action of a command that works through a client.
+func (o *operator) withServer(run remoteAction) cli.ActionFunc {
+	return func(ctx context.Context, command *cli.Command) (err error) {
+		if slices.Contains(command.Args().Slice(), "") {
 			return errors.New("the action's id is empty")
 		}
 		// There is no flag for it, since other users can read a command line.
@@ -140,12 +134,11 @@ func listActions(ctx context.Context, server *client.Client, command *cli.Comman
 		fmt.Fprintln(os.Stderr, "No actions.")
 		return nil
 	}
-	table := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "CREATED\t"+rowHeading)
+	rows := [][]string{{"CREATED", "ID", "STATUS", "AGENT", "TOOL", "AMOUNT", "SUMMARY"}}
 	for _, action := range actions {
-		fmt.Fprintf(table, "%s\t%s\n", timeText(&action.CreatedAt), strings.Join(row(action), "\t"))
+		rows = append(rows, append([]string{timeText(&action.CreatedAt)}, row(action)...))
 	}
-	return table.Flush()
+	return printTable(rows)
 }
 
 func showAction(ctx context.Context, server *client.Client, command *cli.Command) error {

@@ -26,8 +26,6 @@ func printJSON(actions ...api.Action) error {
 	return nil
 }
 
-const rowHeading = "ID\tSTATUS\tAGENT\tTOOL\tAMOUNT\tSUMMARY"
-
 // row is an action in brief, safe to print.
 func row(a api.Action) []string {
 	const widest = 80

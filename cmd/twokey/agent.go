@@ -27,12 +27,11 @@ func (o *operator) agentCommand() *cli.Command {
 				&cli.StringFlag{Name: "profile", Required: true, Usage: "the agent's `profile` in the policy"},
 				&cli.StringFlag{Name: "owner", Usage: "the `address` of the person who answers for it, and so cannot approve its actions"},
 			},
-			Action: o.withCore(1, o.addAgent),
+			Action: o.settingUp(o.addAgent),
 		}, {
 			Name:   "list",
 			Usage:  "list the agents, with their profiles and owners",
-			Before: o.requireDeployment,
-			Action: o.withCore(0, listAgents),
+			Action: o.withCore(listAgents),
 		}, {
 			Name:      "change",
 			Usage:     "give an agent another profile or owner, and deny its actions that have not started",
@@ -41,20 +40,17 @@ func (o *operator) agentCommand() *cli.Command {
 				&cli.StringFlag{Name: "profile", Usage: "the agent's new `profile` in the policy"},
 				&cli.StringFlag{Name: "owner", Usage: "the `address` of its new owner, or '' for none"},
 			},
-			Before: o.requireDeployment,
-			Action: o.withCore(1, o.changeAgent),
+			Action: o.withCore(o.changeAgent),
 		}, {
 			Name:      "rotate",
 			Usage:     "print a new key for an agent, revoked or not; its old key stops working",
 			ArgsUsage: "NAME",
-			Before:    o.requireDeployment,
-			Action:    o.withCore(1, rotateAgent),
+			Action:    o.withCore(printCredential((*auth.Directory).RotateAgent)),
 		}, {
 			Name:      "revoke",
 			Usage:     "end an agent's key, and deny its actions that have not started",
 			ArgsUsage: "NAME",
-			Before:    o.requireDeployment,
-			Action:    o.withCore(1, revokeAgent),
+			Action:    o.withCore(revokeAgent),
 		}},
 	}
 }
@@ -121,14 +117,6 @@ func (o *operator) warnAbout(ctx context.Context, core *app.Core, profile, owner
 	warning, err := core.Directory.OwnerWarning(ctx, owner)
 	if warning != "" {
 		fmt.Fprintln(os.Stderr, warning)
-	}
-	return err
-}
-
-func rotateAgent(ctx context.Context, core *app.Core, command *cli.Command) error {
-	key, err := core.Directory.RotateAgent(ctx, auth.Operator(), command.Args().First())
-	if err == nil {
-		fmt.Println(key)
 	}
 	return err
 }

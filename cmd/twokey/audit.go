@@ -36,18 +36,15 @@ func (o *operator) auditCommand() *cli.Command {
 				&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "a new `file` to write (default: standard output)"},
 				&cli.BoolFlag{Name: "payloads", Usage: "include arguments, targets, comments and answers"},
 			},
-			Before: o.requireDeployment,
-			Action: o.withCore(0, exportLog),
+			Action: o.withCore(exportLog),
 		}, {
 			Name:   "checkpoint",
 			Usage:  "seal the log and print its signed checkpoint, to keep somewhere else",
-			Before: o.requireDeployment,
-			Action: o.withCore(0, printCheckpoint),
+			Action: o.withCore(printCheckpoint),
 		}, {
-			Name:   "key",
-			Usage:  "print the public key that checkpoints and bundles verify under",
-			Before: o.requireDeployment,
-			Action: o.withCore(0, func(_ context.Context, core *app.Core, _ *cli.Command) error {
+			Name:  "key",
+			Usage: "print the public key that checkpoints and bundles verify under",
+			Action: o.withCore(func(_ context.Context, core *app.Core, _ *cli.Command) error {
 				_, err := fmt.Println(core.Audit.PublicKey())
 				return err
 			}),
@@ -55,11 +52,7 @@ func (o *operator) auditCommand() *cli.Command {
 	}
 }
 
-func (o *operator) verify(ctx context.Context, command *cli.Command) error {
-	bundle, err := app.Arguments(command, 0, 1)
-	if err != nil {
-		return err
-	}
+func (o *operator) verify(ctx context.Context, command *cli.Command) (err error) {
 	var earlier []byte
 	if command.IsSet("checkpoint") {
 		if earlier, err = os.ReadFile(command.String("checkpoint")); err != nil {
@@ -67,15 +60,12 @@ func (o *operator) verify(ctx context.Context, command *cli.Command) error {
 		}
 	}
 	switch {
-	case len(bundle) == 1:
-		return verifyBundle(ctx, bundle[0], command.String("key"), earlier)
+	case command.Args().Present():
+		return verifyBundle(ctx, command.Args().First(), command.String("key"), earlier)
 	case command.IsSet("key"):
 		return errors.New("--key is for a bundle; name one, or leave --key out to verify the deployment")
 	}
-	if _, err := o.requireDeployment(ctx, command); err != nil {
-		return err
-	}
-	return o.withCore(0, func(ctx context.Context, core *app.Core, _ *cli.Command) error {
+	return o.withCore(func(ctx context.Context, core *app.Core, _ *cli.Command) error {
 		bar := newProgressBar()
 		report, err := core.Verifier.Verify(ctx, auth.Operator(), earlier, bar.showOnTerminal)
 		bar.end()

@@ -16,7 +16,7 @@ func (o *operator) backupCommand() *cli.Command {
 		Usage:     "copy the embedded database to a new file, also while the server runs",
 		ArgsUsage: "FILE",
 		Before:    o.requireEmbedded("back PostgreSQL up with pg_dump"),
-		Action: o.withCore(1, func(ctx context.Context, core *app.Core, command *cli.Command) error {
+		Action: o.withCore(func(ctx context.Context, core *app.Core, command *cli.Command) error {
 			file := command.Args().First()
 			report, err := core.Backup(ctx, file)
 			if err != nil {

@@ -14,10 +14,7 @@ func (o *operator) doctorCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "doctor",
 		Usage: "check the settings, policy, database, Redis, workers, secrets and sandbox, and say how to mend each fault",
-		Action: func(ctx context.Context, command *cli.Command) error {
-			if _, err := app.Arguments(command, 0, 0); err != nil {
-				return err
-			}
+		Action: func(ctx context.Context, _ *cli.Command) error {
 			faults := 0
 			app.Diagnose(ctx, o.Settings, func(finding app.Finding) {
 				// A driver's error may run over several lines.

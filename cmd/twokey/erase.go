@@ -20,21 +20,21 @@ func (o *operator) eraseCommand() *cli.Command {
 		Flags: []cli.Flag{
 			&cli.StringFlag{Name: "before", Usage: "erase all that finished before this `date` (2026-01-31, in UTC) or RFC 3339 time"},
 		},
-		Before: o.requireDeployment,
-		Action: func(ctx context.Context, command *cli.Command) error {
-			switch byDate := command.IsSet("before"); {
-			case byDate == command.Args().Present():
+		ArgValidator: func(_ context.Context, command *cli.Command) error {
+			if command.IsSet("before") == command.Args().Present() {
 				return errors.New("name the actions to erase, or give --before DATE, but not both")
-			case byDate:
-				return o.withCore(0, eraseBefore)(ctx, command)
 			}
-			return o.withCore(command.NArg(), eraseNamed)(ctx, command)
+			return nil
 		},
+		Action: o.withCore(erase),
 	}
 }
 
-// eraseNamed goes on past an action that cannot be erased, and fails at the end.
-func eraseNamed(ctx context.Context, core *app.Core, command *cli.Command) error {
+// erase goes on past an action that cannot be erased, and fails at the end.
+func erase(ctx context.Context, core *app.Core, command *cli.Command) error {
+	if command.IsSet("before") {
+		return eraseBefore(ctx, core, command.String("before"))
+	}
 	var failures []error
 	for _, id := range command.Args().Slice() {
 		switch erased, err := core.Admin.Erase(ctx, auth.Operator(), id); {
@@ -49,8 +49,7 @@ func eraseNamed(ctx context.Context, core *app.Core, command *cli.Command) error
 	return errors.Join(append(failures, eraseWorkspaces(ctx, core))...)
 }
 
-func eraseBefore(ctx context.Context, core *app.Core, command *cli.Command) error {
-	text := command.String("before")
+func eraseBefore(ctx context.Context, core *app.Core, text string) error {
 	before, err := time.Parse(time.DateOnly, text)
 	if err != nil {
 		before, err = time.Parse(time.RFC3339, text)

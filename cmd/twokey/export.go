@@ -53,8 +53,7 @@ func (o *operator) exportCommand() *cli.Command {
 		Name:   "export",
 		Usage:  "write the history of actions as CSV or JSON Lines, newest first",
 		Flags:  flags,
-		Before: o.requireDeployment,
-		Action: o.withCore(0, exportHistory),
+		Action: o.withCore(exportHistory),
 	}
 }
 

@@ -10,7 +10,6 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/policy"
 )
 
@@ -24,10 +23,7 @@ func (o *operator) initCommand() *cli.Command {
 	return &cli.Command{
 		Name:  "init",
 		Usage: "write a commented starter policy file, and its schema for editors",
-		Action: func(_ context.Context, command *cli.Command) error {
-			if _, err := app.Arguments(command, 0, 0); err != nil {
-				return err
-			}
+		Action: func(_ context.Context, _ *cli.Command) error {
 			err := createFile(o.Config, starter)
 			if errors.Is(err, os.ErrExist) {
 				return fmt.Errorf("%s exists already, and was left as it is", o.Config)

@@ -25,9 +25,6 @@ func (o *operator) migrateCommand() *cli.Command {
 }
 
 func (o *operator) migrate(ctx context.Context, command *cli.Command) error {
-	if _, err := app.Arguments(command, 0, 0); err != nil {
-		return err
-	}
 	// An empty URL would mean whichever server libpq's defaults lead to.
 	url := strings.TrimSpace(command.String("to"))
 	if url == "" {

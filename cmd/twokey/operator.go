@@ -17,12 +17,19 @@ type operator struct{ app.Settings }
 // coreAction is a command's work on an open deployment.
 type coreAction func(context.Context, *app.Core, *cli.Command) error
 
-// withCore returns a command's action, which gets exactly n arguments and an open deployment.
-func (o *operator) withCore(n int, run coreAction) cli.ActionFunc {
+// withCore returns the action of a command that works on an existing deployment.
+func (o *operator) withCore(run coreAction) cli.ActionFunc {
 	return func(ctx context.Context, command *cli.Command) error {
-		if _, err := app.Arguments(command, n, n); err != nil {
+		if err := o.requireDeployment(); err != nil {
 			return err
 		}
+		return o.settingUp(run)(ctx, command)
+	}
+}
+
+// settingUp is withCore for a command that sets a deployment up if there is none.
+func (o *operator) settingUp(run coreAction) cli.ActionFunc {
+	return func(ctx context.Context, command *cli.Command) error {
 		core, err := app.Open(ctx, o.Settings, o.Logger())
 		if err != nil {
 			return err
@@ -32,23 +39,20 @@ func (o *operator) withCore(n int, run coreAction) cli.ActionFunc {
 }
 
 // requireDeployment keeps a command that was run in the wrong folder from setting up a new database, and answering for that.
-func (o *operator) requireDeployment(ctx context.Context, _ *cli.Command) (context.Context, error) {
-	if o.DatabaseURL != "" {
-		return ctx, nil
+func (o *operator) requireDeployment() error {
+	if _, err := os.Stat(app.DatabaseFile(o.DataDir)); err != nil && o.DatabaseURL == "" {
+		return fmt.Errorf("there is no deployment here (%w); set --data-dir or --database-url", err)
 	}
-	if _, err := os.Stat(app.DatabaseFile(o.DataDir)); err != nil {
-		return ctx, fmt.Errorf("there is no deployment here (%w); set --data-dir or --database-url", err)
-	}
-	return ctx, nil
+	return nil
 }
 
 // requireEmbedded is requireDeployment for a command that does not apply to PostgreSQL.
 func (o *operator) requireEmbedded(otherwise string) cli.BeforeFunc {
-	return func(ctx context.Context, command *cli.Command) (context.Context, error) {
+	return func(ctx context.Context, _ *cli.Command) (context.Context, error) {
 		if o.DatabaseURL != "" {
 			return ctx, errors.New("this is for the embedded database, but TWOKEY_DATABASE_URL is set; " + otherwise)
 		}
-		return o.requireDeployment(ctx, command)
+		return ctx, o.requireDeployment()
 	}
 }
 

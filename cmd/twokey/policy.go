@@ -9,7 +9,6 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/policy"
 )
 
@@ -22,11 +21,8 @@ func (o *operator) policyCommand() *cli.Command {
 			Usage:     "list every problem in a policy file, with its line",
 			ArgsUsage: "[FILE]",
 			Action: func(_ context.Context, command *cli.Command) error {
-				args, err := app.Arguments(command, 0, 1)
-				if err != nil {
-					return err
-				}
-				err = checkPolicy(append(args, o.Config)[0])
+				args := command.Args().Slice()
+				err := checkPolicy(append(args, o.Config)[0])
 				if len(args) == 0 && errors.Is(err, os.ErrNotExist) {
 					return fmt.Errorf("%w; write a policy with `twokey init`, or name your file", err)
 				}
@@ -35,14 +31,16 @@ func (o *operator) policyCommand() *cli.Command {
 		}, {
 			Name:  "schema",
 			Usage: "print a JSON Schema of the policy file, for editors",
-			Action: func(_ context.Context, command *cli.Command) error {
-				_, err := app.Arguments(command, 0, 0)
-				if err == nil {
-					_, err = os.Stdout.WriteString(policy.FileSchema)
-				}
+			Action: func(_ context.Context, _ *cli.Command) error {
+				_, err := os.Stdout.WriteString(policy.FileSchema)
 				return err
 			},
-		}, o.policyTestCommand(), o.policyExplainCommand(), o.policyReplayCommand()},
+		}, {
+			Name:      "test",
+			Usage:     "run a table of calls and expected verdicts; by default twokey.test.yaml, beside twokey.yaml",
+			ArgsUsage: "[TESTS]",
+			Action:    o.testPolicy,
+		}, o.policyExplainCommand(), o.policyReplayCommand()},
 	}
 }
 

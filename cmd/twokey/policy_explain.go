@@ -44,15 +44,11 @@ func (o *operator) policyExplainCommand() *cli.Command {
 }
 
 func (o *operator) explain(ctx context.Context, command *cli.Command) error {
-	ids, err := app.Arguments(command, 0, 1)
-	if err != nil {
-		return err
-	}
 	loaded, err := loadFile(os.Stderr, o.Config, policy.Load)
 	if err != nil {
 		return err
 	}
-	if len(ids) == 0 {
+	if !command.Args().Present() {
 		return explainCall(ctx, loaded, command)
 	}
 	for _, flag := range command.Flags {
@@ -60,11 +56,8 @@ func (o *operator) explain(ctx context.Context, command *cli.Command) error {
 			return fmt.Errorf("a stored action is explained as it was, so --%s does not apply", flag.Names()[0])
 		}
 	}
-	if _, err := o.requireDeployment(ctx, command); err != nil {
-		return err
-	}
-	return o.withCore(1, func(ctx context.Context, core *app.Core, _ *cli.Command) error {
-		return o.explainStored(ctx, core, loaded, ids[0])
+	return o.withCore(func(ctx context.Context, core *app.Core, _ *cli.Command) error {
+		return o.explainStored(ctx, core, loaded, command.Args().First())
 	})(ctx, command)
 }
 

@@ -35,8 +35,7 @@ func (o *operator) policyReplayCommand() *cli.Command {
 			&cli.StringFlag{Name: "since", Value: "30d", Usage: "how far back to go, as a `time` such as 12h or 30d"},
 			&cli.BoolFlag{Name: "json", Usage: "print the report as JSON"},
 		},
-		Before: o.requireDeployment,
-		Action: o.withCore(1, replayPolicy),
+		Action: o.withCore(replayPolicy),
 	}
 }
 

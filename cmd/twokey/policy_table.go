@@ -9,34 +9,19 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/policy"
 	"github.com/twokey/twokey/policy/policytest"
 )
 
-func (o *operator) policyTestCommand() *cli.Command {
-	return &cli.Command{
-		Name:      "test",
-		Usage:     "run a table of calls and expected verdicts; by default twokey.test.yaml, beside twokey.yaml",
-		ArgsUsage: "[TESTS]",
-		Action: func(ctx context.Context, command *cli.Command) error {
-			args, err := app.Arguments(command, 0, 1)
-			if err != nil {
-				return err
-			}
-			extension := filepath.Ext(o.Config)
-			return testPolicy(ctx, append(args, strings.TrimSuffix(o.Config, extension)+".test"+extension)[0], o.Config, command.IsSet("config"))
-		},
-	}
-}
-
 // testPolicy tests the policy that the table names, unless it names none or the operator chose one.
-func testPolicy(ctx context.Context, tableFile, policyFile string, chosen bool) error {
+func (o *operator) testPolicy(ctx context.Context, command *cli.Command) error {
+	policyFile, extension := o.Config, filepath.Ext(o.Config)
+	tableFile := append(command.Args().Slice(), strings.TrimSuffix(policyFile, extension)+".test"+extension)[0]
 	table, err := loadFile(os.Stdout, tableFile, policytest.Load)
 	if err != nil {
 		return err
 	}
-	if table.Policy != "" && !chosen {
+	if table.Policy != "" && !command.IsSet("config") {
 		if policyFile = table.Policy; !filepath.IsAbs(policyFile) {
 			policyFile = filepath.Join(filepath.Dir(tableFile), policyFile)
 		}

@@ -20,32 +20,32 @@ func (o *operator) restoreCommand() *cli.Command {
 			&cli.BoolFlag{Name: "in-place", Usage: "take no file, but the database that is set: after pg_restore, or to go back on a migration"},
 			&cli.BoolFlag{Name: "unverified", Usage: "go on even if its audit log does not verify"},
 		},
-		Action: func(ctx context.Context, command *cli.Command) error {
-			restored, err := o.restore(ctx, command)
-			if err == nil {
-				printRestored(restored)
+		ArgValidator: func(_ context.Context, command *cli.Command) error {
+			if command.NArg() > 1 || command.Bool("in-place") == command.Args().Present() {
+				return errors.New("name one backup, or give --in-place, but not both")
 			}
-			return err
+			return nil
 		},
+		Action: o.restore,
 	}
 }
 
-func (o *operator) restore(ctx context.Context, command *cli.Command) (none app.Restored, err error) {
-	switch inPlace := command.Bool("in-place"); {
-	case inPlace && command.NArg() == 0:
-		if _, err := o.requireDeployment(ctx, command); err != nil {
-			return none, err
+func (o *operator) restore(ctx context.Context, command *cli.Command) (err error) {
+	var restored app.Restored
+	switch {
+	case command.Bool("in-place"):
+		if err := o.requireDeployment(); err != nil {
+			return err
 		}
-		return app.RestoreInPlace(ctx, o.Settings, command.Bool("unverified"))
-	case inPlace || command.NArg() != 1:
-		return none, errors.New("name one backup, or give --in-place, but not both")
+		restored, err = app.RestoreInPlace(ctx, o.Settings, command.Bool("unverified"))
 	case o.DatabaseURL != "":
-		return none, errors.New("a file restores the embedded database, but TWOKEY_DATABASE_URL is set; use pg_restore, and then `twokey restore --in-place`")
+		return errors.New("a file restores the embedded database, but TWOKEY_DATABASE_URL is set; use pg_restore, and then `twokey restore --in-place`")
+	default:
+		restored, err = app.Restore(ctx, o.Settings, command.Args().First(), command.Bool("unverified"))
 	}
-	return app.Restore(ctx, o.Settings, command.Args().First(), command.Bool("unverified"))
-}
-
-func printRestored(restored app.Restored) {
+	if err != nil {
+		return err
+	}
 	fmt.Println("The database is restored, and everything is paused. Sessions, links and grants have ended.")
 	fmt.Println("Its keys, tokens, passwords and single sign-on do not work until you resume.")
 	if !restored.LastEvent.IsZero() {
@@ -63,4 +63,5 @@ Next:
   2. Find in your tools' own records what has run since. An agent's retry of that would be sent again.
   3. Run ` + "`twokey resume`" + `. It lists the backup's credentials, so that you can first end those that lost access since.
 `)
+	return nil
 }

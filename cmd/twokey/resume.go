@@ -25,8 +25,7 @@ func (o *operator) resumeCommand() *cli.Command {
 			&cli.BoolFlag{Name: "yes", Usage: "go on without asking"},
 			&cli.BoolFlag{Name: "cancel-held", Usage: "cancel the approved actions that the pause holds, which would otherwise run"},
 		},
-		Before: o.requireDeployment,
-		Action: o.withCore(0, resume),
+		Action: o.withCore(resume),
 	}
 }
 
@@ -61,12 +60,11 @@ func resume(ctx context.Context, core *app.Core, command *cli.Command) error {
 	switch {
 	case err != nil:
 		return err
-	case !reinstated && pauseErr != nil:
+	case reinstated:
+		fmt.Println("The credentials from the backup work again, except those that you ended.")
+	case pauseErr != nil:
 		return errors.New("there is no pause on everything; lift one on an agent or a tool in the console")
-	case !reinstated:
-		return nil
 	}
-	fmt.Println("The credentials from the backup work again, except those that you ended.")
 	return nil
 }
 

@@ -20,14 +20,13 @@ func (o *operator) secretCommand() *cli.Command {
 			Name:        "rotate",
 			Usage:       "replace the secret, and keep every vote and the audit log; stop all servers and workers first",
 			Description: "The new secret is TWOKEY_NEW_SECRET. If the old one is in the data folder, leave that unset to have one generated.",
-			Before:      o.requireDeployment,
 			Action:      o.rotate,
 		}},
 	}
 }
 
-func (o *operator) rotate(ctx context.Context, command *cli.Command) error {
-	if _, err := app.Arguments(command, 0, 0); err != nil {
+func (o *operator) rotate(ctx context.Context, _ *cli.Command) error {
+	if err := o.requireDeployment(); err != nil {
 		return err
 	}
 	rotated, err := app.RotateSecret(ctx, o.Settings, strings.TrimSpace(os.Getenv("TWOKEY_NEW_SECRET")))

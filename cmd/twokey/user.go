@@ -18,7 +18,7 @@ import (
 
 func (o *operator) userCommand() *cli.Command {
 	command := func(name, usage string, run coreAction) *cli.Command {
-		return &cli.Command{Name: name, Usage: usage, ArgsUsage: "EMAIL", Before: o.requireDeployment, Action: o.withCore(1, run)}
+		return &cli.Command{Name: name, Usage: usage, ArgsUsage: "EMAIL", Action: o.withCore(run)}
 	}
 	return &cli.Command{
 		Name:  "user",
@@ -31,18 +31,18 @@ func (o *operator) userCommand() *cli.Command {
 					&cli.StringSliceFlag{Name: "group", Usage: "a `group` whose seats the person can take"},
 					&cli.BoolFlag{Name: "password-stdin", Usage: "read the password from standard input"},
 				},
-				Action: o.withCore(1, o.addUser),
+				Action: o.settingUp(o.addUser),
 			},
-			{Name: "list", Usage: "list the people, with their names, roles and groups", Before: o.requireDeployment, Action: o.withCore(0, listUsers)},
+			{Name: "list", Usage: "list the people, with their names, roles and groups", Action: o.withCore(listUsers)},
 			command("invite", "print a new link with which a person chooses a password", o.newLink((*auth.Directory).Invite)),
 			command("reset", "clear a person's password, end their sessions and tokens, and print a new link", o.newLink((*auth.Directory).Reset)),
-			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", disableUser),
-			command("enable", "let a disabled person sign in again", enableUser),
+			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", changeAccess("Disabled", (*auth.Directory).Disable)),
+			command("enable", "let a disabled person sign in again", changeAccess("Enabled", (*auth.Directory).Enable)),
 			command("unlink", "part an account from its identity at the sign-in provider, so that a new one can join it", unlinkUser),
-			command("token", "print a new personal API token", printToken),
+			command("token", "print a new personal API token", printCredential((*auth.Directory).CreateToken)),
 			{
 				Name: "revoke-token", Usage: "end one personal token, by the id that `twokey resume` lists", ArgsUsage: "EMAIL TOKEN_ID",
-				Before: o.requireDeployment, Action: o.withCore(2, revokeToken),
+				Action: o.withCore(revokeToken),
 			},
 		},
 	}
@@ -75,8 +75,22 @@ func (o *operator) addUser(ctx context.Context, core *app.Core, command *cli.Com
 	return nil
 }
 
+// issuer is a method of the directory that issues a credential to the person or agent whom it names.
+type issuer func(*auth.Directory, context.Context, auth.Caller, string) (string, error)
+
+// printCredential returns a command that has the directory issue a token or a key, and prints that alone.
+func printCredential(issue issuer) coreAction {
+	return func(ctx context.Context, core *app.Core, command *cli.Command) error {
+		credential, err := issue(core.Directory, ctx, auth.Operator(), command.Args().First())
+		if err == nil {
+			fmt.Println(credential)
+		}
+		return err
+	}
+}
+
 // newLink returns a command that has the directory issue an invitation, and prints its link.
-func (o *operator) newLink(issue func(*auth.Directory, context.Context, auth.Caller, string) (string, error)) coreAction {
+func (o *operator) newLink(issue issuer) coreAction {
 	return func(ctx context.Context, core *app.Core, command *cli.Command) error {
 		origin, err := o.Origin()
 		if err != nil {
@@ -107,36 +121,22 @@ func printInvitation(origin, invitation string) {
 	fmt.Printf("%s/invitations/%s\n", origin, invitation)
 }
 
-func disableUser(ctx context.Context, core *app.Core, command *cli.Command) error {
-	person, err := core.Directory.Disable(ctx, auth.Operator(), command.Args().First())
-	if err != nil {
-		return err
+// changeAccess returns a command that has the directory change what a person may do, and has their votes counted again.
+func changeAccess(done string, change func(*auth.Directory, context.Context, auth.Caller, string) (*models.Person, error)) coreAction {
+	return func(ctx context.Context, core *app.Core, command *cli.Command) error {
+		person, err := change(core.Directory, ctx, auth.Operator(), command.Args().First())
+		if err != nil {
+			return err
+		}
+		fmt.Fprintf(os.Stderr, "%s %s.\n", done, person.Email)
+		return core.Admin.Recount(ctx, person)
 	}
-	fmt.Fprintf(os.Stderr, "Disabled %s.\n", person.Email)
-	return core.Admin.Recount(ctx, person)
-}
-
-func enableUser(ctx context.Context, core *app.Core, command *cli.Command) error {
-	person, err := core.Directory.Enable(ctx, auth.Operator(), command.Args().First())
-	if err != nil {
-		return err
-	}
-	fmt.Fprintf(os.Stderr, "Enabled %s.\n", person.Email)
-	return core.Admin.Recount(ctx, person)
 }
 
 func unlinkUser(ctx context.Context, core *app.Core, command *cli.Command) error {
 	err := core.Directory.Unlink(ctx, auth.Operator(), command.Args().First())
 	if err == nil {
 		fmt.Fprintf(os.Stderr, "Unlinked %s.\n", auth.NormalizeEmail(command.Args().First()))
-	}
-	return err
-}
-
-func printToken(ctx context.Context, core *app.Core, command *cli.Command) error {
-	token, err := core.Directory.CreateToken(ctx, auth.Operator(), command.Args().First())
-	if err == nil {
-		fmt.Println(token)
 	}
 	return err
 }

@@ -16,10 +16,7 @@ func main() {
 	app.Main(&cli.Command{
 		Usage: "authorize, execute and sweep Twokey's actions; needs PostgreSQL and Redis",
 		Flags: settings.Flags(),
-		Action: func(ctx context.Context, command *cli.Command) error {
-			if _, err := app.Arguments(command, 0, 0); err != nil {
-				return err
-			}
+		Action: func(ctx context.Context, _ *cli.Command) error {
 			// A reload meant for the servers must not end a call: workers take the policy from the database.
 			signal.Ignore(syscall.SIGHUP)
 			return app.RunWorker(ctx, settings, settings.Logger())
