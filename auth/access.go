@@ -25,7 +25,7 @@ func accessState(person *models.Person) forms.State {
 
 // SetAccess replaces a person's roles and groups.
 func (d *Directory) SetAccess(ctx context.Context, by Caller, email string, roles []models.Role, groups []string) error {
-	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+	return d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		if err := by.Shown.Require(accessState(person)); err != nil {
 			return err
 		}
@@ -42,7 +42,7 @@ func (d *Directory) SetAccess(ctx context.Context, by Caller, email string, role
 	})
 }
 
-func (d *Directory) saveAccess(tx *models.Tx, actor string, person *models.Person, roles []models.Role, groups []string) error {
+func (d *Directory) saveAccess(tx accountTx, actor string, person *models.Person, roles []models.Role, groups []string) error {
 	lostGroup := slices.ContainsFunc(person.Groups, func(group string) bool { return !slices.Contains(groups, group) })
 	if lostGroup || slices.Contains(person.Roles, models.RoleReviewer) != slices.Contains(roles, models.RoleReviewer) {
 		if err := endGrants(tx, person); err != nil {
@@ -53,23 +53,19 @@ func (d *Directory) saveAccess(tx *models.Tx, actor string, person *models.Perso
 	if err := tx.Select("roles", "group_names").Updates(person).Error; err != nil {
 		return err
 	}
-	return d.audit.Append(tx, audit.Entry{
+	return d.audit.Append(tx.Tx, audit.Entry{
 		Type: audit.AccessChanged, Actor: actor, Details: audit.Details{Subject: person.Email, Roles: roles, Groups: groups},
 	})
 }
 
 // endGrants voids the grants that the person has given so far. It is called when they get their
 // standing back too, for any grant that was being given just as they lost it.
-func endGrants(tx *models.Tx, person *models.Person) error {
-	now, err := tx.Now()
-	if err != nil {
-		return err
-	}
-	return tx.Model(person).Update("grants_ended_at", now).Error
+func endGrants(tx accountTx, person *models.Person) error {
+	return tx.Model(person).Update("grants_ended_at", tx.now).Error
 }
 
 // cutOff ends all that the person holds or has granted, but for their password and their votes.
-func cutOff(tx *models.Tx, person *models.Person) error {
+func cutOff(tx accountTx, person *models.Person) error {
 	if err := revoke(tx, person); err != nil {
 		return err
 	}
@@ -80,16 +76,15 @@ func cutOff(tx *models.Tx, person *models.Person) error {
 // It only takes access away, so a page that is out of date does not hold it up.
 func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*models.Person, error) {
 	var disabled *models.Person
-	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+	err := d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		disabled = person
-		now, err := tx.Now()
-		if err != nil || person.DisabledAt != 0 {
-			return err
+		if person.DisabledAt != 0 {
+			return nil
 		}
 		if err := d.requireAnotherAdmin(tx, by, person); err != nil {
 			return err
 		}
-		if err := tx.Model(person).Update("disabled_at", now).Error; err != nil {
+		if err := tx.Model(person).Update("disabled_at", tx.now).Error; err != nil {
 			return err
 		}
 		if err := cutOff(tx, person); err != nil {
@@ -103,7 +98,7 @@ func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*mode
 // Enable lets a disabled person sign in again with the password that they had. What Disable ended stays ended.
 func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*models.Person, error) {
 	var enabled *models.Person
-	err := d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+	err := d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		enabled = person
 		if err := by.Shown.Require(PersonState(person)); err != nil || person.DisabledAt == 0 {
 			return err
@@ -117,7 +112,7 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 		if err := endGrants(tx, person); err != nil {
 			return err
 		}
-		if err := forgiveAll(tx, person); err != nil {
+		if err := forgiveAll(tx.Tx, person); err != nil {
 			return err
 		}
 		return d.record(tx, audit.PersonEnabled, by, person)
@@ -127,7 +122,7 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 
 // Reset clears a person's password, ends their sessions, tokens, links and grants, and returns the secret of a new invitation.
 func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitation string, err error) {
-	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+	err = d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		if err := by.Shown.Require(PersonState(person)); err != nil {
 			return err
 		}
@@ -154,7 +149,7 @@ func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitat
 
 // requireAnotherAdmin keeps admins from locking themselves out. One who has not signed in
 // yet is no safeguard, since their link may lapse. The operator can always add another.
-func (d *Directory) requireAnotherAdmin(tx *models.Tx, by Caller, leaving *models.Person) error {
+func (d *Directory) requireAnotherAdmin(tx accountTx, by Caller, leaving *models.Person) error {
 	if by.operator || !leaving.Has(models.RoleAdmin) {
 		return nil
 	}

@@ -36,9 +36,9 @@ func (d *Directory) ChangePassword(ctx context.Context, by Caller, current strin
 	}
 	matches := passwordMatches(by.Person.PasswordHash, current)
 
-	err = d.own(ctx, by, func(tx *models.Tx, person *models.Person) error {
+	err = d.own(ctx, by, func(tx accountTx, person *models.Person) error {
 		if !matches {
-			return d.audit.Append(tx, audit.Entry{
+			return d.audit.Append(tx.Tx, audit.Entry{
 				Type: audit.SignInFailed, Actor: by.Actor(),
 				Details: audit.Details{Subject: person.Email, Via: by.Via}, Payload: &audit.Payload{Address: address},
 			})
@@ -46,7 +46,7 @@ func (d *Directory) ChangePassword(ctx context.Context, by Caller, current strin
 		if err := d.setPassword(tx, person, hash, next.KeepTokens); err != nil {
 			return err
 		}
-		session, err = d.startSession(tx, person, address)
+		session, err = d.startSession(tx, person, address, "", tx.now)
 		return err
 	})
 	if err == nil && session == "" {
@@ -58,11 +58,11 @@ func (d *Directory) ChangePassword(ctx context.Context, by Caller, current strin
 func (c Caller) signedIn() bool { return c.Person != nil && c.Via == models.CredentialSession }
 
 // own is change for a person's work on their own account. It needs a session, so that a token cannot breed more.
-func (d *Directory) own(ctx context.Context, by Caller, fn func(*models.Tx, *models.Person) error) error {
+func (d *Directory) own(ctx context.Context, by Caller, fn func(accountTx, *models.Person) error) error {
 	if !by.signedIn() {
 		return errNeedsSession
 	}
-	return d.change(ctx, func(tx *models.Tx) error {
+	return d.change(ctx, func(tx accountTx) error {
 		person, err := personByEmail(tx.DB, by.Person.Email)
 		if err != nil {
 			return err

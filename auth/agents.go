@@ -83,7 +83,7 @@ func (c AgentChange) applyTo(agent *models.Agent) (err error) {
 // ChangeAgent gives an agent another profile or owner, and returns the agent as it then is. Its key stays.
 // Its grants end, and workers deny what it submitted under the old profile, or without the bar on the new owner.
 func (d *Directory) ChangeAgent(ctx context.Context, by Caller, name string, change AgentChange) (agent *models.Agent, err error) {
-	err = d.manageAgent(ctx, by, name, func(tx *models.Tx, stored *models.Agent) (err error) {
+	err = d.manageAgent(ctx, by, name, func(tx accountTx, stored *models.Agent) error {
 		if err := by.Shown.Require(AgentState(stored)); err != nil {
 			return err
 		}
@@ -91,13 +91,11 @@ func (d *Directory) ChangeAgent(ctx context.Context, by Caller, name string, cha
 		if err := change.applyTo(agent); err != nil || *agent == *stored {
 			return err
 		}
-		if agent.ChangedAt, err = tx.Now(); err != nil {
-			return err
-		}
+		agent.ChangedAt = tx.now
 		if err := tx.Select("profile", "owner", "changed_at").Updates(agent).Error; err != nil {
 			return err
 		}
-		return d.audit.Append(tx, audit.Entry{
+		return d.audit.Append(tx.Tx, audit.Entry{
 			Type: audit.AgentChanged, Actor: by.Actor(),
 			Details: audit.Details{Subject: agent.Name, Profile: agent.Profile, Owner: agent.Owner},
 		})
@@ -146,7 +144,7 @@ func (d *Directory) Agents(ctx context.Context, by Caller) (agents []*models.Age
 // RotateAgent replaces an agent's key and returns the new one. It also brings a revoked agent back.
 func (d *Directory) RotateAgent(ctx context.Context, by Caller, name string) (key string, err error) {
 	key = newSecret(agentKeyPrefix)
-	err = d.manageAgent(ctx, by, name, func(tx *models.Tx, agent *models.Agent) error {
+	err = d.manageAgent(ctx, by, name, func(tx accountTx, agent *models.Agent) error {
 		if err := by.Shown.Require(AgentState(agent)); err != nil {
 			return err
 		}
@@ -161,23 +159,20 @@ func (d *Directory) RotateAgent(ctx context.Context, by Caller, name string) (ke
 
 // RevokeAgent ends an agent's key. Workers deny its open actions as they come to them.
 func (d *Directory) RevokeAgent(ctx context.Context, by Caller, name string) error {
-	return d.manageAgent(ctx, by, name, func(tx *models.Tx, agent *models.Agent) (err error) {
+	return d.manageAgent(ctx, by, name, func(tx accountTx, agent *models.Agent) error {
 		if agent.RevokedAt != 0 {
 			return nil
 		}
-		if agent.RevokedAt, err = tx.Now(); err != nil {
-			return err
-		}
-		agent.LastRevokedAt = agent.RevokedAt
+		agent.RevokedAt, agent.LastRevokedAt = tx.now, tx.now
 		return d.saveAgent(tx, audit.AgentRevoked, by, agent)
 	})
 }
 
-func (d *Directory) manageAgent(ctx context.Context, by Caller, name string, fn func(*models.Tx, *models.Agent) error) error {
+func (d *Directory) manageAgent(ctx context.Context, by Caller, name string, fn func(accountTx, *models.Agent) error) error {
 	if err := by.Require(models.RoleAdmin); err != nil {
 		return err
 	}
-	return d.change(ctx, func(tx *models.Tx) error {
+	return d.change(ctx, func(tx accountTx) error {
 		agent, err := agentNamed(tx.DB, name)
 		if err != nil {
 			return err
@@ -186,9 +181,9 @@ func (d *Directory) manageAgent(ctx context.Context, by Caller, name string, fn 
 	})
 }
 
-func (d *Directory) saveAgent(tx *models.Tx, event audit.Type, by Caller, agent *models.Agent) error {
+func (d *Directory) saveAgent(tx accountTx, event audit.Type, by Caller, agent *models.Agent) error {
 	if err := tx.Select("key_hash", "revoked_at", "last_revoked_at", "key_suspended").Updates(agent).Error; err != nil {
 		return err
 	}
-	return d.audit.Append(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: agent.Name}})
+	return d.audit.Append(tx.Tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: agent.Name}})
 }

@@ -147,18 +147,14 @@ func valid(db *gorm.DB, kind models.CredentialKind, secret string, now models.In
 }
 
 // issue stores a new credential's hash and returns its secret. It also clears the person's expired ones.
-func issue(tx *models.Tx, kind models.CredentialKind, personID string, lifetime time.Duration) (string, error) {
-	now, err := tx.Now()
-	if err != nil {
-		return "", err
-	}
+func issue(tx accountTx, credential models.Credential, lifetime time.Duration) (string, error) {
 	secret := newSecret("")
-	credential := models.Credential{Kind: kind, PersonID: personID, CreatedAt: now, UsedAt: now, ExpiresAt: now.Add(lifetime)}
-	if kind == models.CredentialToken {
+	credential.CreatedAt, credential.UsedAt, credential.ExpiresAt = tx.now, tx.now, tx.now.Add(lifetime)
+	if credential.Kind == models.CredentialToken {
 		secret, credential.ExpiresAt = newSecret(tokenPrefix), 0
 	}
 	credential.Hash = hashSecret(secret)
-	if err := tx.Where("person_id = ? AND expires_at BETWEEN 1 AND ?", personID, now).Delete(&models.Credential{}).Error; err != nil {
+	if err := tx.Where("person_id = ? AND expires_at BETWEEN 1 AND ?", credential.PersonID, tx.now).Delete(&models.Credential{}).Error; err != nil {
 		return "", err
 	}
 	return secret, tx.Create(&credential).Error

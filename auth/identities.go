@@ -14,7 +14,7 @@ import (
 // Unlink parts an account from its identity at the provider, and ends its sessions, tokens and grants.
 // The next identity that signs in with one of its addresses joins it.
 func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
-	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+	return d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		if err := by.Shown.Require(PersonState(person)); err != nil {
 			return err
 		}

@@ -25,14 +25,14 @@ var (
 
 // Invite returns the secret of a link with which a person chooses a password. Earlier links stop working.
 func (d *Directory) Invite(ctx context.Context, by Caller, email string) (invitation string, err error) {
-	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+	err = d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		invitation, err = d.invite(tx, by, person)
 		return err
 	})
 	return invitation, err
 }
 
-func (d *Directory) invite(tx *models.Tx, by Caller, person *models.Person) (string, error) {
+func (d *Directory) invite(tx accountTx, by Caller, person *models.Person) (string, error) {
 	if err := cmp.Or(d.requirePasswords(), requireActive(person)); err != nil {
 		return "", err
 	}
@@ -42,7 +42,7 @@ func (d *Directory) invite(tx *models.Tx, by Caller, person *models.Person) (str
 	if err := d.record(tx, audit.PersonInvited, by, person); err != nil {
 		return "", err
 	}
-	return issue(tx, models.CredentialInvitation, person.ID, InvitationLifetime)
+	return issue(tx, models.Credential{Kind: models.CredentialInvitation, PersonID: person.ID}, InvitationLifetime)
 }
 
 // Invitee returns the person whom an invitation is for.
@@ -73,7 +73,7 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, pas
 	if err != nil {
 		return "", err
 	}
-	err = d.change(ctx, func(tx *models.Tx) error {
+	err = d.change(ctx, func(tx accountTx) error {
 		if err := redeem(tx, models.CredentialInvitation, invitation, errInvitationExpired); err != nil {
 			return err
 		}
@@ -81,13 +81,13 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, pas
 		if err := d.setPassword(tx, person, hash, password.KeepTokens || person.PasswordHash == ""); err != nil {
 			return err
 		}
-		session, err = d.startSession(tx, person, address)
+		session, err = d.startSession(tx, person, address, "", tx.now)
 		return err
 	})
 	return session, err
 }
 
-func (d *Directory) setPassword(tx *models.Tx, person *models.Person, hash string, keepTokens bool) error {
+func (d *Directory) setPassword(tx accountTx, person *models.Person, hash string, keepTokens bool) error {
 	if err := tx.Model(person).Updates(map[string]any{"password_hash": hash, "password_suspended": false}).Error; err != nil {
 		return err
 	}
@@ -99,7 +99,7 @@ func (d *Directory) setPassword(tx *models.Tx, person *models.Person, hash strin
 	if err := revoke(tx, person, models.CredentialSession, models.CredentialInvitation); err != nil {
 		return err
 	}
-	if err := forgiveAll(tx, person); err != nil {
+	if err := forgiveAll(tx.Tx, person); err != nil {
 		return err
 	}
 	return d.record(tx, audit.PasswordSet, Caller{Person: person}, person)
@@ -110,14 +110,14 @@ func (d *Directory) SetupLink(ctx context.Context) (link string, err error) {
 	if d.options.PasswordsOff {
 		return "", nil
 	}
-	err = d.change(ctx, func(tx *models.Tx) error {
+	err = d.change(ctx, func(tx accountTx) error {
 		if err := requireNoPeople(tx.DB); err != nil {
 			return err
 		}
-		if err := d.audit.Append(tx, audit.Entry{Type: audit.SetupLinkIssued, Actor: audit.System}); err != nil {
+		if err := d.audit.Append(tx.Tx, audit.Entry{Type: audit.SetupLinkIssued, Actor: audit.System}); err != nil {
 			return err
 		}
-		link, err = issue(tx, models.CredentialSetup, "", SetupLifetime)
+		link, err = issue(tx, models.Credential{Kind: models.CredentialSetup}, SetupLifetime)
 		return err
 	})
 	if api.ProblemCodeOf(err) == api.ProblemLinkExpired {
@@ -154,7 +154,7 @@ func (d *Directory) CompleteSetup(ctx context.Context, link, email, password, ad
 	if err != nil {
 		return "", err
 	}
-	err = d.change(ctx, func(tx *models.Tx) error {
+	err = d.change(ctx, func(tx accountTx) error {
 		if err := requireNoPeople(tx.DB); err != nil {
 			return err
 		}
@@ -164,7 +164,7 @@ func (d *Directory) CompleteSetup(ctx context.Context, link, email, password, ad
 		if err := d.insert(tx, audit.Operator, person); err != nil {
 			return err
 		}
-		session, err = d.startSession(tx, person, address)
+		session, err = d.startSession(tx, person, address, "", tx.now)
 		return err
 	})
 	return session, err
@@ -185,12 +185,8 @@ func requireNoPeople(db *gorm.DB) error {
 }
 
 // redeem uses a link up. Of two concurrent callers, one succeeds.
-func redeem(tx *models.Tx, kind models.CredentialKind, link string, expired error) error {
-	now, err := tx.Now()
-	if err != nil {
-		return err
-	}
-	deleted := valid(tx.DB, kind, link, now).Delete(&models.Credential{})
+func redeem(tx accountTx, kind models.CredentialKind, link string, expired error) error {
+	deleted := valid(tx.DB, kind, link, tx.now).Delete(&models.Credential{})
 	if deleted.Error == nil && deleted.RowsAffected == 0 {
 		return expired
 	}

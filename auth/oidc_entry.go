@@ -27,7 +27,7 @@ var (
 // ssoEntry turns an identity into a person and a session, within one transaction.
 type ssoEntry struct {
 	*Directory
-	tx  *models.Tx
+	tx  accountTx
 	who identity
 
 	person  *models.Person
@@ -62,18 +62,14 @@ func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
 	if err := e.rename(e.tx, audit.System, e.person, cmp.Or(e.who.name, e.person.Name)); err != nil {
 		return "", err
 	}
-	now, err := e.tx.Now()
-	if err != nil {
-		return "", err
-	}
-	signedInAt := min(e.who.signedInAt, now)
-	if e.who.signedInAt > now.Add(clockSkew) {
+	signedInAt := min(e.who.signedInAt, e.tx.now)
+	if e.who.signedInAt > e.tx.now.Add(clockSkew) {
 		signedInAt = 0
 	}
 	if f.Again && signedInAt < f.StartedAt.Add(-clockSkew) {
 		return "", errNotAskedAgain
 	}
-	return e.openSession(e.tx, e.person, address, e.who.issuer, signedInAt)
+	return e.startSession(e.tx, e.person, address, e.who.issuer, signedInAt)
 }
 
 // findPerson goes by the identity, then by the address, and only then creates an account.
@@ -189,7 +185,7 @@ func (e *ssoEntry) noRole() error {
 
 func (e *ssoEntry) note(event audit.Type, details audit.Details) error {
 	details.Subject = e.person.Email
-	return e.audit.Append(e.tx, audit.Entry{Type: event, Actor: audit.System, Details: details})
+	return e.audit.Append(e.tx.Tx, audit.Entry{Type: event, Actor: audit.System, Details: details})
 }
 
 func (e *ssoEntry) recordRefusal(refusal *api.Problem, address string) error {
@@ -197,7 +193,7 @@ func (e *ssoEntry) recordRefusal(refusal *api.Problem, address string) error {
 	if e.person != nil {
 		details.Subject = e.person.Email
 	}
-	return e.audit.Append(e.tx, audit.Entry{
+	return e.audit.Append(e.tx.Tx, audit.Entry{
 		Type: audit.SignInFailed, Actor: audit.System, Details: details, Payload: &audit.Payload{Address: address, Text: refusal.Detail},
 	})
 }

@@ -92,7 +92,7 @@ func (d *Directory) FinishSSO(ctx context.Context, ticket string, answer url.Val
 
 	// A refusal commits too: the flow is spent, and access that the provider took away stays away.
 	var refusal *api.Problem
-	err = d.change(ctx, func(tx *models.Tx) error {
+	err = d.change(ctx, func(tx accountTx) error {
 		if err := f.spend(tx); err != nil {
 			return err
 		}
@@ -124,19 +124,15 @@ func flowOf(ticket, state string) (f flow, ok bool) {
 }
 
 // spend remembers a flow for as long as it could otherwise be used.
-func (f flow) spend(tx *models.Tx) error {
-	now, err := tx.Now()
-	if err != nil {
-		return err
-	}
-	if f.StartedAt > now || f.StartedAt <= now.Add(-FlowLifetime) {
+func (f flow) spend(tx accountTx) error {
+	if f.StartedAt > tx.now || f.StartedAt <= tx.now.Add(-FlowLifetime) {
 		return errStaleFlow
 	}
-	if err := tx.Where("person_id = '' AND expires_at <= ?", now).Delete(&models.Credential{}).Error; err != nil {
+	if err := tx.Where("person_id = '' AND expires_at <= ?", tx.now).Delete(&models.Credential{}).Error; err != nil {
 		return err
 	}
 	spent := tx.Clauses(clause.OnConflict{DoNothing: true}).Create(&models.Credential{
-		Hash: hashSecret(f.state()), Kind: models.CredentialSpentFlow, CreatedAt: now, ExpiresAt: f.StartedAt.Add(FlowLifetime),
+		Hash: hashSecret(f.state()), Kind: models.CredentialSpentFlow, CreatedAt: tx.now, ExpiresAt: f.StartedAt.Add(FlowLifetime),
 	})
 	if spent.Error == nil && spent.RowsAffected == 0 {
 		return errStaleFlow

@@ -111,7 +111,7 @@ func (d *Directory) AddPerson(ctx context.Context, by Caller, account NewPerson)
 	if err != nil {
 		return "", err
 	}
-	err = d.change(ctx, func(tx *models.Tx) error {
+	err = d.change(ctx, func(tx accountTx) error {
 		if err := d.insert(tx, by.Actor(), person); err != nil || account.Password != nil || d.options.PasswordsOff {
 			return err
 		}
@@ -121,14 +121,11 @@ func (d *Directory) AddPerson(ctx context.Context, by Caller, account NewPerson)
 	return invitation, err
 }
 
-func (d *Directory) insert(tx *models.Tx, actor string, person *models.Person) (err error) {
-	if person.CreatedAt, err = tx.Now(); err != nil {
-		return err
-	}
+func (d *Directory) insert(tx accountTx, actor string, person *models.Person) error {
 	if err := requireSoleHolder(tx.DB, person, person.Email); err != nil {
 		return err
 	}
-	person.ID = models.NewID("per", person.CreatedAt)
+	person.ID, person.CreatedAt = models.NewID("per", tx.now), tx.now
 	created := tx.Clauses(clause.OnConflict{DoNothing: true}).Create(person)
 	if created.Error != nil {
 		return created.Error
@@ -136,7 +133,7 @@ func (d *Directory) insert(tx *models.Tx, actor string, person *models.Person) (
 	if created.RowsAffected == 0 {
 		return api.Problemf(api.ProblemAlreadyExists, "%s already has an account.", person.Email)
 	}
-	return d.audit.Append(tx, audit.Entry{
+	return d.audit.Append(tx.Tx, audit.Entry{
 		Type: audit.PersonAdded, Actor: actor,
 		Details: audit.Details{Subject: person.Email, Roles: person.Roles, Groups: person.Groups},
 	})
@@ -163,20 +160,30 @@ func (d *Directory) Person(ctx context.Context, by Caller, id string) (*models.P
 	return person, err
 }
 
+// accountTx is a transaction that holds peopleLock, with the time at which it got it.
+type accountTx struct {
+	*models.Tx
+	now models.Instant
+}
+
 // change runs a transaction that creates or changes an account.
-func (d *Directory) change(ctx context.Context, fn func(tx *models.Tx) error) error {
+func (d *Directory) change(ctx context.Context, fn func(accountTx) error) error {
 	return d.db.Write(ctx, func(tx *models.Tx) error {
 		tx.Lock(peopleLock)
-		return fn(tx)
+		now, err := tx.Now()
+		if err != nil {
+			return err
+		}
+		return fn(accountTx{Tx: tx, now: now})
 	})
 }
 
 // manage is change for an admin's work on one existing person.
-func (d *Directory) manage(ctx context.Context, by Caller, email string, fn func(*models.Tx, *models.Person) error) error {
+func (d *Directory) manage(ctx context.Context, by Caller, email string, fn func(accountTx, *models.Person) error) error {
 	if err := by.Require(models.RoleAdmin); err != nil {
 		return err
 	}
-	return d.change(ctx, func(tx *models.Tx) error {
+	return d.change(ctx, func(tx accountTx) error {
 		person, err := personByEmail(tx.DB, email)
 		if err != nil {
 			return err
@@ -203,7 +210,7 @@ func requireActive(person *models.Person) error {
 }
 
 // revoke deletes the person's credentials of the given kinds, or of every kind if none is given.
-func revoke(tx *models.Tx, person *models.Person, kinds ...models.CredentialKind) error {
+func revoke(tx accountTx, person *models.Person, kinds ...models.CredentialKind) error {
 	query := tx.Where("person_id = ?", person.ID)
 	if len(kinds) > 0 {
 		query = query.Where("kind IN ?", kinds)
@@ -211,13 +218,13 @@ func revoke(tx *models.Tx, person *models.Person, kinds ...models.CredentialKind
 	return query.Delete(&models.Credential{}).Error
 }
 
-func (d *Directory) record(tx *models.Tx, event audit.Type, by Caller, subject *models.Person) error {
-	return d.audit.Append(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: subject.Email}})
+func (d *Directory) record(tx accountTx, event audit.Type, by Caller, subject *models.Person) error {
+	return d.audit.Append(tx.Tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: subject.Email}})
 }
 
 // recordText keeps what a person wrote in the event's payload, and so out of what can never be erased.
-func (d *Directory) recordText(tx *models.Tx, event audit.Type, actor string, subject *models.Person, text string) error {
-	return d.audit.Append(tx, audit.Entry{
+func (d *Directory) recordText(tx accountTx, event audit.Type, actor string, subject *models.Person, text string) error {
+	return d.audit.Append(tx.Tx, audit.Entry{
 		Type: event, Actor: actor, Details: audit.Details{Subject: subject.Email}, Payload: &audit.Payload{Text: text},
 	})
 }

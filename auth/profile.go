@@ -25,7 +25,7 @@ func ProfileState(person *models.Person) forms.State {
 
 // SetProfile replaces the caller's name and time zone. Either may be empty.
 func (d *Directory) SetProfile(ctx context.Context, by Caller, name, timeZone string) error {
-	return d.own(ctx, by, func(tx *models.Tx, person *models.Person) error {
+	return d.own(ctx, by, func(tx accountTx, person *models.Person) error {
 		if err := by.Shown.Require(ProfileState(person)); err != nil {
 			return err
 		}
@@ -47,7 +47,7 @@ func (d *Directory) SetProfile(ctx context.Context, by Caller, name, timeZone st
 	})
 }
 
-func (d *Directory) rename(tx *models.Tx, actor string, person *models.Person, name string) error {
+func (d *Directory) rename(tx accountTx, actor string, person *models.Person, name string) error {
 	if name == person.Name {
 		return nil
 	}

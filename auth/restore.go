@@ -72,15 +72,15 @@ func (d *Directory) Reinstate(ctx context.Context, by Caller) (reinstated bool, 
 	if !by.operator {
 		return false, api.Problemf(api.ProblemForbidden, "Only the operator can do this, with `twokey resume`.")
 	}
-	err = d.change(ctx, func(tx *models.Tx) (err error) {
+	err = d.change(ctx, func(tx accountTx) (err error) {
 		reinstated, err = AnySuspended(tx.DB)
 		if err != nil || !reinstated {
 			return err
 		}
-		if err := setSuspended(tx, false); err != nil {
+		if err := setSuspended(tx.Tx, false); err != nil {
 			return err
 		}
-		return d.audit.Append(tx, audit.Entry{Type: audit.CredentialsReinstated, Actor: by.Actor()})
+		return d.audit.Append(tx.Tx, audit.Entry{Type: audit.CredentialsReinstated, Actor: by.Actor()})
 	})
 	return reinstated, err
 }

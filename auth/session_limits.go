@@ -28,24 +28,3 @@ func (d *Directory) UseSession(ctx context.Context, secret string) (Caller, erro
 		return valid(tx.DB, models.CredentialSession, secret, now).Update("used_at", now).Error
 	})
 }
-
-// session goes by the limits as they are now, so that shortening one also ends sessions that are open.
-func (d *Directory) session(ctx context.Context, secret string) (caller Caller, idle time.Duration, err error) {
-	now, err := d.db.Now(ctx)
-	if err != nil {
-		return Caller{}, 0, err
-	}
-	session, err := models.Find[models.Credential](valid(d.db.Read(ctx), models.CredentialSession, secret, now).
-		Where("created_at > ? AND used_at > ?", now.Add(-d.options.SessionLifetime), now.Add(-d.options.SessionIdle)))
-	if err != nil {
-		return Caller{}, 0, err
-	}
-	if session == nil {
-		return Caller{}, 0, errUnauthenticated
-	}
-	person, err := models.Find[models.Person](d.db.Read(ctx).Where("disabled_at = 0 AND id = ?", session.PersonID))
-	if person == nil && err == nil {
-		err = errUnauthenticated
-	}
-	return Caller{Person: person, Via: models.CredentialSession, SignedInAt: session.SignedInAt}, now.Sub(session.UsedAt), err
-}

@@ -31,7 +31,7 @@ func (d *Directory) SignIn(ctx context.Context, email, password, address string)
 	matches := passwordMatches(hash, password)
 
 	refusal := errWrongPassword
-	err = d.change(ctx, func(tx *models.Tx) error {
+	err = d.change(ctx, func(tx accountTx) error {
 		// The account may have been disabled, or its password changed, while we hashed.
 		person, err := personByEmail(tx.DB, email)
 		if err != nil {
@@ -42,16 +42,16 @@ func (d *Directory) SignIn(ctx context.Context, email, password, address string)
 			failure.Details.Subject = person.Email
 		}
 		if !matches || person == nil || person.PasswordHash != hash || person.DisabledAt != 0 || len(person.Roles) == 0 {
-			return d.audit.Append(tx, failure)
+			return d.audit.Append(tx.Tx, failure)
 		}
-		if err := attempt.forgive(tx); err != nil {
+		if err := attempt.forgive(tx.Tx); err != nil {
 			return err
 		}
 		if person.PasswordSuspended {
 			refusal = errSuspended
-			return d.audit.Append(tx, failure)
+			return d.audit.Append(tx.Tx, failure)
 		}
-		session, err = d.startSession(tx, person, address)
+		session, err = d.startSession(tx, person, address, "", tx.now)
 		return err
 	})
 	if err == nil && session == "" {
@@ -60,28 +60,16 @@ func (d *Directory) SignIn(ctx context.Context, email, password, address string)
 	return session, err
 }
 
-// startSession is for a person who has just given or chosen their password.
-func (d *Directory) startSession(tx *models.Tx, person *models.Person, address string) (string, error) {
-	now, err := tx.Now()
-	if err != nil {
-		return "", err
-	}
-	return d.openSession(tx, person, address, "", now)
-}
-
-func (d *Directory) openSession(tx *models.Tx, person *models.Person, address, issuer string, signedInAt models.Instant) (string, error) {
-	err := d.audit.Append(tx, audit.Entry{
+// startSession takes the provider that signed the person in, or "" if they have just given or chosen their password.
+func (d *Directory) startSession(tx accountTx, person *models.Person, address, issuer string, signedInAt models.Instant) (string, error) {
+	err := d.audit.Append(tx.Tx, audit.Entry{
 		Type: audit.SignedIn, Actor: Caller{Person: person}.Actor(),
 		Details: audit.Details{Subject: person.Email, Issuer: issuer}, Payload: &audit.Payload{Address: address},
 	})
 	if err != nil {
 		return "", err
 	}
-	session, err := issue(tx, models.CredentialSession, person.ID, d.options.SessionLifetime)
-	if err != nil {
-		return "", err
-	}
-	return session, tx.Model(&models.Credential{Hash: hashSecret(session)}).Update("signed_in_at", signedInAt).Error
+	return issue(tx, models.Credential{Kind: models.CredentialSession, PersonID: person.ID, SignedInAt: signedInAt}, d.options.SessionLifetime)
 }
 
 // SignOut ends the caller's session. One that has ended already is no error.
@@ -95,6 +83,6 @@ func (d *Directory) SignOut(ctx context.Context, caller Caller, session string) 
 		if ended.Error != nil || ended.RowsAffected == 0 {
 			return ended.Error
 		}
-		return d.record(tx, audit.SignedOut, caller, caller.Person)
+		return d.audit.Append(tx, audit.Entry{Type: audit.SignedOut, Actor: caller.Actor(), Details: audit.Details{Subject: caller.Person.Email}})
 	})
 }

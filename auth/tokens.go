@@ -18,11 +18,11 @@ const MaxLabelLength = 80
 
 // CreateToken returns a new personal API token for someone else. It has no label.
 func (d *Directory) CreateToken(ctx context.Context, by Caller, email string) (token string, err error) {
-	err = d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+	err = d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		if err := requireActive(person); err != nil {
 			return err
 		}
-		if token, err = issue(tx, models.CredentialToken, person.ID, 0); err != nil {
+		if token, err = issue(tx, models.Credential{Kind: models.CredentialToken, PersonID: person.ID}, 0); err != nil {
 			return err
 		}
 		return d.record(tx, audit.TokenCreated, by, person)
@@ -33,14 +33,11 @@ func (d *Directory) CreateToken(ctx context.Context, by Caller, email string) (t
 // CreateOwnToken returns a new personal API token for the caller.
 func (d *Directory) CreateOwnToken(ctx context.Context, by Caller, label string) (token string, err error) {
 	label = strings.TrimSpace(label)
-	err = d.own(ctx, by, func(tx *models.Tx, person *models.Person) error {
+	err = d.own(ctx, by, func(tx accountTx, person *models.Person) error {
 		if label == "" || utf8.RuneCountInString(label) > MaxLabelLength || strings.ContainsFunc(label, unreadable) {
 			return api.Problemf(api.ProblemInvalidRequest, "A token needs a label of 1 to %d visible characters.", MaxLabelLength)
 		}
-		if token, err = issue(tx, models.CredentialToken, person.ID, 0); err != nil {
-			return err
-		}
-		if err := tokensOf(tx.DB, person).Where("hash = ?", hashSecret(token)).Update("label", label).Error; err != nil {
+		if token, err = issue(tx, models.Credential{Kind: models.CredentialToken, PersonID: person.ID, Label: label}, 0); err != nil {
 			return err
 		}
 		return d.recordText(tx, audit.TokenCreated, by.Actor(), person, label)
@@ -59,7 +56,7 @@ func (d *Directory) OwnTokens(ctx context.Context, by Caller) (tokens []models.C
 
 // RevokeOwnToken ends the caller's token that has the given hash.
 func (d *Directory) RevokeOwnToken(ctx context.Context, by Caller, hash string) error {
-	return d.own(ctx, by, func(tx *models.Tx, person *models.Person) error {
+	return d.own(ctx, by, func(tx accountTx, person *models.Person) error {
 		found, err := d.revokeTokens(tx, by, person, func(token models.Credential) bool { return token.Hash == hash })
 		if err == nil && !found {
 			return api.Problemf(api.ProblemNotFound, "You have no such token. It may have been revoked already.")
@@ -75,7 +72,7 @@ func shortHash(hash string) string { return fmt.Sprintf("%.12s", strings.TrimPre
 
 // RevokeToken ends someone's token that has the given TokenID.
 func (d *Directory) RevokeToken(ctx context.Context, by Caller, email, id string) error {
-	return d.manage(ctx, by, email, func(tx *models.Tx, person *models.Person) error {
+	return d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		found, err := d.revokeTokens(tx, by, person, func(token models.Credential) bool { return TokenID(token) == id })
 		if err == nil && !found {
 			return api.Problemf(api.ProblemNotFound, "%s has no token with that id.", person.Email)
@@ -85,7 +82,7 @@ func (d *Directory) RevokeToken(ctx context.Context, by Caller, email, id string
 }
 
 // revokeTokens ends the person's tokens that are chosen, each with an event, and reports whether there was one.
-func (d *Directory) revokeTokens(tx *models.Tx, by Caller, person *models.Person, chosen func(models.Credential) bool) (found bool, err error) {
+func (d *Directory) revokeTokens(tx accountTx, by Caller, person *models.Person, chosen func(models.Credential) bool) (found bool, err error) {
 	var tokens []models.Credential
 	if err := tokensOf(tx.DB, person).Order("created_at, hash").Find(&tokens).Error; err != nil {
 		return false, err
