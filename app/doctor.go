@@ -7,8 +7,11 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
+	"slices"
 	"time"
 
+	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/queue"
@@ -45,18 +48,20 @@ func Diagnose(ctx context.Context, settings Settings, report func(Finding)) {
 	d := doctor{settings, report}
 	d.checkSettings(ctx)
 	d.checkDisk(ctx)
-	checkup, queueName := d.checkDatabase(ctx)
-	d.checkRedis(ctx, queueName)
-	d.checkPolicy(ctx, checkup)
-	if checkup == nil {
+	found := d.checkDatabase(ctx)
+	d.checkRedis(ctx, found)
+	d.checkPolicy(ctx, found)
+	if found == nil {
 		for _, subject := range []string{"servers", "workers", "secrets", "sandbox", "readiness"} {
 			d.report(Finding{Skipped, subject, "This needs the database.", ""})
 		}
 		return
 	}
-	d.reportGaps("servers", checkup.PolicyFiles, "None that is running has refused or held back its policy file.")
-	d.checkWorkers(ctx, checkup)
-	d.reportGaps("readiness", checkup.Others, "Active reviewers can meet every rule, and every agent has a profile.")
+	d.reportProblems("servers", found.PolicyFiles, "None that is running has refused or held back its policy file.")
+	d.checkWorkers(ctx, found.Workers, found.InForce)
+	reported := slices.Concat(found.PolicyFiles, found.Workers.SecretProblems(found.InForce), found.Workers.SandboxProblems(found.InForce))
+	others := slices.DeleteFunc(found.Problems, func(problem fleet.Problem) bool { return slices.Contains(reported, problem) })
+	d.reportProblems("readiness", others, "Active reviewers can meet every rule, and every agent has a profile.")
 }
 
 var errNotSetUp = errors.New("not set up")
@@ -80,12 +85,13 @@ func (d doctor) checkDisk(ctx context.Context) {
 
 // examination is what the database knows of the deployment.
 type examination struct {
-	checkup   health.Checkup
+	health.Readiness
+	published []admin.Publication
 	queueName string
 }
 
-// checkDatabase returns nil and "" if the database cannot be used.
-func (d doctor) checkDatabase(ctx context.Context) (_ *health.Checkup, queueName string) {
+// checkDatabase returns nil if the database cannot be used.
+func (d doctor) checkDatabase(ctx context.Context) *examination {
 	name, remedy := DatabaseFile(d.DataDir), "Run this as the server's user, with its TWOKEY_DATA_DIR and TWOKEY_SECRET."
 	if d.DatabaseURL != "" {
 		name, remedy = "PostgreSQL", "See that PostgreSQL is running, and that TWOKEY_DATABASE_URL and TWOKEY_SECRET are the server's."
@@ -101,22 +107,23 @@ func (d doctor) checkDatabase(ctx context.Context) (_ *health.Checkup, queueName
 		d.report(Finding{Fault, "database", fmt.Sprintf("%s cannot be used: %v", name, err), remedy})
 	default:
 		d.report(Finding{Healthy, "database", name + " answers, and the secret is the one that it was set up with.", ""})
-		return &found.checkup, found.queueName
+		return found
 	}
-	return nil, ""
+	return nil
 }
 
-func (d doctor) examine(ctx context.Context) (examination, error) {
+func (d doctor) examine(ctx context.Context) (*examination, error) {
 	if err := d.requireSetUp(ctx); err != nil {
-		return examination{}, err
+		return nil, err
 	}
 	// A fault in any other setting must not hide the state of the database.
 	core, err := Open(ctx, Settings{DataDir: d.DataDir, DatabaseURL: d.DatabaseURL, Secret: d.Secret}, slog.New(slog.DiscardHandler))
 	if err != nil {
-		return examination{}, err
+		return nil, err
 	}
-	checkup, err := core.Checks.Checkup(ctx, auth.Operator())
-	return examination{checkup, core.store.queueName()}, errors.Join(err, core.Close())
+	readiness, err := core.Checks.Readiness(ctx, auth.Operator())
+	published, publishedErr := core.Admin.Publications(ctx, auth.Operator())
+	return &examination{readiness, published, core.store.queueName()}, errors.Join(err, publishedErr, core.Close())
 }
 
 func (d doctor) requireSetUp(ctx context.Context) error {
@@ -137,7 +144,7 @@ func (d doctor) requireSetUp(ctx context.Context) error {
 	return err
 }
 
-func (d doctor) checkRedis(ctx context.Context, queueName string) {
+func (d doctor) checkRedis(ctx context.Context, found *examination) {
 	if d.RedisURL == "" {
 		d.report(Finding{Healthy, "redis", "None is set, so the worker runs inside the server.", ""})
 		return
@@ -146,10 +153,10 @@ func (d doctor) checkRedis(ctx context.Context, queueName string) {
 		switch {
 		case cutShort(d.RedisURL):
 			return "", errPasswordCutShort
-		case queueName == "":
+		case found == nil:
 			return "Redis answers. Whether it takes Twokey's jobs cannot be tried without the database.", d.redis().Ping(ctx)
 		}
-		return "Redis takes Twokey's jobs.", d.redis().Probe(ctx, queueName)
+		return "Redis takes Twokey's jobs.", d.redis().Probe(ctx, found.queueName)
 	})
 	if err == nil {
 		d.report(Finding{Healthy, "redis", text, ""})

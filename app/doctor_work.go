@@ -4,27 +4,20 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/fleet"
-	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/policy"
 )
 
-// checkPolicy loads the file, and holds it against the policy in force if checkup is not nil.
-func (d doctor) checkPolicy(ctx context.Context, checkup *health.Checkup) {
+// checkPolicy loads the file, and holds it against the policy in force if found is not nil.
+func (d doctor) checkPolicy(ctx context.Context, found *examination) {
 	const reload = "send the server SIGHUP, or restart it."
-	inForce := checkup != nil && checkup.Policy.Version != ""
-	loaded, err := within(ctx, func(context.Context) (*policy.Policy, error) {
-		source, err := os.ReadFile(d.Config)
-		if err != nil {
-			return nil, err
-		}
-		return policy.Load(source)
-	})
+	inForce := found != nil && found.InForce.Version != ""
+	loaded, err := within(ctx, func(context.Context) (*policy.Policy, error) { return d.readPolicy() })
 	reportLines := func(grade Grade, problems policy.Problems) {
 		for _, problem := range problems {
 			d.report(Finding{grade, "policy", fmt.Sprintf("%s:%d: %s", d.Config, problem.Line, problem.Cause), "Mend that line, then " + reload})
@@ -43,11 +36,11 @@ func (d doctor) checkPolicy(ctx context.Context, checkup *health.Checkup) {
 		return
 	}
 	switch {
-	case checkup == nil:
+	case found == nil:
 		d.report(Finding{Healthy, "policy", d.Config + " is valid. Only the database can say whether it is in force.", ""})
-	case loaded.Version == checkup.Policy.Version:
+	case loaded.Version == found.InForce.Version:
 		d.report(Finding{Healthy, "policy", d.Config + " is valid, and in force.", ""})
-	case inForce && slices.Contains(checkup.Published, loaded.Version):
+	case inForce && slices.ContainsFunc(found.published, func(p admin.Publication) bool { return p.Version == loaded.Version }):
 		d.report(Finding{
 			Fault, "policy", d.Config + " is valid, but is an earlier policy than the one in force.",
 			"Replace it with the one in force, which the admin pages show. To go back to it instead, send the server SIGHUP.",
@@ -59,11 +52,15 @@ func (d doctor) checkPolicy(ctx context.Context, checkup *health.Checkup) {
 }
 
 // checkWorkers goes by what the workers say of themselves, since their hosts and environments are not ours.
-func (d doctor) checkWorkers(ctx context.Context, checkup *health.Checkup) {
-	running := len(checkup.Hosts) > 0
+func (d doctor) checkWorkers(ctx context.Context, workers fleet.Workers, inForce *policy.Policy) {
+	var hosts []string
+	for _, worker := range workers {
+		hosts = append(hosts, worker.Host)
+	}
+	running := len(hosts) > 0
 	if running {
-		d.report(Finding{Healthy, "workers", fmt.Sprintf("%d running, on %s.", len(checkup.Hosts), strings.Join(checkup.Hosts, ", ")), ""})
-		d.reportGaps("secrets", checkup.Secrets, "Every worker has every secret that the policy uses.")
+		d.report(Finding{Healthy, "workers", fmt.Sprintf("%d running, on %s.", len(hosts), strings.Join(hosts, ", ")), ""})
+		d.reportProblems("secrets", workers.SecretProblems(inForce), "Every worker has every secret that the policy uses.")
 	} else {
 		remedy := "Start the server, which has the worker inside."
 		if d.RedisURL != "" {
@@ -73,10 +70,10 @@ func (d doctor) checkWorkers(ctx context.Context, checkup *health.Checkup) {
 		d.report(Finding{Skipped, "secrets", "Only a running worker can say which it lacks.", ""})
 	}
 	switch {
-	case !checkup.Policy.RunsCommands():
+	case !inForce.RunsCommands():
 		d.report(Finding{Healthy, "sandbox", "None is needed, since the policy in force runs no commands.", ""})
 	case running:
-		d.reportGaps("sandbox", checkup.Sandbox, "It works on every worker.")
+		d.reportProblems("sandbox", workers.SandboxProblems(inForce), "It works on every worker.")
 	default:
 		d.checkSandboxHere(ctx)
 	}
@@ -94,11 +91,11 @@ func (d doctor) checkSandboxHere(ctx context.Context) {
 	d.report(Finding{Healthy, "sandbox", "It works on this machine.", ""})
 }
 
-func (d doctor) reportGaps(subject string, gaps []fleet.Problem, otherwise string) {
-	for _, gap := range gaps {
-		d.report(Finding{Fault, subject, gap.Cause, gap.Remedy})
+func (d doctor) reportProblems(subject string, problems []fleet.Problem, otherwise string) {
+	for _, problem := range problems {
+		d.report(Finding{Fault, subject, problem.Cause, problem.Remedy})
 	}
-	if len(gaps) == 0 {
+	if len(problems) == 0 {
 		d.report(Finding{Healthy, subject, otherwise, ""})
 	}
 }

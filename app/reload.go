@@ -61,18 +61,21 @@ func (s *Server) logInForce(loaded *policy.Policy, published bool) {
 	s.log.Info("the policy is in force", "file", s.settings.Config, "version", loaded.Version, "new", published)
 }
 
-func (s *Server) loadPolicy() (*policy.Policy, error) {
-	file := s.settings.Config
-	source, err := os.ReadFile(file)
+func (s Settings) readPolicy() (*policy.Policy, error) {
+	source, err := os.ReadFile(s.Config)
 	if err != nil {
 		return nil, err
 	}
-	loaded, err := policy.Load(source)
+	return policy.Load(source)
+}
+
+func (s *Server) loadPolicy() (*policy.Policy, error) {
+	loaded, err := s.settings.readPolicy()
 	if err != nil {
 		return nil, err
 	}
 	for _, warning := range loaded.Warnings {
-		s.log.Warn("the policy file has a likely mistake", "at", fmt.Sprintf("%s:%d", file, warning.Line), "cause", warning.Cause)
+		s.log.Warn("the policy file has a likely mistake", "at", fmt.Sprintf("%s:%d", s.settings.Config, warning.Line), "cause", warning.Cause)
 	}
 	return loaded, nil
 }

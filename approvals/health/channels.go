@@ -67,13 +67,9 @@ func lastAttempt(db *gorm.DB, channel policy.Channel) (*models.Delivery, error) 
 }
 
 // channelProblems names the channels whose latest attempt failed.
-func (s *Service) channelProblems(ctx context.Context) (problems []fleet.Problem, err error) {
-	inForce, err := s.store.Policy(ctx)
-	if err != nil {
-		return nil, err
-	}
+func channelProblems(db *gorm.DB, inForce *policy.Policy) (problems []fleet.Problem, err error) {
 	for _, channel := range inForce.Notifications.Channels {
-		last, err := lastAttempt(s.store.DB.Read(ctx), channel)
+		last, err := lastAttempt(db, channel)
 		if err != nil {
 			return nil, err
 		}

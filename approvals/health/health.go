@@ -32,9 +32,13 @@ func New(stored *store.Store) *Service {
 
 // Readiness is the policy in force, held against the people, agents and workers.
 type Readiness struct {
-	// Outline is empty while no policy can be trusted.
+	// Outline and InForce are empty while no policy can be trusted.
 	policy.Outline
+	InForce  *policy.Policy
 	Problems []fleet.Problem
+	Workers  fleet.Workers
+	// PolicyFiles holds what PolicyProblems returns.
+	PolicyFiles []fleet.Problem
 }
 
 // Readiness finds what is missing. It answers under a tampered policy too, when an admin needs it most.
@@ -42,26 +46,38 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 	if err := by.Require(models.RoleAdmin); err != nil {
 		return Readiness{}, err
 	}
+	workers, workersErr := fleet.Live(ctx, s.store)
+	ofPolicy, ofServers, serversErr := s.serverProblems(ctx)
+	r := Readiness{InForce: &policy.Policy{}, Workers: workers, PolicyFiles: ofPolicy}
 	inForce, err := s.store.Policy(ctx)
 	if errors.Is(err, store.ErrPolicyTampered) {
-		return Readiness{Problems: []fleet.Problem{{
+		r.Problems = []fleet.Problem{{
 			Cause:  "The stored policy was not published by Twokey, so all work has stopped.",
 			Remedy: "Find out who wrote to the database, then reload the server to publish the file again.",
-		}}}, nil
+		}}
+		return r, errors.Join(workersErr, serversErr)
 	}
-	var agents []*models.Agent
-	workers, workersErr := fleet.Live(ctx, s.store)
-	failing, channelsErr := s.channelProblems(ctx)
-	restored, restoreErr := s.restoreProblems(ctx)
-	ofPolicy, ofServers, serversErr := s.serverProblems(ctx)
-	reviewers, reviewersErr := activeReviewers(s.store.DB.Read(ctx))
-	err = errors.Join(err, workersErr, channelsErr, restoreErr, serversErr, reviewersErr,
-		s.store.DB.Read(ctx).Where("revoked_at = 0").Order("name").Find(&agents).Error)
 	if err != nil {
 		return Readiness{}, err
 	}
-	problems := slices.Concat(restored, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), workers.Problems(inForce), failing)
-	return Readiness{Outline: inForce.Outline(), Problems: problems}, nil
+	db := s.store.DB.Read(ctx)
+	failing, channelsErr := channelProblems(db, inForce)
+	suspended, restoreErr := auth.AnySuspended(db)
+	reviewers, reviewersErr := activeReviewers(db)
+	var agents []*models.Agent
+	agentsErr := db.Where("revoked_at = 0").Order("name").Find(&agents).Error
+	if err := errors.Join(workersErr, serversErr, channelsErr, restoreErr, reviewersErr, agentsErr); err != nil {
+		return Readiness{}, err
+	}
+	if suspended {
+		r.Problems = []fleet.Problem{{
+			Cause:  "The keys, tokens and sign-ins of the restored backup do not work yet.",
+			Remedy: "Run twokey resume, which lists them first.",
+		}}
+	}
+	r.Outline, r.InForce = inForce.Outline(), inForce
+	r.Problems = slices.Concat(r.Problems, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), workers.Problems(inForce), failing)
+	return r, nil
 }
 
 func activeReviewers(db *gorm.DB) ([]*models.Person, error) {
@@ -153,18 +169,6 @@ func shortfall(tally dualcontrol.Tally) string {
 	return advice
 }
 
-// restoreProblems says so while the credentials of a restored backup are suspended.
-func (s *Service) restoreProblems(ctx context.Context) ([]fleet.Problem, error) {
-	suspended, err := auth.AnySuspended(s.store.DB.Read(ctx))
-	if !suspended {
-		return nil, err
-	}
-	return []fleet.Problem{{
-		Cause:  "The keys, tokens and sign-ins of the restored backup do not work yet.",
-		Remedy: "Run twokey resume, which lists them first.",
-	}}, nil
-}
-
 // PolicyProblems says which running servers have a policy file that they did not publish, and why.
 func (s *Service) PolicyProblems(ctx context.Context, by auth.Caller) ([]fleet.Problem, error) {
 	if err := store.RequirePolicyReader(by); err != nil {
@@ -216,43 +220,6 @@ func (s *Service) serverProblems(ctx context.Context) (ofPolicy, others []fleet.
 	}
 	// A server that was killed and started again has two rows for a while.
 	return slices.Compact(ofPolicy), slices.Compact(others), err
-}
-
-// Checkup is the problems of Readiness by subject, with the workers that they were learnt from.
-type Checkup struct {
-	// Policy is the one in force, and empty while none can be trusted.
-	Policy *policy.Policy
-	// Published holds the version of every policy that has been in force.
-	Published []string
-	// Hosts has an entry for each live worker.
-	Hosts                                 []string
-	PolicyFiles, Secrets, Sandbox, Others []fleet.Problem
-}
-
-// Checkup examines the deployment for an operator.
-func (s *Service) Checkup(ctx context.Context, by auth.Caller) (Checkup, error) {
-	readiness, err := s.Readiness(ctx, by)
-	if err != nil {
-		return Checkup{}, err
-	}
-	inForce, err := s.store.TrustedPolicy(ctx)
-	workers, workersErr := fleet.Live(ctx, s.store)
-	files, filesErr := s.PolicyProblems(ctx, by)
-	var published []string
-	publishedErr := s.store.DB.Read(ctx).Model(&models.Publication{}).Distinct().Pluck("version", &published).Error
-	if err := errors.Join(err, workersErr, filesErr, publishedErr); err != nil {
-		return Checkup{}, err
-	}
-	checkup := Checkup{
-		Policy: inForce, Published: published,
-		PolicyFiles: files, Secrets: workers.SecretProblems(inForce), Sandbox: workers.SandboxProblems(inForce),
-	}
-	reported := slices.Concat(checkup.PolicyFiles, checkup.Secrets, checkup.Sandbox)
-	for _, w := range workers {
-		checkup.Hosts = append(checkup.Hosts, w.Host)
-	}
-	checkup.Others = slices.DeleteFunc(readiness.Problems, func(problem fleet.Problem) bool { return slices.Contains(reported, problem) })
-	return checkup, nil
 }
 
 // FirstSteps says how far a new deployment has come. Every person may know, so that an empty inbox explains itself.
