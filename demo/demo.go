@@ -84,7 +84,7 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 	group, ctx := errgroup.WithContext(ctx)
 	// The shop outlasts the server, so that a refund under way at the end still gets its answer.
 	shopOpen, closeShop := context.WithCancel(context.WithoutCancel(ctx))
-	group.Go(func() error { return app.Serve(shopOpen, shopListener, withMishaps(store.Handler()), log) })
+	group.Go(func() error { return app.Serve(shopOpen, shopListener, withFailures(store.Handler()), log) })
 	group.Go(func() error {
 		defer closeShop()
 		return server.Run(ctx, reload)

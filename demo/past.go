@@ -139,8 +139,8 @@ func (t pastTicket) play(ctx context.Context, core *app.Core, bot *agent, people
 	return nil
 }
 
-// withMishaps makes two calls go wrong, so that Needs attention has one of each kind.
-func withMishaps(store http.Handler) http.Handler {
+// withFailures makes two calls go wrong, so that Needs attention has one of each kind.
+func withFailures(store http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch r.URL.Path {
 		case "/orders/" + orderID(closedCardOrder) + "/refunds":

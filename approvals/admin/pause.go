@@ -44,7 +44,7 @@ func (s *Service) Pause(ctx context.Context, by auth.Caller, scope models.PauseS
 		if err := s.requirePausable(tx, pause); err != nil {
 			return err
 		}
-		if err := requirePauseAsShown(tx.DB, by, scope, name); err != nil {
+		if _, err := pauseAsShown(tx.DB, by, scope, name); err != nil {
 			return err
 		}
 		if pause.PausedAt, err = tx.Now(); err != nil {
@@ -72,13 +72,13 @@ func PauseState(pauses ...models.Pause) forms.State {
 	return state
 }
 
-// requirePauseAsShown keeps an admin from replacing or lifting a pause that they have not seen.
-func requirePauseAsShown(db *gorm.DB, by auth.Caller, scope models.PauseScope, name string) error {
+// pauseAsShown returns a pause, or nil. It keeps an admin from replacing or lifting one that they have not seen.
+func pauseAsShown(db *gorm.DB, by auth.Caller, scope models.PauseScope, name string) (*models.Pause, error) {
 	pause, err := models.Find[models.Pause](db.Where("scope = ? AND name = ?", models.Storable(string(scope)), models.Storable(name)))
 	if pause == nil {
-		return err
+		return nil, err
 	}
-	return by.Shown.Require(PauseState(*pause))
+	return pause, by.Shown.Require(PauseState(*pause))
 }
 
 // requirePausable refuses a name that nothing has, since a misspelt pause would seem to protect.
@@ -133,7 +133,7 @@ func (s *Service) Resume(ctx context.Context, by auth.Caller, r Resumption) (can
 		return 0, errHeldMore
 	}
 	// lift checks again, but by then actions have been cancelled.
-	if err := requirePauseAsShown(s.store.DB.Read(ctx), by, r.Scope, r.Name); err != nil {
+	if _, err := pauseAsShown(s.store.DB.Read(ctx), by, r.Scope, r.Name); err != nil {
 		return 0, err
 	}
 	canceller := by
@@ -155,13 +155,9 @@ func (s *Service) lift(ctx context.Context, by auth.Caller, r Resumption) error 
 	var committed func()
 	err := s.store.DB.Write(ctx, func(tx *models.Tx) error {
 		tx.Lock(store.PolicyLock)
-		which := gorm.Expr("scope = ? AND name = ?", models.Storable(string(scope)), models.Storable(name))
-		pause, err := models.Find[models.Pause](tx.Where(which))
-		if pause == nil {
+		pause, err := pauseAsShown(tx.DB, by, scope, name)
+		if pause == nil || err != nil {
 			return cmp.Or[error](err, api.Problemf(api.ProblemNotFound, "That is not paused. It may have been resumed already."))
-		}
-		if err := by.Shown.Require(PauseState(*pause)); err != nil {
-			return err
 		}
 		var covered []*models.Action
 		if err := approvedUnder(tx.DB, scope, name).Select("id", "approved_at").Order("id").Find(&covered).Error; err != nil {
@@ -170,7 +166,7 @@ func (s *Service) lift(ctx context.Context, by auth.Caller, r Resumption) error 
 		if r.Shown != nil && LastApproval(covered) > *r.Shown {
 			return errHeldMore
 		}
-		if err := tx.Where(which).Delete(&models.Pause{}).Error; err != nil {
+		if err := tx.Where("scope = ? AND name = ?", pause.Scope, pause.Name).Delete(&models.Pause{}).Error; err != nil {
 			return err
 		}
 		err = s.store.Audit.Append(tx, audit.Entry{Type: audit.Resumed, Actor: by.Actor(), Details: audit.Details{Subject: words.PauseSubject(scope, name)}})

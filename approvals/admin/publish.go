@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/approvals"
 	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/grants"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
@@ -141,14 +142,10 @@ func (s *Service) Publications(ctx context.Context, by auth.Caller) ([]Publicati
 		return nil, err
 	}
 	var rows []models.Publication
-	if err := s.store.DB.Read(ctx).Order("number DESC").Find(&rows).Error; err != nil {
-		return nil, err
-	}
-	publications := make([]Publication, len(rows))
-	for i, row := range rows {
-		publications[i] = Publication{Publication: row, Sealed: s.store.GenuinePublication(row)}
-	}
-	return publications, nil
+	err := s.store.DB.Read(ctx).Order("number DESC").Find(&rows).Error
+	return lists.Map(rows, func(row models.Publication) Publication {
+		return Publication{Publication: row, Sealed: s.store.GenuinePublication(row)}
+	}), err
 }
 
 // PolicyVersion returns the source of a version, in force or not.

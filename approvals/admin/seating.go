@@ -57,7 +57,7 @@ func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, er
 		for i, vote := range cast {
 			cast[i].Voter = history.asOf(vote.Voter, cmp.Or(a.StartedAt, a.FinishedAt, math.MaxInt64))
 		}
-		if err := s.markStruck(tx, cast); err != nil {
+		if err := s.markWithdrawnByPolicy(tx, cast); err != nil {
 			return false, err
 		}
 		then := votes.Of(a, cast)
@@ -73,8 +73,8 @@ func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, er
 	return true, tx.Send(&q)
 }
 
-// markStruck tells the approvals that a policy withdrew from those that their voters did.
-func (s *Service) markStruck(tx *models.Tx, cast []votes.Cast) error {
+// markWithdrawnByPolicy tells the approvals that a policy withdrew from those that their voters did.
+func (s *Service) markWithdrawnByPolicy(tx *models.Tx, cast []votes.Cast) error {
 	if !slices.ContainsFunc(cast, func(vote votes.Cast) bool { return vote.WithdrawnAt != 0 }) {
 		return nil
 	}

@@ -51,7 +51,6 @@ type heartbeat struct {
 
 // Withdraw removes the worker's row, even if ctx has ended.
 func (m *Member) Withdraw(ctx context.Context) {
-
 	m.heartbeat.Lock()
 	defer m.heartbeat.Unlock()
 	parting, cancel := context.WithTimeout(context.WithoutCancel(ctx), HeartbeatInterval)

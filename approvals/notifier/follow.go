@@ -127,7 +127,7 @@ func newsOf(record audit.Record, a *models.Action) news {
 	case audit.Type(record.Type) == audit.Became(a.Status) && models.InstantOf(record.At) != a.ParkedAt:
 		told.event = calls.BackForReview // It was approved, and has lost an approval.
 	case audit.Type(record.Type) == audit.VoteWithdrawn && record.Actor == audit.System:
-		told.event = calls.BackForReview // The voter does not know that their approval was struck.
+		told.event = calls.BackForReview // The voter does not know that their approval was withdrawn.
 	default:
 		// With one occasion for the revision, a seat that opens later is news only to those who have not heard.
 		told.event, told.occasion = calls.NeedsReview, fmt.Sprintf("review %s %d", a.ID, a.Revision)

@@ -19,24 +19,24 @@ func (n *Notifier) address(ctx context.Context, settings policy.Notifications, a
 		return nil, err
 	}
 	for _, told := range all {
-		concern, err := n.store.Recipients(ctx, told.action)
+		involved, err := n.store.Recipients(ctx, told.action)
 		if err != nil {
 			return nil, err
 		}
 		for _, route := range settings.Routes {
-			deliveries = append(deliveries, told.along(route, concern, people)...)
+			deliveries = append(deliveries, told.along(route, involved, people)...)
 		}
 	}
 	return deliveries, nil
 }
 
-func (told news) along(route policy.Route, concern votes.Recipients, people []*models.Person) []models.Delivery {
+func (told news) along(route policy.Route, involved votes.Recipients, people []*models.Person) []models.Delivery {
 	a := told.action
 	event, taken := route.Takes(told.event)
-	if !taken || !route.Covers(a.Tool, a.Agent, concern.Groups()) {
+	if !taken || !route.Covers(a.Tool, a.Agent, involved.Groups()) {
 		return nil
 	}
-	return lists.Map(recipients(route, concern, people), func(recipient string) models.Delivery {
+	return lists.Map(recipients(route, involved, people), func(recipient string) models.Delivery {
 		return models.Delivery{
 			Channel: route.Channel.Name, Recipient: recipient, Lane: route.Channel.Name + " " + recipient, Occasion: told.occasion,
 			Event: event, ActionID: a.ID, ActionStatus: a.Status, Revision: a.Revision,
@@ -45,7 +45,7 @@ func (told news) along(route policy.Route, concern votes.Recipients, people []*m
 }
 
 // recipients never has an address that only an agent vouches for: each is an account's or the policy's.
-func recipients(route policy.Route, concern votes.Recipients, people []*models.Person) (addresses []string) {
+func recipients(route policy.Route, involved votes.Recipients, people []*models.Person) (addresses []string) {
 	if route.Channel.Email == nil {
 		return []string{""}
 	}
@@ -53,7 +53,7 @@ func recipients(route policy.Route, concern votes.Recipients, people []*models.P
 		return route.To
 	}
 	for _, person := range people {
-		if route.Includes(person.Groups) && concern.Includes(person) {
+		if route.Includes(person.Groups) && involved.Includes(person) {
 			addresses = append(addresses, person.Email)
 		}
 	}

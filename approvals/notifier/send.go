@@ -29,7 +29,7 @@ type couriers struct {
 	busy map[string]map[string]bool
 }
 
-func (c *couriers) send(channel, lane string, errand func()) {
+func (c *couriers) send(channel, lane string, job func()) {
 	c.Lock()
 	defer c.Unlock()
 	if c.busy[channel] == nil {
@@ -40,7 +40,7 @@ func (c *couriers) send(channel, lane string, errand func()) {
 	}
 	c.busy[channel][lane] = true
 	c.out.Go(func() {
-		errand()
+		job()
 		c.Lock()
 		defer c.Unlock()
 		delete(c.busy[channel], lane)
