@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"os/signal"
+	"runtime/debug"
 	"strings"
 	"syscall"
 
@@ -67,4 +68,18 @@ func checkArguments(_ context.Context, at *cli.Command) error {
 		return fmt.Errorf("wrong number of arguments; usage: %s [options] %s", at.FullName(), at.ArgsUsage)
 	}
 	return nil
+}
+
+// version is set by scripts/build, through the linker.
+var version string
+
+// Version names this build: as git described it to scripts/build, or else as the go command recorded it.
+func Version() string {
+	if version != "" {
+		return version
+	}
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
 }

@@ -6,7 +6,10 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"net/http/pprof"
 	"time"
+
+	"github.com/twokey/twokey/app/metrics"
 )
 
 const shutdownTimeout = 15 * time.Second
@@ -39,4 +42,25 @@ func Serve(ctx context.Context, listener net.Listener, handler http.Handler, log
 		return server.Close()
 	}
 	return nil
+}
+
+// listenForMetrics returns nil if no metrics are to be served.
+func (s Settings) listenForMetrics(ctx context.Context) (net.Listener, error) {
+	if s.MetricsListen == "" {
+		return nil, nil
+	}
+	return listen(ctx, s.MetricsListen, "--metrics-listen")
+}
+
+func (c *Core) serveMetrics(ctx context.Context, listener net.Listener) error {
+	if listener == nil {
+		return nil
+	}
+	routes := http.NewServeMux()
+	routes.Handle("GET /metrics", metrics.Handler(c.Reports.Vitals, c.queue.Ping, c.log))
+	// These hold stacks and sizes, and no data. The rest of pprof would show the command line.
+	routes.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	routes.Handle("GET /debug/pprof/heap", pprof.Handler("heap"))
+	c.log.Info("metrics are served", "url", "http://"+listener.Addr().String()+"/metrics")
+	return Serve(ctx, listener, routes, c.log)
 }

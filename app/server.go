@@ -2,6 +2,7 @@ package app
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
@@ -9,15 +10,19 @@ import (
 	"net"
 	"os"
 	"strings"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 
 	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/handlers"
 	"github.com/twokey/twokey/handlers/console"
 	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/models"
 )
 
 // Server is the console and the API. Unless Redis is set, it has the worker inside.
@@ -138,4 +143,72 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 		}
 	})
 	return group.Wait()
+}
+
+// firstHeartbeat is how long the worker inside a server may take to report, with its test of the sandbox.
+const firstHeartbeat = 30 * time.Second
+
+// noWorker returns the console's test for a missing worker. One that starts with the server is not missed before it can report.
+func (s *Server) noWorker() func(context.Context) (bool, error) {
+	started := time.Now()
+	return func(ctx context.Context) (bool, error) {
+		if s.settings.RedisURL == "" && time.Since(started) < firstHeartbeat {
+			return false, nil
+		}
+		workers, err := fleet.Live(ctx, s.Store)
+		return len(workers) == 0, err
+	}
+}
+
+// certificate is the server's own, which can be replaced while it serves.
+type certificate struct {
+	chainFile, keyFile string
+	current            atomic.Pointer[tls.Certificate]
+}
+
+// certificate loads the server's certificate. It returns nil if the server is to speak plain HTTP.
+func (s Settings) certificate() (*certificate, error) {
+	switch {
+	case s.TLSCert == "" && s.TLSKey == "":
+		return nil, nil
+	case s.TLSCert == "" || s.TLSKey == "":
+		return nil, errors.New("set both TWOKEY_TLS_CERT and TWOKEY_TLS_KEY, or neither")
+	}
+	c := &certificate{chainFile: s.TLSCert, keyFile: s.TLSKey}
+	return c, c.load()
+}
+
+// load reads the files. If that fails, the last certificate stays in use.
+func (c *certificate) load() error {
+	pair, err := tls.LoadX509KeyPair(c.chainFile, c.keyFile)
+	if err != nil {
+		return fmt.Errorf("TWOKEY_TLS_CERT and TWOKEY_TLS_KEY must name PEM files with a certificate and its key: %w", err)
+	}
+	c.current.Store(&pair)
+	return nil
+}
+
+func (c *certificate) secure(listener net.Listener) net.Listener {
+	return tls.NewListener(listener, &tls.Config{
+		GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.current.Load(), nil },
+	})
+}
+
+func (s *Server) reloadCertificate(ctx context.Context) {
+	if s.certificate == nil {
+		return
+	}
+	err := s.certificate.load()
+	// If the report fails, the next heartbeat carries it.
+	_ = s.presence.Report(ctx, func(row *models.Server) {
+		row.CertificateFault = ""
+		if err != nil {
+			row.CertificateFault = models.Storable(err.Error())
+		}
+	})
+	if err != nil {
+		s.log.Error("the certificate was not reloaded, so the last one stays in use", "error", err)
+		return
+	}
+	s.log.Info("the certificate was reloaded", "file", s.certificate.chainFile)
 }

@@ -2,8 +2,10 @@
 package app
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/url"
 	"os"
@@ -14,7 +16,11 @@ import (
 
 	"github.com/urfave/cli/v3"
 
+	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/dispatch"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/policy"
 )
 
 // Settings is everything that an operator can set. Each is a flag and a variable.
@@ -147,4 +153,149 @@ func (s Settings) retention() (time.Duration, error) {
 		return 0, fmt.Errorf("TWOKEY_RETENTION must be 1 to 65535 days, hours or seconds, such as 90d or 12h, not %q; unset it to keep everything", s.Retention)
 	}
 	return time.Duration(count) * unit, nil
+}
+
+// highestLimit keeps a limit's arithmetic from overflowing.
+const highestLimit = 1_000_000_000
+
+// LimitSettings holds the limits that an operator can move. Zero is the default.
+type LimitSettings struct {
+	serve.Limits
+	OpenActions, WorkerSlots int
+}
+
+func (s *LimitSettings) flags() []cli.Flag {
+	limit := func(name string, fallback, least int, usage string, into *int) cli.Flag {
+		return &cli.IntFlag{
+			Name: name, Category: "Limits", Value: fallback, Usage: usage, Sources: variable(name), Destination: into,
+			Validator: func(value int) error {
+				if value < least || value > highestLimit {
+					return fmt.Errorf("it must be from %d to %d", least, highestLimit)
+				}
+				return nil
+			},
+		}
+	}
+	usual := serve.DefaultLimits()
+	return []cli.Flag{
+		limit("max-open-actions", approvals.DefaultMaxOpen, 1, "the `number` of actions that one agent may have open", &s.OpenActions),
+		limit("max-rate", usual.Rate, 1, "the `number` of requests of each kind that one caller may make in a second", &s.Rate),
+		limit("max-waiters", usual.Waiters, 2, "the `number` of long polls and MCP calls that may wait; one caller gets half", &s.Waiters),
+		limit("max-sockets", usual.Sockets, 1, "the `number` of live console pages", &s.Sockets),
+		limit("max-bodies-mib", usual.BodyMiB, 2, "the `MiB` of large request bodies held at once; one caller gets half", &s.BodyMiB),
+		limit("worker-slots", dispatch.DefaultSlots, 8, "the `number` of actions that a worker works on at once", &s.WorkerSlots),
+	}
+}
+
+// SignInSettings says how people sign in. Left empty, it is passwords and the default limits.
+type SignInSettings struct {
+	Passwords, SessionLifetime, SessionIdle string
+	Issuer, ClientID, ClientSecret          string
+	Scopes, GroupsClaim, Roles, Groups      string
+}
+
+func (s *SignInSettings) flags() []cli.Flag {
+	text := textFlags("Sign-in")
+	return []cli.Flag{
+		text("passwords", "on", "`on` or off; off leaves only single sign-on", &s.Passwords),
+		text("session-lifetime", policy.Span(auth.SessionLifetime).String(), "the `time` after which a session ends, however busy", &s.SessionLifetime),
+		text("session-idle", policy.Span(auth.SessionIdle).String(), "the `time` after which an unused session ends", &s.SessionIdle),
+		text("oidc-issuer", "", "the issuer `URL` of an OpenID Connect provider", &s.Issuer),
+		text("oidc-client-id", "", "Twokey's client `id` at the provider", &s.ClientID),
+		text("oidc-client-secret", "", "Twokey's client `secret` at the provider", &s.ClientSecret),
+		text("oidc-scopes", "openid email profile", "the `scopes` to ask for", &s.Scopes),
+		text("oidc-groups-claim", "groups", "the `claim` that roles and groups are mapped from", &s.GroupsClaim),
+		text("oidc-roles", "", "`VALUE=ROLE` pairs, separated by commas (default: admins give roles)", &s.Roles),
+		text("oidc-groups", "", "`VALUE=GROUP` pairs, separated by commas (default: admins give groups)", &s.Groups),
+	}
+}
+
+func (s SignInSettings) options() (options auth.Options, err error) {
+	if options.SessionLifetime, err = sessionLimit("TWOKEY_SESSION_LIFETIME", s.SessionLifetime, auth.SessionLifetime); err != nil {
+		return options, err
+	}
+	if options.SessionIdle, err = sessionLimit("TWOKEY_SESSION_IDLE", s.SessionIdle, auth.SessionIdle); err != nil {
+		return options, err
+	}
+	switch strings.ToLower(s.Passwords) {
+	case "", "on", "true":
+	case "off", "false":
+		options.PasswordsOff = true
+	default:
+		return options, fmt.Errorf("TWOKEY_PASSWORDS must be on or off, not %q", s.Passwords)
+	}
+	switch {
+	case s.Issuer != "":
+		options.Provider, err = s.provider()
+	case options.PasswordsOff:
+		err = errors.New("TWOKEY_PASSWORDS=off needs TWOKEY_OIDC_ISSUER, or no one could sign in")
+	case s.ClientID+s.ClientSecret+s.Roles+s.Groups != "":
+		err = errors.New("the TWOKEY_OIDC_ settings need TWOKEY_OIDC_ISSUER too")
+	}
+	return options, err
+}
+
+func sessionLimit(name, text string, fallback time.Duration) (time.Duration, error) {
+	if text == "" {
+		return fallback, nil
+	}
+	span, err := policy.ParseSpan(text)
+	if err != nil || time.Duration(span) < time.Minute {
+		return 0, fmt.Errorf("%s must be a minute or more, such as 30m, 12h or 7d, not %q", name, text)
+	}
+	return time.Duration(span), nil
+}
+
+func (s SignInSettings) provider() (_ *auth.Provider, err error) {
+	if !safeIssuer(s.Issuer) {
+		return nil, errors.New("TWOKEY_OIDC_ISSUER must be the issuer's https URL, without /.well-known/…, a user or a query; http will do only on loopback")
+	}
+	if s.ClientID == "" {
+		return nil, errors.New("TWOKEY_OIDC_ISSUER needs TWOKEY_OIDC_CLIENT_ID too")
+	}
+	config := auth.ProviderConfig{
+		Issuer: s.Issuer, ClientID: s.ClientID, ClientSecret: s.ClientSecret,
+		Scopes: strings.Fields(strings.ReplaceAll(s.Scopes, ",", " ")), GroupsClaim: s.GroupsClaim,
+	}
+	separates := func(r rune) bool { return r == ',' || r == '\n' }
+	if config.Roles, err = auth.ParseRoleMapping(strings.FieldsFunc(s.Roles, separates)); err != nil {
+		return nil, fmt.Errorf("TWOKEY_OIDC_ROLES: %w", err)
+	}
+	if config.Groups, err = auth.ParseGroupMapping(strings.FieldsFunc(s.Groups, separates)); err != nil {
+		return nil, fmt.Errorf("TWOKEY_OIDC_GROUPS: %w", err)
+	}
+	return auth.NewProvider(config), nil
+}
+
+func safeIssuer(text string) bool {
+	issuer, err := url.Parse(text)
+	if err != nil || issuer.Host == "" || issuer.User != nil || strings.ContainsAny(text, "?#") || strings.Contains(issuer.Path, "/.well-known/") {
+		return false
+	}
+	local := issuer.Hostname() == "localhost" || net.ParseIP(issuer.Hostname()).IsLoopback()
+	return issuer.Scheme == "https" || (issuer.Scheme == "http" && local)
+}
+
+// Logger returns the log of a program, which goes to standard error. Under settings that Open will refuse, it is plain text.
+func (s Settings) Logger() *slog.Logger {
+	handler, err := s.logHandler()
+	if err != nil {
+		handler = slog.NewTextHandler(os.Stderr, nil)
+	}
+	return slog.New(handler)
+}
+
+func (s Settings) logHandler() (slog.Handler, error) {
+	var level slog.Level
+	if level.UnmarshalText([]byte(cmp.Or(s.LogLevel, "info"))) != nil {
+		return nil, fmt.Errorf("TWOKEY_LOG_LEVEL must be debug, info, warn or error, not %q", s.LogLevel)
+	}
+	options := &slog.HandlerOptions{Level: level}
+	switch strings.ToLower(s.LogFormat) {
+	case "", "text":
+		return slog.NewTextHandler(os.Stderr, options), nil
+	case "json":
+		return slog.NewJSONHandler(os.Stderr, options), nil
+	}
+	return nil, fmt.Errorf("TWOKEY_LOG_FORMAT must be text or json, not %q", s.LogFormat)
 }

@@ -2,9 +2,16 @@ package auth
 
 import (
 	"context"
+	"slices"
+	"strings"
+	"unicode"
+
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/forms"
+	"github.com/twokey/twokey/internal/zone"
 	"github.com/twokey/twokey/models"
 )
 
@@ -73,4 +80,77 @@ func (d *Directory) own(ctx context.Context, by Caller, fn func(accountTx, *mode
 		}
 		return fn(tx, person)
 	})
+}
+
+// MaxNameLength is the most characters in a person's name.
+const MaxNameLength = 64
+
+// ProfileState describes what people set about themselves, for the form that changes it.
+func ProfileState(person *models.Person) forms.State {
+	return forms.State{"your name": person.Name, "your time zone": person.TimeZone}
+}
+
+// SetProfile replaces the caller's name and time zone. Either may be empty.
+func (d *Directory) SetProfile(ctx context.Context, by Caller, name, timeZone string) error {
+	return d.own(ctx, by, func(tx accountTx, person *models.Person) error {
+		if err := by.Shown.Require(ProfileState(person)); err != nil {
+			return err
+		}
+		name, err := checkDisplayName(name)
+		if err != nil {
+			return err
+		}
+		timeZone = strings.TrimSpace(timeZone)
+		if _, err := zone.Load(timeZone); err != nil {
+			return api.Problemf(api.ProblemInvalidRequest, "%v", err)
+		}
+		if err := d.rename(tx, by.Actor(), person, name); err != nil || timeZone == person.TimeZone {
+			return err
+		}
+		if err := tx.Model(person).Update("time_zone", timeZone).Error; err != nil {
+			return err
+		}
+		return d.recordText(tx, audit.TimeZoneSet, by.Actor(), person, timeZone)
+	})
+}
+
+func (d *Directory) rename(tx accountTx, actor string, person *models.Person, name string) error {
+	if name == person.Name {
+		return nil
+	}
+	if err := tx.Model(person).Update("name", name).Error; err != nil {
+		return err
+	}
+	return d.recordText(tx, audit.PersonRenamed, actor, person, name)
+}
+
+// checkDisplayName returns a name as it is stored. A name is shown beside the person's address, so it
+// must not hold what looks like another address, or anything that hides or reorders the true one.
+func checkDisplayName(text string) (string, error) {
+	name := norm.NFC.String(strings.Join(strings.Fields(text), " "))
+	runes := []rune(name)
+	switch odd := slices.IndexFunc(runes, func(r rune) bool { return !fitsInName(r) }); {
+	case len(runes) > MaxNameLength:
+		return "", api.Problemf(api.ProblemInvalidRequest, "A name can have at most %d characters, and this one has %d.", MaxNameLength, len(runes))
+	case strings.Contains(norm.NFKC.String(name), "@"):
+		return "", api.Problemf(api.ProblemInvalidRequest, "A name cannot hold an @, since it could pass for an address. Yours is shown beside it.")
+	case odd >= 0:
+		return "", api.Problemf(api.ProblemInvalidRequest, "A name can hold letters, digits, spaces and punctuation, and %U is none of those.", runes[odd])
+	case name != "" && !strings.ContainsFunc(name, unicode.IsLetter):
+		return "", api.Problemf(api.ProblemInvalidRequest, "A name needs at least one letter.")
+	}
+	return name, nil
+}
+
+func fitsInName(r rune) bool {
+	invisible := unicode.In(r, unicode.Variation_Selector, unicode.Other_Default_Ignorable_Code_Point)
+	return r == ' ' || (unicode.In(r, unicode.Letter, unicode.Mn, unicode.Mc, unicode.Nd, unicode.Punct) && !invisible)
+}
+
+// providersName returns as much of a name from a sign-in provider as can be used, which may be nothing.
+// No one can be asked to correct it, and it must not keep anyone from signing in.
+func providersName(text string) string {
+	kept := slices.DeleteFunc([]rune(text), func(r rune) bool { return !fitsInName(r) && !unicode.IsSpace(r) })
+	name, _ := checkDisplayName(string(kept[:min(len(kept), MaxNameLength)]))
+	return name
 }

@@ -1,11 +1,13 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/subtle"
 	"encoding/base64"
 	"errors"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -13,6 +15,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 )
@@ -138,4 +141,192 @@ func (f flow) spend(tx accountTx) error {
 		return errStaleFlow
 	}
 	return spent.Error
+}
+
+// clockSkew is how far the provider's clock may be from the database's.
+const clockSkew = time.Minute
+
+var (
+	errUnverified = api.Problemf(api.ProblemForbidden, "The provider gave no verified e-mail address for you, and Twokey needs one.")
+	errNoAccount  = api.Problemf(api.ProblemForbidden, "You have no account here. Ask an admin to add your address.")
+	errDisabled   = api.Problemf(api.ProblemForbidden, "Your account is disabled.")
+	errNoRole     = api.Problemf(api.ProblemForbidden, "You have no role in Twokey. Ask whoever manages your access for one.")
+	errOverage    = api.Problemf(api.ProblemForbidden,
+		"You are in more groups than the provider will list, so you have no role in Twokey. Have it send only the groups that Twokey uses.")
+	errNotAskedAgain = api.Problemf(api.ProblemForbidden,
+		"The provider did not confirm that you signed in just now. It must honour max_age and send auth_time.")
+)
+
+// ssoEntry turns an identity into a person and a session, within one transaction.
+type ssoEntry struct {
+	*Directory
+	tx  accountTx
+	who identity
+
+	person  *models.Person
+	changed bool
+}
+
+func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
+	if e.who.email == "" {
+		return "", errUnverified
+	}
+	if err := e.findPerson(); err != nil {
+		return "", err
+	}
+	if e.person.DisabledAt != 0 {
+		return "", errDisabled
+	}
+	if e.person.SSOSuspended {
+		return "", errSuspended
+	}
+	if err := e.link(); err != nil {
+		return "", err
+	}
+	if err := e.mapAccess(); err != nil {
+		return "", err
+	}
+	if err := e.noteAddress(); err != nil {
+		return "", err
+	}
+	if len(e.person.Roles) == 0 {
+		return "", e.noRole()
+	}
+	if err := e.rename(e.tx, audit.System, e.person, cmp.Or(e.who.name, e.person.Name)); err != nil {
+		return "", err
+	}
+	signedInAt := min(e.who.signedInAt, e.tx.now)
+	if e.who.signedInAt > e.tx.now.Add(clockSkew) {
+		signedInAt = 0
+	}
+	if f.Again && signedInAt < f.StartedAt.Add(-clockSkew) {
+		return "", errNotAskedAgain
+	}
+	return e.startSession(e.tx, e.person, address, e.who.issuer, signedInAt)
+}
+
+// findPerson goes by the identity, then by the address, and only then creates an account.
+func (e *ssoEntry) findPerson() (err error) {
+	e.person, err = models.Find[models.Person](e.tx.Where("issuer = ? AND subject = ? AND subject <> ''", e.who.issuer, e.who.subject))
+	if e.person != nil || err != nil {
+		return err
+	}
+	switch holders, err := peopleKnownAs(e.tx.DB, e.who.email); {
+	case err != nil:
+		return err
+	case len(holders) > 0:
+		e.person = holders[0]
+		return nil
+	case !e.options.Provider.MapsRoles():
+		return errNoAccount
+	}
+	// After a restore, a newcomer may be someone who joined since the backup and was then disabled.
+	switch suspended, err := AnySuspended(e.tx.DB); {
+	case err != nil:
+		return err
+	case suspended:
+		return errSuspended
+	}
+	person := &models.Person{Email: e.who.email}
+	if person.Roles, person.Groups = e.accessOf(person); len(person.Roles) == 0 {
+		return e.noRole()
+	}
+	e.person = person
+	return e.insert(e.tx, audit.System, person)
+}
+
+func (e *ssoEntry) link() error {
+	person := e.person
+	switch {
+	case person.Issuer == e.who.issuer && person.Subject == e.who.subject:
+		return nil
+	case person.Issuer == e.who.issuer:
+		return api.Problemf(api.ProblemForbidden,
+			"The account for %s belongs to another identity at the provider. If that was you, ask an admin to unlink it.", e.who.email)
+	}
+	// A disabled account with this address was this human's, and what it asked for or owns is still theirs.
+	holders, err := peopleKnownAs(e.tx.DB, e.who.email)
+	if err != nil {
+		return err
+	}
+	for _, former := range holders {
+		if former.DisabledAt != 0 {
+			person.Aliases = append(person.Aliases, slices.DeleteFunc(former.Addresses(), person.KnownAs)...)
+		}
+	}
+	person.Issuer, person.Subject = e.who.issuer, e.who.subject
+	if err := e.tx.Select("issuer", "subject", "aliases").Updates(person).Error; err != nil {
+		return err
+	}
+	// The account has its holder now, so a link that is still about must not give it a second.
+	if err := revoke(e.tx, person, models.CredentialInvitation); err != nil {
+		return err
+	}
+	return e.note(audit.PersonLinked, audit.Details{Issuer: person.Issuer})
+}
+
+// accessOf returns what the mappings give, and what the person has where there is no mapping.
+func (e *ssoEntry) accessOf(person *models.Person) ([]models.Role, []string) {
+	provider, roles, groups := e.options.Provider, person.Roles, person.Groups
+	if provider.MapsRoles() {
+		roles = mapped[models.Role](provider.config.Roles, e.who.values)
+	}
+	if provider.MapsGroups() {
+		groups = mapped[string](provider.config.Groups, e.who.values)
+	}
+	return roles, groups
+}
+
+func (e *ssoEntry) mapAccess() error {
+	roles, groups := e.accessOf(e.person)
+	if slices.Equal(roles, e.person.Roles) && slices.Equal(groups, e.person.Groups) {
+		return nil
+	}
+	if e.changed = true; len(roles) == 0 {
+		if err := revoke(e.tx, e.person); err != nil {
+			return err
+		}
+	}
+	return e.saveAccess(e.tx, audit.System, e.person, roles, groups)
+}
+
+// noteAddress keeps a new address beside the account's own, which actions and the log already name.
+// It does so even if it then refuses, so that the person's open sessions are barred as that requester too.
+func (e *ssoEntry) noteAddress() error {
+	person, email := e.person, e.who.email
+	if !person.KnownAs(email) {
+		person.Aliases, e.changed = append(person.Aliases, email), true
+		if err := e.tx.Select("aliases").Updates(person).Error; err != nil {
+			return err
+		}
+		if err := e.note(audit.AliasAdded, audit.Details{Alias: email}); err != nil {
+			return err
+		}
+	}
+	if email == person.Email {
+		return nil
+	}
+	return requireSoleHolder(e.tx.DB, person, email)
+}
+
+func (e *ssoEntry) noRole() error {
+	if e.who.overage {
+		return errOverage
+	}
+	return errNoRole
+}
+
+func (e *ssoEntry) note(event audit.Type, details audit.Details) error {
+	details.Subject = e.person.Email
+	return e.audit.Append(e.tx.Tx, audit.Entry{Type: event, Actor: audit.System, Details: details})
+}
+
+func (e *ssoEntry) recordRefusal(refusal *api.Problem, address string) error {
+	details := audit.Details{Issuer: e.who.issuer}
+	if e.person != nil {
+		details.Subject = e.person.Email
+	}
+	return e.audit.Append(e.tx.Tx, audit.Entry{
+		Type: audit.SignInFailed, Actor: audit.System, Details: details, Payload: &audit.Payload{Address: address, Text: refusal.Detail},
+	})
 }

@@ -4,10 +4,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"math"
+	"net/http"
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/urfave/cli/v3"
 
@@ -151,4 +154,168 @@ func showAction(ctx context.Context, server *client.Client, command *cli.Command
 	}
 	_, err = fmt.Print(card(*action))
 	return err
+}
+
+// voter returns the command that casts a vote. The digest is always one that the person gave or was shown.
+func voter(vote api.Vote) remoteAction {
+	return func(ctx context.Context, server *client.Client, command *cli.Command) (err error) {
+		id := command.Args().First()
+		ballot := api.Ballot{Vote: vote, ReviewDigest: command.String("digest"), Comment: command.String("comment"), Grant: api.GrantScope(command.String("grant"))}
+		if !command.IsSet("digest") {
+			if ballot.ReviewDigest, err = showAndAsk(ctx, server, id, ballot); err != nil {
+				return err
+			}
+		}
+		action, err := server.Vote(ctx, id, ballot)
+		if err != nil {
+			return err
+		}
+		if command.Bool("json") {
+			return printJSON(*action)
+		}
+		_, err = fmt.Println(visible(fmt.Sprintf("Your vote to %s is counted. %s is %s.", vote, action.ID, statusText(*action))))
+		return err
+	}
+}
+
+// showAndAsk returns the digest of what it showed, if the person says yes.
+func showAndAsk(ctx context.Context, server *client.Client, id string, ballot api.Ballot) (string, error) {
+	if !atTerminal() {
+		return "", errors.New("there is no terminal to show the action on; look at it with `twokey actions show`, and give its review digest as --digest")
+	}
+	action, err := server.Get(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	if action.Status != api.StatusPending {
+		return "", fmt.Errorf("%s is not waiting for review: it is %s", action.ID, action.Status)
+	}
+	fmt.Fprintln(os.Stderr, card(*action))
+	if !confirm(ctx, question(*action, ballot)) {
+		return "", errors.New("no vote was cast")
+	}
+	return action.ReviewDigest, nil
+}
+
+// question repeats the tool and the amount, since an agent's long text can push them off the screen.
+func question(action api.Action, ballot api.Ballot) string {
+	text := "Approve " + action.Tool
+	if ballot.Vote == api.Reject {
+		text = "Reject " + action.Tool
+	}
+	if action.Amount != nil {
+		text += " for " + amountText(action)
+	}
+	switch ballot.Grant {
+	case api.GrantCall:
+		text += ", and the same call for the rest of the run"
+	case api.GrantTool:
+		text += ", and this tool with any arguments for the rest of the run"
+	}
+	return text + "?"
+}
+
+const tailInterval = time.Second
+
+// snapshot holds, by id, the newest actions and all that can still change.
+type snapshot map[string]api.Action
+
+// tailActions compares snapshots, since only auditors may read the log. It catches up after an outage,
+// and does not see a status that came and went between two looks.
+func tailActions(ctx context.Context, server *client.Client, command *cli.Command) error {
+	before, err := look(ctx, server, nil)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintln(os.Stderr, "Watching for new actions and changes. Press Ctrl-C to stop.")
+	server.RetryFor = 0 // The next look is the retry.
+	for lost := false; ; {
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-time.After(tailInterval):
+		}
+		now, err := look(ctx, server, before)
+		if isLasting(err) {
+			return err
+		}
+		switch {
+		case err != nil && !lost && ctx.Err() == nil:
+			fmt.Fprintln(os.Stderr, "Lost the server, and still trying:", explainFailure(err))
+		case err == nil && lost:
+			fmt.Fprintln(os.Stderr, "The server is back.")
+		}
+		if lost = err != nil; lost {
+			continue
+		}
+		if err := printChanges(command, before, now); err != nil {
+			return err
+		}
+		before = now
+	}
+}
+
+// isLasting reports whether the server refused a look for a cause that waiting does not mend.
+func isLasting(err error) bool {
+	problem, ok := errors.AsType[*api.Problem](err)
+	return ok && problem.Code != "" && problem.Status < http.StatusInternalServerError && problem.Status != http.StatusTooManyRequests
+}
+
+// look takes the snapshot that follows before, which is nil for the first.
+func look(ctx context.Context, server *client.Client, before snapshot) (snapshot, error) {
+	now := snapshot{}
+	keep := func(page []api.Action) bool {
+		for _, action := range page {
+			now[action.ID] = action
+		}
+		return len(page) > 0
+	}
+	// Whole pages are kept, since an action can be stored after one with a later id.
+	err := eachPage(ctx, server, client.ListOptions{}, func(page []api.Action) bool {
+		return keep(page) && before != nil && !slices.ContainsFunc(page, func(a api.Action) bool { return before[a.ID].ID != "" })
+	})
+	if err != nil {
+		return nil, err
+	}
+	var changeable []string
+	for _, status := range api.Statuses() {
+		if canChange(status) {
+			changeable = append(changeable, string(status))
+		}
+	}
+	if err := eachPage(ctx, server, client.ListOptions{Status: api.Status(strings.Join(changeable, ","))}, keep); err != nil {
+		return nil, err
+	}
+	for id, was := range before {
+		if _, listed := now[id]; listed || !canChange(was.Status) {
+			continue
+		}
+		if action, err := server.Get(ctx, id); err == nil {
+			now[id] = *action
+		} else if !errors.Is(err, api.ProblemNotFound) {
+			return nil, err
+		}
+	}
+	return now, nil
+}
+
+func canChange(status api.Status) bool { return !status.Done() || status == api.StatusUnknown }
+
+func printChanges(command *cli.Command, before, now snapshot) (err error) {
+	wanted := command.StringSlice("status")
+	for _, id := range slices.Sorted(maps.Keys(now)) {
+		action, was := now[id], before[id]
+		switch {
+		case statusText(action) == statusText(was) && action.Revision == was.Revision:
+		case len(wanted) > 0 && !slices.Contains(wanted, string(action.Status)):
+		case command.Bool("json"):
+			err = printJSON(action)
+		default:
+			_, err = fmt.Printf("%s  %s\n", timeText(new(time.Now())), strings.Join(row(action), "  "))
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
