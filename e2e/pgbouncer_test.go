@@ -109,8 +109,8 @@ func (r *rig) migrateAndRefund() error {
 		return err
 	}
 	key, agentErr := r.AddAgent(ctx, "support-bot", "support")
-	support, supportErr := r.AddReviewer(ctx, "support@example.com", "support")
-	finance, financeErr := r.AddReviewer(ctx, "finance@example.com", "finance")
+	support, supportErr := r.AddPerson(ctx, "support@example.com", "--role", "reviewer", "--group", "support")
+	finance, financeErr := r.AddPerson(ctx, "finance@example.com", "--role", "reviewer", "--group", "finance")
 	if err := errors.Join(agentErr, supportErr, financeErr); err != nil {
 		return err
 	}

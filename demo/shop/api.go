@@ -1,8 +1,13 @@
 package shop
 
 import (
+	"errors"
+	"fmt"
 	"io"
+	"maps"
 	"net/http"
+	"slices"
+	"strings"
 
 	"github.com/go-json-experiment/json"
 
@@ -86,7 +91,8 @@ func (s *Shop) once(write handler) handler {
 		}
 		a := write(r, body)
 		s.writes = append(s.writes, Write{IdempotencyKey: key, Path: r.URL.Path, Body: body, Status: a.status, Payments: a.payments})
-		if a.request = request; key != "" {
+		a.request = request
+		if key != "" {
 			s.answers[key] = a
 		}
 		return a
@@ -98,7 +104,7 @@ func onOrder[Body, Reply any](s *Shop, change func(*Order, Body) (Reply, error))
 	return func(r *http.Request, text []byte) answer {
 		order, ok := s.orders[r.PathValue("id")]
 		if !ok {
-			return refusal(http.StatusNotFound, ErrNoOrder.Error())
+			return refusal(http.StatusNotFound, errNoOrder.Error())
 		}
 		if isStale(r, etagOf(order)) {
 			return refusal(http.StatusPreconditionFailed, "the order has changed")
@@ -120,4 +126,118 @@ func onOrder[Body, Reply any](s *Shop, change func(*Order, Body) (Reply, error))
 func isStale(r *http.Request, etag string) bool {
 	expected := r.Header.Get("If-Match")
 	return expected != "" && expected != etag
+}
+
+const noCustomer = "there is no such customer"
+
+// orderView is an order with the totals that the API adds.
+type orderView struct {
+	Order
+	Currency string `json:"currency"`
+	Total    Cents  `json:"total"`
+	Refunded Cents  `json:"refunded"`
+}
+
+// itemView is a variant with the product that it is of.
+type itemView struct {
+	Variant
+	ProductID string `json:"product_id"`
+	Name      string `json:"name"`
+}
+
+func (s *Shop) getOrder(r *http.Request, _ []byte) answer {
+	order, ok := s.orders[r.PathValue("id")]
+	if !ok {
+		return refusal(http.StatusNotFound, errNoOrder.Error())
+	}
+	view := orderView{Order: order, Currency: Currency, Total: order.Paid(), Refunded: order.Refunded()}
+	return answer{status: http.StatusOK, body: canon.Marshal(view), etag: etagOf(order)}
+}
+
+func (s *Shop) getCustomer(r *http.Request, _ []byte) answer {
+	customer, ok := s.customers[r.PathValue("id")]
+	if !ok {
+		return refusal(http.StatusNotFound, noCustomer)
+	}
+	return answer{status: http.StatusOK, body: canon.Marshal(customer), etag: etagOf(customer)}
+}
+
+// findCustomer goes by e-mail address, or by name and zip code, in any letter case.
+func (s *Shop) findCustomer(r *http.Request, _ []byte) answer {
+	query := r.URL.Query()
+	is := func(name, value string) bool { return value != "" && strings.EqualFold(query.Get(name), value) }
+	for _, id := range slices.Sorted(maps.Keys(s.customers)) {
+		c := s.customers[id]
+		if is("email", c.Email) || (is("first_name", c.Name.First) && is("last_name", c.Name.Last) && is("zip", c.Address["zip"])) {
+			return answer{status: http.StatusOK, body: canon.Marshal(map[string]string{"user_id": id})}
+		}
+	}
+	return refusal(http.StatusNotFound, noCustomer)
+}
+
+func (s *Shop) getProduct(r *http.Request, _ []byte) answer {
+	product, ok := s.products[r.PathValue("id")]
+	if !ok {
+		return refusal(http.StatusNotFound, "there is no such product")
+	}
+	return answer{status: http.StatusOK, body: canon.Marshal(product)}
+}
+
+func (s *Shop) getItem(r *http.Request, _ []byte) answer {
+	for _, product := range s.products {
+		if variant, ok := product.Variants[r.PathValue("id")]; ok {
+			return answer{status: http.StatusOK, body: canon.Marshal(itemView{Variant: variant, ProductID: product.ID, Name: product.Name})}
+		}
+	}
+	return refusal(http.StatusNotFound, "there is no such item")
+}
+
+type address struct {
+	Line1   string `json:"address1"`
+	Line2   string `json:"address2"`
+	City    string `json:"city"`
+	State   string `json:"state"`
+	Zip     string `json:"zip"`
+	Country string `json:"country"`
+}
+
+func (a address) fields() (map[string]string, error) {
+	if slices.Contains([]string{a.Line1, a.City, a.State, a.Zip, a.Country}, "") {
+		return nil, errors.New("an address needs address1, city, state, zip and country")
+	}
+	return map[string]string{"address1": a.Line1, "address2": a.Line2, "city": a.City, "state": a.State, "zip": a.Zip, "country": a.Country}, nil
+}
+
+// moveCustomer changes the default address, and that of no order.
+func (s *Shop) moveCustomer(r *http.Request, body []byte) answer {
+	customer, ok := s.customers[r.PathValue("id")]
+	if !ok {
+		return refusal(http.StatusNotFound, noCustomer)
+	}
+	if isStale(r, etagOf(customer)) {
+		return refusal(http.StatusPreconditionFailed, "the customer has changed")
+	}
+	var to address
+	err := json.Unmarshal(body, &to)
+	if err != nil {
+		return refusal(http.StatusBadRequest, err.Error())
+	}
+	if customer.Address, err = to.fields(); err != nil {
+		return refusal(http.StatusUnprocessableEntity, err.Error())
+	}
+	s.customers[customer.ID] = customer
+	return answer{status: http.StatusCreated, body: canon.Marshal(customer)}
+}
+
+// handOff takes a case for the shop's staff. The list of writes is their queue.
+func (s *Shop) handOff(_ *http.Request, body []byte) answer {
+	var handoff struct {
+		ID      string `json:"id"`
+		Summary string `json:"summary"`
+	}
+	if json.Unmarshal(body, &handoff) != nil || handoff.Summary == "" {
+		return refusal(http.StatusBadRequest, "a handoff needs a summary")
+	}
+	handoff.ID = fmt.Sprintf("case_%d", len(s.writes)+1)
+	return answer{status: http.StatusCreated, body: canon.Marshal(handoff)}
 }

@@ -2,11 +2,8 @@ package shop
 
 import (
 	"fmt"
-	"io"
 	"math/big"
 	"slices"
-
-	"github.com/go-json-experiment/json"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/money"
@@ -115,12 +112,6 @@ type Method struct {
 	LastFour string `json:"last_four,omitzero"`
 	// Balance is nil for all but a gift card.
 	Balance *Cents `json:"balance,omitzero"`
-}
-
-// Load reads a shop's data.
-func Load(source io.Reader) (data Data, err error) {
-	err = json.UnmarshalRead(source, &data)
-	return data, err
 }
 
 // Paid returns all that the customer paid.

@@ -39,8 +39,7 @@ type Write struct {
 	Payments []Payment
 }
 
-// ErrNoOrder is returned for an order that the shop does not have.
-var ErrNoOrder = errors.New("there is no such order")
+var errNoOrder = errors.New("there is no such order")
 
 // New returns a shop whose API takes the given bearer token.
 func New(token string, data Data) *Shop {
@@ -111,7 +110,7 @@ func (s *Shop) edit(orderID string, change func(*Order) error) error {
 	defer s.mu.Unlock()
 	order, ok := s.orders[orderID]
 	if !ok {
-		return ErrNoOrder
+		return errNoOrder
 	}
 	if err := change(&order); err != nil {
 		return err

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/twokey/twokey/demo/shop"
 	"github.com/twokey/twokey/internal/testenv"
 )
@@ -16,8 +18,8 @@ func stock(t *testing.T) shop.Data {
 	t.Helper()
 	text, err := os.ReadFile("../../e2e/testdata/retail/db.json")
 	testenv.Must(t, err)
-	data, err := shop.Load(strings.NewReader(string(text)))
-	testenv.Must(t, err)
+	var data shop.Data
+	testenv.Must(t, json.Unmarshal(text, &data))
 	return data
 }
 

@@ -2,6 +2,7 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	_ "embed"
 	"fmt"
@@ -126,6 +127,6 @@ func (s Setup) judgeRatio(measure string, ratio, most float64) {
 func millis(d time.Duration) string { return fmt.Sprintf("%.1f ms", d.Seconds()*1000) }
 
 // percentile returns the nearest-rank percentile of at least one sample.
-func percentile(samples []time.Duration, percent int) time.Duration {
+func percentile[Sample cmp.Ordered](samples []Sample, percent int) Sample {
 	return slices.Sorted(slices.Values(samples))[(len(samples)*percent+99)/100-1]
 }

@@ -55,15 +55,41 @@ func (r *rig) copyRows(ctx context.Context, table string, changed columns, from 
 // cloneOrder is the order that clone number n is about. No two share one, and they come in no order.
 func cloneOrder(n int) int { return 1_000_000 + n*7919%8_000_000 }
 
-// planClones fills the table clones with those numbered from first up to end. Number n is a copy of template
-// n modulo their count, submitted n+1 gaps before a time.
-func (r *rig) planClones(ctx context.Context, templates []string, first, end int, before time.Time, gap time.Duration) error {
+// cloning asks for the clones numbered from first up to end. Number n is a copy of template n modulo their count,
+// submitted n+1 gaps before a time.
+type cloning struct {
+	templates  []string
+	first, end int
+	before     time.Time
+	gap        time.Duration
+	// also changes more columns of each action, and afterwards holds statements to run once they are stored.
+	also       columns
+	afterwards []string
+}
+
+// grow stops the programs, stores the clones, and starts again. It returns how long that start took until the segments were built.
+func (r *rig) grow(ctx context.Context, c cloning, serverArgs ...string) (time.Duration, error) {
+	var began time.Time
+	err := inTurn(
+		r.stop,
+		func() error { return r.planClones(ctx, c) },
+		func() error { return r.cloneActions(ctx, c.also) },
+		func() error { return r.exec(ctx, c.afterwards...) },
+		func() error { return r.settle(ctx) },
+		func() error { began = time.Now(); return r.start(ctx, serverArgs...) },
+		func() error { return r.awaitSegments(ctx) },
+	)
+	return time.Since(began), err
+}
+
+// planClones fills the table clones.
+func (r *rig) planClones(ctx context.Context, c cloning) error {
 	timeHex, randomHex := "printf('%014x', at)", "lower(hex(randomblob(8)))"
 	if r.Postgres != nil {
 		timeHex, randomHex = "lpad(to_hex(at), 14, '0')", "substr(md5(random()::text), 1, 16)"
 	}
-	slots := make([]string, len(templates))
-	for i, id := range templates {
+	slots := make([]string, len(c.templates))
+	for i, id := range c.templates {
 		slots[i] = fmt.Sprintf("WHEN %d THEN '%s'", i, id)
 	}
 	return r.exec(ctx, "DROP TABLE IF EXISTS clones", fmt.Sprintf(`CREATE TABLE clones AS
@@ -71,7 +97,7 @@ func (r *rig) planClones(ctx context.Context, templates []string, first, end int
 			timed AS (SELECT n, n %% %[3]d AS slot, %[4]d - (n + 1) * %[5]d AS at FROM numbers)
 		SELECT 'act_' || %[6]s || %[7]s AS id, at, %[7]s AS nonce, CASE slot %[8]s END AS template,
 			CAST(%[9]d + slot AS TEXT) AS old_order, CAST(1000000 + n * 7919 %% 8000000 AS TEXT) AS new_order FROM timed`,
-		first, end, len(templates), models.InstantOf(before), gap.Microseconds(), timeHex, randomHex, strings.Join(slots, " "), firstTemplateOrder))
+		c.first, c.end, len(c.templates), models.InstantOf(c.before), c.gap.Microseconds(), timeHex, randomHex, strings.Join(slots, " "), firstTemplateOrder))
 }
 
 // ofClones joins each planned clone, as c, with its template's rows in a table.

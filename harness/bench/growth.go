@@ -148,12 +148,12 @@ func burst(ctx context.Context, setup Setup) error {
 			began := time.Now()
 			err := inParallel(ctx, calls, calls, func(ctx context.Context, _ int) error { return r.readOverREST(ctx, rand.Text()) })
 			took := time.Since(began)
-			used, usageErr := usageOf(r.programs...)
-			if err := errors.Join(err, usageErr); err != nil {
+			peak, peakErr := sumOver(r, peakBytes)
+			if err := errors.Join(err, peakErr); err != nil {
 				return err
 			}
-			r.note(fmt.Sprintf("%d at once on %d tools, in %s, peak resident", calls, tools, millis(took)), megabytes(used.peakBytes))
-			peaks = append(peaks, float64(used.peakBytes))
+			r.note(fmt.Sprintf("%d at once on %d tools, in %s, peak resident", calls, tools, millis(took)), megabytes(peak))
+			peaks = append(peaks, float64(peak))
 		}
 		r.judgeRatio("the burst's peak, times that of a single call", peaks[1]/peaks[0], 1.25)
 		return nil

@@ -18,7 +18,7 @@ const (
 
 // idle gives every chore the most to look through: each action is about to expire, and has had its reminder.
 func idle(ctx context.Context, setup Setup) error {
-	pending, scrapes := setup.scaled(idlePending), max(setup.scaled(3), 1)
+	pending, scrapes := setup.scaled(idlePending), setup.scaled(3)
 	fmt.Fprintf(setup.Out, "%d pending, with reminders and retention on, an inbox open, and metrics read every %s.\n", pending, scrapeInterval)
 	return officePlan.onEach(ctx, setup, func(r *rig) error {
 		session, err := r.signIn(ctx, "sam@example.com", "--role", "reviewer", "--group", "support")
@@ -37,7 +37,8 @@ func idle(ctx context.Context, setup Setup) error {
 		if err != nil {
 			return err
 		}
-		defer inbox.follow(nil)()
+		defer inbox.conn.Close()
+		go inbox.follow(nil)
 
 		own, database, err := r.cpuTimes()
 		began := time.Now()
@@ -65,16 +66,10 @@ func (r *rig) fillQueue(ctx context.Context, pending int, serverArgs ...string) 
 		return err
 	}
 	now := time.Now()
-	deadline := columns{"review_by": fmt.Sprintf("%d + CAST(c.new_order AS BIGINT)", models.InstantOf(now.Add(50*time.Minute)))}
-	return inTurn(
-		r.stop,
-		func() error {
-			return r.planClones(ctx, []string{template.ID}, 0, pending, now.Add(-time.Hour), 20*time.Hour/time.Duration(pending))
-		},
-		func() error { return r.cloneActions(ctx, deadline) },
-		func() error { return r.exec(ctx, "INSERT INTO reminders SELECT id, 1 FROM clones") },
-		func() error { return r.settle(ctx) },
-		func() error { return r.start(ctx, serverArgs...) },
-		func() error { return r.awaitSegments(ctx) },
-	)
+	_, err = r.grow(ctx, cloning{
+		templates: []string{template.ID}, end: pending, before: now.Add(-time.Hour), gap: 20 * time.Hour / time.Duration(pending),
+		also: columns{"review_by": fmt.Sprintf("%d + CAST(c.new_order AS BIGINT)", models.InstantOf(now.Add(50*time.Minute)))},
+		afterwards: []string{"INSERT INTO reminders SELECT id, 1 FROM clones"},
+	}, serverArgs...)
+	return err
 }

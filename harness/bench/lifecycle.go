@@ -4,10 +4,14 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
 	"slices"
 	"sync/atomic"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgxpool"
 	"golang.org/x/sync/errgroup"
 )
 
@@ -25,75 +29,71 @@ func lifecycles(ctx context.Context, setup Setup) error {
 }
 
 func compareLifecycles(ctx context.Context, setup Setup, distributed, embedded *rig) error {
-	pool, err := openFloor(ctx, distributed.Postgres.URL)
+	// The floor uses the deployment's own database, with a connection for each client.
+	pool, err := pgxpool.New(ctx, fmt.Sprint(distributed.Postgres.URL, "&pool_max_conns=", lifecycleClients))
 	if err != nil {
 		return err
 	}
 	defer pool.Close()
-	dbos, err := startPeer(ctx, distributed.Dir, distributed.Postgres.URL)
+	if _, err := pool.Exec(ctx, floorSchema); err != nil {
+		return err
+	}
+	peerShop := newShop()
+	defer peerShop.Close()
+	dbos, peer, err := distributed.startPeer(ctx, peerShop)
 	if err != nil {
 		return err
 	}
-	defer dbos.close()
+	defer peer.Kill()
 
 	costs := newLifecycleCosts(distributed)
 	contenders := []struct {
 		name  string
 		round func() (load, error)
-		rates []float64
 	}{
-		{name: "Floor", round: func() (load, error) {
+		{"Floor", func() (load, error) {
 			return drive(ctx, setup, func(ctx context.Context) error { return floorLifecycle(ctx, pool) })
 		}},
-		{name: "DBOS", round: func() (load, error) { return driveRefunds(ctx, setup, &dbos.clients) }},
-		{name: "Embedded", round: func() (load, error) { return driveRefunds(ctx, setup, &embedded.clients) }},
-		{name: "Distributed", round: func() (load, error) {
-			return costs.during(func() (load, error) { return driveRefunds(ctx, setup, &distributed.clients) })
-		}},
+		{"DBOS", func() (load, error) { return driveRefunds(ctx, setup, dbos) }},
+		{"Embedded", func() (load, error) { return driveRefunds(ctx, setup, &embedded.clients) }},
+		{"Distributed", func() (load, error) { return costs.ofRound(ctx, distributed) }},
 	}
+	rates := map[string][]float64{}
 	for range lifecycleRounds {
-		for i, contender := range contenders {
+		for _, contender := range contenders {
 			done, err := contender.round()
 			if err != nil {
 				return fmt.Errorf("%s: %w", contender.name, err)
 			}
-			contenders[i].rates = append(contenders[i].rates, done.rate())
+			rates[contender.name] = append(rates[contender.name], done.rate())
 		}
 	}
 	var unsealed int
 	if err := pool.QueryRow(ctx, "SELECT COUNT(*) FROM events WHERE position IS NULL").Scan(&unsealed); err != nil {
 		return err
 	}
-	rates := map[string]float64{}
-	for _, contender := range contenders {
-		setup.note(contender.name+", lifecycles a second", spread(contender.rates))
-		rates[contender.name] = median(contender.rates)
+	median := func(name string) float64 { return percentile(rates[name], 50) }
+	for _, c := range contenders {
+		spread := fmt.Sprintf("%.0f (%.0f to %.0f)", median(c.name), slices.Min(rates[c.name]), slices.Max(rates[c.name]))
+		setup.note(c.name+", lifecycles a second", spread)
 	}
 	for _, name := range []string{"Distributed", "Embedded"} {
-		ratio := rates[name] / rates["DBOS"]
+		ratio := median(name) / median("DBOS")
 		setup.judge(name+", times DBOS", fmt.Sprintf("%.2f", ratio), "at least 2", ratio >= 2)
 	}
-	setup.note("Distributed, share of the floor", fmt.Sprintf("%.2f", rates["Distributed"]/rates["Floor"]))
+	setup.note("Distributed, share of the floor", fmt.Sprintf("%.2f", median("Distributed")/median("Floor")))
 	setup.note("Events not yet sealed when the load ends", fmt.Sprint(unsealed))
-	costs.print(setup)
-	if err := printPeakSizes(setup, distributed, embedded); err != nil {
+	for _, part := range costs.parts {
+		setup.note("CPU time of a lifecycle: "+part.name, millis(part.spent/time.Duration(costs.done)))
+	}
+	both, bothErr := sumOver(distributed, peakBytes)
+	alone, aloneErr := sumOver(embedded, peakBytes)
+	if err := errors.Join(bothErr, aloneErr); err != nil {
 		return err
 	}
+	setup.judge("Server plus worker, peak resident", megabytes(both), "under 100 MB", both < 100e6)
+	setup.note("Embedded, peak resident", megabytes(alone))
 	return errors.Join(distributed.profileRefunds(ctx), embedded.profileRefunds(ctx))
-}
-
-func printPeakSizes(setup Setup, distributed, embedded *rig) error {
-	both, err := usageOf(distributed.programs...)
-	if err != nil {
-		return err
-	}
-	setup.judge("Server plus worker, peak resident", megabytes(both.peakBytes), "under 100 MB", both.peakBytes < 100e6)
-	alone, err := usageOf(embedded.programs...)
-	if err != nil {
-		return err
-	}
-	setup.note("Embedded, peak resident", megabytes(alone.peakBytes))
-	return nil
 }
 
 // load is how many lifecycles ended in how long.
@@ -132,8 +132,76 @@ func driveRefunds(ctx context.Context, setup Setup, of *clients) (load, error) {
 	})
 }
 
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
+// lifecycleCosts says whose CPU time a lifecycle takes.
+type lifecycleCosts struct {
+	parts []costPart
+	done  int64
+}
 
-func spread(values []float64) string {
-	return fmt.Sprintf("%.0f (%.0f to %.0f)", median(values), slices.Min(values), slices.Max(values))
+type costPart struct {
+	name  string
+	pid   int
+	cpuOf func(pid int) (time.Duration, error)
+	spent time.Duration
+}
+
+func newLifecycleCosts(r *rig) *lifecycleCosts {
+	return &lifecycleCosts{parts: []costPart{
+		{name: "PostgreSQL", pid: r.Postgres.PID(), cpuOf: familyCPU},
+		{name: "server", pid: r.programs[0].PID(), cpuOf: ownCPU},
+		{name: "worker", pid: r.programs[1].PID(), cpuOf: ownCPU},
+		{name: "Redis", pid: r.Redis.PID(), cpuOf: ownCPU},
+		{name: "clients and shop", pid: os.Getpid(), cpuOf: ownCPU},
+	}}
+}
+
+// ofRound drives one round of refunds, and adds what it took.
+func (c *lifecycleCosts) ofRound(ctx context.Context, r *rig) (load, error) {
+	if err := c.add(-1); err != nil {
+		return load{}, err
+	}
+	result, err := driveRefunds(ctx, r.Setup, &r.clients)
+	c.done += result.done
+	return result, errors.Join(err, c.add(1))
+}
+
+func (c *lifecycleCosts) add(sign time.Duration) error {
+	for i, part := range c.parts {
+		used, err := part.cpuOf(part.pid)
+		if err != nil {
+			return err
+		}
+		c.parts[i].spent += sign * used
+	}
+	return nil
+}
+
+var metricsAddress = regexp.MustCompile(`(http://\S+)/metrics`)
+
+// profileRefunds saves each program's CPU and heap profiles of one more round, which counts for no figure.
+func (r *rig) profileRefunds(ctx context.Context) error {
+	if r.Profiles == "" {
+		return nil
+	}
+	names := []string{"embedded"}
+	if r.Postgres != nil {
+		names = []string{"server", "worker"}
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	for i, program := range r.programs {
+		for kind, path := range map[string]string{"cpu": fmt.Sprintf("profile?seconds=%.0f", max(1, r.round().Seconds())), "heap": "heap"} {
+			group.Go(func() error {
+				_, profile, err := fetchPage(ctx, metricsAddress.FindStringSubmatch(program.Output())[1]+"/debug/pprof/"+path, nil, "")
+				if err != nil {
+					return err
+				}
+				return os.WriteFile(filepath.Join(r.Profiles, names[i]+"."+kind+".pprof"), []byte(profile), 0o600)
+			})
+		}
+	}
+	group.Go(func() error {
+		_, err := driveRefunds(ctx, r.Setup, &r.clients)
+		return err
+	})
+	return group.Wait()
 }

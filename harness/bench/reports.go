@@ -97,9 +97,11 @@ func reports(ctx context.Context, setup Setup) error {
 		pages, now := reportPages(reviewer, auditor, cloneOrder(small/200*100+firstReviewed)), time.Now()
 		var before []time.Duration
 		for _, grow := range [][2]int{{0, small}, {small, large}} {
-			if err := r.growHistory(ctx, templates, grow[0], grow[1], now, gap); err != nil {
+			building, err := r.grow(ctx, cloning{templates: templates, first: grow[0], end: grow[1], before: now, gap: gap})
+			if err != nil {
 				return err
 			}
+			r.note(fmt.Sprintf("building the segments of %d actions", grow[1]), building.Round(100*time.Millisecond).String())
 			for i, page := range pages {
 				took, name, err := r.timePage(ctx, page)
 				switch {
@@ -119,22 +121,6 @@ func reports(ctx context.Context, setup Setup) error {
 	})
 }
 
-func (r *rig) growHistory(ctx context.Context, templates []string, first, end int, before time.Time, gap time.Duration) error {
-	var began time.Time
-	err := inTurn(
-		r.stop,
-		func() error { return r.planClones(ctx, templates, first, end, before, gap) },
-		func() error { return r.cloneActions(ctx, nil) },
-		func() error { return r.settle(ctx) },
-		func() error { began = time.Now(); return r.start(ctx) },
-		func() error { return r.awaitSegments(ctx) },
-	)
-	if err != nil {
-		return err
-	}
-	r.note(fmt.Sprintf("building the segments of %d actions", end), time.Since(began).Round(100*time.Millisecond).String())
-	return nil
-}
 
 func (r *rig) timePage(ctx context.Context, page reportPage) (median time.Duration, name string, err error) {
 	var samples []time.Duration
@@ -162,7 +148,7 @@ const firstRefund, firstReviewed, firstLarge, firstDenied = 45, 70, 93, 98
 func (r *rig) usualDay(ctx context.Context) (ids []string, err error) {
 	var voters []*client.Client
 	for i, group := range []string{"support", "support", "support", "support", "support", "finance", "finance"} {
-		token, err := r.AddReviewer(ctx, fmt.Sprintf("%s-%d@example.com", group, i%5), group)
+		token, err := r.AddPerson(ctx, fmt.Sprintf("%s-%d@example.com", group, i%5), "--role", "reviewer", "--group", group)
 		if err != nil {
 			return nil, err
 		}
@@ -177,7 +163,8 @@ func (r *rig) usualDay(ctx context.Context) (ids []string, err error) {
 		case i >= firstLarge:
 			dollars, status, deciders = 20*i, api.StatusPending, []*client.Client{voters[i%5], voters[5+i%2]}
 		case i >= firstReviewed:
-			if dollars, status, deciders = 5*i, api.StatusPending, []*client.Client{voters[i%5]}; i%7 == 4 {
+			dollars, status, deciders = 5*i, api.StatusPending, []*client.Client{voters[i%5]}
+			if i%7 == 4 {
 				vote = api.Reject
 			}
 		}

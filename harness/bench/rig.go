@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"github.com/libtnb/sqlite"
+	"github.com/prometheus/procfs"
 
 	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/internal/throwaway"
@@ -106,12 +107,9 @@ func (r *rig) open(ctx context.Context) (err error) {
 		}
 		r.keys = append(r.keys, key)
 	}
-	for _, group := range []string{"support", "finance"} {
-		token, err := r.AddReviewer(ctx, group+"@example.com", group)
-		if err != nil {
-			return err
-		}
-		r.tokens = append(r.tokens, token)
+	r.tokens, err = r.AddReviewers(ctx)
+	if err != nil {
+		return err
 	}
 	if r.Postgres != nil {
 		r.db, err = sql.Open("pgx", r.Postgres.URL+"&synchronous_commit=off")
@@ -138,10 +136,10 @@ func (r *rig) start(ctx context.Context, serverArgs ...string) error {
 		}
 		r.programs = append(r.programs, worker)
 	}
+	if !r.capped {
+		return nil
+	}
 	for _, program := range r.programs {
-		if !r.capped {
-			break
-		}
 		limit := exec.CommandContext(ctx, "prlimit", "--pid", fmt.Sprint(program.PID()), fmt.Sprint("--data=", memoryCap))
 		if output, err := limit.CombinedOutput(); err != nil {
 			return fmt.Errorf("prlimit: %w\n%s", err, output)
@@ -230,3 +228,81 @@ func inTurn(steps ...func() error) error {
 	}
 	return nil
 }
+
+// peakBytes returns the highest resident size that a process has had. It reads /proc, so the benchmarks need Linux.
+func peakBytes(pid int) (uint64, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	status, err := process.NewStatus()
+	return status.VmHWM, err
+}
+
+// sumOver adds a figure up over the rig's programs.
+func sumOver[Figure uint64 | time.Duration](r *rig, of func(pid int) (Figure, error)) (total Figure, err error) {
+	for _, program := range r.programs {
+		figure, readErr := of(program.PID())
+		total, err = total+figure, errors.Join(err, readErr)
+	}
+	return total, err
+}
+
+// cpuTimes returns what the programs have used, and what PostgreSQL has with all its processes.
+func (r *rig) cpuTimes() (own, database time.Duration, err error) {
+	own, err = sumOver(r, ownCPU)
+	if err == nil && r.Postgres != nil {
+		database, err = familyCPU(r.Postgres.PID())
+	}
+	return own, database, err
+}
+
+func (r *rig) cpu() (time.Duration, error) {
+	own, database, err := r.cpuTimes()
+	return own + database, err
+}
+
+// awaitRest waits until the work that earlier actions left is done, so that what follows does not pay for it.
+func (r *rig) awaitRest(ctx context.Context) error {
+	if r.Postgres != nil {
+		if err := r.exec(ctx, "VACUUM ANALYZE"); err != nil {
+			return err
+		}
+	}
+	const window = 500 * time.Millisecond
+	before, err := r.cpu()
+	if err != nil {
+		return err
+	}
+	return await(ctx, "the deployment is at rest", window, func() (bool, error) {
+		now, err := r.cpu()
+		used := now - before
+		before = now
+		return used <= window/5, err
+	})
+}
+
+// familyCPU returns the CPU time of a process and its children, running or ended. That is all of PostgreSQL.
+func familyCPU(pid int) (total time.Duration, err error) {
+	processes, err := procfs.AllProcs()
+	for _, process := range processes {
+		// One that cannot be read has just ended.
+		if stat, err := process.Stat(); err == nil && (stat.PID == pid || stat.PPID == pid) {
+			stat.UTime += uint(stat.CUTime + stat.CSTime)
+			total += time.Duration(stat.CPUTime() * float64(time.Second))
+		}
+	}
+	return total, err
+}
+
+// ownCPU returns the CPU time of one process.
+func ownCPU(pid int) (time.Duration, error) {
+	process, err := procfs.NewProc(pid)
+	if err != nil {
+		return 0, err
+	}
+	stat, err := process.Stat()
+	return time.Duration(stat.CPUTime() * float64(time.Second)), err
+}
+
+func megabytes(bytes uint64) string { return fmt.Sprintf("%.0f MB", float64(bytes)/1e6) }

@@ -8,6 +8,107 @@ import (
 	"github.com/twokey/twokey/api"
 )
 
+// record is all that a run is judged from.
+type record struct {
+	// actions is what the clients did and were told, and ledger what the shop did, in order.
+	actions []*action
+	ledger  []effect
+	// stored, by ticket, and storedVotes are what Twokey holds at the end.
+	stored      map[string][]stored
+	storedVotes map[storedVote]bool
+	// audit is why the log did not verify, or nil.
+	audit error
+	// mishaps lists what no fault excuses, such as a 500 or a panic.
+	mishaps []error
+	faults  []strike
+}
+
+// action is the clients' record of one action. A refund has several only if its agent retried without a key of its own.
+type action struct {
+	refund
+	agent   string
+	tool    tool
+	unkeyed bool
+	// id is empty unless the submission was acknowledged.
+	id string
+	// reviews holds each revision that was shown to people.
+	reviews []*review
+	// cancelled is true if a cancellation was acknowledged.
+	cancelled bool
+	// wasUnknown is true if its agent was told `unknown`, and end is the final status that it was told, if any.
+	wasUnknown bool
+	end        api.Status
+	// ended is when its agent was told of the end, along with the code, the key that the shop knows it by, and its last revision.
+	ended    time.Time
+	code     api.Code
+	key      string
+	revision int
+
+	// accepted is true if the shop answered its call with 202, and refused if the shop would not pay it, then or later.
+	accepted, refused bool
+	// trouble is when the shop was keeping it from running.
+	trouble span
+	// awaitsTwin is true while its reviewers wait to see what comes of the action that it may repeat.
+	awaitsTwin bool
+
+	// race names what was planned for it, and raced says whether that came about.
+	race  string
+	raced bool
+}
+
+// review is a revision as people saw it, with their acknowledged votes.
+type review struct {
+	revision     int
+	digest, card string
+	duplicateOf  string
+	deadline     time.Time
+	votes        []vote
+}
+
+// vote was cast at some time between sent and acknowledged.
+type vote struct {
+	voter              string
+	vote               api.Vote
+	sent, acknowledged time.Time
+}
+
+// effect is a refund that the shop paid.
+type effect struct {
+	refund
+	key, card string
+	// read is when the shop answered the read that the call's If-Match names, or else the action's last read before the call.
+	read time.Time
+	// firstCall is when its key first reached the shop, and at when it was paid.
+	firstCall, at time.Time
+}
+
+type stored struct {
+	id     string
+	status api.Status
+}
+
+type storedVote struct {
+	id       string
+	revision int
+	voter    string
+	vote     api.Vote
+}
+
+// strike is a fault that was carried out.
+type strike struct {
+	fault string
+	// midRequest is true if a worker was in the middle of a request to the shop.
+	midRequest bool
+	// outage lasts from the harm until it was healed.
+	outage span
+}
+
+type span struct{ from, until time.Time }
+
+func (s span) overlaps(other span) bool {
+	return s.from.Before(other.until) && other.from.Before(s.until)
+}
+
 // rule is a promise that a run is held to.
 type rule string
 
@@ -110,9 +211,13 @@ func (v violations) checkEnd(a *action, effects int) {
 
 // checkUnpaid demands a reason why a refund that people approved is not in the ledger.
 func (v violations) checkUnpaid(a *action, r *record) {
-	votes, approved := a.approval()
+	last := a.lastReview()
+	if last == nil {
+		return
+	}
+	approvers, votes := last.approvals(func(time.Time) bool { return true })
 	switch {
-	case !approved, a.cancelled, a.rejected(), a.refused:
+	case !a.satisfiedBy(approvers), a.cancelled, a.rejected(), a.refused:
 	case a.end == "", a.end == api.StatusSucceeded: // These break other rules.
 	case a.end == api.StatusStale: // Its target kept changing.
 	case a.end == api.StatusFailed && a.wasUnknown: // A call may have been paid, so none could follow it.
@@ -127,15 +232,18 @@ func (v violations) checkUnpaid(a *action, r *record) {
 	}
 }
 
-// approval reports whether people approved the action's last revision, and when its approvals were cast.
-func (a *action) approval() (votes span, approved bool) {
-	i := slices.IndexFunc(a.reviews, func(r *review) bool { return r.revision == a.revision })
-	if i < 0 {
-		return votes, false
+// lastReview returns what people saw of the action's last revision, or nil.
+func (a *action) lastReview() *review {
+	if i := slices.IndexFunc(a.reviews, func(r *review) bool { return r.revision == a.revision }); i >= 0 {
+		return a.reviews[i]
 	}
-	var approvers []string
-	for _, cast := range a.reviews[i].votes {
-		if cast.vote != api.Approve || cast.voter == requester {
+	return nil
+}
+
+// approvals returns who gave the valid approvals that count by when they were sent, and when those were cast.
+func (r *review) approvals(counts func(sent time.Time) bool) (approvers []string, votes span) {
+	for _, cast := range r.votes {
+		if cast.vote != api.Approve || cast.voter == requester || !counts(cast.sent) {
 			continue
 		}
 		approvers = append(approvers, cast.voter)
@@ -146,7 +254,7 @@ func (a *action) approval() (votes span, approved bool) {
 			votes.until = cast.acknowledged
 		}
 	}
-	return votes, a.satisfiedBy(approvers)
+	return approvers, votes
 }
 
 // hindered reports whether the shop, a fault or another action on its order could have kept the action from running at the time.
@@ -186,32 +294,22 @@ func (v violations) checkEffect(a *action, e effect) {
 	if a.cancelled || a.rejected() {
 		v.add(notCalledOff, "%s was paid", a.id)
 	}
-	switch i := slices.IndexFunc(a.reviews, func(r *review) bool { return r.revision == a.revision }); {
+	switch last := a.lastReview(); {
 	case a.Amount >= forbidden:
 		v.add(enoughVotes, "%s was paid, and the policy denies it", a.id)
-	case i >= 0:
-		v.checkReview(a, a.reviews[i], e)
+	case last != nil:
+		v.checkReview(a, last, e)
 	case a.Amount > allowed || len(a.reviews) > 0:
 		v.add(enoughVotes, "%s was paid, and no one saw that revision", e.key)
 	}
 }
 
 func (v violations) checkReview(a *action, r *review, e effect) {
-	var approvers, punctual []string
-	var approvedBy time.Time
-	for _, cast := range r.votes {
-		if cast.vote != api.Approve || cast.voter == requester || cast.sent.After(e.firstCall) {
-			continue
-		}
-		if approvers = append(approvers, cast.voter); cast.sent.Before(r.deadline) {
-			punctual = append(punctual, cast.voter)
-		}
-		if cast.acknowledged.After(approvedBy) {
-			approvedBy = cast.acknowledged
-		}
-	}
+	beforeCall := func(sent time.Time) bool { return !sent.After(e.firstCall) }
+	approvers, votes := r.approvals(beforeCall)
+	punctual, _ := r.approvals(func(sent time.Time) bool { return beforeCall(sent) && sent.Before(r.deadline) })
 	// The commit comes after the read that the call relies on, and at most inFlight before the call.
-	runBy := approvedBy.Add(runWithin)
+	runBy := votes.until.Add(runWithin)
 	switch {
 	case !a.satisfiedBy(approvers):
 		v.add(enoughVotes, "%s was paid with the approvals of %v", e.key, approvers)

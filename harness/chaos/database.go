@@ -185,9 +185,7 @@ func (r *rig) underLoad(ctx context.Context, try func() (hit bool, err error)) e
 	for deadline := time.Now().Add(patience); time.Now().Before(deadline) && pause(ctx, 5*time.Millisecond); {
 		if time.Since(fed) > time.Second {
 			fed = time.Now()
-			for range 4 {
-				p := r.newPlay("", reviewed, tool{conditional: true}, 0)
-				p.ownOrder()
+			for _, p := range r.plain(4, reviewed, tool{conditional: true}) {
 				r.extras.Go(func() {
 					ctx, cancel := context.WithTimeout(ctx, patience)
 					defer cancel()

@@ -9,8 +9,7 @@ import (
 	"path/filepath"
 	"strings"
 
-	"github.com/go-json-experiment/json"
-
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/throwaway"
 )
 
@@ -107,8 +106,7 @@ func (m mutant) build(ctx context.Context, bin string) error {
 		err = errors.Join(err, os.WriteFile(overlay.Replace[path], []byte(text), 0o600))
 	}
 	file := filepath.Join(bin, "overlay.json")
-	text, marshalErr := json.Marshal(overlay)
-	if err := errors.Join(err, marshalErr, os.WriteFile(file, text, 0o600)); err != nil {
+	if err := errors.Join(err, os.WriteFile(file, canon.Marshal(overlay), 0o600)); err != nil {
 		return err
 	}
 	return throwaway.Build(ctx, bin, "-overlay", file)

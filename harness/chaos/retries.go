@@ -30,9 +30,8 @@ func loseAnswer(over channel) func(*play, context.Context) {
 		if p.dice.IntN(2) == 0 {
 			p.finish(ctx)
 		}
-		retry, err := call(ctx, p.rig, p.agent, send)
-		if err != nil {
-			p.expect(ctx, "a retry", err)
+		retry := p.ask(ctx, p.agent, "a retry", send)
+		if retry == nil {
 			return
 		}
 		if retry.ID != p.id {

@@ -7,12 +7,14 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
 	"sync"
-
-	"golang.org/x/sync/errgroup"
+	"sync/atomic"
+	"syscall"
+	"time"
 
 	"github.com/twokey/twokey/internal/throwaway"
 )
@@ -96,33 +98,24 @@ func (r *rig) start(ctx context.Context) error {
 	return r.enrol(ctx)
 }
 
-func (r *rig) enrol(ctx context.Context) error {
+func (r *rig) enrol(ctx context.Context) (err error) {
 	r.credentials = map[string]string{}
-	var group errgroup.Group
-	add := func(name string, commands ...string) {
-		group.Go(func() (err error) {
-			var credential string
-			for _, command := range commands {
-				if credential, err = r.stage.Twokey(ctx, "", strings.Fields(command)...); err != nil {
-					return err
-				}
-			}
-			r.mu.Lock()
-			defer r.mu.Unlock()
-			r.credentials[name] = credential
-			return nil
-		})
+	r.credentials[auditor], err = r.stage.AddPerson(ctx, email(auditor), "--role", "admin", "--role", "auditor")
+	if err != nil {
+		return err
 	}
-	person := func(name, access string) { add(name, "user add "+email(name)+" "+access, "user token "+email(name)) }
-	group.SetLimit(2)
-	person(auditor, "--role admin --role auditor")
 	for name, groups := range reviewers {
-		person(name, "--role reviewer --group "+strings.Join(groups, " --group "))
+		access := strings.Fields("--role reviewer --group " + strings.Join(groups, " --group "))
+		if r.credentials[name], err = r.stage.AddPerson(ctx, email(name), access...); err != nil {
+			return err
+		}
 	}
 	for _, name := range agents {
-		add(name, "agent add "+name+" --profile support")
+		if r.credentials[name], err = r.stage.AddAgent(ctx, name, "support"); err != nil {
+			return err
+		}
 	}
-	return group.Wait()
+	return nil
 }
 
 // stop ends the programs gracefully, which also seals the audit log.
@@ -146,4 +139,88 @@ func (r *rig) note(change func(*record)) {
 
 func (r *rig) mishap(err error) {
 	r.note(func(record *record) { record.mishaps = append(record.mishaps, err) })
+}
+
+// patience bounds every wait that should end by itself. It is far above any outage that the harness causes.
+const patience = 3 * time.Minute
+
+// member is a server or a worker, through all of its restarts.
+type member struct {
+	// Mutex is held by the fault that has it in hand.
+	sync.Mutex
+	name   string
+	serves bool
+
+	programs *throwaway.Deployment
+	process  *throwaway.Process
+	// url is nil unless it is a server that is up.
+	url atomic.Pointer[string]
+}
+
+func newMember(stage *throwaway.Stage, name string, serves bool) *member {
+	// An MCP call names its action only in its answer, and people cannot review it until then.
+	env := append(slices.Clone(stage.Env), "PROCESS_NAME="+name, "TWOKEY_MCP_WAIT=1s")
+	return &member{name: name, serves: serves, programs: &throwaway.Deployment{Bin: stage.Bin, Dir: stage.Dir, Env: env}}
+}
+
+// caller names whose request to the shop to wait for before harming the member: its own if it is a worker, and otherwise anyone's.
+func (m *member) caller() string {
+	if m.serves {
+		return ""
+	}
+	return m.name
+}
+
+func (m *member) start(ctx context.Context) error {
+	if !m.serves {
+		worker, err := m.programs.StartWorker(ctx)
+		if err == nil {
+			m.process = worker
+		}
+		return err
+	}
+	server, err := m.programs.StartServer(ctx)
+	if err == nil {
+		m.process = server.Process
+		m.url.Store(&server.URL)
+	}
+	return err
+}
+
+// restart keeps trying, as a supervisor would: no program starts while PostgreSQL is down.
+func (m *member) restart(ctx context.Context) error { return insist(ctx, m.start) }
+
+func insist(ctx context.Context, try func(context.Context) error) error {
+	for deadline := time.Now().Add(patience); ; {
+		if err := try(ctx); err == nil || time.Now().After(deadline) || !pause(ctx, 250*time.Millisecond) {
+			return err
+		}
+	}
+}
+
+func (m *member) kill() error {
+	m.url.Store(nil)
+	m.process.Kill()
+	ended := m.process.Wait()
+	if exit, ok := errors.AsType[*exec.ExitError](ended); !ok || exit.Exited() {
+		return fmt.Errorf("%s had ended by itself: %w", m.name, errors.Join(ended, errors.New(m.process.Output())))
+	}
+	return nil
+}
+
+// terminate asks it to stop gracefully. wait returns how it ended.
+func (m *member) terminate() (wait func() error) {
+	m.url.Store(nil)
+	m.process.Signal(syscall.SIGTERM)
+	return func() error {
+		if err := m.process.Wait(); err != nil {
+			return fmt.Errorf("%s did not stop cleanly: %w\n%s", m.name, err, m.process.Output())
+		}
+		return nil
+	}
+}
+
+func (m *member) freeze() (thaw func()) {
+	m.process.Signal(syscall.SIGSTOP)
+	return func() { m.process.Signal(syscall.SIGCONT) }
 }

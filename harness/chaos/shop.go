@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"slices"
 	"sync"
@@ -199,4 +200,143 @@ func (s *shop) effects() []effect {
 func (s *shop) paid(r refund) (paid bool) {
 	s.with(r, func(_ *order, t *ticket) { paid = t.paid })
 	return paid
+}
+
+// door is a loopback address of the shop's. While it is shut, connections to it are refused.
+type door struct {
+	// Mutex is held by whoever has shut the door.
+	sync.Mutex
+	address  string
+	server   *http.Server
+	listener net.Listener
+	// wedge is both ends of a connection, which keeps the kernel from giving the port away while the door is shut.
+	wedge [2]net.Conn
+}
+
+func newDoor(ctx context.Context, handler http.Handler) (d *door, err error) {
+	d = &door{server: &http.Server{Handler: handler, ReadHeaderTimeout: patience}}
+	d.listener, err = new(net.ListenConfig).Listen(ctx, "tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, err
+	}
+	d.address = d.listener.Addr().String()
+	d.wedge[0], err = new(net.Dialer).DialContext(ctx, "tcp", d.address)
+	if err != nil {
+		return nil, errors.Join(err, d.listener.Close())
+	}
+	d.wedge[1], err = d.listener.Accept()
+	if err != nil {
+		return nil, errors.Join(err, d.listener.Close(), d.wedge[0].Close())
+	}
+	d.serve(d.listener)
+	return d, nil
+}
+
+func (d *door) url() string { return "http://" + d.address }
+
+func (d *door) serve(listener net.Listener) {
+	d.listener = listener
+	d.server.SetKeepAlivesEnabled(true)
+	go func() { _ = d.server.Serve(listener) }() // It ends with an error when the door is shut.
+}
+
+// shut lets the requests that are under way finish.
+func (d *door) shut() error {
+	d.server.SetKeepAlivesEnabled(false)
+	return d.listener.Close()
+}
+
+func (d *door) reopen(ctx context.Context) error {
+	return insist(ctx, func(ctx context.Context) error {
+		listener, err := new(net.ListenConfig).Listen(ctx, "tcp", d.address)
+		if err == nil {
+			d.serve(listener)
+		}
+		return err
+	})
+}
+
+// close waits for the requests that are under way, since they write to the record.
+func (d *door) close(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	defer cancel()
+	return errors.Join(d.server.Shutdown(ctx), d.wedge[0].Close(), d.wedge[1].Close())
+}
+
+// moment is a point in the shop's handling of a request.
+type moment int
+
+const (
+	duringRead moment = iota
+	beforeEffect
+	afterEffect
+	moments
+)
+
+// traps hold a request at a chosen moment, so that a fault can strike just then.
+type traps struct {
+	mu  sync.Mutex
+	set []*trap
+}
+
+type trap struct {
+	at moment
+	// process is the one whose request to hold, or empty for any.
+	process string
+	// caught gets the name of the process that made the request.
+	caught   chan string
+	released chan struct{}
+	release  func()
+}
+
+// trap holds the next such request until release is called, which it must be.
+func (ts *traps) trap(at moment, process string) *trap {
+	t := &trap{at: at, process: process, caught: make(chan string, 1), released: make(chan struct{})}
+	t.release = sync.OnceFunc(func() {
+		ts.take(func(other *trap) bool { return other == t })
+		close(t.released)
+	})
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	ts.set = append(ts.set, t)
+	return t
+}
+
+func (ts *traps) take(wanted func(*trap) bool) *trap {
+	ts.mu.Lock()
+	defer ts.mu.Unlock()
+	i := slices.IndexFunc(ts.set, wanted)
+	if i < 0 {
+		return nil
+	}
+	t := ts.set[i]
+	ts.set = slices.Delete(ts.set, i, i+1)
+	return t
+}
+
+func (ts *traps) spring(at moment, request *http.Request) {
+	process := request.Header.Get("X-Process")
+	if t := ts.take(func(t *trap) bool { return t.at == at && (t.process == "" || t.process == process) }); t != nil {
+		t.caught <- process
+		<-t.released
+	}
+}
+
+// await returns the process that was caught, or nothing if none came in time.
+func (t *trap) await(ctx context.Context, patience time.Duration) (process string) {
+	select {
+	case process = <-t.caught:
+	case <-time.After(patience):
+	case <-ctx.Done():
+	}
+	return process
+}
+
+// pause waits, and reports false if ctx ended first.
+func pause(ctx context.Context, length time.Duration) bool {
+	select {
+	case <-time.After(length):
+	case <-ctx.Done():
+	}
+	return ctx.Err() == nil
 }

@@ -2,6 +2,7 @@
 package testenv
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -29,6 +30,8 @@ const (
 	DataVariable = "TWOKEY_TEST_DATA"
 	// ChromiumVariable names the browser, in place of the one that the tests would find.
 	ChromiumVariable = "TWOKEY_TEST_CHROMIUM"
+	// NodeVariable names a Node.js of version 22 or later, where the one on the PATH is older.
+	NodeVariable = "TWOKEY_TEST_NODE"
 )
 
 // MigratedTemplate is the database that `make test` migrates once, for tests to copy.
@@ -84,26 +87,27 @@ func copyDatabase(t testing.TB, template string) string {
 // Redis starts a Redis server for this test alone.
 func Redis(t testing.TB) *throwaway.Service {
 	t.Helper()
-	return service(t, "Redis", throwaway.Redis)
+	started, err := throwaway.Redis(t.Context())
+	return closeAtEnd(t, "Redis", started, err)
 }
 
 // RedisTLS is Redis, with a server that speaks only TLS.
 func RedisTLS(t testing.TB, pair KeyPair) *throwaway.Service {
 	t.Helper()
-	return service(t, "Redis", func(ctx context.Context) (*throwaway.Service, error) {
-		return throwaway.RedisTLS(ctx, pair.CertFile, pair.KeyFile)
-	})
+	started, err := throwaway.RedisTLS(t.Context(), pair.CertFile, pair.KeyFile)
+	return closeAtEnd(t, "Redis", started, err)
 }
 
 // OwnPostgres starts a PostgreSQL server for a test that needs to stop it.
 func OwnPostgres(t testing.TB) *throwaway.Service {
 	t.Helper()
-	return service(t, "PostgreSQL", throwaway.Postgres)
+	started, err := throwaway.Postgres(t.Context())
+	return closeAtEnd(t, "PostgreSQL", started, err)
 }
 
-func service(t testing.TB, name string, start func(context.Context) (*throwaway.Service, error)) *throwaway.Service {
+// closeAtEnd skips the test if the service is not installed.
+func closeAtEnd(t testing.TB, name string, started *throwaway.Service, err error) *throwaway.Service {
 	t.Helper()
-	started, err := start(t.Context())
 	if errors.Is(err, throwaway.ErrNotInstalled) {
 		Missing(t, name)
 	}
@@ -131,4 +135,14 @@ func Bubblewrap(t testing.TB) {
 	if _, err := exec.LookPath("bwrap"); err != nil {
 		Missing(t, "bubblewrap")
 	}
+}
+
+// Node22 returns a Node.js of version 22 or later, or skips the test.
+func Node22(t testing.TB) string {
+	t.Helper()
+	node := cmp.Or(os.Getenv(NodeVariable), "node")
+	if exec.CommandContext(t.Context(), node, "-e", "process.exit(parseInt(process.versions.node) >= 22 ? 0 : 1)").Run() != nil {
+		Missing(t, "Node.js 22")
+	}
+	return node
 }

@@ -3,6 +3,7 @@ package throwaway
 import (
 	"bytes"
 	"context"
+	"crypto/rand"
 	"errors"
 	"fmt"
 	"os"
@@ -57,7 +58,7 @@ func (d *Deployment) StartServer(ctx context.Context, args ...string) (*Server, 
 	if !slices.Contains(args, "--listen") {
 		args = append(args, "--listen", "127.0.0.1:0")
 	}
-	process, err := d.start(ctx, "server", args, listening.MatchString)
+	process, err := d.start(ctx, "server", args, func(p *Process) bool { return listening.MatchString(p.Output()) })
 	if err != nil {
 		return nil, err
 	}
@@ -66,13 +67,13 @@ func (d *Deployment) StartServer(ctx context.Context, args ...string) (*Server, 
 
 // StartWorker starts a worker.
 func (d *Deployment) StartWorker(ctx context.Context, args ...string) (*Process, error) {
-	return d.start(ctx, "worker", args, func(output string) bool { return strings.Contains(output, "the worker is running") })
+	return d.start(ctx, "worker", args, Printed("the worker is running"))
 }
 
-func (d *Deployment) start(ctx context.Context, program string, args []string, ready func(output string) bool) (*Process, error) {
+func (d *Deployment) start(ctx context.Context, program string, args []string, ready func(*Process) bool) (*Process, error) {
 	// Only Close ends the process, so that it always gets to stop gracefully.
 	cmd := d.Command(context.WithoutCancel(ctx), program, args...)
-	process, err := Start(ctx, cmd, func(p *Process) bool { return ready(p.Output()) })
+	process, err := Start(ctx, cmd, ready)
 	if err == nil {
 		d.mu.Lock()
 		defer d.mu.Unlock()
@@ -105,4 +106,98 @@ func (d *Deployment) Close() error {
 		}
 	}
 	return errors.Join(failures...)
+}
+
+// Stage is a deployment in a folder of its own, with the services that it needs.
+type Stage struct {
+	Deployment
+	// Postgres and Redis are nil in the embedded deployment.
+	Postgres, Redis *Service
+}
+
+// NewStage prepares a deployment of the programs in bin, and starts none of them.
+func NewStage(ctx context.Context, bin string, distributed bool) (_ *Stage, err error) {
+	s := &Stage{Deployment: Deployment{Bin: bin}}
+	if s.Dir, err = os.MkdirTemp("", "twokey-stage-"); err != nil || !distributed {
+		return s, err
+	}
+	if s.Postgres, err = Postgres(ctx); err == nil {
+		s.Redis, err = Redis(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	s.Env = []string{"TWOKEY_DATABASE_URL=" + s.Postgres.URL, "TWOKEY_REDIS_URL=" + s.Redis.URL, "TWOKEY_SECRET=" + rand.Text() + rand.Text()}
+	return s, nil
+}
+
+// Close stops the programs and then the services, and removes their files.
+func (s *Stage) Close() error {
+	err := s.Deployment.Close()
+	for _, service := range []*Service{s.Redis, s.Postgres} {
+		if service != nil {
+			err = errors.Join(err, service.Close())
+		}
+	}
+	return errors.Join(err, os.RemoveAll(s.Dir))
+}
+
+// AddPerson adds a person with the roles and groups that the flags give, and returns their API token.
+func (d *Deployment) AddPerson(ctx context.Context, email string, flags ...string) (string, error) {
+	if _, err := d.Twokey(ctx, "", append([]string{"user", "add", email}, flags...)...); err != nil {
+		return "", err
+	}
+	return d.Twokey(ctx, "", "user", "token", email)
+}
+
+// AddReviewers adds a reviewer each for support and finance, and returns their API tokens in that order.
+func (d *Deployment) AddReviewers(ctx context.Context) ([]string, error) {
+	support, supportErr := d.AddPerson(ctx, "support@example.com", "--role", "reviewer", "--group", "support")
+	finance, financeErr := d.AddPerson(ctx, "finance@example.com", "--role", "reviewer", "--group", "finance")
+	return []string{support, finance}, errors.Join(supportErr, financeErr)
+}
+
+// AddAgent adds an agent, and returns its key.
+func (d *Deployment) AddAgent(ctx context.Context, name, profile string) (string, error) {
+	return d.Twokey(ctx, "", "agent", "add", name, "--profile", profile)
+}
+
+const commands = "github.com/twokey/twokey/cmd/"
+
+// Unwatched returns the flags that go with -race. They exempt libraries that are many times slower when watched,
+// and that work on memory of their own: SQLite, which is C translated to Go, the password hash, and CEL's parser.
+func Unwatched() []string {
+	var flags []string
+	for _, library := range []string{
+		"modernc.org/sqlite/lib", "modernc.org/libc", "modernc.org/memory",
+		"golang.org/x/crypto/argon2", "github.com/antlr4-go/antlr/v4",
+	} {
+		flags = append(flags, "-gcflags="+library+"=-race=false")
+	}
+	return flags
+}
+
+// Build compiles server, worker and twokey into a folder. It needs Go, and a working folder inside the checkout.
+func Build(ctx context.Context, bin string, flags ...string) error {
+	args := slices.Concat([]string{"build", "-o", bin + string(filepath.Separator)}, flags,
+		[]string{commands + "server", commands + "worker", commands + "twokey"})
+	if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("go build: %w\n%s", err, output)
+	}
+	return nil
+}
+
+// WithPrograms gives fn a folder that holds the programs: bin, or if that is empty, one that is built for the call.
+func WithPrograms(ctx context.Context, bin string, fn func(bin string) error) (err error) {
+	if bin != "" {
+		return fn(bin)
+	}
+	if bin, err = os.MkdirTemp("", "twokey-bin-"); err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(bin)) }()
+	if err := Build(ctx, bin); err != nil {
+		return err
+	}
+	return fn(bin)
 }

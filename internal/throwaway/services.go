@@ -5,7 +5,7 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net"
+	"net/url"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -13,68 +13,93 @@ import (
 	"syscall"
 )
 
-// nobody is the account that PostgreSQL runs as when we are root, which it refuses to be.
+// nobody is the account that PostgreSQL and PgBouncer run as when we are root, which they refuse to be.
 const nobody = 65534
 
 // ErrNotInstalled is returned when a service's program cannot be found.
 var ErrNotInstalled = errors.New("not installed")
 
-// Service is a PostgreSQL or Redis server whose data lasts until Close.
+// Service is a PostgreSQL, Redis or PgBouncer server whose data lasts until Close.
 type Service struct {
 	URL string
 
-	process *Process
-	folder  string
-	// command makes the server's command line, and ready is what it prints once it serves.
-	command func() *exec.Cmd
-	ready   string
+	process      *Process
+	folder, port string
+	// account is nil if the server runs as we do.
+	account *syscall.Credential
+	// args is the server's command line, and ready is what it prints once it serves.
+	args  []string
+	ready string
 }
 
-// Postgres starts a PostgreSQL server with an empty database and the default durability.
-func Postgres(ctx context.Context) (*Service, error) { return startPostgres(ctx) }
-
-// PostgresUnsynced is Postgres for a server that holds hundreds of short-lived databases, and never waits for the disk.
-func PostgresUnsynced(ctx context.Context) (*Service, error) {
-	return startPostgres(ctx, "--fsync=off", "--full-page-writes=off")
+// startService finds a port and makes a folder, has prepare set the URL and the command line, and starts the server.
+func startService(ctx context.Context, ready string, prepare func(*Service) error) (*Service, error) {
+	address, err := FreeAddress(ctx)
+	if err != nil {
+		return nil, err
+	}
+	folder, err := os.MkdirTemp("", "twokey-service-")
+	if err != nil {
+		return nil, err
+	}
+	_, port, _ := strings.Cut(address, ":")
+	s := &Service{folder: folder, port: port, ready: ready}
+	if err = prepare(s); err == nil {
+		err = s.Resume(ctx)
+	}
+	if err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
 }
 
-func startPostgres(ctx context.Context, options ...string) (_ *Service, err error) {
+// install writes files to the folder of a server that refuses to be root, and gives all to the account that it will use.
+func (s *Service) install(files map[string]string) (err error) {
+	if os.Geteuid() == 0 {
+		s.account = &syscall.Credential{Uid: nobody, Gid: nobody}
+		err = os.Chown(s.folder, nobody, nobody)
+	}
+	for name, text := range files {
+		path := filepath.Join(s.folder, name)
+		err = errors.Join(err, os.WriteFile(path, []byte(text), 0o600))
+		if s.account != nil {
+			err = errors.Join(err, os.Chown(path, nobody, nobody))
+		}
+	}
+	return err
+}
+
+func (s *Service) command(ctx context.Context, args ...string) *exec.Cmd {
+	cmd := exec.CommandContext(context.WithoutCancel(ctx), args[0], args[1:]...)
+	cmd.Dir, cmd.Env, cmd.SysProcAttr = s.folder, []string{"LC_ALL=C"}, &syscall.SysProcAttr{Credential: s.account}
+	return cmd
+}
+
+// Postgres starts a PostgreSQL server with an empty database. Without options, it has the default durability.
+func Postgres(ctx context.Context, options ...string) (*Service, error) {
 	bin, err := postgresFolder()
 	if err != nil {
 		return nil, err
 	}
-	s, port, err := newService(ctx, "ready to accept connections")
-	if err != nil {
-		return nil, err
-	}
-	defer s.closeOn(&err)
-
-	password, data := rand.Text(), filepath.Join(s.folder, "data")
-	command := func(program string, args ...string) *exec.Cmd {
-		cmd := exec.CommandContext(context.WithoutCancel(ctx), filepath.Join(bin, program), args...)
-		cmd.Dir, cmd.Env = s.folder, []string{"LC_ALL=C"}
-		if os.Geteuid() == 0 {
-			cmd.SysProcAttr = &syscall.SysProcAttr{Credential: &syscall.Credential{Uid: nobody, Gid: nobody}}
+	return startService(ctx, "ready to accept connections", func(s *Service) error {
+		password := rand.Text()
+		s.URL = fmt.Sprintf("postgres://twokey:%s@127.0.0.1:%s/postgres?sslmode=disable", password, s.port)
+		s.args = append([]string{filepath.Join(bin, "postgres"), "-D", "data", "-h", "127.0.0.1", "-p", s.port, "-k", "", "-N", "500"}, options...)
+		if err := s.install(map[string]string{"password": password}); err != nil {
+			return err
 		}
-		return cmd
-	}
-	passwordFile := filepath.Join(s.folder, "password")
-	err = os.WriteFile(passwordFile, []byte(password), 0o600)
-	if os.Geteuid() == 0 {
-		err = errors.Join(err, os.Chown(s.folder, nobody, nobody), os.Chown(passwordFile, nobody, nobody))
-	}
-	if err != nil {
-		return nil, err
-	}
-	initdb := command("initdb", "-D", data, "-U", "twokey", "-A", "password", "--pwfile", passwordFile, "-E", "UTF8", "--no-sync")
-	if output, err := initdb.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("initdb: %w\n%s", err, output)
-	}
-	s.URL = fmt.Sprintf("postgres://twokey:%s@127.0.0.1:%s/postgres?sslmode=disable", password, port)
-	s.command = func() *exec.Cmd {
-		return command("postgres", append([]string{"-D", data, "-h", "127.0.0.1", "-p", port, "-k", "", "-N", "500"}, options...)...)
-	}
-	return s, s.Resume(ctx)
+		initdb := s.command(ctx, filepath.Join(bin, "initdb"),
+			"-D", "data", "-U", "twokey", "-A", "password", "--pwfile", "password", "-E", "UTF8", "--no-sync")
+		if output, err := initdb.CombinedOutput(); err != nil {
+			return fmt.Errorf("initdb: %w\n%s", err, output)
+		}
+		return nil
+	})
+}
+
+// URLOf returns the URL of another database on a PostgreSQL server.
+func (s *Service) URLOf(database string) string {
+	return strings.Replace(s.URL, "/postgres?", "/"+database+"?", 1)
 }
 
 // postgresFolder finds the server's programs, which Debian keeps off the PATH.
@@ -97,34 +122,53 @@ func RedisTLS(ctx context.Context, certFile, keyFile string) (*Service, error) {
 	return startRedis(ctx, "rediss", "--tls-port", "--port", "0", "--tls-cert-file", certFile, "--tls-key-file", keyFile, "--tls-auth-clients", "no")
 }
 
-func startRedis(ctx context.Context, scheme, portOption string, options ...string) (_ *Service, err error) {
+func startRedis(ctx context.Context, scheme, portOption string, options ...string) (*Service, error) {
 	program, err := exec.LookPath("redis-server")
 	if err != nil {
 		return nil, fmt.Errorf("redis-server is %w", ErrNotInstalled)
 	}
-	s, port, err := newService(ctx, "Ready to accept connections")
+	return startService(ctx, "Ready to accept connections", func(s *Service) error {
+		s.URL = scheme + "://127.0.0.1:" + s.port
+		s.args = append([]string{program, "--bind", "127.0.0.1", portOption, s.port, "--save", ""}, options...)
+		return nil
+	})
+}
+
+// Taking the server connections in turn makes sure that a client's next transaction gets another one.
+const pgBouncerSettings = `[databases]
+* = host=%s port=%s
+
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = %s
+unix_socket_dir =
+auth_type = plain
+auth_file = users
+pool_mode = transaction
+default_pool_size = %d
+server_round_robin = 1
+`
+
+// PgBouncer starts a pooler in transaction mode, which keeps at most poolSize connections to the database at a URL.
+func PgBouncer(ctx context.Context, databaseURL string, poolSize int) (*Service, error) {
+	program, err := exec.LookPath("pgbouncer")
+	if err != nil {
+		program, err = exec.LookPath("/usr/sbin/pgbouncer")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("PgBouncer is %w", ErrNotInstalled)
+	}
+	database, err := url.Parse(databaseURL)
 	if err != nil {
 		return nil, err
 	}
-	defer s.closeOn(&err)
-	s.URL = scheme + "://127.0.0.1:" + port
-	args := append([]string{"--bind", "127.0.0.1", portOption, port, "--save", "", "--dir", s.folder}, options...)
-	s.command = func() *exec.Cmd {
-		return exec.CommandContext(context.WithoutCancel(ctx), program, args...)
-	}
-	return s, s.Resume(ctx)
-}
-
-func newService(ctx context.Context, ready string) (_ *Service, port string, err error) {
-	address, err := FreeAddress(ctx)
-	if err != nil {
-		return nil, "", err
-	}
-	if _, port, err = net.SplitHostPort(address); err != nil {
-		return nil, "", err
-	}
-	folder, err := os.MkdirTemp("", "twokey-service-")
-	return &Service{folder: folder, ready: ready}, port, err
+	return startService(ctx, "process up", func(s *Service) error {
+		password, _ := database.User.Password()
+		settings := fmt.Sprintf(pgBouncerSettings, database.Hostname(), database.Port(), s.port, poolSize)
+		database.Host = "127.0.0.1:" + s.port
+		s.URL, s.args = database.String(), []string{program, "pgbouncer.ini"}
+		return s.install(map[string]string{"pgbouncer.ini": settings, "users": fmt.Sprintf("%q %q\n", database.User.Username(), password)})
+	})
 }
 
 // PID returns the running server's process id.
@@ -148,15 +192,9 @@ func (s *Service) Crash() error {
 
 // Resume starts a halted server on its old port.
 func (s *Service) Resume(ctx context.Context) (err error) {
-	s.process, err = Start(ctx, s.command(), func(p *Process) bool { return strings.Contains(p.Output(), s.ready) })
+	s.process, err = Start(ctx, s.command(ctx, s.args...), Printed(s.ready))
 	return err
 }
 
 // Close stops the server and removes its files.
 func (s *Service) Close() error { return errors.Join(s.Halt(), os.RemoveAll(s.folder)) }
-
-func (s *Service) closeOn(err *error) {
-	if *err != nil {
-		*err = errors.Join(*err, s.Close())
-	}
-}

@@ -2,13 +2,13 @@
 package throwaway
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"net"
 	"os"
 	"os/exec"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -19,16 +19,18 @@ const patience = 60 * time.Second
 
 // Process is a running program whose output is kept.
 type Process struct {
-	cmd    *exec.Cmd
-	output lockedBuffer
-	ended  chan struct{}
-	err    error
+	cmd   *exec.Cmd
+	ended chan struct{}
+	err   error
+
+	mu     sync.Mutex
+	output strings.Builder
 }
 
 // Start runs a command, and returns once ready reports true.
 func Start(ctx context.Context, cmd *exec.Cmd, ready func(*Process) bool) (*Process, error) {
 	p := &Process{cmd: cmd, ended: make(chan struct{})}
-	cmd.Stdout, cmd.Stderr = &p.output, &p.output
+	cmd.Stdout, cmd.Stderr = p, p
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
@@ -52,8 +54,24 @@ func Start(ctx context.Context, cmd *exec.Cmd, ready func(*Process) bool) (*Proc
 	return p, nil
 }
 
+// Printed is the ready of a program that prints a text once it has started.
+func Printed(text string) func(*Process) bool {
+	return func(p *Process) bool { return strings.Contains(p.Output(), text) }
+}
+
+// Write adds to the program's output.
+func (p *Process) Write(data []byte) (int, error) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.output.Write(data)
+}
+
 // Output returns all that the program has printed so far.
-func (p *Process) Output() string { return p.output.String() }
+func (p *Process) Output() string {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.output.String()
+}
 
 // PID returns the program's process id.
 func (p *Process) PID() int { return p.cmd.Process.Pid }
@@ -90,21 +108,4 @@ func FreeAddress(ctx context.Context) (string, error) {
 		return "", err
 	}
 	return listener.Addr().String(), listener.Close()
-}
-
-type lockedBuffer struct {
-	mu     sync.Mutex
-	buffer bytes.Buffer
-}
-
-func (b *lockedBuffer) Write(data []byte) (int, error) {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.Write(data)
-}
-
-func (b *lockedBuffer) String() string {
-	b.mu.Lock()
-	defer b.mu.Unlock()
-	return b.buffer.String()
 }

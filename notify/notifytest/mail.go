@@ -3,17 +3,13 @@ package notifytest
 
 import (
 	"crypto/tls"
-	"encoding/pem"
 	"fmt"
 	"io"
 	"log"
 	"mime"
 	"mime/multipart"
 	"net"
-	"net/http/httptest"
 	"net/mail"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -48,13 +44,13 @@ type MailServer struct {
 
 // NewMailServer starts a server whose TLS is as the policy's `tls` key would say.
 func NewMailServer(t *testing.T, mode string) *MailServer {
-	donor := httptest.NewTLSServer(nil) // Its certificate is for 127.0.0.1.
-	donor.Close()
-	config := &tls.Config{Certificates: donor.TLS.Certificates}
+	pair := testenv.NewKeyPair(t, t.TempDir())
+	certificate, err := tls.LoadX509KeyPair(pair.CertFile, pair.KeyFile)
+	testenv.Must(t, err)
+	config := &tls.Config{Certificates: []tls.Certificate{certificate}}
 	listener, err := new(net.ListenConfig).Listen(t.Context(), "tcp", "127.0.0.1:0")
 	testenv.Must(t, err)
-	s := &MailServer{Port: listener.Addr().(*net.TCPAddr).Port, CAFile: filepath.Join(t.TempDir(), "ca.pem"), mode: mode}
-	testenv.Must(t, os.WriteFile(s.CAFile, pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: donor.Certificate().Raw}), 0o600))
+	s := &MailServer{Port: listener.Addr().(*net.TCPAddr).Port, CAFile: pair.CertFile, mode: mode}
 
 	server := smtp.NewServer(smtp.BackendFunc(func(conn *smtp.Conn) (smtp.Session, error) { return &session{server: s, conn: conn}, nil }))
 	server.ErrorLog = log.New(io.Discard, "", 0)

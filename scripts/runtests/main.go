@@ -7,7 +7,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"os/exec"
 	"os/signal"
@@ -48,10 +47,16 @@ func run(args []string) (err error) {
 		test.Args = slices.Insert(test.Args, 2, throwaway.Unwatched()...)
 	}
 
-	switch postgres, startErr := throwaway.PostgresUnsynced(ctx); {
+	// The server holds hundreds of short-lived databases, and never waits for the disk.
+	switch postgres, startErr := throwaway.Postgres(ctx, "--fsync=off", "--full-page-writes=off"); {
 	case startErr == nil:
 		defer func() { err = errors.Join(err, postgres.Close()) }()
-		if err := migrateTemplate(ctx, postgres.URL); err != nil {
+		// Opening the template migrates it. That spares each test the migrations, which take longer than most tests do.
+		template, openErr := models.OpenPostgres(ctx, postgres.URLOf(testenv.MigratedTemplate))
+		if openErr != nil {
+			return openErr
+		}
+		if err := template.Close(); err != nil {
 			return err
 		}
 		test.Env = append(test.Env, testenv.PostgresVariable+"="+postgres.URL)
@@ -59,20 +64,6 @@ func run(args []string) (err error) {
 		return startErr
 	}
 	return errors.Join(test.Run(), reportSkips(skips.Name()))
-}
-
-// migrateTemplate spares each test the migrations, which take longer than most tests do.
-func migrateTemplate(ctx context.Context, server string) error {
-	location, err := url.Parse(server)
-	if err != nil {
-		return err
-	}
-	location.Path = testenv.MigratedTemplate
-	db, err := models.OpenPostgres(ctx, location.String())
-	if err != nil {
-		return err
-	}
-	return db.Close()
 }
 
 func reportSkips(path string) error {
