@@ -83,3 +83,16 @@ type Event struct {
 // AutoKeyPrefix starts an Idempotency-Key that a client invented to make its own retries safe.
 // Any other key also says that the call is meant, even if an identical one has just been made.
 const AutoKeyPrefix = "auto-"
+
+// Format is a model vendor's shape for tool definitions, calls and results.
+type Format string
+
+// The vendors' shapes.
+const (
+	FormatOpenAI          Format = "openai"
+	FormatOpenAIResponses Format = "openai-responses"
+	FormatAnthropic       Format = "anthropic"
+)
+
+// WaitTool is the tool with which an MCP client collects the result of an action that had to wait.
+const WaitTool = "twokey_wait"

@@ -3,10 +3,13 @@ package web
 import (
 	"bytes"
 	"fmt"
+	"iter"
 	"maps"
 	"slices"
+	"strconv"
 	"strings"
 
+	"github.com/aymanbagabas/go-udiff/lcs"
 	"github.com/go-json-experiment/json/jsontext"
 
 	"github.com/twokey/twokey/models"
@@ -145,4 +148,187 @@ func differences(old, fresh fields) []difference {
 		}
 	}
 	return changed
+}
+
+const (
+	// contextLines is how many unchanged lines stay in sight on each side of a change.
+	contextLines = 3
+	// maxDetail bounds the rows and marks of one diff. What does not fit is still shown whole, as plain text.
+	maxDetail = 3000
+)
+
+// lineKind is what a change does to a line. Its value is the line's CSS class.
+type lineKind string
+
+const (
+	kept    lineKind = "kept"
+	added   lineKind = "added"
+	removed lineKind = "removed"
+)
+
+func (k lineKind) sign() string { return map[lineKind]string{kept: " ", added: "+", removed: "-"}[k] }
+
+// stretch is neighbouring lines of one kind, each with its line ending.
+type stretch struct {
+	kind  lineKind
+	lines []string
+	// before and after count the lines of each text that precede it.
+	before, after int
+	// folded is for unchanged lines far from any change, and plain for lines too many to get a row each.
+	folded, plain bool
+}
+
+// lineDiff holds every line of two texts.
+type lineDiff []stretch
+
+// diffLines takes time in step with the texts' length. The library limits its
+// search, so of texts that differ in many places it may replace more than it must.
+func diffLines(before, after string) lineDiff {
+	was, is := slices.Collect(strings.Lines(before)), slices.Collect(strings.Lines(after))
+	var diff lineDiff
+	var next stretch
+	take := func(kind lineKind, lines []string, folded bool) {
+		if len(lines) == 0 {
+			return
+		}
+		next.kind, next.lines, next.folded = kind, lines, folded
+		diff = append(diff, next)
+		if kind != added {
+			next.before += len(lines)
+		}
+		if kind != removed {
+			next.after += len(lines)
+		}
+	}
+	keep := func(lines []string, tail int) {
+		head := contextLines
+		if len(diff) == 0 {
+			head = 0
+		}
+		if len(lines) <= head+tail+contextLines {
+			take(kept, lines, false)
+			return
+		}
+		take(kept, lines[:head], false)
+		take(kept, lines[head:len(lines)-tail], true)
+		take(kept, lines[len(lines)-tail:], false)
+	}
+	for _, change := range lcs.DiffLines(was, is) {
+		keep(was[next.before:change.Start], contextLines)
+		take(removed, was[change.Start:change.End], false)
+		take(added, is[change.ReplStart:change.ReplEnd], false)
+	}
+	keep(was[next.before:], 0)
+	diff.ration()
+	return diff
+}
+
+// ration spends maxDetail on what is in sight before what is folded away.
+func (d lineDiff) ration() {
+	left := maxDetail
+	for _, folded := range []bool{false, true} {
+		for i, s := range d {
+			if s.folded != folded {
+				continue
+			}
+			if cost := s.cost(); cost <= left {
+				left -= cost
+			} else {
+				d[i].plain = true
+			}
+		}
+	}
+}
+
+func (s stretch) cost() int {
+	cost := len(s.lines)
+	for _, line := range s.lines {
+		for _, r := range splitLine(line).text {
+			if Hidden(r) {
+				cost++
+			}
+		}
+	}
+	return cost
+}
+
+func (d lineDiff) count(kind lineKind) (lines int) {
+	for _, s := range d {
+		if s.kind == kind {
+			lines += len(s.lines)
+		}
+	}
+	return lines
+}
+
+func (d lineDiff) changed() bool { return d.count(added)+d.count(removed) > 0 }
+
+// plainRowLines is how many lines share a row of plain text. A browser lays out only the rows in sight.
+const plainRowLines = 500
+
+// line is a line of a file, with what would not show by itself set apart.
+type line struct {
+	text, trailingSpace string
+	// ending is empty for a line that ends in LF alone.
+	ending string
+}
+
+func splitLine(whole string) (l line) {
+	text, terminated := strings.CutSuffix(whole, "\n")
+	switch {
+	case !terminated:
+		l.ending = "no newline at the end"
+	case strings.HasSuffix(text, "\r"):
+		text, l.ending = text[:len(text)-1], "CRLF"
+	}
+	l.text = strings.TrimRight(text, " \t")
+	l.trailingSpace = text[len(l.text):]
+	return l
+}
+
+// diffRow is one line, or many of a plain stretch. The numbers are its first line's, and empty where a text lacks it.
+type diffRow struct {
+	before, after string
+	lines         []string
+}
+
+// digits is the width of every line number, so that no line seems indented by its number.
+func (d lineDiff) digits() int {
+	return len(strconv.Itoa(d.count(kept) + max(d.count(added), d.count(removed))))
+}
+
+func (s stretch) rows() iter.Seq[diffRow] {
+	size := 1
+	if s.plain {
+		size = plainRowLines
+	}
+	return func(yield func(diffRow) bool) {
+		offset := 1
+		for lines := range slices.Chunk(s.lines, size) {
+			row := diffRow{lines: lines}
+			if s.kind != added {
+				row.before = strconv.Itoa(s.before + offset)
+			}
+			if s.kind != removed {
+				row.after = strconv.Itoa(s.after + offset)
+			}
+			if offset += size; !yield(row) {
+				return
+			}
+		}
+	}
+}
+
+// plainText writes each line after its sign, with its marks in words.
+func (r diffRow) plainText(sign string) string {
+	var text strings.Builder
+	for _, whole := range r.lines {
+		l := splitLine(whole)
+		text.WriteString(sign + " " + replaceHidden(l.text, "‹U+%04X›") + l.trailingSpace)
+		if l.ending != "" {
+			text.WriteString("‹" + l.ending + "›")
+		}
+		text.WriteByte('\n')
+	}
+	return text.String()
 }

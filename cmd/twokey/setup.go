@@ -75,3 +75,87 @@ func (o *operator) doctorCommand() *cli.Command {
 		},
 	}
 }
+
+func (o *operator) migrateCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "migrate",
+		Usage: "move the embedded database to PostgreSQL; stop the server first",
+		Flags: []cli.Flag{
+			&cli.StringFlag{Name: "to", Usage: "the `URL` of an empty database; its password can go in PGPASSWORD"},
+		},
+		Before: o.requireEmbedded("unset it until the move is done"),
+		Action: o.migrate,
+	}
+}
+
+func (o *operator) migrate(ctx context.Context, command *cli.Command) error {
+	// An empty URL would mean whichever server libpq's defaults lead to.
+	url := strings.TrimSpace(command.String("to"))
+	if url == "" {
+		return errors.New("--to must name the target, such as postgres://user@host:5432/twokey")
+	}
+	bar := newProgressBar()
+	migrated, err := app.Migrate(ctx, o.Settings, url, func(table string, done, total int64) {
+		if bar.show("rows, "+table, done, total); done == total {
+			bar.end()
+			fmt.Fprintln(os.Stderr, "Verifying the copy.")
+		}
+	})
+	bar.end()
+	if err != nil {
+		return err
+	}
+	fmt.Printf("Moved %d rows. Every table's count agrees, and the audit log of %d events verifies in PostgreSQL.\n",
+		migrated.Rows, migrated.Log.Sealed+migrated.Log.Unsealed)
+	fmt.Printf(`No server will start on the embedded database again. Set these for every process:
+  TWOKEY_DATABASE_URL  to the URL that you gave
+  TWOKEY_SECRET        to the same secret as before, %s
+The agents' workspaces stay in %s.
+`, o.secretPlace(), o.DataDir)
+	return nil
+}
+
+func (o *operator) secretCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "secret",
+		Usage: "work with the deployment's secret",
+		Commands: []*cli.Command{{
+			Name:        "rotate",
+			Usage:       "replace the secret, and keep every vote and the audit log; stop all servers and workers first",
+			Description: "The new secret is TWOKEY_NEW_SECRET. If the old one is in the data folder, leave that unset to have one generated.",
+			Action:      o.rotate,
+		}},
+	}
+}
+
+func (o *operator) rotate(ctx context.Context, _ *cli.Command) error {
+	if err := o.requireDeployment(); err != nil {
+		return err
+	}
+	rotated, err := app.RotateSecret(ctx, o.Settings, strings.TrimSpace(os.Getenv("TWOKEY_NEW_SECRET")))
+	if errors.Is(err, app.ErrAlreadyRotated) {
+		fmt.Println("The database already has the new secret. Set TWOKEY_SECRET to it for every process.")
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	fmt.Printf("The secret is rotated, and %d rows are sealed under the new one.\n", rotated.Valid)
+	if rotated.Invalid > 0 {
+		fmt.Printf("Rows that had no valid seal, and still have none: %d. Run `twokey audit verify`.\n", rotated.Invalid)
+	}
+	if o.Secret == "" {
+		fmt.Printf("The new secret is in %s. Keep a copy of it.\n", app.SecretFile(o.DataDir))
+	} else {
+		fmt.Println("Set TWOKEY_SECRET to the new secret for every process.")
+	}
+	fmt.Printf(`Earlier backups open only with the old secret, so make a new one now.
+
+Checkpoints and bundles from before verify under the retired public key:
+%s
+
+From now on, they verify under:
+%s
+`, rotated.RetiredKey, rotated.PublicKey)
+	return nil
+}

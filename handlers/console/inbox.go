@@ -10,6 +10,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/a-h/templ"
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/api"
@@ -182,5 +183,41 @@ func (s *Server) edit(c *gin.Context, caller auth.Caller) error {
 		// Without scripts, the page that follows is all that the editor gets, so let it have the new revision.
 		s.AwaitStored(c, caller, action, serve.Wait{Length: editWait, Reached: serve.Parked})
 	}
+	return err
+}
+
+const stepsPerPage = 50
+
+func (s *Server) runPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
+	view, err := s.RunView(c.Request.Context(), caller, c.Param("run"), page)
+	return web.Run(view), err
+}
+
+// RunView reads what a run's page shows.
+func (s *Server) RunView(ctx context.Context, caller auth.Caller, id string, page web.FormsPage) (view web.RunView, err error) {
+	view.Page = page
+	if view.RunView, err = s.Runs.GetRun(ctx, caller, id); err != nil {
+		return view, err
+	}
+	view.Steps, err = s.Inbox.List(ctx, caller, inbox.ListQuery{Run: view.ID, Cursor: page.URL.Query().Get("cursor"), Limit: stepsPerPage})
+	return view, err
+}
+
+func (s *Server) stopFromRunPage(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	_, err := s.Runs.StopRun(c.Request.Context(), caller, c.Param("run"), api.Stop{Reason: formText(c, "reason")})
+	return web.RunPath(c.Param("run")), web.Receipt{}, err
+}
+
+func (s *Server) revokeFromRunPage(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	_, err := s.Runs.RevokeGrant(c.Request.Context(), caller, c.Param("run"), c.Param("grant"))
+	return web.RunPath(c.Param("run")), web.Receipt{Message: "The grant is revoked. No call starts on it from now on."}, err
+}
+
+func (s *Server) stopFromCard(c *gin.Context, caller auth.Caller) error {
+	action, err := s.Store.Get(c.Request.Context(), caller, c.Param("id"))
+	if err != nil {
+		return err
+	}
+	_, err = s.Runs.StopRun(c.Request.Context(), caller, action.RunID, api.Stop{Reason: formText(c, "reason")})
 	return err
 }

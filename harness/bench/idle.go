@@ -68,7 +68,7 @@ func (r *rig) fillQueue(ctx context.Context, pending int, serverArgs ...string) 
 	now := time.Now()
 	_, err = r.grow(ctx, cloning{
 		templates: []string{template.ID}, end: pending, before: now.Add(-time.Hour), gap: 20 * time.Hour / time.Duration(pending),
-		also: columns{"review_by": fmt.Sprintf("%d + CAST(c.new_order AS BIGINT)", models.InstantOf(now.Add(50*time.Minute)))},
+		also:       columns{"review_by": fmt.Sprintf("%d + CAST(c.new_order AS BIGINT)", models.InstantOf(now.Add(50*time.Minute)))},
 		afterwards: []string{"INSERT INTO reminders SELECT id, 1 FROM clones"},
 	}, serverArgs...)
 	return err

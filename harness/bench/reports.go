@@ -121,7 +121,6 @@ func reports(ctx context.Context, setup Setup) error {
 	})
 }
 
-
 func (r *rig) timePage(ctx context.Context, page reportPage) (median time.Duration, name string, err error) {
 	var samples []time.Duration
 	for len(samples) < reportSamples && (page.target > 0 || len(samples) < 3) {
