@@ -9,6 +9,7 @@ import (
 	"math"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 	"time"
 
@@ -25,7 +26,8 @@ import (
 // stripeSession is stripe-go for one job. The library writes requests and parses answers, and the
 // session carries them: so it never sees the key, and neither it nor net/http can repeat a write.
 type stripeSession struct {
-	*stripe.Client
+	// Backend is used in place of stripe.Client, which would link all of Stripe's API into every program.
+	stripe.Backend
 	executor *Executor
 	account  calls.StripeAccount
 
@@ -37,14 +39,18 @@ type stripeSession struct {
 
 func (e *Executor) stripeSession(account calls.StripeAccount) *stripeSession {
 	s := &stripeSession{executor: e, account: account}
-	s.Client = stripe.NewClient("", stripe.WithBackends(stripe.NewBackendsWithConfig(&stripe.BackendConfig{
+	s.Backend = stripe.GetBackendWithConfig(stripe.APIBackend, &stripe.BackendConfig{
 		URL:               new("https://stripe.invalid"), // RoundTrip puts the account's in its place.
 		HTTPClient:        &http.Client{Transport: s},
 		MaxNetworkRetries: new(int64(0)),
 		EnableTelemetry:   new(false),
 		LeveledLogger:     &stripe.LeveledLogger{Level: stripe.LevelNull},
-	})))
+	})
 	return s
+}
+
+func (s *stripeSession) retrieve(ctx context.Context, path, id string, object stripe.LastResponseSetter) error {
+	return s.Call(http.MethodGet, stripe.FormatURLPath(path, id), "", &stripe.Params{Context: ctx}, object)
 }
 
 // RoundTrip implements http.RoundTripper. It passes on no header that describes
@@ -141,7 +147,8 @@ type chargeDocument struct {
 func (e *Executor) readCharge(ctx context.Context, query calls.StripeCharge) (calls.Document, error) {
 	s, id := e.stripeSession(query.Account), query.Charge
 	if query.PaymentIntent != "" {
-		intent, err := s.V1PaymentIntents.Retrieve(ctx, query.PaymentIntent, nil)
+		intent := new(stripe.PaymentIntent)
+		err := s.retrieve(ctx, "/v1/payment_intents/%s", query.PaymentIntent, intent)
 		switch {
 		case err != nil || intent.ID != query.PaymentIntent:
 			return calls.Document{}, s.readError(err)
@@ -150,8 +157,8 @@ func (e *Executor) readCharge(ctx context.Context, query calls.StripeCharge) (ca
 		}
 		id = intent.LatestCharge.ID
 	}
-	charge, err := s.V1Charges.Retrieve(ctx, id, nil)
-	if err != nil || charge.ID != id {
+	charge := new(stripe.Charge)
+	if err := s.retrieve(ctx, "/v1/charges/%s", id, charge); err != nil || charge.ID != id {
 		return calls.Document{}, s.readError(err)
 	}
 	refunded, err := s.refundedOf(ctx, charge)
@@ -180,7 +187,8 @@ func (s *stripeSession) refundedOf(ctx context.Context, charge *stripe.Charge) (
 		return either, nil
 	}
 	// The older versions booked all that was authorised, and the newer ones book what was captured.
-	booked, err := s.V1BalanceTransactions.Retrieve(ctx, charge.BalanceTransaction.ID, nil)
+	booked := new(stripe.BalanceTransaction)
+	err := s.retrieve(ctx, "/v1/balance_transactions/%s", charge.BalanceTransaction.ID, booked)
 	switch {
 	case s.status == http.StatusForbidden:
 		return either, nil // The key is restricted.
@@ -261,7 +269,9 @@ func (e *Executor) runRefund(ctx context.Context, asked calls.StripeRefund, idem
 		params.Reason = &asked.Reason
 	}
 	s := e.stripeSession(asked.Account)
-	refund, err := s.V1Refunds.Create(ctx, params)
+	params.Context = ctx
+	refund := new(stripe.Refund)
+	err := s.Call(http.MethodPost, "/v1/refunds", "", params, refund)
 	switch {
 	case errors.Is(s.err, egress.ErrNotSent):
 		return Result{Outcome: NotSent, Cause: describe(s.err)}
@@ -292,31 +302,33 @@ func declined(status int, fault stripeFault) bool {
 }
 
 // lookUpRefund pages through the charge's refunds, since Stripe cannot search them by metadata.
-func (e *Executor) lookUpRefund(ctx context.Context, asked calls.StripeRefund, idempotencyKey string) (found Result) {
+func (e *Executor) lookUpRefund(ctx context.Context, asked calls.StripeRefund, idempotencyKey string) Result {
 	s := e.stripeSession(asked.Account)
-	defer func() {
-		// stripe-go panics on a list that holds a null, and the look-up would bring down each worker that took it up.
-		if recover() != nil {
-			found = Result{Status: s.status, Cause: s.describe(nil)}
-		}
-	}()
-	params := &stripe.RefundListParams{Charge: &asked.Charge, ListParams: stripe.ListParams{Limit: new(int64(refundsPerPage))}}
-	found = Result{Status: http.StatusOK, Cause: "Stripe lists no such refund of the charge"}
-	for refund, err := range s.V1Refunds.List(ctx, params).All(ctx) {
-		switch {
-		case err != nil:
+	params := &stripe.RefundListParams{Charge: &asked.Charge}
+	params.Context, params.Limit = ctx, new(int64(refundsPerPage))
+	found := Result{Status: http.StatusOK, Cause: "Stripe lists no such refund of the charge"}
+	for {
+		var page stripe.RefundList
+		if err := s.Call(http.MethodGet, "/v1/refunds", "", params, &page); err != nil || slices.Contains(page.Data, nil) {
 			return Result{Status: s.status, Cause: s.describe(err), RetryAfter: s.retryAfter}
-		case refund.Metadata[calls.StripeMetadataKey] != idempotencyKey:
-		case refund.Amount != asked.Amount:
-			return Result{Status: s.status, Cause: "the refund " + refund.ID + " has this action's key, but another amount"}
-		default:
-			// Metadata can be copied, so a failed refund counts only if no other has the key.
-			if found = resultOf(refund, asked, s.status); found.Outcome == Succeeded {
-				return found
+		}
+		for _, refund := range page.Data {
+			switch {
+			case refund.Metadata[calls.StripeMetadataKey] != idempotencyKey:
+			case refund.Amount != asked.Amount:
+				return Result{Status: s.status, Cause: "the refund " + refund.ID + " has this action's key, but another amount"}
+			default:
+				// Metadata can be copied, so a failed refund counts only if no other has the key.
+				if found = resultOf(refund, asked, s.status); found.Outcome == Succeeded {
+					return found
+				}
 			}
 		}
+		if !page.HasMore || len(page.Data) == 0 {
+			return found
+		}
+		params.StartingAfter = &page.Data[len(page.Data)-1].ID
 	}
-	return found
 }
 
 func resultOf(refund *stripe.Refund, asked calls.StripeRefund, status int) Result {
