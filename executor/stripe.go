@@ -8,6 +8,7 @@ import (
 	"io"
 	"math"
 	"net/http"
+	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -304,12 +305,12 @@ func declined(status int, fault stripeFault) bool {
 // lookUpRefund pages through the charge's refunds, since Stripe cannot search them by metadata.
 func (e *Executor) lookUpRefund(ctx context.Context, asked calls.StripeRefund, idempotencyKey string) Result {
 	s := e.stripeSession(asked.Account)
-	params := &stripe.RefundListParams{Charge: &asked.Charge}
-	params.Context, params.Limit = ctx, new(int64(refundsPerPage))
+	query := url.Values{"charge": {asked.Charge}, "limit": {fmt.Sprint(refundsPerPage)}}
 	found := Result{Status: http.StatusOK, Cause: "Stripe lists no such refund of the charge"}
 	for {
 		var page stripe.RefundList
-		if err := s.Call(http.MethodGet, "/v1/refunds", "", params, &page); err != nil || slices.Contains(page.Data, nil) {
+		err := s.CallRaw(http.MethodGet, "/v1/refunds", "", []byte(query.Encode()), &stripe.Params{Context: ctx}, &page)
+		if err != nil || slices.Contains(page.Data, nil) {
 			return Result{Status: s.status, Cause: s.describe(err), RetryAfter: s.retryAfter}
 		}
 		for _, refund := range page.Data {
@@ -327,7 +328,7 @@ func (e *Executor) lookUpRefund(ctx context.Context, asked calls.StripeRefund, i
 		if !page.HasMore || len(page.Data) == 0 {
 			return found
 		}
-		params.StartingAfter = &page.Data[len(page.Data)-1].ID
+		query.Set("starting_after", page.Data[len(page.Data)-1].ID)
 	}
 }
 

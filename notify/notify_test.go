@@ -70,7 +70,7 @@ func TestMailThatIsNotTakenSaysWhy(t *testing.T) {
 		"no STARTTLS":    {mode: "off", old: "tls: off", new: "tls: starttls", cause: "does not support STARTTLS"},
 		"no TLS":         {mode: "starttls", old: "tls: starttls", new: "tls: implicit", cause: "does not start with TLS"},
 		"untrusted":      {mode: "starttls", old: ", ca_file:", new: "}} }} #", cause: "certificate is not trusted"},
-		"no CA file":     {mode: "implicit", old: "ca.pem", new: "absent.pem", cause: "cannot read the ca_file"},
+		"no CA file":     {mode: "implicit", old: "cert.pem", new: "absent.pem", cause: "cannot read the ca_file"},
 		"no secret":      {mode: "starttls", old: "SMTP_PASSWORD", new: "OTHER", cause: "lacks OTHER"},
 		"wrong password": {mode: "starttls", password: "mistyped", cause: "refused the username and password, with code 535", permanent: true},
 		"no such user":   {mode: "starttls", to: "gone@example.com", cause: "no such user", permanent: true},

@@ -2,6 +2,7 @@ package chaos
 
 import (
 	"errors"
+	"fmt"
 	"maps"
 	"slices"
 	"testing"
@@ -206,7 +207,7 @@ func TestARunInWhichTooLittleHappenedDoesNotPass(t *testing.T) {
 	testenv.Must(t, checkCoverage(r, faults))
 
 	r.faults, r.ledger, r.actions[0].raced = nil, r.ledger[:1], false
-	testenv.Contains(t, checkCoverage(r, faults).Error(), `"Redis wiped" never`, races[0].name, "1 of 26 actions took effect")
+	testenv.Contains(t, checkCoverage(r, faults).Error(), `"Redis wiped" never`, races[0].name, fmt.Sprintf("1 of %d actions took effect", len(races)))
 }
 
 func TestEveryMutantStillFitsTheSource(t *testing.T) {
