@@ -95,6 +95,9 @@ const (
 	CodeRunWindowExpired Code = "run_window_expired"
 )
 
+// RunByAgent is the RunBy of a tool that the agent runs itself, once Twokey has let it start.
+const RunByAgent = "agent"
+
 // Amount is money in a currency's smallest unit.
 type Amount struct {
 	Minor    int64  `json:"minor"`
@@ -122,6 +125,8 @@ type Action struct {
 	Tool       string         `json:"tool"`
 	Arguments  jsontext.Value `json:"arguments"`
 	Reason     string         `json:"reason"`
+	// RunBy is RunByAgent, once the policy has been asked, or empty if Twokey runs the tool.
+	RunBy string `json:"run_by,omitzero"`
 	// OriginalArguments is what the agent proposed, if reviewers have edited it. Arguments is what runs.
 	OriginalArguments jsontext.Value `json:"original_arguments,omitzero"`
 	EditedBy          []string       `json:"edited_by,omitempty"`

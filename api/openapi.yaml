@@ -232,6 +232,55 @@ paths:
         "500": *internal
         "503": *unavailable
 
+  /v1/actions/{id}/start:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    post:
+      operationId: startAction
+      tags: [actions]
+      summary: Start a tool that the agent runs itself
+      description: |
+        For its agent, once an action with `run_by: agent` is approved. It makes the last check on fresh targets, and answers 200 at most once.
+        Run the tool with the reply's `arguments`, which a reviewer may have edited. After any other answer, or none, do not run it.
+      responses:
+        "200": *theAction
+        "401": *unauthenticated
+        "403": *forbidden
+        "404": *notFound
+        "409":
+          description: |
+            `not_ready`: its target is busy or cannot be read, it is paused, or no worker came; ask again. `not_approved`: it has ended,
+            or waits for review, perhaps anew. `already_started`. `not_run_by_agent`: Twokey runs this tool.
+          content: *problem
+        "429": *tooMany
+        "500": *internal
+        "503": *unavailable
+
+  /v1/actions/{id}/result:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    post:
+      operationId: reportResult
+      tags: [actions]
+      summary: Report how a started tool ended
+      description: For its agent. It also settles an action that has become `unknown` for want of a result. Safe to repeat.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/Result"}
+      responses:
+        "200": *theAction
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "404": *notFound
+        "408": *tooSlow
+        "409": {description: "`not_started`, `not_run_by_agent`, or `already_ended` with another outcome.", content: *problem}
+        "413": *tooLarge
+        "422": {$ref: "#/components/responses/Invalid"}
+        "429": *tooMany
+        "500": *internal
+        "503": *unavailable
+
   /v1/actions/{id}/resolve:
     parameters: [{$ref: "#/components/parameters/ActionID"}]
     post:
@@ -495,8 +544,8 @@ components:
     Until:
       name: until
       in: query
-      description: "`done` waits for the end. `pending` also answers as soon as the action waits for a person."
-      schema: {type: string, enum: [done, pending], default: done}
+      description: "`done` waits for the end. `pending` also answers as soon as the action waits for a person, or for its agent to start it. `approved` waits for the decision, either way."
+      schema: {type: string, enum: [done, pending, approved], default: done}
     Cursor: {name: cursor, in: query, description: The `next_cursor` of the page before., schema: {type: string}}
     Limit: {name: limit, in: query, description: The most items on a page; more than 200 counts as 200. A page of large items has fewer., schema: {type: integer, minimum: 1, default: 50}}
 
@@ -660,6 +709,7 @@ components:
         action_digest: {type: string, description: "Covers the agent, `on_behalf_of`, run, tool and arguments."}
         target_digest: {type: string, description: Covers the watched fields of the targets. Empty until they are read.}
         review_digest: {type: string, description: Covers all that a reviewer decides on. A vote or an edit must name it.}
+        run_by: &runBy {type: string, enum: [agent], description: "The agent runs the tool itself, once it has started the action."}
         blocked_by: {type: string, description: The action that must finish with a shared target first.}
         duplicate_of: {type: string, description: An earlier action that this one may repeat.}
         replayed: {type: boolean, description: "The call was not made again, and this is the result of an earlier one with its id."}
@@ -757,6 +807,13 @@ components:
         arguments: {$ref: "#/components/schemas/Arguments", description: Only those to change. The tool must list them as `editable`.}
         review_digest: *seen
         comment: {type: string, maxLength: 10000}
+    Result:
+      type: object
+      additionalProperties: false
+      required: [outcome]
+      properties:
+        outcome: {type: string, enum: [succeeded, failed]}
+        output: {description: "What the tool returned, or its error."}
     Resolution:
       type: object
       additionalProperties: false
@@ -870,6 +927,7 @@ components:
         effects: {type: array, items: {type: string}, description: "What it can do, such as `read`, `mutate` or `network`."}
         irreversible: {type: boolean}
         schema: {type: [object, boolean], description: The JSON Schema of its arguments.}
+        run_by: *runBy
     OpenAITool:
       type: object
       required: [type, function]
@@ -985,5 +1043,6 @@ components:
         invalid_json, invalid_parameter, invalid_request, invalid_arguments, nesting_too_deep, body_too_large,
         unauthenticated, forbidden, tokens_not_allowed, not_eligible, self_approval, no_open_seat, sign_in_too_old, not_found, method_not_allowed,
         already_exists, idempotency_conflict, not_pending, digest_mismatch, not_cancellable, not_editable, not_approved, not_unknown,
+        not_run_by_agent, not_ready, already_started, not_started, already_ended,
         call_under_way, not_grantable, widens_profile, too_many_runs, too_many_open_actions, too_many_requests, too_many_waiters,
         too_many_large_bodies, too_many_sockets, body_too_slow, link_expired, throttled, unavailable, internal]

@@ -50,6 +50,12 @@ type Resolution struct {
 	Comment string `json:"comment"`
 }
 
+// Result is how a tool that the agent ran itself has ended: as StatusSucceeded or StatusFailed.
+type Result struct {
+	Outcome Status         `json:"outcome"`
+	Output  jsontext.Value `json:"output,omitzero"`
+}
+
 // Page is one page of a list. NextCursor is nil on the last one.
 type Page[T any] struct {
 	Items      []T     `json:"items"`
@@ -63,6 +69,8 @@ type Tool struct {
 	Effects      []string       `json:"effects"`
 	Irreversible bool           `json:"irreversible"`
 	Schema       jsontext.Value `json:"schema"`
+	// RunBy is RunByAgent, or empty if Twokey runs the tool.
+	RunBy string `json:"run_by,omitzero"`
 }
 
 // Event is one entry of the audit log.

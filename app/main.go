@@ -14,7 +14,10 @@ import (
 
 // Main runs a program and exits. The first SIGINT or SIGTERM asks it to stop gracefully, and a second one ends it.
 // A command with no name takes that of its file, so its messages name it as it was installed.
-func Main(command *cli.Command) {
+func Main(command *cli.Command) { MainFailingWith(1, command) }
+
+// MainFailingWith is Main for a program whose caller gives a meaning to the status of a failure.
+func MainFailingWith(status int, command *cli.Command) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
 	command.Version, command.EnableShellCompletion = Version(), true
@@ -27,7 +30,7 @@ func Main(command *cli.Command) {
 	refuseMistakes(command)
 	if err := command.Run(ctx, os.Args); err != nil {
 		fmt.Fprintf(os.Stderr, "%s: %v\n", command.Name, err)
-		os.Exit(1)
+		os.Exit(status)
 	}
 }
 

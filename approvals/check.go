@@ -58,14 +58,16 @@ func (c check) needs(state store.State, now models.Instant) store.Needs {
 	if c.assessment == nil {
 		return needs
 	}
-	needs.Identical, needs.Unknown, needs.Targets = mustNotRepeat(a, c.assessment.Once), true, c.claims
+	facts := c.assessment.Facts
+	needs.Identical, needs.Targets = mustNotRepeat(a, c.assessment.Once), c.claims
+	needs.Unknown = !facts.Call.ByAgent || facts.MustReport()
 	place := now
 	if keepsPlace(state, c.assessment) {
 		place = a.AuthorizedAt
 	}
 	var mildest policy.Decision
 	needs.Windows, mildest = windowsOf(c.assessment, place)
-	if a.Status == api.StatusSubmitted && mildest == policy.Allow {
+	if a.Status == api.StatusSubmitted && mildest == policy.Allow && !facts.Call.ByAgent {
 		needs.Queues = c.claims
 	}
 	return needs
@@ -122,13 +124,13 @@ func sameSubmission(a, b *models.Action) bool {
 func (c check) proceed(d *decision) {
 	a := d.Action
 	switch {
-	case a.Status == api.StatusApproved && !slices.Equal(a.Terms.Claims, c.seen.Terms.Claims):
+	case a.Status == api.StatusApproved && !a.Terms.RunsLike(c.seen.Terms):
 		d.requeue()
 	case a.Status == api.StatusApproved:
 		d.start(c.assessment.Facts, c.lease, c.timing.Lease)
 	case d.clearedOnlyByRestoredVotes():
 		d.leaveRestoredToPerson()
-	case !a.Reviewed() && len(a.Terms.Claims) == 0:
+	case !a.Reviewed() && len(a.Terms.Claims) == 0 && !a.Terms.ByAgent:
 		// With no targets to wait for, what was just checked is the last check.
 		d.move(api.StatusApproved, cause{})
 		d.start(c.assessment.Facts, c.lease, c.timing.Lease)
@@ -164,7 +166,8 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
 		RunWithinMillis: j.RunWithin.Milliseconds(), RecentSignInMillis: j.RecentSignIn.Milliseconds(), Claims: e.claims,
-		Findings: j.Findings, Partial: call.Command != nil || (call.MCP != nil && !call.ReadOnly),
+		Findings: j.Findings, Partial: call.Command != nil || ((call.MCP != nil || call.ByAgent) && !call.ReadOnly),
+		ByAgent: call.ByAgent, MustReport: e.assessment.Facts.MustReport(),
 	}
 	if a.RunID != "" && len(a.Editors) == 0 {
 		a.Terms.Grant = j.Grant

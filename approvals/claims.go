@@ -27,7 +27,7 @@ func (d *decision) approve() {
 	a := d.Action
 	d.move(api.StatusApproved, cause{})
 	a.DueAt = d.Now.Add(store.RedeliverAfter)
-	if slices.Equal(d.Loaded.Queues, a.Terms.Claims) && d.pause() == nil && d.holdClaims() == "" {
+	if !a.Terms.ByAgent && slices.Equal(d.Loaded.Queues, a.Terms.Claims) && d.pause() == nil && d.holdClaims() == "" {
 		a.Lease = strconv.FormatUint(d.Random, 36)
 	}
 }
@@ -115,6 +115,10 @@ func (c takeLease) decide(d *decision) error {
 	}
 	if pause := d.pause(); pause != nil {
 		d.holdFor(pause)
+		return nil
+	}
+	if a.Terms.ByAgent {
+		d.deferUntil(0) // If a worker died in its last check, the agent must ask again.
 		return nil
 	}
 	a.BlockedBy = d.holdClaims()

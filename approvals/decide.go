@@ -55,6 +55,9 @@ func Decide(state store.State, facts store.Facts, command Command) (store.Change
 	if err := command.decide(d); err != nil || d.fault != nil {
 		return store.Change{}, cmp.Or(d.fault, err)
 	}
+	if d.Action.Terms.ByAgent {
+		d.holdOnlyWhatIsInUse()
+	}
 	selection.KeepSearchable(state.Action, d.Action)
 	return d.Change, nil
 }
@@ -128,7 +131,7 @@ type cause struct {
 	detail string
 	// by names the person or agent who ended the action.
 	by string
-	// routine marks a failure that no person need look into, such as a test command's.
+	// routine marks an ending that no person need look into, such as a test command's.
 	routine bool
 
 	details audit.Details
@@ -149,7 +152,7 @@ func (d *decision) move(to api.Status, why cause) {
 	d.deferUntil(0)
 	// People are told of what they approved and then did not happen.
 	fellThrough := from != api.StatusUnknown && slices.Contains(describe.FailureStatuses, to) && !why.routine
-	a.Attention = to == api.StatusUnknown || from == api.StatusSucceeded || (fellThrough && a.DecidedAt != 0)
+	a.Attention = (to == api.StatusUnknown && !why.routine) || from == api.StatusSucceeded || (fellThrough && a.DecidedAt != 0)
 	switch {
 	case from == api.StatusPending && (to == api.StatusApproved || to == api.StatusRejected):
 		a.DecidedAt = d.Now
@@ -180,7 +183,7 @@ func (d *decision) recordMove(from api.Status, why cause) {
 	d.Moves = append(d.Moves, store.Move{From: from, To: a.Status, Code: a.Code})
 	details.Code, details.Amount, details.Rules = string(a.Code), a.Amount(), a.Terms.Rules
 	details.TargetDigest, details.DuplicateOf = a.TargetDigest, a.DuplicateOf
-	details.Findings, details.GrantID = a.Terms.Findings, a.GrantID
+	details.Findings, details.GrantID, details.ByAgent = a.Terms.Findings, a.GrantID, a.Terms.ByAgent
 	if deadline := a.Deadline(); deadline != 0 {
 		details.Deadline = deadline.Time()
 	}
@@ -218,6 +221,8 @@ func (d *decision) expireIfLate() {
 	case pause == nil || pause.PausedAt >= deadline: // Otherwise a worker will hold it.
 		a.DuplicateOf = cmp.Or(a.BlockedBy, a.DuplicateOf)
 		d.move(api.StatusExpired, cause{code: api.CodeRunWindowExpired, detail: a.Delay})
+	case a.AwaitsStart():
+		d.holdFor(pause) // No worker comes to it.
 	}
 	d.actor = actor
 }

@@ -84,7 +84,7 @@ func (c resolve) decide(d *decision) error {
 	}
 	a, why := d.Action, cause{detail: strings.TrimSpace(c.Comment), by: c.caller.Name()}
 	switch {
-	case a.Status != api.StatusUnknown:
+	case a.Status != api.StatusUnknown, a.ErasedAt != 0:
 		return api.Problemf(api.ProblemNotUnknown, "There is nothing to resolve: the action %s.", words.Predicate(a))
 	case c.Outcome == api.StatusFailed && d.Now < a.InFlightUntil:
 		// "Failed" invites a retry, which would pay twice if the first call then landed.
@@ -101,11 +101,18 @@ func (c resolve) decide(d *decision) error {
 	return nil
 }
 
-func checkResolution(resolution api.Resolution) error {
-	switch {
-	case resolution.Outcome != api.StatusSucceeded && resolution.Outcome != api.StatusFailed:
+func checkOutcome(outcome api.Status) error {
+	if outcome != api.StatusSucceeded && outcome != api.StatusFailed {
 		return api.Problemf(api.ProblemInvalidRequest, `outcome must be "succeeded" or "failed".`)
-	case strings.TrimSpace(resolution.Comment) == "":
+	}
+	return nil
+}
+
+func checkResolution(resolution api.Resolution) error {
+	if err := checkOutcome(resolution.Outcome); err != nil {
+		return err
+	}
+	if strings.TrimSpace(resolution.Comment) == "" {
 		return api.Problemf(api.ProblemInvalidRequest, "A comment is required: say how you know what happened.")
 	}
 	return words.CheckText("comment", resolution.Comment, words.MaxComment)
@@ -148,7 +155,7 @@ type erase struct{ byActor }
 func (erase) decide(d *decision) error {
 	a := d.Action
 	switch {
-	case !hasResult(a): // Whoever resolves an unknown outcome needs to see what was sent.
+	case !a.Status.Done(), a.Status == api.StatusUnknown && a.Attention: // Whoever resolves an unknown outcome needs to see what was sent.
 		return api.Problemf(api.ProblemInvalidRequest, "Only a finished action with a known outcome can be erased, and this one is %s.", a.Status)
 	case a.Code == api.CodeRefundPending && a.DueAt != 0: // Without its stored call, no one would learn that it had failed.
 		return api.Problemf(api.ProblemInvalidRequest, "This refund is still pending at Stripe, and can be erased once it has ended.")

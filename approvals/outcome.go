@@ -27,7 +27,7 @@ const resendWindow = time.Hour
 // start stores the call of an approved action that has passed its last check, and makes it `running`.
 // That commits before anything is sent, and only once, which is why no call is made twice.
 func (d *decision) start(facts calls.Facts, lease string, length time.Duration) {
-	a := d.Action
+	a, askedBy := d.Action, d.Action.Lease
 	a.StoreCall(facts.Call)
 	a.StartedAt, a.Attempts = d.Now, 0
 	if a.CallKey != "" {
@@ -41,7 +41,11 @@ func (d *decision) start(facts calls.Facts, lease string, length time.Duration) 
 		details: audit.Details{ActionDigest: a.ActionDigest, IdempotencyKey: a.IdempotencyKey(), Votes: counted},
 		payload: audit.Payload{Facts: &facts},
 	})
-	d.beginAttempt(facts.Call, lease, length)
+	if facts.Call.ByAgent {
+		d.handToAgent(askedBy, facts.Call.Timeout())
+	} else {
+		d.beginAttempt(facts.Call, lease, length)
+	}
 }
 
 func (d *decision) beginAttempt(call calls.Call, lease string, length time.Duration) {
@@ -254,6 +258,8 @@ func (c resend) decide(d *decision) error {
 	switch call, ok := storedCall(a, d.Keys); {
 	case !ok:
 		d.markUnknown(foreignCall)
+	case call.ByAgent:
+		d.markUnreported()
 	case call.ReadOnly:
 		d.move(api.StatusFailed, cause{code: api.CodeToolUnreachable, detail: lost})
 	case !mayResend(a, call, d.Now, c.timing):

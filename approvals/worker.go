@@ -84,10 +84,10 @@ func (w *Worker) Process(ctx context.Context, id string) error {
 		read, err := w.store.Read(ctx, id)
 		var again bool
 		switch a := read.Action; {
-		case a == nil:
+		case a == nil, a.AwaitsStart():
 		case a.Status == api.StatusSubmitted, a.Status == api.StatusPending && a.DueAt != 0:
 			again, err = w.check(ctx, read, rand.Text())
-		case readyForLastCheck(a) && !read.SomePause && time.Now().Before(a.RunBy.Time()):
+		case readyForLastCheck(a) && (a.Terms.ByAgent || (!read.SomePause && time.Now().Before(a.RunBy.Time()))):
 			again, err = w.check(ctx, read, rand.Text()) // The last two only spare a target's read. The check decides.
 		case a.Status == api.StatusApproved:
 			again, err = w.waitInLine(ctx, read)
@@ -139,7 +139,7 @@ func (w *Worker) check(ctx context.Context, read store.Reading, lease string) (a
 		// This also undoes a commit of `running` whose acknowledgement was lost.
 		return false, errors.Join(err, w.release(ctx, a, lease))
 	case result.After.Status != api.StatusRunning || result.After.Lease != lease:
-		return a.Status != api.StatusApproved && result.After.Status == api.StatusApproved, nil
+		return a.Status != api.StatusApproved && result.After.Status == api.StatusApproved && !result.After.AwaitsStart(), nil
 	case w.lapsed(asked):
 		return false, w.release(ctx, a, lease)
 	}

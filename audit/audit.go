@@ -74,6 +74,8 @@ type Details struct {
 	IdempotencyKey string `json:"idempotency_key,omitzero"`
 	Attempt        int    `json:"attempt,omitzero"`
 	ToolStatus     int    `json:"tool_status,omitzero"`
+	// ByAgent is true if the agent runs the tool itself, and reports its result.
+	ByAgent bool `json:"by_agent,omitzero"`
 	// Truncated is true if the payload holds only the start of the tool's answer.
 	Truncated bool `json:"truncated,omitzero"`
 

@@ -1,4 +1,5 @@
-// Package client calls Twokey's REST API. An agent needs only [Client.Do] or [Client.ToolResult].
+// Package client calls Twokey's REST API. An agent needs only [Client.Do] or [Client.ToolResult],
+// and [Client.Run] for a tool that it runs itself.
 //
 // A refused request is an *api.Problem, which errors.Is matches by its code. A request that is safe to repeat is
 // retried after a transport error, 429, 502, 503 or 504. The methods that are not say so.
@@ -8,6 +9,7 @@ import (
 	"context"
 	"crypto/rand"
 	"errors"
+	"fmt"
 	"net/http"
 	"net/url"
 	"strconv"
@@ -50,22 +52,37 @@ func (c *Client) Get(ctx context.Context, id string) (*api.Action, error) {
 
 // Wait returns the action once it is done, however it ended. It outlasts an outage of up to WaitRetryFor.
 func (c *Client) Wait(ctx context.Context, id string) (*api.Action, error) {
-	return c.wait(ctx, id, "done")
+	return c.wait(ctx, id, "done", func(*api.Action) bool { return false })
 }
 
-// WaitParked returns the action once it waits for a person, or is done.
+// WaitParked returns the action once it waits for a person or for its agent to start it, or is done.
 func (c *Client) WaitParked(ctx context.Context, id string) (*api.Action, error) {
-	return c.wait(ctx, id, string(api.StatusPending))
+	return c.wait(ctx, id, "pending", func(action *api.Action) bool { return action.Status == api.StatusPending || awaitsStart(action) })
 }
 
-func (c *Client) wait(ctx context.Context, id, until string) (*api.Action, error) {
-	poll := request{method: http.MethodGet, path: actionPath(id) + "?wait=" + longPoll + "&until=" + until, retryFor: c.WaitRetryFor}
+// WaitApproved returns the action once it has been approved, or is done.
+func (c *Client) WaitApproved(ctx context.Context, id string) (*api.Action, error) {
+	return c.wait(ctx, id, "approved", func(action *api.Action) bool {
+		return action.Status == api.StatusApproved || action.Status == api.StatusRunning
+	})
+}
+
+func awaitsStart(action *api.Action) bool {
+	return action.RunBy == api.RunByAgent && action.Status == api.StatusApproved
+}
+
+func (c *Client) wait(ctx context.Context, id, until string, reached func(*api.Action) bool) (*api.Action, error) {
 	for {
-		action, err := send[api.Action](ctx, c, poll)
-		if err != nil || action.Done || string(action.Status) == until {
+		action, err := c.poll(ctx, id, until)
+		if err != nil || action.Done || reached(action) {
 			return action, err
 		}
 	}
+}
+
+func (c *Client) poll(ctx context.Context, id, until string) (*api.Action, error) {
+	path := actionPath(id) + "?wait=" + longPoll + "&until=" + until
+	return send[api.Action](ctx, c, request{method: http.MethodGet, path: path, retryFor: c.WaitRetryFor})
 }
 
 // ListOptions selects a page of actions. Its zero value is the first page of all of them.
@@ -213,12 +230,18 @@ func (c *Client) Do(ctx context.Context, submission api.Submission, options Opti
 		return nil, err
 	}
 	action := submitted
-	if !action.Done && options.OnPending != nil {
-		if action, err = c.WaitParked(ctx, submitted.ID); err == nil && !action.Done {
+	if !action.Done {
+		action, err = c.WaitParked(ctx, submitted.ID)
+	}
+	switch {
+	case err != nil || action.Done:
+	case action.RunBy == api.RunByAgent:
+		_, err = c.Cancel(ctx, action.ID) // No one would start it.
+		return nil, errors.Join(fmt.Errorf("%w; use Run for %s", ErrRunByAgent, action.Tool), err)
+	default:
+		if options.OnPending != nil {
 			options.OnPending(action)
 		}
-	}
-	if err == nil && !action.Done {
 		action, err = c.Wait(ctx, submitted.ID)
 	}
 	if err != nil {

@@ -179,6 +179,28 @@ func problemOf(response *http.Response) *api.Problem {
 // ErrUnconfirmed is in the error of a change that got no clear answer. Look before making it again.
 var ErrUnconfirmed = errors.New("the request may have taken effect")
 
+// ErrNotRunByAgent and ErrRunByAgent say that the policy has the other party run the tool. See [Client.Do] and [Client.Run].
+var (
+	ErrNotRunByAgent = errors.New("the tool is run by Twokey, and not by the agent")
+	ErrRunByAgent    = errors.New("the tool is run by the agent, and not by Twokey")
+)
+
+// ErrNoEffect is for a [Function] to wrap, when it is certain that it has moved no money.
+var ErrNoEffect = errors.New("it had no effect")
+
+// UnreportedError means that the agent has run the tool, and Twokey has not confirmed its result. Report it again; do not run it again.
+type UnreportedError struct {
+	Action *api.Action
+	Result api.Result
+	Err    error
+}
+
+func (e *UnreportedError) Error() string {
+	return fmt.Sprintf("%s has %s, but that could not be reported: %v", e.Action.ID, e.Result.Outcome, e.Err)
+}
+
+func (e *UnreportedError) Unwrap() error { return e.Err }
+
 // InterruptedError means that the client lost sight of an action, which may exist and may still run.
 // To go on, Wait for ActionID, or make the same submission with IdempotencyKey.
 type InterruptedError struct {

@@ -90,7 +90,7 @@ func TestTheDocumentsEnumsAreThoseOfPackageAPI(t *testing.T) {
 func TestTheDocumentsObjectsHaveTheFieldsOfPackageAPI(t *testing.T) {
 	t.Parallel()
 	for _, value := range []any{
-		api.Submission{}, api.Action{}, api.Amount{}, api.Approvals{}, api.Step{}, api.Ballot{}, api.Edit{}, api.Resolution{},
+		api.Submission{}, api.Action{}, api.Amount{}, api.Approvals{}, api.Step{}, api.Ballot{}, api.Edit{}, api.Resolution{}, api.Result{},
 		api.RunRequest{}, api.Narrowing{}, api.Budget{}, api.Usage{}, api.Stop{}, api.Run{}, api.Grant{}, api.Tool{},
 		api.ScreenRequest{}, api.Screening{}, api.Finding{}, api.Event{}, api.Problem{},
 	} {

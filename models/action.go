@@ -130,6 +130,7 @@ type Action struct {
 	// InFlightUntil is the last moment at which some attempt could still be under way.
 	InFlightUntil Instant
 	// RecordedLease is the lease whose answer was recorded last, so that none is recorded twice.
+	// For a tool that the agent runs, it is that of the one request which may be told to start.
 	RecordedLease string
 	LateAnswer    string
 	// Reference is the tool's own id for what it did.
@@ -155,8 +156,16 @@ type Terms struct {
 	Findings []api.Finding    `json:"findings,omitempty"`
 	// Partial is true if the call can fail and still have changed something.
 	Partial bool `json:"partial,omitzero"`
+	// ByAgent is true if the agent runs the tool itself. If MustReport is too, others wait behind it until its outcome is known.
+	ByAgent    bool `json:"by_agent,omitzero"`
+	MustReport bool `json:"must_report,omitzero"`
 
 	RecentSignInMillis int64 `json:"recent_sign_in_ms,omitzero"`
+}
+
+// RunsLike reports whether the same party runs an action under both terms, holding the same targets.
+func (t Terms) RunsLike(other Terms) bool {
+	return t.ByAgent == other.ByAgent && t.MustReport == other.MustReport && slices.Equal(t.Claims, other.Claims)
 }
 
 // RunWithin is the time from approval to execution.
@@ -188,6 +197,16 @@ func (a *Action) Reviewed() bool { return a.ParkedAt != 0 }
 
 // Held reports whether the action is approved, and waits for a pause to be lifted.
 func (a *Action) Held() bool { return a.Status == api.StatusApproved && a.RunBy == 0 }
+
+// AwaitsStart reports whether the action is approved, and its agent, who runs it, is not asking to start it.
+func (a *Action) AwaitsStart() bool {
+	return a.Status == api.StatusApproved && a.Terms.ByAgent && a.Lease == ""
+}
+
+// Reported reports whether the action's outcome is its agent's word.
+func (a *Action) Reported() bool {
+	return a.Terms.ByAgent && a.StartedAt != 0 && a.DecidedBy == a.Agent
+}
 
 // Accepted reports whether the tool has taken the call on, and is still to finish it.
 func (a *Action) Accepted() bool { return a.Status == api.StatusRunning && a.Code == api.CodeAccepted }

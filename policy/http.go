@@ -113,6 +113,9 @@ func (s *scope) call() (calls.Call, error) {
 	if s.tool.remote != nil {
 		return s.remoteCall(), nil
 	}
+	if within := s.tool.reportWithin; within != 0 {
+		return calls.Call{ByAgent: true, TimeoutMillis: within.Milliseconds(), ReadOnly: s.tool.readOnly(), Source: s.tool.source()}, nil
+	}
 	spec := s.tool.http
 	request, err := s.request(spec.method, spec.endpoint)
 	switch {

@@ -79,6 +79,12 @@ type profile struct {
 // HasProfile reports whether the policy defines a profile.
 func (p *Policy) HasProfile(name string) bool { return p.profiles[name] != nil }
 
+// RunByAgent reports whether the policy has such a tool, and the agent runs it itself.
+func (p *Policy) RunByAgent(name string) bool {
+	t := p.tool(name)
+	return t != nil && t.reportWithin != 0
+}
+
 // Tools describes the tools that a profile may propose in a run, in the file's order.
 func (p *Policy) Tools(profileName string, narrowing api.Narrowing) []api.Tool {
 	var tools []api.Tool
@@ -89,6 +95,9 @@ func (p *Policy) Tools(profileName string, narrowing api.Narrowing) []api.Tool {
 		described := api.Tool{Name: t.name, Description: t.description, Irreversible: t.irreversible, Schema: t.schemaJSON}
 		for _, e := range t.effects {
 			described.Effects = append(described.Effects, string(e))
+		}
+		if p.RunByAgent(t.name) {
+			described.RunBy = api.RunByAgent
 		}
 		tools = append(tools, described)
 	}

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/santhosh-tekuri/jsonschema/v6"
@@ -27,6 +28,8 @@ type tool struct {
 	schema            *jsonschema.Schema
 	// plan is set for a built-in tool, and stands in for the expressions below.
 	plan builtin.Planner
+	// reportWithin is set for a tool that the agent runs itself: the time from its start to its result.
+	reportWithin time.Duration
 	// remote is set for an upstream's tool.
 	remote *remote
 
@@ -95,7 +98,7 @@ var (
 func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 	f.Only("description", "effects", "irreversible", "repeatable", "schema", "targets", "let",
 		"amount", "currency", "summary", "consequence", "require", "http", "upstream",
-		"stripe", "facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons")
+		"stripe", "facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons", "run_by", "timeout")
 	t := &tool{name: name}
 	f = t.loadStripe(f)
 	t.description, t.irreversible = strings.TrimSpace(f.Get("description").Text()), f.Get("irreversible").Bool(false)
@@ -119,7 +122,12 @@ func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 		t.targets = append(t.targets, t.loadTarget(item))
 	}
 	t.loadChecks(f.Get("require"))
-	if f.Get("upstream").Present() {
+	if f.Get("timeout").Present() && !f.Get("run_by").Present() {
+		f.Get("timeout").Fail("this is for a tool with run_by: agent; any other has its timeout with its call")
+	}
+	if f.Get("run_by").Present() {
+		t.loadRunBy(f)
+	} else if f.Get("upstream").Present() {
 		if t.remote = p.loadRemote(name, f.Get("upstream")); f.Get("http").Present() {
 			f.Get("http").Fail("a tool of an upstream makes no request of its own")
 		}
@@ -129,6 +137,16 @@ func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 	t.loadHandling(f)
 	t.checkUses(f)
 	return t
+}
+
+func (t *tool) loadRunBy(f yamltree.Field) {
+	f.Get("run_by").OneOf(api.RunByAgent)
+	t.reportWithin = f.Get("timeout").Duration(15*time.Minute, day)
+	for _, key := range []string{"http", "upstream", "stripe"} {
+		if f.Get(key).Present() {
+			f.Get(key).Fail("a tool that the agent runs itself has no call")
+		}
+	}
 }
 
 func (t *tool) loadChecks(f yamltree.Field) {

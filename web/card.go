@@ -110,7 +110,7 @@ func (v CardView) person(email string) string {
 // explanation is the agent's, with the name of whoever ended the action.
 func (v CardView) explanation() string {
 	a := *v.Action
-	if a.DecidedBy != "" {
+	if a.DecidedBy != "" && !a.Reported() {
 		a.DecidedBy = v.person(a.DecidedBy)
 	}
 	return describe.Explanation(&a)

@@ -487,7 +487,7 @@ func cardNotices(v CardView) templ.Component {
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}
-			} else if v.Action.Status == api.StatusUnknown {
+			} else if v.Action.Status == api.StatusUnknown && (!v.Action.Terms.ByAgent || v.Action.Terms.MustReport) {
 				var templ_7745c5c3_Var17 string
 				templ_7745c5c3_Var17, templ_7745c5c3_Err = templ.JoinStringErrs(" Other writes to its target wait until someone records what happened.")
 				if templ_7745c5c3_Err != nil {

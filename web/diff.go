@@ -110,6 +110,8 @@ func (f *fields) addCall(revision *models.Revision) {
 	case call.MCP != nil:
 		f.addText("Tool’s schema", call.MCP.Schema)
 		f.addText("Upstream’s settings", call.MCP.Config)
+	case call.ByAgent:
+		f.addText("Run by", "the agent itself")
 	case call.File == nil:
 		f.addRequest(call.HTTP, revision.Arguments)
 	}

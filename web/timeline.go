@@ -25,6 +25,10 @@ func tellAs(event api.Event, actor string) string {
 	details := detailsOf(event)
 	code := strings.ReplaceAll(details.Code, "_", " ")
 	switch audit.Type(event.Type) {
+	case audit.Became(api.StatusSucceeded), audit.Became(api.StatusFailed):
+		if strings.HasPrefix(event.Actor, "agent:") {
+			return "The agent reported that it " + string(details.Status)
+		}
 	case audit.VoteCast:
 		if details.Vote == api.Approve {
 			return actor + " approved"
@@ -96,6 +100,8 @@ func tellStatus(details audit.Details, actor, code string) string {
 		return "The call did not get through, and will be tried again"
 	case details.Status == api.StatusApproved:
 		return "Cleared to run"
+	case details.Status == api.StatusRunning && details.ByAgent:
+		return "Revalidated, and handed to the agent to run"
 	case details.Status == api.StatusRunning:
 		return "Revalidated, and sent to the tool"
 	case details.Code == string(api.CodeAccepted):

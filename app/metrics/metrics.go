@@ -13,7 +13,6 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/reports"
 )
 
@@ -77,14 +76,10 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 	if !ok {
 		return // A zero would say that all is well.
 	}
-	var unknowns int64
 	for _, count := range v.Census {
 		set(actions, float64(count.Actions), string(count.Status), count.Tool)
-		if count.Status == api.StatusUnknown {
-			unknowns += count.Actions
-		}
 	}
-	set(unknown, float64(unknowns))
+	set(unknown, float64(v.Unknown))
 	set(oldestPending, v.OldestPending.Seconds())
 	set(queueLag, v.QueueLag.Seconds())
 	set(sealLag, v.SealLag.Seconds())

@@ -65,7 +65,7 @@ func (s *Service) KeepRetention(ctx context.Context, retention, every time.Durat
 func (s *Service) eraseOldest(ctx context.Context, actor string, before models.Instant) (count int, more bool, err error) {
 	var ids []string
 	err = s.store.DB.Read(ctx).Model(&models.Action{}).
-		Where("finished_at > 0 AND erased_at = 0 AND finished_at < ? AND status <> ?", before, api.StatusUnknown).
+		Where("finished_at > 0 AND erased_at = 0 AND finished_at < ? AND (status <> ? OR NOT attention)", before, api.StatusUnknown).
 		Where("code <> ? OR due_at = 0", api.CodeRefundPending).
 		Order("finished_at").Limit(eraseBatch).Pluck("id", &ids).Error
 	for _, id := range ids {

@@ -51,6 +51,9 @@ func Describe(a *models.Action, baseURL string) api.Action {
 		CallFormat: a.CallFormat, CallID: a.CallID, IdempotencyKey: a.IdempotencyKey(),
 		RunID: a.RunID, Grant: a.GrantID, Untrusted: a.TaintedBy != "", Findings: a.Terms.Findings,
 	}
+	if a.Terms.ByAgent {
+		described.RunBy = api.RunByAgent
+	}
 	if a.Status == api.StatusPending {
 		described.GrantOffer = a.Terms.Grant.Scope
 	}

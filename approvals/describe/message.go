@@ -63,6 +63,9 @@ func Explanation(a *models.Action) string {
 	case api.StatusStale:
 		return "Its target kept changing, so it was given up."
 	case api.StatusExpired:
+		if a.Code == api.CodeRunWindowExpired && a.Terms.ByAgent {
+			return words.WithComment("It was approved, but the agent did not start it in time", a.Detail)
+		}
 		if a.Code == api.CodeRunWindowExpired {
 			return words.WithComment("It was approved, but could not be run in time", a.Detail)
 		}
@@ -84,12 +87,16 @@ func progress(a *models.Action) string {
 		return "The tool has accepted the call, but has not confirmed it yet. Twokey is following it in the tool's records."
 	case a.Status == api.StatusRunning && a.Delay != "":
 		return "Waiting to send the call again, with the same idempotency key: " + words.Sentence(a.Delay)
+	case a.Status == api.StatusRunning && a.Terms.ByAgent:
+		return "The agent is running the tool itself, and has not reported its result yet."
 	case a.Status == api.StatusRunning:
 		return "The tool is running."
 	case a.Held():
 		return "Approved, and held until a pause is lifted. " + words.Sentence(a.Delay)
 	case a.BlockedBy != "":
 		return "Approved, and waiting for " + a.BlockedBy + " to finish with the same target."
+	case a.Terms.ByAgent:
+		return words.WithComment("Approved, and waiting for the agent to start it", a.Delay)
 	case a.Delay != "":
 		return "Approved, and waiting to try again: " + words.Sentence(a.Delay)
 	}
@@ -117,6 +124,8 @@ var backForReview = map[api.Code]string{
 func result(a *models.Action) string {
 	const succeeded = api.Code(api.StatusSucceeded)
 	switch {
+	case a.Reported():
+		return "The agent ran the tool itself, and reported that it " + string(a.Status) + "."
 	case a.DecidedBy != "":
 		return words.WithComment(fmt.Sprintf("Its outcome was unknown, and %s found that it had %s", a.DecidedBy, a.Status), a.Detail)
 	case a.Status == api.StatusSucceeded && cmp.Or(a.Code, succeeded) == succeeded:
@@ -186,6 +195,10 @@ func advice(a *models.Action) string {
 	switch {
 	case mayHaveRunBefore(a):
 		return "Do not submit it again until a person has checked."
+	case a.Terms.ByAgent && a.Status == api.StatusApproved:
+		return "Run it only once POST /v1/actions/" + a.ID + "/start has answered 200; do not submit it again."
+	case a.Terms.ByAgent && a.StartedAt != 0 && (a.Status == api.StatusRunning || a.Status == api.StatusUnknown):
+		return "Report how it ended, with POST /v1/actions/" + a.ID + "/result; do not submit it again."
 	case a.Status == api.StatusRunning:
 		return "Wait for the result; do not submit it again."
 	case !a.Status.Done():

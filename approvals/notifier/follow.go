@@ -120,7 +120,7 @@ func stillIs(a *models.Action, status api.Status, revision int) bool {
 func newsOf(record audit.Record, a *models.Action) news {
 	told := news{event: calls.Finished, action: a, occasion: fmt.Sprintf("event %d", record.ID)}
 	switch {
-	case a.Status == api.StatusUnknown:
+	case a.Status == api.StatusUnknown && a.Attention:
 		told.event = calls.OutcomeUnknown
 	case describe.FellThrough(a):
 		told.event = calls.FailedAfterApproval

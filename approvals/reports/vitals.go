@@ -29,6 +29,8 @@ type Vitals struct {
 	// OldestPending, QueueLag and SealLag are the longest current waits for people, a worker and the sealer.
 	OldestPending, QueueLag, SealLag time.Duration
 	Workers                          int
+	// Unknown counts the unknown outcomes that wait for a person or a look-up.
+	Unknown int64
 }
 
 // Headcount is the number of a tool's actions that have a status.
@@ -57,9 +59,10 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 		actions().Select("COALESCE(MIN(parked_at), 0)").Where("status = 'pending'").Scan(&parked).Error,
 		// An action that a worker holds, or has put off, waits for no worker until busy_until.
 		actions().Select("COALESCE(MIN(CASE WHEN busy_until > moved_at THEN busy_until ELSE moved_at END), 0)").
-			Where("status = 'submitted' OR (status = 'approved' AND run_by > 0)").Scan(&queued).Error,
+			Where("status = 'submitted' OR (status = 'approved' AND run_by > 0 AND due_at > 0)").Scan(&queued).Error,
 		actions().Select("(decided_at - parked_at) * 1000 AS nanoseconds").
 			Where("decided_at > 0 AND decided_at > ?", now.Add(-decisionWindow)).Order("nanoseconds").Scan(&v.Decisions).Error,
+		actions().Where("status = 'unknown' AND attention").Count(&v.Unknown).Error,
 		s.db.Survey(ctx, func(view *gorm.DB) (err error) {
 			v.Census, err = census(view, inForce.Outline().Tools)
 			return err

@@ -115,6 +115,12 @@ const Recheck = 2 * time.Second
 // Watch signals after any action changes. Signals can be lost, so also look every Recheck.
 func (s *Store) Watch() (changed <-chan struct{}, stop func()) { return s.Queue.Watch("", nil) }
 
+// EndsWait reports whether reached accepts the action's status. Whoever waits
+// for an action to be pending also gets one that is parked for its agent to start.
+func EndsWait(a *models.Action, reached func(api.Status) bool) bool {
+	return reached(a.Status) || (a.AwaitsStart() && reached(api.StatusPending))
+}
+
 // Wait returns the action once reached accepts its status, or as it stands when patience ends.
 func (s *Store) Wait(
 	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{},
@@ -126,7 +132,7 @@ func (s *Store) Wait(
 func (s *Store) WaitAfter(
 	ctx context.Context, caller auth.Caller, changed *models.Action, reached func(api.Status) bool, patience <-chan struct{},
 ) (*models.Action, error) {
-	if reached(changed.Status) {
+	if EndsWait(changed, reached) {
 		return changed, nil
 	}
 	// The first look covers a wake-up that came before the watch began.
@@ -136,7 +142,9 @@ func (s *Store) WaitAfter(
 func (s *Store) waitFrom(
 	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{}, firstLook time.Duration,
 ) (*models.Action, error) {
-	changed, stop := s.Queue.Watch(id, reached)
+	changed, stop := s.Queue.Watch(id, func(status api.Status) bool {
+		return reached(status) || (status == api.StatusApproved && reached(api.StatusPending))
+	})
 	defer stop()
 	for pause, last := firstLook, false; ; pause = Recheck {
 		if pause > 0 {
@@ -150,7 +158,7 @@ func (s *Store) waitFrom(
 			}
 		}
 		action, err := s.Get(ctx, caller, id)
-		if err != nil || last || reached(action.Status) {
+		if err != nil || last || EndsWait(action, reached) {
 			return action, err
 		}
 	}

@@ -187,7 +187,7 @@ func (st *expectedState) vouched(sealed []*models.Revision) *models.Action {
 		CreatedAt: models.InstantOf(first.At), TaintedBy: first.Details.TaintedBy, Sensitive: row.Sensitive,
 		Status: st.last.Details.Status, Code: st.code, Revision: st.last.Details.Revision, Detail: moved.Payload.Text,
 		AmountMinor: st.amount.Minor, Currency: st.amount.Currency, GrantID: moved.Details.GrantID,
-		Terms:  models.Terms{Rules: moved.Details.Rules, Reasons: st.reasons, Findings: moved.Details.Findings},
+		Terms:  models.Terms{Rules: moved.Details.Rules, Reasons: st.reasons, Findings: moved.Details.Findings, ByAgent: moved.Details.ByAgent},
 		Output: st.output, OutputTruncated: st.truncated, ErasedAt: st.erasedAt,
 	}
 	if a.Status.Done() {

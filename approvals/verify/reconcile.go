@@ -173,6 +173,8 @@ func (st *expectedState) checkEnding() error {
 	case !a.Status.Done():
 	case a.DecidedBy != by:
 		return st.mismatch(moved.ID, "it was ended by %q, and the log says %q", a.DecidedBy, by)
+	case a.Terms.ByAgent != moved.Details.ByAgent:
+		return st.mismatch(moved.ID, "the row and the log differ on whether its agent ran it")
 	case a.FinishedAt != models.InstantOf(moved.At):
 		return st.mismatch(moved.ID, "the time at which it ended was changed")
 	case a.PolicyVersion != moved.Details.PolicyVersion || !slices.Equal(a.Terms.Rules, moved.Details.Rules):

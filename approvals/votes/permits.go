@@ -159,7 +159,7 @@ func (c Recipients) Includes(person *models.Person) bool {
 	switch {
 	case a.Status == api.StatusPending:
 		return s.Permits(person, api.Approve) == nil
-	case (a.Status == api.StatusUnknown || (a.Attention && !a.Reviewed())) && person.Has(models.RoleAdmin):
+	case a.Attention && (a.Status == api.StatusUnknown || !a.Reviewed()) && person.Has(models.RoleAdmin):
 		return true
 	case !a.Reviewed() && !a.WasUnknown && !a.Attention:
 		return false // An agent's routine work is no news to its owner.

@@ -1,4 +1,4 @@
-// Command twokey is the operator's tool. Apart from `actions`, it works on the database directly, whether or not a server is running.
+// Command twokey is the operator's tool. Apart from `actions` and `hook`, it works on the database directly, whether or not a server is running.
 package main
 
 import (
@@ -13,6 +13,11 @@ import (
 )
 
 func main() {
+	if len(os.Args) > 1 && os.Args[1] == "hook" {
+		// It has no use for the deployment's settings, and even a mistake in its flags must block the call.
+		app.MainFailingWith(blockingStatus, &cli.Command{Name: "twokey", Commands: []*cli.Command{hookCommand()}})
+		return
+	}
 	o := &operator{}
 	app.Main(&cli.Command{
 		Name:    "twokey",
@@ -22,6 +27,7 @@ func main() {
 		Commands: []*cli.Command{
 			o.initCommand(), o.doctorCommand(), o.policyCommand(), o.userCommand(), o.agentCommand(), o.actionsCommand(), o.exportCommand(),
 			o.auditCommand(), o.eraseCommand(), o.backupCommand(), o.restoreCommand(), o.resumeCommand(), o.migrateCommand(), o.secretCommand(),
+			hookCommand(),
 		},
 	})
 }

@@ -72,6 +72,9 @@ func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw
 		action, err = r.Store.Get(ctx, r.caller, arguments.ID)
 		return action, false, err
 	}
+	if recent := r.Store.RecentPolicy(); recent != nil && recent.RunByAgent(params.Name) {
+		return nil, false, api.Problemf(api.ProblemNotRunByAgent, "The agent runs %s itself, after asking through the REST API.", params.Name)
+	}
 	action, created, err := r.Actions.SubmitOrJoin(ctx, r.caller, api.Submission{
 		Tool: params.Name, Arguments: jsontext.Value(params.Arguments), Reason: meta(params, "reason"),
 		Run: run, OnBehalfOf: cmp.Or(r.onBehalfOf, meta(params, "on_behalf_of")),
@@ -96,7 +99,7 @@ func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, a
 	patience, cancel := context.WithTimeout(r.listening, r.MCPWait)
 	defer cancel()
 	defer context.AfterFunc(r.Stopping, cancel)()
-	for step := 1.0; !action.Status.Done() && patience.Err() == nil; step++ {
+	for step := 1.0; !action.Status.Done() && !action.AwaitsStart() && patience.Err() == nil; step++ {
 		if token := request.Params.GetProgressToken(); token != nil && step > 1 {
 			message := describe.Explanation(action) + " " + describe.ReviewURL(action, r.BaseURL)
 			// A client that cannot be told will not hear the result either, and `listening` says so.
@@ -122,6 +125,8 @@ func (r *mcpRequest) refusal(ctx context.Context, tool string, err error) *mcp.C
 		advice = "Make exactly the same call again; it will not run twice."
 	case problem.Status == http.StatusTooManyRequests:
 		advice = "Nothing was executed. Make the same call again later."
+	case problem.Code == api.ProblemNotRunByAgent:
+		advice = "Nothing was executed. Do not call it over MCP again."
 	case tool == api.WaitTool:
 		advice = "Give the id from the answer that said that the action was pending."
 	}

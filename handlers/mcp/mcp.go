@@ -188,6 +188,9 @@ func (r *mcpRequest) listTools(ctx context.Context) (mcp.Result, error) {
 	}
 	list := &mcp.ListToolsResult{Cacheable: mcp.Cacheable{CacheScope: "private"}}
 	for _, tool := range tools {
+		if tool.RunBy == api.RunByAgent {
+			continue // An MCP client expects the server to run it.
+		}
 		list.Tools = append(list.Tools, &mcp.Tool{
 			Name: tool.Name, Description: tool.Description, InputSchema: toolcall.ObjectSchema(tool.Schema),
 			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: calls.ReadOnly(tool.Effects)},

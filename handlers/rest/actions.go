@@ -1,6 +1,7 @@
 package rest
 
 import (
+	"context"
 	"net/http"
 	"strings"
 
@@ -104,6 +105,27 @@ func (s *Server) editAction(c *gin.Context, caller auth.Caller) error {
 		return err
 	}
 	return reply(c, http.StatusOK, s.Describe(c.Request.Context(), caller, s.AwaitStored(c, caller, action, w), false))
+}
+
+func (s *Server) startAction(c *gin.Context, caller auth.Caller) error {
+	release, err := s.HoldWaiter(caller)
+	if err != nil {
+		return err
+	}
+	defer release()
+	// The rest of the request's time is for undoing it, if no worker has come.
+	patience, cancel := context.WithTimeout(c.Request.Context(), s.Limits.Work*2/3)
+	defer cancel()
+	defer context.AfterFunc(s.Stopping, cancel)()
+	return s.replyWith(c, caller)(s.Actions.Start(c.Request.Context(), caller, c.Param("id"), patience.Done()))
+}
+
+func (s *Server) reportResult(c *gin.Context, caller auth.Caller) error {
+	result, err := readJSON[api.Result](c)
+	if err != nil {
+		return err
+	}
+	return s.replyWith(c, caller)(s.Actions.Report(c.Request.Context(), caller, c.Param("id"), result))
 }
 
 func (s *Server) cancelAction(c *gin.Context, caller auth.Caller) error {

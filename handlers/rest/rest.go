@@ -33,6 +33,8 @@ func Route(r gin.IRouter, base *serve.Server) {
 	r.POST("/v1/actions/:id/votes", s.rest(serve.Changes, s.voteOnAction))
 	r.POST("/v1/actions/:id/withdraw", s.rest(serve.Changes, s.withdrawVote))
 	r.POST("/v1/actions/:id/edit", s.rest(serve.Changes, s.editAction))
+	r.POST("/v1/actions/:id/start", s.rest(serve.Changes, s.startAction))
+	r.POST("/v1/actions/:id/result", s.rest(serve.Stops, s.reportResult))
 	r.POST("/v1/actions/:id/cancel", s.rest(serve.Stops, s.cancelAction))
 	r.POST("/v1/actions/:id/resolve", s.rest(serve.Changes, s.resolveAction))
 	r.POST("/v1/runs", s.rest(serve.Changes, s.openRun))

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/toolcall"
 	"github.com/twokey/twokey/models"
@@ -20,6 +21,11 @@ const maxWait = 60 * time.Second
 
 // Parked reports whether an action waits for a person, or is done.
 func Parked(status api.Status) bool { return status == api.StatusPending || status.Done() }
+
+// decided reports whether an action has been approved, or never will be.
+func decided(status api.Status) bool {
+	return status != api.StatusSubmitted && status != api.StatusPending
+}
 
 // Wait is a long poll's length and what it waits for.
 type Wait struct {
@@ -34,8 +40,10 @@ func WaitOf(c *gin.Context) (Wait, error) {
 	case "", "done":
 	case "pending":
 		w.Reached = Parked
+	case "approved":
+		w.Reached = decided
 	default:
-		return w, api.Problemf(api.ProblemInvalidParameter, `until must be "pending" or "done".`)
+		return w, api.Problemf(api.ProblemInvalidParameter, `until must be "pending", "approved" or "done".`)
 	}
 	if text := c.Query("wait"); text != "" {
 		seconds, err := strconv.ParseFloat(text, 64)
@@ -59,7 +67,7 @@ func (s *Server) await(
 ) (*models.Action, error) {
 	release, refusal := s.HoldWaiter(caller)
 	if refusal != nil {
-		if action, err := s.Store.Get(c.Request.Context(), caller, id); err != nil || w.Reached(action.Status) {
+		if action, err := s.Store.Get(c.Request.Context(), caller, id); err != nil || store.EndsWait(action, w.Reached) {
 			return action, err
 		}
 		return nil, refusal

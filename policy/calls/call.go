@@ -23,6 +23,8 @@ type Call struct {
 	Fetch   *Fetch        `json:"fetch,omitzero"`
 	Stripe  *StripeRefund `json:"stripe,omitzero"`
 	MCP     *MCP          `json:"mcp,omitzero"`
+	// ByAgent stands for no call at all: the agent runs the tool itself.
+	ByAgent bool `json:"by_agent,omitzero"`
 
 	// Source labels the answer as untrusted content. It is empty unless the tool has the network effect.
 	Source string `json:"source,omitzero"`

@@ -30,6 +30,11 @@ func (f Facts) Currency() string {
 	return f.Amount.Currency
 }
 
+// MustReport reports whether the agent runs the tool itself, and it matters whether it did.
+func (f Facts) MustReport() bool {
+	return f.Call.ByAgent && !f.Call.ReadOnly && (f.Amount != nil || f.Irreversible)
+}
+
 // Fact is a labelled value that the card shows first.
 type Fact struct {
 	Label string `json:"label"`

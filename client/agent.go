@@ -1,0 +1,144 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/twokey/twokey/api"
+)
+
+// Function is a tool that the agent runs itself. It gets the running action, whose Arguments a reviewer may have edited.
+type Function func(ctx context.Context, action *api.Action) (output any, err error)
+
+// Run is Do for a tool with `run_by: agent`. It calls the function at most once, and only if Twokey lets it start. It then reports the result.
+//
+// If the function fails, so does the action, and Run returns the function's error. But an error about money may have come
+// after the payment. So if the action has an amount, only an error that matches [ErrNoEffect] is reported, and any other leaves it to become unknown.
+func (c *Client) Run(ctx context.Context, submission api.Submission, options Options, function Function) (*api.Action, error) {
+	started, err := c.Begin(ctx, submission, options)
+	if errors.Is(err, api.ProblemAlreadyStarted) && started != nil {
+		return started, nil // It is the repeat of a call that has succeeded.
+	}
+	if err != nil {
+		return started, err
+	}
+	output, failure := function(ctx, started)
+	result := api.Result{Outcome: api.StatusSucceeded}
+	switch {
+	case failure == nil:
+	case started.Amount != nil && !errors.Is(failure, ErrNoEffect):
+		return started, errors.Join(&UnknownOutcomeError{started}, failure)
+	default:
+		result.Outcome, output = api.StatusFailed, failure.Error()
+	}
+	// What has been done must be reported, even if its output cannot be written or its caller has left.
+	result.Output, _ = json.Marshal(output, jsontext.AllowInvalidUTF8(true))
+	ended, err := c.Report(context.WithoutCancel(ctx), started.ID, result)
+	if err != nil {
+		return started, errors.Join(&UnreportedError{Action: started, Result: result, Err: err}, failure)
+	}
+	return ended, failure
+}
+
+// Begin is the first half of Run: it submits, waits through any review, and starts the action. If the error is nil,
+// run the tool and Report. Otherwise do not: the error is one of Do's, and [ErrNotRunByAgent] if Twokey runs the tool itself.
+func (c *Client) Begin(ctx context.Context, submission api.Submission, options Options) (*api.Action, error) {
+	key := keyFor(submission, options.IdempotencyKey)
+	action, err := c.Submit(ctx, submission, key)
+	if err != nil {
+		return nil, err
+	}
+	id := action.ID
+	for {
+		if action, err = c.awaitDecision(ctx, action, options.OnPending); err != nil {
+			return nil, &InterruptedError{ActionID: id, IdempotencyKey: key, Err: err}
+		}
+		switch {
+		case action.RunBy != api.RunByAgent && action.PolicyVersion != "" && action.Status != api.StatusDenied:
+			return action, fmt.Errorf("%w: %s is %s", ErrNotRunByAgent, id, action.Status)
+		case action.Status == api.StatusSucceeded:
+			return action, api.Problemf(api.ProblemAlreadyStarted, "%s", action.Message)
+		case action.Done:
+			return action, Outcome(action)
+		}
+		started, err := c.Start(ctx, id)
+		if err == nil {
+			return started, nil
+		}
+		if action, err = c.afterRefusedStart(ctx, id, err); err != nil {
+			return nil, &InterruptedError{ActionID: id, IdempotencyKey: key, Err: err}
+		}
+	}
+}
+
+// awaitDecision returns the action once it has been approved or has ended, or as soon as it is known that Twokey runs it.
+func (c *Client) awaitDecision(ctx context.Context, action *api.Action, onPending func(*api.Action)) (_ *api.Action, err error) {
+	for action.Status == api.StatusSubmitted {
+		if action, err = c.poll(ctx, action.ID, string(api.StatusPending)); err != nil {
+			return nil, err
+		}
+	}
+	if action.Status != api.StatusPending || action.RunBy != api.RunByAgent {
+		return action, nil
+	}
+	if onPending != nil {
+		onPending(action)
+	}
+	return c.WaitApproved(ctx, action.ID)
+}
+
+// afterRefusedStart returns the action afresh if it may yet be started, or has ended. Otherwise it returns the refusal.
+func (c *Client) afterRefusedStart(ctx context.Context, id string, refusal error) (*api.Action, error) {
+	switch api.ProblemCodeOf(refusal) {
+	case api.ProblemNotApproved, api.ProblemNotRunByAgent:
+	case api.ProblemNotReady:
+		problem, _ := errors.AsType[*api.Problem](refusal)
+		select {
+		case <-time.After(max(problem.RetryAfter, firstBackOff)):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("%w, after: %w", ctx.Err(), refusal)
+		}
+	default:
+		return nil, refusal
+	}
+	return c.Get(ctx, id)
+}
+
+// Start asks to run an approved action whose tool the agent runs itself. Run it only if the error is nil, which it is at most once.
+func (c *Client) Start(ctx context.Context, id string) (*api.Action, error) {
+	action, err := post[api.Action](ctx, c, actionPath(id)+"/start", struct{}{})
+	if err == nil && (action.ID != id || action.Status != api.StatusRunning) {
+		return nil, errors.New("the reply to a request to start is not the running action")
+	}
+	return action, err
+}
+
+// Report says how a started action ended. It outlasts an outage of up to WaitRetryFor. If the server
+// refuses the output, as too large or otherwise, the outcome is reported with the reason in its place.
+func (c *Client) Report(ctx context.Context, id string, result api.Result) (*api.Action, error) {
+	patient := *c
+	patient.RetryFor = c.WaitRetryFor
+	if len(result.Output) > maxOutput {
+		result.Output = leftOut(fmt.Sprintf("It had %d bytes.", len(result.Output)))
+	}
+	action, err := post[api.Action](ctx, &patient, actionPath(id)+"/result", result)
+	switch api.ProblemCodeOf(err) {
+	case api.ProblemTooLarge, api.ProblemTooDeep, api.ProblemInvalidJSON:
+		result.Output = leftOut(err.Error())
+		return post[api.Action](ctx, &patient, actionPath(id)+"/result", result)
+	}
+	return action, err
+}
+
+// maxOutput leaves room for the rest of a result in the largest body that the server takes.
+const maxOutput = 1<<20 - 1<<10
+
+func leftOut(why string) jsontext.Value {
+	text, _ := jsontext.AppendQuote(nil, "The output was left out. "+why)
+	return text
+}

@@ -1,0 +1,195 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strconv"
+	"time"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/urfave/cli/v3"
+
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/client"
+	"github.com/twokey/twokey/internal/canon"
+)
+
+// Claude Code lets a call through when its hook runs out of time, or exits with any status but 0 or this one.
+const blockingStatus = 2
+
+const (
+	// defaultHookWait and hookGrace together stay under the 600 seconds that Claude Code gives a hook by default.
+	defaultHookWait = 9 * time.Minute
+	// hookGrace is for cancelling an action, or reporting a result.
+	hookGrace = 20 * time.Second
+	// maxHookInput bounds what is read. A tool's response can be far larger than anything that is sent on.
+	maxHookInput = 64 << 20
+)
+
+func hookCommand() *cli.Command {
+	return &cli.Command{
+		Name:  "hook",
+		Usage: "gate the tools of an agent's host, through its hooks",
+		Commands: []*cli.Command{{
+			Name:        "claude-code",
+			Usage:       "ask Twokey before each tool call of Claude Code, and report its result",
+			Description: "Set TWOKEY_URL, and TWOKEY_KEY to an agent's key. Any error blocks the call.",
+			Flags: []cli.Flag{
+				&cli.BoolFlag{Name: "settings", Usage: "print what to paste into Claude Code's settings.json"},
+				&cli.DurationFlag{Name: "wait", Value: defaultHookWait, Usage: "how `long` to wait for a review, before the call is cancelled and blocked"},
+			},
+			Action: runHook,
+		}},
+	}
+}
+
+func runHook(ctx context.Context, command *cli.Command) error {
+	wait := command.Duration("wait")
+	if _, err := app.Arguments(command, 0, 0); err != nil {
+		return err
+	}
+	if wait <= 0 {
+		return errors.New("--wait must be more than zero")
+	}
+	if command.Bool("settings") {
+		return json.MarshalWrite(os.Stdout, hookSettings(wait), json.Deterministic(true), jsontext.WithIndent("  "))
+	}
+	// Whatever hangs, even the read of standard input, the hook must end before its host gives up on it.
+	watchdog := time.AfterFunc(wait+hookGrace+time.Second, func() {
+		fmt.Fprintln(os.Stderr, "twokey: the hook ran out of time, so the call is blocked")
+		os.Exit(blockingStatus)
+	})
+	defer watchdog.Stop()
+	event, err := readHookEvent(os.Stdin)
+	if err != nil {
+		return err
+	}
+	for _, name := range []string{"TWOKEY_URL", "TWOKEY_KEY"} {
+		if os.Getenv(name) == "" {
+			return fmt.Errorf("%s is not set, so no tool can be used", name)
+		}
+	}
+	twokey := client.New(os.Getenv("TWOKEY_URL"), os.Getenv("TWOKEY_KEY"))
+	switch event.Name {
+	case "PreToolUse":
+		return event.ask(ctx, twokey, wait)
+	case "PostToolUse":
+		return event.report(ctx, twokey, api.Result{Outcome: api.StatusSucceeded, Output: event.Response})
+	case "PostToolUseFailure":
+		return event.report(ctx, twokey, api.Result{Outcome: api.StatusFailed, Output: event.Error})
+	}
+	return fmt.Errorf("this hook does not take the event %q; see `twokey hook claude-code --settings`", event.Name)
+}
+
+// hookSettings has the shell block the call too if the program is missing or killed.
+func hookSettings(wait time.Duration) any {
+	line := "twokey hook claude-code"
+	if wait != defaultHookWait {
+		line += " --wait " + wait.String()
+	}
+	everyTool := []any{map[string]any{"matcher": "*", "hooks": []any{map[string]any{
+		"type": "command", "command": line + " || exit " + strconv.Itoa(blockingStatus),
+		"timeout": int((wait + 3*hookGrace).Seconds()), "onFailure": "block",
+	}}}}
+	return map[string]any{"hooks": map[string]any{"PreToolUse": everyTool, "PostToolUse": everyTool, "PostToolUseFailure": everyTool}}
+}
+
+// hookEvent is what Claude Code says of a tool call.
+type hookEvent struct {
+	Name     string         `json:"hook_event_name"`
+	Session  string         `json:"session_id"`
+	CallID   string         `json:"tool_use_id"`
+	Tool     string         `json:"tool_name"`
+	Input    jsontext.Value `json:"tool_input"`
+	Response jsontext.Value `json:"tool_response"`
+	Error    jsontext.Value `json:"error"`
+}
+
+func readHookEvent(input io.Reader) (event hookEvent, err error) {
+	// A response may have been cut in the middle of a character. The server is strict about the arguments.
+	if err := json.UnmarshalRead(io.LimitReader(input, maxHookInput), &event, jsontext.AllowInvalidUTF8(true)); err != nil {
+		return event, fmt.Errorf("the hook's input is not one JSON object of at most 64 MiB: %w", err)
+	}
+	if event.Session == "" || event.CallID == "" || event.Tool == "" {
+		return event, errors.New("the hook's input lacks session_id, tool_use_id or tool_name")
+	}
+	return event, nil
+}
+
+// ask returns nil only if the action has started.
+func (e hookEvent) ask(ctx context.Context, twokey *client.Client, wait time.Duration) error {
+	if err := canon.Check(e.Input, canon.MaxDepth); err != nil {
+		return fmt.Errorf("the call's input cannot be reviewed: %w", err)
+	}
+	patience, cancel := context.WithTimeout(ctx, wait)
+	defer cancel()
+	call := canon.Marshal(map[string]any{"type": "tool_use", "id": e.CallID, "name": e.Tool, "input": e.Input})
+	action, err := twokey.Begin(patience, api.Submission{ToolCall: call, Run: e.Session}, client.Options{})
+	switch interrupted, wasInterrupted := errors.AsType[*client.InterruptedError](err); {
+	case err == nil:
+		return json.MarshalWrite(os.Stdout, hookAnswer(action))
+	case errors.Is(err, client.ErrNotRunByAgent):
+		return errors.Join(fmt.Errorf("the policy must give %s `run_by: agent`: %w", e.Tool, err), callOff(ctx, twokey, action.ID))
+	case wasInterrupted && interrupted.ActionID != "":
+		if errors.Is(err, context.DeadlineExceeded) {
+			interrupted.Err = fmt.Errorf("it could not start within %s", wait)
+		}
+		return errors.Join(fmt.Errorf("the call was not run: %w", interrupted.Err), callOff(ctx, twokey, interrupted.ActionID))
+	case action != nil:
+		return errors.New(action.Message)
+	}
+	return fmt.Errorf("the call was not run, since Twokey could not be asked: %w", err)
+}
+
+// hookAnswer skips the user's own prompt only for a call that a person has approved. Any other is left to the host's permissions.
+func hookAnswer(action *api.Action) any {
+	if action.Approvals.Given == 0 {
+		return struct{}{}
+	}
+	answer := map[string]any{"hookEventName": "PreToolUse", "permissionDecision": "allow", "permissionDecisionReason": "Approved at " + action.ReviewURL}
+	if action.OriginalArguments != nil {
+		answer["updatedInput"] = action.Arguments
+		answer["additionalContext"] = "A reviewer changed this call's input to " + string(action.Arguments)
+	}
+	return map[string]any{"hookSpecificOutput": answer}
+}
+
+// callOff cancels an action that no one waits for any more, so that no one is asked to review it.
+func callOff(ctx context.Context, twokey *client.Client, id string) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hookGrace)
+	defer cancel()
+	if _, err := twokey.Cancel(ctx, id); err != nil {
+		return fmt.Errorf("%s could not be cancelled: %w", id, err)
+	}
+	return fmt.Errorf("%s was cancelled", id)
+}
+
+// report finds the action by its call's id, since each event comes to a process of its own.
+func (e hookEvent) report(ctx context.Context, twokey *client.Client, result api.Result) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hookGrace)
+	defer cancel()
+	unreported := client.ListOptions{Run: e.Session, Status: api.StatusRunning + "," + api.StatusUnknown}
+	for more := true; more; {
+		page, err := twokey.List(ctx, unreported)
+		if err != nil {
+			return fmt.Errorf("the call has ended, but its result could not be reported: %w", err)
+		}
+		for _, action := range page.Items {
+			if action.CallID == e.CallID && action.Tool == e.Tool {
+				_, err := twokey.Report(ctx, action.ID, result)
+				return err
+			}
+		}
+		more, unreported.Cursor = page.NextCursor != nil, *cmp.Or(page.NextCursor, new(""))
+	}
+	if result.Outcome == api.StatusFailed {
+		return nil // It was blocked, or failed before it could be asked about.
+	}
+	return errors.New("the call has run, but Twokey has no started action for it; check that the PreToolUse hook is set up")
+}
