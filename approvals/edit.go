@@ -65,6 +65,7 @@ func (s *Service) preview(ctx context.Context, id string, c *edit) (err error) {
 	if reviewed == nil || proposal.Arguments == nil {
 		return err
 	}
+	proposal.Clock = s.store.Clock(ctx)
 	e.assessment, err = e.policy.Assess(ctx, proposal, policy.Recall(reviewed.Facts.Targets))
 	e.refusal, _ = errors.AsType[*calls.Refusal](err)
 	return nil

@@ -62,8 +62,10 @@ func (w *Worker) evaluate(ctx context.Context, a *models.Action, inForce *policy
 
 	var assessment *policy.Assessment
 	if a.Status == api.StatusPending {
-		assessment, err = w.assessPending(ctx, &e, proposal)
+		// A freeze that is on while a policy is published says nothing of the time at which the action will run.
+		assessment, err = w.assessPending(ctx, &e, proposal.At(time.Time{}, a.ParkedAt.Time()))
 	} else {
+		proposal.Clock = w.store.Clock(ctx)
 		assessment, err = e.policy.Assess(ctx, proposal, w.member.Reader())
 	}
 	if err := e.conclude(assessment, err, &w.timing); err != nil || e.assessment == nil {

@@ -16,7 +16,7 @@ const perOrder = `
 
 func (w *world) replay(rules string, edits ...edit) replay.Report {
 	w.t.Helper()
-	report, err := w.Replay(w.ctx, w.load(rules, edits...), time.Hour)
+	report, err := w.Replay(w.ctx, w.load(rules, edits...), time.Hour, replay.Times{})
 	testenv.Must(w.t, err)
 	return report
 }

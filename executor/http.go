@@ -357,7 +357,7 @@ func (r reading) eval(source string) (expr.Value, error) {
 	}
 	bindings := r.bindings()
 	for name, value := range r.Known {
-		if bindings[name], err = expr.FromJSON(value); err != nil {
+		if bindings[name], err = expr.Restore(name, value); err != nil {
 			return nil, err
 		}
 	}

@@ -3,7 +3,9 @@ package policy
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -22,6 +24,30 @@ type Proposal struct {
 	Narrowing   api.Narrowing
 	// Untrusted is true if the agent had read untrusted content in the run by then.
 	Untrusted bool
+
+	SubmittedAt time.Time
+	// Clock gives `now`, which is otherwise SubmittedAt. It is asked at most once, after the targets have been read.
+	Clock func() (time.Time, error)
+}
+
+// At returns the proposal as if it had been submitted and checked at given times. A zero time changes nothing.
+func (p Proposal) At(submittedAt, now time.Time) Proposal {
+	if !submittedAt.IsZero() {
+		p.SubmittedAt = submittedAt
+	}
+	if !now.IsZero() {
+		p.Clock = func() (time.Time, error) { return now, nil }
+	}
+	return p
+}
+
+// ParseTime reads the value of `submitted_at` or `now` that a policy's author supposes. No text is the zero time.
+func ParseTime(text string) (time.Time, error) {
+	at, err := time.Parse(time.RFC3339, strings.Replace(text, " ", "T", 1))
+	if err != nil && text != "" {
+		return at, fmt.Errorf("%q is not a time with a zone; write it as 2027-04-12T08:30:00Z or 2027-04-12T08:30:00-05:00", text)
+	}
+	return at, nil
 }
 
 // Assessment is a proposal that has passed every check short of the rules' verdict, which Decide gives.

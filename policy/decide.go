@@ -36,10 +36,12 @@ type Verdict struct {
 func (v Verdict) Denial() string {
 	sentences := make([]string, len(v.Reasons))
 	for i, reason := range v.Reasons {
-		sentences[i] = cmp.Or(reason.Message, "The rule "+reason.Rule+" forbids it.")
+		sentences[i] = denial(reason.Rule, reason.Message)
 	}
 	return strings.Join(sentences, " ")
 }
+
+func denial(rule, message string) string { return cmp.Or(message, "The rule "+rule+" forbids it.") }
 
 // candidate is a rule whose `when` holds. With a limit, it matches only if that is exceeded.
 type candidate struct {
@@ -89,6 +91,9 @@ func (a *Assessment) consider(ctx context.Context, reader Reader, r *rule, s *sc
 		}
 		c.message = cmp.Or(message, c.message)
 	}
+	if c.limit != nil {
+		c.limit.Denies = c.decision == Deny
+	}
 	a.candidates = append(a.candidates, c)
 	return nil
 }
@@ -111,6 +116,9 @@ func (a *Assessment) decide(earlier func(candidate) (Usage, error)) (Verdict, er
 			}
 			if !c.rule.over.exceeded(usage, a.Facts.Amount) {
 				continue
+			}
+			if c.limit.Denies {
+				c.message = denial(c.rule.name, c.message) + " " + c.rule.over.room(usage, a.Facts.Amount)
 			}
 		}
 		matched = append(matched, c)

@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"fmt"
 	"math/big"
 	"time"
 
@@ -63,10 +64,16 @@ type Bucket struct {
 type Limit struct {
 	Scope
 	Bucket Bucket
+	// Denies is true if the rule refuses what exceeds it. Only then is Usage.Oldest needed.
+	Denies bool
 }
 
 // Usage is a total over actions of one currency.
-type Usage struct{ Count, Minor int64 }
+type Usage struct {
+	Count, Minor int64
+	// Oldest is about when the first of them was authorized, and never earlier. It is zero if that is not known.
+	Oldest time.Time
+}
 
 // Scopes returns the scope of every `over` rule.
 func (p *Policy) Scopes() []Scope {
@@ -137,6 +144,29 @@ func (o *over) exceeded(earlier Usage, amount *api.Amount) bool {
 	// Added as integers, the two could wrap round to a total below any limit.
 	total := money.Major(api.Amount{Minor: earlier.Minor, Currency: amount.Currency})
 	return total.Add(total, money.Major(*amount)).Cmp(o.amount) > 0
+}
+
+// room tells an agent that was refused what is left of the limit, and when the oldest action leaves the window.
+func (o *over) room(earlier Usage, amount *api.Amount) string {
+	limit, used, unit := big.NewRat(int64(o.count), 1), big.NewRat(earlier.Count, 1), "actions"
+	if o.amount != nil {
+		limit, used, unit = o.amount, money.Major(api.Amount{Minor: earlier.Minor, Currency: amount.Currency}), amount.Currency
+	} else if o.count == 1 {
+		unit = "action"
+	}
+	left := "nothing"
+	if used.Cmp(limit) < 0 {
+		left = money.Decimal(used.Sub(limit, used)) + " " + unit
+	}
+	words := fmt.Sprintf("The limit is %s %s in %s, and %s is left.", money.Decimal(limit), unit, Span(o.window), left)
+	switch {
+	case o.exceeded(Usage{}, amount):
+		return words + " This one alone is over the limit."
+	case earlier.Oldest.IsZero():
+		return words
+	}
+	more := earlier.Oldest.Add(o.window).Truncate(time.Second).Add(time.Second)
+	return words + " There is more room from " + more.UTC().Format(time.RFC3339) + "."
 }
 
 // Share is an action's place in the total of one `over` rule.

@@ -41,11 +41,11 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 	f.Only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant", "recent_sign_in")
 	r := &rule{
 		name:         f.Get("name").Required().Satisfying(isRuleName, "one line of at most 128 characters"),
-		when:         loadExpression(f.Get("when"), expr.Options{Condition: true}),
+		when:         loadExpression(f.Get("when"), expr.Options{Condition: true, HasNow: true}),
 		over:         loadOver(f.Get("over")),
 		decision:     LoadDecision(f.Get("decision")),
 		hook:         loadHook(f.Get("hook")),
-		message:      loadTemplate(f.Get("message"), templateOptions{}),
+		message:      loadTemplate(f.Get("message"), templateOptions{hasNow: true}),
 		seats:        LoadSeats(f.Get("approvers")),
 		selfApproval: f.Get("self_approval").Bool(false),
 		expires:      f.Get("expires").Duration(p.Review.Expires, longestWait),

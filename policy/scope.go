@@ -3,6 +3,7 @@ package policy
 import (
 	"maps"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -139,9 +140,25 @@ func (s *scope) prepare(e *expression) error {
 				return err
 			}
 			s.names[expr.Amount] = expr.Number(money.Major(*amount))
+		case use.Root == expr.SubmittedAt, use.Root == expr.Now:
+			at, err := s.time(use.Root)
+			if err != nil {
+				return err
+			}
+			s.names[use.Root] = expr.Time(at)
 		}
 	}
 	return nil
+}
+
+func (s *scope) time(name string) (time.Time, error) {
+	switch {
+	case name == expr.Now && s.proposal.Clock != nil:
+		return s.proposal.Clock()
+	case s.proposal.SubmittedAt.IsZero():
+		return time.Time{}, badFixture("the policy reads %s, so give it, as in %[1]s: 2027-04-12T08:30:00Z", name)
+	}
+	return s.proposal.SubmittedAt, nil
 }
 
 // setTarget gives a target its value for the expressions that follow.

@@ -24,7 +24,7 @@ type piece struct {
 	key          bool
 }
 
-type templateOptions struct{ hasItem, hasKey, secrets bool }
+type templateOptions struct{ hasItem, hasKey, hasNow, secrets bool }
 
 var secretPattern = regexp.MustCompile(`\$\{([A-Za-z_][A-Za-z0-9_]*)\}`)
 
@@ -49,7 +49,7 @@ func loadTemplate(f yamltree.Field, options templateOptions) *template {
 		if options.hasKey && strings.TrimSpace(after[:end]) == expr.IdempotencyKey {
 			t.pieces = append(t.pieces, piece{key: true})
 		} else {
-			t.pieces = append(t.pieces, piece{value: compileExpression(f, after[:end], expr.Options{HasItem: options.hasItem})})
+			t.pieces = append(t.pieces, piece{value: compileExpression(f, after[:end], expr.Options{HasItem: options.hasItem, HasNow: options.hasNow})})
 		}
 		rest = after[end+len("}}"):]
 	}

@@ -153,8 +153,8 @@ func (t *tool) loadChecks(f yamltree.Field) {
 	for _, item := range f.Items() {
 		item.Only("that", "else")
 		t.checks = append(t.checks, check{
-			that:    loadExpression(item.Get("that").Required(), expr.Options{Condition: true}),
-			refusal: loadTemplate(item.Get("else"), templateOptions{}),
+			that:    loadExpression(item.Get("that").Required(), expr.Options{Condition: true, HasNow: true}),
+			refusal: loadTemplate(item.Get("else"), templateOptions{hasNow: true}),
 		})
 	}
 }

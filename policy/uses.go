@@ -135,6 +135,8 @@ func (t *tool) definition(use expr.Use) ([]*expression, bool) {
 			return []*expression{t.vars[i].value}, true
 		}
 		return nil, false
+	case expr.SubmittedAt, expr.Now:
+		return nil, true
 	case expr.Currency:
 		return []*expression{t.currency}, t.hasAmount
 	default:

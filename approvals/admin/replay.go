@@ -35,12 +35,12 @@ type place struct {
 }
 
 // Replay reports what a candidate policy would have changed over the last while. It changes nothing, and is for the operator.
-func (s *Service) Replay(ctx context.Context, candidate *policy.Policy, since time.Duration) (replay.Report, error) {
+func (s *Service) Replay(ctx context.Context, candidate *policy.Policy, since time.Duration, times replay.Times) (replay.Report, error) {
 	now, err := s.store.DB.Now(ctx)
 	if err != nil {
 		return replay.Report{}, err
 	}
-	r, start := replay.New(candidate), now.Add(-since)
+	r, start := replay.New(candidate, times), now.Add(-since)
 	err = s.eachPast(ctx, start.Add(-r.Lead()), place{At: now + 1}, func(a replay.Action) error {
 		if a.At.Before(start.Time()) {
 			r.Count(a)
@@ -52,7 +52,7 @@ func (s *Service) Replay(ctx context.Context, candidate *policy.Policy, since ti
 }
 
 // ReplayUpTo returns a stored action, and a replay that holds the totals as they stood just before it. It is for the operator.
-func (s *Service) ReplayUpTo(ctx context.Context, candidate *policy.Policy, id string) (*replay.Replay, replay.Action, error) {
+func (s *Service) ReplayUpTo(ctx context.Context, candidate *policy.Policy, id string, times replay.Times) (*replay.Replay, replay.Action, error) {
 	a, err := s.store.Get(ctx, auth.Operator(), id)
 	if err != nil {
 		return nil, replay.Action{}, err
@@ -64,7 +64,7 @@ func (s *Service) ReplayUpTo(ctx context.Context, candidate *policy.Policy, id s
 	if err != nil {
 		return nil, replay.Action{}, err
 	}
-	r, at := replay.New(candidate), models.InstantOf(past[0].At)
+	r, at := replay.New(candidate, times), models.InstantOf(past[0].At)
 	return r, past[0], s.eachPast(ctx, at.Add(-r.Lead()), place{at, id}, func(earlier replay.Action) error {
 		r.Count(earlier)
 		return nil

@@ -279,9 +279,11 @@ type entry struct {
 	facts Facts
 	// windows holds the stored totals of each of the windows that it needs.
 	windows [][]models.BucketTotal
-	change  Change
-	edit    models.Edit
-	err     error
+	// oldest holds when the first action that counts in each was authorized, if that was asked for.
+	oldest []models.Instant
+	change Change
+	edit   models.Edit
+	err    error
 }
 
 func (e *entry) result() Result {
@@ -333,7 +335,7 @@ func (b *batch) decide(e *entry) (err error) {
 	e.facts.Random = binary.BigEndian.Uint64(random[:])
 	uncounted := negated(bucketShares(e.state))
 	for i, window := range e.facts.Loaded.Windows {
-		e.facts.Usage = append(e.facts.Usage, window.total(e.windows[i], slices.Concat(b.counted, uncounted)))
+		e.facts.Usage = append(e.facts.Usage, window.total(e.windows[i], slices.Concat(b.counted, uncounted), e.oldest[i]))
 	}
 	if e.change, err = e.Decide(e.state, e.facts); err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"gorm.io/gorm"
@@ -295,4 +296,12 @@ func changedTools(u calls.Upstream, before, after calls.Catalogue) []string {
 		}
 	}
 	return lists.Union(changed, nil)
+}
+
+// Clock returns the database's clock, for a policy's `now`, so that all workers agree on when a freeze begins.
+func (s *Store) Clock(ctx context.Context) func() (time.Time, error) {
+	return func() (time.Time, error) {
+		now, err := s.DB.Now(ctx)
+		return now.Time(), err
+	}
 }

@@ -5,9 +5,11 @@ import (
 	"math"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/internal/grants"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
@@ -74,6 +76,7 @@ func addToBuckets(q *models.Batch, shares []models.BucketTotal) {
 // The two are one statement, since an action can stop counting at any moment.
 func (e *entry) loadWindows(q *models.Batch) {
 	e.windows = make([][]models.BucketTotal, len(e.facts.Loaded.Windows))
+	e.oldest = make([]models.Instant, len(e.windows))
 	for i, window := range e.facts.Loaded.Windows {
 		parts, args := totalsAfter("1", window.Bucket.Key, window.After)
 		if window.UpTo < e.facts.Now {
@@ -87,7 +90,29 @@ func (e *entry) loadWindows(q *models.Batch) {
 			return err
 		}, `SELECT currency, tool, profile, CAST(SUM(sign * count) AS BIGINT), CAST(SUM(sign * high) AS BIGINT), CAST(SUM(sign * low) AS BIGINT)
 			FROM (`+strings.Join(parts, " UNION ALL ")+`) AS parts GROUP BY currency, tool, profile`, args...)
+		if window.Denies {
+			window.loadOldest(q, &e.oldest[i])
+		}
 	}
+}
+
+// loadOldest asks for the end of the first of the shortest slices in which something counts.
+func (w Window) loadOldest(q *models.Batch, oldest *models.Instant) {
+	shift := sliceShifts[0]
+	where, args := "", []any{w.Bucket.Key, shift, int64(w.After) >> shift, w.Currency}
+	for i, names := range [][]string{w.Tools, w.Profiles} {
+		if len(names) > 0 {
+			where += " AND " + []string{"tool", "profile"}[i] + " IN (?" + strings.Repeat(", ?", len(names)-1) + ")"
+			args = append(args, lists.Map(names, func(name string) any { return name })...)
+		}
+	}
+	q.Query(func(row models.Scanner) error {
+		var slice int64
+		err := row.Scan(&slice)
+		*oldest = models.Instant((slice + 1) << shift)
+		return err
+	}, `SELECT slice FROM bucket_totals WHERE bucket = ? AND shift = ? AND slice >= ? AND currency = ? AND count > 0`+where+`
+		ORDER BY slice LIMIT 1`, args...)
 }
 
 // totalsAfter returns queries that together cover a bucket from a time on: single
@@ -112,7 +137,7 @@ func totalsAfter(sign, bucket string, after models.Instant) (parts []string, arg
 }
 
 // total adds up what counts in the window, of its stored totals and of shares that are not stored yet.
-func (w Window) total(stored, unstored []models.BucketTotal) policy.Usage {
+func (w Window) total(stored, unstored []models.BucketTotal, oldest models.Instant) policy.Usage {
 	unstored = slices.DeleteFunc(slices.Clone(unstored), func(share models.BucketTotal) bool {
 		return share.Bucket != w.Bucket.Key || share.Slice <= int64(w.After) || share.Slice > int64(w.UpTo)
 	})
@@ -120,10 +145,11 @@ func (w Window) total(stored, unstored []models.BucketTotal) policy.Usage {
 	for _, part := range slices.Concat(stored, unstored) {
 		if part.Currency == w.Currency && slices.Contains(w.Tools, part.Tool) && (len(w.Profiles) == 0 || slices.Contains(w.Profiles, part.Profile)) {
 			count, high, low = count+part.Count, high+part.High, low+part.Low
+			oldest = cmp.Or(oldest, models.Instant(part.Slice)) // Only a share that is not stored has its slice.
 		}
 	}
 	// The cap keeps the total inside an int64, and is far above any limit.
-	return policy.Usage{Count: count, Minor: min(high, 1<<(62-models.SumShift))<<models.SumShift + low}
+	return policy.Usage{Count: count, Minor: min(high, 1<<(62-models.SumShift))<<models.SumShift + low, Oldest: *cmp.Or(oldest.TimeOrNil(), &time.Time{})}
 }
 
 // runShare returns what an action adds to the totals of its run.

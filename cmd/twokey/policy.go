@@ -138,12 +138,29 @@ func (o *operator) policyReplayCommand() *cli.Command {
 		Name:      "replay",
 		Usage:     "run a candidate policy over stored history, and report what would change",
 		ArgsUsage: "FILE",
-		Flags: []cli.Flag{
+		Flags: append(timeFlags(),
 			&cli.StringFlag{Name: "since", Value: "30d", Usage: "how far back to go, as a `time` such as 12h or 30d"},
 			&cli.BoolFlag{Name: "json", Usage: "print the report as JSON"},
-		},
+		),
 		Action: o.withCore(replayPolicy),
 	}
+}
+
+func timeFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringFlag{Name: "submitted-at", Usage: "suppose this `time` for submitted_at, such as 2027-04-12T08:30:00Z"},
+		&cli.StringFlag{Name: "now", Usage: "suppose this `time` for now"},
+	}
+}
+
+func supposedTimes(command *cli.Command) (times replay.Times, err error) {
+	if times.SubmittedAt, err = policy.ParseTime(command.String("submitted-at")); err != nil {
+		return times, fmt.Errorf("--submitted-at: %w", err)
+	}
+	if times.Now, err = policy.ParseTime(command.String("now")); err != nil {
+		return times, fmt.Errorf("--now: %w", err)
+	}
+	return times, nil
 }
 
 func replayPolicy(ctx context.Context, core *app.Core, command *cli.Command) error {
@@ -151,12 +168,16 @@ func replayPolicy(ctx context.Context, core *app.Core, command *cli.Command) err
 	if err != nil {
 		return fmt.Errorf("--since %w", err)
 	}
+	times, err := supposedTimes(command)
+	if err != nil {
+		return err
+	}
 	file := command.Args().First()
 	candidate, err := loadFile(os.Stderr, file, policy.Load)
 	if err != nil {
 		return err
 	}
-	report, err := core.Admin.Replay(ctx, candidate, time.Duration(since))
+	report, err := core.Admin.Replay(ctx, candidate, time.Duration(since), times)
 	switch {
 	case err != nil:
 		return err
@@ -220,7 +241,7 @@ func (o *operator) policyExplainCommand() *cli.Command {
 		Usage:                     "show which rules match a stored action, or a call that the flags describe, and why",
 		ArgsUsage:                 "[ACTION_ID]",
 		DisableSliceFlagSeparator: true,
-		Flags: []cli.Flag{
+		Flags: append(timeFlags(),
 			&cli.StringFlag{Name: "profile", Usage: "the profile's `name`"},
 			&cli.StringFlag{Name: "tool", Usage: "the tool's `name`"},
 			&cli.StringFlag{Name: "arguments", Value: "{}", Usage: "a `JSON` object, or @FILE"},
@@ -233,7 +254,7 @@ func (o *operator) policyExplainCommand() *cli.Command {
 			&cli.StringFlag{Name: "on-behalf-of", Usage: "the `person` whom the agent acts for"},
 			&cli.StringFlag{Name: "reason", Usage: "the agent's reason, as `text`"},
 			&cli.BoolFlag{Name: "untrusted", Usage: "the run has read untrusted content"},
-		},
+		),
 		Action: o.explain,
 	}
 }
@@ -243,21 +264,25 @@ func (o *operator) explain(ctx context.Context, command *cli.Command) error {
 	if err != nil {
 		return err
 	}
-	if !command.Args().Present() {
-		return explainCall(ctx, loaded, command)
+	times, err := supposedTimes(command)
+	if err != nil {
+		return err
 	}
-	for _, flag := range command.Flags {
+	if !command.Args().Present() {
+		return explainCall(ctx, loaded, times, command)
+	}
+	for _, flag := range command.Flags[len(timeFlags()):] {
 		if flag.IsSet() {
 			return fmt.Errorf("a stored action is explained as it was, so --%s does not apply", flag.Names()[0])
 		}
 	}
 	return o.withCore(func(ctx context.Context, core *app.Core, _ *cli.Command) error {
-		return o.explainStored(ctx, core, loaded, command.Args().First())
+		return o.explainStored(ctx, core, loaded, times, command.Args().First())
 	})(ctx, command)
 }
 
-func (o *operator) explainStored(ctx context.Context, core *app.Core, loaded *policy.Policy, id string) error {
-	history, action, err := core.Admin.ReplayUpTo(ctx, loaded, id)
+func (o *operator) explainStored(ctx context.Context, core *app.Core, loaded *policy.Policy, times replay.Times, id string) error {
+	history, action, err := core.Admin.ReplayUpTo(ctx, loaded, id, times)
 	if err != nil {
 		return err
 	}
@@ -284,12 +309,12 @@ func (o *operator) explainStored(ctx context.Context, core *app.Core, loaded *po
 	return err
 }
 
-func explainCall(ctx context.Context, loaded *policy.Policy, command *cli.Command) error {
+func explainCall(ctx context.Context, loaded *policy.Policy, times replay.Times, command *cli.Command) error {
 	call := policy.Proposal{
 		Profile: command.String("profile"), Tool: command.String("tool"), Agent: command.String("agent"),
 		Run: command.String("run"), Task: command.String("task"), Reason: command.String("reason"),
 		OnBehalfOf: policy.Requester(command.String("on-behalf-of")), Untrusted: command.Bool("untrusted"),
-	}
+	}.At(cmp.Or(times.SubmittedAt, times.Now, time.Now()), times.Now)
 	if call.Profile == "" || call.Tool == "" {
 		return errors.New("give an action's id, or --profile and --tool")
 	}

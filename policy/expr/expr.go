@@ -31,6 +31,9 @@ const (
 	OnBehalfOf = "on_behalf_of"
 	Untrusted  = "untrusted"
 	Item       = "item"
+	// SubmittedAt is the same at each check of an action, and Now is the time of the check.
+	SubmittedAt = "submitted_at"
+	Now         = "now"
 	// Document is what the bare names of a watch entry are fields of.
 	Document = "@document"
 )
@@ -53,6 +56,8 @@ type Bindings map[string]Value
 type Options struct {
 	// HasItem puts Item in scope.
 	HasItem bool
+	// HasNow puts Now in scope.
+	HasNow bool
 	// Watch reads bare names as fields of Document, and absent fields as null.
 	Watch bool
 	// Condition demands true or false.
@@ -71,9 +76,9 @@ type Expr struct {
 	program cel.Program
 }
 
-// Use is a reference to a target, a variable, the amount or the currency.
+// Use is a reference to a target, a variable, the amount, the currency or a time.
 type Use struct {
-	// Root is Targets, Vars, Amount or Currency.
+	// Root is Targets, Vars, Amount, Currency, SubmittedAt or Now.
 	Root string
 	// Name is the target's or the variable's name.
 	Name string
@@ -84,7 +89,7 @@ func (u Use) String() string { return strings.TrimSuffix(u.Root+"."+u.Name, ".")
 var environment = sync.OnceValues(func() (*cel.Env, error) {
 	options := []cel.EnvOption{
 		cel.OptionalTypes(), ext.Strings(), ext.Lists(), ext.Math(), ext.Sets(), ext.TwoVarComprehensions(),
-		cel.Variable(Untrusted, cel.BoolType),
+		cel.Variable(Untrusted, cel.BoolType), cel.Variable(SubmittedAt, cel.TimestampType), cel.Variable(Now, cel.TimestampType),
 	}
 	for _, name := range []string{Args, Targets, Vars, Amount, Item, Document} {
 		options = append(options, cel.Variable(name, cel.DynType))
@@ -171,7 +176,7 @@ func (e *Expr) Inputs() []*Expr {
 			source += step
 			path, _ = path.Parent()
 		}
-		input, err := Compile(source, Options{})
+		input, err := Compile(source, Options{HasNow: true})
 		if err == nil && !slices.ContainsFunc(inputs, func(other *Expr) bool { return other.Source == source }) {
 			inputs = append(inputs, input)
 		}
@@ -179,7 +184,7 @@ func (e *Expr) Inputs() []*Expr {
 	return inputs
 }
 
-var inputNames = []string{Args, Targets, Vars, Amount, Currency, Tool, Agent, Run, OnBehalfOf, Untrusted}
+var inputNames = []string{Args, Targets, Vars, Amount, Currency, Tool, Agent, Run, OnBehalfOf, Untrusted, SubmittedAt, Now}
 
 // stepFrom returns the fixed field or index that is taken of e, as it is written after e, or "".
 func stepFrom(e ast.NavigableExpr) string {

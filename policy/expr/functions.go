@@ -41,6 +41,10 @@ func functions() []cel.EnvOption {
 		onAmount("money", func(amount api.Amount) Value { return types.String(money.Format(amount)) }),
 		binary("major", cel.DynType, major),
 		binary(fieldOrNull, cel.DynType, field),
+		unary("@timestamp", toTimestamp),
+		unary("@duration", toDuration),
+		cel.Function("timestamp", cel.Overload("timestamp_in_zone", []*cel.Type{cel.DynType, cel.StringType}, cel.TimestampType,
+			cel.BinaryBinding(timestampIn))),
 	}
 	for operator := range arithmetic {
 		options = append(options, binary(decimalName(operator), cel.DynType,

@@ -5,7 +5,6 @@ import (
 	"math"
 	"math/big"
 	"reflect"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -150,6 +149,9 @@ func compare(operator string, left, right Value) Value {
 			return types.Bool(holds(a.Cmp(b)))
 		}
 	}
+	if mixesTimeAndText(left, right) {
+		return types.NewErr("cannot compare a timestamp with a string; put timestamp() around the string")
+	}
 	if operator == operators.Equals || operator == operators.NotEquals {
 		return types.Bool((types.Equal(left, right) == types.True) == (operator == operators.Equals))
 	}
@@ -170,7 +172,12 @@ func within(wanted, container Value) Value {
 	if !ok {
 		return mismatch(operators.In, wanted, container)
 	}
-	return types.Bool(slices.ContainsFunc(items, func(item Value) bool { return compare(operators.Equals, wanted, item) == types.True }))
+	for _, item := range items {
+		if equal := compare(operators.Equals, wanted, item); equal != types.False {
+			return equal
+		}
+	}
+	return types.False
 }
 
 func mismatch(operator string, left, right Value) Value {

@@ -40,7 +40,9 @@ func rewrite(tree *ast.AST, options Options) ([]Use, error) {
 			fields = append(fields, ident)
 		case name == Amount && comparedWithText(ident):
 			return nil, errors.New("amount is a number, so take the quotes off what it is compared with")
-		case name == Amount:
+		case name == Now && !options.HasNow:
+			return nil, errors.New("now differs at each check, so only `require` and a rule's `when` and `message` can use it; use submitted_at")
+		case name == Amount, name == SubmittedAt, name == Now:
 			uses = append(uses, Use{Root: name})
 		case name == Currency:
 			if err := checkCodes(ident); err != nil {
@@ -90,6 +92,8 @@ func (r *rewriter) visitCall(e ast.Expr) {
 		r.wrap(args[2], overloads.TypeConvertDyn) // One branch may be whole and the other fractional.
 	case name == overloads.TypeConvertString && !call.IsMemberFunction() && len(args) == 1:
 		r.wrap(args[0], digits)
+	case (name == overloads.TypeConvertTimestamp || name == overloads.TypeConvertDuration) && !call.IsMemberFunction() && len(args) == 1:
+		e.SetKindCase(r.NewCall(0, "@"+name, args...))
 	case name == "sort" && call.IsMemberFunction():
 		r.wrap(call.Target(), sortable)
 	case name == "@sortByAssociatedKeys":

@@ -92,8 +92,13 @@ func TypeName(value Value) string {
 	if _, ok := exact(value); ok {
 		return "a number"
 	}
-	if value.Type() == types.NullType {
+	switch value.Type() {
+	case types.NullType:
 		return "null"
+	case types.TimestampType:
+		return "a timestamp"
+	case types.DurationType:
+		return "a duration"
 	}
 	return "a " + value.Type().TypeName()
 }
@@ -159,6 +164,10 @@ func ToJSON(value Value) (jsontext.Value, error) {
 	case types.String:
 		text, _ := jsontext.AppendQuote(nil, value) // Invalid UTF-8 is replaced, as canon does.
 		return text, nil
+	case types.Timestamp:
+		return ToJSON(Time(value.Time).ConvertToType(types.StringType))
+	case types.Duration:
+		return ToJSON(value.ConvertToType(types.StringType))
 	case types.Bool, types.Uint, bigInt:
 		return canon.Marshal(value.Value()), nil
 	case traits.Lister:
@@ -202,4 +211,13 @@ func mapToJSON(fields traits.Mapper) (jsontext.Value, error) {
 		}
 	}
 	return canon.Marshal(object), nil
+}
+
+// Restore is FromJSON for the stored value of a name, which gives SubmittedAt its type again.
+func Restore(name string, text jsontext.Value) (Value, error) {
+	value, err := FromJSON(text)
+	if err == nil && name == SubmittedAt {
+		value = toTimestamp(value)
+	}
+	return value, err
 }

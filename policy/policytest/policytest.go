@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -81,7 +82,7 @@ func (t *Table) load(file yamltree.Field) {
 
 func loadCase(f yamltree.Field) Case {
 	f.Only("name", "profile", "tool", "arguments", "agent", "run", "task", "on_behalf_of", "reason", "untrusted",
-		"targets", "hooks", "earlier", "expect")
+		"submitted_at", "now", "targets", "hooks", "earlier", "expect")
 	c := Case{
 		Name: f.Get("name").Required().Satisfying(caseNamePattern.MatchString, "one line of text"),
 		Line: f.Line,
@@ -92,6 +93,8 @@ func loadCase(f yamltree.Field) Case {
 		},
 		fixtures: policy.Fixtures{Targets: documents(f.Get("targets")), Hooks: documents(f.Get("hooks")), Earlier: map[string]*big.Rat{}},
 	}
+	submittedAt, now := loadTime(f.Get("submitted_at")), loadTime(f.Get("now"))
+	c.proposal = c.proposal.At(cmp.Or(submittedAt, now), now)
 	if arguments := f.Get("arguments"); len(arguments.Keys()) > 0 {
 		c.proposal.Arguments = arguments.Node.JSON()
 	}
@@ -102,6 +105,14 @@ func loadCase(f yamltree.Field) Case {
 		c.want = loadExpectation(f.Get("expect"))
 	}
 	return c
+}
+
+func loadTime(f yamltree.Field) time.Time {
+	at, err := policy.ParseTime(f.Text())
+	if err != nil {
+		f.Fail("%v", err)
+	}
+	return at
 }
 
 func documents(f yamltree.Field) map[string]jsontext.Value {

@@ -3,6 +3,7 @@
 package replay
 
 import (
+	"cmp"
 	"container/heap"
 	"context"
 	"errors"
@@ -46,16 +47,26 @@ type Action struct {
 // Replay holds the candidate's running totals. Give it actions in the order of At.
 type Replay struct {
 	candidate *policy.Policy
+	times     Times
 	// supposed holds the candidate as it applies to each tool.
 	supposed map[string]*policy.Policy
 	ledger   ledger
 	report   Report
 }
 
+// Times stands in for the `submitted_at` and `now` of every action, where set. Totals still go by the real times.
+type Times struct{ SubmittedAt, Now time.Time }
+
+// proposalOf is as of the action's authorization, unless other times are supposed.
+func (r *Replay) proposalOf(a Action) policy.Proposal {
+	return a.Proposal.At(r.times.SubmittedAt, cmp.Or(r.times.Now, r.times.SubmittedAt, a.At))
+}
+
 // New starts a replay.
-func New(candidate *policy.Policy) *Replay {
+func New(candidate *policy.Policy, times Times) *Replay {
 	return &Replay{
 		candidate: candidate,
+		times:     times,
 		supposed:  map[string]*policy.Policy{},
 		ledger:    ledger{totals: map[account]policy.Usage{}},
 		report:    Report{Candidate: candidate.Version, Changes: map[Change]*Group{}, NotReplayed: map[Gap]*Group{}},
@@ -91,7 +102,7 @@ func (r *Replay) policyFor(a Action) *policy.Policy {
 func (r *Replay) Count(a Action) {
 	r.ledger.advance(a.At)
 	if a.Facts != nil {
-		r.ledger.add(r.policyFor(a).Shares(a.Proposal, a.Facts.Targets), a.Counted, a.At, a.Released)
+		r.ledger.add(r.policyFor(a).Shares(r.proposalOf(a), a.Facts.Targets), a.Counted, a.At, a.Released)
 	}
 }
 
@@ -101,7 +112,7 @@ func (r *Replay) Compare(ctx context.Context, a Action) error {
 	var now policy.Outcome
 	if a.Gap == "" {
 		var err error
-		now, err = r.policyFor(a).Try(ctx, a.Proposal, policy.Stored{Facts: a.Facts}, r.ledger.total)
+		now, err = r.policyFor(a).Try(ctx, r.proposalOf(a), policy.Stored{Facts: a.Facts}, r.ledger.total)
 		switch unread, isUnread := errors.AsType[*policy.UnavailableError](err); {
 		case isUnread && unread.Rule != "":
 			a.Gap = GapHook
@@ -131,7 +142,7 @@ func (r *Replay) Compare(ctx context.Context, a Action) error {
 	case a.Edited && !unasked && a.Counted.Currency == amount.Currency:
 		amount = a.Counted
 	}
-	r.ledger.add(r.policyFor(a).Shares(a.Proposal, now.Facts.Targets), amount, a.At, a.Released)
+	r.ledger.add(r.policyFor(a).Shares(r.proposalOf(a), now.Facts.Targets), amount, a.At, a.Released)
 	return nil
 }
 
@@ -140,7 +151,7 @@ func (r *Replay) Compare(ctx context.Context, a Action) error {
 func (r *Replay) Explain(ctx context.Context, a Action) (policy.Explanation, error) {
 	r.ledger.advance(a.At)
 	sensitive := slices.Concat(a.Sensitive, r.candidate.Handling(a.Proposal.Tool).Sensitive)
-	return r.policyFor(a).Explain(ctx, a.Proposal, policy.Stored{Facts: a.Facts}, r.ledger.total, mask.New(sensitive, a.Proposal.Arguments))
+	return r.policyFor(a).Explain(ctx, r.proposalOf(a), policy.Stored{Facts: a.Facts}, r.ledger.total, mask.New(sensitive, a.Proposal.Arguments))
 }
 
 // Report returns what has been found so far.

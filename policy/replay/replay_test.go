@@ -32,7 +32,7 @@ func TestCurrenciesAreNeverAddedTogether(t *testing.T) {
 	t.Parallel()
 	r := replay.New(load(t, `rules:
   - {name: all, tools: [pay], decision: allow}
-  - {name: daily, tools: [pay], over: {window: 1d, amount: 100}, decision: deny}`))
+  - {name: daily, tools: [pay], over: {window: 1d, amount: 100}, decision: deny}`), replay.Times{})
 	for hour, currency := range []string{"USD", "JPY", "USD"} {
 		arguments := fmt.Appendf(nil, `{"amount":60,"currency":%q}`, currency)
 		testenv.Must(t, r.Compare(t.Context(), replay.Action{
@@ -48,7 +48,7 @@ func TestAFileIsReplayedAsItWasStored(t *testing.T) {
 	call := policy.Proposal{Profile: "clerk", Tool: "write_file", Arguments: jsontext.Value(`{"content":"","path":"a"}`)}
 	then, err := load(t, "").Assess(t.Context(), call, policy.Fixtures{Targets: map[string]jsontext.Value{"file": []byte(`{"size":3}`)}})
 	testenv.Must(t, err)
-	r := replay.New(load(t, "rules: [{name: small, tools: [write_file], when: targets.file.size == 3, decision: allow}]"))
+	r := replay.New(load(t, "rules: [{name: small, tools: [write_file], when: targets.file.size == 3, decision: allow}]"), replay.Times{})
 	testenv.Must(t, r.Compare(t.Context(), replay.Action{ID: "stored", Proposal: call, Facts: &then.Facts, Decision: policy.Ask}))
 	testenv.Must(t, r.Compare(t.Context(), replay.Action{ID: "jailed", Proposal: call, Decision: policy.Deny}))
 	testenv.Equal(t, r.Report().LetThrough.Examples, []string{"stored"})
@@ -60,7 +60,7 @@ func TestAnUpstreamsToolIsReplayedWithoutTheUpstream(t *testing.T) {
 	r := replay.New(load(t, `upstreams: {crm: {command: [crm]}}
 rules:
   - {name: finds, tools: [crm_find], decision: allow}
-  - {name: hourly, tools: [crm_*], over: {window: 1h, count: 1}, decision: ask}`))
+  - {name: hourly, tools: [crm_*], over: {window: 1h, count: 1}, decision: ask}`), replay.Times{})
 	call := policy.Proposal{Profile: "clerk", Tool: "crm_find", Arguments: jsontext.Value("{}")}
 	for _, id := range []string{"first", "second"} {
 		testenv.Must(t, r.Compare(t.Context(), replay.Action{ID: id, Proposal: call, Facts: &calls.Facts{}, Decision: policy.Ask}))

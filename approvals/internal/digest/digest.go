@@ -126,7 +126,7 @@ func ExactCall(inForce *policy.Policy, a *models.Action) string {
 func Proposal(a *models.Action) policy.Proposal {
 	return policy.Proposal{
 		Agent: a.Agent, Profile: a.Profile, Run: a.Run, OnBehalfOf: a.OnBehalfOf, Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason,
-		RunID: a.RunID, Untrusted: a.TaintedBy != "",
+		RunID: a.RunID, Untrusted: a.TaintedBy != "", SubmittedAt: a.CreatedAt.Time(),
 	}
 }
 

@@ -1,0 +1,63 @@
+package expr
+
+import (
+	"time"
+
+	"cel.dev/cel-go/common/types"
+
+	"github.com/twokey/twokey/internal/zone"
+)
+
+// Time returns a timestamp value.
+func Time(at time.Time) Value { return types.Timestamp{Time: at.UTC()} }
+
+// localLayouts are the ways in which services write a time with no zone.
+var localLayouts = []string{"2006-01-02T15:04:05", time.DateTime, "2006-01-02T15:04", "2006-01-02 15:04", time.DateOnly}
+
+func parseLocal(value Value, location *time.Location) (Value, bool) {
+	text, _ := value.(types.String)
+	for _, layout := range localLayouts {
+		if at, err := time.ParseInLocation(layout, string(text), location); err == nil {
+			return Time(at), true
+		}
+	}
+	return nil, false
+}
+
+// toTimestamp is CEL's timestamp(), with errors that say what to write. They do not quote the value, which an agent may not be meant to see.
+func toTimestamp(value Value) Value {
+	converted := value.ConvertToType(types.TimestampType)
+	if !types.IsError(converted) {
+		return converted
+	}
+	if _, isLocal := parseLocal(value, time.UTC); isLocal {
+		return types.NewErr(`the time has no zone, so name the one that it is in, as in timestamp(text, "UTC") or timestamp(text, "America/New_York")`)
+	}
+	return types.NewErr("timestamp needs a time such as 2027-04-12T08:30:00Z, or whole seconds since 1970, and got %s that is neither", TypeName(value))
+}
+
+// timestampIn reads a time on the clock of a zone, unless the time has a zone of its own.
+func timestampIn(value, name Value) Value {
+	text, _ := name.(types.String)
+	location, err := zone.Load(string(text))
+	if err != nil || text == "" {
+		return types.NewErr(`timestamp needs the IANA name of a zone, such as "UTC" or "America/New_York"`)
+	}
+	if at, isLocal := parseLocal(value, location); isLocal {
+		return at
+	}
+	return toTimestamp(value)
+}
+
+// toDuration is CEL's duration(), with an error that says what to write.
+func toDuration(value Value) Value {
+	if converted := value.ConvertToType(types.DurationType); !types.IsError(converted) {
+		return converted
+	}
+	return types.NewErr(`duration needs hours, minutes or seconds, as in duration("90m"); a day is "24h"`)
+}
+
+// mixesTimeAndText reports whether one value is a timestamp and the other a string. They are never equal, whatever the string says.
+func mixesTimeAndText(a, b Value) bool {
+	return (a.Type() == types.TimestampType && b.Type() == types.StringType) || (a.Type() == types.StringType && b.Type() == types.TimestampType)
+}
