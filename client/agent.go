@@ -15,11 +15,11 @@ import (
 // Function is a tool that the agent runs itself. It gets the running action, whose Arguments a reviewer may have edited.
 type Function func(ctx context.Context, action *api.Action) (output any, err error)
 
-// Run is Do for a tool with `run_by: agent`. It calls the function at most once, and only if Twokey lets it start. It then reports the result.
+// DoLocal is Do for a tool with `run_by: agent`. It calls the function at most once, and only if Twokey lets it start. It then reports the result.
 //
-// If the function fails, so does the action, and Run returns the function's error. But an error about money may have come
+// If the function fails, so does the action, and DoLocal returns the function's error. But an error about money may have come
 // after the payment. So if the action has an amount, only an error that matches [ErrNoEffect] is reported, and any other leaves it to become unknown.
-func (c *Client) Run(ctx context.Context, submission api.Submission, options Options, function Function) (*api.Action, error) {
+func (c *Client) DoLocal(ctx context.Context, submission api.Submission, options Options, function Function) (*api.Action, error) {
 	started, err := c.Begin(ctx, submission, options)
 	if errors.Is(err, api.ProblemAlreadyStarted) && started != nil {
 		return started, nil // It is the repeat of a call that has succeeded.
@@ -45,7 +45,7 @@ func (c *Client) Run(ctx context.Context, submission api.Submission, options Opt
 	return ended, failure
 }
 
-// Begin is the first half of Run: it submits, waits through any review, and starts the action. If the error is nil,
+// Begin is the first half of DoLocal: it submits, waits through any review, and starts the action. If the error is nil,
 // run the tool and Report. Otherwise do not: the error is one of Do's, and [ErrNotRunByAgent] if Twokey runs the tool itself.
 func (c *Client) Begin(ctx context.Context, submission api.Submission, options Options) (*api.Action, error) {
 	key := keyFor(submission, options.IdempotencyKey)
@@ -123,6 +123,11 @@ func (c *Client) Start(ctx context.Context, id string) (*api.Action, error) {
 func (c *Client) Report(ctx context.Context, id string, result api.Result) (*api.Action, error) {
 	patient := *c
 	patient.RetryFor = c.WaitRetryFor
+	// An output may have been cut in the middle of a character, which this replaces.
+	result.Output = result.Output.Clone()
+	if err := result.Output.Format(jsontext.AllowInvalidUTF8(true)); err != nil && len(result.Output) > 0 {
+		result.Output = leftOut("It is not valid JSON.")
+	}
 	if len(result.Output) > maxOutput {
 		result.Output = leftOut(fmt.Sprintf("It had %d bytes.", len(result.Output)))
 	}

@@ -1,5 +1,5 @@
 // Package client calls Twokey's REST API. An agent needs only [Client.Do] or [Client.ToolResult],
-// and [Client.Run] for a tool that it runs itself.
+// and [Client.DoLocal] for a tool that it runs itself.
 //
 // A refused request is an *api.Problem, which errors.Is matches by its code. A request that is safe to repeat is
 // retried after a transport error, 429, 502, 503 or 504. The methods that are not say so.
@@ -237,7 +237,7 @@ func (c *Client) Do(ctx context.Context, submission api.Submission, options Opti
 	case err != nil || action.Done:
 	case action.RunBy == api.RunByAgent:
 		_, err = c.Cancel(ctx, action.ID) // No one would start it.
-		return nil, errors.Join(fmt.Errorf("%w; use Run for %s", ErrRunByAgent, action.Tool), err)
+		return nil, errors.Join(fmt.Errorf("%w; use DoLocal for %s", ErrRunByAgent, action.Tool), err)
 	default:
 		if options.OnPending != nil {
 			options.OnPending(action)

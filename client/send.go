@@ -179,7 +179,7 @@ func problemOf(response *http.Response) *api.Problem {
 // ErrUnconfirmed is in the error of a change that got no clear answer. Look before making it again.
 var ErrUnconfirmed = errors.New("the request may have taken effect")
 
-// ErrNotRunByAgent and ErrRunByAgent say that the policy has the other party run the tool. See [Client.Do] and [Client.Run].
+// ErrNotRunByAgent and ErrRunByAgent say that the policy has the other party run the tool. See [Client.Do] and [Client.DoLocal].
 var (
 	ErrNotRunByAgent = errors.New("the tool is run by Twokey, and not by the agent")
 	ErrRunByAgent    = errors.New("the tool is run by the agent, and not by Twokey")

@@ -22,7 +22,7 @@ func TestEachGaugeShowsItsNumber(t *testing.T) {
 			{Tool: "b", Status: api.StatusUnknown, Actions: 3},
 			{Tool: "b", Status: api.StatusPending, Actions: 4},
 		},
-		OldestPending: time.Minute, QueueLag: 7 * time.Second, SealLag: time.Second / 2, Workers: 6,
+		OldestPending: time.Minute, QueueLag: 7 * time.Second, SealLag: time.Second / 2, Workers: 6, Unknown: 5,
 	}
 	for seconds := range time.Duration(11) {
 		vitals.Decisions = append(vitals.Decisions, (seconds+1)*time.Second)

@@ -145,7 +145,9 @@ func (w Window) total(stored, unstored []models.BucketTotal, oldest models.Insta
 	for _, part := range slices.Concat(stored, unstored) {
 		if part.Currency == w.Currency && slices.Contains(w.Tools, part.Tool) && (len(w.Profiles) == 0 || slices.Contains(w.Profiles, part.Profile)) {
 			count, high, low = count+part.Count, high+part.High, low+part.Low
-			oldest = cmp.Or(oldest, models.Instant(part.Slice)) // Only a share that is not stored has its slice.
+			if w.Denies {
+				oldest = cmp.Or(oldest, models.Instant(part.Slice)) // Only a share that is not stored has its slice.
+			}
 		}
 	}
 	// The cap keeps the total inside an int64, and is far above any limit.

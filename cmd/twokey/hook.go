@@ -15,7 +15,6 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/internal/canon"
 )
@@ -51,9 +50,6 @@ func hookCommand() *cli.Command {
 
 func runHook(ctx context.Context, command *cli.Command) error {
 	wait := command.Duration("wait")
-	if _, err := app.Arguments(command, 0, 0); err != nil {
-		return err
-	}
 	if wait <= 0 {
 		return errors.New("--wait must be more than zero")
 	}
