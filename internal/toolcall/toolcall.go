@@ -146,7 +146,7 @@ func Definitions(format api.Format, tools []api.Tool) ([]jsontext.Value, error) 
 	}
 	definitions := make([]jsontext.Value, len(tools))
 	for i, tool := range tools {
-		f := function{Name: alias(tool.Name), Description: tool.Description, Parameters: ObjectSchema(tool.Schema)}
+		f := function{Name: alias(tool.Name), Description: tool.Description, Parameters: flatten(ObjectSchema(tool.Schema))}
 		switch format {
 		case api.FormatOpenAI:
 			definitions[i] = canon.Marshal(map[string]jsontext.Value{"type": canon.Marshal("function"), "function": canon.Marshal(f)})
@@ -164,13 +164,18 @@ func Definitions(format api.Format, tools []api.Tool) ([]jsontext.Value, error) 
 
 // ObjectSchema spells out what vendors and MCP demand of a tool's schema, and Twokey takes for granted.
 func ObjectSchema(schema jsontext.Value) jsontext.Value {
-	var keywords map[string]jsontext.Value
-	if json.Unmarshal(schema, &keywords) != nil || keywords == nil {
-		keywords = map[string]jsontext.Value{} // The schema is true or false.
+	keywords := membersOf(schema)
+	properties := membersOf(keywords["properties"])
+	for name, property := range properties {
+		switch property.Kind() {
+		case jsontext.KindTrue:
+			properties[name] = jsontext.Value("{}")
+		case jsontext.KindFalse:
+			properties[name] = jsontext.Value(`{"not":{}}`)
+		default:
+		}
 	}
-	if keywords["type"] = canon.Marshal("object"); keywords["properties"] == nil {
-		keywords["properties"] = jsontext.Value("{}")
-	}
+	keywords["type"], keywords["properties"] = canon.Marshal("object"), canon.Marshal(properties)
 	return canon.Marshal(keywords)
 }
 
