@@ -53,7 +53,7 @@ lint: $(GOLANGCI) $(TEMPL) e2e/node_modules
 	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --preserveSymlinks \
 		--target esnext --module nodenext --lib esnext,dom e2e/testdata/agents/*.* e2e/testdata/agents/examples/*.mjs
 	e2e/node_modules/.bin/tsc --noEmit --allowJs --checkJs --strict --skipLibCheck --typeRoots e2e/node_modules/@types --types node \
-		--target esnext --module nodenext --lib esnext,dom e2e/testdata/clients/*.mjs
+		--target esnext --module nodenext --lib esnext,dom e2e/testdata/clients/*.mjs e2e/testdata/issuer/*.mjs
 
 # BENCH holds flags and names, such as BENCH="--scale 0.1 latency".
 bench: build
