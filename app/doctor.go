@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -16,6 +17,7 @@ import (
 	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/internal/queue"
 	"github.com/twokey/twokey/models"
@@ -54,7 +56,7 @@ func Diagnose(ctx context.Context, settings Settings, report func(Finding)) {
 	d.checkDisk(ctx)
 	found := d.checkDatabase(ctx)
 	d.checkRedis(ctx, found)
-	d.checkPolicy(ctx, found)
+	d.checkServices(ctx, d.checkPolicy(ctx, found))
 	if found == nil {
 		for _, subject := range []string{"servers", "workers", "secrets", "sandbox", "readiness"} {
 			d.report(Finding{Skipped, subject, "This needs the database.", ""})
@@ -245,7 +247,11 @@ func (s Settings) checkAddresses() error {
 }
 
 // checkPolicy loads the file, and holds it against the policy in force if found is not nil.
-func (d doctor) checkPolicy(ctx context.Context, found *examination) {
+// It returns the file's policy, or else the one in force, or nil.
+func (d doctor) checkPolicy(ctx context.Context, found *examination) (known *policy.Policy) {
+	if found != nil {
+		known = found.InForce
+	}
 	const reload = "send the server SIGHUP, or restart it."
 	inForce := found != nil && found.InForce.Version != ""
 	loaded, err := within(ctx, func(context.Context) (*policy.Policy, error) { return d.readPolicy() })
@@ -256,7 +262,7 @@ func (d doctor) checkPolicy(ctx context.Context, found *examination) {
 	}
 	if problems, ok := errors.AsType[policy.Problems](err); ok {
 		reportLines(Fault, problems)
-		return
+		return known
 	}
 	if err != nil {
 		finding := Finding{Fault, "policy", "The file cannot be read: " + err.Error(), "Point TWOKEY_CONFIG at it, or write one with `twokey init`."}
@@ -264,7 +270,7 @@ func (d doctor) checkPolicy(ctx context.Context, found *examination) {
 			finding.Grade, finding.Remedy = Warning, "Only servers need it. On a server, point TWOKEY_CONFIG at it."
 		}
 		d.report(finding)
-		return
+		return known
 	}
 	switch {
 	case found == nil:
@@ -280,6 +286,35 @@ func (d doctor) checkPolicy(ctx context.Context, found *examination) {
 		d.report(Finding{Fault, "policy", d.Config + " is valid, but is not the policy in force.", "To put it in force, " + reload})
 	}
 	reportLines(Warning, loaded.Warnings)
+	return loaded
+}
+
+// checkServices tries each service's credentials from here, with this process's environment and files.
+func (d doctor) checkServices(ctx context.Context, known *policy.Policy) {
+	if known == nil {
+		return
+	}
+	tools := executor.New(executor.Config{Secret: os.LookupEnv, PolicyFolder: filepath.Dir(d.Config)})
+	defer tools.Close()
+	for _, entry := range known.Services() {
+		name := entry.Service.Name
+		if missing := tools.MissingSecrets(entry.Secrets); len(missing) > 0 {
+			d.report(Finding{
+				Warning, "services", fmt.Sprintf("%s was not tried, since this environment lacks %s.", name, strings.Join(missing, ", ")),
+				"Run the doctor with a worker's environment and files.",
+			})
+			continue
+		}
+		said, err := within(ctx, func(ctx context.Context) (string, error) { return tools.TryService(ctx, entry) })
+		switch {
+		case errors.Is(err, executor.ErrUnproven):
+			d.report(Finding{Warning, "services", fmt.Sprintf("%s: %v.", name, err), "Give it a check: a path that answers 200 only with them."})
+		case err != nil:
+			d.report(Finding{Fault, "services", fmt.Sprintf("%s cannot be used: %v.", name, err), "Check its entry under services, and its secrets and files."})
+		default:
+			d.report(Finding{Healthy, "services", fmt.Sprintf("%s was reached with its credentials, and %s.", name, said), ""})
+		}
+	}
 }
 
 // checkWorkers goes by what the workers say of themselves, since their hosts and environments are not ours.

@@ -76,7 +76,7 @@ func (c *Core) work(ctx context.Context, baseURL string, secrets func(name strin
 		own = append(own, c.settings.TLSKey)
 	}
 	tools := executor.New(executor.Config{
-		Secret: secrets, Workspaces: c.workspaces(), Protected: own,
+		Secret: secrets, Workspaces: c.workspaces(), Protected: own, PolicyFolder: filepath.Dir(c.settings.Config),
 		Sandbox: sandbox.Bubblewrap{Hidden: own}, Log: c.log,
 	})
 	defer tools.Close()

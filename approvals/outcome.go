@@ -28,6 +28,9 @@ const resendWindow = time.Hour
 // That commits before anything is sent, and only once, which is why no call is made twice.
 func (d *decision) start(facts calls.Facts, lease string, length time.Duration) {
 	a, askedBy := d.Action, d.Action.Lease
+	if facts.Call.HTTP.NamesApprovers() {
+		facts.Call.ApprovedBy = d.approvers()
+	}
 	a.StoreCall(facts.Call)
 	a.StartedAt, a.Attempts = d.Now, 0
 	if a.CallKey != "" {
@@ -46,6 +49,21 @@ func (d *decision) start(facts calls.Facts, lease string, length time.Duration) 
 	} else {
 		d.beginAttempt(facts.Call, lease, length)
 	}
+}
+
+// approvers returns the addresses of those whose approvals count, or of the person whose grant covers the action.
+func (d *decision) approvers() (addresses []string) {
+	for _, vote := range d.Votes {
+		if vote.Vote.Vote == api.Approve && vote.Uncounted == "" {
+			addresses = append(addresses, vote.Voter.Email)
+		}
+	}
+	for _, grant := range d.Grants {
+		if grant.ID == d.Action.GrantID {
+			addresses = append(addresses, grant.Giver.Email)
+		}
+	}
+	return addresses
 }
 
 func (d *decision) beginAttempt(call calls.Call, lease string, length time.Duration) {

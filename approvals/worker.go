@@ -12,6 +12,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/fleet"
+	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/periodic"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/executor"
@@ -82,6 +83,9 @@ func NewWorker(stored *store.Store, member *fleet.Member, tools *executor.Execut
 func (w *Worker) Process(ctx context.Context, id string) error {
 	for {
 		read, err := w.store.Read(ctx, id)
+		if read.Policy != nil {
+			w.executor.KeepServices(read.Policy.Version, read.Policy.Services)
+		}
 		var again bool
 		switch a := read.Action; {
 		case a == nil, a.AwaitsStart():
@@ -127,6 +131,14 @@ func (w *Worker) check(ctx context.Context, read store.Reading, lease string) (a
 	defer w.keepLease(ctx, a.ID, cmp.Or(a.Lease, lease), lease)()
 	command := check{lease: lease, timing: &w.timing}
 	if err = read.PolicyErr; err == nil {
+		// Any wait for a service comes before the targets are read, and the lease is renewed meanwhile.
+		var needs []calls.Need
+		if a.Status != api.StatusPending {
+			needs = read.Policy.Needs(digest.Proposal(a), a.Status == api.StatusApproved)
+		}
+		var endTurn func()
+		ctx, endTurn = w.member.AwaitTurn(ctx, a, needs)
+		defer endTurn()
 		command.evaluation, err = w.evaluate(ctx, a, read.Policy)
 	}
 	var result store.Result
@@ -157,6 +169,10 @@ func (w *Worker) send(ctx context.Context, started store.Result, facts calls.Fac
 	command := settle{timing: &w.timing, attempt: attempt{
 		lease: a.Lease, revision: a.Revision, number: a.Attempts, call: facts.Call, earlierInFlight: started.Before.InFlightUntil,
 	}}
+	if facts.Call.HTTP.NamesApprovers() {
+		stored, _ := a.Call() // The decision has added them.
+		facts.Call.ApprovedBy = stored.ApprovedBy
+	}
 	// The deadline keeps InFlightUntil true even for a process that freezes on the next line.
 	bounded, cancel := context.WithDeadline(context.WithoutCancel(ctx), asked.Add(w.timing.Lease+facts.Call.Timeout()))
 	defer cancel()
@@ -206,6 +222,11 @@ func (w *Worker) record(ctx context.Context, a *models.Action, command settle) (
 }
 
 func (w *Worker) resend(ctx context.Context, a *models.Action) error {
+	if call, ok := storedCall(a, w.store.Keys); ok && call.Idempotent && call.HTTP.Service != nil {
+		var endTurn func()
+		ctx, endTurn = w.member.AwaitTurn(ctx, a, []calls.Need{{Service: call.HTTP.Service, Call: 1}})
+		defer endTurn()
+	}
 	lastOutage := w.lastOutage.Load()
 	command := resend{lease: rand.Text(), timing: &w.timing, afterOutage: lastOutage != nil && time.Since(*lastOutage) < w.timing.Lease/2}
 	asked := time.Now()

@@ -20,8 +20,8 @@ const snippetRule = `A yaml block is read by its top-level keys:
   any others      sections of a policy, to which those of sampleSections that it lacks are added
 Both lists are in e2e/docs_policy_test.go.`
 
-// otherPrograms has top-level keys of Prometheus and Compose.
-var otherPrograms = []string{"groups", "scrape_configs", "rule_files", "services"}
+// otherPrograms has top-level keys of Prometheus.
+var otherPrograms = []string{"groups", "scrape_configs", "rule_files"}
 
 var sampleSections = map[string]string{
 	"version": "1",
@@ -64,7 +64,7 @@ func loadSnippet(code string) error {
 
 func TestTheDocsPolicySnippetsLoadWithoutWarnings(t *testing.T) {
 	t.Parallel()
-	for _, wrong := range []string{"rule: []\n", "rules: [{name: a, tools: [refnud], decision: ask}]\n", "http: {method: GET}\n", "cases: [{}]\n"} {
+	for _, wrong := range []string{"rule: []\n", "rules: [{name: a, tools: [refnud], decision: ask}]\n", "http: {method: GET}\n", "cases: [{}]\n", "services: {shop: {}}\n"} {
 		if _, refused := errors.AsType[policy.Problems](loadSnippet(wrong)); !refused {
 			t.Errorf("%q passes for a good snippet", wrong)
 		}

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/executor/pace"
 	"github.com/twokey/twokey/executor/sandbox"
 	"github.com/twokey/twokey/executor/upstream"
 	"github.com/twokey/twokey/internal/egress"
@@ -23,6 +24,8 @@ type Config struct {
 	Secret func(name string) (string, bool)
 	// Workspaces is the folder that holds the private workspaces.
 	Workspaces string
+	// PolicyFolder is where the relative names of a service's files start.
+	PolicyFolder string
 	// Protected lists Twokey's own files and folders. No root may hold one, or lie in one.
 	Protected []string
 	// Web is how http_get resolves and dials. Its zero value is the system's network.
@@ -38,6 +41,7 @@ type Executor struct {
 	config    Config
 	client    *egress.Client
 	upstreams *upstream.Pool
+	services  services
 
 	selfTest     sync.Once
 	sandboxFault *sandbox.Fault
@@ -50,6 +54,7 @@ func New(config Config) *Executor {
 		config.Secret = func(string) (string, bool) { return "", false }
 	}
 	e := &Executor{config: config, client: egress.New()}
+	e.services.lines, e.services.identities = map[string]*pace.Line{}, map[string]*identity{}
 	e.upstreams = upstream.NewPool(e.resolveUpstream, config.Log)
 	return e
 }
@@ -57,6 +62,7 @@ func New(config Config) *Executor {
 // Close stops the upstreams, and drops idle connections.
 func (e *Executor) Close() {
 	e.upstreams.Close()
+	e.services.close()
 	e.client.Close()
 }
 
@@ -136,7 +142,7 @@ func (e *Executor) Inspect(ctx context.Context, call calls.Call) (calls.Document
 
 // Run makes one attempt at a call. One that has an effect is sent at most once.
 func (e *Executor) Run(ctx context.Context, call calls.Call, idempotencyKey string) Result {
-	ctx, cancel := context.WithTimeout(ctx, call.Timeout())
+	ctx, cancel := context.WithTimeout(beginCall(ctx), call.Timeout())
 	defer cancel()
 	switch {
 	case call.File != nil:

@@ -35,7 +35,7 @@ func (e *Executor) Read(ctx context.Context, request calls.Request) (calls.Docum
 	if request.Stripe != nil {
 		return e.readCharge(ctx, *request.Stripe)
 	}
-	answer, err := e.send(ctx, e.client.Read, request, http.Header{
+	answer, err := e.read(ctx, request, http.Header{
 		// A cached copy would defeat revalidation.
 		"Cache-Control": {"no-cache"},
 		// A proxy that compresses an answer alters its ETag, and If-Match would then never hold.
@@ -43,7 +43,7 @@ func (e *Executor) Read(ctx context.Context, request calls.Request) (calls.Docum
 	})
 	switch {
 	case err != nil:
-		return calls.Document{}, errors.New(describe(err))
+		return calls.Document{}, failedRead(describe(err), retryAfterOf(err))
 	case answer.Status == http.StatusNotFound, answer.Status == http.StatusGone:
 		return calls.Document{}, calls.ErrTargetNotFound
 	case answer.Status != http.StatusOK:
@@ -59,18 +59,24 @@ func (e *Executor) Read(ctx context.Context, request calls.Request) (calls.Docum
 }
 
 func (e *Executor) runHTTP(ctx context.Context, call calls.Call, idempotencyKey string) Result {
-	via, header := e.client.Read, http.Header{}
-	if !call.ReadOnly {
-		via = e.client.SendOnce
-		header.Set("Idempotency-Key", idempotencyKey)
+	request, err := call.HTTP.Filled(idempotencyKey, call.ApprovedBy)
+	if err != nil {
+		return Result{Outcome: NotSent, Cause: err.Error()}
 	}
+	header := http.Header{}
 	if call.IfMatch != "" {
 		header.Set("If-Match", call.IfMatch)
 	}
-	answer, err := e.send(ctx, via, call.HTTP, header)
+	var answer egress.Answer
+	if call.ReadOnly {
+		answer, err = e.read(ctx, request, header)
+	} else {
+		header.Set("Idempotency-Key", idempotencyKey)
+		answer, err = e.send(ctx, (*egress.Client).SendOnce, request, header)
+	}
 	switch {
 	case errors.Is(err, egress.ErrNotSent):
-		return Result{Outcome: NotSent, Cause: describe(err)}
+		return Result{Outcome: NotSent, Cause: describe(err), RetryAfter: retryAfterOf(err)}
 	case err != nil:
 		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
 	}
@@ -109,15 +115,36 @@ func statusLine(status int) string {
 	return line
 }
 
-// setupError is a request that could not be built. Its text holds no secret.
-type setupError string
+// unsentError is a request that could not be built, or that was held back. Its text holds no secret.
+type unsentError struct {
+	cause      string
+	retryAfter time.Duration
+}
 
-func (e setupError) Error() string { return string(e) }
-func (setupError) Unwrap() error   { return egress.ErrNotSent }
+func (e *unsentError) Error() string { return e.cause }
+func (*unsentError) Unwrap() error   { return egress.ErrNotSent }
+
+func setupError(cause string) error { return &unsentError{cause: cause} }
+
+func retryAfterOf(err error) time.Duration {
+	if unsent, ok := errors.AsType[*unsentError](err); ok {
+		return unsent.retryAfter
+	}
+	return 0
+}
+
+// read is send for a request that is harmless to repeat, and so need not fail for a token that its service has revoked.
+func (e *Executor) read(ctx context.Context, spec calls.Request, extra http.Header) (egress.Answer, error) {
+	answer, err := e.send(ctx, (*egress.Client).Read, spec, extra)
+	if errors.Is(err, errStaleToken) {
+		return e.send(ctx, (*egress.Client).Read, spec, extra)
+	}
+	return answer, err
+}
 
 // send resolves the request's secrets, sends it, and takes them out of the answer again.
 func (e *Executor) send(
-	ctx context.Context, via func(*http.Request) (egress.Answer, error), spec calls.Request, extra http.Header,
+	ctx context.Context, via func(*egress.Client, *http.Request) (egress.Answer, error), spec calls.Request, extra http.Header,
 ) (egress.Answer, error) {
 	secrets := e.newSecrets()
 	request, err := build(ctx, spec, secrets)
@@ -125,13 +152,23 @@ func (e *Executor) send(
 		return egress.Answer{}, err
 	}
 	maps.Copy(request.Header, extra)
-	answer, err := via(request)
-	answer.Body = redact(answer.Body, answer.Truncated, secrets.used)
-	return answer, err
+	way, err := e.routeOf(request, spec.Service)
+	if err != nil {
+		return egress.Answer{}, err
+	}
+	if way.token != nil {
+		secrets.used[tokenName] = way.token.value // It may have been renewed many times during a long call.
+	}
+	answer, err := via(way.client, request)
+	answer.Body = way.tokens.redact(redact(answer.Body, answer.Truncated, secrets.used), answer.Truncated)
+	return answer, cmp.Or(err, way.heed(answer.Status, answer.Header))
 }
 
 func build(ctx context.Context, spec calls.Request, secrets *secrets) (*http.Request, error) {
 	address, err := secrets.resolve(spec.URL, true)
+	if err == nil && spec.Service != nil {
+		address, err = under(spec.Service, address, secrets)
+	}
 	if err != nil {
 		return nil, err
 	}
@@ -166,8 +203,8 @@ func build(ctx context.Context, spec calls.Request, secrets *secrets) (*http.Req
 
 // describe names a failure in our own words. The error's text can hold a secret host, or a piece of the answer.
 func describe(err error) string {
-	if setup, ok := errors.AsType[setupError](err); ok {
-		return string(setup)
+	if unsent, ok := errors.AsType[*unsentError](err); ok {
+		return unsent.cause
 	}
 	_, isLookup := errors.AsType[*net.DNSError](err)
 	_, isCertificate := errors.AsType[*tls.CertificateVerificationError](err)
@@ -178,6 +215,8 @@ func describe(err error) string {
 		return "the server's TLS certificate is not trusted"
 	case errors.Is(err, egress.ErrClientCertificate):
 		return "the server demands a TLS client certificate, and Twokey has none"
+	case errors.Is(err, egress.ErrCertificateRefused):
+		return "the server refused Twokey's TLS client certificate"
 	case errors.Is(err, egress.ErrHandshake):
 		return "the TLS handshake failed"
 	case errors.Is(err, syscall.ECONNREFUSED):
@@ -281,9 +320,10 @@ func (e *Executor) LookUp(ctx context.Context, call calls.Call, idempotencyKey s
 }
 
 func (e *Executor) lookUpHTTP(ctx context.Context, lookup calls.Lookup, idempotencyKey string) Result {
-	sent, err := e.send(ctx, e.client.Read, lookup.HTTP.WithKey(idempotencyKey), http.Header{"Cache-Control": {"no-cache"}})
+	request, _ := lookup.HTTP.Filled(idempotencyKey, nil) // It has no body.
+	sent, err := e.read(ctx, request, http.Header{"Cache-Control": {"no-cache"}})
 	if err != nil {
-		return Result{Cause: describe(err)}
+		return Result{Cause: describe(err), RetryAfter: retryAfterOf(err)}
 	}
 	result := Result{
 		Status: sent.Status, Cause: "its server answered " + statusLine(sent.Status), RetryAfter: egress.RetryAfter(sent.Header),

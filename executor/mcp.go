@@ -22,13 +22,7 @@ func (e *Executor) Upstreams() *upstream.Pool { return e.upstreams }
 // resolveUpstream fills in a server's secrets.
 func (e *Executor) resolveUpstream(spec calls.Server) (server upstream.Server, err error) {
 	secrets := e.newSecrets()
-	resolve := func(text calls.Text) string {
-		value, missing := secrets.resolve(text, false)
-		if err == nil {
-			err = missing
-		}
-		return value
-	}
+	resolve := secrets.resolver(&err)
 	if spec.URL != nil {
 		server.Send, err = e.senderTo(spec, secrets) //nolint:bodyclose // Nothing is sent here.
 	}
@@ -48,12 +42,16 @@ func (e *Executor) resolveUpstream(spec calls.Server) (server upstream.Server, e
 			}
 		}
 	}
-	server.Redact = func(text []byte, cut bool) []byte { return redact(text, cut, secrets.used) }
+	var granted *tokens
+	if spec.Service != nil {
+		granted = &e.services.identityOf(spec.Service).tokens
+	}
+	server.Redact = func(text []byte, cut bool) []byte { return granted.redact(redact(text, cut, secrets.used), cut) }
 	return server, err
 }
 
 func (e *Executor) senderTo(spec calls.Server, secrets *secrets) (func(*http.Request) (*http.Response, error), error) {
-	model, err := build(context.Background(), calls.Request{Method: http.MethodPost, URL: spec.URL, Headers: spec.Headers}, secrets)
+	model, err := build(context.Background(), calls.Request{Method: http.MethodPost, URL: spec.URL, Headers: spec.Headers, Service: spec.Service}, secrets)
 	if err != nil {
 		return nil, err
 	}
@@ -62,12 +60,29 @@ func (e *Executor) senderTo(spec calls.Server, secrets *secrets) (func(*http.Req
 		request = request.Clone(request.Context())
 		request.URL, request.Host = model.URL, model.Host
 		maps.Copy(request.Header, model.Header)
-		response, err := e.client.OpenOnce(request)
+		response, err := e.open(request, spec.Service)
 		if err != nil {
 			return nil, describedError{err}
 		}
 		return response, nil
 	}, nil
+}
+
+// open sends a request at most once, and leaves its answer to be read as it comes.
+func (e *Executor) open(request *http.Request, service *calls.Service) (*http.Response, error) {
+	way, err := e.routeOf(request, service)
+	if err != nil {
+		return nil, err
+	}
+	response, err := way.client.OpenOnce(request)
+	if err != nil {
+		return nil, err
+	}
+	if err := way.heed(response.StatusCode, response.Header); err != nil {
+		response.Body.Close()
+		return nil, err
+	}
+	return response, nil
 }
 
 // describedError has our own words for its text.

@@ -52,6 +52,15 @@ func (s *secrets) resolve(text calls.Text, isURL bool) (string, error) {
 	return resolved.String(), nil
 }
 
+// resolver is resolve for many texts. It keeps the first error.
+func (s *secrets) resolver(first *error) func(calls.Text) string {
+	return func(text calls.Text) string {
+		value, err := s.resolve(text, false)
+		*first = cmp.Or(*first, err)
+		return value
+	}
+}
+
 // minRedacted spares values such as a port or a version, which would match harmless text all over an answer.
 const minRedacted = 6
 

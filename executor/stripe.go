@@ -79,7 +79,7 @@ func (s *stripeSession) carry(request *http.Request) (egress.Answer, error) {
 	}
 	header := http.Header{"Stripe-Version": {stripe.APIVersion}}
 	if request.Method == http.MethodGet {
-		return s.executor.send(request.Context(), s.executor.client.Read, spec, header)
+		return s.executor.send(request.Context(), (*egress.Client).Read, spec, header)
 	}
 	defer request.Body.Close()
 	form, err := io.ReadAll(request.Body)
@@ -87,7 +87,7 @@ func (s *stripeSession) carry(request *http.Request) (egress.Answer, error) {
 		return egress.Answer{}, setupError("the request could not be written")
 	}
 	spec.Form, header["Idempotency-Key"] = string(form), request.Header["Idempotency-Key"]
-	return s.executor.send(request.Context(), s.executor.client.SendOnce, spec, header)
+	return s.executor.send(request.Context(), (*egress.Client).SendOnce, spec, header)
 }
 
 // stripeFault is all that is kept of an error of Stripe's. Its message is not, since it can quote part of the key.

@@ -34,7 +34,7 @@ func (e *Executor) rootsOf(workspace calls.Workspace, create bool) ([]calls.Root
 		if info, statErr := os.Stat(host); err != nil || statErr != nil || !info.IsDir() {
 			return nil, calls.Refusef(api.CodePolicyError, "The folder configured for %s is missing on the worker. Ask an operator to check the profile's roots.", root.At)
 		}
-		if slices.ContainsFunc(e.config.Protected, func(own string) bool { return overlap(host, own) }) {
+		if slices.ContainsFunc(slices.Concat(e.config.Protected, e.serviceKeys()), func(own string) bool { return overlap(host, own) }) {
 			return nil, calls.Refusef(api.CodePolicyError, "The folder configured for %s overlaps Twokey's own files. Ask an operator to move one of them.", root.At)
 		}
 		roots[i].Host = host

@@ -42,12 +42,12 @@ func TestFaultsInHowAnswersAreRead(t *testing.T) {
 	t.Parallel()
 	const lookup = "reconcile: {url: 'https://shop.example/x', succeeded_when: body.ok}"
 	for source, want := range map[string]string{
-		post("encoding: xml"):                              `unknown value "xml"`,
-		post("failed_when: text"):                          "not true or false",
-		post("output: vars.nothing"):                       "which the tool act lacks",
-		post("body: status"):                               "undeclared reference to 'status'",
-		post("headers: {A: '{{ idempotency_key }}'}"):      "undeclared reference",
-		post("reconcile: {url: 'https://shop.example/x'}"): "succeeded_when: is required",
+		post("encoding: xml"):                                `unknown value "xml"`,
+		post("failed_when: text"):                            "not true or false",
+		post("output: vars.nothing"):                         "which the tool act lacks",
+		post("body: status"):                                 "undeclared reference to 'status'",
+		post("headers: {A: '{{ idempotency_key + tool }}'}"): "undeclared reference",
+		post("reconcile: {url: 'https://shop.example/x'}"):   "succeeded_when: is required",
 		post("reconcile: {url: 'https://{{ idempotency_key }}/', succeeded_when: body.ok}"): "cannot set the host",
 		strings.Replace(post(lookup), "[mutate]", "[read]", 1):                              "a read is never unknown",
 		strings.Replace(post("encoding: form"), "POST", "GET", 1):                           "has no body",

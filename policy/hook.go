@@ -52,13 +52,13 @@ type hookAnswer struct {
 	Message  string `json:"message"`
 }
 
-func loadHook(f yamltree.Field) *hook {
+func (p *Policy) loadHook(f yamltree.Field) *hook {
 	if !f.Present() {
 		return nil
 	}
-	f.Only("url", "headers", "timeout")
+	f.Only("service", "url", "headers", "timeout")
 	return &hook{
-		endpoint: loadEndpoint(f, templateOptions{}),
+		endpoint: loadEndpoint(f, p.services.named(f.Get("service")), templateOptions{}),
 		timeout:  f.Get("timeout").Duration(defaultHookTimeout, maxHookTimeout),
 	}
 }

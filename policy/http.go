@@ -2,11 +2,10 @@ package policy
 
 import (
 	"fmt"
-	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -23,6 +22,7 @@ type httpCall struct {
 	endpoint   endpoint
 	method     string
 	body       *expression
+	addToBody  map[string]string
 	timeout    time.Duration
 	idempotent bool
 	ifMatch    string
@@ -38,6 +38,8 @@ func (c httpCall) hasBody() bool { return c.method != http.MethodGet && c.method
 type endpoint struct {
 	url     *template
 	headers []header
+	// service is set if it goes to one. The other two then include the service's.
+	service *calls.Service
 }
 
 type header struct {
@@ -45,22 +47,24 @@ type header struct {
 	value *template
 }
 
-func (t *tool) loadHTTP(f yamltree.Field) httpCall {
-	f.Only("method", "url", "headers", "body", "timeout", "idempotent", "if_match", "reference",
+func (t *tool) loadHTTP(f yamltree.Field, all services, own *service) httpCall {
+	f.Only("method", "url", "headers", "body", "add_to_body", "timeout", "idempotent", "if_match", "reference",
 		"encoding", "expects_html", "failed_when", "output", "reconcile")
+	f.Get("url").Required()
 	call := httpCall{
-		endpoint:   loadEndpoint(f, templateOptions{}),
+		endpoint:   loadEndpoint(f, own, templateOptions{hasKey: true, hasApprovers: true, optionalArgument: t.optionalArgument}),
 		method:     f.Get("method").Required().OneOf(methods...),
-		body:       loadExpression(f.Get("body"), expr.Options{}),
+		body:       loadBody(f.Get("body")),
+		addToBody:  loadAdditions(f.Get("add_to_body")),
 		timeout:    f.Get("timeout").Duration(calls.DefaultTimeout, calls.MaxTimeout),
 		idempotent: f.Get("idempotent").Bool(false),
 		ifMatch:    f.Get("if_match").Text(),
 		reference:  f.Get("reference").Satisfying(yamltree.IsName, "a path into the answer, such as refund.id"),
 		form:       f.Get("encoding").OneOf("json", "form") == "form",
 		reading:    loadReading(f),
-		lookup:     t.loadLookup(f.Get("reconcile")),
+		lookup:     t.loadLookup(f.Get("reconcile"), all.of(f.Get("reconcile"), own)),
 	}
-	for _, key := range []string{"body", "encoding"} {
+	for _, key := range []string{"body", "add_to_body", "encoding"} {
 		if f.Get(key).Present() && !call.hasBody() {
 			f.Get(key).Fail("a %s request has no body", call.method)
 		}
@@ -75,8 +79,74 @@ func (t *tool) loadHTTP(f yamltree.Field) httpCall {
 	return call
 }
 
-func loadEndpoint(f yamltree.Field, options templateOptions) endpoint {
-	return endpoint{url: loadURL(f.Get("url").Required(), options), headers: loadHeaders(f.Get("headers"), options)}
+var (
+	lateNamePattern = regexp.MustCompile(`(?:^|[^\w."'])(` + calls.IdempotencyKey + `|` + calls.ApprovedBy + `)\b`)
+	fieldPattern    = regexp.MustCompile(`^[\w-]+(\.[\w-]+)*$`)
+	argumentPattern = regexp.MustCompile(`^args\.(\w+)$`)
+)
+
+func loadBody(f yamltree.Field) *expression {
+	body := loadExpression(f, expr.Options{})
+	if body == nil && f.Present() {
+		if match := lateNamePattern.FindStringSubmatch(f.Node.Text); match != nil {
+			f.Fail("%s is not known until the call starts; write add_to_body: {FIELD: %[1]s}", match[1])
+		}
+	}
+	return body
+}
+
+func loadAdditions(f yamltree.Field) map[string]string {
+	if len(f.Keys()) == 0 {
+		return nil
+	}
+	additions := map[string]string{}
+	for _, field := range f.Keys() {
+		if !fieldPattern.MatchString(field) {
+			f.Get(field).Fail("this is not a path into the body, such as meta.request_id")
+		}
+		additions[field] = f.Get(field).OneOf(calls.IdempotencyKey, calls.ApprovedBy)
+	}
+	if _, err := (calls.Request{Body: jsontext.Value("{}"), AddToBody: additions}).Filled("", nil); err != nil {
+		f.Fail("%v", err)
+	}
+	return additions
+}
+
+// optionalArgument returns the name of the argument that an expression is, if the schema has it and does not require it.
+// A call that changes something has none: it could reach further without its parameter, so its author must write args.?NAME.
+func (t *tool) optionalArgument(source string) string {
+	var schema struct {
+		Properties map[string]jsontext.Value `json:"properties"`
+		Required   []string                  `json:"required"`
+	}
+	match := argumentPattern.FindStringSubmatch(source)
+	if match == nil || !t.readOnly() || json.Unmarshal(t.schemaJSON, &schema) != nil ||
+		schema.Properties[match[1]] == nil || slices.Contains(schema.Required, match[1]) {
+		return ""
+	}
+	return match[1]
+}
+
+// loadEndpoint reads a whole URL, or with a service a path.
+func loadEndpoint(f yamltree.Field, to *service, options templateOptions) endpoint {
+	headers := loadHeaders(f.Get("headers"), options)
+	options.hasApprovers = false // There may be none, and a path cannot have an empty segment.
+	if to == nil {
+		return endpoint{url: loadURL(f.Get("url").Required(), options), headers: headers}
+	}
+	return endpoint{url: to.loadPath(f.Get("url"), options), headers: to.withHeaders(headers, f.Get("headers")), service: to.Service}
+}
+
+func hasHeader(headers []header, name string) bool {
+	return slices.ContainsFunc(headers, func(h header) bool { return h.name == name })
+}
+
+func fixedHeaders(headers []header, f yamltree.Field) map[string]calls.Text {
+	texts := map[string]calls.Text{}
+	for _, h := range headers {
+		texts[h.name] = h.value.fixed(f)
+	}
+	return texts
 }
 
 func loadHeaders(f yamltree.Field, options templateOptions) []header {
@@ -89,7 +159,7 @@ func loadHeaders(f yamltree.Field, options templateOptions) []header {
 			f.Get(key).Fail("this is not a valid header name")
 		case slices.Contains(ownHeaders, name):
 			f.Get(key).Fail("Twokey sets this header itself")
-		case slices.ContainsFunc(headers, func(h header) bool { return h.name == name }):
+		case hasHeader(headers, name):
 			f.Get(key).Fail("this header appears twice")
 		}
 		value := loadTemplate(f.Get(key), options)
@@ -125,8 +195,14 @@ func (s *scope) call() (calls.Call, error) {
 	case spec.hasBody():
 		request.Body = s.proposal.Arguments
 	}
+	request.AddToBody = spec.addToBody
+	if err == nil && spec.addToBody != nil {
+		if _, fault := request.Filled("", nil); fault != nil {
+			err = calls.Refusef(api.CodeInvalidArguments, "The call cannot be made: %v.", fault)
+		}
+	}
 	if err == nil && spec.form {
-		request.Form, err = encodeForm(request.Body)
+		request.Form, err = calls.EncodeForm(request.Body)
 		request.Body = nil
 	}
 	if err != nil {
@@ -144,9 +220,9 @@ func (s *scope) call() (calls.Call, error) {
 }
 
 func (s *scope) request(method string, to endpoint) (calls.Request, error) {
-	request := calls.Request{Method: method, Headers: map[string]calls.Text{}}
+	request := calls.Request{Method: method, Headers: map[string]calls.Text{}, Service: to.service}
 	var err error
-	if request.URL, err = s.render(to.url, placeInURL); err != nil {
+	if request.URL, err = s.render(s.withoutAbsent(to.url), placeInURL); err != nil {
 		return calls.Request{}, err
 	}
 	// Values that are harmless alone can still join up, as in /{{ a }}{{ b }}/ or /{{ name }}.{{ ext }}.
@@ -218,15 +294,16 @@ func loadReading(f yamltree.Field) reading {
 	}
 }
 
-func (t *tool) loadLookup(f yamltree.Field) *lookup {
+func (t *tool) loadLookup(f yamltree.Field, from *service) *lookup {
 	if !f.Present() {
 		return nil
 	}
-	f.Only("url", "headers", "succeeded_when", "failed_when", "output").Get("succeeded_when").Required()
+	f.Only("service", "url", "headers", "succeeded_when", "failed_when", "output").Get("succeeded_when").Required()
+	f.Get("url").Required()
 	if len(t.effects) > 0 && t.readOnly() {
 		f.Fail("applies only to a tool that writes or mutates, since a read is never unknown")
 	}
-	return &lookup{endpoint: loadEndpoint(f, templateOptions{hasKey: true}), reading: loadReading(f)}
+	return &lookup{endpoint: loadEndpoint(f, from, templateOptions{hasKey: true}), reading: loadReading(f)}
 }
 
 func (r reading) expressions() []*expression {
@@ -270,61 +347,4 @@ func (s *scope) reading(r reading) (calls.Reading, error) {
 		}
 	}
 	return built, nil
-}
-
-// maxForm is a limit because every pair repeats the names above it, so a small object can make a huge form.
-const maxForm = 1 << 20
-
-// encodeForm writes an object as a form, with nested values as a[b][0]=c. Null, [] and {} give no pair.
-func encodeForm(object jsontext.Value) (string, error) {
-	if object.Kind() != jsontext.KindBeginObject {
-		return "", calls.Refusef(api.CodePolicyError, "The body of a form must be an object.")
-	}
-	var form strings.Builder
-	err := addToForm(&form, "", object)
-	return form.String(), err
-}
-
-func addToForm(form *strings.Builder, name string, value jsontext.Value) error {
-	switch value.Kind() {
-	case jsontext.KindNull:
-		return nil
-	case jsontext.KindBeginObject:
-		return addFields(form, name, value)
-	case jsontext.KindBeginArray:
-		var items []jsontext.Value
-		err := json.Unmarshal(value, &items)
-		for i := 0; i < len(items) && err == nil; i++ {
-			err = addToForm(form, name+"["+strconv.Itoa(i)+"]", items[i])
-		}
-		return err
-	}
-	if form.Len() > 0 {
-		form.WriteByte('&')
-	}
-	if form.WriteString(name + "=" + url.QueryEscape(plain(value))); form.Len() > maxForm {
-		return calls.Refusef(api.CodeInvalidArguments, "The form would be larger than %d MiB.", maxForm>>20)
-	}
-	return nil
-}
-
-func addFields(form *strings.Builder, parent string, object jsontext.Value) error {
-	var fields map[string]jsontext.Value
-	if err := json.Unmarshal(object, &fields); err != nil {
-		return err
-	}
-	for _, key := range slices.Sorted(maps.Keys(fields)) {
-		// Servers decode a name before they look for brackets, so this one could pose as a field that rules have checked.
-		if key == "" || strings.ContainsAny(key, "[]") {
-			return calls.Refusef(api.CodeInvalidArguments, "%q cannot name a field of a form: it is empty or holds a bracket.", key)
-		}
-		name := url.QueryEscape(key)
-		if parent != "" {
-			name = parent + "[" + name + "]"
-		}
-		if err := addToForm(form, name, fields[key]); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -46,7 +46,7 @@ func compile(source []byte, catalogues map[string]calls.Catalogue) (*Policy, err
 }
 
 func (p *Policy) load(file yamltree.Field, catalogues map[string]calls.Catalogue) {
-	file.Only("version", "review", "tools", "upstreams", "files", "commands", "sandbox", "web", "screen", "profiles", "rules", "notifications")
+	file.Only("version", "review", "services", "tools", "upstreams", "files", "commands", "sandbox", "web", "screen", "profiles", "rules", "notifications")
 	file.Get("version").Required().OneOf("1")
 
 	review := file.Get("review").Only("expires", "run_within", "allow_tokens")
@@ -55,6 +55,7 @@ func (p *Policy) load(file yamltree.Field, catalogues map[string]calls.Catalogue
 		RunWithin:   review.Get("run_within").Duration(defaultRunWithin, longestWait),
 		AllowTokens: review.Get("allow_tokens").Bool(false),
 	}
+	p.services = loadServices(file.Get("services"))
 	p.loadUpstreams(file.Get("upstreams"), file.Get("tools"))
 	for _, name := range file.Get("tools").Names() {
 		p.tools = append(p.tools, p.loadTool(name, file.Get("tools").Get(name)))

@@ -34,7 +34,7 @@ func TestOneSlipInAGoodFileIsOneProblemOnItsLine(t *testing.T) {
 		{"exclusiveMinimum: 0", "exclusiveMinimum: none", "amount.exclusiveMinimum: got string, want number"},
 		{"type: number", "type: float", "amount.type: value must be one of"},
 		{"required: [order_id, amount]", "required: amount", "schema.required: got string, want array"},
-		{"watch: [status, refunded, payment.id]", "watch: []", "must not be empty"},
+		{"watch: [status, refunded, payment.id]", "watch:", "write [] to watch nothing"},
 		{"currency: targets.order.currency", "currency: ABC", "not an ISO 4217 currency"},
 		{"currency: targets.order.currency", "currency: targets.ordr.currency", "uses targets.ordr, which the tool refund_order lacks"},
 		{"A refund is final.", "Paid to {{ args.order_id", "never closed"},

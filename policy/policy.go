@@ -30,6 +30,7 @@ type Policy struct {
 
 	Notifications Notifications
 
+	services services
 	tools    []*tool
 	profiles map[string]*profile
 	rules    []*rule

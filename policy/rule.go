@@ -44,7 +44,7 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 		when:         loadExpression(f.Get("when"), expr.Options{Condition: true, HasNow: true}),
 		over:         loadOver(f.Get("over")),
 		decision:     LoadDecision(f.Get("decision")),
-		hook:         loadHook(f.Get("hook")),
+		hook:         p.loadHook(f.Get("hook")),
 		message:      loadTemplate(f.Get("message"), templateOptions{hasNow: true}),
 		seats:        LoadSeats(f.Get("approvers")),
 		selfApproval: f.Get("self_approval").Bool(false),

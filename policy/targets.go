@@ -21,18 +21,19 @@ type target struct {
 	name     string
 	each     *expression
 	key      *template
-	watch    []*expression
-	lock     bool
+	// watch is nil if the whole document is watched.
+	watch []*expression
+	lock  bool
 	// charge marks the target of a Stripe tool, which has no URL.
 	charge bool
 }
 
-func (t *tool) loadTarget(f yamltree.Field) *target {
-	f.Only("name", "each", "url", "headers", "key", "watch", "lock")
+func (t *tool) loadTarget(f yamltree.Field, from *service) *target {
+	f.Only("name", "each", "service", "url", "headers", "key", "watch", "lock").Get("url").Required()
 	loaded := &target{
 		name:     f.Get("name").Required().Satisfying(identifierPattern.MatchString, identifierHint),
 		each:     loadExpression(f.Get("each"), expr.Options{}),
-		endpoint: loadEndpoint(f, templateOptions{hasItem: f.Get("each").Present()}),
+		endpoint: loadEndpoint(f, from, templateOptions{hasItem: f.Get("each").Present()}),
 		lock:     f.Get("lock").Bool(true),
 	}
 	loaded.loadIdentity(f)
@@ -45,7 +46,13 @@ func (t *tool) loadTarget(f yamltree.Field) *target {
 func (t *target) loadIdentity(f yamltree.Field) {
 	hasItem := f.Get("each").Present()
 	t.key = loadTemplate(f.Get("key"), templateOptions{hasItem: hasItem})
-	for _, item := range f.Get("watch").SomeItems() {
+	if watch := f.Get("watch"); watch.Present() {
+		t.watch = []*expression{}
+		if watch.Node.Kind == yamltree.Null {
+			watch.Fail("has no value; write [] to watch nothing, or leave it out to watch the whole document")
+		}
+	}
+	for _, item := range f.Get("watch").Items() {
 		t.watch = append(t.watch, loadExpression(item, expr.Options{HasItem: hasItem, Watch: true}))
 	}
 }
@@ -146,7 +153,7 @@ func (s *scope) readTarget(ctx context.Context, reader Reader, t *target, i, n i
 	}
 	document, err := readDocument(ctx, reader, request, t, i, n)
 	if errors.Is(err, calls.ErrTargetNotFound) {
-		return calls.Target{}, nil, calls.Refusef(api.CodeTargetNotFound, "The %s that the arguments refer to does not exist.", t.name)
+		return calls.Target{}, nil, s.notFound(t, i)
 	}
 	if err == nil && document.ETag == "" && s.tool.http.ifMatch == t.name {
 		err = errors.New("it came without the ETag that if_match needs")
@@ -165,6 +172,22 @@ func (s *scope) readTarget(ctx context.Context, reader Reader, t *target, i, n i
 	return target, value, s.withDocument(t.name, value).identify(t, &target)
 }
 
+// maxItemShown is in bytes. A longer item is left out and not cut, since a mask would miss part of a value.
+const maxItemShown = 200
+
+// notFound is the refusal for document i of a target. It shows the agent no list or object out of another target.
+func (s *scope) notFound(t *target, i int) error {
+	if t.each == nil {
+		return calls.Refusef(api.CodeTargetNotFound, "The %s that the arguments refer to does not exist.", t.name)
+	}
+	item, err := expr.ToJSON(s.names[expr.Item])
+	nested := item.Kind() == jsontext.KindBeginObject || item.Kind() == jsontext.KindBeginArray
+	if err != nil || len(item) > maxItemShown || (nested && s.tool.readsTargets(t.each)) {
+		return calls.Refusef(api.CodeTargetNotFound, "Item %d of %s does not exist.", i+1, t.name)
+	}
+	return calls.Refusef(api.CodeTargetNotFound, "Item %d of %s, %s, does not exist.", i+1, t.name, item)
+}
+
 func (s *scope) targetRequest(t *target) (calls.Request, error) {
 	if !t.charge {
 		return s.request(http.MethodGet, t.endpoint)
@@ -181,7 +204,7 @@ func (s *scope) identify(t *target, target *calls.Target) (err error) {
 			return err
 		}
 	}
-	if len(t.watch) > 0 {
+	if t.watch != nil {
 		target.Watched = map[string]jsontext.Value{}
 	}
 	for _, entry := range t.watch {

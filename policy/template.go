@@ -17,14 +17,20 @@ import (
 // Secrets are found when the file is loaded, so a value can never name one.
 type template struct{ pieces []piece }
 
-// piece is exactly one of the file's own text, a secret's name, an expression, or the idempotency key.
+// piece is exactly one of the file's own text, a secret's name, an expression, the idempotency key or the approvers.
 type piece struct {
-	text, secret string
-	value        *expression
-	key          bool
+	text, secret   string
+	value          *expression
+	key, approvers bool
+	// parameter is the `name=` before an expression that is the whole value of a query parameter.
+	parameter string
 }
 
-type templateOptions struct{ hasItem, hasKey, hasNow, secrets bool }
+type templateOptions struct {
+	hasItem, hasKey, hasApprovers, hasNow, secrets bool
+	// optionalArgument, if set, says which expressions are an argument that a query may do without.
+	optionalArgument func(source string) string
+}
 
 var secretPattern = regexp.MustCompile(`\$\{([A-Za-z_][A-Za-z0-9_]*)\}`)
 
@@ -46,9 +52,12 @@ func loadTemplate(f yamltree.Field, options templateOptions) *template {
 			f.Fail("a {{ is never closed; if the text holds a #, put quotes around it")
 			break
 		}
-		if options.hasKey && strings.TrimSpace(after[:end]) == expr.IdempotencyKey {
+		switch source := strings.TrimSpace(after[:end]); {
+		case options.hasKey && source == calls.IdempotencyKey:
 			t.pieces = append(t.pieces, piece{key: true})
-		} else {
+		case options.hasApprovers && source == calls.ApprovedBy:
+			t.pieces = append(t.pieces, piece{approvers: true})
+		default:
 			t.pieces = append(t.pieces, piece{value: compileExpression(f, after[:end], expr.Options{HasItem: options.hasItem, HasNow: options.hasNow})})
 		}
 		rest = after[end+len("}}"):]
@@ -111,6 +120,15 @@ func loadURL(f yamltree.Field, options templateOptions) *template {
 	if t == nil {
 		return nil
 	}
+	if len(t.pieces) > 0 && strings.HasPrefix(t.pieces[0].text, "/") {
+		f.Fail("must be a URL that starts with http:// or https://; a path needs a `service`")
+		return nil
+	}
+	return t.asURL(f, options)
+}
+
+// asURL checks that the template is a whole URL, and finds its query's parameters.
+func (t *template) asURL(f yamltree.Field, options templateOptions) *template {
 	// sample stands a harmless text in for each secret; one at the very start holds the base URL.
 	var sample strings.Builder
 	for i, p := range t.pieces {
@@ -139,7 +157,62 @@ func loadURL(f yamltree.Field, options templateOptions) *template {
 	case parsed.User != nil:
 		f.Fail("put credentials in an Authorization header, not before the host")
 	}
+	t.markParameters(f, options)
 	return t
+}
+
+var parameterPattern = regexp.MustCompile(`[?&]([^?&=]+=)$`)
+
+func (t *template) markParameters(f yamltree.Field, options templateOptions) {
+	inQuery := false
+	for i, p := range t.pieces {
+		inQuery = inQuery || strings.Contains(p.text, "?")
+		if p.value == nil || !inQuery || (i+1 < len(t.pieces) && !strings.HasPrefix(t.pieces[i+1].text, "&")) {
+			continue
+		}
+		match := parameterPattern.FindStringSubmatch(t.pieces[i-1].text)
+		if match == nil {
+			continue
+		}
+		t.pieces[i].parameter = match[1]
+		if options.optionalArgument == nil {
+			continue
+		}
+		if name := options.optionalArgument(p.value.Source); name != "" {
+			t.pieces[i].value = compileExpression(f, expr.Args+".?"+name, expr.Options{})
+		}
+	}
+}
+
+// withoutAbsent returns a URL less the parameters whose values are optionals that hold nothing, or null.
+func (s *scope) withoutAbsent(address *template) *template {
+	var kept []piece
+	dropped := false
+	for _, p := range address.pieces {
+		if dropped {
+			p.text = strings.TrimPrefix(p.text, "&")
+		}
+		dropped = p.parameter != "" && s.isAbsent(p.value)
+		if dropped {
+			before := &kept[len(kept)-1]
+			before.text = strings.TrimSuffix(before.text, p.parameter)
+		} else {
+			kept = append(kept, p)
+		}
+	}
+	// The query now ends in the & or the ? that led to the last parameter.
+	for i := len(kept) - 1; dropped; i-- {
+		if text := kept[i].text; text != "" {
+			kept[i].text, dropped = text[:len(text)-1], false
+		}
+	}
+	return &template{pieces: kept}
+}
+
+// isAbsent leaves an expression's failure for render to report.
+func (s *scope) isAbsent(e *expression) bool {
+	value, err := s.eval(e)
+	return err == nil && expr.IsAbsent(value)
 }
 
 // endsHost reports whether the start of a URL goes past its host.
@@ -179,7 +252,7 @@ func (t *template) fixed(f yamltree.Field) (text calls.Text) {
 	}
 	for _, p := range t.pieces {
 		if p.value != nil {
-			f.Fail("one connection serves every call, so it cannot hold an expression")
+			f.Fail("this is the same for every call, so it cannot hold an expression")
 		}
 		text = text.With(calls.Part{Literal: p.text, Secret: p.secret})
 	}
@@ -192,7 +265,7 @@ type placer func(soFar calls.Text, e *expression, value jsontext.Value) (string,
 func (s *scope) render(t *template, place placer) (calls.Text, error) {
 	text := slices.Grow(calls.Text(nil), len(t.pieces))
 	for _, p := range t.pieces {
-		part := calls.Part{Literal: p.text, Secret: p.secret, Key: p.key}
+		part := calls.Part{Literal: p.text, Secret: p.secret, Key: p.key, Approvers: p.approvers}
 		if p.value != nil {
 			value, err := s.json(p.value)
 			if err != nil {
@@ -212,7 +285,9 @@ func (s *scope) prose(t *template, fallback string) (string, error) {
 	if t == nil {
 		return fallback, nil
 	}
-	text, err := s.render(t, func(_ calls.Text, _ *expression, value jsontext.Value) (string, error) { return plain(value), nil })
+	text, err := s.render(t, func(_ calls.Text, _ *expression, value jsontext.Value) (string, error) {
+		return calls.Plain(value), nil
+	})
 	return text.String(), err
 }
 
@@ -226,15 +301,5 @@ func (e *expression) scalar(value jsontext.Value) (string, error) {
 	if kind := value.Kind(); kind == jsontext.KindNull || kind == jsontext.KindBeginArray || kind == jsontext.KindBeginObject {
 		return "", e.failure(e.Source + " must give a string, a number or a boolean")
 	}
-	return plain(value), nil
-}
-
-// plain returns a JSON string's content, and any other value as its JSON.
-func plain(value jsontext.Value) string {
-	if value.Kind() == jsontext.KindString {
-		if text, err := jsontext.AppendUnquote(nil, value); err == nil {
-			return string(text)
-		}
-	}
-	return string(value)
+	return calls.Plain(value), nil
 }

@@ -97,7 +97,7 @@ var (
 
 func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 	f.Only("description", "effects", "irreversible", "repeatable", "schema", "targets", "let",
-		"amount", "currency", "summary", "consequence", "require", "http", "upstream",
+		"amount", "currency", "summary", "consequence", "require", "service", "http", "upstream",
 		"stripe", "facts", "editable", "editor_may_approve_alone", "sensitive", "reject_reasons", "run_by", "timeout")
 	t := &tool{name: name}
 	f = t.loadStripe(f)
@@ -118,8 +118,12 @@ func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 	if f.Get("amount").Present() != f.Get("currency").Present() {
 		f.At(max(f.Get("amount").Line, f.Get("currency").Line)).Fail("amount and currency go together")
 	}
+	own := p.services.named(f.Get("service"))
+	if own != nil && !f.Get("http").Present() && !f.Get("targets").Present() {
+		f.Get("service").Fail("applies only to a tool's http and targets, and this tool has neither")
+	}
 	for _, item := range f.Get("targets").Items() {
-		t.targets = append(t.targets, t.loadTarget(item))
+		t.targets = append(t.targets, t.loadTarget(item, p.services.of(item, own)))
 	}
 	t.loadChecks(f.Get("require"))
 	if f.Get("timeout").Present() && !f.Get("run_by").Present() {
@@ -132,7 +136,7 @@ func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 			f.Get("http").Fail("a tool of an upstream makes no request of its own")
 		}
 	} else if t.stripe == nil && f.Get("http").Required().Present() {
-		t.http = t.loadHTTP(f.Get("http"))
+		t.http = t.loadHTTP(f.Get("http"), p.services, own)
 	}
 	t.loadHandling(f)
 	t.checkUses(f)

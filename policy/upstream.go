@@ -34,8 +34,8 @@ func (p *Policy) UpstreamOf(toolName string) (calls.Upstream, bool) {
 
 func (p *Policy) loadUpstreams(section, tools yamltree.Field) {
 	for _, name := range section.Names() {
-		f := section.Get(name).Only("command", "env", "dir", "url", "headers", "timeout", "prefix")
-		u := calls.Upstream{Name: name, Prefix: name + "_", Timeout: f.Get("timeout").Duration(calls.DefaultTimeout, calls.MaxTimeout), Server: loadServer(f)}
+		f := section.Get(name).Only("command", "env", "dir", "service", "url", "headers", "timeout", "prefix")
+		u := calls.Upstream{Name: name, Prefix: name + "_", Timeout: f.Get("timeout").Duration(calls.DefaultTimeout, calls.MaxTimeout), Server: p.loadServer(f)}
 		u.Server.Unlogged = slices.ContainsFunc(tools.Keys(), func(tool string) bool {
 			return tools.Get(tool).Get("upstream").Text() == name && tools.Get(tool).Get("sensitive").Present()
 		})
@@ -52,17 +52,17 @@ func (p *Policy) loadUpstreams(section, tools yamltree.Field) {
 	}
 }
 
-func loadServer(f yamltree.Field) (s calls.Server) {
-	if f.Get("command").Present() == f.Get("url").Present() {
-		f.Fail("needs either command or url")
+func (p *Policy) loadServer(f yamltree.Field) (s calls.Server) {
+	if f.Get("command").Present() == (f.Get("url").Present() || f.Get("service").Present()) {
+		f.Fail("needs either command or url; a service can take the place of url")
 		return s
 	}
 	for key, needs := range map[string]string{"env": "command", "dir": "command", "headers": "url"} {
-		if f.Get(key).Present() && !f.Get(needs).Present() {
+		if f.Get(key).Present() && f.Get("command").Present() != (needs == "command") {
 			f.Get(key).Fail("applies only with %s", needs)
 		}
 	}
-	s = calls.Server{Env: map[string]calls.Text{}, Headers: map[string]calls.Text{}, Dir: loadVerbatim(f.Get("dir"))}
+	s = calls.Server{Env: map[string]calls.Text{}, Dir: loadVerbatim(f.Get("dir"))}
 	for _, item := range f.Get("command").SomeItems() {
 		s.Command = append(s.Command, loadVerbatim(item))
 	}
@@ -72,12 +72,15 @@ func loadServer(f yamltree.Field) (s calls.Server) {
 		}
 		s.Env[name] = loadVerbatim(f.Get("env").Get(name))
 	}
-	s.URL = loadURL(f.Get("url"), templateOptions{}).fixed(f.Get("url"))
-	for _, h := range loadHeaders(f.Get("headers"), templateOptions{}) {
+	if f.Get("command").Present() {
+		return s
+	}
+	to := loadEndpoint(f, p.services.named(f.Get("service")), templateOptions{})
+	s.URL, s.Headers, s.Service = to.url.fixed(f.Get("url")), fixedHeaders(to.headers, f.Get("headers")), to.service
+	for _, h := range to.headers {
 		if h.name == "Accept" || h.name == "Content-Type" || h.name == "Last-Event-Id" || strings.HasPrefix(h.name, "Mcp-") {
 			f.Get("headers").Fail("Twokey sets %s itself", h.name)
 		}
-		s.Headers[h.name] = h.value.fixed(f.Get("headers"))
 	}
 	return s
 }

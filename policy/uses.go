@@ -125,6 +125,11 @@ func (t *tool) reach(e *expression, seen []expr.Use) []expr.Use {
 	return seen
 }
 
+// readsTargets reports whether e uses a target, however indirectly.
+func (t *tool) readsTargets(e *expression) bool {
+	return slices.ContainsFunc(t.reach(e, nil), func(use expr.Use) bool { return use.Root == expr.Targets })
+}
+
 // definition returns the expressions that give a use its value, and whether the tool has it.
 func (t *tool) definition(use expr.Use) ([]*expression, bool) {
 	switch use.Root {

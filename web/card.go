@@ -235,14 +235,29 @@ func requestText(request calls.Request) string {
 	if request.Form != "" {
 		lines = append(lines, "", strings.ReplaceAll(request.Form, "&", "&\n"))
 	}
+	if len(request.AddToBody) > 0 {
+		lines = append(lines, "", "Added to the body as it is sent:")
+	}
+	for _, field := range slices.Sorted(maps.Keys(request.AddToBody)) {
+		lines = append(lines, field+": {{ "+request.AddToBody[field]+" }}")
+	}
+	if request.Service != nil {
+		lines = append(lines, "")
+	}
+	for _, setting := range request.Service.Settings() {
+		lines = append(lines, setting.Name+": "+setting.Value)
+	}
 	return strings.Join(lines, "\n")
 }
 
-func watchedNames(target calls.Target) string {
-	if target.Watched == nil {
-		return "any field"
+func watchNote(target calls.Target) string {
+	switch {
+	case target.Watched == nil:
+		return "A change to any field voids the approvals."
+	case len(target.Watched) == 0:
+		return "None of its fields is watched."
 	}
-	return strings.Join(slices.Sorted(maps.Keys(target.Watched)), ", ")
+	return "A change to " + strings.Join(slices.Sorted(maps.Keys(target.Watched)), ", ") + " voids the approvals."
 }
 
 func (v CardView) editors() string {

@@ -125,6 +125,12 @@ func (f *fields) addRequest(request calls.Request, arguments []byte) {
 	if len(request.Body) > 0 && !bytes.Equal(request.Body, arguments) {
 		parseDocument(request.Body).flatten("body", f.add)
 	}
+	for _, field := range slices.Sorted(maps.Keys(request.AddToBody)) {
+		f.addText("Added as "+field, request.AddToBody[field])
+	}
+	for _, setting := range request.Service.Settings() {
+		f.addText(setting.Name, setting.Value)
+	}
 	for pair := range strings.FieldsFuncSeq(request.Form, func(r rune) bool { return r == '&' }) {
 		name, value, _ := strings.Cut(pair, "=")
 		f.addText("Form "+name, value)

@@ -241,7 +241,7 @@ var adviceByCode = map[api.Code]string{
 	api.CodeInvalidArguments:  CorrectIt,
 	api.CodeInvalidAmount:     CorrectIt,
 	api.CodeTargetNotFound:    CorrectIt,
-	api.CodeRequirementFailed: CorrectIt,
+	api.CodeRequirementFailed: "Nothing was executed.", // What to do next is for the policy's author to say.
 	api.CodeToolError:         "It had no effect. Read the output before you try again.",
 	api.CodePolicyError:       "Nothing was executed. Trying again at once will not help; tell the user.",
 	api.CodePaused:            "Nothing was executed. Try again only once the pause is lifted.",

@@ -15,6 +15,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/executor"
+	"github.com/twokey/twokey/executor/pace"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 	"github.com/twokey/twokey/policy/calls"
@@ -174,6 +175,7 @@ func (m *Member) RefreshUpstreams(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	m.executor.KeepServices(inForce.Version, inForce.Services)
 	pool, published := m.executor.Upstreams(), map[string]int64{}
 	pool.Keep(inForce.Upstreams())
 	var failures []error
@@ -190,6 +192,18 @@ func (m *Member) RefreshUpstreams(ctx context.Context) error {
 	}
 	m.listings.published = published
 	return errors.Join(failures...)
+}
+
+// AwaitTurn waits until the services that an action needs have room for it, approved work first. See executor.AwaitTurn.
+func (m *Member) AwaitTurn(ctx context.Context, a *models.Action, needs []calls.Need) (_ context.Context, end func()) {
+	rank := pace.Allowed
+	switch {
+	case a.Status == api.StatusSubmitted, a.Status == api.StatusPending:
+		rank = pace.Unapproved
+	case a.Reviewed():
+		rank = pace.Reviewed
+	}
+	return m.executor.AwaitTurn(ctx, rank, needs)
 }
 
 // PolicyFor returns the policy in force, with all that this worker knows of the tool's upstream.

@@ -4,12 +4,15 @@
 package egress
 
 import (
+	"cmp"
 	"compress/gzip"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"io"
+	"mime"
 	"net"
 	"net/http"
 	"net/http/httptrace"
@@ -20,6 +23,10 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/text/encoding/htmlindex"
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 )
 
 // MaxAnswer is the most bytes of an answer that are kept.
@@ -51,11 +58,20 @@ type Client struct {
 }
 
 // New returns a client that honours the usual proxy variables.
-func New() *Client {
+func New() *Client { return NewWith(TLS{}) }
+
+// TLS is whom a client trusts, and who it is. The zero TLS trusts the system's authorities, and has no certificate.
+type TLS struct {
+	Roots       *x509.CertPool
+	Certificate *tls.Certificate
+}
+
+// NewWith is New for a client with an authority or a certificate of its own.
+func NewWith(own TLS) *Client {
 	pooled := &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		DialContext:            dialPatiently,
-		TLSClientConfig:        &tls.Config{GetClientCertificate: offerNoCertificate},
+		TLSClientConfig:        &tls.Config{RootCAs: own.Roots, GetClientCertificate: own.offer},
 		TLSHandshakeTimeout:    connectTimeout,
 		IdleConnTimeout:        30 * time.Second,
 		MaxIdleConnsPerHost:    32,
@@ -135,7 +151,17 @@ func readBody(response *http.Response, limit int64) (_ []byte, err error) {
 			return nil, err
 		}
 	}
-	return io.ReadAll(io.LimitReader(body, limit))
+	return io.ReadAll(io.LimitReader(transform.NewReader(body, toUTF8(response.Header)), limit))
+}
+
+// toUTF8 decodes as browsers do: by the byte order mark, or else the declared charset. It leaves UTF-8 as it is, flaws and all.
+func toUTF8(header http.Header) transform.Transformer {
+	_, parameters, _ := mime.ParseMediaType(header.Get("Content-Type"))
+	declared, err := htmlindex.Get(parameters["charset"])
+	if err != nil || declared == unicode.UTF8 {
+		return unicode.BOMOverride(transform.Nop)
+	}
+	return unicode.BOMOverride(declared.NewDecoder())
 }
 
 // RetryAfter returns how long a response's server asks to be left alone, or zero.
@@ -158,18 +184,20 @@ func RetryAfter(header http.Header) time.Duration {
 
 // These come with ErrNotSent, and say why.
 var (
-	ErrHandshake         = errors.New("the TLS handshake failed")
-	ErrClientCertificate = errors.New("the server demands a TLS client certificate")
+	ErrHandshake          = errors.New("the TLS handshake failed")
+	ErrClientCertificate  = errors.New("the server demands a TLS client certificate")
+	ErrCertificateRefused = errors.New("the server refused the TLS client certificate")
 )
 
-// certificateAlerts are the TLS alerts with which servers turn away a client that has no certificate:
-// handshake_failure, bad_certificate and certificate_required.
-var certificateAlerts = []tls.AlertError{40, 42, 116}
+// certificateAlerts are the TLS alerts with which servers turn away a client for its certificate, or for having none. Only a handshake
+// ends in one: handshake_failure, the five from bad_certificate to certificate_unknown, unknown_ca, access_denied, decrypt_error
+// and certificate_required.
+var certificateAlerts = []tls.AlertError{40, 42, 43, 44, 45, 46, 48, 49, 51, 116}
 
 // progress is how far one request got. It tells a request that was not sent from one that may have arrived.
 type progress struct {
-	conn                              atomic.Pointer[net.Conn]
-	handshakeFailed, certificateAsked atomic.Bool
+	conn                                                atomic.Pointer[net.Conn]
+	handshakeFailed, certificateAsked, certificateGiven atomic.Bool
 }
 
 type progressKey struct{}
@@ -181,12 +209,13 @@ func (p *progress) watch(ctx context.Context) context.Context {
 	})
 }
 
-// offerNoCertificate does what crypto/tls does by default, and notes that the server asked.
-func offerNoCertificate(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
+// offer gives a server the certificate, if there is one, and notes that it asked.
+func (t TLS) offer(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
 	if p, ok := request.Context().Value(progressKey{}).(*progress); ok {
 		p.certificateAsked.Store(true)
+		p.certificateGiven.Store(t.Certificate != nil)
 	}
-	return &tls.Certificate{}, nil
+	return cmp.Or(t.Certificate, &tls.Certificate{}), nil
 }
 
 // explain adds ErrNotSent to the error of a request that the server certainly did not read.
@@ -195,6 +224,9 @@ func (p *progress) explain(err error) error {
 	switch {
 	// In TLS 1.3 the client's side of the handshake ends first, so the refusal comes after the request is written.
 	case p.certificateAsked.Load() && (isCertificateAlert(err) || conn != nil && isCertificateAlert(lastError(*conn))):
+		if p.certificateGiven.Load() {
+			return fmt.Errorf("%w: %w", ErrNotSent, ErrCertificateRefused)
+		}
 		return fmt.Errorf("%w: %w", ErrNotSent, ErrClientCertificate)
 	case conn != nil:
 		return err

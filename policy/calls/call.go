@@ -40,6 +40,8 @@ type Call struct {
 	// Reading is what to make of an HTTP tool's answer, and Lookup how to find out if there is none.
 	Reading Reading `json:"reading,omitzero"`
 	Lookup  *Lookup `json:"lookup,omitzero"`
+	// ApprovedBy holds the addresses of those whose approvals counted. It is set as the call starts, if the request names them.
+	ApprovedBy []string `json:"approved_by,omitempty"`
 }
 
 // CanLookUp reports whether the tool's own records can settle an unknown outcome.
@@ -84,38 +86,24 @@ type Request struct {
 	Body jsontext.Value `json:"body,omitzero"`
 	// Form takes its place for a form, and is the very bytes that are sent.
 	Form string `json:"form,omitzero"`
+	// AddToBody maps the dotted path of a field to IdempotencyKey or ApprovedBy.
+	AddToBody map[string]string `json:"add_to_body,omitempty"`
+	// Service is set if the request goes to one. URL and Headers already hold the service's.
+	Service *Service `json:"service,omitzero"`
 	// Stripe, in the read of a target, takes the place of all the rest.
 	Stripe *StripeCharge `json:"stripe,omitzero"`
-}
-
-// WithKey fills in the holes for the idempotency key, which needs no escaping.
-func (r Request) WithKey(key string) Request {
-	fill := func(text Text) (filled Text) {
-		for _, part := range text {
-			if part.Key {
-				part = Part{Literal: key}
-			}
-			filled = filled.With(part)
-		}
-		return filled
-	}
-	headers := make(map[string]Text, len(r.Headers))
-	for name, text := range r.Headers {
-		headers[name] = fill(text)
-	}
-	r.URL, r.Headers = fill(r.URL), headers
-	return r
 }
 
 // Text is a string with holes for secrets. The holes are kept apart from the
 // text, so no text that an agent supplies can become one.
 type Text []Part
 
-// Part is literal text, the name of a secret or, in a look-up, the place of the idempotency key.
+// Part is literal text, the name of a secret or the place of the idempotency key or of the approvers.
 type Part struct {
-	Literal string `json:"text,omitzero"`
-	Secret  string `json:"secret,omitzero"`
-	Key     bool   `json:"key,omitzero"`
+	Literal   string `json:"text,omitzero"`
+	Secret    string `json:"secret,omitzero"`
+	Key       bool   `json:"key,omitzero"`
+	Approvers bool   `json:"approvers,omitzero"`
 }
 
 // String writes each secret as ${NAME}. It is for display only.
@@ -130,7 +118,10 @@ func (t Text) String() string {
 			text.WriteString("${" + part.Secret + "}")
 		}
 		if part.Key {
-			text.WriteString("{{ idempotency_key }}")
+			text.WriteString("{{ " + IdempotencyKey + " }}")
+		}
+		if part.Approvers {
+			text.WriteString("{{ " + ApprovedBy + " }}")
 		}
 	}
 	return text.String()
@@ -145,7 +136,7 @@ func (t Text) With(part Part) Text {
 	return append(t, part)
 }
 
-func (p Part) isLiteral() bool { return p.Secret == "" && !p.Key }
+func (p Part) isLiteral() bool { return p.Secret == "" && !p.Key && !p.Approvers }
 
 // Reading says what to make of an answer. It is stored with the call, expressions
 // and all, so a policy that is published later cannot change it.
@@ -242,6 +233,7 @@ type Server struct {
 	Dir     Text            `json:"dir,omitempty"`
 	URL     Text            `json:"url,omitempty"`
 	Headers map[string]Text `json:"headers,omitempty"`
+	Service *Service        `json:"service,omitzero"`
 	// Unlogged keeps its standard error out of the log, since it may repeat a sensitive argument there.
 	Unlogged bool `json:"unlogged,omitzero"`
 }

@@ -103,6 +103,12 @@ func TypeName(value Value) string {
 	return "a " + value.Type().TypeName()
 }
 
+// IsAbsent reports whether a value is an optional that holds nothing, or null.
+func IsAbsent(value Value) bool {
+	optional, ok := value.(*types.Optional)
+	return ok && (!optional.HasValue() || optional.GetValue() == types.NullValue)
+}
+
 // FromJSON converts JSON that canon has checked. Integers keep every digit.
 func FromJSON(text jsontext.Value) (Value, error) {
 	return decode(jsontext.NewDecoder(bytes.NewBuffer(text)))
