@@ -150,6 +150,23 @@ func TestTheHookPassesOnWhatPeopleDecide(t *testing.T) {
 	r.twokey("audit", "verify")
 }
 
+func TestTheCardAndTheEvidenceSayThatTheAgentRanIt(t *testing.T) {
+	t.Parallel()
+	r := claudeCode(t)
+	p := openChromium(t).signIn(r.server.URL, r.addReviewer("support", "support"))
+	asked := r.hook(beforeBash("t1", "git push"))
+	action := r.called("t1", api.StatusPending)
+	p.choose(action.ID)
+	p.sees(card(action.ID), "Run by the agent itself.")
+	p.click("#approve")
+	asked.passes()
+	r.hook(hookInput("PostToolUse", "t1", "Bash", `{}`, `, "tool_response": {"stdout": "Everything up-to-date"}`)).passes()
+	p.sees(card(action.ID), "Everything up-to-date")
+	p.sees(card(action.ID), "The agent reported that it succeeded")
+	p.open(action.ReviewURL + "/evidence")
+	p.sees("main", "The agent itself. Twokey made no call")
+}
+
 func TestTheHookBlocksOnEveryErrorOfItsOwn(t *testing.T) {
 	t.Parallel()
 	answering := func(handle http.HandlerFunc) []string {

@@ -45,6 +45,8 @@ var coreAccess = map[string]access{
 	"POST /v1/actions/:id/edit":     {401, 403, 403, 200, 404, 403, 403},
 	"POST /v1/actions/:id/cancel":   {401, 200, 404, 403, 404, 403, 200},
 	"POST /v1/actions/:id/resolve":  {401, 403, 404, 409, 404, 403, 409},
+	"POST /v1/actions/:id/start":    {401, 409, 404, 403, 403, 403, 403},
+	"POST /v1/actions/:id/result":   {401, 409, 404, 403, 403, 403, 403},
 	"GET /v1/tools":                 {401, 200, 200, 403, 403, 403, 403},
 	"GET /v1/audit/events":          {401, 403, 403, 403, 403, 200, 403},
 
@@ -124,6 +126,7 @@ func (s *site) try(caller visitor, route string) int {
 		"/v1/screen":              `{"text": "Hello"}`,
 		"/v1/actions":             `{"tool": "hidden"}`,
 		"/v1/actions/:id/votes":   ballotJSON(api.Reject, action),
+		"/v1/actions/:id/result":  `{"outcome": "failed"}`,
 		"/v1/actions/:id/resolve": `{"outcome": "failed", "comment": "Checked"}`,
 		"/actions/:id/votes":      ballotForm(api.Reject, action).Encode() + "&comment=No",
 		"/v1/actions/:id/edit":    `{"arguments": {"amount": 4}, "review_digest": "` + action.ReviewDigest + `"}`,

@@ -55,7 +55,7 @@ func TestDecideAsksForTheRulesScopeAndFailsWithIt(t *testing.T) {
 	scope := policy.Scope{Per: assessment.Buckets[0].Per, Tools: []string{"act"}, Profiles: []string{"support"}, Window: 48 * time.Hour}
 	testenv.Equal(t, load(t, source).Scopes(), []policy.Scope{scope})
 	_, err := assessment.Decide(func(limit policy.Limit) (policy.Usage, error) {
-		testenv.Equal(t, limit, policy.Limit{Scope: scope, Bucket: assessment.Buckets[0]})
+		testenv.Equal(t, limit, policy.Limit{Scope: scope, Bucket: assessment.Buckets[0], Denies: true})
 		return policy.Usage{}, outage
 	})
 	testenv.ErrorIs(t, err, outage)

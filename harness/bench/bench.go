@@ -52,6 +52,7 @@ type benchmark struct {
 var benchmarks = []benchmark{
 	{"lifecycles", lifecycles},
 	{"latency", latencies},
+	{"local", localCalls},
 	{"fairness", fairness},
 	{"totals", totals},
 	{"burst", burst},

@@ -70,6 +70,65 @@ func (r *rig) readOverMCP(ctx context.Context, order string) error {
 	return err
 }
 
+// localCalls measures what Twokey adds to an allowed call of a tool that the agent runs itself, before the call and after it.
+func localCalls(ctx context.Context, setup Setup) error {
+	return sizesPlan.onEach(ctx, setup, func(r *rig) error {
+		agent := r.client(r.key(0))
+		r.Env = append(r.Env, "TWOKEY_URL="+r.url, "TWOKEY_KEY="+r.key(0))
+		var action *api.Action
+		var callID string
+		hook := func(event string) error {
+			_, err := r.Twokey(ctx, fmt.Sprintf(`{"hook_event_name": %q, "session_id": %[2]q, "tool_use_id": %[2]q,
+				"tool_name": "local", "tool_input": {"n": %[2]q}, "tool_response": {"ok": true}}`, event, callID), "hook", "claude-code")
+			return err
+		}
+		return r.timeSteps("an allowed call", r.scaled(latencySamples), func() {
+			callID = rand.Text()
+			time.Sleep(mathrand.N(latencyGap))
+		}, []step{
+			{"proposing and starting it", func() (err error) {
+				action, err = agent.Begin(ctx, novel("local"), client.Options{})
+				return err
+			}},
+			{"reporting its result", func() error {
+				_, err := agent.Report(ctx, action.ID, api.Result{Outcome: api.StatusSucceeded})
+				return err
+			}},
+			{"the hook before it", func() error { return hook("PreToolUse") }},
+			{"the hook after it", func() error { return hook("PostToolUse") }},
+			{"starting the hook's program, which is part of those two", func() error {
+				_, err := r.Twokey(ctx, "", "hook", "claude-code", "--settings")
+				return err
+			}},
+		})
+	})
+}
+
+// step is one thing to time.
+type step struct {
+	name string
+	do   func() error
+}
+
+// timeSteps goes through the steps in order, since a step may need what the one before it left, and notes the median of each.
+func (r *rig) timeSteps(label string, rounds int, beforeRound func(), steps []step) error {
+	samples := make([][]time.Duration, len(steps))
+	for range rounds {
+		beforeRound()
+		for i, step := range steps {
+			began := time.Now()
+			if err := step.do(); err != nil {
+				return fmt.Errorf("%s: %w", step.name, err)
+			}
+			samples[i] = append(samples[i], time.Since(began))
+		}
+	}
+	for i, step := range steps {
+		r.note(fmt.Sprintf("%s, %s, median", label, step.name), millis(percentile(samples[i], 50)))
+	}
+	return nil
+}
+
 // sample takes a measurement so many times, each after a random pause of up to gap.
 func sample(times int, gap time.Duration, measure func() (time.Duration, error)) (samples []time.Duration, err error) {
 	samples = make([]time.Duration, times)
@@ -103,7 +162,6 @@ func prose(size int) string {
 	return text.String()[:size]
 }
 
-// timeCalls goes through its steps in order, since a step may need what the one before it left.
 func (r *rig) timeCalls(ctx context.Context, label string, size, rounds int) error {
 	session, err := r.signIn(ctx, strings.ToLower(rand.Text())+"@example.com", "--role", "reviewer", "--group", "support")
 	if err != nil {
@@ -125,10 +183,8 @@ func (r *rig) timeCalls(ctx context.Context, label string, size, rounds int) err
 	raw := func(format string, input []byte) error {
 		return run(api.Submission{ToolCall: fmt.Appendf(nil, format, rand.Text(), input)}, 0)
 	}
-	steps := []struct {
-		name string
-		do   func() error
-	}{
+	newArguments := func() { arguments = canon.Marshal(map[string]string{"path": "notes.txt", "content": prose(size)}) }
+	return r.timeSteps(label, rounds, newArguments, []step{
 		{"a plain call, to compare with", func() error { return run(callOf("look", "%s", arguments), 0) }},
 		{"a raw OpenAI call", func() error {
 			return raw(`{"id":%q,"type":"function","function":{"name":"look","arguments":%s}}`, canon.Marshal(string(arguments)))
@@ -145,22 +201,7 @@ func (r *rig) timeCalls(ctx context.Context, label string, size, rounds int) err
 			return err
 		}},
 		{"a target, from the first vote to the result", func() error { _, err := r.approve(ctx, action); return err }},
-	}
-	samples := make([][]time.Duration, len(steps))
-	for range rounds {
-		arguments = canon.Marshal(map[string]string{"path": "notes.txt", "content": prose(size)})
-		for i, step := range steps {
-			began := time.Now()
-			if err := step.do(); err != nil {
-				return fmt.Errorf("%s: %w", step.name, err)
-			}
-			samples[i] = append(samples[i], time.Since(began))
-		}
-	}
-	for i, step := range steps {
-		r.note(fmt.Sprintf("%s, %s, median", label, step.name), millis(percentile(samples[i], 50)))
-	}
-	return nil
+	})
 }
 
 // timePublishing publishes a policy that denies all that is pending, which shows from outside when the last has been judged again.

@@ -12,6 +12,7 @@ tools:
     effects: [mutate]
     targets: [{name: ledger, url: "${SHOP_URL}/ledgers/{{ args.bytes }}", key: "ledger:{{ args.n }}"}]
     http: {method: POST, url: "${SHOP_URL}/look"}
+  local: {run_by: agent, effects: [read]}
   shop_echo: {upstream: shop, effects: [read]}
 profiles:
   support: {tools: ["*"]}
