@@ -125,6 +125,8 @@ type Action struct {
 	Tool       string         `json:"tool"`
 	Arguments  jsontext.Value `json:"arguments"`
 	Reason     string         `json:"reason"`
+	// OnBehalfOfVerified is true if OnBehalfOf is from the person's OAuth access token, and not the agent's word.
+	OnBehalfOfVerified bool `json:"on_behalf_of_verified,omitzero"`
 	// RunBy is RunByAgent, once the policy has been asked, or empty if Twokey runs the tool.
 	RunBy string `json:"run_by,omitzero"`
 	// OriginalArguments is what the agent proposed, if reviewers have edited it. Arguments is what runs.

@@ -692,6 +692,7 @@ components:
         agent: {type: string}
         run: {type: string, description: "As it was submitted, or empty."}
         on_behalf_of: {type: string}
+        on_behalf_of_verified: {type: boolean, description: "True if `on_behalf_of` is from the person's OAuth access token. Otherwise absent."}
         tool: {type: string}
         arguments:
           type: [object, "null"]

@@ -57,6 +57,7 @@ func Diagnose(ctx context.Context, settings Settings, report func(Finding)) {
 	found := d.checkDatabase(ctx)
 	d.checkRedis(ctx, found)
 	d.checkServices(ctx, d.checkPolicy(ctx, found))
+	d.checkMCPIssuer(ctx, found)
 	if found == nil {
 		for _, subject := range []string{"servers", "workers", "secrets", "sandbox", "readiness"} {
 			d.report(Finding{Skipped, subject, "This needs the database.", ""})
@@ -93,6 +94,7 @@ func (d doctor) checkDisk(ctx context.Context) {
 type examination struct {
 	health.Readiness
 	published []admin.Publication
+	agents    []*models.Agent
 	queueName string
 }
 
@@ -129,7 +131,8 @@ func (d doctor) examine(ctx context.Context) (*examination, error) {
 	}
 	readiness, err := core.Checks.Readiness(ctx, auth.Operator())
 	published, publishedErr := core.Admin.Publications(ctx, auth.Operator())
-	return &examination{readiness, published, core.store.queueName()}, errors.Join(err, publishedErr, core.Close())
+	agents, agentsErr := core.Directory.Agents(ctx, auth.Operator())
+	return &examination{readiness, published, agents, core.store.queueName()}, errors.Join(err, publishedErr, agentsErr, core.Close())
 }
 
 func (d doctor) requireSetUp(ctx context.Context) error {
@@ -202,8 +205,9 @@ func (d doctor) checkSettings(ctx context.Context) {
 	origin, originErr := d.Origin()
 	_, retentionErr := d.retention()
 	_, signInErr := d.SignIn.options()
+	_, oauthErr := d.MCPOAuth.issuer(origin)
 	certificate, certificateErr := within(ctx, func(context.Context) (*certificate, error) { return d.certificate() })
-	faults := []error{d.check(), originErr, retentionErr, signInErr, certificateErr, d.checkAddresses()}
+	faults := []error{d.check(), originErr, retentionErr, signInErr, oauthErr, certificateErr, d.checkAddresses()}
 	said := map[string]bool{}
 	for _, err := range faults {
 		if err != nil && !said[err.Error()] {

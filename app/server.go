@@ -39,7 +39,8 @@ type Server struct {
 
 	listener net.Listener
 	presence *admin.Presence
-	// certificate and metrics are nil unless the settings ask for them.
+	// mcpIssuer, certificate and metrics are nil unless the settings ask for them.
+	mcpIssuer   *auth.TokenIssuer
 	certificate *certificate
 	metrics     net.Listener
 }
@@ -67,6 +68,9 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 	}
 	s := &Server{listener: listener, certificate: certificate, Secrets: os.LookupEnv}
 	if s.BaseURL, err = settings.Origin(); err == nil {
+		s.mcpIssuer, err = settings.MCPOAuth.issuer(s.BaseURL)
+	}
+	if err == nil {
 		s.Core, err = Open(ctx, settings, log)
 	}
 	if err != nil {
@@ -114,6 +118,7 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	handler, err := handlers.New(handlers.Config{
 		Config: serve.Config{
 			Services: s.Services, Directory: s.Directory, Log: s.log, BaseURL: s.BaseURL, MCPWait: s.settings.MCPWait, Limits: s.settings.Limits.Limits,
+			MCPIssuer: s.mcpIssuer,
 		},
 		Reports: s.Reports, Forms: sentForms, Health: s.health(), NoWorker: s.noWorker(), TrustedProxies: s.settings.TrustedProxies, Demo: s.Demo,
 	})

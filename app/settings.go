@@ -38,15 +38,16 @@ type Settings struct {
 	// Retention is how long finished actions keep their payloads, or empty for ever.
 	Retention string
 	// MCPWait is how long an MCP call waits before it answers that its action is pending.
-	MCPWait time.Duration
-	SignIn  SignInSettings
-	Limits  LimitSettings
+	MCPWait  time.Duration
+	MCPOAuth MCPOAuthSettings
+	SignIn   SignInSettings
+	Limits   LimitSettings
 }
 
 // Flags returns the flags that fill in the settings.
 func (s *Settings) Flags() []cli.Flag {
 	text := textFlags("")
-	return slices.Concat(s.SignIn.flags(), s.Limits.flags(), []cli.Flag{
+	return slices.Concat(s.SignIn.flags(), s.MCPOAuth.flags(), s.Limits.flags(), []cli.Flag{
 		text("config", "twokey.yaml", "the policy `file`", &s.Config),
 		text("listen", "127.0.0.1:8080", "the server's `address`", &s.Listen),
 		text("base-url", "", "the `URL` at which people reach the server (default: from the listen address)", &s.BaseURL),
@@ -248,24 +249,31 @@ func sessionLimit(name, text string, fallback time.Duration) (time.Duration, err
 
 func (s SignInSettings) provider() (_ *auth.Provider, err error) {
 	if !safeIssuer(s.Issuer) {
-		return nil, errors.New("TWOKEY_OIDC_ISSUER must be the issuer's https URL, without /.well-known/…, a user or a query; http will do only on loopback")
+		return nil, errors.New("TWOKEY_OIDC_ISSUER " + issuerRule)
 	}
 	if s.ClientID == "" {
 		return nil, errors.New("TWOKEY_OIDC_ISSUER needs TWOKEY_OIDC_CLIENT_ID too")
 	}
 	config := auth.ProviderConfig{
 		Issuer: s.Issuer, ClientID: s.ClientID, ClientSecret: s.ClientSecret,
-		Scopes: strings.Fields(strings.ReplaceAll(s.Scopes, ",", " ")), GroupsClaim: s.GroupsClaim,
+		Scopes: scopesIn(s.Scopes), GroupsClaim: s.GroupsClaim,
 	}
-	separates := func(r rune) bool { return r == ',' || r == '\n' }
-	if config.Roles, err = auth.ParseRoleMapping(strings.FieldsFunc(s.Roles, separates)); err != nil {
+	if config.Roles, err = auth.ParseRoleMapping(pairsIn(s.Roles)); err != nil {
 		return nil, fmt.Errorf("TWOKEY_OIDC_ROLES: %w", err)
 	}
-	if config.Groups, err = auth.ParseGroupMapping(strings.FieldsFunc(s.Groups, separates)); err != nil {
+	if config.Groups, err = auth.ParseGroupMapping(pairsIn(s.Groups)); err != nil {
 		return nil, fmt.Errorf("TWOKEY_OIDC_GROUPS: %w", err)
 	}
 	return auth.NewProvider(config), nil
 }
+
+func scopesIn(text string) []string { return strings.Fields(strings.ReplaceAll(text, ",", " ")) }
+
+func pairsIn(text string) []string {
+	return strings.FieldsFunc(text, func(r rune) bool { return r == ',' || r == '\n' })
+}
+
+const issuerRule = "must be the issuer's https URL, without /.well-known/…, a user or a query; http will do only on loopback"
 
 func safeIssuer(text string) bool {
 	issuer, err := url.Parse(text)

@@ -116,8 +116,8 @@ func (e *evaluation) overtaken(now *models.Action) bool {
 
 // sameSubmission reports whether two readings of an action agree on all that its digests cover.
 func sameSubmission(a, b *models.Action) bool {
-	return a.ActionDigest == b.ActionDigest && a.Agent == b.Agent && a.OnBehalfOf == b.OnBehalfOf && a.Run == b.Run && a.RunID == b.RunID &&
-		a.Tool == b.Tool && bytes.Equal(a.Arguments, b.Arguments) && slices.Equal(a.Editors, b.Editors)
+	return a.ActionDigest == b.ActionDigest && a.Origin() == b.Origin() && a.OnBehalfOf == b.OnBehalfOf && a.Run == b.Run && a.RunID == b.RunID &&
+		a.Tool == b.Tool && bytes.Equal(a.Arguments, b.Arguments) && slices.Equal(a.Editors, b.Editors) && slices.Equal(a.IdentityAliases, b.IdentityAliases)
 }
 
 // proceed is for an action that nothing stands in the way of.

@@ -162,7 +162,7 @@ func (erase) decide(d *decision) error {
 	case a.ErasedAt != 0:
 		return nil
 	}
-	a.ErasedAt, a.Arguments, a.OriginalArguments, a.InterimArguments = d.Now, []byte("{}"), nil, nil
+	a.ErasedAt, a.Arguments, a.OriginalArguments, a.InterimArguments, a.IdentityAliases = d.Now, []byte("{}"), nil, nil, nil
 	a.Reason, a.Run, a.OnBehalfOf, a.Summary, a.Detail = "", "", "", "", ""
 	a.Output, a.OutputTruncated, a.StoredCall, a.Reference, a.LateAnswer = nil, false, nil, "", ""
 	if strings.HasPrefix(a.RepeatKey, digest.ByJoin) {

@@ -46,7 +46,7 @@ func (w *Worker) evaluate(ctx context.Context, a *models.Action, inForce *policy
 	proposal := digest.Proposal(a)
 	var run *models.Run
 	if a.RunID != "" {
-		if run, err = w.store.FindRun(ctx, a.Agent, a.Run); err != nil {
+		if run, err = w.store.FindRun(ctx, a.Origin(), a.Run); err != nil {
 			return e, err
 		}
 	}

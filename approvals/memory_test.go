@@ -286,7 +286,7 @@ func (m *Memory) Set(id, column string, value any) {
 // The next methods are those of Service.
 
 func (m *Memory) Submit(_ context.Context, caller auth.Caller, submission api.Submission, key string) (*models.Action, bool, error) {
-	a, err := draft.Action(caller.Agent, submission, draft.Arrival{IdempotencyKey: key}, m.Policy)
+	a, err := draft.Action(caller, submission, draft.Arrival{IdempotencyKey: key}, m.Policy)
 	if err != nil {
 		return nil, false, err
 	}

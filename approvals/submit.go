@@ -44,7 +44,7 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 	}
 	command := submit{byCaller: byCaller{caller}, policy: s.store.RecentPolicy()}
 	for {
-		a, err := draft.Action(caller.Agent, submission, how, command.policy)
+		a, err := draft.Action(caller, submission, how, command.policy)
 		if err != nil {
 			return nil, false, err
 		}
@@ -80,7 +80,7 @@ func (s *Service) submit(ctx context.Context, caller auth.Caller, submission api
 // admit stores a draft, unless one of its agent's limits refuses it.
 func (s *Service) admit(ctx context.Context, a *models.Action, command submit) (stored *models.Action, err error) {
 	err = s.limits.Within(ctx, a, func() error {
-		run, err := s.store.FindRun(ctx, a.Agent, a.Run)
+		run, err := s.store.FindRun(ctx, a.Origin(), a.Run)
 		if err != nil {
 			return err
 		}
@@ -133,7 +133,7 @@ func (c submit) request(a *models.Action, run *models.Run) store.Request {
 	request := requestFor("", c)
 	request.Draft, request.Replaces, request.Tenant, request.Bytes = a, c.replaces, a.Agent, sizeOf(a)
 	if a.RepeatKey != "" {
-		request.Locks = append(request.Locks, "key of "+a.Agent+" "+a.RepeatKey)
+		request.Locks = append(request.Locks, "key of "+a.Origin().String()+" "+a.RepeatKey)
 	}
 	if run != nil {
 		a.RunID, request.Locks = run.ID, append(request.Locks, store.StepsLock(run.ID))
@@ -173,7 +173,11 @@ func (c submit) decide(d *decision) error {
 	d.record(audit.Became(api.StatusSubmitted), audit.Details{
 		Tool: a.Tool, Profile: a.Profile, RunID: a.RunID, Owner: a.Owner, ActionDigest: a.ActionDigest,
 		ArgumentNames: draft.ArgumentNames(a.Arguments), Replaces: c.replaces, TaintedBy: a.TaintedBy,
-	}, &audit.Payload{Submission: &api.Submission{Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason, Run: a.Run, OnBehalfOf: a.OnBehalfOf}})
+		Issuer: c.caller.Token.Issuer, Client: c.caller.Token.Client, Identity: a.Identity,
+	}, &audit.Payload{
+		Submission: &api.Submission{Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason, Run: a.Run, OnBehalfOf: a.OnBehalfOf},
+		Aliases:    a.IdentityAliases,
+	})
 	if c.noRun == "" {
 		d.enqueue()
 		return nil
@@ -240,7 +244,7 @@ func mustNotRepeat(a *models.Action, once bool) bool {
 
 // findResent returns the precedents of a submission whose repeat key may be taken. inForce may be nil.
 func (s *Service) findResent(ctx context.Context, a *models.Action, inForce *policy.Policy) (past precedents, err error) {
-	first, err := s.store.WithRepeatKey(ctx, a.Agent, a.RepeatKey)
+	first, err := s.store.WithRepeatKey(ctx, a.Origin(), a.RepeatKey)
 	past.resent = first
 	switch {
 	case first == nil:
@@ -286,7 +290,7 @@ type collect struct{ byCaller }
 
 func (c collect) decide(d *decision) error {
 	a := d.Action
-	if c.caller.Agent == nil || c.caller.Agent.Name != a.Agent {
+	if c.caller.Origin() != a.Origin() {
 		return store.ErrNotFound
 	}
 	if strings.HasPrefix(a.RepeatKey, digest.ByJoin) && hasResult(a) {

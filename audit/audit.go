@@ -105,6 +105,9 @@ type Details struct {
 	Owner   string        `json:"owner,omitzero"`
 	Issuer  string        `json:"issuer,omitzero"`
 	Alias   string        `json:"alias,omitzero"`
+	// Client is the OAuth client whose access token a submission came with, and Identity a digest of that token's person.
+	Client   string `json:"client,omitzero"`
+	Identity string `json:"identity,omitzero"`
 
 	// Format and Filter say what an export was asked for.
 	Format string            `json:"format,omitzero"`
@@ -125,7 +128,9 @@ type CountedVote struct {
 // Payload is the users' data that an event is about. It is stored apart, so that it can be erased.
 type Payload struct {
 	Submission *api.Submission `json:"submission,omitzero"`
-	Facts      *calls.Facts    `json:"facts,omitzero"`
+	// Aliases holds the unverified addresses in the submission's access token.
+	Aliases []string     `json:"aliases,omitempty"`
+	Facts   *calls.Facts `json:"facts,omitzero"`
 	// Reasons is why an action was sent to review, in the words of its rules.
 	Reasons []calls.Reason `json:"reasons,omitempty"`
 	// Text is a comment, a refusal or an error.

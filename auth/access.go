@@ -189,6 +189,11 @@ func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
 	})
 }
 
+// personLinkedTo returns whoever is linked to an identity at a provider, or nil.
+func personLinkedTo(db *gorm.DB, issuer, subject string) (*models.Person, error) {
+	return models.Find[models.Person](db.Where("issuer = ? AND subject = ? AND subject <> ''", issuer, subject))
+}
+
 // peopleKnownAs returns those who have an address as their own or as an alias: the active ones first, and then its owner.
 func peopleKnownAs(db *gorm.DB, email string) (people []*models.Person, err error) {
 	err = db.Raw("SELECT * FROM people WHERE email = ? OR aliases <> '[]' ORDER BY disabled_at <> 0, email <> ?, id", email, email).Find(&people).Error

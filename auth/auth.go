@@ -40,13 +40,15 @@ type Directory struct {
 	// agents and tokenHolders find a request's credential by its hash. Each request reads its own afresh.
 	agents       *models.Loader[*models.Agent]
 	tokenHolders *models.Loader[*tokenHolder]
+	agentsByName *models.Loader[*models.Agent]
 }
 
 // New returns the directory kept in db.
 func New(db *models.DB, log *audit.Log) *Directory {
 	return &Directory{
 		db: db, audit: log, options: DefaultOptions(),
-		agents: models.RowLoader(db, "FROM agents WHERE key_hash IN ? AND revoked_at = 0", func(a *models.Agent) string { return a.KeyHash }),
+		agents:       models.RowLoader(db, "FROM agents WHERE key_hash IN ? AND revoked_at = 0", func(a *models.Agent) string { return a.KeyHash }),
+		agentsByName: models.RowLoader(db, "FROM agents WHERE name IN ?", func(a *models.Agent) string { return a.Name }),
 		// A token is issued with no end, so there is no clock to read.
 		tokenHolders: models.RowLoader(db, `FROM (SELECT people.*, hash, suspended FROM credentials JOIN people ON people.id = person_id
 			WHERE hash IN ? AND kind = 'token' AND expires_at = 0) AS holders`, func(h *tokenHolder) string { return h.Hash }),
@@ -61,6 +63,8 @@ type Caller struct {
 	// SignedInAt is when they did so for this session. It is zero for a token, and if a provider did not say.
 	SignedInAt models.Instant
 	Agent      *models.Agent
+	// Token is set if the agent came with an OAuth access token in place of its key.
+	Token AccessToken
 	// Shown is the state on the page from which a person sent a form, or nil. A change that depends on it compares it.
 	Shown forms.State
 
@@ -81,6 +85,14 @@ func (c Caller) Actor() string {
 		return audit.Operator
 	}
 	return audit.System
+}
+
+// Origin returns whose actions and runs the caller has. It is zero for anyone but an agent.
+func (c Caller) Origin() models.Origin {
+	if c.Agent == nil {
+		return models.Origin{}
+	}
+	return models.Origin{Agent: c.Agent.Name, Identity: c.Token.Identity}
 }
 
 // Name is the caller as people know them.

@@ -207,7 +207,7 @@ func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
 
 // findPerson goes by the identity, then by the address, and only then creates an account.
 func (e *ssoEntry) findPerson() (err error) {
-	e.person, err = models.Find[models.Person](e.tx.Where("issuer = ? AND subject = ? AND subject <> ''", e.who.issuer, e.who.subject))
+	e.person, err = personLinkedTo(e.tx.DB, e.who.issuer, e.who.subject)
 	if e.person != nil || err != nil {
 		return err
 	}

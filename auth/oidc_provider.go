@@ -46,11 +46,15 @@ func NewProvider(config ProviderConfig) *Provider {
 	if !slices.Contains(config.Scopes, oidc.ScopeOpenID) {
 		config.Scopes = append([]string{oidc.ScopeOpenID}, config.Scopes...)
 	}
-	return &Provider{config: config, client: &http.Client{
+	return &Provider{config: config, client: providerClient()}
+}
+
+func providerClient() *http.Client {
+	return &http.Client{
 		Timeout: providerTimeout,
 		// A redirect could take the client secret elsewhere.
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-	}}
+	}
 }
 
 // MapsRoles reports whether each sign-in replaces a person's roles. It is false for nil.
@@ -144,10 +148,14 @@ func (p *Provider) verify(ctx context.Context, remote *oidc.Provider, tokens *oa
 		return "", nil, errors.New("its nonce is not that of this sign-in")
 	case party != "" && party != p.config.ClientID:
 		return "", nil, errors.New("it was issued to another client")
-	case !subjectPattern.MatchString(token.Subject) || utf8.RuneCountInString(token.Subject) > 255:
+	case !usableSubject(token.Subject):
 		return "", nil, errors.New("it has no usable subject")
 	}
 	return token.Subject, said, nil
+}
+
+func usableSubject(subject string) bool {
+	return subjectPattern.MatchString(subject) && utf8.RuneCountInString(subject) <= 255
 }
 
 var (
@@ -200,7 +208,11 @@ func (c claims) verifiedEmail() string {
 	if !claim[bool](c, "email_verified") && claim[string](c, "email_verified") != "true" {
 		return ""
 	}
-	text := claim[string](c, "email")
+	return plainAddress(claim[string](c, EmailClaim))
+}
+
+// plainAddress returns an address as it is stored, or "" for any other text.
+func plainAddress(text string) string {
 	// Lowering turns a few other letters into ASCII, such as the kelvin sign, which would make it someone else's address.
 	if email, err := checkEmail(text); err == nil && len(email) == len(text) {
 		return email
@@ -266,8 +278,8 @@ func ParseGroupMapping(entries []string) (Mapping, error) {
 func parseMapping(entries []string, kind string, check func(name string) error) (Mapping, error) {
 	mapping := Mapping{}
 	for _, entry := range entries {
-		i := strings.LastIndex(entry, "=")
-		value, name := strings.TrimSpace(entry[:max(i, 0)]), strings.ToLower(strings.TrimSpace(entry[i+1:]))
+		value, name := cutPair(entry)
+		name = strings.ToLower(name)
 		if value == "" {
 			return nil, fmt.Errorf("%q must have the form VALUE=%s", entry, kind)
 		}
@@ -277,6 +289,12 @@ func parseMapping(entries []string, kind string, check func(name string) error) 
 		mapping[value] = append(mapping[value], name)
 	}
 	return mapping, nil
+}
+
+// cutPair splits at the last equals sign, since the provider's value may have some. Without one, the value is empty.
+func cutPair(entry string) (value, name string) {
+	i := strings.LastIndex(entry, "=")
+	return strings.TrimSpace(entry[:max(i, 0)]), strings.TrimSpace(entry[i+1:])
 }
 
 func mapped[Name ~string](mapping Mapping, values []string) (names []Name) {

@@ -25,8 +25,12 @@ type Action struct {
 	Profile    string
 	Owner      string
 	OnBehalfOf string
-	Run        string
-	Tool       string
+	// Identity is set if a person's access token was sent, which makes OnBehalfOf verified.
+	// IdentityAliases holds the token's other addresses, which are not.
+	Identity        string
+	IdentityAliases []string `gorm:"serializer:canon"`
+	Run             string
+	Tool            string
 	// Arguments are the ones that run: the agent's, until a reviewer edits them.
 	Arguments []byte
 	Reason    string
@@ -181,6 +185,7 @@ func (a *Action) Clone() *Action {
 	c := *a
 	c.Sensitive, c.InterimArguments, c.WaitingFor = slices.Clone(a.Sensitive), slices.Clone(a.InterimArguments), slices.Clone(a.WaitingFor)
 	c.Editors, c.EditorAliases, c.Terms.Reasons = slices.Clone(a.Editors), slices.Clone(a.EditorAliases), slices.Clone(a.Terms.Reasons)
+	c.IdentityAliases = slices.Clone(a.IdentityAliases)
 	return &c
 }
 

@@ -10,6 +10,8 @@ type Run struct {
 	ID      string
 	Agent   string
 	Profile string
+	// Identity is that of its actions.
+	Identity string
 	// NameDigest finds the run by its agent and name, since Name is masked and can be erased.
 	NameDigest string
 	// RequestDigest tells a retry of the request that opened it from another with the same name.

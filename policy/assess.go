@@ -16,6 +16,8 @@ import (
 // Proposal is a tool call as an agent made it.
 type Proposal struct {
 	Agent, Profile, Run, OnBehalfOf, Tool, Reason string
+	// Identity sets apart the people who use one agent with access tokens. It is empty for the agent itself.
+	Identity string
 	// Arguments is a canonical JSON object.
 	Arguments jsontext.Value
 

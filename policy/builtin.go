@@ -116,7 +116,7 @@ func (p *Policy) workspaceOf(proposal Proposal) calls.Workspace {
 	if profile := p.profiles[proposal.Profile]; profile != nil && len(profile.roots) > 0 {
 		workspace.Roots = profile.roots
 	} else {
-		workspace.Private = calls.PrivateFolder(proposal.Agent, proposal.RunID)
+		workspace.Private = calls.PrivateFolder(proposal.Agent, proposal.Identity, proposal.RunID)
 	}
 	return workspace
 }

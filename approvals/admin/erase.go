@@ -123,7 +123,7 @@ func (s *Service) erase(ctx context.Context, actor, id string) (erased bool, err
 func (s *Service) eraseRelated(tx *models.Tx, a *models.Action) error {
 	var q models.Batch
 	if a.RunID != "" || slices.Contains(calls.WorkspaceTools(), a.Tool) {
-		q.Exec("INSERT INTO workspace_erasures (id, agent, run_id) VALUES (?, ?, ?)", rand.Text(), a.Agent, a.RunID)
+		q.Exec("INSERT INTO workspace_erasures (id, agent, identity, run_id) VALUES (?, ?, ?, ?)", rand.Text(), a.Agent, a.Identity, a.RunID)
 	}
 	if a.ErasedAt != 0 {
 		return tx.Send(&q)
@@ -216,8 +216,8 @@ type workspaceErasure struct {
 }
 
 type workspaceOwner struct {
-	Agent string
-	// RunID is empty for the agent's workspace.
+	Agent, Identity string
+	// RunID is empty for the workspace of the actions that name no run.
 	RunID string
 }
 
@@ -271,7 +271,7 @@ func (s *Service) eraseWorkspaces(ctx context.Context, folders executor.PrivateF
 
 // discardWorkspace leaves a workspace that some action still needs. Erasing that action will ask again.
 func (s *Service) discardWorkspace(ctx context.Context, folders executor.PrivateFolders, owner workspaceOwner) error {
-	workspace := calls.Workspace{Private: calls.PrivateFolder(owner.Agent, owner.RunID)}
+	workspace := calls.Workspace{Private: calls.PrivateFolder(owner.Agent, owner.Identity, owner.RunID)}
 	if !folders.Has(workspace.Private) {
 		return nil
 	}
@@ -280,7 +280,7 @@ func (s *Service) discardWorkspace(ctx context.Context, folders executor.Private
 		tx.Lock(lists.Map(workspace.Keys(), digest.TargetID)...)
 		users := store.InRun(tx.DB, owner.RunID)
 		if owner.RunID == "" {
-			users = tx.Where("agent = ? AND run_id = '' AND tool IN ?", owner.Agent, calls.WorkspaceTools())
+			users = tx.Where("agent = ? AND identity = ? AND run_id = '' AND tool IN ?", owner.Agent, owner.Identity, calls.WorkspaceTools())
 		}
 		user, err := models.Find[models.Action](users.Select("id").Where("erased_at = 0").Order("id DESC"))
 		if user != nil || err != nil {

@@ -50,6 +50,7 @@ func Describe(a *models.Action, baseURL string) api.Action {
 		ReviewURL:  ReviewURL(a, baseURL),
 		CallFormat: a.CallFormat, CallID: a.CallID, IdempotencyKey: a.IdempotencyKey(),
 		RunID: a.RunID, Grant: a.GrantID, Untrusted: a.TaintedBy != "", Findings: a.Terms.Findings,
+		OnBehalfOfVerified: a.Identity != "",
 	}
 	if a.Terms.ByAgent {
 		described.RunBy = api.RunByAgent

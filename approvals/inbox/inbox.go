@@ -18,6 +18,7 @@ import (
 	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 )
 
@@ -84,11 +85,16 @@ func needsMe(caller auth.Caller) clause.Expr {
 	if !person.Has(models.RoleReviewer) {
 		return gorm.Expr("(1 = 0)")
 	}
+	// The aliases are a JSON list, which holds an address if taking that out changes it.
+	var noAlias []clause.Expression
+	for _, address := range person.Addresses() {
+		noAlias = append(noAlias, gorm.Expr("replace(identity_aliases, ?, '') = identity_aliases", string(canon.Marshal(address))))
+	}
 	return gorm.Expr(`(status = 'pending'
-		AND (self_approval OR (on_behalf_of NOT IN ? AND owner NOT IN ?))
+		AND (self_approval OR (on_behalf_of NOT IN ? AND owner NOT IN ? AND (identity = '' OR (identity NOT IN ? AND ?))))
 		AND EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND wanted AND audience IN ?`+selection.OneByOne+`)
 		AND NOT EXISTS (SELECT 1 FROM votes WHERE action_id = actions.id AND revision = actions.revision AND person_id = ? AND withdrawn_at = 0`+selection.OneByOne+`))`,
-		person.Addresses(), person.Addresses(), selection.AudiencesOf(person), person.ID)
+		person.Addresses(), person.Addresses(), person.Names(), clause.And(noAlias...), selection.AudiencesOf(person), person.ID)
 }
 
 // Counts returns the lengths of the caller's queues.

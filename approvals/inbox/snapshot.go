@@ -51,7 +51,7 @@ func (s *Service) Snapshot(ctx context.Context) (*Snapshot, error) {
 		if d.overflowing = length > maxInSnapshot; err != nil || d.overflowing || length == 0 {
 			return err
 		}
-		const columns = "id, agent, status, revision, self_approval, on_behalf_of, owner, review_by, finished_at"
+		const columns = "id, agent, status, revision, self_approval, on_behalf_of, identity, identity_aliases, owner, review_by, finished_at"
 		if d.pending, err = entriesIn(view, view.Select(columns), gorm.Expr("status = 'pending'")); err != nil {
 			return err
 		}
@@ -61,7 +61,7 @@ func (s *Service) Snapshot(ctx context.Context) (*Snapshot, error) {
 				return cmp.Or(cmp.Compare(urgencyOf(a.Action), urgencyOf(b.Action)), cmp.Compare(a.ID, b.ID))
 			})
 			for _, s := range queue {
-				for _, name := range slices.Concat(s.audiences, s.voters, []string{s.OnBehalfOf, s.Owner}) {
+				for _, name := range slices.Concat(s.audiences, s.voters, s.AskerNames(), []string{s.Owner}) {
 					d.named[name] = true
 				}
 			}
@@ -221,22 +221,22 @@ func (d *Snapshot) ViewKey(caller auth.Caller, query Query) ViewKey {
 		return ViewKey("only " + caller.Actor())
 	}
 	who := viewerOf(caller).within(d.named)
-	return ViewKey(fmt.Sprintf("%t %q %q %q", who.seesAll, who.id, who.audiences, who.addresses))
+	return ViewKey(fmt.Sprintf("%t %q %q %q", who.seesAll, who.id, who.audiences, who.names))
 }
 
 // viewer applies selection.Visible and needsMe to what has been read. A test holds it equal to them.
 type viewer struct {
 	id      string
 	seesAll bool
-	agent   *models.Agent
+	origin  models.Origin
 	// audiences is empty for anyone but a reviewer.
-	audiences, addresses []string
+	audiences, names []string
 }
 
 func viewerOf(caller auth.Caller) viewer {
-	who := viewer{seesAll: selection.SeesEverything(caller), agent: caller.Agent}
+	who := viewer{seesAll: selection.SeesEverything(caller), origin: caller.Origin()}
 	if person := caller.Person; person.Has(models.RoleReviewer) {
-		who.id, who.audiences, who.addresses = person.ID, selection.AudiencesOf(person), person.Addresses()
+		who.id, who.audiences, who.names = person.ID, selection.AudiencesOf(person), person.Names()
 	}
 	return who
 }
@@ -247,7 +247,7 @@ func (who viewer) within(named map[string]bool) viewer {
 	if unnamed(who.id) {
 		who.id = ""
 	}
-	who.audiences, who.addresses = slices.DeleteFunc(slices.Clone(who.audiences), unnamed), slices.DeleteFunc(slices.Clone(who.addresses), unnamed)
+	who.audiences, who.names = slices.DeleteFunc(slices.Clone(who.audiences), unnamed), slices.DeleteFunc(slices.Clone(who.names), unnamed)
 	return who
 }
 
@@ -256,14 +256,15 @@ func (who viewer) among(audiences []string) bool {
 }
 
 func (who viewer) sees(s entry) bool {
-	if who.agent != nil {
-		return s.Agent == who.agent.Name
+	if who.origin.Agent != "" {
+		return s.Origin() == who.origin
 	}
 	return who.seesAll || who.among(s.audiences)
 }
 
 func (who viewer) isNeeded(s entry) bool {
-	requester := slices.Contains(who.addresses, s.OnBehalfOf) || slices.Contains(who.addresses, s.Owner)
+	isMine := func(name string) bool { return slices.Contains(who.names, name) }
+	requester := isMine(s.Owner) || slices.ContainsFunc(s.AskerNames(), isMine)
 	return s.Status == api.StatusPending && (s.SelfApproval || !requester) && who.among(s.wanted) && !slices.Contains(s.voters, who.id)
 }
 

@@ -33,7 +33,7 @@ func Action(a *models.Action) *models.Action {
 	} {
 		*text = m.Text(*text)
 	}
-	safe.Terms.Reasons = Reasons(m, a.Terms.Reasons)
+	safe.Terms.Reasons, safe.IdentityAliases = Reasons(m, a.Terms.Reasons), lists.Map(a.IdentityAliases, m.Text)
 	return &safe
 }
 
@@ -51,7 +51,7 @@ func Payload(m mask.Mask, payload *audit.Payload) *audit.Payload {
 	}
 	safe := *payload
 	safe.Text, safe.Output, safe.Reference = m.Text(payload.Text), m.Document(payload.Output), m.Text(payload.Reference)
-	safe.Reasons = Reasons(m, payload.Reasons)
+	safe.Reasons, safe.Aliases = Reasons(m, payload.Reasons), lists.Map(payload.Aliases, m.Text)
 	if from := payload.Submission; from != nil {
 		safe.Submission = &api.Submission{
 			Tool: from.Tool, Run: m.Text(from.Run), OnBehalfOf: m.Text(from.OnBehalfOf),

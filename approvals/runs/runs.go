@@ -50,7 +50,7 @@ func (s *Service) OpenRun(ctx context.Context, caller auth.Caller, request api.R
 		return nil, false, err
 	}
 	wanted := &models.Run{
-		Agent: agent.Name, Profile: agent.Profile, Name: request.Name, Task: request.Task, Narrowing: request.Narrowing,
+		Agent: agent.Name, Identity: caller.Token.Identity, Profile: agent.Profile, Name: request.Name, Task: request.Task, Narrowing: request.Narrowing,
 		RequestDigest: canon.Digest("run request", request),
 	}
 	var run *models.Run
@@ -132,7 +132,7 @@ func (s *Service) GetRun(ctx context.Context, caller auth.Caller, id string) (*R
 		if view.Grants, err = s.describeGrants(db, inForce, run, now); err != nil {
 			return err
 		}
-		first, err := store.FirstUntrusted(db, run.Agent, run.ID)
+		first, err := store.FirstUntrusted(db, run)
 		view.Untrusted = first != "" || run.TaintedBy != ""
 		return err
 	})

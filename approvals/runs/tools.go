@@ -27,7 +27,7 @@ func (s *Service) Tools(ctx context.Context, caller auth.Caller, runName string)
 		return nil, err
 	}
 	var narrowing api.Narrowing
-	run, err := store.RunNamed(s.store.DB.Read(ctx), caller.Agent.Name, models.Storable(runName))
+	run, err := store.RunNamed(s.store.DB.Read(ctx), caller.Origin(), models.Storable(runName))
 	if err != nil {
 		return nil, err
 	}

@@ -246,13 +246,17 @@ func (b *batch) loadQueues(q *models.Batch) {
 	}
 }
 
-// loadArrivals is for the drafts. It asks once for each agent and run.
+// loadArrivals is for the drafts. It asks once for each origin and run.
 func (b *batch) loadArrivals(q *models.Batch) {
-	type origin struct{ agent, runID string }
-	arrivals := map[origin][]*entry{}
+	type source struct {
+		models.Origin
+		runID string
+	}
+	arrivals := map[source][]*entry{}
 	for _, e := range b.active() {
 		if a := e.Draft; a != nil {
-			arrivals[origin{a.Agent, a.RunID}] = append(arrivals[origin{a.Agent, a.RunID}], e)
+			from := source{a.Origin(), a.RunID}
+			arrivals[from] = append(arrivals[from], e)
 		}
 	}
 	for from, entries := range arrivals {
@@ -265,9 +269,9 @@ func (b *batch) loadArrivals(q *models.Batch) {
 				}
 			}
 			return err
-		}, `SELECT value, COALESCE((SELECT id FROM actions WHERE agent = ? AND repeat_key = value AND repeat_key <> ''), ''),
+		}, `SELECT value, COALESCE((SELECT id FROM actions WHERE agent = ? AND identity = ? AND repeat_key = value AND repeat_key <> ''), ''),
 			(`+firstUntrusted+`) FROM list(?)`,
-			from.agent, from.agent, from.runID, lists.Map(entries, func(e *entry) string { return e.Draft.RepeatKey }))
+			from.Agent, from.Identity, from.Agent, from.Identity, from.runID, lists.Map(entries, func(e *entry) string { return e.Draft.RepeatKey }))
 	}
 }
 

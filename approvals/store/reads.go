@@ -247,9 +247,10 @@ func (s *Store) ReadRevision(ctx context.Context, a *models.Action) (*models.Rev
 	return Revision(s.DB.Read(ctx), a.ID, a.Revision)
 }
 
-// WithRepeatKey returns the agent's action that has a repeat key, or nil.
-func (s *Store) WithRepeatKey(ctx context.Context, agent, key string) (*models.Action, error) {
-	return models.Find[models.Action](s.DB.Read(ctx).Where("agent = ? AND repeat_key = ? AND repeat_key <> ''", agent, key))
+// WithRepeatKey returns the origin's action that has a repeat key, or nil.
+func (s *Store) WithRepeatKey(ctx context.Context, origin models.Origin, key string) (*models.Action, error) {
+	return models.Find[models.Action](s.DB.Read(ctx).
+		Where("agent = ? AND identity = ? AND repeat_key = ? AND repeat_key <> ''", origin.Agent, origin.Identity, key))
 }
 
 // Overwritten reports whether another write has changed the target of a finished one since, or may have.

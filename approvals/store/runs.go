@@ -23,24 +23,25 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-// RunNamed returns the agent's run of that name or id, or nil.
-func RunNamed(db *gorm.DB, agent, name string) (*models.Run, error) {
+// RunNamed returns the origin's run of that name or id, or nil.
+func RunNamed(db *gorm.DB, origin models.Origin, name string) (*models.Run, error) {
 	if name == "" {
 		return nil, nil
 	}
-	return models.Find[models.Run](db.Where("agent = ? AND (id = ? OR name_digest = ?)", agent, name, digest.RunName(agent, name)))
+	return models.Find[models.Run](db.
+		Where("agent = ? AND identity = ? AND (id = ? OR name_digest = ?)", origin.Agent, origin.Identity, name, digest.RunName(origin, name)))
 }
 
 // FindRun is RunNamed in one query with all others that are being looked for.
-func (s *Store) FindRun(ctx context.Context, agent, name string) (*models.Run, error) {
+func (s *Store) FindRun(ctx context.Context, origin models.Origin, name string) (*models.Run, error) {
 	if name == "" {
 		return nil, nil
 	}
-	run, err := s.runsByName.Load(ctx, digest.RunName(agent, name))
+	run, err := s.runsByName.Load(ctx, digest.RunName(origin, name))
 	if run == nil && err == nil && strings.HasPrefix(name, models.RunIDPrefix+"_") {
 		run, err = s.runsByID.Load(ctx, name)
 	}
-	if run == nil || run.Agent != agent {
+	if run == nil || run.Origin() != origin {
 		return nil, err
 	}
 	return run, err
@@ -74,11 +75,11 @@ func RunOrSpare(inForce *policy.Policy, profile, run, spare string) string {
 
 // FindOrOpenRun returns the agent's run of that name or id, or else stores wanted and returns it.
 func FindOrOpenRun(tx *models.Tx, inForce *policy.Policy, name string, wanted *models.Run) (*models.Run, error) {
-	if run, err := RunNamed(tx.DB, wanted.Agent, name); run != nil || err != nil {
+	if run, err := RunNamed(tx.DB, wanted.Origin(), name); run != nil || err != nil {
 		return run, err
 	}
 	tx.Lock(canon.Digest("runs of", wanted.Agent))
-	if run, err := RunNamed(tx.DB, wanted.Agent, name); run != nil || err != nil {
+	if run, err := RunNamed(tx.DB, wanted.Origin(), name); run != nil || err != nil {
 		return run, err
 	}
 	now, err := tx.Now()
@@ -92,7 +93,7 @@ func FindOrOpenRun(tx *models.Tx, inForce *policy.Policy, name string, wanted *m
 		}
 	}
 	wanted.ID, wanted.CreatedAt = models.NewID(models.RunIDPrefix, now), now
-	wanted.Name, wanted.NameDigest = cmp.Or(wanted.Name, wanted.ID), digest.RunName(wanted.Agent, cmp.Or(name, wanted.ID))
+	wanted.Name, wanted.NameDigest = cmp.Or(wanted.Name, wanted.ID), digest.RunName(wanted.Origin(), cmp.Or(name, wanted.ID))
 	return wanted, tx.Create(wanted).Error
 }
 
@@ -115,7 +116,8 @@ func checkRunRate(db *gorm.DB, agent string, perHour int, now models.Instant) er
 // RunByUse returns the run of that name of the action's agent, and opens it if need be.
 func RunByUse(tx *models.Tx, inForce *policy.Policy, a *models.Action, name string) (*models.Run, error) {
 	return FindOrOpenRun(tx, inForce, name, &models.Run{
-		Agent: a.Agent, Profile: a.Profile, Name: masking.Of(a).Text(name), RequestDigest: canon.Digest("run request", api.RunRequest{Name: name}),
+		Agent: a.Agent, Identity: a.Identity, Profile: a.Profile, Name: masking.Of(a).Text(name),
+		RequestDigest: canon.Digest("run request", api.RunRequest{Name: name}),
 	})
 }
 
@@ -128,7 +130,7 @@ func VisibleRun(db *gorm.DB, caller auth.Caller, id string) (run *models.Run, er
 	}
 	switch {
 	case caller.Agent != nil:
-		run, err = RunNamed(db, caller.Agent.Name, id)
+		run, err = RunNamed(db, caller.Origin(), id)
 	case selection.SeesEverything(caller):
 		run, err = models.Find[models.Run](db.Where("id = ?", id))
 	default:
@@ -163,12 +165,12 @@ func UsedBy(db *gorm.DB, run *models.Run, now models.Instant) (api.Budget, error
 	return grants.Used(run, totals, now), err
 }
 
-const firstUntrusted = "SELECT COALESCE(MIN(id), '') FROM actions WHERE agent = ? AND run_id = ? AND source <> ''"
+// firstUntrusted counts an origin's actions that name no run as one run.
+const firstUntrusted = "SELECT COALESCE(MIN(id), '') FROM actions WHERE agent = ? AND identity = ? AND run_id = ? AND source <> ''"
 
-// FirstUntrusted returns the id of the first action that brought untrusted
-// content into a run. An agent's actions that name no run count as one.
-func FirstUntrusted(db *gorm.DB, agent, runID string) (id string, err error) {
-	err = db.Raw(firstUntrusted, agent, runID).Scan(&id).Error
+// FirstUntrusted returns the id of the first action that brought untrusted content into a run.
+func FirstUntrusted(db *gorm.DB, run *models.Run) (id string, err error) {
+	err = db.Raw(firstUntrusted, run.Agent, run.Identity, run.ID).Scan(&id).Error
 	return id, err
 }
 

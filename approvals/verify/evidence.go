@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/internal/digest"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/approvals/votes"
@@ -27,8 +28,10 @@ const maxRefusals = 200
 // Evidence is the record of how one action was decided, as of one moment. Sensitive values are masked throughout.
 type Evidence struct {
 	// Action holds only what the log vouches for.
-	Action    *models.Action
-	Revisions []*RevisionEvidence
+	Action *models.Action
+	// Issuer and Client are those of the access token that it was submitted with, or empty.
+	Issuer, Client string
+	Revisions      []*RevisionEvidence
 	// Events holds every event but the refused votes that Omitted counts. Of a payload, only the text is kept.
 	Events  []audit.Record
 	Omitted int
@@ -84,7 +87,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 	}
 	m := masking.Of(e.Action)
 	shown = slices.DeleteFunc(shown, func(revision *models.Revision) bool { return !s.store.GenuineRevision(revision) })
-	e.Action = expected.vouched(shown)
+	e.Action, e.Issuer, e.Client = expected.vouched(shown), expected.first.Details.Issuer, expected.first.Details.Client
 	for i := range e.Events {
 		e.Events[i].Payload.Text = m.Text(e.Events[i].Payload.Text)
 		e.fileEvent(&e.Events[i])
@@ -183,7 +186,7 @@ func (st *expectedState) vouched(sealed []*models.Revision) *models.Action {
 	submission := cmp.Or(first.Payload.Submission, &api.Submission{})
 	a := &models.Action{
 		ID: row.ID, Agent: auth.ActorName(first.Actor), Owner: first.Details.Owner, Tool: first.Details.Tool,
-		OnBehalfOf: submission.OnBehalfOf, Run: submission.Run, Reason: submission.Reason,
+		OnBehalfOf: submission.OnBehalfOf, Run: submission.Run, Reason: submission.Reason, Identity: first.Details.Identity,
 		CreatedAt: models.InstantOf(first.At), TaintedBy: first.Details.TaintedBy, Sensitive: row.Sensitive,
 		Status: st.last.Details.Status, Code: st.code, Revision: st.last.Details.Revision, Detail: moved.Payload.Text,
 		AmountMinor: st.amount.Minor, Currency: st.amount.Currency, GrantID: moved.Details.GrantID,
@@ -221,6 +224,7 @@ func (st *expectedState) vouched(sealed []*models.Revision) *models.Action {
 	for _, text := range []*string{&a.OnBehalfOf, &a.Run, &a.Reason, &a.Summary, &a.Detail, &a.Reference, &a.Source} {
 		*text = m.Text(*text)
 	}
+	a.IdentityAliases = lists.Map(first.Payload.Aliases, m.Text)
 	a.Output, a.Terms.Reasons = m.Document(a.Output), masking.Reasons(m, a.Terms.Reasons)
 	return a
 }

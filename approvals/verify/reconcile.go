@@ -144,6 +144,8 @@ func (st *expectedState) checkAction() error {
 		return st.mismatch(moved.ID, "its amount is %d %q in minor units, and the log says %d %q", a.AmountMinor, a.Currency, st.amount.Minor, st.amount.Currency)
 	case a.Tool != st.first.Details.Tool || a.Agent != auth.ActorName(st.first.Actor):
 		return st.mismatch(st.first.ID, "its tool or agent was changed")
+	case a.Identity != st.first.Details.Identity:
+		return st.mismatch(st.first.ID, "its verified person was changed")
 	case a.CreatedAt != models.InstantOf(st.first.At):
 		return st.mismatch(st.first.ID, "the time at which it was submitted was changed")
 	case a.Profile != st.first.Details.Profile || a.Owner != cmp.Or(st.first.Details.Owner, a.Owner): // Older events name no owner.
@@ -184,7 +186,7 @@ func (st *expectedState) checkEnding() error {
 }
 
 func (st *expectedState) checkErased() error {
-	if a := st.action; string(a.Arguments) != "{}" || len(a.Output) > 0 || a.Detail+a.Reference+a.Summary != "" {
+	if a := st.action; string(a.Arguments) != "{}" || len(a.Output)+len(a.IdentityAliases) > 0 || a.Detail+a.Reference+a.Summary != "" {
 		return st.mismatch(st.erased, "it was erased, but has arguments, a summary, an output, a reference or a comment")
 	}
 	return nil

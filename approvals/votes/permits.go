@@ -38,7 +38,7 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 	err := requirement.CheckApproval(s.Approvers(), reviewer)
 	switch {
 	case vote == api.Approve && errors.Is(err, dualcontrol.ErrSelfApproval):
-		if person.KnownAs(s.Action.OnBehalfOf) {
+		if person.AskedFor(s.Action) {
 			return api.Problemf(api.ProblemSelfApproval, "You asked for this, so someone else must approve it.")
 		}
 		return api.Problemf(api.ProblemSelfApproval, "You own this agent, so someone else must approve it.")

@@ -36,7 +36,7 @@ func Of(a *models.Action, votes []Cast) Current {
 func (s Current) Reviewer(person *models.Person) dualcontrol.Reviewer {
 	return dualcontrol.Reviewer{
 		ID: person.ID, Groups: person.Groups,
-		Requester: person.KnownAs(s.Action.OnBehalfOf) || person.KnownAs(s.Action.Owner),
+		Requester: person.AskedFor(s.Action) || person.KnownAs(s.Action.Owner),
 		Editor:    slices.ContainsFunc(s.Action.Editors, person.KnownAs) || slices.ContainsFunc(s.Action.EditorAliases, person.KnownAs),
 	}
 }

@@ -364,7 +364,11 @@ func card(a api.Action) string {
 	field("Created", timeText(&a.CreatedAt))
 	field("Agent", a.Agent)
 	field("Run", a.Run)
-	field("On behalf of", a.OnBehalfOf)
+	if a.OnBehalfOfVerified {
+		field("Verified person", a.OnBehalfOf)
+	} else {
+		field("On behalf of", a.OnBehalfOf)
+	}
 	field("Agent's reason", a.Reason)
 	field("Edited by", a.EditedBy...)
 	field("First proposed", indented(a.OriginalArguments)...)

@@ -139,7 +139,10 @@ func failure(text string) *mcp.CallToolResult {
 
 // callKey names a call as its client does. Two clients without sessions can share one, and
 // then a cancellation ends the other's wait too, which is told that its action is pending.
-type callKey struct{ agent, session, id string }
+type callKey struct {
+	origin      models.Origin
+	session, id string
+}
 
 // openCalls lets a cancellation, which comes in a request of its own, reach the call that it names.
 // A client that has timed out drops the answer, so that must not count as collected.

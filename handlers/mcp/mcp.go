@@ -50,7 +50,12 @@ type Server struct {
 // Route adds the endpoint.
 func Route(r gin.IRouter, base *serve.Server) {
 	s := &Server{Server: base}
-	r.POST(serve.MCPPath, s.Authenticated(s.serveMCP))
+	if s.MCPIssuer == nil {
+		r.POST(serve.MCPPath, s.Authenticated(s.serveMCP))
+		return
+	}
+	r.POST(serve.MCPPath, s.AuthenticatedBy(s.keyOrToken, s.serveMCP))
+	s.routeMetadata(r)
 }
 
 // mcpRequest is one HTTP request of an MCP client. Nothing is kept between two, so any server can take the next.
@@ -119,7 +124,7 @@ func (s *Server) serveMCP(c *gin.Context, caller auth.Caller) error {
 		Instructions: mcpInstructions, Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
 	})
 	server.AddReceivingMiddleware(r.serveTools)
-	// Every request carries a key, so DNS rebinding gains nothing, and the check for it would refuse a proxy on this host.
+	// Every request carries a credential, so DNS rebinding gains nothing, and the check for it would refuse a proxy on this host.
 	options := &mcp.StreamableHTTPOptions{Stateless: true, DisableLocalhostProtection: true}
 	mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return server }, options).ServeHTTP(c.Writer, c.Request)
 	return nil
@@ -162,7 +167,7 @@ func firstElements(array jsontext.Value, most int) (elements []jsontext.Value) {
 }
 
 func (r *mcpRequest) callKey(id jsontext.Value) callKey {
-	return callKey{agent: r.caller.Agent.Name, session: r.session, id: string(id)}
+	return callKey{origin: r.caller.Origin(), session: r.session, id: string(id)}
 }
 
 // serveTools takes every call, even of a tool that is not listed, so that a refusal is audited and has a reason.

@@ -95,7 +95,7 @@ func (s *Server) ProblemOf(c *gin.Context, err error) api.Problem {
 	switch {
 	case problem.RetryAfter > 0:
 		c.Header("Retry-After", strconv.Itoa(int(math.Ceil(problem.RetryAfter.Seconds()))))
-	case problem.Code == api.ProblemUnauthenticated && IsAPI(c):
+	case problem.Code == api.ProblemUnauthenticated && IsAPI(c) && c.Writer.Header().Get("WWW-Authenticate") == "":
 		c.Header("WWW-Authenticate", "Bearer")
 	}
 	return problem

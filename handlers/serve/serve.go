@@ -39,7 +39,9 @@ type Config struct {
 	BaseURL string
 	// MCPWait is how long an MCP call waits before it answers that its action is pending. Zero is the default.
 	MCPWait time.Duration
-	Limits  Limits
+	// MCPIssuer is nil unless the MCP endpoint takes OAuth access tokens.
+	MCPIssuer *auth.TokenIssuer
+	Limits    Limits
 }
 
 // Server is the part of an HTTP server that its protocols have in common.
@@ -95,13 +97,22 @@ type Handler func(c *gin.Context, caller auth.Caller) error
 
 // Authenticated admits the holder of a bearer credential. The handler checks their rate.
 func (s *Server) Authenticated(handle Handler) gin.HandlerFunc {
+	return s.AuthenticatedBy(func(c *gin.Context, credential string) (auth.Caller, error) {
+		if credential == "" {
+			return auth.Caller{}, api.Problemf(api.ProblemUnauthenticated, "Send Authorization: Bearer with an agent's key or a person's token.")
+		}
+		return s.Directory.Bearer(c.Request.Context(), credential)
+	}, handle)
+}
+
+// AuthenticatedBy is Authenticated with another way to find the holder. The credential is empty if none was sent.
+func (s *Server) AuthenticatedBy(holderOf func(c *gin.Context, credential string) (auth.Caller, error), handle Handler) gin.HandlerFunc {
 	return func(c *gin.Context) {
 		scheme, credential, _ := strings.Cut(c.GetHeader("Authorization"), " ")
 		if !strings.EqualFold(scheme, "Bearer") {
-			s.Fail(c, api.Problemf(api.ProblemUnauthenticated, "Send Authorization: Bearer with an agent's key or a person's token."))
-			return
+			credential = ""
 		}
-		caller, err := s.Directory.Bearer(c.Request.Context(), strings.TrimSpace(credential))
+		caller, err := holderOf(c, strings.TrimSpace(credential))
 		if err == nil {
 			if body, ok := c.Request.Body.(*meteredBody); ok {
 				body.sender = caller.Actor()

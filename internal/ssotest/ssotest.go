@@ -105,6 +105,15 @@ func (p *Provider) Answer(address, subject string) string {
 	return p.issueCode(request.Query(), subject, time.Now())
 }
 
+// Sign returns a JWT with just these claims, under the provider's key unless "forged" is one of them.
+func (p *Provider) Sign(claims Claims) string {
+	key := p.key
+	if claims["forged"] != nil {
+		key = newKey(p.t)
+	}
+	return oidctest.SignIDToken(key, "key", oidc.ES256, string(canon.Marshal(claims)))
+}
+
 func (p *Provider) describe(w http.ResponseWriter, _ *http.Request) {
 	reply(w, http.StatusOK, Claims{
 		"issuer": p.URL, "authorization_endpoint": p.URL + "/authorize", "token_endpoint": p.URL + "/token",
@@ -149,13 +158,9 @@ func (p *Provider) token(w http.ResponseWriter, r *http.Request) {
 		reply(w, http.StatusBadRequest, Claims{"error": "invalid_grant", "error_description": secret + " " + r.PostForm.Encode()})
 		return
 	}
-	key := p.key
-	if given.claims["forged"] != nil {
-		key = newKey(p.t)
-	}
 	reply(w, http.StatusOK, Claims{
 		"token_type": "Bearer", "access_token": TokenPrefix + code,
-		"id_token": oidctest.SignIDToken(key, "key", oidc.ES256, string(canon.Marshal(given.claims))),
+		"id_token": p.Sign(given.claims),
 	})
 }
 

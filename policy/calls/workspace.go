@@ -67,11 +67,12 @@ func (w Workspace) KeyOf(file string) string {
 }
 
 // PrivateFolder gives each run a folder of its own, and each agent one for the actions that name no run.
-func PrivateFolder(agent, runID string) string {
-	if runID == "" {
-		return shortDigest("workspace", agent)
+// So has each person who uses the agent with an access token, whom identity names.
+func PrivateFolder(agent, identity, runID string) string {
+	if part := cmp.Or(runID, identity); part != "" {
+		return shortDigest("workspace", agent+" "+part)
 	}
-	return shortDigest("workspace", agent+" "+runID)
+	return shortDigest("workspace", agent)
 }
 
 func shortDigest(domain, text string) string {

@@ -30,7 +30,10 @@ func Action(a *models.Action) string {
 		Run        string         `json:"run"`
 		Tool       string         `json:"tool"`
 		Arguments  jsontext.Value `json:"arguments"`
-	}{a.Agent, a.OnBehalfOf, a.Run, a.Tool, arguments})
+		// These two are absent unless a person's access token was sent.
+		Identity string   `json:"identity,omitzero"`
+		Aliases  []string `json:"aliases,omitempty"`
+	}{a.Agent, a.OnBehalfOf, a.Run, a.Tool, arguments, a.Identity, a.IdentityAliases})
 }
 
 // Intact reports whether the action is still what was submitted.
@@ -126,7 +129,7 @@ func ExactCall(inForce *policy.Policy, a *models.Action) string {
 func Proposal(a *models.Action) policy.Proposal {
 	return policy.Proposal{
 		Agent: a.Agent, Profile: a.Profile, Run: a.Run, OnBehalfOf: a.OnBehalfOf, Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason,
-		RunID: a.RunID, Untrusted: a.TaintedBy != "", SubmittedAt: a.CreatedAt.Time(),
+		Identity: a.Identity, RunID: a.RunID, Untrusted: a.TaintedBy != "", SubmittedAt: a.CreatedAt.Time(),
 	}
 }
 
@@ -146,7 +149,9 @@ func ActionWith(a *models.Action, arguments jsontext.Value) string {
 }
 
 // RunName finds a run by its name, even once that has been masked or erased.
-func RunName(agent, name string) string { return canon.Digest("run name", []string{agent, name}) }
+func RunName(origin models.Origin, name string) string {
+	return canon.Digest("run name", []string{origin.String(), name})
+}
 
 // The kinds of repeat key.
 const (
@@ -164,7 +169,7 @@ func CallKey(a *models.Action) string {
 		Tool      string         `json:"tool"`
 		Arguments jsontext.Value `json:"arguments"`
 		Revision  int            `json:"revision"`
-	}{a.Agent, strings.TrimPrefix(a.RepeatKey, ByHeader), a.Tool, a.Arguments, a.Revision})
+	}{a.Origin().String(), strings.TrimPrefix(a.RepeatKey, ByHeader), a.Tool, a.Arguments, a.Revision})
 	// It is as long as a UUID, which is the most that some tools take.
 	return "key_" + strings.TrimPrefix(digest, "sha256:")[:32]
 }

@@ -34,7 +34,7 @@ type Arrival struct {
 	SpareRun string
 }
 
-// repeatKey decides what counts as a repeat: a submission of the same agent with the same key, unless that is empty.
+// repeatKey decides what counts as a repeat: a submission of the same origin with the same key, unless that is empty.
 // The action digest covers the agent, the run and the call.
 func repeatKey(a *models.Action, how Arrival) string {
 	switch {
@@ -50,12 +50,15 @@ func repeatKey(a *models.Action, how Arrival) string {
 }
 
 // Action makes the row of a well-formed submission. inForce is nil while no policy can be trusted.
-func Action(agent *models.Agent, submission api.Submission, how Arrival, inForce *policy.Policy) (*models.Action, error) {
+func Action(caller auth.Caller, submission api.Submission, how Arrival, inForce *policy.Policy) (*models.Action, error) {
 	call, err := callOf(submission, inForce)
 	if err != nil {
 		return nil, err
 	}
 	submission.ToolCall, submission.Tool, submission.Arguments = nil, call.Name, call.Arguments
+	if submission.OnBehalfOf, err = onBehalfOf(caller.Token, submission.OnBehalfOf); err != nil {
+		return nil, err
+	}
 	if submission, err = normalize(submission); err != nil {
 		return nil, err
 	}
@@ -64,7 +67,8 @@ func Action(agent *models.Agent, submission api.Submission, how Arrival, inForce
 		return nil, err
 	}
 	a := &models.Action{
-		Agent: agent.Name, Profile: agent.Profile, Owner: agent.Owner,
+		Agent: caller.Agent.Name, Profile: caller.Agent.Profile, Owner: caller.Agent.Owner,
+		Identity: caller.Token.Identity, IdentityAliases: caller.Token.Aliases,
 		OnBehalfOf: submission.OnBehalfOf, Run: submission.Run, Tool: submission.Tool,
 		Arguments: submission.Arguments, Reason: submission.Reason, CallFormat: call.Format, CallID: call.ID,
 		Status: api.StatusSubmitted, Code: api.Code(api.StatusSubmitted), Revision: 1,
@@ -88,6 +92,18 @@ func Action(agent *models.Agent, submission api.Submission, how Arrival, inForce
 		a.ActionDigest = digest.Action(a)
 	}
 	return a, nil
+}
+
+// onBehalfOf returns the token's person, or what the agent claims if there is none.
+func onBehalfOf(token auth.AccessToken, claimed string) (string, error) {
+	if token.Identity == "" {
+		return claimed, nil
+	}
+	if claimed != "" && policy.Requester(claimed) != policy.Requester(token.OnBehalfOf) {
+		return "", api.Problemf(api.ProblemInvalidRequest,
+			"The access token is that of %s, so on_behalf_of cannot name anyone else. Leave it out.", token.OnBehalfOf)
+	}
+	return token.OnBehalfOf, nil
 }
 
 // callOf returns the call that a submission holds, in either of its forms.

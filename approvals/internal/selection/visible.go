@@ -41,7 +41,7 @@ func Visible(db *gorm.DB, caller auth.Caller) *gorm.DB {
 	actions := db.Model(&models.Action{})
 	switch {
 	case caller.Agent != nil:
-		return actions.Where("actions.agent = ?", caller.Agent.Name)
+		return actions.Where("actions.agent = ? AND actions.identity = ?", caller.Agent.Name, caller.Token.Identity)
 	case SeesEverything(caller):
 		return actions
 	}
@@ -90,7 +90,7 @@ func Admitted(db *gorm.DB, caller auth.Caller) *gorm.DB {
 // Sees is Visible for one action that has been read, with its viewers.
 func Sees(caller auth.Caller, a *models.Action, viewers []models.Viewer) bool {
 	if caller.Agent != nil {
-		return caller.Agent.Name == a.Agent
+		return caller.Origin() == a.Origin()
 	}
 	return SeesEverything(caller) || isAdmitted(caller, viewers)
 }
