@@ -16,6 +16,11 @@ x-settings: &settings
   TWOKEY_BASE_URL: "${TWOKEY_BASE_URL:-http://localhost:8080}"
   TWOKEY_REDIS_URL: redis://redis:6379/0
   TWOKEY_SECRET: "${TWOKEY_SECRET:?put one in .env, from openssl rand -hex 32}"
+  # Compose gives a container only the variables that are named here. An empty one counts as unset.
+  TWOKEY_LOG_FORMAT: "${TWOKEY_LOG_FORMAT:-}"
+  TWOKEY_LOG_LEVEL: "${TWOKEY_LOG_LEVEL:-}"
+  TWOKEY_METRICS_LISTEN: "${TWOKEY_METRICS_LISTEN:-}"
+  TWOKEY_RETENTION: "${TWOKEY_RETENTION:-}"
 
 x-probe: &probe
   interval: 5s
@@ -55,6 +60,27 @@ services:
       TWOKEY_LISTEN: 0.0.0.0:8080
       TWOKEY_CONFIG: /etc/twokey/twokey.yaml
       TWOKEY_TRUSTED_PROXIES: "${TWOKEY_TRUSTED_PROXIES:-}"
+      TWOKEY_PASSWORDS: "${TWOKEY_PASSWORDS:-}"
+      TWOKEY_SESSION_LIFETIME: "${TWOKEY_SESSION_LIFETIME:-}"
+      TWOKEY_SESSION_IDLE: "${TWOKEY_SESSION_IDLE:-}"
+      TWOKEY_OIDC_ISSUER: "${TWOKEY_OIDC_ISSUER:-}"
+      TWOKEY_OIDC_CLIENT_ID: "${TWOKEY_OIDC_CLIENT_ID:-}"
+      TWOKEY_OIDC_CLIENT_SECRET: "${TWOKEY_OIDC_CLIENT_SECRET:-}"
+      TWOKEY_OIDC_SCOPES: "${TWOKEY_OIDC_SCOPES:-}"
+      TWOKEY_OIDC_GROUPS_CLAIM: "${TWOKEY_OIDC_GROUPS_CLAIM:-}"
+      TWOKEY_OIDC_ROLES: "${TWOKEY_OIDC_ROLES:-}"
+      TWOKEY_OIDC_GROUPS: "${TWOKEY_OIDC_GROUPS:-}"
+      TWOKEY_MCP_WAIT: "${TWOKEY_MCP_WAIT:-}"
+      TWOKEY_MCP_ISSUER: "${TWOKEY_MCP_ISSUER:-}"
+      TWOKEY_MCP_CLIENTS: "${TWOKEY_MCP_CLIENTS:-}"
+      TWOKEY_MCP_AUDIENCE: "${TWOKEY_MCP_AUDIENCE:-}"
+      TWOKEY_MCP_SCOPES: "${TWOKEY_MCP_SCOPES:-}"
+      TWOKEY_MCP_PERSON_CLAIM: "${TWOKEY_MCP_PERSON_CLAIM:-}"
+      TWOKEY_MAX_OPEN_ACTIONS: "${TWOKEY_MAX_OPEN_ACTIONS:-}"
+      TWOKEY_MAX_RATE: "${TWOKEY_MAX_RATE:-}"
+      TWOKEY_MAX_WAITERS: "${TWOKEY_MAX_WAITERS:-}"
+      TWOKEY_MAX_SOCKETS: "${TWOKEY_MAX_SOCKETS:-}"
+      TWOKEY_MAX_BODIES_MIB: "${TWOKEY_MAX_BODIES_MIB:-}"
     ports:
       - "127.0.0.1:8080:8080"
     volumes:
@@ -71,7 +97,7 @@ services:
     environment:
       <<: *settings
       TWOKEY_WORKER_LISTEN: 127.0.0.1:8081
-      TWOKEY_RETENTION: "${TWOKEY_RETENTION:-}"
+      TWOKEY_WORKER_SLOTS: "${TWOKEY_WORKER_SLOTS:-}"
       # Each secret that the policy names goes here, and to no other service.
       SHOP_URL: "${SHOP_URL:-}"
       SHOP_TOKEN: "${SHOP_TOKEN:-}"

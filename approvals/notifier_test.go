@@ -264,6 +264,32 @@ func TestRetriesBackOffAndEndInAFailureThatAnAdminSees(t *testing.T) {
 	})
 }
 
+func TestAWebhookThatAnswersGoneIsLeftAloneUntilATestReachesIt(t *testing.T) {
+	eachPost(t, func(t *testing.T, p *post) {
+		p.route(usualRules, "{channel: hook}")
+		posted := func() int {
+			p.round()
+			p.later()
+			return len(p.hook.Take())
+		}
+		p.hook.Answer(http.StatusGone, "")
+		p.refund("a", medium)
+		testenv.Equal(t, posted(), 1)
+		p.restart()
+		p.refund("a", medium+1)
+		testenv.Equal(t, posted(), 0)
+		testenv.Contains(t, fmt.Sprint(p.report().Troubles), "send a test to turn this webhook on again")
+
+		for _, status := range []int{http.StatusGone, http.StatusOK} {
+			p.hook.Answer(status, "")
+			testenv.Must(t, p.TestChannel(p.ctx, p.admin, "hook"))
+			testenv.Equal(t, posted(), 1)
+			p.refund("a", medium+float64(status/100))
+			testenv.Equal(t, posted() == 1, status == http.StatusOK)
+		}
+	})
+}
+
 func TestASilentChannelHoldsUpNoOtherAndTestsAreAudited(t *testing.T) {
 	eachPost(t, func(t *testing.T, p *post) {
 		p.route(usualRules, "{channel: hook}")

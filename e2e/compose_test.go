@@ -18,6 +18,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/internal/throwaway"
@@ -56,7 +57,7 @@ func composeFile(t *testing.T) []byte {
 	return text
 }
 
-// composeConfig runs `docker compose config` on a copy of the file, away from any .env, with only the given variables.
+// composeConfig runs `docker compose config` on a copy of the file, with a .env that has only the given variables.
 func composeConfig(t *testing.T, variables ...string) ([]byte, error) {
 	t.Helper()
 	command := composeCommand()
@@ -64,7 +65,8 @@ func composeConfig(t *testing.T, variables ...string) ([]byte, error) {
 		testenv.Missing(t, "Docker Compose")
 	}
 	cmd := exec.CommandContext(t.Context(), command[0], slices.Concat(command[1:], []string{"config"})...)
-	cmd.Dir, cmd.Env = t.TempDir(), append([]string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME")}, variables...)
+	cmd.Dir, cmd.Env = t.TempDir(), []string{"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME")}
+	testenv.Must(t, os.WriteFile(filepath.Join(cmd.Dir, ".env"), []byte(strings.Join(variables, "\n")+"\n"), 0o600))
 	testenv.Must(t, os.WriteFile(filepath.Join(cmd.Dir, "docker-compose.yml"), composeFile(t), 0o600))
 	output, err := cmd.Output()
 	if exit, ok := errors.AsType[*exec.ExitError](err); ok {
@@ -113,6 +115,39 @@ func TestComposeExposesLittleAndLetsCallsFinish(t *testing.T) {
 	if grace <= calls.MaxTimeout {
 		t.Errorf("a worker is killed after %v, and a call may take %v", grace, calls.MaxTimeout)
 	}
+}
+
+func TestComposePassesOnEverySettingButThoseOfItsOwnLayout(t *testing.T) {
+	t.Parallel()
+	// The manual lists these.
+	fixed := []string{"config", "listen", "worker-listen", "data-dir", "database-url", "redis-url", "redis-ca", "tls-cert", "tls-key"}
+	shared := []string{"base-url", "secret", "log-format", "log-level", "metrics-listen", "retention"}
+	variables, want := []string{"POSTGRES_PASSWORD=given"}, map[string][]string{}
+	for _, flag := range new(app.Settings).Flags() {
+		name := flag.Names()[0]
+		variable := "TWOKEY_" + strings.ToUpper(strings.ReplaceAll(name, "-", "_"))
+		variables = append(variables, variable+"=from "+variable)
+		switch {
+		case slices.Contains(fixed, name):
+		case slices.Contains(shared, name):
+			want[variable] = []string{"server", "worker"}
+		case name == "worker-slots":
+			want[variable] = []string{"worker"}
+		default:
+			want[variable] = []string{"server"}
+		}
+	}
+	config, err := composeConfig(t, variables...)
+	testenv.Must(t, err)
+	services, got := servicesOf[composeService](t, config), map[string][]string{}
+	for _, name := range slices.Sorted(maps.Keys(services)) {
+		for variable, value := range services[name].Environment {
+			if value == "from "+variable {
+				got[variable] = append(got[variable], name)
+			}
+		}
+	}
+	testenv.Equal(t, got, want)
 }
 
 // nativeCompose runs the compose file's services without an engine. Each address and mount

@@ -10,6 +10,7 @@ import (
 	htmltemplate "html/template"
 	"net"
 	"net/textproto"
+	"net/url"
 	"os"
 	"strings"
 	texttemplate "text/template"
@@ -45,7 +46,7 @@ func (s *Sender) sendMail(ctx context.Context, server policy.Email, message Mess
 	}
 	options := []mail.Option{
 		mail.WithPort(server.Port), mail.WithTimeout(Timeout), mail.WithTLSConfig(trust),
-		mail.WithDialContextFunc(dialer(ctx, server.TLS, trust)),
+		mail.WithDialContextFunc(dialer(ctx, server.TLS, trust)), mail.WithHELO(s.greeting(msg.GetFrom()[0].Address)),
 	}
 	if server.TLS != policy.StartTLS {
 		options = append(options, mail.WithTLSPolicy(mail.NoTLS)) // No STARTTLS, that is.
@@ -62,6 +63,14 @@ func (s *Sender) sendMail(ctx context.Context, server policy.Email, message Mess
 		return nil
 	}
 	return mailFailure(err, password)
+}
+
+// greeting returns the name for EHLO, which must be a full one (RFC 5321). A container's own name is not.
+func (s *Sender) greeting(from string) string {
+	if console, err := url.Parse(s.baseURL); err == nil && strings.Contains(console.Hostname(), ".") && net.ParseIP(console.Hostname()) == nil {
+		return console.Hostname()
+	}
+	return from[strings.LastIndex(from, "@")+1:]
 }
 
 // dialer ends its connection with the attempt. go-mail bounds each step but not the whole, and leaves it open if a greeting fails.

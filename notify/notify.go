@@ -49,6 +49,8 @@ type Failure struct {
 	Cause string
 	// Permanent is true if the receiver said that trying again is useless.
 	Permanent bool
+	// Gone is true if the receiver answered 410, and so wants no further message either.
+	Gone bool
 	// RetryAfter is how long the receiver asked to be left alone.
 	RetryAfter time.Duration
 }

@@ -61,6 +61,30 @@ func TestMailArrivesInEachModeWithAgentTextAsText(t *testing.T) {
 	}
 }
 
+func TestMailGreetsWithAFullName(t *testing.T) {
+	t.Parallel()
+	server := notifytest.NewMailServer(t, "off")
+	for baseURL, want := range map[string]string{
+		"https://twokey.corp.example:8443": "twokey.corp.example", "http://localhost:8080": "example.com", "http://127.0.0.1": "example.com", "": "example.com",
+	} {
+		testenv.Equal(t, send(t, baseURL, server.Channel(), nil, about("Refund", 1)), nil)
+		testenv.Equal(t, server.Take()[0].Greeting, want)
+	}
+}
+
+func TestSlackIsTriedAgainOnlyIfThatCanHelp(t *testing.T) {
+	t.Parallel()
+	receiver := notifytest.NewReceiver(t)
+	for status, word := range map[int]string{
+		400: "invalid_payload", 403: "action_prohibited", 404: "no_service", 410: "channel_is_archived", 429: "rate_limited", 500: "rollup_error",
+	} {
+		receiver.Handle(func(w http.ResponseWriter, _ *http.Request) { http.Error(w, word, status) })
+		failure := send(t, base, slack, secrets{"URL": receiver.URL}, about("Refund", 1))
+		testenv.Contains(t, failure.Cause, word)
+		testenv.Equal(t, failure.Permanent, status < 429)
+	}
+}
+
 func TestMailThatIsNotTakenSaysWhy(t *testing.T) {
 	t.Parallel()
 	for name, c := range map[string]struct {
@@ -144,7 +168,7 @@ func TestAnswersAreReadWithoutQuotingTheURL(t *testing.T) {
 		{204, "", "", nil},
 		{302, "", "", &notify.Failure{Cause: "The server answered 302 Found."}},
 		{404, "", "no page " + receiver.URL, &notify.Failure{Cause: "The server answered 404 Not Found."}},
-		{410, "", "channel_is_archived", &notify.Failure{Cause: "The server answered 410 Gone: channel_is_archived.", Permanent: true}},
+		{410, "", "channel_is_archived", &notify.Failure{Cause: "The server answered 410 Gone: channel_is_archived.", Permanent: true, Gone: true}},
 		{429, "90", "", &notify.Failure{Cause: "The server answered 429 Too Many Requests.", RetryAfter: 90 * time.Second}},
 		{503, "Fri, 01 Jan 2100 00:00:00 GMT", "", &notify.Failure{Cause: "The server answered 503 Service Unavailable.", RetryAfter: 24 * time.Hour}},
 	} {

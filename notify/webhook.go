@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -132,7 +133,8 @@ func (s *Sender) sendSlack(ctx context.Context, slack policy.Slack, message Mess
 	if failure != nil {
 		return failure
 	}
-	return s.post(ctx, url[0], nil, body)
+	// These are Slack's answers to a bad message, and to a webhook or a channel that is forbidden or removed.
+	return s.post(ctx, url[0], nil, body, http.StatusBadRequest, http.StatusForbidden, http.StatusNotFound)
 }
 
 func slackMessageOf(l letter) slackMessage {
@@ -171,8 +173,8 @@ func encode[Body any](body Body) ([]byte, *Failure) {
 	return encoded, nil
 }
 
-// post follows no redirect, and takes only a 2xx answer for success.
-func (s *Sender) post(ctx context.Context, url string, header http.Header, body []byte) *Failure {
+// post follows no redirect, and takes only a 2xx answer for success. A 410 is permanent, and so is each status in final.
+func (s *Sender) post(ctx context.Context, url string, header http.Header, body []byte, final ...int) *Failure {
 	request, err := http.NewRequestWithContext(ctx, http.MethodPost, strings.TrimSpace(url), bytes.NewReader(body))
 	if err != nil || request.URL.Host == "" || (request.URL.Scheme != "https" && request.URL.Scheme != "http") {
 		return failf("With its secrets filled in, the channel's url is not an http:// or https:// URL.")
@@ -191,7 +193,10 @@ func (s *Sender) post(ctx context.Context, url string, header http.Header, body 
 	if word := strings.TrimSpace(string(answer.Body)); errorWord.MatchString(word) && !strings.Contains(url, word) {
 		status += ": " + word
 	}
-	return &Failure{Cause: "The server answered " + status + ".", Permanent: answer.Status == http.StatusGone, RetryAfter: retryAfter(answer.Header)}
+	gone := answer.Status == http.StatusGone
+	return &Failure{
+		Cause: "The server answered " + status + ".", Gone: gone, Permanent: gone || slices.Contains(final, answer.Status), RetryAfter: retryAfter(answer.Header),
+	}
 }
 
 // retryAfter reads the header in either of its forms, seconds or a date.

@@ -9,6 +9,7 @@ import (
 
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/notify"
 	"github.com/twokey/twokey/policy"
@@ -99,7 +100,10 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	}
 	var failure *notify.Failure
 	if exists && len(live) > 0 {
-		failure = n.sender.Send(ctx, channel, notify.Message{ID: live[0].ID, To: live[0].Recipient, Notices: notices})
+		failure, err = n.sendUnlessGone(ctx, channel, notify.Message{ID: live[0].ID, To: live[0].Recipient, Notices: notices})
+		if err != nil {
+			return false, err
+		}
 	} else {
 		live = nil
 	}
@@ -112,6 +116,34 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	}
 	err = n.db.Write(ctx, func(tx *models.Tx) error { return n.settle(tx, lane, rest, due, live, failure) })
 	return failure == nil && rest == 0 && err == nil, err
+}
+
+// sendUnlessGone leaves a webhook alone once it has answered 410, as Standard Webhooks asks, until a test reaches it.
+func (n *Notifier) sendUnlessGone(ctx context.Context, channel policy.Channel, message notify.Message) (*notify.Failure, error) {
+	if channel.Webhook == nil {
+		return n.sender.Send(ctx, channel, message), nil
+	}
+	digest := canon.Digest("webhook", []any{channel.Name, channel.Webhook.URL})
+	var gone bool
+	if err := n.db.Read(ctx).Raw("SELECT EXISTS (SELECT 1 FROM gone_webhooks WHERE digest = ?)", digest).Scan(&gone).Error; err != nil {
+		return nil, err
+	}
+	if gone && len(message.Notices) > 0 {
+		return &notify.Failure{
+			Cause: "Not sent, since the server answered 410 Gone earlier. Once it is back, send a test to turn this webhook on again.", Permanent: true,
+		}, nil
+	}
+	failure := n.sender.Send(ctx, channel, message)
+	var statement string
+	switch {
+	case failure != nil && failure.Gone:
+		statement = "INSERT INTO gone_webhooks (digest) VALUES (?) ON CONFLICT DO NOTHING"
+	case failure == nil && gone:
+		statement = "DELETE FROM gone_webhooks WHERE digest = ?"
+	default:
+		return failure, nil
+	}
+	return failure, n.db.Write(ctx, func(tx *models.Tx) error { return tx.Exec(statement, digest).Error })
 }
 
 // lease takes a lane that is free and has something due, and returns that.

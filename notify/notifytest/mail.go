@@ -31,10 +31,12 @@ type Mail struct {
 	To                  []string
 	Header              mail.Header
 	Subject, Text, HTML string
-	Encrypted           bool
+	// Greeting is the name that the client gave in EHLO.
+	Greeting  string
+	Encrypted bool
 }
 
-// MailServer speaks SMTP. It refuses gone@ for good, and full@ for now.
+// MailServer speaks SMTP. It wants a full name in EHLO, refuses gone@ for good, and full@ for now.
 type MailServer struct {
 	Port   int
 	CAFile string
@@ -52,7 +54,12 @@ func NewMailServer(t *testing.T, mode string) *MailServer {
 	testenv.Must(t, err)
 	s := &MailServer{Port: listener.Addr().(*net.TCPAddr).Port, CAFile: pair.CertFile, mode: mode}
 
-	server := smtp.NewServer(smtp.BackendFunc(func(conn *smtp.Conn) (smtp.Session, error) { return &session{server: s, conn: conn}, nil }))
+	server := smtp.NewServer(smtp.BackendFunc(func(conn *smtp.Conn) (smtp.Session, error) {
+		if !strings.Contains(conn.Hostname(), ".") {
+			return nil, &smtp.SMTPError{Code: 504, Message: "Helo command rejected: need fully-qualified hostname"}
+		}
+		return &session{server: s, conn: conn}, nil
+	}))
 	server.ErrorLog = log.New(io.Discard, "", 0)
 	switch mode {
 	case "starttls":
@@ -122,7 +129,7 @@ func (s *session) Data(data io.Reader) error {
 	if err != nil {
 		return err
 	}
-	taken := Mail{To: s.to, Header: message.Header}
+	taken := Mail{To: s.to, Header: message.Header, Greeting: s.conn.Hostname()}
 	_, taken.Encrypted = s.conn.TLSConnectionState()
 	if taken.Subject, err = new(mime.WordDecoder).DecodeHeader(message.Header.Get("Subject")); err != nil {
 		return err
