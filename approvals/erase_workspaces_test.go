@@ -81,6 +81,21 @@ func TestAPrivateWorkspaceGoesWithItsLastAction(t *testing.T) {
 	})
 }
 
+func TestAPersonsWorkspaceGoesWithTheirOwnLastAction(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		w.publish(allowWrites)
+		w.writeFile("", "agent")
+		written := map[string]*models.Action{}
+		for _, name := range []string{"ann", "bo"} {
+			w.bot.Token.Identity, w.bot.Token.OnBehalfOf = models.IdentityOf("https://id.example", name), name
+			written[name] = w.writeFile("", name)
+		}
+		w.erase(written["ann"])
+		testenv.Equal(t, w.filesLeft(), []string{"agent", "bo"})
+		testenv.Must(t, w.reconcile())
+	})
+}
+
 func TestErasingNeverReachesARoot(t *testing.T) {
 	onSQLite(t, func(t *testing.T, w *world) {
 		root := t.TempDir()

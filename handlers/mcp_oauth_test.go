@@ -201,8 +201,8 @@ func TestOnlyATokenGivesTheVerifiedMark(t *testing.T) {
 
 func TestPeopleWhoShareAClientShareNoActionsRunsOrFiles(t *testing.T) {
 	eachOAuthSite(t, "", func(t *testing.T, s oauthSite) {
-		s.publish(strings.Replace(testPolicy, "[look, pay]", "[look, pay, read_file, write_file]", 1) +
-			"  - {name: files, tools: [read_file, write_file], decision: allow}\nfiles: {}\n")
+		s.publish(strings.NewReplacer("[look, pay]", "[look, pay, read_file, write_file]", "[read]", "[read, network]").Replace(testPolicy) +
+			"  - {name: free, tools: [look, read_file, write_file], decision: allow}\nfiles: {}\n")
 		// The two people have one address, so only their subjects tell them apart.
 		claims := ssotest.Claims{"email": "desk@example.com", "email_verified": true}
 		ann, bo, key := s.holder("ann", claims), s.holder("bo", claims), s.bearer(s.key).with("Twokey-On-Behalf-Of", "desk@example.com")
@@ -230,7 +230,8 @@ func TestPeopleWhoShareAClientShareNoActionsRunsOrFiles(t *testing.T) {
 		written := s.settled(ann.call(`{"name": "write_file", "arguments": {"path": "note.txt", "content": "for Ann"}}`))
 		testenv.Equal(t, written.Status, api.StatusSucceeded)
 		testenv.Contains(t, string(s.settled(ann.call(read)).Output), "for Ann")
-		testenv.NotEqual(t, s.settled(ann.call(`{"name": "look"}`)).TaintedBy, "")
+		untrusted := s.settled(ann.call(`{"name": "look"}`))
+		testenv.Equal(t, s.settled(ann.call(`{"name": "look", "arguments": {"again": true}}`)).TaintedBy, untrusted.ID)
 		for _, other := range []visitor{bo, key} {
 			a := s.settled(other.call(read))
 			testenv.NotEqual(t, a.Status, api.StatusSucceeded)
