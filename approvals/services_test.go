@@ -113,7 +113,7 @@ func TestEveryAttemptTellsTheBackendTheSameApproversAndKey(t *testing.T) {
 }
 
 func TestAnEmptyWatchListWatchesNothing(t *testing.T) {
-	onSQLite(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		w.publish(usualRules, edit{"watch: [card]\n", "watch: []\n"})
 		a := w.approved("a")
 		w.shop.changeCard("a")

@@ -93,7 +93,9 @@ func (b *bank) handler() http.Handler {
 	mcp.AddTool(desk, &mcp.Tool{Name: "whoami"}, func(_ context.Context, r *mcp.CallToolRequest, _ struct{}) (*mcp.CallToolResult, any, error) {
 		return &mcp.CallToolResult{Content: []mcp.Content{&mcp.TextContent{Text: r.Extra.Header.Get("Authorization")}}}, nil, nil
 	})
-	echo := func(w http.ResponseWriter, r *http.Request) { fmt.Fprintf(w, `{"caller": %q}`, r.Header.Get("Authorization")) }
+	echo := func(w http.ResponseWriter, r *http.Request) {
+		fmt.Fprintf(w, `{"caller": %q}`, r.Header.Get("Authorization"))
+	}
 	routes := http.NewServeMux()
 	routes.Handle("/api/mcp", mcp.NewStreamableHTTPHandler(func(*http.Request) *mcp.Server { return desk }, nil))
 	routes.HandleFunc("GET /api/orders/{id}", echo)
@@ -147,11 +149,15 @@ func TestAServiceWithRealTokensAndAClientCertificate(t *testing.T) {
 	// The issuer goes down, and comes back having forgotten every token.
 	issuer.Halt()
 	r.vote(reviewer, action, api.Approve)
-	r.await(action.ID, func(a *api.Action) bool { return strings.Contains(a.Message, "no access token could be had for the service bank") })
+	r.await(action.ID, func(a *api.Action) bool {
+		return strings.Contains(a.Message, "no access token could be had for the service bank")
+	})
 	issuer.Resume(t)
 	done := r.finished(action.ID)
 	testenv.Equal(t, []any{done.Status, done.ReviewDigest}, []any{api.StatusSucceeded, action.ReviewDigest})
 	testenv.Contains(t, string(done.Output), "Bearer ${access token}")
+	issuer.Halt()
+	issuer.Resume(t)
 	testenv.Equal(t, r.propose(whoami).Status, api.StatusSucceeded)
 
 	testenv.Contains(t, r.doctor(true), "ok services bank was reached with its credentials, and it answered 200 OK")

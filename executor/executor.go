@@ -142,6 +142,9 @@ func (e *Executor) Inspect(ctx context.Context, call calls.Call) (calls.Document
 
 // Run makes one attempt at a call. One that has an effect is sent at most once.
 func (e *Executor) Run(ctx context.Context, call calls.Call, idempotencyKey string) Result {
+	if err := turnOf(ctx).callErr; err != nil {
+		return notSent(err)
+	}
 	ctx, cancel := context.WithTimeout(beginCall(ctx), call.Timeout())
 	defer cancel()
 	switch {

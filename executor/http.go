@@ -76,7 +76,7 @@ func (e *Executor) runHTTP(ctx context.Context, call calls.Call, idempotencyKey 
 	}
 	switch {
 	case errors.Is(err, egress.ErrNotSent):
-		return Result{Outcome: NotSent, Cause: describe(err), RetryAfter: retryAfterOf(err)}
+		return notSent(err)
 	case err != nil:
 		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
 	}
@@ -131,6 +131,10 @@ func retryAfterOf(err error) time.Duration {
 		return unsent.retryAfter
 	}
 	return 0
+}
+
+func notSent(err error) Result {
+	return Result{Outcome: NotSent, Cause: describe(err), RetryAfter: retryAfterOf(err)}
 }
 
 // read is send for a request that is harmless to repeat, and so need not fail for a token that its service has revoked.
@@ -260,7 +264,7 @@ func (e *Executor) runFetch(ctx context.Context, fetch calls.Fetch) Result {
 	}
 	switch {
 	case errors.Is(err, egress.ErrNotSent):
-		return Result{Outcome: NotSent, Cause: describe(err)}
+		return notSent(err)
 	case err != nil:
 		return Result{Outcome: Uncertain, Cause: describe(err)}
 	}

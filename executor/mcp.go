@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/go-json-experiment/json"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
@@ -61,11 +62,30 @@ func (e *Executor) senderTo(spec calls.Server, secrets *secrets) (func(*http.Req
 		request.URL, request.Host = model.URL, model.Host
 		maps.Copy(request.Header, model.Header)
 		response, err := e.open(request, spec.Service)
+		if errors.Is(err, errStaleToken) && rewind(request) {
+			response, err = e.open(request, spec.Service)
+		}
 		if err != nil {
 			return nil, describedError{err}
 		}
 		return response, nil
 	}, nil
+}
+
+// rewind readies a message to be sent again, unless it calls a tool. That needs another last check first.
+func rewind(request *http.Request) bool {
+	if request.GetBody == nil {
+		return false
+	}
+	var message struct {
+		Method string `json:"method"`
+	}
+	body, err := request.GetBody()
+	if err != nil || json.UnmarshalRead(body, &message) != nil || message.Method == "tools/call" {
+		return false
+	}
+	request.Body, err = request.GetBody()
+	return err == nil
 }
 
 // open sends a request at most once, and leaves its answer to be read as it comes.

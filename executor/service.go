@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/twokey/twokey/executor/pace"
 	"github.com/twokey/twokey/internal/canon"
@@ -42,6 +43,9 @@ type identity struct {
 // clients are for a service and for its token endpoint.
 type clients struct{ service, issuer *egress.Client }
 
+// travelAllowance lengthens each period, since a service counts requests as they arrive, and some take longer on the way.
+const travelAllowance = 50 * time.Millisecond
+
 // KeepServices applies the rates of a policy's services. It asks for them only if the version is new.
 func (e *Executor) KeepServices(policyVersion string, entries func() []calls.ServiceEntry) {
 	s := &e.services
@@ -52,7 +56,7 @@ func (e *Executor) KeepServices(policyVersion string, entries func() []calls.Ser
 	}
 	s.policy, s.entries = policyVersion, entries()
 	for _, entry := range s.entries {
-		s.line(entry.Service.Name).SetRate(entry.Rate)
+		s.line(entry.Service.Name).SetRate(calls.Rate{Count: entry.Rate.Count, Period: entry.Rate.Period + travelAllowance})
 	}
 }
 

@@ -19,6 +19,8 @@ type turn struct {
 	began  time.Time
 	rank   pace.Rank
 	shares map[string]*share
+	// callErr is why the call cannot be sent, if that is known already.
+	callErr error
 	// mu guards the shares' counts.
 	mu sync.Mutex
 }
@@ -52,8 +54,12 @@ func (e *Executor) AwaitTurn(ctx context.Context, rank pace.Rank, needs []calls.
 	}
 	// Tokens come last, so that none grows old in a line.
 	for _, need := range needs {
-		if s := t.shares[need.Service.Name]; s.err == nil {
+		s := t.shares[need.Service.Name]
+		if s.err == nil {
 			s.err = e.prepareToken(ctx, need.Service)
+		}
+		if need.Call > 0 {
+			t.callErr = s.err
 		}
 	}
 	return context.WithValue(ctx, turnKey{}, t), func() { t.release(true) }
