@@ -67,6 +67,12 @@ paths:
               anthropic:
                 value:
                   tool_call: {type: tool_use, id: toolu_1, name: get_order, input: {order_id: "#1042"}}
+              gemini:
+                value:
+                  tool_call: {functionCall: {name: get_order, args: {order_id: "#1042"}}}
+              bedrock:
+                value:
+                  tool_call: {toolUse: {toolUseId: tooluse_1, name: get_order, input: {order_id: "#1042"}}}
       responses:
         "201":
           description: The new action, even if policy denies it.
@@ -604,13 +610,15 @@ components:
     Format:
       type: string
       description: A vendor's shape for definitions, calls and results.
-      enum: [openai, openai-responses, anthropic]
+      enum: [openai, openai-responses, anthropic, gemini, bedrock]
     ToolCall:
       description: One call exactly as the model emitted it. Other fields are ignored.
       anyOf:
         - $ref: "#/components/schemas/OpenAICall"
         - $ref: "#/components/schemas/OpenAIResponsesCall"
         - $ref: "#/components/schemas/AnthropicCall"
+        - $ref: "#/components/schemas/GeminiCall"
+        - $ref: "#/components/schemas/BedrockCall"
     OpenAICall:
       type: object
       description: An entry of a chat completion's `tool_calls`.
@@ -646,14 +654,44 @@ components:
         id: {type: [string, "null"]}
         name: {type: string}
         input: {$ref: "#/components/schemas/Arguments"}
+    GeminiCall:
+      type: object
+      description: One of a candidate's `parts`.
+      additionalProperties: true
+      required: [functionCall]
+      properties:
+        functionCall:
+          type: object
+          additionalProperties: true
+          required: [name]
+          properties:
+            id: {type: [string, "null"]}
+            name: {type: string}
+            args: {$ref: "#/components/schemas/Arguments"}
+    BedrockCall:
+      type: object
+      description: A block of a Converse message's `content`.
+      additionalProperties: true
+      required: [toolUse]
+      properties:
+        toolUse:
+          type: object
+          additionalProperties: true
+          required: [name]
+          properties:
+            toolUseId: {type: [string, "null"]}
+            name: {type: string}
+            input: {$ref: "#/components/schemas/Arguments"}
     ToolResult:
       description: |
-        The answer to a `tool_call`, in its shape, once the action is done. Append it to the conversation.
+        The answer to a `tool_call`, in its shape, once the action is done or if its arguments cannot be read. Append it to the conversation.
         Its text is the tool's answer after a plain success, and otherwise starts with the action's `message`.
       oneOf:
         - $ref: "#/components/schemas/OpenAIResult"
         - $ref: "#/components/schemas/OpenAIResponsesResult"
         - $ref: "#/components/schemas/AnthropicResult"
+        - $ref: "#/components/schemas/GeminiResult"
+        - $ref: "#/components/schemas/BedrockResult"
     OpenAIResult:
       type: object
       required: [role, tool_call_id, content]
@@ -676,6 +714,34 @@ components:
         tool_use_id: {type: string}
         content: {type: string}
         is_error: {type: boolean}
+    GeminiResult:
+      type: object
+      required: [functionResponse]
+      properties:
+        functionResponse:
+          type: object
+          required: [name, response]
+          properties:
+            id: {type: string}
+            name: {type: string}
+            response:
+              type: object
+              description: It has `output` after a success, and otherwise `error`.
+              properties:
+                output: {type: string}
+                error: {type: string}
+    BedrockResult:
+      type: object
+      required: [toolResult]
+      properties:
+        toolResult:
+          type: object
+          required: [toolUseId, content]
+          properties:
+            toolUseId: {type: string}
+            content:
+              type: array
+              items: {type: object, required: [text], properties: {text: {type: string}}}
 
     Action:
       type: object
@@ -918,6 +984,8 @@ components:
               - $ref: "#/components/schemas/OpenAITool"
               - $ref: "#/components/schemas/OpenAIResponsesTool"
               - $ref: "#/components/schemas/AnthropicTool"
+              - $ref: "#/components/schemas/GeminiTool"
+              - $ref: "#/components/schemas/BedrockTool"
         next_cursor: *cursor
     Tool:
       type: object
@@ -957,6 +1025,26 @@ components:
         name: {type: string}
         description: {type: string}
         input_schema: {type: object}
+    GeminiTool:
+      type: object
+      description: An entry of `functionDeclarations`.
+      required: [name, description, parametersJsonSchema]
+      properties:
+        name: {type: string}
+        description: {type: string}
+        parametersJsonSchema: {type: object}
+    BedrockTool:
+      type: object
+      description: An entry of `toolConfig.tools`.
+      required: [toolSpec]
+      properties:
+        toolSpec:
+          type: object
+          required: [name, description, inputSchema]
+          properties:
+            name: {type: string}
+            description: {type: string}
+            inputSchema: {type: object, required: [json], properties: {json: {type: object}}}
 
     ScreenRequest:
       type: object
@@ -1037,6 +1125,7 @@ components:
         status: {type: integer}
         code: {$ref: "#/components/schemas/ProblemCode"}
         detail: {type: string, description: "The cause, fit to show to a person or a model."}
+        tool_result: {$ref: "#/components/schemas/ToolResult"}
     ProblemCode:
       type: string
       description: The stable name of a cause. Only the console gives `link_expired`, `throttled` and `too_many_sockets`.

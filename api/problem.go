@@ -4,6 +4,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 // ProblemCode is the stable name of a refused request's cause.
@@ -62,6 +64,8 @@ type Problem struct {
 	Status int         `json:"status"`
 	Code   ProblemCode `json:"code"`
 	Detail string      `json:"detail"`
+	// ToolResult answers a raw tool call whose arguments cannot be read, so that the model can correct them.
+	ToolResult jsontext.Value `json:"tool_result,omitzero"`
 	// RetryAfter travels as the Retry-After header.
 	RetryAfter time.Duration `json:"-"`
 }

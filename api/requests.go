@@ -100,6 +100,8 @@ const (
 	FormatOpenAI          Format = "openai"
 	FormatOpenAIResponses Format = "openai-responses"
 	FormatAnthropic       Format = "anthropic"
+	FormatGemini          Format = "gemini"
+	FormatBedrock         Format = "bedrock"
 )
 
 // WaitTool is the tool with which an MCP client collects the result of an action that had to wait.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -37,7 +38,9 @@ func (c *Client) DoLocal(ctx context.Context, submission api.Submission, options
 		result.Outcome, output = api.StatusFailed, failure.Error()
 	}
 	// What has been done must be reported, even if its output cannot be written or its caller has left.
-	result.Output, _ = json.Marshal(output, jsontext.AllowInvalidUTF8(true))
+	if result.Output, err = json.Marshal(output, jsontext.AllowInvalidUTF8(true)); err != nil {
+		result.Output = leftOut(err.Error())
+	}
 	ended, err := c.Report(context.WithoutCancel(ctx), started.ID, result)
 	if err != nil {
 		return started, errors.Join(&UnreportedError{Action: started, Result: result, Err: err}, failure)
@@ -54,6 +57,8 @@ func (c *Client) Begin(ctx context.Context, submission api.Submission, options O
 		return nil, err
 	}
 	id := action.ID
+	// No other process can be following an action whose key was made for this one call.
+	ownKey := key != strings.TrimSpace(options.IdempotencyKey)
 	for {
 		if action, err = c.awaitDecision(ctx, action, options.OnPending); err != nil {
 			return nil, &InterruptedError{ActionID: id, IdempotencyKey: key, Err: err}
@@ -70,11 +75,19 @@ func (c *Client) Begin(ctx context.Context, submission api.Submission, options O
 		if err == nil {
 			return started, nil
 		}
-		if action, err = c.afterRefusedStart(ctx, id, err); err != nil {
+		if ownKey && errors.Is(err, api.ProblemAlreadyStarted) && errors.Is(err, ErrUnconfirmed) {
+			// The lost answer was this call's, so nothing has run. Saying so frees the action's targets.
+			action, err = c.Report(ctx, id, api.Result{Outcome: api.StatusFailed, Output: jsontext.Value(neverRun)})
+		} else {
+			action, err = c.afterRefusedStart(ctx, id, err)
+		}
+		if err != nil {
 			return nil, &InterruptedError{ActionID: id, IdempotencyKey: key, Err: err}
 		}
 	}
 }
+
+const neverRun = `"It was not run: the answer to start it was lost."`
 
 // awaitDecision returns the action once it has been approved or has ended, or as soon as it is known that Twokey runs it.
 func (c *Client) awaitDecision(ctx context.Context, action *api.Action, onPending func(*api.Action)) (_ *api.Action, err error) {

@@ -207,6 +207,9 @@ type Options struct {
 func (c *Client) Submit(ctx context.Context, submission api.Submission, idempotencyKey string) (*api.Action, error) {
 	key := keyFor(submission, idempotencyKey)
 	action, err := sendBody[api.Action](ctx, c, request{path: "/v1/actions", idempotencyKey: key}, submission)
+	if err == nil && action.ID == "" {
+		action, err = nil, fmt.Errorf("the reply to a submission is no action (%w)", ErrUnconfirmed)
+	}
 	if errors.Is(err, ErrUnconfirmed) {
 		err = &InterruptedError{IdempotencyKey: key, Err: err}
 	}
@@ -214,6 +217,7 @@ func (c *Client) Submit(ctx context.Context, submission api.Submission, idempote
 }
 
 func keyFor(submission api.Submission, given string) string {
+	given = strings.TrimSpace(given) // As HTTP does, so that a blank key would be none, and a retry a second action.
 	if call, err := toolcall.Parse(submission.ToolCall); given != "" || (err == nil && call.ID != "") {
 		return given
 	}
@@ -262,14 +266,11 @@ func (c *Client) ToolResult(ctx context.Context, submission api.Submission, opti
 	if _, unsuccessful := errors.AsType[*UnsuccessfulError](err); unsuccessful {
 		err = nil
 	}
-	switch {
-	case action != nil:
+	if action != nil {
 		return action.ToolResult, err
-	case errors.Is(err, api.ProblemInvalidArguments), errors.Is(err, api.ProblemTooDeep):
-		return toolcall.Result(api.Action{
-			Status: api.StatusDenied, Done: true, CallFormat: call.Format, CallID: call.ID,
-			Message: err.Error() + " Nothing was executed. Correct the arguments and try again.",
-		}), nil
+	}
+	if refusal := call.Refusal(err); refusal != nil {
+		return refusal, nil
 	}
 	return nil, err
 }

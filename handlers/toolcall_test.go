@@ -31,6 +31,9 @@ func TestARawToolCallGetsItsResultInTheSameShape(t *testing.T) {
 			chatCall("call_1", "look", big): `{"content":"{\"id\":9007199254740993}","role":"tool","tool_call_id":"call_1"}`,
 			`{"type": "function_call", "id": "fc_9", "call_id": "call_2", "status": "completed", "name": "look", "arguments": ""}`: `{"call_id":"call_2","output":"{}","type":"function_call_output"}`,
 			`{"type": "tool_use", "id": "toolu_3", "name": "look", "input": {"a": 1}, "caller": {"type": "direct"}}`:               `{"content":"{\"a\":1}","is_error":false,"tool_use_id":"toolu_3","type":"tool_result"}`,
+			`{"functionCall": {"name": "look", "args": {"g": 1}}, "thoughtSignature": "c2ln"}`:                                     `{"functionResponse":{"name":"look","response":{"output":"{\"g\":1}"}}}`,
+			`{"functionCall": {"id": "g_5", "name": "look"}}`:                                                                      `{"functionResponse":{"id":"g_5","name":"look","response":{"output":"{}"}}}`,
+			`{"toolUse": {"toolUseId": "tooluse_6", "name": "look", "input": {"b": 1}}}`:                                           `{"toolResult":{"content":[{"text":"{\"b\":1}"}],"toolUseId":"tooluse_6"}}`,
 			`{"id": null, "function": {"name": "look", "arguments": {"b": 2}}}`:                                                    `{"content":"{\"b\":2}","role":"tool","tool_call_id":""}`,
 		} {
 			testenv.Equal(t, string(decode[api.Action](s.raw(call).is(http.StatusCreated)).ToolResult), want)
@@ -42,6 +45,8 @@ func TestARefusalTellsTheModelThatNothingRanAndWhy(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		denied := decode[api.Action](s.raw(chatCall("call_1", "hidden", "{}")))
 		testenv.Contains(t, string(denied.ToolResult), "no tool named", "Nothing was executed", "Do not try it again")
+		denied = decode[api.Action](s.raw(`{"functionCall": {"name": "hidden"}}`))
+		testenv.Contains(t, string(denied.ToolResult), `"name":"hidden","response":{"error":"`, "Nothing was executed")
 
 		pending := decode[api.Action](s.raw(`{"type": "tool_use", "id": "toolu_1", "name": "pay", "input": {"amount": 5}}`))
 		testenv.Equal(t, pending.ToolResult, nil)
@@ -103,6 +108,9 @@ func TestAMalformedToolCallIsRefusedAndNothingIsStored(t *testing.T) {
 			`{"type": "tool_use", "id": 7, "name": "look"}`:                          "wrong type of value in id",
 			`{"function": {"name": "look", "parameters": {"a": 1}}}`:                 "does not have",
 			`{"function": {"name": "look", "arguments": ""}, "arguments": {"a": 1}}`: "does not have",
+			`{"functionCall": {"name": "look", "input": {"a": 1}}}`:                  "does not have",
+			`{"toolUse": {"name": "look"}, "args": {"a": 1}}`:                        "does not have",
+			`{"toolUse": {"toolUseId": "a"}}`:                                        "names no tool",
 			`{"type": "tool_use", "input": {}}`:                                      "names no tool",
 			`{"type": "tool_use", "name": "look", "arguments": "{\"a\":1}"}`:         "does not have",
 			`{"type": "tool_use", "id": "\u0000", "name": "look"}`:                   "NUL",
@@ -110,6 +118,7 @@ func TestAMalformedToolCallIsRefusedAndNothingIsStored(t *testing.T) {
 			s.raw(call).refused(http.StatusUnprocessableEntity, api.ProblemInvalidRequest, cause)
 		}
 		s.raw(chatCall("c", "look", `{"a": `)).refused(http.StatusUnprocessableEntity, api.ProblemInvalidArguments)
+		s.raw(chatCall("c", "look", `{"a": `)).is(http.StatusUnprocessableEntity, `"tool_result":{"content":"arguments: `, "Nothing was executed", `"tool_call_id":"c"`)
 		s.raw(chatCall("c", "look", "{}"), `"tool": "pay"`).refused(http.StatusUnprocessableEntity, api.ProblemInvalidRequest, "either")
 		testenv.Equal(t, decode[api.Page[api.Action]](s.bearer(s.key).get("/v1/actions")).Items, nil)
 	})
@@ -127,6 +136,8 @@ func TestToolsAreDefinedInEachVendorsShapeUnderNamesThatTheyTake(t *testing.T) {
 			"openai":           `{"function":{` + named + `,"parameters":` + schema + `},"type":"function"}`,
 			"openai-responses": `{` + named + `,"parameters":` + schema + `,"strict":false,"type":"function"}`,
 			"anthropic":        `{"description":"Look at something.","input_schema":` + schema + `,"name":"` + name + `"}`,
+			"gemini":           `{"description":"Look at something.","name":"shop.look","parametersJsonSchema":` + schema + `}`,
+			"bedrock":          `{"toolSpec":{"description":"Look at something.","inputSchema":{"json":` + schema + `},"name":"` + name + `"}}`,
 		} {
 			testenv.Equal(t, string(canon.Marshal(decode[api.Page[jsontext.Value]](agent.get("/v1/tools?format="+format)).Items)), "["+want+"]")
 		}

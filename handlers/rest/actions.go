@@ -2,6 +2,7 @@ package rest
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"strings"
 
@@ -12,6 +13,7 @@ import (
 	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/internal/toolcall"
 	"github.com/twokey/twokey/models"
 )
 
@@ -27,7 +29,7 @@ func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 	key := c.GetHeader("Idempotency-Key")
 	action, created, err := s.Actions.Submit(c.Request.Context(), caller, submission, key)
 	if err != nil {
-		return err
+		return withToolResult(err, submission)
 	}
 	status := http.StatusOK
 	if created {
@@ -37,6 +39,17 @@ func (s *Server) submitAction(c *gin.Context, caller auth.Caller) error {
 	// A caller who repeats a key knows that it is asking for the first result. A model that reuses an id does not.
 	replayed := !created && key == "" && action.Status.Done()
 	return reply(c, status, s.Describe(c.Request.Context(), caller, s.AwaitStored(c, caller, action, w), replayed))
+}
+
+// withToolResult adds the model's answer to the refusal of a raw call, if the model can correct it.
+func withToolResult(refusal error, submission api.Submission) error {
+	problem, isProblem := errors.AsType[*api.Problem](refusal)
+	if call, err := toolcall.Parse(submission.ToolCall); isProblem && err == nil {
+		answered := *problem
+		answered.ToolResult = call.Refusal(problem)
+		return &answered
+	}
+	return refusal
 }
 
 func (s *Server) getAction(c *gin.Context, caller auth.Caller) error {

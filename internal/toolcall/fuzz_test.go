@@ -17,6 +17,7 @@ func FuzzParse(f *testing.F) {
 		`{"id":"a","type":"function","function":{"name":"n","arguments":"{\"x\":1}"}}`,
 		`{"type":"function_call","id":"b","call_id":"a","name":"n","arguments":"{}"}`,
 		`{"type":"tool_use","id":"a","name":"n","input":{"x":1}}`, `{"type":"tool_use","name":"n","args":{"x":1}}`, `[null]`,
+		`{"functionCall":{"id":"a","name":"n","args":{"x":1}}}`, `{"toolUse":{"toolUseId":"a","name":"n","input":{"x":1}}}`,
 	} {
 		f.Add([]byte(seed))
 	}
@@ -38,15 +39,24 @@ func FuzzParse(f *testing.F) {
 			api.FormatOpenAI:          {"id", "arguments", "tool_call_id"},
 			api.FormatOpenAIResponses: {"call_id", "arguments", "call_id"},
 			api.FormatAnthropic:       {"id", "input", "tool_use_id"},
+			api.FormatGemini:          {"id", "args", "id"},
+			api.FormatBedrock:         {"toolUseId", "input", "toolUseId"},
 		}[call.Format]
 		outer := fields(text)
 		inner := outer
-		if call.Format == api.FormatOpenAI {
+		result := fields(toolcall.Result(api.Action{Done: true, CallFormat: call.Format, CallID: call.ID}))
+		switch call.Format {
+		case api.FormatOpenAI:
 			inner = fields(outer["function"])
+		case api.FormatGemini:
+			inner, result = fields(outer["functionCall"]), fields(result["functionResponse"])
+			outer = inner
+		case api.FormatBedrock:
+			inner, result = fields(outer["toolUse"]), fields(result["toolResult"])
+			outer = inner
 		}
 		testenv.True(t, call.Name != "" && call.Name == content(inner["name"]))
 		testenv.Equal(t, string(call.Arguments), string(inner[names[1]]))
-		result := fields(toolcall.Result(api.Action{Done: true, CallFormat: call.Format, CallID: call.ID}))
 		testenv.Equal(t, content(result[names[2]]), content(outer[names[0]]))
 	})
 }

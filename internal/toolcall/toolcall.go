@@ -30,6 +30,15 @@ type emitted struct {
 	CallID   string `json:"call_id"`
 	Function *named `json:"function"`
 	named
+	FunctionCall *identified `json:"functionCall"`
+	ToolUse      *identified `json:"toolUse"`
+}
+
+// identified is a call as Gemini and Bedrock have it, with its id inside.
+type identified struct {
+	ID        string `json:"id"`
+	ToolUseID string `json:"toolUseId"`
+	named
 }
 
 // named is a tool's name, and each field in which some model or library puts the arguments.
@@ -57,6 +66,7 @@ func Parse(text jsontext.Value) (Call, error) {
 		return Call{}, malformed("has the wrong type of value in %s", mismatch.JSONPointer.LastToken())
 	}
 	var call Call
+	inner := e.Function
 	switch {
 	case err != nil:
 		return Call{}, malformed("must be one call, as a JSON object")
@@ -66,13 +76,20 @@ func Parse(text jsontext.Value) (Call, error) {
 		call = Call{api.FormatOpenAIResponses, e.CallID, e.Name, e.Arguments}
 	case e.Type == "tool_use":
 		call = Call{api.FormatAnthropic, e.ID, e.Name, e.Input}
+	case e.Type == "" && e.FunctionCall != nil:
+		inner = &e.FunctionCall.named
+		call = Call{api.FormatGemini, e.FunctionCall.ID, inner.Name, inner.Args}
+	case e.Type == "" && e.ToolUse != nil:
+		inner = &e.ToolUse.named
+		call = Call{api.FormatBedrock, e.ToolUse.ToolUseID, inner.Name, inner.Input}
 	default:
-		return Call{}, malformed(`must have the type "function" with a function (OpenAI chat), "function_call" (OpenAI Responses) or "tool_use" (Anthropic)`)
+		return Call{}, malformed(`must have the type "function" with a function (OpenAI chat), "function_call" (OpenAI Responses) ` +
+			`or "tool_use" (Anthropic), or else a functionCall (Gemini) or a toolUse (Bedrock)`)
 	}
 	switch {
 	case call.Name == "":
 		return Call{}, malformed("names no tool")
-	case !given(call.Arguments) && (e.hasArguments() || e.Function.hasArguments()):
+	case !given(call.Arguments) && (e.hasArguments() || inner.hasArguments()):
 		// To ignore them would run the tool with none.
 		return Call{}, malformed("has its arguments in a field that the %s format does not have", call.Format)
 	}
@@ -81,6 +98,17 @@ func Parse(text jsontext.Value) (Call, error) {
 
 func malformed(format string, args ...any) error {
 	return api.Problemf(api.ProblemInvalidRequest, "tool_call "+format+".", args...)
+}
+
+// Refusal returns the message that answers the call, if err says that its arguments cannot be read. Otherwise it returns nil.
+func (c Call) Refusal(err error) jsontext.Value {
+	if !errors.Is(err, api.ProblemInvalidArguments) && !errors.Is(err, api.ProblemTooDeep) {
+		return nil
+	}
+	return Result(api.Action{
+		Status: api.StatusDenied, Done: true, Tool: c.Name, CallFormat: c.Format, CallID: c.ID,
+		Message: err.Error() + " Nothing was executed. Correct the arguments and try again.",
+	})
 }
 
 // Result returns the message that answers the action's raw call, or nil if it had none or is not done.
@@ -100,6 +128,20 @@ func Result(a api.Action) jsontext.Value {
 			Content   string `json:"content"`
 			IsError   bool   `json:"is_error"`
 		}{"tool_result", a.CallID, Text(a), a.Status != api.StatusSucceeded})
+	case api.FormatGemini:
+		key := "error"
+		if a.Status == api.StatusSucceeded {
+			key = "output"
+		}
+		response := map[string]any{"name": geminiName(a.Tool), "response": map[string]string{key: Text(a)}}
+		if a.CallID != "" {
+			response["id"] = a.CallID
+		}
+		return canon.Marshal(map[string]any{"functionResponse": response})
+	case api.FormatBedrock:
+		// It has no status, since only some of Bedrock's models take one.
+		result := map[string]any{"toolUseId": a.CallID, "content": []map[string]string{{"text": Text(a)}}}
+		return canon.Marshal(map[string]any{"toolResult": result})
 	}
 	return nil
 }
@@ -127,7 +169,12 @@ func Text(a api.Action) string {
 // maxName is the longest tool name that every vendor takes.
 const maxName = 64
 
-var unfitForName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+var (
+	unfitForName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
+	fitForGemini = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9_.-]{0,63}$`)
+)
+
+var formats = []api.Format{api.FormatOpenAI, api.FormatOpenAIResponses, api.FormatAnthropic, api.FormatGemini, api.FormatBedrock}
 
 // function is a definition as OpenAI has it, and with InputSchema in place of Parameters as Anthropic does.
 type function struct {
@@ -141,8 +188,8 @@ type function struct {
 
 // Definitions describes tools in a vendor's shape. Its error is an *api.Problem.
 func Definitions(format api.Format, tools []api.Tool) ([]jsontext.Value, error) {
-	if !slices.Contains([]api.Format{api.FormatOpenAI, api.FormatOpenAIResponses, api.FormatAnthropic}, format) {
-		return nil, api.Problemf(api.ProblemInvalidParameter, "format must be %s, %s or %s.", api.FormatOpenAI, api.FormatOpenAIResponses, api.FormatAnthropic)
+	if !slices.Contains(formats, format) {
+		return nil, api.Problemf(api.ProblemInvalidParameter, "format must be one of %s.", formats)
 	}
 	definitions := make([]jsontext.Value, len(tools))
 	for i, tool := range tools {
@@ -156,6 +203,17 @@ func Definitions(format api.Format, tools []api.Tool) ([]jsontext.Value, error) 
 			f.Type, f.Strict = "function", new(false)
 		case api.FormatAnthropic:
 			f.InputSchema, f.Parameters = f.Parameters, nil
+		case api.FormatGemini:
+			// Its other field for a schema, `parameters`, takes only a part of JSON Schema.
+			definitions[i] = canon.Marshal(map[string]any{
+				"name": geminiName(tool.Name), "description": cmp.Or(f.Description, tool.Name), "parametersJsonSchema": f.Parameters,
+			})
+			continue
+		case api.FormatBedrock:
+			definitions[i] = canon.Marshal(map[string]any{"toolSpec": map[string]any{
+				"name": f.Name, "description": cmp.Or(f.Description, tool.Name), "inputSchema": map[string]any{"json": f.Parameters},
+			}})
+			continue
 		}
 		definitions[i] = canon.Marshal(f)
 	}
@@ -181,10 +239,22 @@ func ObjectSchema(schema jsontext.Value) jsontext.Value {
 
 // alias is the name itself if vendors take it. Otherwise it ends in a digest, so that no two tools share one.
 func alias(name string) string {
-	fit := unfitForName.ReplaceAllString(name, "_")
-	if fit == name && len(name) <= maxName {
+	if !unfitForName.MatchString(name) && len(name) <= maxName {
 		return name
 	}
+	return respelled("", name)
+}
+
+// geminiName is alias for Gemini, which takes a dot, but wants a letter or an underscore first.
+func geminiName(name string) string {
+	if fitForGemini.MatchString(name) {
+		return name
+	}
+	return respelled("_", name)
+}
+
+func respelled(prefix, name string) string {
+	fit := prefix + unfitForName.ReplaceAllString(name, "_")
 	digest := canon.Digest("tool alias", name)
 	suffix := "_" + digest[len(digest)-8:]
 	return fit[:min(len(fit), maxName-len(suffix))] + suffix
@@ -195,7 +265,7 @@ func ToolOf(name string, tools []string) string {
 	if slices.Contains(tools, name) {
 		return name
 	}
-	if i := slices.IndexFunc(tools, func(tool string) bool { return alias(tool) == name }); i >= 0 {
+	if i := slices.IndexFunc(tools, func(tool string) bool { return alias(tool) == name || geminiName(tool) == name }); i >= 0 {
 		return tools[i]
 	}
 	return name
