@@ -23,6 +23,8 @@ import (
 // exampleAgent is a program of examples/agents, and the shape in which its model speaks.
 type exampleAgent struct {
 	command []string
+	// node22 is true if its library needs that.
+	node22 bool
 	// needs is a package from npm, if it uses any.
 	needs string
 	// call is the model's reply with a call, given its id and arguments, and farewell its last reply.
@@ -49,7 +51,7 @@ var exampleAgents = map[string]exampleAgent{
 		result:   `"role":"assistant"},{"content":\[{"content":"%[2]s","is_error":\w+,"tool_use_id":"%[1]s","type":"tool_result"}\],"role":"user"}\]`,
 	},
 	"python": {
-		command: []string{"python3", "-I", "-S", "../examples/agents/agent.py"}, stringArguments: true,
+		command: []string{"python3", "-B", "-S", "../examples/agents/agent.py"}, stringArguments: true,
 		call:     `{"output": [{"type": "function_call", "id": "fc_1", "call_id": %q, "name": "refund_order", "arguments": %q}]}`,
 		farewell: `{"output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "All done."}]}]}`,
 		tool:     `"strict":false`, result: `"type":"function_call"},{"call_id":"%[1]s","output":"%[2]s","type":"function_call_output"}\]`,
@@ -60,6 +62,33 @@ var exampleAgents = map[string]exampleAgent{
 		farewell: `{"content": "All done."}`,
 		tool:     `"required":["order_id","amount"]`, result: `"type":"ai"},{"content":"%[2]s","tool_call_id":"%[1]s","type":"tool"}\]`,
 	},
+	"openai-agents": {
+		command: []string{"node", "--preserve-symlinks", "--preserve-symlinks-main", "testdata/agents/examples/openai-agents.mjs"},
+		needs:   "@openai/agents", node22: true,
+		call:     `{"output": [{"type": "function_call", "id": "fc_%[1]s", "call_id": %[1]q, "name": "refund_order", "arguments": %[2]q}]}`,
+		farewell: `{"output": [{"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "All done."}]}]}`,
+		tool:     `"required":["order_id","amount"]`, result: `{"call_id":"%[1]s","output":"%[2]s",[^{]*"type":"function_call_output"}\]`,
+	},
+	"vercel-ai": {
+		command: []string{"node", "--preserve-symlinks", "testdata/agents/scripted_vercel_ai.mjs"}, needs: "ai", node22: true,
+		call:     `{"type": "tool-call", "toolCallId": %q, "toolName": "refund_order", "input": %q}`,
+		farewell: `{"type": "text", "text": "All done."}`,
+		tool:     `"required":["order_id","amount"]`, result: `{"output":{"type":"text","value":"%[2]s"},"toolCallId":"%[1]s",[^{]*"role":"tool"}\]`,
+	},
+}
+
+func needPackage(t *testing.T, name string) {
+	t.Helper()
+	if _, err := os.Stat("node_modules/" + name); err != nil {
+		testenv.Missing(t, name)
+	}
+}
+
+const pythonSource = "PYTHONPATH=../sdk/python"
+
+// agentEnv inherits next to nothing, so no vendor's address, proxy or tracing service can be.
+func (r *rig) agentEnv(more ...string) []string {
+	return append(more, "PATH="+os.Getenv("PATH"), "HOME="+os.Getenv("HOME"), "TWOKEY_URL="+r.server.URL, "TWOKEY_KEY="+r.agentKey)
 }
 
 // scriptedModel answers with each reply in turn. prompts returns what it was sent, with sorted keys and no spaces.
@@ -95,15 +124,19 @@ func TestEachExampleAgentHearsOfAnApprovalAndARejection(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			needProgram(t, example.command[0])
-			if _, err := os.Stat("node_modules/" + example.needs); err != nil && example.needs != "" {
-				testenv.Missing(t, example.needs)
+			if example.needs != "" {
+				needPackage(t, example.needs)
+			}
+			program := example.command[0]
+			if example.node22 {
+				program = testenv.Node22(t)
 			}
 			r := embedded(t).start()
 			reviewer := r.tokenReviewer("support")
 			arguments := []string{string(refund("", r.newOrder(), 500).Arguments), string(refund("", r.newOrder(), 600).Arguments), `{"amount": 5}`}
 			heard := []string{`.*refund_id.*`, `.*No receipt.*Nothing was executed.*`, `[^{]*order_id[^{]*Nothing was executed.*`}
 			if example.stringArguments {
-				arguments, heard = append(arguments, `{"amount": `), append(heard, `Nothing was executed: arguments: .*`)
+				arguments, heard = append(arguments, `{"amount": `), append(heard, `arguments: .*Nothing was executed.*`)
 			}
 			var replies []string
 			for i, text := range arguments {
@@ -113,12 +146,8 @@ func TestEachExampleAgentHearsOfAnApprovalAndARejection(t *testing.T) {
 
 			ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
 			defer cancel()
-			command := exec.CommandContext(ctx, example.command[0], append(example.command[1:], "Refund both desks")...)
-			// Nothing else is inherited, so no vendor's address, proxy or tracing service can be.
-			command.Env = []string{
-				"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "TWOKEY_URL=" + r.server.URL, "TWOKEY_KEY=" + r.agentKey,
-				"MODEL=scripted", "MODEL_KEY=none", "MODEL_URL=" + model,
-			}
+			command := exec.CommandContext(ctx, program, append(example.command[1:], "Refund both desks")...)
+			command.Env = r.agentEnv(pythonSource, "MODEL=scripted", "MODEL_KEY=none", "MODEL_URL="+model)
 			links := regexp.MustCompile(`Waiting for review: \S+/actions/(\w+)\n`)
 			agent, err := throwaway.Start(ctx, command, func(p *throwaway.Process) bool { return links.MatchString(p.Output()) })
 			testenv.Must(t, err)

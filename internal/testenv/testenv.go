@@ -32,6 +32,8 @@ const (
 	ChromiumVariable = "TWOKEY_TEST_CHROMIUM"
 	// NodeVariable names a Node.js of version 22 or later, where the one on the PATH is older.
 	NodeVariable = "TWOKEY_TEST_NODE"
+	// PythonVariable names the Python of scripts/install-python-tools, which can build the Python package offline.
+	PythonVariable = "TWOKEY_TEST_PYTHON"
 )
 
 // MigratedTemplate is the database that `make test` migrates once, for tests to copy.

@@ -9,6 +9,7 @@ const cookie = `${COOKIE}=${encodeURIComponent(browsers)}`;
 const remembered = () => document.cookie.split("; ").includes(cookie);
 
 const news = !remembered();
+// biome-ignore lint/suspicious/noDocumentCookie: cookieStore needs HTTPS, and the cookie must be set before the next line.
 document.cookie = `${cookie}; path=/; max-age=${YEAR}; samesite=lax`;
 // This page was made before the server knew. The sign-in page usually tells it first.
 if (news && remembered() && page.browserZone && page.browserZone !== browsers) {

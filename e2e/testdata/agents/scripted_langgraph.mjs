@@ -4,7 +4,6 @@ import { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import { AIMessage, ToolMessage } from "@langchain/core/messages";
 import { convertToOpenAITool } from "@langchain/core/utils/function_calling";
 import { buildAgent } from "./examples/langgraph.mjs";
-import { setting } from "./examples/twokey.mjs";
 
 class ScriptedModel extends BaseChatModel {
   /** @type {object[]} */
@@ -27,7 +26,7 @@ class ScriptedModel extends BaseChatModel {
       content: message.content,
       tool_call_id: ToolMessage.isInstance(message) ? message.tool_call_id : undefined,
     }));
-    const response = await fetch(setting("MODEL_URL"), { method: "POST", body: JSON.stringify({ messages, tools: this.tools }) });
+    const response = await fetch(String(process.env.MODEL_URL), { method: "POST", body: JSON.stringify({ messages, tools: this.tools }) });
     return { generations: [{ text: "", message: new AIMessage(await response.json()) }] };
   }
 }

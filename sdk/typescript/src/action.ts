@@ -1,0 +1,30 @@
+/** A model vendor's shape for tool definitions, calls and results. */
+export type Format = "openai" | "openai-responses" | "anthropic" | "gemini" | "bedrock";
+
+export type Outcome = "succeeded" | "failed";
+
+export type Status =
+  | ("submitted" | "pending" | "approved" | "running")
+  | (Outcome | "unknown" | "denied" | "rejected" | "expired" | "cancelled" | "stale");
+
+/** One proposed tool call, and what has become of it. */
+export interface Action {
+  id: string;
+  status: Status;
+  done: boolean;
+  code: string;
+  /** Written for the model: what happened, why, and whether to try again. */
+  message: string;
+  tool: string;
+  /** What runs. A reviewer may have edited it. */
+  arguments: Record<string, unknown>;
+  /** Money, in a currency's smallest unit. */
+  amount: { minor: number | bigint; currency: string } | null;
+  policy_version: string;
+  review_url: string;
+  output: unknown;
+  run_by?: "agent";
+  tool_result?: Record<string, unknown>;
+  /** The API's other fields. */
+  [field: string]: unknown;
+}
