@@ -77,6 +77,19 @@ var exampleAgents = map[string]exampleAgent{
 	},
 }
 
+// program returns what runs the example, or skips the test.
+func (e exampleAgent) program(t *testing.T) string {
+	t.Helper()
+	needProgram(t, e.command[0])
+	if e.needs != "" {
+		needPackage(t, e.needs)
+	}
+	if e.node22 {
+		return testenv.Node22(t)
+	}
+	return e.command[0]
+}
+
 func needPackage(t *testing.T, name string) {
 	t.Helper()
 	if _, err := os.Stat("node_modules/" + name); err != nil {
@@ -123,14 +136,7 @@ func TestEachExampleAgentHearsOfAnApprovalAndARejection(t *testing.T) {
 	for name, example := range exampleAgents {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			needProgram(t, example.command[0])
-			if example.needs != "" {
-				needPackage(t, example.needs)
-			}
-			program := example.command[0]
-			if example.node22 {
-				program = testenv.Node22(t)
-			}
+			program := example.program(t)
 			r := embedded(t).start()
 			reviewer := r.tokenReviewer("support")
 			arguments := []string{string(refund("", r.newOrder(), 500).Arguments), string(refund("", r.newOrder(), 600).Arguments), `{"amount": 5}`}
@@ -171,6 +177,31 @@ func TestEachExampleAgentHearsOfAnApprovalAndARejection(t *testing.T) {
 			for i, text := range heard {
 				printedBy(t, prompts()[i+1], "("+fmt.Sprintf(example.result, fmt.Sprint("call_", i), text)+")")
 			}
+		})
+	}
+}
+
+// Left to themselves, the frameworks hand a tool's error to the model, which would try again.
+func TestAFrameworksExampleStopsAtAnUnknownOutcome(t *testing.T) {
+	t.Parallel()
+	r := embedded(t).start()
+	r.intercept.Store(new(interceptor(func(w http.ResponseWriter, _ *http.Request, _ http.Handler) {
+		w.WriteHeader(http.StatusInternalServerError)
+	})))
+	for _, name := range []string{"langgraph", "openai-agents", "vercel-ai"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			example := exampleAgents[name]
+			call := fmt.Sprintf(example.call, "call_0", string(refund("", r.newOrder(), 20).Arguments))
+			model, prompts := scriptedModel(t, []string{strings.Replace(call, "refund_order", "refund_once", 1), example.farewell})
+			ctx, cancel := context.WithTimeout(t.Context(), testenv.Patience)
+			defer cancel()
+			command := exec.CommandContext(ctx, example.program(t), append(example.command[1:], "Refund the desk")...)
+			command.Env = r.agentEnv("MODEL=scripted", "MODEL_KEY=none", "MODEL_URL="+model)
+			output, err := command.CombinedOutput()
+			testenv.NotEqual(t, err, nil)
+			testenv.Contains(t, string(output), "is unknown")
+			testenv.Equal(t, len(prompts()), 1)
 		})
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"math"
 	"os/exec"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -62,7 +63,7 @@ func startDriver(t *testing.T, command, env []string, key string) driver {
 		needPackage(t, "twokey")
 	}
 	program := exec.CommandContext(t.Context(), command[0], command[1:]...)
-	program.Env, program.Stderr = append(env, "TWOKEY_KEY="+key), t.Output()
+	program.Env, program.Stderr = slices.Concat(env, []string{"TWOKEY_KEY=" + key}), t.Output()
 	orders, err := program.StdinPipe()
 	testenv.Must(t, err)
 	output, err := program.StdoutPipe()

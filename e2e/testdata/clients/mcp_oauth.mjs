@@ -17,11 +17,17 @@ const authProvider = {
   clientMetadata: { redirect_uris: [redirectUrl] },
   clientInformation: () => ({ client_id: clientId }),
   tokens: () => tokens,
-  saveTokens: (saved) => void (tokens = saved),
+  saveTokens(saved) {
+    tokens = saved;
+  },
   discoveryState: () => discovered,
-  saveDiscoveryState: (saved) => void (discovered = saved),
+  saveDiscoveryState(saved) {
+    discovered = saved;
+  },
   codeVerifier: () => verifier,
-  saveCodeVerifier: (saved) => void (verifier = saved),
+  saveCodeVerifier(saved) {
+    verifier = saved;
+  },
   redirectToAuthorization: (address) => console.log(address.href),
 };
 const newTransport = () => new StreamableHTTPClientTransport(new URL(url), { authProvider });
