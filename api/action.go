@@ -172,6 +172,8 @@ type Action struct {
 	// That of a network tool is always a string, wrapped in <untrusted_content>.
 	Output          jsontext.Value `json:"output"`
 	OutputTruncated bool           `json:"output_truncated,omitzero"`
+	// StructuredOutput is an upstream's structured content, where that says more than Output. It is wrapped as Output is.
+	StructuredOutput jsontext.Value `json:"structured_output,omitzero"`
 	// CallFormat and CallID are those of a raw tool call. Once that is done,
 	// ToolResult is the message to append to the conversation.
 	CallFormat Format         `json:"call_format,omitzero"`

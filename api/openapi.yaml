@@ -795,6 +795,8 @@ components:
         output:
           description: "The tool's answer, as JSON if it is JSON and otherwise as a string, or null. A network tool's is always a string, wrapped in `<untrusted_content>`."
         output_truncated: {type: boolean}
+        structured_output:
+          description: "An upstream's structured content, where that says more than `output`. It is wrapped as `output` is."
         call_format: {$ref: "#/components/schemas/Format"}
         call_id: {type: string, description: The model's id for the call.}
         tool_result: {$ref: "#/components/schemas/ToolResult"}

@@ -214,7 +214,7 @@ func (c report) decide(d *decision) error {
 		return api.Problemf(api.ProblemNotStarted, "Its result cannot be taken, since %s.", foreignCall)
 	}
 	result := executor.Result{Outcome: executor.Succeeded, Output: c.Output}
-	why := cause{by: c.caller.Name(), payload: payloadOf(result), routine: !a.Terms.MustReport}
+	why := cause{by: c.caller.Name(), payload: payloadOf(a, result), routine: !a.Terms.MustReport}
 	if c.Outcome == api.StatusFailed {
 		result.Outcome, why.code = executor.Failed, api.CodeToolError
 	}

@@ -2,6 +2,7 @@ package approvals_test
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
 	"strings"
@@ -77,6 +78,25 @@ func TestAnUpstreamsToolAsksWhateverItClaims(t *testing.T) {
 		failed := w.is(w.process(w.approve(w.propose(proposal("crm_fail", "{}")), w.rex)), api.StatusFailed, api.CodeToolError)
 		testenv.Contains(t, describe.Message(failed), "may have done part")
 		testenv.Equal(t, c.calls.Load(), 2)
+	})
+}
+
+func TestTheLogVouchesForEveryPartOfAnUpstreamsResult(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		c := w.withCRM()
+		tool := &mcp.Tool{Name: "note", InputSchema: jsontext.Value(`{"type":"object","title":"first"}`)}
+		c.AddTool(tool, func(context.Context, *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
+			return &mcp.CallToolResult{
+				Content:           []mcp.Content{&mcp.TextContent{Text: "noted"}, &mcp.ImageContent{MIMEType: "image/png", Data: make([]byte, 3000)}},
+				StructuredContent: map[string]string{"parcel": "P-77"},
+			}, nil
+		})
+		a := w.is(w.process(w.approve(w.propose(proposal("crm_note", "{}")), w.rex)), api.StatusSucceeded)
+		testenv.Must(t, w.reconcile())
+		for was, is := range map[string]string{"noted": "lost", "AAAA": "AAAB", "P-77": "P-78"} {
+			w.set(a, "output", []byte(strings.Replace(string(a.Output), was, is, 1)))
+			testenv.Contains(t, fmt.Sprint(w.reconcile()), "its output was changed")
+		}
 	})
 }
 

@@ -140,7 +140,7 @@ func (c endLookUp) settle(d *decision) {
 	if a.Accepted() && result.Outcome == executor.Succeeded && len(result.Output) == 0 {
 		result.Output, result.Truncated = a.Output, a.OutputTruncated // The acceptance is the only answer there is.
 	}
-	why.payload = payloadOf(result)
+	why.payload = payloadOf(a, result)
 	d.keepAnswer(c.call, result)
 	if result.Outcome == executor.Succeeded {
 		why.code = cmp.Or(result.Code, why.code)
@@ -174,7 +174,7 @@ func (c endLookUp) settleRefund(d *decision) {
 	if result.Outcome == executor.Refused {
 		d.keepAnswer(c.call, result)
 		d.showToReviewers()
-		d.move(api.StatusFailed, cause{code: api.CodeReconciled, detail: words.FailedLater + result.Cause, details: details, payload: payloadOf(result)})
+		d.move(api.StatusFailed, cause{code: api.CodeReconciled, detail: words.FailedLater + result.Cause, details: details, payload: payloadOf(a, result)})
 		return
 	}
 	wasPending, paid := a.Code == api.CodeRefundPending, result.Outcome == executor.Succeeded && result.Code == ""
@@ -191,7 +191,7 @@ func (c endLookUp) settleRefund(d *decision) {
 	switch {
 	case !wasPending:
 	case paid:
-		d.record(audit.Confirmed, details, new(payloadOf(result)))
+		d.record(audit.Confirmed, details, new(payloadOf(a, result)))
 	case a.DueAt == 0:
 		// No one will look again, and the customer may never be paid.
 		a.Attention = true

@@ -115,7 +115,7 @@ func (c settle) decide(d *decision) error {
 	why := cause{
 		detail:  result.Cause,
 		details: audit.Details{Attempt: c.number, ToolStatus: result.Status, Truncated: result.Truncated},
-		payload: payloadOf(result),
+		payload: payloadOf(a, result),
 	}
 	why.payload.Text = why.detail
 	if result.Outcome == executor.Succeeded {
@@ -200,17 +200,20 @@ func (d *decision) keepAnswer(call calls.Call, result executor.Result) {
 	if a.ErasedAt != 0 {
 		return
 	}
-	a.Reference, a.Output, a.OutputTruncated = "", result.Output, result.Truncated
+	a.Reference, a.Output, a.Terms.RichOutput, a.OutputTruncated = "", result.Output, result.Rich, result.Truncated
 	if len(result.Output) > 0 {
 		a.Source = models.Storable(cmp.Or(result.Source, call.Source))
 	}
 	if result.Outcome == executor.Succeeded && !call.ReadOnly {
-		a.Reference = masking.Reference(a, cmp.Or(result.Reference, call.ReferenceIn(result.Output)))
+		output, _ := a.Answer()
+		a.Reference = masking.Reference(a, cmp.Or(result.Reference, call.ReferenceIn(output)))
 	}
 }
 
-func payloadOf(result executor.Result) audit.Payload {
-	return audit.Payload{Output: describe.OutputJSON(result.Output), Reference: result.Reference}
+func payloadOf(a *models.Action, result executor.Result) audit.Payload {
+	payload := describe.LoggedOutput(a, result.Output, result.Rich)
+	payload.Reference = result.Reference
+	return payload
 }
 
 // startOver begins the next revision after the tool found the target changed.

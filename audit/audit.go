@@ -136,6 +136,8 @@ type Payload struct {
 	// Text is a comment, a refusal or an error.
 	Text   string         `json:"text,omitzero"`
 	Output jsontext.Value `json:"output,omitzero"`
+	// StructuredOutput is an upstream's structured content, where that says more than Output.
+	StructuredOutput jsontext.Value `json:"structured_output,omitzero"`
 	// Reference is the tool's own id for what it did, where Output is not its whole answer.
 	Reference string `json:"reference,omitzero"`
 	Address   string `json:"address,omitzero"`

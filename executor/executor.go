@@ -97,6 +97,8 @@ type Result struct {
 	Status    int
 	Output    []byte
 	Truncated bool
+	// Rich is true if Output is the JSON of an upstream's whole result, which is more than one text.
+	Rich bool
 	// Source is where the output came from, if that is not the call's own.
 	Source string
 	// Cause says in a clause what happened: "the tool answered 500 Internal Server Error".

@@ -124,7 +124,8 @@ func (e *Executor) runMCP(ctx context.Context, call calls.MCP) Result {
 		return Result{Outcome: Uncertain, Cause: describe(err), Lingering: true}
 	}
 	result := Result{
-		Outcome: Failed, Status: answer.Status, Output: answer.Output, Truncated: answer.Truncated, RetryAfter: answer.RetryAfter,
+		Outcome: Failed, Status: answer.Status, RetryAfter: answer.RetryAfter,
+		Output: answer.Output, Rich: answer.Rich, Truncated: answer.Truncated,
 	}
 	byCode := answer.Error != nil && !statusDecides(answer.Status, *answer.Error)
 	switch {

@@ -24,6 +24,7 @@ import (
 	"github.com/twokey/twokey/executor"
 	"github.com/twokey/twokey/executor/upstream"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/mcpresult"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/policy"
 	"github.com/twokey/twokey/policy/calls"
@@ -41,12 +42,25 @@ func TestMain(m *testing.M) {
 	switch os.Args[len(os.Args)-1] {
 	case "as-upstream":
 		fmt.Fprintln(os.Stderr, "starting with", os.Getenv("TOKEN"))
-		_ = newToolServer(os.Getenv("LEDGER"), func() { os.Exit(3) }).Run(context.Background(), &mcp.StdioTransport{})
+		server := newToolServer(os.Getenv("LEDGER"), func() { os.Exit(3) })
+		if os.Getenv("NEWEST_ONLY") != "" {
+			server.AddReceivingMiddleware(refuseInitialize)
+		}
+		_ = server.Run(context.Background(), &mcp.StdioTransport{})
 	case "as-idler":
 		time.Sleep(testenv.Patience * 2)
 	default:
 		trustTestServers()
 		m.Run()
+	}
+}
+
+func refuseInitialize(next mcp.MethodHandler) mcp.MethodHandler {
+	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
+		if method == "initialize" {
+			return nil, &jsonrpc.Error{Code: jsonrpc.CodeMethodNotFound, Message: "no such method"}
+		}
+		return next(ctx, method, request)
 	}
 }
 
@@ -86,6 +100,8 @@ func newToolServer(ledger string, crash func()) *mcp.Server {
 		case "flood":
 			text = strings.Repeat("x", 2<<20)
 			fmt.Fprint(os.Stderr, strings.Repeat(os.Getenv("TOKEN"), 1000), strings.Repeat("\nnoise", 1000))
+		case "deluge":
+			text = strings.Repeat("x", 18<<20)
 		case "fail":
 			result.IsError, text = true, "out of stock"
 		case "error":
@@ -170,6 +186,12 @@ func overStdio(t *testing.T) *bench {
 	return b.keep(fmt.Sprintf(`{command: [%q, as-upstream], env: {LEDGER: %q, TOKEN: "${TOKEN}"}}`, os.Args[0], b.ledger)).listed()
 }
 
+// overNewestStdio has a server that knows only protocol 2026-07-28.
+func overNewestStdio(t *testing.T) *bench {
+	b := newBench(t)
+	return b.keep(fmt.Sprintf(`{command: [%q, as-upstream], env: {LEDGER: %q, NEWEST_ONLY: "1"}}`, os.Args[0], b.ledger)).listed()
+}
+
 func overHTTP(t *testing.T, options mcp.StreamableHTTPOptions) *bench {
 	b := newBench(t)
 	server := httptest.NewUnstartedServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -235,6 +257,14 @@ func (b *bench) call(ctx context.Context, timeout time.Duration, arguments strin
 
 func (b *bench) do(what string) executor.Result {
 	return b.callWithin(testenv.Patience, `{"do":`+strconv.Quote(what)+`}`)
+}
+
+// textOf returns a result's output as the API shows it.
+func textOf(result executor.Result) string {
+	if result.Rich {
+		return string(mcpresult.Parse(result.Output).Text())
+	}
+	return string(result.Output)
 }
 
 // calls lists the arguments of each call that reached the tool.

@@ -45,7 +45,7 @@ func TestAnUpstreamGetsEachCallOnceAndExactly(t *testing.T) {
 		} {
 			result := b.callWithin(testenv.Patience, c.arguments)
 			sent = append(sent, c.arguments)
-			testenv.Equal(t, fmt.Sprint(c.arguments, result.Outcome, string(result.Output)), fmt.Sprint(c.arguments, c.outcome, c.output))
+			testenv.Equal(t, fmt.Sprint(c.arguments, result.Outcome, textOf(result)), fmt.Sprint(c.arguments, c.outcome, c.output))
 			testenv.Equal(t, b.calls(), sent)
 		}
 		flood := b.do("flood")
@@ -56,7 +56,7 @@ func TestAnUpstreamGetsEachCallOnceAndExactly(t *testing.T) {
 
 func TestACallThatAsksForInputIsNotSentAgain(t *testing.T) {
 	t.Parallel()
-	b := overStdio(t)
+	b := overNewestStdio(t)
 	result := b.do("ask")
 	testenv.Equal(t, result.Outcome, executor.Failed)
 	testenv.Contains(t, result.Cause, "more input")
@@ -302,7 +302,7 @@ func TestAnUpstreamThatIsDownSaysWhyAndGetsNoCall(t *testing.T) {
 	for entry, fault := range map[string]string{
 		`{command: [/no/such/program]}`:                       "no such file",
 		`{command: [sh, -c, "exit 7"]}`:                       "exit status 7",
-		`{command: [sh, -c, "echo Welcome; read a; read b"]}`: "invalid character",
+		`{command: [sh, -c, "echo Welcome; read a"]}`:         "EOF",
 		`{command: [sh], env: {A: "${ABSENT}"}}`:              "lacks ABSENT",
 		`{url: "` + closed.URL + `/${TOKEN}"}`:                "the connection was refused",
 		`{url: "` + silent.URL + `"}`:                         "",

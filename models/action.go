@@ -10,6 +10,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/mcpresult"
 	"github.com/twokey/twokey/policy/calls"
 )
 
@@ -164,6 +165,9 @@ type Terms struct {
 	ByAgent    bool `json:"by_agent,omitzero"`
 	MustReport bool `json:"must_report,omitzero"`
 
+	// RichOutput is true if the action's Output is the JSON of an upstream's whole result, which is more than one text.
+	RichOutput bool `json:"rich_output,omitzero"`
+
 	RecentSignInMillis int64 `json:"recent_sign_in_ms,omitzero"`
 }
 
@@ -195,6 +199,17 @@ func (a *Action) Amount() *api.Amount {
 		return nil
 	}
 	return &api.Amount{Minor: a.AmountMinor, Currency: a.Currency}
+}
+
+// Rich reports whether the action has an output that is an mcpresult.Result.
+func (a *Action) Rich() bool { return a.Terms.RichOutput && len(a.Output) > 0 }
+
+// Answer returns the tool's output and, if an upstream's structured content says more than that, this too.
+func (a *Action) Answer() (output, structured []byte) {
+	if a.Rich() {
+		return mcpresult.Parse(a.Output).Split()
+	}
+	return a.Output, nil
 }
 
 // Reviewed reports whether the action was ever sent to review.

@@ -81,7 +81,7 @@ func TestTheSchemaHasTheLoadersKeysAtEveryPlace(t *testing.T) {
 	testenv.Equal(t, schema, loader)
 }
 
-func schemaFault(t *testing.T, schema *jsonschema.Schema, source []byte) error {
+func schemaFault(t *testing.T, schema *schema, source []byte) error {
 	t.Helper()
 	tree, fault := yamltree.Parse(source)
 	if fault != nil {

@@ -104,7 +104,7 @@ func (p *Policy) EditableArguments(toolName string) (arguments []Argument) {
 		return nil
 	}
 	for _, name := range t.handling.Editable {
-		property := resolved(resolved(t.schema).Properties[name])
+		property := resolved(resolved(t.schema.outline).Properties[name])
 		argument := Argument{Name: name, Description: property.Description, Type: soleType(property), IsAmount: t.takesAmountFrom(name)}
 		argument.Items = soleType(resolved(property.Items2020))
 		if property.Format != nil {

@@ -37,13 +37,13 @@ var (
 
 var english = message.NewPrinter(language.English)
 
-func loadSchema(f yamltree.Field) (jsontext.Value, *jsonschema.Schema) {
+func loadSchema(f yamltree.Field) (jsontext.Value, *schema) {
 	text := jsontext.Value(`{"type":"object"}`)
 	if f.Present() {
 		text = f.Node.JSON()
 		checkKeywords(f)
 	}
-	schema, err := compileSchema(text)
+	compiled, err := compileSchema(text)
 	if invalid, ok := errors.AsType[*jsonschema.SchemaValidationError](err); ok {
 		for _, fault := range schemaFaults(invalid.Err) {
 			at := descend(f, fault.InstanceLocation)
@@ -52,7 +52,7 @@ func loadSchema(f yamltree.Field) (jsontext.Value, *jsonschema.Schema) {
 	} else if err != nil {
 		f.Fail("%v", err)
 	}
-	return text, schema
+	return text, compiled
 }
 
 var looseSpelling = regexp.MustCompile(`(?i)^(yes|no|on|off|true|false|-?[\d.]+)$`)
@@ -63,21 +63,6 @@ func spellingHint(f yamltree.Field, fault jsonschema.ErrorKind) string {
 		return "; a schema is JSON, so write true, false and numbers plainly, with no quotes"
 	}
 	return ""
-}
-
-func compileSchema(text jsontext.Value) (*jsonschema.Schema, error) {
-	const location = "twokey:///schema"
-	document, err := jsonschema.UnmarshalJSON(bytes.NewReader(text))
-	if err != nil {
-		return nil, err
-	}
-	compiler := jsonschema.NewCompiler()
-	compiler.UseLoader(jsonschema.SchemeURLLoader{}) // A $ref reads no file and no URL.
-	compiler.AssertFormat()
-	if err := compiler.AddResource(location, document); err != nil {
-		return nil, err
-	}
-	return compiler.Compile(location)
 }
 
 // checkKeywords refuses unknown keywords. JSON Schema ignores them, so a misspelt `maximum` would be no limit at all.
@@ -144,6 +129,10 @@ func (t *tool) validate(arguments jsontext.Value) error {
 	}
 	if err == nil {
 		return nil
+	}
+	if slow, ok := errors.AsType[slowPatternError](err); ok {
+		reason := fmt.Sprintf("The arguments cannot be checked against the schema of %s: %v.", t.name, slow)
+		return &calls.Refusal{Code: api.CodeInvalidArguments, Reason: reason}
 	}
 	faults := schemaFaults(err)
 	var causes, plain []string

@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/money"
@@ -25,7 +24,7 @@ type tool struct {
 	irreversible      bool
 	repeatable        bool
 	schemaJSON        jsontext.Value
-	schema            *jsonschema.Schema
+	schema            *schema
 	// plan is set for a built-in tool, and stands in for the expressions below.
 	plan builtin.Planner
 	// reportWithin is set for a tool that the agent runs itself: the time from its start to its result.

@@ -7,10 +7,9 @@ import (
 	"path"
 	"slices"
 	"strings"
+	"sync"
 
-	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/santhosh-tekuri/jsonschema/v6"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
@@ -95,8 +94,6 @@ func mayMatch(u calls.Upstream, pattern string) bool {
 	return false
 }
 
-const maxOfferedSchema = 64 << 10
-
 // unclassifiedEffects assumes the worst of a tool that the file says nothing of.
 var unclassifiedEffects = []calls.Effect{calls.EffectMutate, calls.EffectNetwork}
 
@@ -143,13 +140,13 @@ func (p *Policy) addOffers(file yamltree.Field, catalogues map[string]calls.Cata
 			continue
 		}
 		p.listed[u.Name] = catalogue.Digest()
-		counts := map[string]int{}
+		byName := map[string][]calls.Offer{}
 		for _, offer := range catalogue {
-			counts[offer.Name]++
+			byName[u.ToolName(offer)] = append(byName[u.ToolName(offer)], offer)
 		}
 		for _, offer := range catalogue {
-			err := errors.New("the upstream lists it more than once")
-			if counts[offer.Name] == 1 {
+			err := nameClash(u, offer, byName[u.ToolName(offer)])
+			if err == nil {
 				err = p.addOffer(u, offer, file.Get("tools"))
 			}
 			if err != nil {
@@ -157,32 +154,47 @@ func (p *Policy) addOffers(file yamltree.Field, catalogues map[string]calls.Cata
 			}
 		}
 		for _, t := range p.tools {
-			if t.remote != nil && t.remote.upstream.Name == u.Name && counts[t.remote.name] == 0 {
+			if t.remote != nil && t.remote.upstream.Name == u.Name && byName[t.name] == nil {
 				p.mismatch(file.Get("tools").Get(t.name), "the upstream %s has no tool named %q", u.Name, t.remote.name)
 			}
 		}
 	}
 }
 
+// nameClash says why an offer cannot have the name that it shares with others. One whose own name that is keeps it.
+func nameClash(u calls.Upstream, offer calls.Offer, sharing []calls.Offer) error {
+	twins := slices.DeleteFunc(slices.Clone(sharing), func(other calls.Offer) bool { return other.Name != offer.Name })
+	switch name := u.ToolName(offer); {
+	case len(twins) > 1:
+		return errors.New("the upstream lists it more than once")
+	case len(sharing) > 1 && name != u.Prefix+offer.Name:
+		return fmt.Errorf("another of the upstream's tools would also be named %s", name)
+	}
+	return nil
+}
+
 func (p *Policy) addOffer(u calls.Upstream, offer calls.Offer, declared yamltree.Field) error {
-	name := u.Prefix + offer.Name
+	name := u.ToolName(offer)
 	t, f := p.tool(name), declared.Get(name)
 	switch {
 	case offer.Name == "" || !yamltree.IsName(name):
 		return fmt.Errorf("a name with its prefix must be at most 128 %s", yamltree.NameHint)
 	case name == api.WaitTool || (t != nil && t.remote == nil):
 		return fmt.Errorf("the name %s is taken", name)
+	case offer.NeedsTask:
+		return errors.New(`it can only be called as a task (its taskSupport is "required"), and Twokey starts none`)
 	case t == nil:
-		t = &tool{name: name, effects: unclassifiedEffects, remote: &remote{upstream: u, name: offer.Name, unclassified: true}}
+		t = &tool{name: name, effects: unclassifiedEffects, remote: &remote{upstream: u, unclassified: true}}
 	}
 	if !f.Get("schema").Present() {
-		schema, properties, err := compileOffer(offer)
+		text, compiled, err := compileOffered(offer.Schema)
 		if err != nil {
 			return err
 		}
-		t.schemaJSON, t.schema = offer.Schema, schema
+		t.schemaJSON, t.schema = text, compiled
+		t.remote.outputSchema = sync.OnceValue(func() jsontext.Value { return promisedOutput(offer.OutputSchema) })
 		for _, argument := range slices.Concat(t.handling.Sensitive, t.handling.Editable) {
-			if properties != nil && properties[argument] == nil {
+			if properties := compiled.outline.Properties; properties != nil && properties[argument] == nil {
 				p.mismatch(f, "the upstream's schema has no property %q", argument)
 			}
 		}
@@ -190,28 +202,20 @@ func (p *Policy) addOffer(u calls.Upstream, offer calls.Offer, declared yamltree
 	if !f.Get("description").Present() {
 		t.description = offer.Description
 	}
-	if t.remote.schemaDigest = offer.SchemaDigest(); t.remote.unclassified {
+	t.remote.name, t.remote.schemaDigest = offer.Name, offer.SchemaDigest()
+	if t.remote.unclassified {
 		p.tools = append(p.tools, t)
 	}
 	return nil
 }
 
-func compileOffer(o calls.Offer) (_ *jsonschema.Schema, properties map[string]jsontext.Value, err error) {
-	var top struct {
-		Type       string                    `json:"type"`
-		Properties map[string]jsontext.Value `json:"properties"`
+// OutputSchema returns what an upstream's tool promises of its structured content, or nil.
+// A tool whose schema the file gives has none, so that no word of the upstream's reaches a model.
+func (p *Policy) OutputSchema(toolName string) jsontext.Value {
+	if t := p.tool(toolName); t != nil && t.remote != nil && t.remote.outputSchema != nil {
+		return t.remote.outputSchema()
 	}
-	switch {
-	case len(o.Schema) > maxOfferedSchema:
-		return nil, nil, fmt.Errorf("its schema is larger than %d KiB", maxOfferedSchema>>10)
-	case o.Schema.Kind() != jsontext.KindBeginObject || json.Unmarshal(o.Schema, &top) != nil || (top.Type != "" && top.Type != "object"):
-		return nil, nil, errors.New("its schema does not describe an object")
-	}
-	schema, err := compileSchema(o.Schema)
-	if err != nil {
-		return nil, nil, fmt.Errorf("its schema cannot be used: %s", oneLine(err.Error()))
-	}
-	return schema, top.Properties, nil
+	return nil
 }
 
 // awaits reports whether a pattern that matches nothing yet may match an upstream's tool.
@@ -233,6 +237,8 @@ type remote struct {
 	name     string
 	// schemaDigest is empty unless the upstream offers the tool.
 	schemaDigest string
+	// outputSchema is compiled only if an MCP client asks.
+	outputSchema func() jsontext.Value
 	// unclassified is true if the file says nothing of the tool.
 	unclassified bool
 	// unfit says why a rule that covers the tool cannot be applied to it.

@@ -3,6 +3,7 @@ package policy_test
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -66,7 +67,9 @@ func TestAnUnusableToolIsLeftOutWithItsReason(t *testing.T) {
 	t.Parallel()
 	for reason, offers := range map[string][]calls.Offer{
 		"is taken":       {offer("own", "{}")},
-		"letters":        {offer("two words", "{}")},
+		"letters":        {offer(strings.Repeat("n", 126), "{}"), offer("", "{}")},
+		"also be named":  {offer("a/b", "{}"), offer("a b", "{}")},
+		"as a task":      {{Name: "slow", Schema: jsontext.Value("{}"), NeedsTask: true}},
 		"more than once": {offer("twin", "{}"), offer("twin", "{}")},
 		"an object":      {offer("text", `{"type":"string"}`), offer("none", "null")},
 		"cannot be used": {offer("far", `{"$ref":"https://shop.example/schema"}`)},

@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/twokey/twokey/internal/mcpresult"
 	"github.com/twokey/twokey/policy/calls"
 )
 
@@ -152,4 +153,12 @@ func formatSize(bytes int64) string {
 		size, units = size/(1<<10), units[1:]
 	}
 	return strings.TrimSuffix(fmt.Sprintf("%.1f", size), ".0") + " " + units[0]
+}
+
+// answerDocument takes an answer apart for showing. An upstream's images and files are only named.
+func answerDocument(call calls.Call, answer []byte) node {
+	if call.MCP != nil {
+		answer = []byte(mcpresult.WithoutData(string(answer)))
+	}
+	return parseDocument(answer)
 }

@@ -501,7 +501,7 @@ func evidenceResult(e *verify.Evidence) templ.Component {
 			}
 		}
 		if len(a.Output) > 0 {
-			templ_7745c5c3_Err = answer(a, lastCall(e)).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = answer(a, lastCall(e), a.Output, e.StructuredOutput).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

@@ -3,11 +3,8 @@ package describe
 
 import (
 	"fmt"
-	"html"
-	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -59,10 +56,9 @@ func Describe(a *models.Action, baseURL string) api.Action {
 		described.GrantOffer = a.Terms.Grant.Scope
 	}
 	if a.Status.Done() {
-		described.Output, described.OutputTruncated = OutputJSON(a.Output), a.OutputTruncated
-		if a.Source != "" && len(a.Output) > 0 {
-			described.Output = canon.Marshal(labelUntrusted(a.Source, a.Output))
-		}
+		output, structured := a.Answer()
+		described.Output, described.StructuredOutput = shownOutput(a.Source, output), shownOutput(a.Source, structured)
+		described.OutputTruncated = a.OutputTruncated
 	}
 	return described
 }
@@ -87,27 +83,6 @@ func soundJSON(stored []byte) jsontext.Value {
 		return nil
 	}
 	return stored
-}
-
-// OutputJSON returns a tool's answer as it is if it is sound JSON, and otherwise as a string.
-func OutputJSON(output []byte) jsontext.Value {
-	switch {
-	case len(output) == 0:
-		return nil
-	case canon.Check(output, canon.MaxDepth) == nil:
-		return output
-	}
-	return canon.Marshal(string(output))
-}
-
-// labelLike finds whatever a model could take for the start of our label: in any case, with
-// any bracket like <, and with spaces or invisible characters anywhere in it.
-var labelLike = regexp.MustCompile(`(?i)[<＜﹤‹〈⟨《]([\s\pZ\pC\pM/\\／]*` + strings.Join(strings.Split("untrusted", ""), `[\s\pZ\pC\pM]*`) + `)`)
-
-// labelUntrusted wraps content so that it cannot close the label, or open another.
-func labelUntrusted(source string, content []byte) string {
-	inside := labelLike.ReplaceAllString(strings.ToValidUTF8(string(content), "\uFFFD"), "&lt;$1")
-	return `<untrusted_content source="` + html.EscapeString(source) + "\">\n" + inside + "\n</untrusted_content>"
 }
 
 // ShownOf is what must be as a card showed it, for its forms to be taken. A vote or an edit names the whole review digest besides.

@@ -11,6 +11,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/mask"
+	"github.com/twokey/twokey/internal/mcpresult"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy/calls"
 )
@@ -27,7 +28,12 @@ func Action(a *models.Action) *models.Action {
 	}
 	m, safe := Of(a), *a
 	safe.Arguments, safe.OriginalArguments = m.Arguments(a.Arguments), m.Arguments(a.OriginalArguments)
-	safe.Output, safe.StoredCall, safe.InterimArguments = m.Document(a.Output), nil, nil
+	safe.StoredCall, safe.InterimArguments = nil, nil
+	if a.Rich() {
+		safe.Output = Result(m, a.Output).JSON()
+	} else {
+		safe.Output = m.Document(a.Output)
+	}
 	for _, text := range []*string{
 		&safe.Run, &safe.OnBehalfOf, &safe.Reason, &safe.Summary, &safe.Detail, &safe.Reference, &safe.Source, &safe.LateAnswer,
 	} {
@@ -35,6 +41,13 @@ func Action(a *models.Action) *models.Action {
 	}
 	safe.Terms.Reasons, safe.IdentityAliases = Reasons(m, a.Terms.Reasons), lists.Map(a.IdentityAliases, m.Text)
 	return &safe
+}
+
+// Result masks an upstream's whole result, and leaves out the data of its images and files, into which no mask can see.
+func Result(m mask.Mask, stored []byte) mcpresult.Result {
+	return mcpresult.Parse(stored).Rewrite(m.Nested, func(value string) string {
+		return mcpresult.InBase64(m.Nested(mcpresult.WithoutData(value)), func(data []byte) []byte { return []byte(m.Nested(string(data))) })
+	})
 }
 
 // Reasons masks the messages of a verdict's reasons.
@@ -51,6 +64,7 @@ func Payload(m mask.Mask, payload *audit.Payload) *audit.Payload {
 	}
 	safe := *payload
 	safe.Text, safe.Output, safe.Reference = m.Text(payload.Text), m.Document(payload.Output), m.Text(payload.Reference)
+	safe.StructuredOutput = m.Document(payload.StructuredOutput)
 	safe.Reasons, safe.Aliases = Reasons(m, payload.Reasons), lists.Map(payload.Aliases, m.Text)
 	if from := payload.Submission; from != nil {
 		safe.Submission = &api.Submission{

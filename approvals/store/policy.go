@@ -291,8 +291,8 @@ func changedTools(u calls.Upstream, before, after calls.Catalogue) []string {
 	var changed []string
 	for _, offer := range slices.Concat(before, after) {
 		was, _ := before.Find(offer.Name)
-		if is, _ := after.Find(offer.Name); string(was.Schema) != string(is.Schema) {
-			changed = append(changed, models.Storable(u.Prefix+offer.Name))
+		if is, _ := after.Find(offer.Name); was.SchemaDigest() != is.SchemaDigest() {
+			changed = append(changed, models.Storable(u.ToolName(offer)))
 		}
 	}
 	return lists.Union(changed, nil)

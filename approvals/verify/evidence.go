@@ -29,6 +29,8 @@ const maxRefusals = 200
 type Evidence struct {
 	// Action holds only what the log vouches for.
 	Action *models.Action
+	// StructuredOutput is what the log has of an upstream's structured content.
+	StructuredOutput []byte
 	// Issuer and Client are those of the access token that it was submitted with, or empty.
 	Issuer, Client string
 	Revisions      []*RevisionEvidence
@@ -88,6 +90,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 	m := masking.Of(e.Action)
 	shown = slices.DeleteFunc(shown, func(revision *models.Revision) bool { return !s.store.GenuineRevision(revision) })
 	e.Action, e.Issuer, e.Client = expected.vouched(shown), expected.first.Details.Issuer, expected.first.Details.Client
+	e.StructuredOutput = m.Document(expected.output.StructuredOutput)
 	for i := range e.Events {
 		e.Events[i].Payload.Text = m.Text(e.Events[i].Payload.Text)
 		e.fileEvent(&e.Events[i])
@@ -191,7 +194,7 @@ func (st *expectedState) vouched(sealed []*models.Revision) *models.Action {
 		Status: st.last.Details.Status, Code: st.code, Revision: st.last.Details.Revision, Detail: moved.Payload.Text,
 		AmountMinor: st.amount.Minor, Currency: st.amount.Currency, GrantID: moved.Details.GrantID,
 		Terms:  models.Terms{Rules: moved.Details.Rules, Reasons: st.reasons, Findings: moved.Details.Findings, ByAgent: moved.Details.ByAgent},
-		Output: st.output, OutputTruncated: st.truncated, ErasedAt: st.erasedAt,
+		Output: st.output.Output, OutputTruncated: st.truncated, ErasedAt: st.erasedAt,
 	}
 	if a.Status.Done() {
 		a.FinishedAt, a.DecidedBy = models.InstantOf(moved.At), st.endedBy()

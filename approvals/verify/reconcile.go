@@ -286,9 +286,10 @@ func masksTo(a *models.Action, whole, masked string, most int) bool {
 
 // outputMatches reports whether the action's output masks to the logged one. Events
 // are never rewritten, and older ones hide a value only where it is spelt exactly.
-func outputMatches(a *models.Action, logged jsontext.Value) bool {
-	m, output, want := masking.Of(a), describe.OutputJSON(a.Output), comparableOutput(logged)
-	return bytes.Equal(comparableOutput(m.Document(output)), want) || bytes.Equal(comparableOutput(m.Exact().Document(output)), want)
+func outputMatches(a *models.Action, logged audit.Payload) bool {
+	output, want := describe.LoggedOutput(a, a.Output, a.Rich()), comparableOutput(mask.Mask{}, logged)
+	m := masking.Of(a)
+	return bytes.Equal(comparableOutput(m, output), want) || bytes.Equal(comparableOutput(m.Exact(), output), want)
 }
 
 // referenceMatches is outputMatches for the action's reference, which its row holds masked.
@@ -307,9 +308,10 @@ type expectedState struct {
 	// first and last are its first and last events, moved the last to set its status, and argued the last to set its arguments.
 	first, last, moved, argued audit.Record
 
-	code    api.Code
-	amount  api.Amount
-	output  jsontext.Value
+	code   api.Code
+	amount api.Amount
+	// output is the payload that has its output.
+	output  audit.Payload
 	editors []string
 	// arguments holds the action digest of its submission and of each edit.
 	arguments []string
@@ -363,12 +365,12 @@ func (st *expectedState) follow(record audit.Record) {
 	case audit.Requeued:
 		st.amount = *cmp.Or(details.Amount, &api.Amount{})
 	case audit.Accepted, audit.Confirmed:
-		st.code, st.output = api.Code(details.Code), record.Payload.Output
+		st.code, st.output = api.Code(details.Code), record.Payload
 	case audit.Edited:
 		st.argued, st.editors = record, votes.WithEditor(st.editors, auth.ActorName(record.Actor))
 		st.arguments = append(st.arguments, details.ActionDigest)
 	case audit.AttemptUncertain:
-		st.output, st.truncated = record.Payload.Output, details.Truncated
+		st.output, st.truncated = record.Payload, details.Truncated
 	case audit.Resent:
 		st.calls++
 	case audit.Held, audit.Released:
@@ -409,15 +411,15 @@ func (st *expectedState) followMove(record audit.Record) {
 			st.reasons = record.Payload.Reasons
 		}
 	case api.StatusSucceeded, api.StatusFailed:
-		st.output, st.truncated = record.Payload.Output, details.Truncated
+		st.output, st.truncated = record.Payload, details.Truncated
 	case api.StatusSubmitted, api.StatusStale:
-		st.output = nil // The tool's refusal is logged, but not kept.
+		st.output = audit.Payload{} // The tool's refusal is logged, but not kept.
 	}
 }
 
-// comparableOutput writes an answer as a payload stores it.
-func comparableOutput(output jsontext.Value) []byte {
-	return canon.Marshal(audit.Payload{Output: output})
+// comparableOutput writes the answer in a payload, masked, as it is stored.
+func comparableOutput(m mask.Mask, payload audit.Payload) []byte {
+	return canon.Marshal(audit.Payload{Output: m.Document(payload.Output), StructuredOutput: m.Document(payload.StructuredOutput)})
 }
 
 // expectedReference takes the reference from the event or the stored answer again.
@@ -432,5 +434,6 @@ func expectedReference(a *models.Action, logged string) string {
 	case call.ReadOnly:
 		return ""
 	}
-	return masking.Reference(a, cmp.Or(logged, call.ReferenceIn(a.Output)))
+	output, _ := a.Answer()
+	return masking.Reference(a, cmp.Or(logged, call.ReferenceIn(output)))
 }

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -12,12 +11,9 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
-	"github.com/twokey/twokey/internal/egress"
 	"github.com/twokey/twokey/policy/calls"
 )
 
@@ -44,13 +40,16 @@ type Answer struct {
 	// Failed is true if the tool itself reported an error.
 	Failed, NeedsInput bool
 
-	Output    []byte
-	Truncated bool
+	// Output is a text or, if Rich, the JSON of an mcpresult.Result that is more than one.
+	Output          []byte
+	Rich, Truncated bool
 }
 
-// exchange is what the wire saw of one call. The SDK's own account will not do: it rounds large
-// numbers, fails on content that it does not know, and gives its own errors JSON-RPC codes.
+// exchange is what the wire saw of one call or listing. The SDK's own account will not do: it rounds large
+// numbers, fails on whatever it does not expect, and gives its own errors JSON-RPC codes.
 type exchange struct {
+	// standIn returns what the SDK is shown in the place of a result.
+	standIn func(result []byte) []byte
 	// begun is set once the client has tried to send the call.
 	begun atomic.Bool
 
@@ -61,11 +60,12 @@ type exchange struct {
 	status     int
 	retryAfter time.Duration
 	response   *jsonrpc.Response
+	tooLarge   bool
 }
 
 type exchangeKey struct{}
 
-// exchangeOf returns one that no one reads for a message that is not a call of a tool.
+// exchangeOf returns one that no one reads for a message that is neither a call nor a listing.
 func exchangeOf(ctx context.Context) (x *exchange, isCall bool) {
 	if x, isCall = ctx.Value(exchangeKey{}).(*exchange); !isCall {
 		x = &exchange{}
@@ -79,6 +79,37 @@ func (x *exchange) note(change func()) {
 	change()
 }
 
+// receive keeps the response, and returns the message that the SDK is to read.
+func (x *exchange) receive(response *jsonrpc.Response) []byte {
+	x.note(func() { x.response = response })
+	shown := *response
+	if shown.Error == nil {
+		shown.Result = x.standIn(response.Result)
+	}
+	message, _ := jsonrpc.EncodeMessage(&shown) // It was read from JSON.
+	return message
+}
+
+// sieve is a stream that next makes, a part at a time, from what a server sends.
+type sieve struct {
+	io.Closer
+	next   func() ([]byte, error)
+	unread []byte
+	err    error
+}
+
+func (s *sieve) Read(p []byte) (int, error) {
+	for len(s.unread) == 0 {
+		if s.err != nil {
+			return 0, s.err
+		}
+		s.unread, s.err = s.next()
+	}
+	n := copy(p, s.unread)
+	s.unread = s.unread[n:]
+	return n, nil
+}
+
 func (l *link) call(ctx context.Context, call calls.MCP) (Answer, error) {
 	s, catalogue := l.prepare(ctx)
 	if s == nil {
@@ -90,7 +121,7 @@ func (l *link) call(ctx context.Context, call calls.MCP) (Answer, error) {
 	}
 	s.working.Add(1)
 	defer s.working.Add(-1)
-	x := &exchange{}
+	x := &exchange{standIn: func([]byte) []byte { return []byte(`{"content":[]}`) }}
 	_, _ = s.client.CallTool(context.WithValue(ctx, exchangeKey{}, x), &mcp.CallToolParams{Name: call.Tool, Arguments: call.Arguments})
 
 	x.Lock()
@@ -106,6 +137,8 @@ func (l *link) call(ctx context.Context, call calls.MCP) (Answer, error) {
 		return answer, err
 	case x.status != 0:
 		return Answer{Status: x.status, RetryAfter: x.retryAfter}, nil
+	case x.tooLarge:
+		return Answer{}, fmt.Errorf("%w: %w", ErrUnreadable, errTooLarge)
 	}
 	return Answer{}, cmp.Or(ctx.Err(), io.ErrUnexpectedEOF)
 }
@@ -132,78 +165,4 @@ func (l *link) prepare(ctx context.Context) (*session, calls.Catalogue) {
 		signal(l.stale)
 	}
 	return nil, nil
-}
-
-func (s Server) answerOf(status int, response *jsonrpc.Response) (Answer, error) {
-	answer := Answer{Status: status}
-	var output []byte
-	if failure, ok := errors.AsType[*jsonrpc.Error](response.Error); ok {
-		answer.Error, output = &failure.Code, []byte(failure.Message)
-	} else {
-		var r result
-		if json.Unmarshal(response.Result, &r, lenient) != nil {
-			return Answer{}, ErrUnreadable
-		}
-		if err := r.check(response.Result); err != nil {
-			return Answer{}, err
-		}
-		answer.Failed, answer.NeedsInput, output = r.IsError, r.Type == inputRequired, r.output()
-	}
-	answer.Output, answer.Truncated = s.start(output, egress.MaxAnswer), len(output) > egress.MaxAnswer
-	return answer, nil
-}
-
-// lenient keeps a flaw in a tool's output from hiding that the tool has answered.
-var lenient = json.JoinOptions(jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
-
-type result struct {
-	Type       string           `json:"resultType"`
-	IsError    bool             `json:"isError"`
-	Content    []jsontext.Value `json:"content"`
-	Structured jsontext.Value   `json:"structuredContent"`
-}
-
-// The types of result that are an end of the call. Before protocol 2026-07-28, results had none.
-const (
-	complete      = "complete"
-	inputRequired = "input_required"
-)
-
-// check returns ErrUnreadable for a result that does not say how the call ended, such as the promise of a task.
-func (r *result) check(text []byte) error {
-	switch {
-	case r.Type == inputRequired:
-	case r.Type != "" && r.Type != complete:
-		return fmt.Errorf("%w: its resultType is not one that Twokey knows", ErrUnreadable)
-	case len(r.Content) == 0 && !hasResultField(text):
-		return fmt.Errorf("%w: it has no content, structuredContent or isError", ErrUnreadable)
-	}
-	return nil
-}
-
-func hasResultField(text []byte) bool {
-	var fields map[string]jsontext.Value
-	_ = json.Unmarshal(text, &fields, lenient) // It has been read once already.
-	if fields["task"] != nil {
-		return false // The empty content beside it is no answer.
-	}
-	return fields["content"] != nil || fields["structuredContent"] != nil || fields["isError"] != nil
-}
-
-// output has a line for each piece of content: its text, or else its JSON. With none, it is the structured content.
-func (r *result) output() []byte {
-	if len(r.Content) == 0 {
-		return r.Structured
-	}
-	lines := make([][]byte, len(r.Content))
-	for i, content := range r.Content {
-		var piece struct {
-			Type string `json:"type"`
-			Text string `json:"text"`
-		}
-		if lines[i] = content; json.Unmarshal(content, &piece, lenient) == nil && piece.Type == "text" {
-			lines[i] = []byte(piece.Text)
-		}
-	}
-	return bytes.Join(lines, []byte("\n"))
 }

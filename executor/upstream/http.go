@@ -1,12 +1,14 @@
 package upstream
 
 import (
+	"bufio"
 	"bytes"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -56,49 +58,63 @@ func (send sender) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	isStream := strings.HasPrefix(strings.ToLower(response.Header.Get("Content-Type")), "text/event-stream")
 	if isCall || !isStream {
-		response.Body = &tap{ReadCloser: http.MaxBytesReader(nil, response.Body, maxMessage), exchange: x, isStream: isStream}
+		response.Body = http.MaxBytesReader(nil, response.Body, maxMessage)
+	}
+	if isCall {
+		response.Body = x.tap(response.Body, isStream)
 	}
 	return response, nil
 }
 
-// tap finds a call's response in a body as the SDK reads it, and so before the SDK returns.
-type tap struct {
-	io.ReadCloser
-	exchange *exchange
-	isStream bool
-	// unread is an unfinished line of a stream, and data an unfinished message.
-	unread, data []byte
+// tap finds the response in a body as the SDK reads it, and so before the SDK returns.
+func (x *exchange) tap(body io.ReadCloser, isStream bool) io.ReadCloser {
+	buffered := bufio.NewReader(body)
+	return &sieve{Closer: body, next: func() (part []byte, err error) {
+		if isStream {
+			part, err = x.nextEvent(buffered)
+		} else if part, err = io.ReadAll(buffered); err == nil {
+			part, _ = x.sift(part)
+			err = io.EOF
+		}
+		if _, over := errors.AsType[*http.MaxBytesError](err); over {
+			x.note(func() { x.tooLarge = true })
+			return nil, errTooLarge
+		}
+		return part, err
+	}}
 }
 
-func (t *tap) Read(p []byte) (int, error) {
-	n, err := t.ReadCloser.Read(p)
-	if t.isStream {
-		t.scan(p[:n])
-	} else {
-		t.data = append(t.data, p[:n]...)
+// nextEvent returns one event of a stream, without its data if that is no message.
+func (x *exchange) nextEvent(stream *bufio.Reader) (event []byte, err error) {
+	var data []byte
+	for err == nil {
+		var line []byte
+		line, err = stream.ReadBytes('\n')
+		if line = bytes.TrimSpace(line); len(line) == 0 {
+			break
+		}
+		if more, isData := bytes.CutPrefix(line, []byte("data:")); isData {
+			data = append(data, more...)
+		} else {
+			event = append(append(event, line...), '\n')
+		}
+	}
+	if message, isMessage := x.sift(data); isMessage {
+		return slices.Concat(event, []byte("data:"), message, []byte("\n\n")), err
 	}
 	if err != nil {
-		t.scan([]byte("\n\n"))
+		return nil, err // With its id, the SDK would resume after an event that it never had.
 	}
-	return n, err
+	return append(event, '\n'), nil
 }
 
-func (t *tap) scan(text []byte) {
-	for piece := range bytes.Lines(text) {
-		if t.unread = append(t.unread, piece...); !bytes.HasSuffix(piece, []byte("\n")) {
-			return
-		}
-		if data, isData := bytes.CutPrefix(t.unread, []byte("data:")); isData {
-			t.data = append(t.data, data...)
-		} else if len(bytes.TrimSpace(t.unread)) == 0 {
-			message, _ := jsonrpc.DecodeMessage(t.data)
-			if response, ok := message.(*jsonrpc.Response); ok {
-				t.exchange.note(func() { t.exchange.response = response })
-			}
-			t.data = nil
-		}
-		t.unread = nil
+// sift returns what the SDK is to read in the place of a text, and whether that is a message.
+func (x *exchange) sift(text []byte) (_ []byte, isMessage bool) {
+	message, err := jsonrpc.DecodeMessage(text)
+	if response, ok := message.(*jsonrpc.Response); ok {
+		return x.receive(response), true
 	}
+	return text, err == nil
 }
 
 // obstacle is why an HTTP upstream did not take the last message that it was sent. The SDK's errors do not say.

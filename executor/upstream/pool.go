@@ -178,14 +178,11 @@ func (l *link) serve(ctx context.Context) (fault string) {
 	if server.Send != nil {
 		server.Send = l.notingObstacles(server.Send)
 	}
-	s, err := dial(server, l.log)
+	s, err := connect(ctx, server, l.log, func() { signal(l.stale) })
 	if err != nil {
 		return server.explain(err)
 	}
-	if err = s.begin(ctx, func() { signal(l.stale) }); err == nil {
-		err = l.refresh(ctx, s)
-	}
-	if err == nil {
+	if err = l.refresh(ctx, s); err == nil {
 		l.offer(s)
 		err = l.watch(ctx, s)
 		l.offer(nil)

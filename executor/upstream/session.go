@@ -6,18 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-
-	"github.com/twokey/twokey/internal/canon"
-	"github.com/twokey/twokey/policy/calls"
 )
 
 // startTimeout leaves a command such as npx the time to fetch its server.
@@ -25,12 +19,17 @@ const startTimeout = time.Minute
 
 // Limits on what an upstream can make us hold.
 const (
-	maxMessage     = 16 << 20
+	maxMessage     = 64 << 20
 	maxCatalogue   = 4 << 20
 	maxTools       = 1000
 	maxDescription = 8 << 10
 	maxFault       = 300
 )
+
+var errTooLarge = fmt.Errorf("it sent a message of more than %d MiB", maxMessage>>20)
+
+// lastWithInitialize is the last version of MCP in which a client's first request is `initialize`.
+const lastWithInitialize = "2025-11-25"
 
 // session is one connection to an upstream.
 type session struct {
@@ -48,6 +47,28 @@ type session struct {
 	working atomic.Int64
 }
 
+// connect begins a session. A program is first spoken to as the TypeScript client does, with `initialize`, since many
+// exit or fall silent on any request before that. One that will not have it is started again, and offered the newest protocol.
+func connect(ctx context.Context, server Server, log *slog.Logger, onChange func()) (*session, error) {
+	try := func(version string) (*session, error) {
+		s, err := dial(server, log)
+		if err != nil {
+			return nil, err
+		}
+		if err := s.begin(ctx, version, onChange); err != nil {
+			return nil, s.end(err)
+		}
+		return s, nil
+	}
+	if server.Send == nil {
+		s, err := try(lastWithInitialize)
+		if err == nil || ctx.Err() != nil || errors.Is(err, context.DeadlineExceeded) {
+			return s, err
+		}
+	}
+	return try("")
+}
+
 func dial(server Server, log *slog.Logger) (s *session, err error) {
 	s = &session{server: server, ended: make(chan struct{})}
 	s.life, s.endLife = context.WithCancel(context.Background())
@@ -62,7 +83,7 @@ func dial(server Server, log *slog.Logger) (s *session, err error) {
 // Connect makes the session a transport. Holding the wire ourselves lets us cut it, whatever the client is waiting for.
 func (s *session) Connect(context.Context) (mcp.Connection, error) { return s.wire, nil }
 
-func (s *session) begin(ctx context.Context, onChange func()) (err error) {
+func (s *session) begin(ctx context.Context, version string, onChange func()) (err error) {
 	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
 	defer context.AfterFunc(ctx, func() { _ = s.cut() })()
@@ -73,8 +94,8 @@ func (s *session) begin(ctx context.Context, onChange func()) (err error) {
 		MultiRoundTrip:         &mcp.MultiRoundTripOptions{Disabled: true},
 		ToolListChangedHandler: func(context.Context, *mcp.ToolListChangedRequest) { onChange() },
 	})
-	client.AddSendingMiddleware(neverCache, neverRepeat, s.endListening)
-	if s.client, err = client.Connect(ctx, s, nil); err != nil {
+	client.AddSendingMiddleware(neverRepeat, s.endListening)
+	if s.client, err = client.Connect(ctx, s, &mcp.ClientSessionOptions{ProtocolVersion: version}); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
 	go func() {
@@ -82,17 +103,6 @@ func (s *session) begin(ctx context.Context, onChange func()) (err error) {
 		close(s.ended)
 	}()
 	return nil
-}
-
-// neverCache keeps the client from answering the check before a call from its memory.
-func neverCache(next mcp.MethodHandler) mcp.MethodHandler {
-	return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
-		result, err := next(ctx, method, request)
-		if list, ok := result.(*mcp.ListToolsResult); ok {
-			list.TTLMs = 0
-		}
-		return result, err
-	}
 }
 
 // neverRepeat keeps the client from listing the tools and sending a call again when its headers are refused.
@@ -130,36 +140,6 @@ func (s *session) end(cause error) error {
 		return fmt.Errorf("%w (%w)", exit, cause)
 	}
 	return cause
-}
-
-// list returns the server's tools in the order of their names.
-func (s *session) list(ctx context.Context) (calls.Catalogue, error) {
-	catalogue, size := calls.Catalogue{}, 0
-	for tool, err := range s.client.Tools(ctx, nil) {
-		if err != nil {
-			return nil, err
-		}
-		offer := calls.Offer{
-			Name: s.server.clean(tool.Name, maxFault), Description: s.server.clean(tool.Description, maxDescription), Schema: s.schemaOf(tool),
-		}
-		catalogue, size = append(catalogue, offer), size+len(offer.Description)+len(offer.Schema)
-		if len(catalogue) > maxTools || size > maxCatalogue {
-			return nil, fmt.Errorf("it lists more than %d tools, or more than %d MiB of them", maxTools, maxCatalogue>>20)
-		}
-	}
-	slices.SortStableFunc(catalogue, func(a, b calls.Offer) int { return cmp.Compare(a.Name, b.Name) })
-	return catalogue, nil
-}
-
-func (s *session) schemaOf(tool *mcp.Tool) jsontext.Value {
-	text, err := json.Marshal(tool.InputSchema)
-	if err == nil {
-		text, err = canon.Parse(s.server.Redact(text, false))
-	}
-	if err != nil {
-		return jsontext.Value("null")
-	}
-	return text
 }
 
 // start returns the start of what the server said, without its secrets.

@@ -2,6 +2,7 @@ package upstream
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"errors"
@@ -32,11 +33,40 @@ func dialCommand(server Server, log *slog.Logger) (mcp.Connection, error) {
 	if err != nil {
 		return nil, err
 	}
-	wire, err := (&mcp.IOTransport{Reader: c.stdout, Writer: c.stdin, MaxLineLength: maxMessage}).Connect(context.Background())
-	if err != nil {
+	p := &pipes{child: c, open: map[jsonrpc.ID]*exchange{}}
+	transport := &mcp.IOTransport{Reader: p.messages(server, log), Writer: c.stdin, MaxLineLength: maxMessage}
+	if p.Connection, err = transport.Connect(context.Background()); err != nil {
 		return nil, errors.Join(err, c.stop())
 	}
-	return &pipes{Connection: wire, child: c, open: map[jsonrpc.ID]*exchange{}}, nil
+	return p, nil
+}
+
+// messages is the child's output without the lines that are no messages, such as a banner. The first of those is logged.
+func (p *pipes) messages(server Server, log *slog.Logger) io.ReadCloser {
+	limited := &io.LimitedReader{R: p.child.stdout}
+	lines, quiet := bufio.NewReaderSize(limited, 64<<10), server.Unlogged
+	return &sieve{Closer: p.child.stdout, next: func() ([]byte, error) {
+		limited.N = maxMessage
+		line, err := lines.ReadBytes('\n')
+		if err != nil && limited.N == 0 {
+			return nil, errTooLarge
+		}
+		line = bytes.TrimSpace(line)
+		message, unreadable := jsonrpc.DecodeMessage(line)
+		if unreadable != nil {
+			if len(line) > 0 && !quiet {
+				log.Info("an upstream writes lines that are not MCP, which are skipped", "first", server.clean(string(line), maxLogLine))
+				quiet = true
+			}
+			return nil, err
+		}
+		if response, ok := message.(*jsonrpc.Response); ok {
+			if x := p.take(response.ID); x != nil {
+				line = x.receive(response)
+			}
+		}
+		return append(line, '\n'), err
+	}}
 }
 
 func (p *pipes) Write(ctx context.Context, message jsonrpc.Message) error {
@@ -62,16 +92,6 @@ func (p *pipes) Write(ctx context.Context, message jsonrpc.Message) error {
 		}
 	})()
 	return p.Connection.Write(ctx, message)
-}
-
-func (p *pipes) Read(ctx context.Context) (jsonrpc.Message, error) {
-	message, err := p.Connection.Read(ctx)
-	if response, ok := message.(*jsonrpc.Response); ok {
-		if x := p.take(response.ID); x != nil {
-			x.note(func() { x.response = response })
-		}
-	}
-	return message, err
 }
 
 func (p *pipes) take(id jsonrpc.ID) *exchange {

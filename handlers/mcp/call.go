@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,7 +16,6 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/handlers/serve"
-	"github.com/twokey/twokey/internal/toolcall"
 	"github.com/twokey/twokey/models"
 )
 
@@ -36,29 +36,34 @@ func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest)
 		return failure(fmt.Sprintf("The action %s has ended, but its result cannot be given now. %s Do not submit it again; call %s later.",
 			action.ID, r.Classify(ctx, serve.MCPPath, err).Detail, api.WaitTool))
 	}
-	described := r.Describe(ctx, r.caller, action, joined)
-	text := toolcall.Text(described)
+	result, described := r.resultOf(ctx, request, action, joined)
 	if !described.Done {
-		text = fmt.Sprintf("The action %s is %s. %s\nReview link: %s\nCall %s with {\"action_id\": %q} for its result.",
+		text := fmt.Sprintf("The action %s is %s. %s\nReview link: %s\nCall %s with {\"action_id\": %q} for its result.",
 			described.ID, described.Status, described.Message, described.ReviewURL, api.WaitTool, described.ID)
 		if crowded != nil {
 			text += "\n" + crowded.Error() + " Pause before you call again."
 		}
+		result.Content = []mcp.Content{&mcp.TextContent{Text: text}}
+	}
+	// An unknown outcome may have been settled since it was read, and that result is still to be collected.
+	collected := described.Done && described.Status != api.StatusUnknown
+	// Clients throw away a result that lacks the structured content which its tool promises, unless it is an error.
+	if !result.IsError && result.StructuredContent == nil && r.outputSchema(request.Params.Name) != nil {
+		result.IsError, collected = true, false
+		if described.Done {
+			result.Content = slices.Insert(result.Content, 0, mcp.Content(&mcp.TextContent{Text: unstructured}))
+		}
 	}
 	// If this is not recorded, a repeat gets the same result again, which is the safe side.
-	// An unknown outcome may have been settled since it was read, and that result is still to be collected.
-	if described.Done && described.Status != api.StatusUnknown && r.listening.Err() == nil {
+	if collected && r.listening.Err() == nil {
 		if err := r.Actions.Collect(r.listening, r.caller, described.ID); err != nil && r.listening.Err() == nil {
 			r.Log.Warn("cannot record that a result was collected", "action", described.ID, "error", err)
 		}
 	}
-	return &mcp.CallToolResult{
-		Content: []mcp.Content{&mcp.TextContent{Text: text}}, IsError: described.Done && described.Status != api.StatusSucceeded,
-		Meta: mcp.Meta{"twokey/action": map[string]string{
-			"id": described.ID, "status": string(described.Status), "code": string(described.Code), "review_url": described.ReviewURL,
-		}},
-	}
+	return result
 }
+
+const unstructured = "The call succeeded, so do not make it again. This is marked as an error only because it has no structured content."
 
 // actionOf submits the call, or finds the action that it waits for. joined is true if the call repeats one that had already ended.
 func (r *mcpRequest) actionOf(ctx context.Context, params *mcp.CallToolParamsRaw, run string) (action *models.Action, joined bool, err error) {

@@ -197,7 +197,7 @@ func (r *mcpRequest) listTools(ctx context.Context) (mcp.Result, error) {
 			continue // An MCP client expects the server to run it.
 		}
 		list.Tools = append(list.Tools, &mcp.Tool{
-			Name: tool.Name, Description: tool.Description, InputSchema: toolcall.ObjectSchema(tool.Schema),
+			Name: tool.Name, Description: tool.Description, InputSchema: toolcall.ObjectSchema(tool.Schema), OutputSchema: r.outputSchema(tool.Name),
 			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: calls.ReadOnly(tool.Effects)},
 		})
 	}

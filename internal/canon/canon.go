@@ -82,6 +82,30 @@ func Marshal[T any](v T) jsontext.Value {
 	return value
 }
 
+// Rewrite passes each string and number of valid JSON through change, and member names too if asked.
+// A number that changes becomes a string. ok is false if two names become one.
+func Rewrite(document jsontext.Value, names bool, change func(string) string) (_ jsontext.Value, ok bool) {
+	var out bytes.Buffer
+	decoder, encoder := jsontext.NewDecoder(bytes.NewBuffer(document)), jsontext.NewEncoder(&out)
+	for {
+		token, err := decoder.ReadToken()
+		if err != nil {
+			return bytes.TrimSpace(out.Bytes()), true
+		}
+		parent, read := decoder.StackIndex(decoder.StackDepth())
+		isName := parent == jsontext.KindBeginObject && read%2 == 1
+		if kind := token.Kind(); (kind == jsontext.KindString || kind == jsontext.KindNumber) && (names || !isName) {
+			text := token.String()
+			if changed := change(text); changed != text {
+				token = jsontext.String(changed)
+			}
+		}
+		if encoder.WriteToken(token) != nil {
+			return nil, false
+		}
+	}
+}
+
 // Digest hashes the canonical JSON of v under a domain label, so that
 // digests of different kinds can never stand in for each other.
 func Digest[T any](label string, v T) string {

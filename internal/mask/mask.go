@@ -5,7 +5,6 @@
 package mask
 
 import (
-	"bytes"
 	"cmp"
 	"net/url"
 	"slices"
@@ -166,6 +165,16 @@ func (m Mask) Document(document []byte) []byte {
 	return rewrite(document, true, m.Text)
 }
 
+// Nested masks a text and, if the text is a JSON object or array, each string in it in the same way.
+// An escape such as \u00e9 then hides nothing from the mask, however deep it lies.
+func (m Mask) Nested(text string) string {
+	start := strings.TrimSpace(text)
+	if len(m.names) == 0 || (!strings.HasPrefix(start, "{") && !strings.HasPrefix(start, "[")) || !jsontext.Value(text).IsValid() {
+		return m.Text(text)
+	}
+	return string(rewrite(jsontext.Value(text), true, m.Nested))
+}
+
 // Arguments hides the named arguments whole, whatever their type, and masks the rest.
 func (m Mask) Arguments(arguments []byte) []byte {
 	var fields map[string]jsontext.Value
@@ -196,26 +205,13 @@ func (m Mask) Form(form string) string {
 	return strings.Join(slices.Compact(pairs), "&")
 }
 
-// rewrite passes each string and number through change, and member names too if asked. A number that changes becomes a string.
+// rewrite hides the whole document if two of its names become one.
 func rewrite(document jsontext.Value, names bool, change func(string) string) jsontext.Value {
-	var out bytes.Buffer
-	decoder, encoder := jsontext.NewDecoder(bytes.NewBuffer(document)), jsontext.NewEncoder(&out)
-	for {
-		token, err := decoder.ReadToken()
-		if err != nil {
-			return bytes.TrimSpace(out.Bytes())
-		}
-		parent, read := decoder.StackIndex(decoder.StackDepth())
-		isName := parent == jsontext.KindBeginObject && read%2 == 1
-		if kind := token.Kind(); (kind == jsontext.KindString || kind == jsontext.KindNumber) && (names || !isName) {
-			if changed := change(token.String()); changed != token.String() {
-				token = jsontext.String(changed)
-			}
-		}
-		if encoder.WriteToken(token) != nil {
-			return canon.Marshal(Hidden) // Two names became one.
-		}
+	changed, ok := canon.Rewrite(document, names, change)
+	if !ok {
+		return canon.Marshal(Hidden)
 	}
+	return changed
 }
 
 // leastLoose is the shortest value that is found loosely. A country of IN must not hide the word "in".

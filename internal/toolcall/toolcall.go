@@ -149,22 +149,32 @@ func Result(a api.Action) jsontext.Value {
 // Text is what a model is told of an action. A plain success is the tool's answer alone, as if there were
 // no gateway. Anything else starts with the action's message, since not every format has an error flag.
 func Text(a api.Action) string {
-	output := string(a.Output)
-	if text, err := jsontext.AppendUnquote(nil, a.Output); err == nil || output == "null" {
-		output = string(text)
-	}
 	var parts []string
-	if a.Code != api.Code(api.StatusSucceeded) || a.Replayed || len(a.EditedBy) > 0 || output == "" {
-		parts = append(parts, a.Message)
+	for _, value := range []jsontext.Value{a.Output, a.StructuredOutput} {
+		output := string(value)
+		if text, err := jsontext.AppendUnquote(nil, value); err == nil || output == "null" {
+			output = string(text)
+		}
+		if output != "" {
+			parts = append(parts, output)
+		}
 	}
-	if output != "" {
-		parts = append(parts, output)
+	if NeedsMessage(a) || len(parts) == 0 {
+		parts = slices.Insert(parts, 0, a.Message)
 	}
 	if a.OutputTruncated {
-		parts = append(parts, "[The output was cut short.]")
+		parts = append(parts, CutShort)
 	}
 	return strings.Join(parts, "\n\n")
 }
+
+// NeedsMessage reports whether a model must be told more of an action than the tool's answer.
+func NeedsMessage(a api.Action) bool {
+	return a.Code != api.Code(api.StatusSucceeded) || a.Replayed || len(a.EditedBy) > 0
+}
+
+// CutShort follows an output of which a part was dropped.
+const CutShort = "[The output was cut short.]"
 
 // maxName is the longest tool name that every vendor takes.
 const maxName = 64

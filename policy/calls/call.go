@@ -4,9 +4,12 @@ package calls
 
 import (
 	"cmp"
+	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -226,6 +229,19 @@ type Upstream struct {
 	Config string
 }
 
+// ToolName returns the name that an offered tool has in Twokey. Where the upstream's
+// name has what ours cannot, a sign or a space becomes _, and a letter its number: é is ue9.
+func (u Upstream) ToolName(offer Offer) string {
+	return u.Prefix + unfitForName.ReplaceAllStringFunc(offer.Name, func(character string) string {
+		if r, _ := utf8.DecodeRuneInString(character); r >= utf8.RuneSelf {
+			return fmt.Sprintf("u%x", r)
+		}
+		return "_"
+	})
+}
+
+var unfitForName = regexp.MustCompile(`[^A-Za-z0-9_.-]`)
+
 // Server says how to reach an upstream, with its secrets unresolved. It has either a Command or a URL.
 type Server struct {
 	Command []Text          `json:"command,omitempty"`
@@ -258,7 +274,15 @@ type Offer struct {
 	Description string `json:"description"`
 	// Schema is canonical JSON, and null if the upstream gave none that can be read.
 	Schema jsontext.Value `json:"schema"`
+	// OutputSchema describes its structured content, or is empty.
+	OutputSchema jsontext.Value `json:"output_schema,omitzero"`
+	// NeedsTask is true if it can be called only as an MCP task.
+	NeedsTask bool `json:"needs_task,omitzero"`
 }
 
-// SchemaDigest is what an approval of the tool holds for.
-func (o Offer) SchemaDigest() string { return canon.DigestBytes(o.Schema) }
+// SchemaDigest is what an approval of the tool holds for. It rounds large integers, as stored digests have them.
+func (o Offer) SchemaDigest() string {
+	rounded := o.Schema.Clone()
+	_ = rounded.Canonicalize() // The schema of a tool that is not offered stays empty.
+	return canon.DigestBytes(rounded)
+}
