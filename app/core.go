@@ -62,7 +62,7 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 		return nil, errors.Join(err, stored.close())
 	}
 	core.Directory = auth.New(core.DB, core.Audit).With(signIn)
-	core.Services = serve.NewServices(actionstore.New(core.DB, core.Audit, keys, core.queue))
+	core.Services = serve.NewServices(actionstore.New(core.DB, core.Audit, keys, core.queue), core.Directory)
 	core.Store.LogMoves(log)
 	core.Actions.LimitOpenActions(cmp.Or(settings.Limits.OpenActions, approvals.DefaultMaxOpen))
 	core.Reports = reports.New(core.Store)

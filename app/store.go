@@ -147,7 +147,7 @@ func setStandby(tx *models.Tx, why models.Standby) error {
 func (s *store) queueName() string { return "twokey-" + s.deployment.ID }
 
 func (s *store) services() serve.Services {
-	return serve.NewServices(actionstore.New(s.db, s.audit, s.keys, queue.NewLocal()))
+	return serve.NewServices(actionstore.New(s.db, s.audit, s.keys, queue.NewLocal()), auth.New(s.db, s.audit))
 }
 
 func (s *store) verify(ctx context.Context) (audit.Report, error) {

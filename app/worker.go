@@ -87,6 +87,7 @@ func (c *Core) work(ctx context.Context, baseURL string, secrets func(name strin
 	}
 	member := fleet.NewMember(c.Store, tools, c.log)
 	worker := approvals.NewWorker(c.Store, member, tools, timing, c.log)
+	worker.HandleRequests(c.Requests.Process)
 	group, running := errgroup.WithContext(ctx)
 	group.Go(func() error { return dispatch.Run(running, c.Store, worker, member, timing, c.log) })
 	if c.retention > 0 {

@@ -189,6 +189,10 @@ func (s *Service) MarkRestored(ctx context.Context, id string) (pending bool, er
 type restore struct{ bySystem }
 
 func (restore) decide(d *decision) error {
+	if d.Action.IsRequest() { // It may have been rejected since, and whatever it did is undone.
+		d.move(api.StatusDenied, cause{code: api.CodeRequirementFailed, detail: "The database was restored from a backup. Ask again if it is still wanted."})
+		return nil
+	}
 	if d.Action.Status != api.StatusPending {
 		d.leaveRestoredToPerson()
 		return nil

@@ -156,7 +156,7 @@ func (c submit) decide(d *decision) error {
 		return errRepeat
 	}
 	a := d.Action
-	a.ID, a.CreatedAt, a.MovedAt = models.IDOf(models.ActionIDPrefix, d.Now, d.Random), d.Now, d.Now
+	d.nameDraft()
 	a.TaintedBy, a.DuplicateOf = d.FirstUntrusted, c.duplicateOf
 	if d.Run != nil {
 		d.Run = new(*d.Run)
@@ -164,20 +164,7 @@ func (c submit) decide(d *decision) error {
 		d.Run.Profile = a.Profile // The run follows its agent into a new profile.
 		a.Step, a.TaintedBy = d.Run.Steps, cmp.Or(a.TaintedBy, d.Run.TaintedBy)
 	}
-	for _, requester := range []string{a.OnBehalfOf, a.Owner} {
-		if strings.Contains(requester, "@") {
-			d.showTo(selection.PersonAudience(requester))
-		}
-	}
-	d.Moves = append(d.Moves, store.Move{To: a.Status, Code: a.Code})
-	d.record(audit.Became(api.StatusSubmitted), audit.Details{
-		Tool: a.Tool, Profile: a.Profile, RunID: a.RunID, Owner: a.Owner, ActionDigest: a.ActionDigest,
-		ArgumentNames: draft.ArgumentNames(a.Arguments), Replaces: c.replaces, TaintedBy: a.TaintedBy,
-		Issuer: c.caller.Token.Issuer, Client: c.caller.Token.Client, Identity: a.Identity,
-	}, &audit.Payload{
-		Submission: &api.Submission{Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason, Run: a.Run, OnBehalfOf: a.OnBehalfOf},
-		Aliases:    a.IdentityAliases,
-	})
+	d.recordSubmission(audit.Details{Replaces: c.replaces, Issuer: c.caller.Token.Issuer, Client: c.caller.Token.Client})
 	if c.noRun == "" {
 		d.enqueue()
 		return nil
@@ -185,6 +172,27 @@ func (c submit) decide(d *decision) error {
 	d.actor = audit.System
 	d.move(api.StatusDenied, cause{code: api.CodeBudgetExhausted, detail: c.noRun})
 	return nil
+}
+
+func (d *decision) nameDraft() {
+	d.Action.ID, d.Action.CreatedAt, d.Action.MovedAt = models.IDOf(models.ActionIDPrefix, d.Now, d.Random), d.Now, d.Now
+}
+
+// recordSubmission writes an action's first event, and lets those see it who asked for it.
+func (d *decision) recordSubmission(details audit.Details) {
+	a := d.Action
+	for _, requester := range []string{a.OnBehalfOf, a.Owner} {
+		if strings.Contains(requester, "@") {
+			d.showTo(selection.PersonAudience(requester))
+		}
+	}
+	d.Moves = append(d.Moves, store.Move{To: a.Status, Code: a.Code})
+	details.Tool, details.Profile, details.RunID, details.Owner, details.ActionDigest = a.Tool, a.Profile, a.RunID, a.Owner, a.ActionDigest
+	details.ArgumentNames, details.TaintedBy, details.Identity = draft.ArgumentNames(a.Arguments), a.TaintedBy, a.Identity
+	d.record(audit.Became(api.StatusSubmitted), details, &audit.Payload{
+		Submission: &api.Submission{Tool: a.Tool, Arguments: a.Arguments, Reason: a.Reason, Run: a.Run, OnBehalfOf: a.OnBehalfOf},
+		Aliases:    a.IdentityAliases,
+	})
 }
 
 // precedents is what came before a call. What has not been looked for yet is empty.

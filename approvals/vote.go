@@ -11,7 +11,6 @@ import (
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/grants"
-	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/approvals/masking"
@@ -211,8 +210,8 @@ func (d *decision) recount() (met bool) {
 	if tally.Met {
 		return true
 	}
-	d.showTo(lists.Map(a.Terms.Requirement.Groups(), selection.GroupAudience)...)
-	wanted := lists.Map(tally.Wanted, selection.GroupAudience)
+	d.showTo(selection.SeatAudiences(a, a.Terms.Requirement.Groups())...)
+	wanted := selection.SeatAudiences(a, tally.Wanted)
 	for i, viewer := range d.Viewers {
 		d.Viewers[i].Wanted = slices.Contains(wanted, viewer.Audience)
 	}

@@ -71,6 +71,8 @@ type Worker struct {
 	// lastOutage is when the database last failed the sweeper, if ever.
 	lastOutage    atomic.Pointer[time.Time]
 	reassessments pacer
+	// processRequest is set by HandleRequests.
+	processRequest func(ctx context.Context, id string) error
 }
 
 // NewWorker returns a worker for the store's actions.
@@ -89,6 +91,8 @@ func (w *Worker) Process(ctx context.Context, id string) error {
 		var again bool
 		switch a := read.Action; {
 		case a == nil, a.AwaitsStart():
+		case a.IsRequest():
+			return w.processRequest(ctx, id)
 		case a.Status == api.StatusSubmitted, a.Status == api.StatusPending && a.DueAt != 0:
 			again, err = w.check(ctx, read, rand.Text())
 		case readyForLastCheck(a) && (a.Terms.ByAgent || (!read.SomePause && time.Now().Before(a.RunBy.Time()))):

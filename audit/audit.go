@@ -3,6 +3,7 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -27,6 +28,15 @@ type Log struct {
 	deploymentID string
 	// retired holds the keys of earlier secrets, oldest first.
 	retired []retiredKeys
+	// request is set by Under.
+	request string
+}
+
+// Under returns the same log for the effects of a request. Every event that it appends names that request.
+func (l *Log) Under(requestID string) *Log {
+	under := *l
+	under.request = requestID
+	return &under
 }
 
 // New returns the log of a deployment.
@@ -97,6 +107,8 @@ type Details struct {
 	Tools           []string `json:"tools,omitempty"`
 	CatalogueDigest string   `json:"catalogue_digest,omitzero"`
 
+	// Request is the approved action that an event of people, agents or policy is the effect of.
+	Request string `json:"request,omitzero"`
 	// Subject is the person, agent or upstream that the event is about.
 	Subject string        `json:"subject,omitzero"`
 	Roles   []models.Role `json:"roles,omitempty"`
@@ -165,6 +177,7 @@ func (l *Log) Append(tx *models.Tx, entry Entry) error {
 	if err != nil {
 		return err
 	}
+	entry.Details.Request = cmp.Or(entry.Details.Request, l.request)
 	event := l.Encode(entry, now)
 	var b models.Batch
 	b.InsertEvents(event)

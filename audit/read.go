@@ -40,13 +40,10 @@ func (l *Log) Events(ctx context.Context, query Query) ([]api.Event, error) {
 // votes refused at will, so refusals have a limit of their own, and never crowd out the rest.
 func (l *Log) Timeline(ctx context.Context, actionID string, limit, refusals int, payloads bool) ([]api.Event, error) {
 	db := l.db.Read(ctx)
-	// A body is canonical JSON, in which the type comes last.
-	ending := []byte(`"type":"` + VoteRefused + `"}`)
-	latest := func(comparison string, most int) *gorm.DB {
-		return db.Model(&models.Event{}).Select("id").Where("action_id = ?", actionID).
-			Where("substr(body, length(body) - ?) "+comparison+" ?", len(ending)-1, ending).Order("id DESC").Limit(most)
+	latest := func(condition string, most int) *gorm.DB {
+		return db.Model(&models.Event{}).Select("id").Where("action_id = ?", actionID).Where(condition, ofType(VoteRefused)).Order("id DESC").Limit(most)
 	}
-	ids := gorm.Expr("SELECT id FROM (?) AS others UNION ALL SELECT id FROM (?) AS refusals", latest("<>", limit), latest("=", refusals))
+	ids := gorm.Expr("SELECT id FROM (?) AS others UNION ALL SELECT id FROM (?) AS refusals", latest("NOT (?)", limit), latest("?", refusals))
 	return l.list(db, db.Where("id IN (?)", ids).Order("id"), payloads)
 }
 
@@ -162,13 +159,7 @@ func (l *Log) decode(row models.Event, payload *models.Payload) Record {
 // From returns sealed events in order, from a position on, without their payloads.
 // Positions have no gaps and commit in order, so a reader that keeps its place misses nothing.
 func (l *Log) From(ctx context.Context, position int64, limit int) ([]Record, error) {
-	var rows []models.Event
-	err := l.db.Read(ctx).Where("position >= ?", position).Order("position").Limit(limit).Find(&rows).Error
-	records := make([]Record, len(rows))
-	for i, row := range rows {
-		records[i] = l.decode(row, nil)
-	}
-	return records, err
+	return l.records(l.db.Read(ctx).Where("position >= ?", position).Order("position").Limit(limit))
 }
 
 // LastPublication returns the position of the event that published the policy in force, or nil until it is sealed.

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -40,13 +41,22 @@ func (d *Directory) SetAccess(ctx context.Context, by Caller, email string, role
 				return err
 			}
 		}
+		if hasOthers(roles, person.Roles) || hasOthers(groups, person.Groups) {
+			if err := d.requireApproval(tx, by); err != nil {
+				return err
+			}
+		}
 		return d.saveAccess(tx, by.Actor(), person, roles, groups)
 	})
 }
 
+// hasOthers reports whether a list has something that another lacks.
+func hasOthers[T comparable](list, than []T) bool {
+	return slices.ContainsFunc(list, func(item T) bool { return !slices.Contains(than, item) })
+}
+
 func (d *Directory) saveAccess(tx accountTx, actor string, person *models.Person, roles []models.Role, groups []string) error {
-	lostGroup := slices.ContainsFunc(person.Groups, func(group string) bool { return !slices.Contains(groups, group) })
-	if lostGroup || slices.Contains(person.Roles, models.RoleReviewer) != slices.Contains(roles, models.RoleReviewer) {
+	if hasOthers(person.Groups, groups) || slices.Contains(person.Roles, models.RoleReviewer) != slices.Contains(roles, models.RoleReviewer) {
 		if err := endGrants(tx, person); err != nil {
 			return err
 		}
@@ -105,7 +115,7 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 		if err := by.Shown.Require(PersonState(person)); err != nil || person.DisabledAt == 0 {
 			return err
 		}
-		if err := requireSoleHolder(tx.DB, person, person.Addresses()...); err != nil {
+		if err := cmp.Or(requireSoleHolder(tx.DB, person, person.Addresses()...), d.requireApproval(tx, by)); err != nil {
 			return err
 		}
 		if err := tx.Model(person).Update("disabled_at", 0).Error; err != nil {
@@ -125,28 +135,37 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 // Reset clears a person's password, ends their sessions, tokens, links and grants, and returns the secret of a new invitation.
 func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitation string, err error) {
 	err = d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
-		if err := by.Shown.Require(PersonState(person)); err != nil {
-			return err
-		}
-		if by.Person != nil && by.Person.ID == person.ID {
-			return api.Problemf(api.ProblemInvalidRequest, "A reset would sign you out before you saw the link. Change your password under Account.")
-		}
-		if err := d.requireAnotherAdmin(tx, by, person); err != nil {
-			return err
-		}
-		if err := tx.Model(person).Update("password_hash", "").Error; err != nil {
-			return err
-		}
-		if err := cutOff(tx, person); err != nil {
-			return err
-		}
-		if err := d.record(tx, audit.PersonReset, by, person); err != nil {
+		if err := d.reset(tx, by, person); err != nil {
 			return err
 		}
 		invitation, err = d.invite(tx, by, person)
 		return err
 	})
 	return invitation, err
+}
+
+// ResetWithoutLink is Reset that leaves the invitation to HandOver.
+func (d *Directory) ResetWithoutLink(ctx context.Context, by Caller, email string) error {
+	return d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error { return d.reset(tx, by, person) })
+}
+
+func (d *Directory) reset(tx accountTx, by Caller, person *models.Person) error {
+	if err := by.Shown.Require(PersonState(person)); err != nil {
+		return err
+	}
+	if by.Person != nil && by.Person.ID == person.ID {
+		return api.Problemf(api.ProblemInvalidRequest, "A reset would sign you out before you saw the link. Change your password under Account.")
+	}
+	if err := cmp.Or(d.requireAnotherAdmin(tx, by, person), d.requirePasswords(), requireActive(person), d.requireApproval(tx, by)); err != nil {
+		return err
+	}
+	if err := tx.Model(person).Update("password_hash", "").Error; err != nil {
+		return err
+	}
+	if err := cutOff(tx, person); err != nil {
+		return err
+	}
+	return d.record(tx, audit.PersonReset, by, person)
 }
 
 // requireAnotherAdmin keeps admins from locking themselves out. One who has not signed in
@@ -159,7 +178,9 @@ func (d *Directory) requireAnotherAdmin(tx accountTx, by Caller, leaving *models
 	if err := tx.Where("id <> ?", leaving.ID).Find(&others).Error; err != nil {
 		return err
 	}
-	if slices.ContainsFunc(others, func(other *models.Person) bool { return other.Has(models.RoleAdmin) && d.hasWayIn(other) }) {
+	// A worker, which carries out requests, need not know how people sign in.
+	canSignIn := func(other *models.Person) bool { return d.hasWayIn(other) || (d.approved && other.Joined()) }
+	if slices.ContainsFunc(others, func(other *models.Person) bool { return other.Has(models.RoleAdmin) && canSignIn(other) }) {
 		return nil
 	}
 	return api.Problemf(api.ProblemInvalidRequest, "%s is the last admin who can sign in. Make someone else an admin first.", leaving.Email)
@@ -175,7 +196,7 @@ func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
 		if person.Subject == "" {
 			return api.Problemf(api.ProblemInvalidRequest, "%s is not linked to a sign-in provider.", person.Email)
 		}
-		if err := d.requireAnotherAdmin(tx, by, person); err != nil {
+		if err := cmp.Or(d.requireAnotherAdmin(tx, by, person), d.requireApproval(tx, by)); err != nil {
 			return err
 		}
 		person.Issuer, person.Subject = "", ""

@@ -42,10 +42,8 @@ func (d *Directory) AddAgent(ctx context.Context, by Caller, account NewAgent) (
 	if err := (AgentChange{Profile: &account.Profile, Owner: &account.Owner}).applyTo(&agent); err != nil {
 		return "", err
 	}
-	err = d.db.Write(ctx, func(tx *models.Tx) (err error) {
-		if agent.CreatedAt, err = tx.Now(); err != nil {
-			return err
-		}
+	err = d.change(ctx, func(tx accountTx) error {
+		agent.CreatedAt = tx.now
 		created := tx.Clauses(clause.OnConflict{DoNothing: true}).Create(&agent)
 		if created.Error != nil {
 			return created.Error
@@ -53,7 +51,10 @@ func (d *Directory) AddAgent(ctx context.Context, by Caller, account NewAgent) (
 		if created.RowsAffected == 0 {
 			return api.Problemf(api.ProblemAlreadyExists, "An agent named %s exists already.", agent.Name)
 		}
-		return d.audit.Append(tx, audit.Entry{
+		if err := d.requireApproval(tx, by); err != nil {
+			return err
+		}
+		return d.audit.Append(tx.Tx, audit.Entry{
 			Type: audit.AgentAdded, Actor: by.Actor(),
 			Details: audit.Details{Subject: agent.Name, Profile: agent.Profile, Owner: agent.Owner},
 		})
@@ -89,6 +90,9 @@ func (d *Directory) ChangeAgent(ctx context.Context, by Caller, name string, cha
 		}
 		agent = new(*stored)
 		if err := change.applyTo(agent); err != nil || *agent == *stored {
+			return err
+		}
+		if err := d.requireApproval(tx, by); err != nil {
 			return err
 		}
 		agent.ChangedAt = tx.now
@@ -143,18 +147,28 @@ func (d *Directory) Agents(ctx context.Context, by Caller) (agents []*models.Age
 
 // RotateAgent replaces an agent's key and returns the new one. It also brings a revoked agent back.
 func (d *Directory) RotateAgent(ctx context.Context, by Caller, name string) (key string, err error) {
-	key = newSecret(agentKeyPrefix)
 	err = d.manageAgent(ctx, by, name, func(tx accountTx, agent *models.Agent) error {
 		if err := by.Shown.Require(AgentState(agent)); err != nil {
 			return err
 		}
-		agent.KeyHash, agent.RevokedAt, agent.KeySuspended = hashSecret(key), 0, false
-		return d.saveAgent(tx, audit.AgentKeyRotated, by, agent)
+		if agent.RevokedAt != 0 {
+			if err := d.requireApproval(tx, by); err != nil {
+				return err
+			}
+		}
+		key, err = d.rotate(tx, by, agent)
+		return err
 	})
 	if err != nil {
 		return "", err
 	}
 	return key, nil
+}
+
+func (d *Directory) rotate(tx accountTx, by Caller, agent *models.Agent) (key string, err error) {
+	key = newSecret(agentKeyPrefix)
+	agent.KeyHash, agent.RevokedAt, agent.KeySuspended = hashSecret(key), 0, false
+	return key, d.saveAgent(tx, audit.AgentKeyRotated, by, agent)
 }
 
 // RevokeAgent ends an agent's key. Workers deny its open actions as they come to them.

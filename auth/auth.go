@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"gorm.io/gorm"
@@ -41,12 +42,15 @@ type Directory struct {
 	agents       *models.Loader[*models.Agent]
 	tokenHolders *models.Loader[*tokenHolder]
 	agentsByName *models.Loader[*models.Agent]
+	signIns      *atomic.Pointer[signIns]
+	// approved is set by Under.
+	approved bool
 }
 
 // New returns the directory kept in db.
 func New(db *models.DB, log *audit.Log) *Directory {
 	return &Directory{
-		db: db, audit: log, options: DefaultOptions(),
+		db: db, audit: log, options: DefaultOptions(), signIns: &atomic.Pointer[signIns]{},
 		agents:       models.RowLoader(db, "FROM agents WHERE key_hash IN ? AND revoked_at = 0", func(a *models.Agent) string { return a.KeyHash }),
 		agentsByName: models.RowLoader(db, "FROM agents WHERE name IN ?", func(a *models.Agent) string { return a.Name }),
 		// A token is issued with no end, so there is no clock to read.

@@ -32,6 +32,8 @@ type NewPerson struct {
 	Groups []string
 	// Password is nil for a person who will choose one through an invitation.
 	Password *string
+	// WithoutLink leaves the invitation to HandOver.
+	WithoutLink bool
 }
 
 // NormalizeEmail returns the form in which addresses are stored and compared.
@@ -85,8 +87,8 @@ func checkAccess(roles []models.Role, groups []string) ([]models.Role, []string,
 	return slices.Compact(slices.Sorted(slices.Values(roles))), slices.Compact(lowered), nil
 }
 
-// row checks the account and hashes its password, which is too slow to do inside a transaction.
-func (n NewPerson) row() (person *models.Person, err error) {
+// Check returns the account as it would be stored. It hashes any password, which is too slow to do inside a transaction.
+func (n NewPerson) Check() (person *models.Person, err error) {
 	person = &models.Person{}
 	if person.Email, err = checkEmail(n.Email); err != nil {
 		return nil, err
@@ -108,12 +110,15 @@ func (d *Directory) AddPerson(ctx context.Context, by Caller, account NewPerson)
 	if account.Password != nil && d.options.PasswordsOff {
 		return "", errPasswordsOff
 	}
-	person, err := account.row()
+	person, err := account.Check()
 	if err != nil {
 		return "", err
 	}
 	err = d.change(ctx, func(tx accountTx) error {
-		if err := d.insert(tx, by.Actor(), person); err != nil || account.Password != nil || d.options.PasswordsOff {
+		if err := d.insert(tx, by.Actor(), person); err != nil {
+			return err
+		}
+		if err := d.requireApproval(tx, by); err != nil || account.Password != nil || account.WithoutLink || d.options.PasswordsOff {
 			return err
 		}
 		invitation, err = d.invite(tx, by, person)
@@ -245,6 +250,9 @@ var (
 // Invite returns the secret of a link with which a person chooses a password. Earlier links stop working.
 func (d *Directory) Invite(ctx context.Context, by Caller, email string) (invitation string, err error) {
 	err = d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
+		if err := d.requireApproval(tx, by); err != nil {
+			return err
+		}
 		invitation, err = d.invite(tx, by, person)
 		return err
 	})
@@ -276,10 +284,10 @@ func (d *Directory) Invitee(ctx context.Context, invitation string) (*models.Per
 	db := d.db.Read(ctx)
 	invited := valid(db, models.CredentialInvitation, invitation, now).Select("person_id")
 	person, err := models.Find[models.Person](db.Where("disabled_at = 0 AND id IN (?)", invited))
-	if person == nil && err == nil {
-		err = errInvitationExpired
+	if person == nil {
+		return nil, cmp.Or[error](err, errInvitationExpired)
 	}
-	return person, err
+	return person, d.requireConfirmed(db, person)
 }
 
 // AcceptInvitation sets the person's password, ends their other sessions, and returns a new one.
@@ -294,6 +302,9 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, pas
 	}
 	err = d.change(ctx, func(tx accountTx) error {
 		if err := redeem(tx, models.CredentialInvitation, invitation, errInvitationExpired); err != nil {
+			return err
+		}
+		if err := d.requireConfirmed(tx.DB, person); err != nil { // Set-up may have ended while we hashed.
 			return err
 		}
 		// A first password replaces none that could have leaked.
@@ -369,7 +380,7 @@ func (d *Directory) CompleteSetup(ctx context.Context, link, email, password, ad
 	if err := d.CheckSetupLink(ctx, link); err != nil {
 		return "", err
 	}
-	person, err := NewPerson{Email: email, Roles: []models.Role{models.RoleAdmin}, Password: &password}.row()
+	person, err := NewPerson{Email: email, Roles: []models.Role{models.RoleAdmin}, Password: &password}.Check()
 	if err != nil {
 		return "", err
 	}

@@ -170,7 +170,7 @@ const MaxLabelLength = 80
 // CreateToken returns a new personal API token for someone else. It has no label.
 func (d *Directory) CreateToken(ctx context.Context, by Caller, email string) (token string, err error) {
 	err = d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
-		if err := requireActive(person); err != nil {
+		if err := cmp.Or(requireActive(person), d.requireApproval(tx, by)); err != nil {
 			return err
 		}
 		if token, err = issue(tx, models.Credential{Kind: models.CredentialToken, PersonID: person.ID}, 0); err != nil {

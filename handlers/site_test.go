@@ -95,13 +95,14 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	front := httptest.NewUnstartedServer(nil)
 	stored := store.New(db, log, keys, jobs)
 	config := Config{
-		Config:  serve.Config{Services: serve.NewServices(stored), Directory: auth.New(db, log), Log: testenv.Logger(t), BaseURL: "http://" + front.Listener.Addr().String()},
+		Config:  serve.Config{Directory: auth.New(db, log), Log: testenv.Logger(t), BaseURL: "http://" + front.Listener.Addr().String()},
 		Reports: reports.New(stored), Forms: forms.NewStore(db, testenv.Logger(t)), Health: Health{Database: db.Ping, Queue: jobs.Ping},
 		NoWorker: func(context.Context) (bool, error) { return false, nil },
 	}
 	if configure != nil {
 		configure(&config)
 	}
+	config.Services = serve.NewServices(stored, config.Directory)
 	s.config = config
 	s.Server, err = New(config)
 	testenv.Must(t, err)
@@ -119,7 +120,9 @@ func newSite(t testing.TB, db *models.DB, configure func(*Config)) *site {
 	var worker sync.WaitGroup
 	worker.Go(func() {
 		member, timing := fleet.NewMember(stored, tools, s.Log), approvals.DefaultTiming()
-		if err := dispatch.Run(ctx, stored, approvals.NewWorker(stored, member, tools, timing, s.Log), member, timing, s.Log); err != nil {
+		steps := approvals.NewWorker(stored, member, tools, timing, s.Log)
+		steps.HandleRequests(s.Requests.Process)
+		if err := dispatch.Run(ctx, stored, steps, member, timing, s.Log); err != nil {
 			t.Error(err)
 		}
 	})

@@ -169,6 +169,11 @@ type Terms struct {
 	RichOutput bool `json:"rich_output,omitzero"`
 
 	RecentSignInMillis int64 `json:"recent_sign_in_ms,omitzero"`
+
+	// These are for a request: the addresses of those who may decide it and of those who never may, and what is left to collect.
+	Deciders []string  `json:"deciders,omitempty"`
+	Barred   []string  `json:"barred,omitempty"`
+	Handover *Handover `json:"handover,omitzero"`
 }
 
 // RunsLike reports whether the same party runs an action under both terms, holding the same targets.

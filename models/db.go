@@ -299,6 +299,18 @@ func (tx *Tx) LockShared(name string) {
 	_ = tx.Send(&b)
 }
 
+// Try runs fn, and undoes what it wrote if it returns an error. The transaction goes on.
+func (tx *Tx) Try(fn func() error) error {
+	if err := tx.Exec("SAVEPOINT try").Error; err != nil {
+		return err
+	}
+	err := fn()
+	if err != nil {
+		tx.Exec("ROLLBACK TO SAVEPOINT try") // If this fails, so does the next statement.
+	}
+	return cmp.Or(tx.Exec("RELEASE SAVEPOINT try").Error, err)
+}
+
 // Exclude waits for the writes of every other process, and holds off new ones until the transaction ends.
 func (tx *Tx) Exclude() error { return tx.conn.send(tx.Statement.Context, tx.conn.dialect.exclude()) }
 

@@ -1,6 +1,8 @@
 package models
 
 import (
+	"strings"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/policy/calls"
 )
@@ -41,7 +43,18 @@ type Delivery struct {
 }
 
 // IsTest reports whether an admin asked for the delivery.
-func (d Delivery) IsTest() bool { return d.ActionID == "" }
+func (d Delivery) IsTest() bool { return d.ActionID == "" && d.Event == "" }
+
+// LinkDelivery returns the mail that takes a person their link, which is not made until it is sent. nonce tells it from any other.
+func LinkDelivery(channel string, h Handover, nonce string) Delivery {
+	return Delivery{Channel: channel, Recipient: h.Subject, Lane: channel + " link " + h.Subject, Occasion: h.Mark + " " + nonce, Event: calls.Link}
+}
+
+// Handover returns what LinkDelivery was given.
+func (d Delivery) Handover() Handover {
+	mark, _, _ := strings.Cut(d.Occasion, " ")
+	return Handover{Secret: SecretLink, Subject: d.Recipient, Mark: mark}
+}
 
 // Lane is the way to one recipient. Its lease covers all the deliveries that wait in it.
 type Lane struct {

@@ -64,8 +64,11 @@ func (p Pause) Object() string {
 	return "the " + string(p.Scope) + " " + p.Name
 }
 
-// PauseOn returns the first of the pauses that covers an action, or nil.
+// PauseOn returns the first of the pauses that covers an action, or nil. None covers a request, since an incident needs them.
 func PauseOn(pauses []Pause, a *Action) *Pause {
+	if a.IsRequest() {
+		return nil
+	}
 	for i, p := range pauses {
 		if p.Scope == PauseEverything || (p.Scope == PauseAgent && p.Name == a.Agent) || (p.Scope == PauseTool && p.Name == a.Tool) {
 			return &pauses[i]

@@ -78,6 +78,14 @@ func (n Notifications) Channel(name string) (Channel, bool) {
 	return Channel{}, false
 }
 
+// MailChannel names the first e-mail channel, or is empty.
+func (n Notifications) MailChannel() string {
+	if i := slices.IndexFunc(n.Channels, func(c Channel) bool { return c.Email != nil }); i >= 0 {
+		return n.Channels[i].Name
+	}
+	return ""
+}
+
 // Takes returns the name under which the route carries an event: its own, or that of the event that covers it.
 func (r Route) Takes(event calls.Event) (as calls.Event, ok bool) {
 	if slices.Contains(r.Events, event) {

@@ -195,9 +195,9 @@ func (s *Service) HeldBy(ctx context.Context, by auth.Caller, scope models.Pause
 
 // approvedUnder selects the approved actions that a pause covers, or none if there is no such pause.
 func approvedUnder(db *gorm.DB, scope models.PauseScope, name string) *gorm.DB {
-	return db.Model(&models.Action{}).Where(`status = 'approved' AND EXISTS (
+	return db.Model(&models.Action{}).Where(`status = 'approved' AND agent <> ? AND EXISTS (
 		SELECT 1 FROM pauses WHERE scope = ? AND name = ? AND (scope = ? OR (scope = ? AND name = agent) OR (scope = ? AND name = tool)))`,
-		models.Storable(string(scope)), models.Storable(name), models.PauseEverything, models.PauseAgent, models.PauseTool)
+		models.RequestAgent, models.Storable(string(scope)), models.Storable(name), models.PauseEverything, models.PauseAgent, models.PauseTool)
 }
 
 // Pauses lists what is paused, oldest first. Every person may know, so that no one approves into a pause.

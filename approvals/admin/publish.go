@@ -175,11 +175,21 @@ func (s *Service) reassess(ctx context.Context, which clause.Expr) error {
 // Recount has workers tally again the pending actions that a person voted on. Call it
 // when their access has changed. It keeps inboxes true; safety does not depend on it.
 func (s *Service) Recount(ctx context.Context, person *models.Person) error {
-	return s.reassess(ctx, gorm.Expr("id IN (SELECT action_id FROM votes WHERE person_id = ?)", person.ID))
+	return s.reassess(ctx, dependsOn(person.Email))
+}
+
+// RecountIn is Recount for a transaction that holds the policy's lock alone.
+func RecountIn(tx *models.Tx, email string) error {
+	return store.ReassessPending(tx, tx.Where(dependsOn(email)))
+}
+
+// dependsOn includes every request, since the person may be its target, its requester or one of its deciders.
+func dependsOn(email string) clause.Expr {
+	return gorm.Expr("(agent = ? OR id IN (SELECT action_id FROM votes WHERE person_id = (SELECT id FROM people WHERE email = ?)))", models.RequestAgent, email)
 }
 
 // ReassessAgent makes an agent's pending actions due. Call it when the agent has been revoked or changed, to have them
 // denied at once. Its lock also waits out any last check that began before, so nothing starts after it returns.
 func (s *Service) ReassessAgent(ctx context.Context, name string) error {
-	return s.reassess(ctx, gorm.Expr("agent = ?", name))
+	return s.reassess(ctx, gorm.Expr("agent IN ?", []string{name, models.RequestAgent}))
 }

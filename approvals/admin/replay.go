@@ -57,6 +57,9 @@ func (s *Service) ReplayUpTo(ctx context.Context, candidate *policy.Policy, id s
 	if err != nil {
 		return nil, replay.Action{}, err
 	}
+	if a.IsRequest() {
+		return nil, replay.Action{}, fmt.Errorf("%s is an admin's request, which no policy applies to", id)
+	}
 	if a.ErasedAt != 0 {
 		return nil, replay.Action{}, fmt.Errorf("the arguments and targets of %s were erased", id)
 	}
@@ -77,7 +80,7 @@ func (s *Service) eachPast(ctx context.Context, from models.Instant, end place, 
 		var page []place
 		err := s.store.DB.Read(ctx).Model(&models.Action{}).Select(placeInOrder+" AS at, id").
 			Where("("+placeInOrder+", id) > (?, ?) AND ("+placeInOrder+", id) < (?, ?)", last.At, last.ID, end.At, end.ID).
-			Order(placeInOrder + ", id").Limit(replayPage).Scan(&page).Error
+			Where("agent <> ?", models.RequestAgent).Order(placeInOrder + ", id").Limit(replayPage).Scan(&page).Error
 		if err != nil || len(page) == 0 {
 			return err
 		}

@@ -31,20 +31,19 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 	if err := s.store.DB.Write(ctx, forgetWhatWasDue); err != nil {
 		return q, err
 	}
-	var open []string
+	var open []*models.Action
 	statuses := slices.DeleteFunc(api.Statuses(), api.Status.Done)
-	if err := s.store.DB.Read(ctx).Model(&models.Action{}).Where("status IN ?", statuses).Order("id").Pluck("id", &open).Error; err != nil {
+	if err := s.store.DB.Read(ctx).Select("id", "agent").Where("status IN ?", statuses).Order("id").Find(&open).Error; err != nil {
 		return q, err
 	}
-	for _, id := range open {
-		pending, err := s.actions.MarkRestored(ctx, id)
-		if err != nil {
+	for _, a := range open {
+		switch pending, err := s.actions.MarkRestored(ctx, a.ID); {
+		case err != nil:
 			return q, err
-		}
-		if pending {
-			q.Pending = append(q.Pending, id)
-		} else {
-			q.Unknown = append(q.Unknown, id)
+		case pending:
+			q.Pending = append(q.Pending, a.ID)
+		case !a.IsRequest():
+			q.Unknown = append(q.Unknown, a.ID)
 		}
 	}
 	return q, s.store.DB.Write(ctx, func(tx *models.Tx) error {
@@ -59,13 +58,14 @@ func (s *Service) Quarantine(ctx context.Context) (q Quarantined, err error) {
 // forgetWhatWasDue drops the look-ups and messages that were due. They have been carried out since, and
 // to say "failed" of an action again would invite a retry of a retry that may have paid.
 // Refunds are still watched, since the record must be true, but one that fails then comes with a warning.
+// A request's link or key may have been collected, so it cannot be any more.
 func forgetWhatWasDue(tx *models.Tx) error {
 	now, err := tx.Now()
 	if err != nil {
 		return err
 	}
 	return errors.Join(
-		tx.Exec("UPDATE actions SET restored_at = ? WHERE status = ? AND due_at > 0", now, api.StatusSucceeded).Error,
+		tx.Exec("UPDATE actions SET restored_at = ? WHERE status = ? AND (due_at > 0 OR agent = ?)", now, api.StatusSucceeded, models.RequestAgent).Error,
 		tx.Exec("UPDATE actions SET due_at = 0, lease = '' WHERE status = ?", api.StatusUnknown).Error,
 		tx.Exec("DELETE FROM deliveries WHERE state = ?", models.DeliveryQueued).Error,
 		tx.Exec("UPDATE notification_cursors SET position = (SELECT COALESCE(MAX(position) + 1, 0) FROM events)").Error,

@@ -66,6 +66,8 @@ type Card struct {
 	UntrustedSource string
 	// RunStopped is true once its run is, and CanStopRun while the caller may stop it.
 	RunStopped, CanStopRun bool
+	// CanCollect is true while the caller can collect a request's link or key.
+	CanCollect bool
 	// OwnEdit is true if this revision is the caller's own edit.
 	OwnEdit bool
 	// Pause says what would hold the action if it were approved now, or is nil.
@@ -97,7 +99,7 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 			return err
 		}
 		// A card must open even while no policy can be trusted.
-		if inForce, err := s.store.PolicyIn(view); err == nil {
+		if inForce, err := s.store.PolicyIn(view); err == nil && !card.Action.IsRequest() {
 			card.Handling, card.Editable = inForce.Handling(card.Action.Tool), inForce.EditableArguments(card.Action.Tool)
 		}
 		if card.Pause, err = store.PauseOn(view, card.Action); err != nil {
@@ -224,6 +226,7 @@ func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	if card.CannotApprove == "" && s.PermitsGrant(person, api.GrantCall) == nil {
 		card.Grant = a.Terms.Grant
 	}
+	card.CanCollect = votes.RequireCollectable(caller, a, now) == nil
 	card.weighOtherForms(caller, s)
 }
 

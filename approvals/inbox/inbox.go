@@ -82,7 +82,7 @@ func (c Counts) ByTab() map[Tab]int {
 // needsMe is dualcontrol's CheckApproval as a condition, over what recount noted on the action.
 func needsMe(caller auth.Caller) clause.Expr {
 	person := caller.Person
-	if !person.Has(models.RoleReviewer) {
+	if person == nil || person.DisabledAt != 0 {
 		return gorm.Expr("(1 = 0)")
 	}
 	// The aliases are a JSON list, which holds an address if taking that out changes it.

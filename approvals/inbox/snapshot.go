@@ -229,13 +229,13 @@ type viewer struct {
 	id      string
 	seesAll bool
 	origin  models.Origin
-	// audiences is empty for anyone but a reviewer.
+	// audiences is empty for anyone but an active person.
 	audiences, names []string
 }
 
 func viewerOf(caller auth.Caller) viewer {
 	who := viewer{seesAll: selection.SeesEverything(caller), origin: caller.Origin()}
-	if person := caller.Person; person.Has(models.RoleReviewer) {
+	if person := caller.Person; person != nil && person.DisabledAt == 0 && len(person.Roles) > 0 {
 		who.id, who.audiences, who.names = person.ID, selection.AudiencesOf(person), person.Names()
 	}
 	return who

@@ -167,7 +167,7 @@ func (in *Insights) readActions(view *gorm.DB, all segments) error {
 	return nil
 }
 
-// addColumns counts the actions that were submitted in the activity's time, and adds them to whole as well.
+// addColumns counts the agents' actions that were submitted in the activity's time, and adds them to whole as well.
 func (activity *Activity) addColumns(cols *columns, whole map[kind]sum) {
 	first, _ := slices.BinarySearch(cols.Submitted, activity.Start.UnixMicro())
 	end, _ := slices.BinarySearch(cols.Submitted, activity.End.UnixMicro())
@@ -175,10 +175,12 @@ func (activity *Activity) addColumns(cols *columns, whole map[kind]sum) {
 		return
 	}
 	for k, s := range cols.sumsByKind(upTo(first, end)) {
-		activity.add(k, s.count)
-		whole[k] = whole[k].plus(s)
+		if k.Agent != models.RequestAgent {
+			activity.add(k, s.count)
+			whole[k] = whole[k].plus(s)
+		}
 	}
-	decided := cols.Kinds.test(func(k kind) bool { return k.Review == reviewDecided })
+	decided := cols.Kinds.test(func(k kind) bool { return k.Review == reviewDecided && k.Agent != models.RequestAgent })
 	for i := first; i < end; i++ {
 		if decided(i) {
 			activity.Decisions = append(activity.Decisions, time.Duration(cols.Waits[i])*time.Microsecond)

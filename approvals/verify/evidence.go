@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"gorm.io/gorm"
@@ -188,7 +189,7 @@ func (st *expectedState) vouched(sealed []*models.Revision) *models.Action {
 	row, first, moved := st.action, st.first, st.moved
 	submission := cmp.Or(first.Payload.Submission, &api.Submission{})
 	a := &models.Action{
-		ID: row.ID, Agent: auth.ActorName(first.Actor), Owner: first.Details.Owner, Tool: first.Details.Tool,
+		ID: row.ID, Agent: st.agent(), Owner: first.Details.Owner, Tool: first.Details.Tool,
 		OnBehalfOf: submission.OnBehalfOf, Run: submission.Run, Reason: submission.Reason, Identity: first.Details.Identity,
 		CreatedAt: models.InstantOf(first.At), TaintedBy: first.Details.TaintedBy, Sensitive: row.Sensitive,
 		Status: st.last.Details.Status, Code: st.code, Revision: st.last.Details.Revision, Detail: moved.Payload.Text,
@@ -248,4 +249,12 @@ func (st *expectedState) endedBy() string {
 		return ""
 	}
 	return auth.ActorName(st.moved.Actor)
+}
+
+// agent names who submitted the action. Whatever no agent did is a request.
+func (st *expectedState) agent() string {
+	if name, ok := strings.CutPrefix(st.first.Actor, "agent:"); ok || st.first.ID == 0 {
+		return name
+	}
+	return models.RequestAgent
 }

@@ -142,7 +142,7 @@ func (st *expectedState) checkAction() error {
 		return st.mismatch(last.ID, "its revision is %d, and the log says %d", a.Revision, last.Details.Revision)
 	case (api.Amount{Minor: a.AmountMinor, Currency: a.Currency}) != st.amount:
 		return st.mismatch(moved.ID, "its amount is %d %q in minor units, and the log says %d %q", a.AmountMinor, a.Currency, st.amount.Minor, st.amount.Currency)
-	case a.Tool != st.first.Details.Tool || a.Agent != auth.ActorName(st.first.Actor):
+	case a.Tool != st.first.Details.Tool || a.Agent != st.agent():
 		return st.mismatch(st.first.ID, "its tool or agent was changed")
 	case a.Identity != st.first.Details.Identity:
 		return st.mismatch(st.first.ID, "its verified person was changed")

@@ -37,16 +37,18 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 	requirement, reviewer := s.Action.Terms.Requirement, s.Reviewer(person)
 	err := requirement.CheckApproval(s.Approvers(), reviewer)
 	switch {
+	case s.Action.IsRequest() && !s.mayVote(person):
+		return s.whyNotDecider(person)
 	case vote == api.Approve && errors.Is(err, dualcontrol.ErrSelfApproval):
 		if person.AskedFor(s.Action) {
 			return api.Problemf(api.ProblemSelfApproval, "You asked for this, so someone else must approve it.")
 		}
 		return api.Problemf(api.ProblemSelfApproval, "You own this agent, so someone else must approve it.")
-	case !person.Has(models.RoleReviewer):
+	case !s.mayVote(person):
 		return api.Problemf(api.ProblemNotEligible, "Voting needs the reviewer role.")
 	case !requirement.Eligible(reviewer):
 		return api.Problemf(api.ProblemNotEligible, "Only %s can vote on this.", words.Groups(requirement.Groups(), "or"))
-	case vote == api.Approve && otherAccount(s.Votes, person) != nil:
+	case vote == api.Approve && s.otherAccount(s.Votes, person) != nil:
 		return api.Problemf(api.ProblemNoOpenSeat, "Another account with your address has approved, so someone else must.")
 	case vote == api.Reject || err == nil:
 		return nil
@@ -60,6 +62,9 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 
 // PermitsEdit admits those who could approve the action, whether or not their seat is open.
 func (s Current) PermitsEdit(person *models.Person, handling policy.Handling) error {
+	if s.Action.IsRequest() {
+		return api.Problemf(api.ProblemNotEditable, "A request cannot be edited. Reject it, and ask for what is wanted.")
+	}
 	if s.Action.Status != api.StatusApproved || !s.Action.Reviewed() {
 		if err := s.RequirePending(); err != nil {
 			return err

@@ -34,6 +34,13 @@ func Of(a *models.Action, votes []Cast) Current {
 
 // Reviewer returns the person as dual control sees them on this action.
 func (s Current) Reviewer(person *models.Person) dualcontrol.Reviewer {
+	if s.Action.IsRequest() {
+		decider := dualcontrol.Reviewer{ID: person.ID, Requester: person.AskedFor(s.Action)}
+		if s.mayVote(person) {
+			decider.Groups = s.Action.Terms.Requirement.Groups()
+		}
+		return decider
+	}
 	return dualcontrol.Reviewer{
 		ID: person.ID, Groups: person.Groups,
 		Requester: person.AskedFor(s.Action) || person.KnownAs(s.Action.Owner),
@@ -45,21 +52,19 @@ func (s Current) Reviewer(person *models.Person) dualcontrol.Reviewer {
 func (s Current) Approvers() []dualcontrol.Reviewer {
 	var approvers []dualcontrol.Reviewer
 	for i, vote := range s.Votes {
-		if vote.counts() && otherAccount(s.Votes[:i], vote.Voter) == nil {
+		if s.counts(vote) && s.otherAccount(s.Votes[:i], vote.Voter) == nil {
 			approvers = append(approvers, s.Approver(vote.Voter, vote.Groups))
 		}
 	}
 	return approvers
 }
 
-func (v Cast) counts() bool {
-	return v.Vote.Vote == api.Approve && v.Voter.Has(models.RoleReviewer)
-}
+func (s Current) counts(v Cast) bool { return v.Vote.Vote == api.Approve && s.mayVote(v.Voter) }
 
 // otherAccount returns an approver who shares an address with the person, and so may be the same human.
-func otherAccount(votes []Cast, person *models.Person) *models.Person {
+func (s Current) otherAccount(votes []Cast, person *models.Person) *models.Person {
 	for _, vote := range votes {
-		if vote.counts() && vote.PersonID != person.ID && slices.ContainsFunc(person.Addresses(), vote.Voter.KnownAs) {
+		if s.counts(vote) && vote.PersonID != person.ID && slices.ContainsFunc(person.Addresses(), vote.Voter.KnownAs) {
 			return vote.Voter
 		}
 	}
@@ -69,6 +74,9 @@ func otherAccount(votes []Cast, person *models.Person) *models.Person {
 // Approver counts for the groups that the person had then and has now, so giving someone a group never approves anything.
 func (s Current) Approver(person *models.Person, groupsThen []string) dualcontrol.Reviewer {
 	approver := s.Reviewer(person)
+	if s.Action.IsRequest() {
+		return approver // Its seat is no group's.
+	}
 	approver.Groups = slices.DeleteFunc(slices.Clone(approver.Groups), func(group string) bool { return !slices.Contains(groupsThen, group) })
 	return approver
 }

@@ -17,6 +17,7 @@ import (
 	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/requests"
 	"github.com/twokey/twokey/approvals/runs"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/approvals/verify"
@@ -81,14 +82,16 @@ type Services struct {
 	Admin    *admin.Service
 	Verifier *verify.Service
 	Checks   *health.Service
+	Requests *requests.Service
 }
 
 // NewServices returns the services over one store.
-func NewServices(stored *store.Store) Services {
+func NewServices(stored *store.Store, directory *auth.Directory) Services {
 	actions := approvals.New(stored)
+	admins := admin.New(stored, actions)
 	return Services{
-		Store: stored, Actions: actions, Inbox: inbox.New(stored), Runs: runs.New(stored, actions), Admin: admin.New(stored, actions),
-		Verifier: verify.New(stored), Checks: health.New(stored),
+		Store: stored, Actions: actions, Inbox: inbox.New(stored), Runs: runs.New(stored, actions), Admin: admins,
+		Verifier: verify.New(stored), Checks: health.New(stored), Requests: requests.New(stored, admins, directory),
 	}
 }
 

@@ -137,3 +137,9 @@ const (
 	FailedAfterApproval Event = "failed_after_approval"
 	OutcomeUnknown      Event = "outcome_unknown"
 )
+
+// These are about no action, and follow no route: a person's own link, and a change to access that the operator made.
+const (
+	Link           Event = "link"
+	OperatorChange Event = "operator_change"
+)

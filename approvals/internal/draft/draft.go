@@ -125,6 +125,9 @@ func normalize(submission api.Submission) (_ api.Submission, err error) {
 	if submission.Tool == "" {
 		return submission, api.Problemf(api.ProblemInvalidRequest, "tool is required, or else tool_call.")
 	}
+	if strings.HasPrefix(submission.Tool, models.RequestPrefix) {
+		return submission, api.Problemf(api.ProblemInvalidRequest, "No tool's name starts with %q, which is kept for admins' requests.", models.RequestPrefix)
+	}
 	for _, err := range []error{
 		words.CheckText("tool", submission.Tool, words.MaxName),
 		words.CheckText("run", submission.Run, words.MaxName),

@@ -8,6 +8,7 @@ import (
 	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/models"
@@ -27,8 +28,19 @@ func GroupAudience(group string) string {
 // PersonAudience names one person.
 func PersonAudience(email string) string { return "person:" + email }
 
-// AudiencesOf lists the audiences that a reviewer belongs to.
+// SeatAudiences names those who can take the action's seats for some groups.
+func SeatAudiences(a *models.Action, groups []string) []string {
+	if a.IsRequest() {
+		return lists.Map(a.Terms.Deciders, PersonAudience)
+	}
+	return lists.Map(groups, GroupAudience)
+}
+
+// AudiencesOf lists the audiences that a person belongs to.
 func AudiencesOf(person *models.Person) []string {
+	if !person.Has(models.RoleReviewer) {
+		return []string{PersonAudience(person.Email)}
+	}
 	audiences := []string{GroupAudience(dualcontrol.AnyReviewer), PersonAudience(person.Email)}
 	for _, group := range person.Groups {
 		audiences = append(audiences, GroupAudience(group))
