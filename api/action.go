@@ -210,3 +210,6 @@ const (
 	// UncountedSignInTooOld is for an approval that a newer policy would have refused without a more recent sign-in.
 	UncountedSignInTooOld Uncounted = "sign_in_too_old"
 )
+
+// RequestAgent is the Agent of an admin's request to change Twokey itself. No agent can bear this name.
+const RequestAgent = "(admin)"

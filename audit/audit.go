@@ -107,7 +107,7 @@ type Details struct {
 	Tools           []string `json:"tools,omitempty"`
 	CatalogueDigest string   `json:"catalogue_digest,omitzero"`
 
-	// Request is the approved action that an event of people, agents or policy is the effect of.
+	// Request is the id of an admin's request, in its own events and in those of its effects.
 	Request string `json:"request,omitzero"`
 	// Subject is the person, agent or upstream that the event is about.
 	Subject string        `json:"subject,omitzero"`

@@ -71,7 +71,7 @@ type Reminder struct {
 }
 
 // NotificationCursor is the position of the first audit event that has not been
-// turned into deliveries. There is one while the policy has routes, and else none.
+// turned into deliveries. There is one while the policy has routes or mail, and else none.
 type NotificationCursor struct {
 	Singleton int `gorm:"primaryKey;autoIncrement:false"`
 	Position  int64

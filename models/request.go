@@ -1,10 +1,12 @@
 package models
 
+import "github.com/twokey/twokey/api"
+
 // A request is an action that changes Twokey itself, such as who may approve. An admin asks for it, and a second person decides.
 
 const (
-	// RequestAgent stands in a request's row where an action has its agent. No agent can bear this name.
-	RequestAgent = "(admin)"
+	// RequestAgent is the API's.
+	RequestAgent = api.RequestAgent
 	// RequestPrefix starts the name of every kind of request, which stands where an action has its tool.
 	RequestPrefix = "twokey:"
 )

@@ -12,6 +12,7 @@ import (
 	"net/textproto"
 	"net/url"
 	"os"
+	"regexp"
 	"strings"
 	texttemplate "text/template"
 
@@ -28,6 +29,8 @@ var (
 
 	textBody = texttemplate.Must(texttemplate.New("text").Parse(textSource))
 	htmlBody = htmltemplate.Must(htmltemplate.New("html").Parse(htmlSource))
+
+	quotedLink = regexp.MustCompile(`/invitations/\S*`)
 )
 
 func (s *Sender) sendMail(ctx context.Context, server policy.Email, message Message) *Failure {
@@ -40,7 +43,11 @@ func (s *Sender) sendMail(ctx context.Context, server policy.Email, message Mess
 	if failure != nil {
 		return failure
 	}
-	msg, err := mailOf(server.From, message.To, s.compose(message.Notices))
+	letter, failure := s.letterOf(message)
+	if failure != nil {
+		return failure
+	}
+	msg, err := mailOf(server.From, message.To, letter)
 	if err != nil {
 		return &Failure{Cause: "The mail could not be written: " + err.Error() + ".", Permanent: true}
 	}
@@ -62,7 +69,11 @@ func (s *Sender) sendMail(ctx context.Context, server policy.Email, message Mess
 	if err == nil || msg.IsDelivered() {
 		return nil
 	}
-	return mailFailure(err, password)
+	failure = mailFailure(err, password)
+	if message.Invitation != "" { // A spam filter may quote the link that it refuses.
+		failure.Cause = quotedLink.ReplaceAllString(failure.Cause, "/invitations/…")
+	}
+	return failure
 }
 
 // greeting returns the name for EHLO, which must be a full one (RFC 5321). A container's own name is not.

@@ -42,6 +42,11 @@ type Message struct {
 	To string
 	// Several notices make a digest, which a webhook does not take. None make a test.
 	Notices []Notice
+
+	// A mail may instead hold the secret of its recipient's link, or what the command line has changed.
+	Invitation      string
+	InvitationLasts time.Duration
+	OperatorChanges []OperatorChange
 }
 
 // Failure says why a message did not arrive. It holds no secret.
@@ -158,7 +163,10 @@ var headings = []heading{
 }
 
 // Title names an event for people.
-func Title(event calls.Event) string { return headings[urgency(event)].title }
+func Title(event calls.Event) string {
+	aboutNoAction := map[calls.Event]string{calls.Link: "Invitation or reset link", calls.OperatorChange: "Change on the command line"}
+	return cmp.Or(aboutNoAction[event], headings[urgency(event)].title)
+}
 
 func urgency(event calls.Event) int {
 	if i := slices.IndexFunc(headings, func(h heading) bool { return h.event == event }); i >= 0 {
@@ -173,6 +181,9 @@ type letter struct {
 	Items       []item
 	// More stands for the items that were left out.
 	More, Inbox string
+	// Lines and Invitation are for a mail that is about no action.
+	Lines      []string
+	Invitation string
 }
 
 type item struct{ Event, Headline, Facts, Explanation, ID, Link string }
@@ -217,6 +228,9 @@ func tally(notices []Notice) string {
 func (s *Sender) itemOf(notice Notice) item {
 	a := notice.Action
 	facts := a.Tool + ", proposed by " + a.Agent
+	if a.Agent == api.RequestAgent {
+		facts = "A change to Twokey, asked for by " + cmp.Or(a.OnBehalfOf, "its operator")
+	}
 	if a.Amount != nil {
 		facts = money.Format(*a.Amount) + " · " + facts
 	}

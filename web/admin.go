@@ -9,6 +9,7 @@ import (
 	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/health"
+	"github.com/twokey/twokey/approvals/requests"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
@@ -22,6 +23,10 @@ type FormsPage struct {
 	// Fault says why a form was refused, and Typed is what was in it.
 	Fault string
 	Typed url.Values
+
+	// These are set on the pages about people and agents.
+	PastSetUp, MailsLinks bool
+	Requests              []*models.Action
 }
 
 // Receipt confirms a change. Its secret is a key, token or link that is shown this once.
@@ -34,6 +39,8 @@ type AdminView struct {
 	Readiness health.Readiness
 	People    []*models.Person
 	Agents    []*models.Agent
+	// OperatorChanges is set on the overview.
+	OperatorChanges []requests.OperatorChange
 }
 
 // personAt returns the person who has an address, or nil.

@@ -63,7 +63,7 @@ func (v CardView) Version() string {
 		Names    map[string]string
 		Editable []policy.Argument
 		Can      []bool
-	}{parts, v.lastEvent(), v.Tally, v.Handling, v.Pause, v.Grant, v.Names, v.Editable, []bool{v.RunStopped, v.CanStopRun, v.MayCancel, v.CanSettle}})
+	}{parts, v.lastEvent(), v.Tally, v.Handling, v.Pause, v.Grant, v.Names, v.Editable, []bool{v.RunStopped, v.CanStopRun, v.MayCancel, v.CanSettle, v.CanCollect}})
 }
 
 // lastEvent is the id of the newest event, by which a page tells which of two copies of a card is the later.

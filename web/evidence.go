@@ -116,6 +116,9 @@ func revalidationText(r *verify.RevisionEvidence, check audit.Record) string {
 		if details.ByAgent {
 			return "Unchanged, and handed to the agent to run"
 		}
+		if details.Request != "" {
+			return "Unchanged, and carried out"
+		}
 		return "Unchanged, and sent to the tool"
 	}
 	return tell(check.Event)

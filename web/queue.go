@@ -117,7 +117,7 @@ var keyList = []struct{ key, does string }{
 
 func decider(a *models.Action) string {
 	if a.DecidedBy == "" {
-		return a.Agent
+		return origin(a)
 	}
 	return "by " + a.DecidedBy
 }

@@ -47,6 +47,10 @@ func tellAs(event api.Event, actor string) string {
 		return fmt.Sprintf("Covered by the grant of %s for %s", details.Subject, scopeText(details.GrantScope))
 	case audit.Edited:
 		return actor + " edited the arguments"
+	case audit.Collected:
+		if strings.HasPrefix(event.Actor, "person:") {
+			return actor + " collected the link or key"
+		}
 	case audit.Dismissed:
 		return actor + " marked it as seen"
 	case audit.Released:
@@ -102,6 +106,8 @@ func tellStatus(details audit.Details, actor, code string) string {
 		return "Cleared to run"
 	case details.Status == api.StatusRunning && details.ByAgent:
 		return "Revalidated, and handed to the agent to run"
+	case details.Status == api.StatusRunning && details.Request != "":
+		return "Revalidated, and carried out"
 	case details.Status == api.StatusRunning:
 		return "Revalidated, and sent to the tool"
 	case details.Code == string(api.CodeAccepted):

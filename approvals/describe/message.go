@@ -21,6 +21,9 @@ import (
 
 // Message tells the model what happened, why, and whether to try again.
 func Message(a *models.Action) string {
+	if a.IsRequest() {
+		return Explanation(a)
+	}
 	return Explanation(a) + restoreWarning(a) + edits(a) + " " + advice(a)
 }
 
@@ -124,6 +127,10 @@ var backForReview = map[api.Code]string{
 func result(a *models.Action) string {
 	const succeeded = api.Code(api.StatusSucceeded)
 	switch {
+	case a.IsRequest() && a.Terms.Handover != nil:
+		return "The change was made. " + a.OnBehalfOf + " is to collect its " + string(a.Terms.Handover.Secret) + "."
+	case a.IsRequest() && a.Status == api.StatusSucceeded:
+		return "The change was made."
 	case a.Reported():
 		return "The agent ran the tool itself, and reported that it " + string(a.Status) + "."
 	case a.DecidedBy != "":

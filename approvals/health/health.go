@@ -246,7 +246,8 @@ func (s *Service) FirstSteps(ctx context.Context, by auth.Caller) (FirstSteps, e
 	db := s.store.DB.Read(ctx)
 	reviewers, reviewersErr := activeReviewers(db)
 	agent, agentErr := models.Find[models.Agent](db.Select("name").Where("revoked_at = 0"))
-	action, actionErr := models.Find[models.Action](db.Select("id").Where("status = ? OR status = ? OR parked_at <> 0", api.StatusSucceeded, api.StatusUnknown))
+	action, actionErr := models.Find[models.Action](db.Select("id").Where("agent <> ?", models.RequestAgent).
+		Where("status = ? OR status = ? OR parked_at <> 0", api.StatusSucceeded, api.StatusUnknown))
 	if err := errors.Join(err, reviewersErr, agentErr, actionErr); err != nil {
 		return FirstSteps{}, err
 	}
@@ -262,6 +263,6 @@ func (s *Service) FirstSteps(ctx context.Context, by auth.Caller) (FirstSteps, e
 		return steps, err
 	}
 	steps.MissingSecrets = workers.SecretProblems(inForce)
-	steps.LastAction, err = models.Find[models.Action](selection.Brief(db).Order("id DESC"))
+	steps.LastAction, err = models.Find[models.Action](selection.Brief(db).Where("agent <> ?", models.RequestAgent).Order("id DESC"))
 	return steps, err
 }

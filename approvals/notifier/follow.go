@@ -48,7 +48,13 @@ func (n *Notifier) follow(ctx context.Context, inForce *policy.Policy) error {
 // advance queues the records' deliveries and moves the cursor past them, unless another worker has.
 func (n *Notifier) advance(ctx context.Context, cursor *models.NotificationCursor, records []audit.Record, settings policy.Notifications) (moved bool, err error) {
 	var all []news
+	var toAdmins []models.Delivery
 	for _, record := range records {
+		mails, err := n.tellAdmins(ctx, settings, record)
+		if err != nil {
+			return false, err
+		}
+		toAdmins = append(toAdmins, mails...)
 		if !newsworthy(record) {
 			continue
 		}
@@ -71,7 +77,7 @@ func (n *Notifier) advance(ctx context.Context, cursor *models.NotificationCurso
 		if moved = update.RowsAffected == 1; !moved {
 			return update.Error
 		}
-		return tx.QueueDeliveries(deliveries)
+		return tx.QueueDeliveries(append(deliveries, toAdmins...))
 	})
 	return moved, err
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/periodic"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/notify"
 )
@@ -43,12 +44,13 @@ func DefaultPace() Pace {
 
 // Notifier tells people and programs what the policy's routes ask for. Any number may run against one database.
 type Notifier struct {
-	store  *store.Store
-	db     *models.DB
-	audit  *audit.Log
-	log    *slog.Logger
-	sender *notify.Sender
-	pace   Pace
+	store     *store.Store
+	db        *models.DB
+	audit     *audit.Log
+	directory *auth.Directory
+	log       *slog.Logger
+	sender    *notify.Sender
+	pace      Pace
 
 	couriers    couriers
 	prunedAt    time.Time
@@ -57,7 +59,10 @@ type Notifier struct {
 
 // New returns a notifier of a store's actions.
 func New(stored *store.Store, sender *notify.Sender, pace Pace, log *slog.Logger) *Notifier {
-	return &Notifier{store: stored, db: stored.DB, audit: stored.Audit, log: log, sender: sender, pace: pace, couriers: couriers{busy: map[string]map[string]bool{}}}
+	return &Notifier{
+		store: stored, db: stored.DB, audit: stored.Audit, directory: auth.New(stored.DB, stored.Audit),
+		log: log, sender: sender, pace: pace, couriers: couriers{busy: map[string]map[string]bool{}},
+	}
 }
 
 // Run works until ctx ends, and returns once the attempts under way have been recorded.
@@ -84,7 +89,7 @@ func (n *Notifier) gatherNews(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
-	if len(inForce.Notifications.Routes) == 0 {
+	if len(inForce.Notifications.Routes) == 0 && inForce.Notifications.MailChannel() == "" {
 		return errors.Join(n.stopFollowing(ctx), n.prune(ctx))
 	}
 	if !n.sender.HasLinks() {

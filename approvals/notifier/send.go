@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/notify"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -94,13 +95,14 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	if len(due) == 0 || err != nil {
 		return false, err
 	}
-	live, notices, err := n.stillWanted(ctx, inForce.Notifications, due)
+	live, message, err := n.messageFor(ctx, inForce.Notifications, due)
 	if err != nil {
 		return false, err
 	}
 	var failure *notify.Failure
 	if exists && len(live) > 0 {
-		failure, err = n.sendUnlessGone(ctx, channel, notify.Message{ID: live[0].ID, To: live[0].Recipient, Notices: notices})
+		message.ID, message.To = live[0].ID, live[0].Recipient
+		failure, err = n.sendUnlessGone(ctx, channel, message)
 		if err != nil {
 			return false, err
 		}
@@ -111,7 +113,7 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	case failure != nil:
 		n.log.Warn("a notification did not arrive", "channel", channelName, "action", live[0].ActionID, "cause", failure.Cause)
 		rest = max(min(rest, n.pace.Retry[0]), failure.RetryAfter)
-	case len(live) == 0 || live[0].IsTest():
+	case len(live) == 0 || live[0].IsTest() || live[0].Event == calls.Link:
 		rest = 0
 	}
 	err = n.db.Write(ctx, func(tx *models.Tx) error { return n.settle(tx, lane, rest, due, live, failure) })
@@ -168,11 +170,25 @@ func (n *Notifier) lease(ctx context.Context, name string, limit int) (lane mode
 	return lane, due, err
 }
 
+// messageFor words what is due in a lane, and returns the deliveries that the message stands for.
+func (n *Notifier) messageFor(ctx context.Context, settings policy.Notifications, due []models.Delivery) (live []models.Delivery, message notify.Message, err error) {
+	switch channel, _ := settings.Channel(due[0].Channel); {
+	case due[0].IsTest():
+		return due, message, nil
+	case due[0].ActionID != "":
+		live, message.Notices, err = n.stillWanted(ctx, settings, due)
+		return live, message, err
+	case channel.Email == nil: // The policy has changed, and the rest is for one person's eyes.
+		return nil, message, nil
+	case due[0].Event == calls.Link:
+		return n.linkMessage(ctx, due)
+	}
+	message, err = n.changesMessage(ctx, due)
+	return due, message, err
+}
+
 // stillWanted keeps the deliveries that would be queued again now, and words them, with one notice for each action.
 func (n *Notifier) stillWanted(ctx context.Context, settings policy.Notifications, due []models.Delivery) (live []models.Delivery, notices []notify.Notice, err error) {
-	if due[0].IsTest() {
-		return due, nil, nil
-	}
 	actions := map[string]*models.Action{}
 	var all []news
 	for _, d := range due {

@@ -26,14 +26,14 @@ func (o *operator) userCommand() *cli.Command {
 		Commands: []*cli.Command{
 			{
 				Name: "add", Usage: "add a person; without a password, print an invitation link, unless passwords are off", ArgsUsage: "EMAIL",
-				Flags: []cli.Flag{
-					&cli.StringSliceFlag{Name: "role", Usage: "a `role`: reviewer, auditor or admin; none implies another"},
-					&cli.StringSliceFlag{Name: "group", Usage: "a `group` whose seats the person can take"},
-					&cli.BoolFlag{Name: "password-stdin", Usage: "read the password from standard input"},
-				},
+				Flags:  append(accessFlags(), &cli.BoolFlag{Name: "password-stdin", Usage: "read the password from standard input"}),
 				Action: o.settingUp(o.addUser),
 			},
 			{Name: "list", Usage: "list the people, with their names, roles and groups", Action: o.withCore(listUsers)},
+			{
+				Name: "change", Usage: "replace a person's roles and groups", ArgsUsage: "EMAIL", Flags: accessFlags(),
+				Action: o.withCore(changeUser),
+			},
 			command("invite", "print a new link with which a person chooses a password", o.newLink((*auth.Directory).Invite)),
 			command("reset", "clear a person's password, end their sessions and tokens, and print a new link", o.newLink((*auth.Directory).Reset)),
 			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", changeAccess("Disabled", (*auth.Directory).Disable)),
@@ -48,15 +48,38 @@ func (o *operator) userCommand() *cli.Command {
 	}
 }
 
+func accessFlags() []cli.Flag {
+	return []cli.Flag{
+		&cli.StringSliceFlag{Name: "role", Usage: "a `role`: reviewer, auditor or admin; none implies another"},
+		&cli.StringSliceFlag{Name: "group", Usage: "a `group` whose seats the person can take"},
+	}
+}
+
+// accountOf reads the address and the access flags.
+func accountOf(command *cli.Command) auth.NewPerson {
+	account := auth.NewPerson{Email: command.Args().First(), Groups: command.StringSlice("group")}
+	for _, role := range command.StringSlice("role") {
+		account.Roles = append(account.Roles, models.Role(strings.ToLower(role)))
+	}
+	return account
+}
+
+func changeUser(ctx context.Context, core *app.Core, command *cli.Command) error {
+	account := accountOf(command)
+	return changeAccess("Changed the roles and groups of", func(d *auth.Directory, ctx context.Context, by auth.Caller, email string) (*models.Person, error) {
+		if err := d.SetAccess(ctx, by, email, account.Roles, account.Groups); err != nil {
+			return nil, err
+		}
+		return d.PersonAt(ctx, email)
+	})(ctx, core, command)
+}
+
 func (o *operator) addUser(ctx context.Context, core *app.Core, command *cli.Command) error {
 	origin, err := o.Origin()
 	if err != nil {
 		return err
 	}
-	account := auth.NewPerson{Email: command.Args().First(), Groups: command.StringSlice("group")}
-	for _, role := range command.StringSlice("role") {
-		account.Roles = append(account.Roles, models.Role(strings.ToLower(role)))
-	}
+	account := accountOf(command)
 	if command.Bool("password-stdin") {
 		line, err := bufio.NewReader(os.Stdin).ReadString('\n')
 		if err != nil && !errors.Is(err, io.EOF) {

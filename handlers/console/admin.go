@@ -12,6 +12,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/requests"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/web"
@@ -19,7 +20,9 @@ import (
 
 func (s *Server) adminView(c *gin.Context, caller auth.Caller, page web.FormsPage) (view web.AdminView, err error) {
 	ctx := c.Request.Context()
-	view.FormsPage = page
+	if view.FormsPage, err = s.withRequests(c, caller, page); err != nil {
+		return view, err
+	}
 	if view.Readiness, err = s.Checks.Readiness(ctx, caller); err != nil {
 		return view, err
 	}
@@ -40,6 +43,9 @@ func (s *Server) overviewPage(c *gin.Context, caller auth.Caller, page web.Forms
 		if held[i], err = s.Admin.HeldBy(c.Request.Context(), caller, pause.Scope, pause.Name); err != nil {
 			return nil, err
 		}
+	}
+	if view.OperatorChanges, err = s.Requests.OperatorChanges(c.Request.Context(), caller); err != nil {
+		return nil, err
 	}
 	steps, err := s.Checks.FirstSteps(c.Request.Context(), caller)
 	return web.AdminOverview(view, steps, held), err
@@ -101,16 +107,23 @@ func (s *Server) personPage(c *gin.Context, caller auth.Caller, page web.FormsPa
 	if err != nil {
 		return nil, err
 	}
+	if page, err = s.withRequests(c, caller, page); err != nil {
+		return nil, err
+	}
 	readiness, err := s.Checks.Readiness(c.Request.Context(), caller)
 	return web.AdminPerson(page, readiness, person), err
 }
 
 // typedAccess reads the roles, and the groups between commas.
-func typedAccess(c *gin.Context) (roles []models.Role, groups []string) {
+func typedAccess(c *gin.Context, caller auth.Caller, email string) (requests.Access, error) {
+	if err := caller.Require(models.RoleAdmin); err != nil {
+		return requests.Access{}, err
+	}
+	var roles []models.Role
 	for _, role := range c.PostFormArray("role") {
 		roles = append(roles, models.Role(role))
 	}
-	return roles, web.CommaList(c.PostForm("groups"))
+	return requests.NewAccess(email, roles, web.CommaList(c.PostForm("groups")))
 }
 
 // groupWarning names the typed groups that fill no seat, since a mistyped one leaves its person unable to approve.
@@ -124,25 +137,16 @@ func (s *Server) groupWarning(c *gin.Context, caller auth.Caller, groups []strin
 }
 
 func (s *Server) invitePerson(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
-	account := auth.NewPerson{Email: c.PostForm("email")}
-	account.Roles, account.Groups = typedAccess(c)
-	invitation, err := s.Directory.AddPerson(c.Request.Context(), caller, account)
-	receipt := s.invitationReceipt(auth.NormalizeEmail(account.Email), invitation)
-	receipt.Warning = s.groupWarning(c, caller, account.Groups)
+	access, err := typedAccess(c, caller, c.PostForm("email"))
+	if err != nil {
+		return "", web.Receipt{}, err
+	}
+	receipt, err := s.change(c, caller, requests.Invite{Access: access, WithoutLink: s.Directory.Options().PasswordsOff}, s.showsLink(access.Email))
+	receipt.Warning = s.groupWarning(c, caller, access.Groups)
 	return "/admin/people", receipt, err
 }
 
-func (s *Server) invitationReceipt(who, invitation string) web.Receipt {
-	if invitation == "" {
-		return web.Receipt{Message: "Added " + who + ". They can now use single sign-on."}
-	}
-	return web.Receipt{
-		Message: fmt.Sprintf("Send this link to %s. It works once, for %.0f hours.", who, auth.InvitationLifetime.Hours()),
-		Secret:  s.BaseURL + "/invitations/" + invitation,
-	}
-}
-
-// aboutPerson runs a change to the person in the path, and then has their votes counted again.
+// aboutPerson runs a change to the person in the path.
 func (s *Server) aboutPerson(change func(*gin.Context, auth.Caller, *models.Person) (web.Receipt, error)) formAction {
 	return func(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
 		ctx := c.Request.Context()
@@ -151,12 +155,10 @@ func (s *Server) aboutPerson(change func(*gin.Context, auth.Caller, *models.Pers
 			return "", web.Receipt{}, err
 		}
 		receipt, err := change(c, caller, person)
-		if err == nil {
-			err = s.Admin.Recount(ctx, person)
-		}
 		if err != nil {
 			return "", web.Receipt{}, err
 		}
+		s.reseat(c)
 		// An admin who has stepped down can no longer see the page that they were on.
 		if now, _ := s.Directory.Session(ctx, s.SessionOf(c)); !now.Person.Has(models.RoleAdmin) {
 			return "/account", receipt, nil
@@ -166,28 +168,34 @@ func (s *Server) aboutPerson(change func(*gin.Context, auth.Caller, *models.Pers
 }
 
 func (s *Server) setAccess(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
-	roles, groups := typedAccess(c)
-	receipt := web.Receipt{Message: "Saved the roles and groups.", Warning: s.groupWarning(c, caller, groups)}
-	return receipt, s.Directory.SetAccess(c.Request.Context(), caller, person.Email, roles, groups)
+	access, err := typedAccess(c, caller, person.Email)
+	if err != nil {
+		return web.Receipt{}, err
+	}
+	warning := s.groupWarning(c, caller, access.Groups)
+	receipt, err := s.change(c, caller, requests.SetAccess{Access: access}, says("Saved the roles and groups."))
+	receipt.Warning = warning
+	return receipt, err
 }
 
 func (s *Server) disablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
 	_, err := s.Directory.Disable(c.Request.Context(), caller, person.Email)
+	if err == nil {
+		err = s.Admin.Recount(c.Request.Context(), person)
+	}
 	return web.Receipt{Message: "Disabled " + person.Label() + "."}, err
 }
 
 func (s *Server) enablePerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
-	_, err := s.Directory.Enable(c.Request.Context(), caller, person.Email)
-	return web.Receipt{Message: "Enabled " + person.Label() + "."}, err
+	return s.change(c, caller, requests.Enable{Email: person.Email}, says("Enabled "+person.Label()+"."))
 }
 
 func (s *Server) resetPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
-	invitation, err := s.Directory.Reset(c.Request.Context(), caller, person.Email)
-	return s.invitationReceipt(person.Label(), invitation), err
+	return s.change(c, caller, requests.Reset{Email: person.Email}, s.showsLink(person.Label()))
 }
 
 func (s *Server) unlinkPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
-	return web.Receipt{Message: "Unlinked " + person.Label() + "."}, s.Directory.Unlink(c.Request.Context(), caller, person.Email)
+	return s.change(c, caller, requests.Unlink{Email: person.Email}, says("Unlinked "+person.Label()+"."))
 }
 
 const agentsPath = "/admin/agents"
@@ -208,36 +216,38 @@ func (s *Server) agentPage(c *gin.Context, caller auth.Caller, page web.FormsPag
 
 func trimmed(c *gin.Context, field string) string { return strings.TrimSpace(c.PostForm(field)) }
 
-func (s *Server) createAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
-	ctx := c.Request.Context()
-	agent := auth.NewAgent{Name: trimmed(c, "name"), Profile: trimmed(c, "profile"), Owner: trimmed(c, "owner")}
-	// This comes first, since nothing may fail between making the key and showing it.
-	warning, err := s.Directory.OwnerWarning(ctx, agent.Owner)
+func typedAgent(c *gin.Context, name string) requests.Agent {
+	return requests.Agent{Name: name, Profile: trimmed(c, "profile"), Owner: auth.NormalizeEmail(c.PostForm("owner"))}
+}
+
+// changeOwned is change for a form that names an agent's owner.
+func (s *Server) changeOwned(
+	c *gin.Context, caller auth.Caller, owner string, change requests.Change, done func(requests.Outcome) web.Receipt,
+) (string, web.Receipt, error) {
+	// This comes first, since nothing may fail between making a key and showing it.
+	warning, err := s.Directory.OwnerWarning(c.Request.Context(), owner)
 	if err != nil {
 		return "", web.Receipt{}, err
 	}
-	key, err := s.Directory.AddAgent(ctx, caller, agent)
-	return agentsPath, web.Receipt{Message: "This is the key of " + agent.Name + ".", Secret: key, Warning: warning}, err
+	receipt, err := s.change(c, caller, change, done)
+	receipt.Warning = warning
+	return agentsPath, receipt, err
+}
+
+func (s *Server) createAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
+	agent := typedAgent(c, trimmed(c, "name"))
+	return s.changeOwned(c, caller, agent.Owner, requests.AddAgent{Agent: agent}, showsKey("This is the key of "+agent.Name+"."))
 }
 
 func (s *Server) changeAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
-	ctx := c.Request.Context()
-	change := auth.AgentChange{Profile: new(trimmed(c, "profile")), Owner: new(trimmed(c, "owner"))}
-	agent, err := s.Directory.ChangeAgent(ctx, caller, c.Query("agent"), change)
-	if err == nil {
-		err = s.Admin.ReassessAgent(ctx, agent.Name)
-	}
-	if err != nil {
-		return "", web.Receipt{}, err
-	}
-	warning, err := s.Directory.OwnerWarning(ctx, agent.Owner)
-	return agentsPath, web.Receipt{Message: "Saved the profile and owner of " + agent.Name + ".", Warning: warning}, err
+	agent := typedAgent(c, c.Query("agent"))
+	return s.changeOwned(c, caller, agent.Owner, requests.ChangeAgent{Agent: agent}, says("Saved the profile and owner of "+agent.Name+"."))
 }
 
 func (s *Server) rotateAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
 	name := c.PostForm("agent")
-	key, err := s.Directory.RotateAgent(c.Request.Context(), caller, name)
-	return agentsPath, web.Receipt{Message: "This is the new key of " + name + ". The old one no longer works.", Secret: key}, err
+	receipt, err := s.change(c, caller, requests.RotateAgent{Name: name}, showsKey("This is the new key of "+name+". The old one no longer works."))
+	return agentsPath, receipt, err
 }
 
 func (s *Server) revokeAgent(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {

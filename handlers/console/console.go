@@ -127,6 +127,7 @@ func (s *Server) SessionOf(c *gin.Context) string {
 
 // EnterSession hands the browser its session, or takes it away if that is empty, and sends it on.
 func (s *Server) EnterSession(c *gin.Context, session, next string) error {
+	s.reseat(c)
 	s.setSessionCookie(c, session)
 	return redirect(c, landing(next))
 }

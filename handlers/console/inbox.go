@@ -140,7 +140,7 @@ func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
 		Grant:   api.GrantScope(c.PostForm("grant")),
 	}
 	if ballot.Vote == api.Reject && ballot.Comment == "" {
-		return api.Problemf(api.ProblemInvalidRequest, "Give a reason for the rejection, so that the agent knows what to do instead.")
+		return api.Problemf(api.ProblemInvalidRequest, "Give a reason for the rejection, so that whoever asked knows what to do instead.")
 	}
 	_, err := s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), ballot)
 	return err

@@ -43,6 +43,7 @@ func (s *Server) Route(r *gin.Engine) {
 	r.POST("/actions/:id/cancel", s.decide(fieldless(s.Actions.Cancel)))
 	r.POST("/actions/:id/resolve", s.decide(s.resolve))
 	r.POST("/actions/:id/dismiss", s.decide(fieldless(s.Actions.Dismiss)))
+	r.POST("/actions/:id/collect", s.takeForm(s.overviewPage, s.collect))
 
 	r.GET("/runs/:run", s.show(s.runPage))
 	r.POST("/runs/:run/stop", s.takeForm(s.runPage, s.stopFromRunPage))

@@ -96,7 +96,7 @@ func (s *Server) acceptInvitation(c *gin.Context) error {
 	case api.ProblemCodeOf(err) == api.ProblemInvalidRequest:
 		return s.renderInvitation(c, http.StatusUnprocessableEntity, err.Error())
 	case err != nil:
-		return err
+		return s.confirmLink(c, err)
 	}
 	return s.EnterSession(c, session, "/")
 }
@@ -104,7 +104,7 @@ func (s *Server) acceptInvitation(c *gin.Context) error {
 func (s *Server) renderInvitation(c *gin.Context, status int, fault string) error {
 	person, err := s.Directory.Invitee(c.Request.Context(), c.Param("secret"))
 	if err != nil {
-		return err
+		return s.confirmLink(c, err)
 	}
 	form := web.Credentials{Email: person.Email, Error: fault}
 	form.ReplacesPassword, form.KeepTokens = person.PasswordHash != "", newPassword(c).KeepTokens
