@@ -8,6 +8,7 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/models/dbtest"
 )
 
 func ended(err error) api.ProblemCode { return code(0, err) }
@@ -23,7 +24,7 @@ func (f fixture) since(n int) string {
 
 func TestTheLastAdminStays(t *testing.T) {
 	each(t, func(t *testing.T, f fixture) {
-		ctx, admins := t.Context(), []models.Role{models.RoleAdmin}
+		ctx, admins := t.Context(), []models.Role{models.RoleAdmin, models.RoleReviewer}
 		f.add(ana)
 		link := f.addInvited(bob)
 		for _, email := range []string{ana, bob} {
@@ -133,5 +134,37 @@ func TestAnAgentHasOneKeyOrNone(t *testing.T) {
 		testenv.Equal(t, code(f.Bearer(ctx, f.must(f.RotateAgent(ctx, operator, "bot")))), ok)
 		testenv.Equal(t, code(f.Bearer(ctx, second)), api.ProblemUnauthenticated)
 		testenv.Equal(t, f.since(1), "agent.key_rotated operator, agent.revoked operator, agent.key_rotated operator")
+	})
+}
+
+func TestPastSetUpAnAdminAloneWidensNothing(t *testing.T) {
+	each(t, func(t *testing.T, f fixture) {
+		const gone = "gone@example.com"
+		ctx := t.Context()
+		f.add(ana)
+		f.add(bob)
+		f.addInvited(gone)
+		testenv.Equal(t, code(f.Disable(ctx, operator, gone)), ok)
+		testenv.Must(t, f.SetAccess(ctx, operator, ana, []models.Role{models.RoleAdmin}, nil))
+		f.must(f.AddAgent(ctx, operator, auth.NewAgent{Name: "old", Profile: "support"}))
+		testenv.Must(t, f.RevokeAgent(ctx, operator, "old"))
+		dbtest.Exec(t, f.db, "UPDATE people SET issuer = 'https://id.example', subject = 'b' WHERE email = ?", bob)
+		admin := f.caller(f.signIn(ana))
+		f.signIn(ana)
+		f.must(f.CreateToken(ctx, admin, bob))
+
+		f.signIn(bob)
+		before := f.dump()
+		for _, got := range []api.ProblemCode{
+			code(f.AddPerson(ctx, admin, auth.NewPerson{Email: "new@example.com", Roles: reviewer})),
+			ended(f.SetAccess(ctx, admin, bob, models.Roles(), nil)), ended(f.SetAccess(ctx, admin, bob, reviewer, []string{"new"})),
+			code(f.Enable(ctx, admin, gone)), code(f.Reset(ctx, admin, bob)), ended(f.ResetWithoutLink(ctx, admin, bob)),
+			code(f.Invite(ctx, admin, bob)), ended(f.ConfirmLink(ctx, admin, bob)), ended(f.Unlink(ctx, admin, bob)), code(f.CreateToken(ctx, admin, bob)),
+			code(f.AddAgent(ctx, admin, auth.NewAgent{Name: "new", Profile: "support"})), code(f.RotateAgent(ctx, admin, "old")),
+			code(f.ChangeAgent(ctx, admin, "old", auth.AgentChange{Profile: new("other")})),
+		} {
+			testenv.Equal(t, got, api.ProblemForbidden)
+		}
+		testenv.Equal(t, f.dump(), before)
 	})
 }

@@ -135,7 +135,7 @@ func TestEveryChangeIsAudited(t *testing.T) {
 		f.must(f.AcceptInvitation(ctx, invitation, auth.NewPassword{Text: password}, home))
 		testenv.Equal(t, code(f.SignIn(ctx, bob, "wrong", home)), api.ProblemUnauthenticated)
 		f.must(f.CreateToken(ctx, operator, bob))
-		f.must(f.AddAgent(ctx, admin, auth.NewAgent{Name: "bot", Profile: "support", Owner: bob}))
+		f.must(f.Under("act_1").AddAgent(ctx, admin, auth.NewAgent{Name: "bot", Profile: "support", Owner: bob}))
 		for range 2 { // A repeat changes nothing, and so records nothing.
 			testenv.Equal(t, code(f.Disable(ctx, admin, bob)), ok)
 			testenv.Must(t, f.SignOut(ctx, admin, session))
@@ -150,7 +150,7 @@ func TestEveryChangeIsAudited(t *testing.T) {
 			`person.signed_in person:bob@example.com {"subject":"bob@example.com"}`,
 			`person.sign_in_failed system {"subject":"bob@example.com"}`,
 			`person.token_created operator {"subject":"bob@example.com"}`,
-			`agent.added person:ana@example.com {"owner":"bob@example.com","profile":"support","subject":"bot"}`,
+			`agent.added person:ana@example.com {"owner":"bob@example.com","profile":"support","request":"act_1","subject":"bot"}`,
 			`person.disabled person:ana@example.com {"subject":"bob@example.com"}`,
 			`person.signed_out person:ana@example.com {"subject":"ana@example.com"}`,
 		})

@@ -34,6 +34,68 @@ func (p *tab) choosePassword(text string) {
 	p.fill("[name=password_again]", text)
 }
 
+// seconds approves the request that another tab has just made, and then has that tab look again.
+func (p *tab) seconds(asker *tab) {
+	p.t.Helper()
+	asker.sees("#receipt", "nothing has changed yet")
+	p.open(evaluate[string](asker, element("#requests a")+".href"))
+	p.live()
+	p.click("#approve")
+	p.sees("#card-header", "Succeeded")
+	asker.do(chromedp.Reload())
+}
+
+func TestASecondAdminApprovesAnInvitation(t *testing.T) {
+	t.Parallel()
+	axe, browser, r := axeSource(t), openChromium(t), embedded(t).start()
+	ann, ben := browser.newTab(), browser.newTab()
+	ann.signIn(r.server.URL+"/admin/people", r.addPerson("ann", "--role", "admin"))
+	ben.signIn(r.server.URL+"/?tab=mine", r.addPerson("ben", "--role", "admin"))
+	ben.live()
+
+	ann.fill("#invite [name=email]", "nora@example.com")
+	ann.click("#invite [value=reviewer]")
+	ann.fill("#invite [name=groups]", "finance")
+	ann.press("\r")
+	ann.sees("#receipt", "Waiting for 1 approval, from another admin.")
+	ann.audit(axe)
+	shot(ann, "people")
+	testenv.Lacks(t, r.twokey("user", "list"), "nora")
+	id := evaluate[string](ann, element("[data-request]")+".dataset.request")
+	ann.click("#requests a")
+	ann.live()
+	ann.sees("#why-not", "You asked for this")
+
+	ben.choose(id)
+	ben.sees("#card-header", "Invite nora@example.com with the role reviewer and the group finance")
+	ben.sees("#card-header", "the link will be shown to ann@example.com")
+	ben.audit(axe)
+	shot(ben, "card")
+	ben.click("#approve")
+	ben.sees("#card-header", "Succeeded")
+	testenv.False(t, ben.has("[data-collects]"))
+
+	ann.sees("#card-decision", "Collect the link")
+	ann.audit(axe)
+	shot(ann, "collect")
+	ann.click("[data-collects]")
+	link := ann.shownOnce("Send this link to nora@example.com")
+	nora := browser.newTab()
+	nora.open(link)
+	nora.choosePassword(password)
+	nora.press("\r")
+	nora.live()
+
+	r.twokey("user", "change", "nora@example.com", "--role", "reviewer", "--group", "support")
+	ben.open(r.server.URL + "/admin")
+	ben.click("#operator-changes summary")
+	ben.sees("#operator-changes", "Changed the roles and groups of nora@example.com (roles: reviewer; groups: support)")
+	ben.audit(axe)
+	shot(ben, "overview")
+	r.twokey("audit", "verify")
+	testenv.Lacks(t, r.Output(), link)
+}
+
 func TestAnAdminsDay(t *testing.T) {
 	t.Parallel()
 	browser, r := openChromium(t), embedded(t).start()
@@ -60,6 +122,9 @@ func TestAnAdminsDay(t *testing.T) {
 	admin.click(`.tabs a[href="/admin/agents"]`)
 	admin.fill("#create-agent [name=name]", "night-bot")
 	admin.press("\r")
+	// Set-up is over, and with no other admin it falls to Nora.
+	nora.seconds(admin)
+	admin.click("[data-collects]")
 	r.agent = client.New(r.server.URL, admin.shownOnce("the key of night-bot"))
 	action := r.propose(refund("refund_order", r.newOrder(), 200))
 	nora.choose(action.ID)
@@ -109,6 +174,12 @@ func TestAnAdminsDay(t *testing.T) {
 	admin.click(`.tabs a[href="/admin/people"]`)
 	admin.click(`[aria-label="Manage nora@example.com"]`)
 	admin.confirm("reset")
+	admin.sees("#fault", "twokey user reset nora@example.com")
+	auditor := browser.newTab()
+	auditor.signIn(r.server.URL, r.addPerson("auditor", "--role", "auditor"))
+	admin.confirm("reset")
+	auditor.seconds(admin)
+	admin.click("[data-collects]")
 	testenv.Contains(t, admin.shownOnce("Send this link"), "/invitations/")
 	nora.sees("h1", "Sign in")
 

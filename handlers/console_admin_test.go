@@ -8,6 +8,7 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -37,9 +38,10 @@ func TestAdminFormsKeepWhatWasTypedAndRecountVotes(t *testing.T) {
 	}
 	admin.submit(paths[1]+"/disable", nil).redirects(paths[1])
 	given(0)
-	admin.submit(paths[1]+"/enable", nil).redirects(paths[1])
+	second := s.addPerson("second", models.RoleAdmin).browser
+	second.seconds(admin.asks(paths[1]+"/enable", nil))
 	given(1)
-	admin.submit(paths[1], url.Values{"role": {"admin", "reviewer"}, "groups": {"legal,tax"}}).redirects(paths[1])
+	second.seconds(admin.asks(paths[1], url.Values{"role": {"admin", "reviewer"}, "groups": {"legal,tax"}}))
 	given(0)
 	admin.get(paths[1]).is(200, `value="legal, tax"`)
 
@@ -49,6 +51,7 @@ func TestAdminFormsKeepWhatWasTypedAndRecountVotes(t *testing.T) {
 	testenv.Lacks(t, holder.get("/admin").is(200).body, "twk_user_")
 	testenv.Contains(t, holder.get("/account").is(200, "twk_user_").header.Get("Set-Cookie"), "Max-Age=0", "HttpOnly")
 
+	second.seconds(admin.asks(paths[0], url.Values{"role": {"admin", "auditor"}}))
 	admin.submit(paths[0], url.Values{"role": {"auditor"}}).redirects("/account")
 	admin.get("/admin").is(403)
 	s.toolGot()
@@ -87,7 +90,8 @@ func TestAMistypedOwnerIsPointedOutAndCanBeCorrected(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		const edit = "/admin/agents/edit?agent=night"
 		admin := s.addPerson("admin", models.RoleAdmin).browser
-		s.addPerson("ana", models.RoleReviewer)
+		// She has not signed in, so set-up lasts.
+		s.secret(s.Directory.AddPerson(t.Context(), auth.Operator(), auth.NewPerson{Email: "ana@example.com", Roles: []models.Role{models.RoleReviewer}}))
 		admin.follow(admin.submit("/admin/agents", url.Values{"name": {"night"}, "profile": {"gone"}, "owner": {"aan@example.com"}})).
 			is(200, "twk_agent_", "No account has the address aan@example.com", "No such account", `href="`+edit)
 		page := admin.get(edit).is(200, `value="aan@example.com"`, "gone (not in the policy)")

@@ -202,7 +202,7 @@ func TestAStaleFormSaysWhatChangedAndKeepsWhatWasTyped(t *testing.T) {
 			is(409, "the roles went from “reviewer” to “auditor”", `value="support, legal"`, `value="auditor" checked`)
 		admin.submit(path+"/reset", page.form(postsTo(path+"/reset"))).is(409, "the roles went from")
 		sam.browser.get("/proof").is(200)
-		admin.submit(path, refused.form(postsTo(path), typed...)).redirects(path)
+		s.addPerson("second", models.RoleAdmin).browser.seconds(admin.asks(path, refused.form(postsTo(path), typed...)))
 		sam.browser.get("/proof").is(403)
 
 		// Rotating would bring back an agent that a colleague has revoked.

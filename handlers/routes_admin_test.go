@@ -22,6 +22,8 @@ var adminAccess = map[string]access{
 	"POST /admin/agents/rotate": adminsGet(404),
 	"POST /admin/agents/revoke": adminsGet(404),
 
+	"POST /actions/:id/collect": adminsGet(403), // The action is an agent's.
+
 	"GET /admin/notifications":       adminsGet(200),
 	"POST /admin/notifications/test": adminsGet(404),
 

@@ -39,6 +39,9 @@ func (w Work) mail(h *models.Handover) (queued bool, err error) {
 
 // Collect makes the link or key of a request that has succeeded. It does so once, and only for the requester.
 func (s *Service) Collect(ctx context.Context, by auth.Caller, id string) (handover models.Handover, outcome Outcome, err error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return handover, outcome, err
+	}
 	err = s.work(ctx, by, func(w Work) error {
 		a, err := store.GetIn(w.Tx.DB, by, id)
 		if err != nil {

@@ -99,13 +99,13 @@ type Access struct {
 	Groups []string      `json:"groups"`
 }
 
-// NewAccess checks what an admin has typed, and writes it as it will be stored.
-func NewAccess(email string, roles []models.Role, groups []string) (Access, error) {
+// NewAccess writes what an admin has typed as it will be stored. What is not valid stays as it is, for Apply to refuse.
+func NewAccess(email string, roles []models.Role, groups []string) Access {
 	person, err := auth.NewPerson{Email: email, Roles: roles, Groups: groups}.Check()
 	if err != nil {
-		return Access{}, err
+		return Access{Email: email, Roles: roles, Groups: groups}
 	}
-	return Access{Email: person.Email, Roles: person.Roles, Groups: person.Groups}, nil
+	return Access{Email: person.Email, Roles: person.Roles, Groups: person.Groups}
 }
 
 func (a Access) flags() string {

@@ -115,10 +115,7 @@ func (s *Server) personPage(c *gin.Context, caller auth.Caller, page web.FormsPa
 }
 
 // typedAccess reads the roles, and the groups between commas.
-func typedAccess(c *gin.Context, caller auth.Caller, email string) (requests.Access, error) {
-	if err := caller.Require(models.RoleAdmin); err != nil {
-		return requests.Access{}, err
-	}
+func typedAccess(c *gin.Context, email string) requests.Access {
 	var roles []models.Role
 	for _, role := range c.PostFormArray("role") {
 		roles = append(roles, models.Role(role))
@@ -137,10 +134,7 @@ func (s *Server) groupWarning(c *gin.Context, caller auth.Caller, groups []strin
 }
 
 func (s *Server) invitePerson(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
-	access, err := typedAccess(c, caller, c.PostForm("email"))
-	if err != nil {
-		return "", web.Receipt{}, err
-	}
+	access := typedAccess(c, c.PostForm("email"))
 	receipt, err := s.change(c, caller, requests.Invite{Access: access, WithoutLink: s.Directory.Options().PasswordsOff}, s.showsLink(access.Email))
 	receipt.Warning = s.groupWarning(c, caller, access.Groups)
 	return "/admin/people", receipt, err
@@ -168,10 +162,7 @@ func (s *Server) aboutPerson(change func(*gin.Context, auth.Caller, *models.Pers
 }
 
 func (s *Server) setAccess(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
-	access, err := typedAccess(c, caller, person.Email)
-	if err != nil {
-		return web.Receipt{}, err
-	}
+	access := typedAccess(c, person.Email)
 	warning := s.groupWarning(c, caller, access.Groups)
 	receipt, err := s.change(c, caller, requests.SetAccess{Access: access}, says("Saved the roles and groups."))
 	receipt.Warning = warning
