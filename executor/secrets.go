@@ -70,6 +70,14 @@ var shortEscapes = map[rune]string{'"': `\"`, '\\': `\\`, '/': `\/`, '\t': `\t`,
 // redact replaces each secret that a server echoes with its ${NAME}.
 // An answer that was cut also loses an ending that could be the start of a secret.
 func redact(answer []byte, cut bool, secrets map[string]string) []byte {
+	// Most strings of a structured result are too short to hold any, however it is spelt.
+	mayHold := cut
+	for _, value := range secrets {
+		mayHold = mayHold || (len(value) >= minRedacted && len(value) <= len(answer))
+	}
+	if !mayHold {
+		return answer
+	}
 	// Longest first, in case one secret holds another; and in a fixed order, since targets are digested.
 	names := slices.SortedFunc(maps.Keys(secrets), func(a, b string) int {
 		return cmp.Or(cmp.Compare(len(secrets[b]), len(secrets[a])), cmp.Compare(a, b))

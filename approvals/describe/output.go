@@ -38,7 +38,7 @@ func shownOutput(source string, output []byte) jsontext.Value {
 func LoggedOutput(a *models.Action, output []byte, rich bool) audit.Payload {
 	var structured []byte
 	if rich {
-		output, structured = masking.Result(masking.Of(a), output).Split()
+		output, structured = masking.Result(a, output).Split()
 	}
 	return audit.Payload{Output: OutputJSON(output), StructuredOutput: OutputJSON(structured)}
 }
@@ -65,6 +65,9 @@ var labelLike = regexp.MustCompile(`(?i)[` + labelBrackets + `]([\s\pZ\pC\pM/\\ï
 
 // withoutLabels keeps content from closing the label, or opening another.
 func withoutLabels(content string) string {
+	if len(content) <= len("untrusted") {
+		return content
+	}
 	for _, bracket := range labelBrackets {
 		if strings.ContainsRune(content, bracket) { // Far quicker than the pattern, over an image.
 			return labelLike.ReplaceAllString(content, "&lt;$1")

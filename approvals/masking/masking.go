@@ -30,7 +30,7 @@ func Action(a *models.Action) *models.Action {
 	safe.Arguments, safe.OriginalArguments = m.Arguments(a.Arguments), m.Arguments(a.OriginalArguments)
 	safe.StoredCall, safe.InterimArguments = nil, nil
 	if a.Rich() {
-		safe.Output = Result(m, a.Output).JSON()
+		safe.Output = Result(a, a.Output).JSON()
 	} else {
 		safe.Output = m.Document(a.Output)
 	}
@@ -44,8 +44,12 @@ func Action(a *models.Action) *models.Action {
 }
 
 // Result masks an upstream's whole result, and leaves out the data of its images and files, into which no mask can see.
-func Result(m mask.Mask, stored []byte) mcpresult.Result {
-	return mcpresult.Parse(stored).Rewrite(m.Nested, func(value string) string {
+func Result(a *models.Action, stored []byte) mcpresult.Result {
+	m, result := Of(a), mcpresult.Parse(stored)
+	if len(a.Sensitive) == 0 {
+		return result.Rewrite(m.Nested, mcpresult.WithoutData)
+	}
+	return result.Rewrite(m.Nested, func(value string) string {
 		return mcpresult.InBase64(m.Nested(mcpresult.WithoutData(value)), func(data []byte) []byte { return []byte(m.Nested(string(data))) })
 	})
 }

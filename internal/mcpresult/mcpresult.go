@@ -163,6 +163,9 @@ func sameJSON(a, b []byte) bool {
 // Rewrite returns a copy with each piece's text passed through text, and every other string, name and number through other.
 func (r Result) Rewrite(text, other func(string) string) Result {
 	rewrite := func(value jsontext.Value) jsontext.Value {
+		if len(value) == 0 {
+			return nil
+		}
 		changed, _ := canon.Rewrite(value, true, other) // If two names have become one, the value is dropped.
 		return changed
 	}
