@@ -64,10 +64,9 @@ func refuseInitialize(next mcp.MethodHandler) mcp.MethodHandler {
 	}
 }
 
-// newToolServer has one tool, whose argument `do` says how it behaves. It writes each call's arguments to the ledger first.
-func newToolServer(ledger string, crash func()) *mcp.Server {
-	server := mcp.NewServer(&mcp.Implementation{Name: "test", Version: "1"}, nil)
-	server.AddReceivingMiddleware(func(next mcp.MethodHandler) mcp.MethodHandler {
+// changeList lets clients keep the list of tools for an hour, and changes it once a test says so.
+func changeList(ledger string) mcp.Middleware {
+	return func(next mcp.MethodHandler) mcp.MethodHandler {
 		return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
 			result, err := next(ctx, method, request)
 			if list, ok := result.(*mcp.ListToolsResult); ok && err == nil {
@@ -79,7 +78,13 @@ func newToolServer(ledger string, crash func()) *mcp.Server {
 			}
 			return result, err
 		}
-	})
+	}
+}
+
+// newToolServer has one tool, whose argument `do` says how it behaves. It writes each call's arguments to the ledger first.
+func newToolServer(ledger string, crash func()) *mcp.Server {
+	server := mcp.NewServer(&mcp.Implementation{Name: "test", Version: "1"}, nil)
+	server.AddReceivingMiddleware(changeList(ledger))
 	tool := &mcp.Tool{Name: "act", Description: "Uses " + upstreamToken, InputSchema: jsontext.Value(`{"type":"object"}`)}
 	server.AddTool(tool, func(ctx context.Context, request *mcp.CallToolRequest) (*mcp.CallToolResult, error) {
 		var arguments struct {
