@@ -162,11 +162,14 @@ func (all segments) mayHold(view *gorm.DB, anyOf []bloom.Key) (_ segments, err e
 	if len(built) == 0 {
 		return all, nil
 	}
-	selected := view.Where("part IN ?", lists.Map(anyOf, bloom.Key.Part))
+	selected := view
 	if len(built) <= fewSegments {
-		selected = selected.Where("segment IN ?", built.firstIDs())
+		selected = view.Where("part IN ? AND segment IN ?", lists.Map(anyOf, bloom.Key.Part), built.firstIDs())
 	} else {
-		selected = selected.Where("segment BETWEEN ? AND ?", built[0].FirstID, built[len(built)-1].FirstID)
+		// Only the primary key serves a range of pairs. With old statistics, PostgreSQL would read every part of a range of segments.
+		for _, key := range anyOf {
+			selected = selected.Or("(part, segment) BETWEEN (?, ?) AND (?, ?)", key.Part(), built[0].FirstID, key.Part(), built[len(built)-1].FirstID)
+		}
 	}
 	var parts []models.SegmentSieve
 	err = selected.Find(&parts).Error
