@@ -84,7 +84,7 @@ generate: $(TEMPL) e2e/node_modules
 	$(TEMPL) generate
 
 build:
-	CGO_ENABLED=0 go build -trimpath -tags nomsgpack -o bin/ ./cmd/server ./cmd/worker ./cmd/twokey
+	CGO_ENABLED=0 go build -trimpath -tags nomsgpack -o bin/ ./cmd/server ./cmd/worker ./cmd/twokey ./cmd/twokey-hook
 
 install:
 	scripts/build "$(PREFIX)/bin"

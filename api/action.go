@@ -129,6 +129,8 @@ type Action struct {
 	OnBehalfOfVerified bool `json:"on_behalf_of_verified,omitzero"`
 	// RunBy is RunByAgent, once the policy has been asked, or empty if Twokey runs the tool.
 	RunBy string `json:"run_by,omitzero"`
+	// MustReport is true if that tool has an amount or is irreversible. The agent then reports a failure only if it certainly had no effect.
+	MustReport bool `json:"must_report,omitzero"`
 	// OriginalArguments is what the agent proposed, if reviewers have edited it. Arguments is what runs.
 	OriginalArguments jsontext.Value `json:"original_arguments,omitzero"`
 	EditedBy          []string       `json:"edited_by,omitempty"`

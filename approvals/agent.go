@@ -98,7 +98,7 @@ func (c askToStart) decide(d *decision) error {
 	a := d.Action
 	d.expireIfLate()
 	if d.Refusal = requireStartable(a); d.Refusal != nil {
-		return nil // An expiry still commits.
+		return nil //nolint:nilerr // An expiry still commits.
 	}
 	if pause := d.pause(); pause != nil {
 		d.holdFor(pause)

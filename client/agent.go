@@ -18,8 +18,8 @@ type Function func(ctx context.Context, action *api.Action) (output any, err err
 
 // DoLocal is Do for a tool with `run_by: agent`. It calls the function at most once, and only if Twokey lets it start. It then reports the result.
 //
-// If the function fails, so does the action, and DoLocal returns the function's error. But an error about money may have come
-// after the payment. So if the action has an amount, only an error that matches [ErrNoEffect] is reported, and any other leaves it to become unknown.
+// If the function fails, so does the action, and DoLocal returns the function's error. But an error may have come after the effect. So if the tool
+// has an amount or is irreversible, only an error that matches [ErrNoEffect] is reported, and any other leaves the action to become unknown.
 func (c *Client) DoLocal(ctx context.Context, submission api.Submission, options Options, function Function) (*api.Action, error) {
 	started, err := c.Begin(ctx, submission, options)
 	if errors.Is(err, api.ProblemAlreadyStarted) && started != nil {
@@ -32,7 +32,7 @@ func (c *Client) DoLocal(ctx context.Context, submission api.Submission, options
 	result := api.Result{Outcome: api.StatusSucceeded}
 	switch {
 	case failure == nil:
-	case started.Amount != nil && !errors.Is(failure, ErrNoEffect):
+	case started.MustReport && !errors.Is(failure, ErrNoEffect):
 		return started, errors.Join(&UnknownOutcomeError{started}, failure)
 	default:
 		result.Outcome, output = api.StatusFailed, failure.Error()

@@ -136,6 +136,7 @@ var clientCases = []clientCase{
 	{name: "fails", call: plainNote, function: "fails", ran: true, fails: "own", status: "failed", stored: "it broke"},
 	{name: "payment fails", call: smallPay, function: "fails", ran: true, fails: "unknown", says: "it broke", status: "running"},
 	{name: "payment fails, repeated", call: smallPay, function: "fails", key: "ORDER", again: true, ran: true, fails: "interrupted", status: "running"},
+	{name: "irreversible call fails", call: clientCall{"local", "shred", `{"file": "ORDER"}`}, function: "fails", ran: true, fails: "unknown", status: "running"},
 	{name: "payment has no effect", call: smallPay, function: "declines", ran: true, fails: "own", status: "failed", stored: "it broke"},
 	{name: "output too large", call: plainNote, function: "floods", ran: true, status: "succeeded", stored: "left out. It had 1048578 bytes."},
 	{name: "output too deep", call: plainNote, function: "nests", ran: true, status: "succeeded", stored: "left out"},
@@ -273,6 +274,7 @@ func withAgentTools(t *testing.T) *rig {
 	r.writePolicy(strings.Replace(textOf(t, "testdata/twokey.yaml"), "\nprofiles:", `
   hang_up: {effects: [mutate], http: {method: POST, url: "`+silent.URL+`"}}
   note: {run_by: agent, effects: [mutate]}
+  shred: {run_by: agent, effects: [mutate], irreversible: true}
   mail: {run_by: agent, effects: [mutate]}
   pay:
     run_by: agent
@@ -284,7 +286,7 @@ func withAgentTools(t *testing.T) *rig {
 
 profiles:`, 1) + `
   - {name: small-payment, tools: [pay], when: amount <= 100, decision: allow}
-  - {name: harmless, tools: [note, hang_up], decision: allow}
+  - {name: harmless, tools: [note, shred, hang_up], decision: allow}
 `)
 	return r.start()
 }

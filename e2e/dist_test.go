@@ -58,6 +58,7 @@ func TestTheArchiveTakesARefund(t *testing.T) {
 		"deploy/twokey-worker.service":   "ExecStart=/usr/local/bin/twokey-worker\n",
 		"completions/bash/twokey-server": "_autocomplete twokey-server\n",
 		"completions/zsh/_twokey-worker": "#compdef twokey-worker\n",
+		"completions/zsh/_twokey-hook":   "#compdef twokey-hook\n",
 		"completions/fish/twokey.fish":   "complete -c twokey ",
 	} {
 		testenv.Contains(t, textOf(t, unpacked, file), part)

@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"os/exec"
+	"regexp"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -12,6 +14,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
+	"github.com/twokey/twokey/internal/throwaway"
 )
 
 // recipe returns a rig with a recipe's policy, the recipe's other blocks, and the backend at SHOP_URL. Nothing runs yet.
@@ -29,7 +32,7 @@ func recipe(t *testing.T, heading string, backend http.Handler) (r *rig, more []
 	t.Cleanup(server.Close)
 	r = embedded(t)
 	r.Env = append(r.Env, "SHOP_URL="+server.URL)
-	r.writePolicy(more[0])
+	r.writePolicy(more[0] + "review: {allow_tokens: true}\n")
 	return r, more[1:]
 }
 
@@ -125,5 +128,45 @@ func TestTheRecipeForAnAsynchronousJob(t *testing.T) {
 		action = r.finished(action.ID)
 		testenv.Equal(t, action.Status, want)
 		testenv.Equal(t, string(action.Output), `{"file":"april.csv","state":"`+state+`"}`)
+	}
+}
+
+func TestTheRecipeForAnOAuthBackend(t *testing.T) {
+	t.Parallel()
+	issuer := startBankIssuer(t)
+	b := &bank{issuer: issuer.URL}
+	r, _ := recipe(t, "An OAuth backend", http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		request.URL.Path = "/api" + request.URL.Path
+		b.handler().ServeHTTP(w, request)
+	}))
+	r.Env = append(r.Env, "SHOP_TOKEN_URL="+issuer.URL+"/token", "SHOP_SECRET="+bankSecret)
+	r.start()
+	action := r.vote(r.tokenReviewer("support"), r.propose(refund("refund_order", "7", 12.5)), api.Approve)
+	testenv.Equal(t, r.finished(action.ID).Status, api.StatusSucceeded)
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	testenv.Equal(t, b.refunds, []string{`support@example.com {"amount":12.5,"order_id":"7"}`})
+}
+
+func TestTheRecipeForAFunctionInsideTheAgent(t *testing.T) {
+	t.Parallel()
+	for block, command := range [][]string{{"python3", "-B", "-S", "-c"}, {"node", "--input-type=module", "-e"}} {
+		t.Run(command[0], func(t *testing.T) {
+			t.Parallel()
+			needProgram(t, command[0])
+			r, programs := recipe(t, "A function inside the agent", http.NotFoundHandler())
+			r.start()
+			program := exec.CommandContext(t.Context(), command[0], append(command[1:], programs[block])...)
+			program.Dir, program.Env = "../examples", r.agentEnv(pythonSource, "PYTHONUNBUFFERED=1")
+			link := regexp.MustCompile(`/actions/(\w+)\n`)
+			agent, err := throwaway.Start(t.Context(), program, func(p *throwaway.Process) bool { return link.MatchString(p.Output()) })
+			testenv.Must(t, err)
+			testenv.Lacks(t, agent.Output(), "Sending")
+			action := r.current(link.FindStringSubmatch(agent.Output())[1])
+			r.vote(r.tokenReviewer("support"), action, api.Approve)
+			testenv.Must(t, agent.Wait())
+			printedBy(t, agent.Output(), `(Sending a quote of 1250.50? to ann@example.com\nquote-1\n)`)
+			testenv.Equal(t, string(r.finished(action.ID).Output), `"quote-1"`)
+		})
 	}
 }

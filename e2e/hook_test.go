@@ -224,3 +224,14 @@ func TestTheHooksSettingsBlockEvenWithoutTheProgram(t *testing.T) {
 	startHook(t, []string{"PATH=" + bin}, beforeBash("t", "ls"), "/bin/sh", "-c", hook.Command).blocks("TWOKEY_URL is not set")
 	startHook(t, []string{"PATH=" + t.TempDir()}, beforeBash("t", "ls"), "/bin/sh", "-c", hook.Command).blocks("not found")
 }
+
+func TestTheHooksOwnProgramDoesTheSame(t *testing.T) {
+	t.Parallel()
+	r, small := claudeCode(t), filepath.Join(bin, "twokey-hook")
+	env := []string{"TWOKEY_URL=" + r.server.URL, "TWOKEY_KEY=" + r.agentKey}
+	testenv.Contains(t, startHook(t, nil, "", small, "claude-code", "--settings").passes(), `"twokey-hook claude-code || exit 2"`)
+	testenv.Equal(t, startHook(t, env, beforeBash("t1", "ls"), small, "claude-code").passes(), "{}")
+	r.called("t1", api.StatusRunning)
+	startHook(t, env, hookInput("PreToolUse", "t2", "mcp__db__drop", `{}`, ""), small, "claude-code").blocks("no tool named")
+	startHook(t, env, beforeBash("t3", "ls"), small, "claude-cod").blocks("has no command")
+}

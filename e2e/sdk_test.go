@@ -7,13 +7,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
-	"regexp"
-	"slices"
 	"testing"
 
-	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/testenv"
-	"github.com/twokey/twokey/internal/throwaway"
 )
 
 // succeeds runs a command in a folder, and returns what it printed.
@@ -74,33 +70,5 @@ func TestTheTypeScriptPackageInstallsFromAFolderAndFromGit(t *testing.T) {
 		testenv.ErrorIs(t, err, os.ErrNotExist)
 		succeeds(t, ".", nil, "cp", "testdata/sdk/typescript_test.mjs", project)
 		testenv.Contains(t, succeeds(t, project, r.agentEnv(), "node", "typescript_test.mjs"), "fail 0")
-	}
-}
-
-func TestTheDocsFunctionInsideTheAgentRunsOnceApproved(t *testing.T) {
-	t.Parallel()
-	blocks := readPage(t, "../docs/agent-tools.md").blocks
-	first := func(language string) string {
-		return blocks[slices.IndexFunc(blocks, func(block docBlock) bool { return block.language == language })].code
-	}
-	for language, command := range map[string][]string{"python": {"python3", "-B", "-S", "-c"}, "js": {"node", "--input-type=module", "-e"}} {
-		t.Run(language, func(t *testing.T) {
-			t.Parallel()
-			needProgram(t, command[0])
-			r := embedded(t)
-			r.writePolicy(first("yaml") + "review: {allow_tokens: true}\n")
-			r.start()
-			program := exec.CommandContext(t.Context(), command[0], append(command[1:], first(language))...)
-			program.Dir, program.Env = "../examples", r.agentEnv(pythonSource, "PYTHONUNBUFFERED=1")
-			link := regexp.MustCompile(`/actions/(\w+)\n`)
-			agent, err := throwaway.Start(t.Context(), program, func(p *throwaway.Process) bool { return link.MatchString(p.Output()) })
-			testenv.Must(t, err)
-			testenv.Lacks(t, agent.Output(), "Sending")
-			action := r.current(link.FindStringSubmatch(agent.Output())[1])
-			r.vote(r.tokenReviewer("support"), action, api.Approve)
-			testenv.Must(t, agent.Wait())
-			printedBy(t, agent.Output(), `(Sending a quote of 1250.50? to ann@example.com\nquote-1\n)`)
-			testenv.Equal(t, string(r.finished(action.ID).Output), `"quote-1"`)
-		})
 	}
 }

@@ -88,6 +88,13 @@ func (b *bank) admits(r *http.Request) bool {
 	return json.UnmarshalRead(response.Body, &about) == nil && about.Active && about.Scope == "refunds" && r.Header.Get("X-Team") == "support"
 }
 
+func startBankIssuer(t *testing.T) *testenv.Issuer {
+	t.Helper()
+	return testenv.StartIssuer(t, testenv.IssuerConfig{Scopes: []string{"refunds"}, Clients: []testenv.IssuerClient{
+		{ID: "twokey", Secret: bankSecret}, {ID: "bank", Secret: "bank", AuthMethod: "client_secret_post"},
+	}})
+}
+
 func (b *bank) handler() http.Handler {
 	desk := mcp.NewServer(&mcp.Implementation{Name: "desk"}, nil)
 	mcp.AddTool(desk, &mcp.Tool{Name: "whoami"}, func(_ context.Context, r *mcp.CallToolRequest, _ struct{}) (*mcp.CallToolResult, any, error) {
@@ -118,9 +125,7 @@ func (b *bank) handler() http.Handler {
 
 // withBank returns a rig that has not started, with a bank and its issuer behind it.
 func withBank(t *testing.T) (*rig, *bank, *testenv.Issuer) {
-	issuer := testenv.StartIssuer(t, testenv.IssuerConfig{Scopes: []string{"refunds"}, Clients: []testenv.IssuerClient{
-		{ID: "twokey", Secret: bankSecret}, {ID: "bank", Secret: "bank", AuthMethod: "client_secret_post"},
-	}})
+	issuer := startBankIssuer(t)
 	b := &bank{issuer: issuer.URL}
 	server := httptest.NewUnstartedServer(b.handler())
 	t.Cleanup(server.Close)

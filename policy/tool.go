@@ -128,13 +128,14 @@ func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 	if f.Get("timeout").Present() && !f.Get("run_by").Present() {
 		f.Get("timeout").Fail("this is for a tool with run_by: agent; any other has its timeout with its call")
 	}
-	if f.Get("run_by").Present() {
+	switch {
+	case f.Get("run_by").Present():
 		t.loadRunBy(f)
-	} else if f.Get("upstream").Present() {
+	case f.Get("upstream").Present():
 		if t.remote = p.loadRemote(name, f.Get("upstream")); f.Get("http").Present() {
 			f.Get("http").Fail("a tool of an upstream makes no request of its own")
 		}
-	} else if t.stripe == nil && f.Get("http").Required().Present() {
+	case t.stripe == nil && f.Get("http").Required().Present():
 		t.http = t.loadHTTP(f.Get("http"), p.services, own)
 	}
 	t.loadHandling(f)

@@ -50,7 +50,7 @@ func Describe(a *models.Action, baseURL string) api.Action {
 		OnBehalfOfVerified: a.Identity != "",
 	}
 	if a.Terms.ByAgent {
-		described.RunBy = api.RunByAgent
+		described.RunBy, described.MustReport = api.RunByAgent, a.Terms.MustReport
 	}
 	if a.Status == api.StatusPending {
 		described.GrantOffer = a.Terms.Grant.Scope

@@ -195,20 +195,10 @@ func advice(a *models.Action) string {
 	switch {
 	case mayHaveRunBefore(a):
 		return "Do not submit it again until a person has checked."
-	case a.Terms.ByAgent && a.Status == api.StatusApproved:
-		return "Run it only once POST /v1/actions/" + a.ID + "/start has answered 200; do not submit it again."
-	case a.Terms.ByAgent && a.StartedAt != 0 && (a.Status == api.StatusRunning || a.Status == api.StatusUnknown):
-		return "Report how it ended, with POST /v1/actions/" + a.ID + "/result; do not submit it again."
-	case a.Status == api.StatusRunning:
-		return "Wait for the result; do not submit it again."
-	case !a.Status.Done():
-		return "Not executed yet; do not submit it again."
+	case !a.Status.Done(), a.Status == api.StatusUnknown:
+		return adviceWithoutOutcome(a)
 	case a.Status == api.StatusSucceeded:
 		return "Do not submit it again."
-	case a.Status == api.StatusUnknown && a.DueAt != 0:
-		return "Do not submit it again; Twokey is looking it up in the tool's records, so check this action again shortly."
-	case a.Status == api.StatusUnknown:
-		return "Do not submit it again; a person must find out what happened."
 	case a.Code == api.CodeRunWindowExpired && a.DuplicateOf != "":
 		return "Nothing was executed, but " + a.DuplicateOf + " was ahead of it on the same target and may have done the same. Do not submit it again until you know."
 	case a.Status == api.StatusCancelled && strings.HasPrefix(a.Detail, words.RunStopped):
@@ -225,6 +215,22 @@ func advice(a *models.Action) string {
 		return "It had no effect. You may try again later."
 	}
 	return "Nothing was executed. Do not try it again."
+}
+
+func adviceWithoutOutcome(a *models.Action) string {
+	switch {
+	case a.Terms.ByAgent && a.Status == api.StatusApproved:
+		return "Run it only once POST /v1/actions/" + a.ID + "/start has answered 200; do not submit it again."
+	case a.Terms.ByAgent && a.StartedAt != 0 && (a.Status == api.StatusRunning || a.Status == api.StatusUnknown):
+		return "Report how it ended, with POST /v1/actions/" + a.ID + "/result; do not submit it again."
+	case a.Status == api.StatusRunning:
+		return "Wait for the result; do not submit it again."
+	case !a.Status.Done():
+		return "Not executed yet; do not submit it again."
+	case a.DueAt != 0:
+		return "Do not submit it again; Twokey is looking it up in the tool's records, so check this action again shortly."
+	}
+	return "Do not submit it again; a person must find out what happened."
 }
 
 func partialEffect(a *models.Action) string {

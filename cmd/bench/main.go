@@ -8,13 +8,13 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/harness/bench"
+	"github.com/twokey/twokey/internal/program"
 	"github.com/twokey/twokey/internal/throwaway"
 )
 
 func main() {
-	app.Main(&cli.Command{
+	program.Main(&cli.Command{
 		Name:      "bench",
 		Usage:     "measure throwaway deployments on loopback against the speed targets",
 		ArgsUsage: "[" + strings.Join(bench.Names(), "|") + "]...",

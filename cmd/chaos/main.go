@@ -12,8 +12,8 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/harness/chaos"
+	"github.com/twokey/twokey/internal/program"
 	"github.com/twokey/twokey/internal/throwaway"
 )
 
@@ -23,7 +23,7 @@ var (
 )
 
 func main() {
-	app.Main(&cli.Command{
+	program.Main(&cli.Command{
 		Name:      "chaos",
 		Usage:     "run throwaway deployments on loopback through races and faults",
 		ArgsUsage: "[storm|scenarios|mutants]...",

@@ -7,13 +7,13 @@ import (
 
 	"github.com/urfave/cli/v3"
 
-	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/harness/replay"
+	"github.com/twokey/twokey/internal/program"
 	"github.com/twokey/twokey/internal/throwaway"
 )
 
 func main() {
-	app.Main(&cli.Command{
+	program.Main(&cli.Command{
 		Name:      "replay",
 		Usage:     "replay the db.json and actions.jsonl of a folder through a throwaway deployment",
 		ArgsUsage: "FOLDER",

@@ -12,11 +12,12 @@ import (
 
 	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/demo"
+	"github.com/twokey/twokey/internal/program"
 )
 
 func main() {
 	var settings app.Settings
-	app.Main(&cli.Command{
+	program.Main(&cli.Command{
 		Usage: "serve Twokey's console and API, with the worker inside unless a Redis URL is set",
 		Flags: append(settings.Flags(), &cli.BoolFlag{
 			Name: "demo", Usage: "run on loopback in a temporary folder, with a demo shop, accounts and agent",

@@ -10,16 +10,18 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/cmd/internal/hook"
+	"github.com/twokey/twokey/internal/program"
 )
 
 func main() {
 	if len(os.Args) > 1 && os.Args[1] == "hook" {
-		// It has no use for the deployment's settings, and even a mistake in its flags must block the call.
-		app.MainFailingWith(blockingStatus, &cli.Command{Name: "twokey", Commands: []*cli.Command{hookCommand()}})
+		// It has no use for the deployment's settings.
+		hook.Main(&cli.Command{Name: "twokey", Commands: []*cli.Command{hook.Command()}})
 		return
 	}
 	o := &operator{}
-	app.Main(&cli.Command{
+	program.Main(&cli.Command{
 		Name:    "twokey",
 		Usage:   "manage a Twokey deployment",
 		Flags:   o.Flags(),
@@ -27,7 +29,7 @@ func main() {
 		Commands: []*cli.Command{
 			o.initCommand(), o.doctorCommand(), o.policyCommand(), o.userCommand(), o.agentCommand(), o.actionsCommand(), o.exportCommand(),
 			o.auditCommand(), o.eraseCommand(), o.backupCommand(), o.restoreCommand(), o.resumeCommand(), o.migrateCommand(), o.secretCommand(),
-			hookCommand(),
+			hook.Command(),
 		},
 	})
 }

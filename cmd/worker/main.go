@@ -9,11 +9,12 @@ import (
 	"github.com/urfave/cli/v3"
 
 	"github.com/twokey/twokey/app"
+	"github.com/twokey/twokey/internal/program"
 )
 
 func main() {
 	var settings app.Settings
-	app.Main(&cli.Command{
+	program.Main(&cli.Command{
 		Usage: "authorize, execute and sweep Twokey's actions; needs PostgreSQL and Redis",
 		Flags: settings.Flags(),
 		Action: func(ctx context.Context, _ *cli.Command) error {

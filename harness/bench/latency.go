@@ -77,10 +77,16 @@ func localCalls(ctx context.Context, setup Setup) error {
 		r.Env = append(r.Env, "TWOKEY_URL="+r.url, "TWOKEY_KEY="+r.key(0))
 		var action *api.Action
 		var callID string
-		hook := func(event string) error {
-			_, err := r.Twokey(ctx, fmt.Sprintf(`{"hook_event_name": %q, "session_id": %[2]q, "tool_use_id": %[2]q,
-				"tool_name": "local", "tool_input": {"n": %[2]q}, "tool_response": {"ok": true}}`, event, callID), "hook", "claude-code")
-			return err
+		hook := func(event, program string, args ...string) func() error {
+			return func() error {
+				command := r.Command(ctx, program, args...)
+				command.Stdin = strings.NewReader(fmt.Sprintf(`{"hook_event_name": %q, "session_id": %[2]q, "tool_use_id": %[2]q,
+					"tool_name": "local", "tool_input": {"n": %[2]q}, "tool_response": {"ok": true}}`, event, program+callID))
+				if output, err := command.CombinedOutput(); err != nil {
+					return fmt.Errorf("%w: %s", err, output)
+				}
+				return nil
+			}
 		}
 		return r.timeSteps("an allowed call", r.scaled(latencySamples), func() {
 			callID = rand.Text()
@@ -94,12 +100,10 @@ func localCalls(ctx context.Context, setup Setup) error {
 				_, err := agent.Report(ctx, action.ID, api.Result{Outcome: api.StatusSucceeded})
 				return err
 			}},
-			{"the hook before it", func() error { return hook("PreToolUse") }},
-			{"the hook after it", func() error { return hook("PostToolUse") }},
-			{"starting the hook's program, which is part of those two", func() error {
-				_, err := r.Twokey(ctx, "", "hook", "claude-code", "--settings")
-				return err
-			}},
+			{"twokey-hook before it", hook("PreToolUse", "twokey-hook", "claude-code")},
+			{"twokey-hook after it", hook("PostToolUse", "twokey-hook", "claude-code")},
+			{"twokey hook before it", hook("PreToolUse", "twokey", "hook", "claude-code")},
+			{"twokey hook after it", hook("PostToolUse", "twokey", "hook", "claude-code")},
 		})
 	})
 }

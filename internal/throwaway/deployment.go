@@ -180,7 +180,7 @@ func Unwatched() []string {
 // Build compiles server, worker and twokey into a folder. It needs Go, and a working folder inside the checkout.
 func Build(ctx context.Context, bin string, flags ...string) error {
 	args := slices.Concat([]string{"build", "-o", bin + string(filepath.Separator)}, flags,
-		[]string{commands + "server", commands + "worker", commands + "twokey"})
+		[]string{commands + "server", commands + "worker", commands + "twokey", commands + "twokey-hook"})
 	if output, err := exec.CommandContext(ctx, "go", args...).CombinedOutput(); err != nil {
 		return fmt.Errorf("go build: %w\n%s", err, output)
 	}

@@ -81,6 +81,7 @@ func (r *rewriter) visitCall(e ast.Expr) {
 		r.ignoreCurrencyCase(call)
 	}
 	name, args := call.FunctionName(), call.Args()
+	converts := !call.IsMemberFunction() && len(args) == 1
 	switch {
 	case r.options.Watch && name == operators.Index:
 		e.SetKindCase(r.NewCall(0, fieldOrNull, args...))
@@ -90,9 +91,9 @@ func (r *rewriter) visitCall(e ast.Expr) {
 		e.SetKindCase(r.NewCall(0, decimalName(name), args...))
 	case name == operators.Conditional && !r.isAccumulator(args[2]):
 		r.wrap(args[2], overloads.TypeConvertDyn) // One branch may be whole and the other fractional.
-	case name == overloads.TypeConvertString && !call.IsMemberFunction() && len(args) == 1:
+	case converts && name == overloads.TypeConvertString:
 		r.wrap(args[0], digits)
-	case (name == overloads.TypeConvertTimestamp || name == overloads.TypeConvertDuration) && !call.IsMemberFunction() && len(args) == 1:
+	case converts && (name == overloads.TypeConvertTimestamp || name == overloads.TypeConvertDuration):
 		e.SetKindCase(r.NewCall(0, "@"+name, args...))
 	case name == "sort" && call.IsMemberFunction():
 		r.wrap(call.Target(), sortable)

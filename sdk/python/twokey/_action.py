@@ -38,6 +38,8 @@ class Action:
     raw: dict[str, Any] = field(repr=False)
     """The whole reply, with the fields that are not named here."""
     run_by: Literal["agent"] | None = None
+    must_report: bool = False
+    """The agent runs the tool, and it has an amount or is irreversible."""
     tool_result: dict[str, Any] | None = field(default=None, repr=False)
 
 

@@ -164,8 +164,8 @@ class Twokey:
         Each call then waits for approval, runs at most once with the approved arguments, and is reported.
         `name` is the tool's, if it is not the function's. The parameters in `keep`, `self` and `cls` are not sent.
 
-        If the function raises, the action fails. But an error about money may have come after the payment. So if the
-        action has an amount, only NoEffectError is reported, and any other is raised as UnknownOutcomeError.
+        If the function raises, the action fails. But an error may have come after the effect. So if the tool has an
+        amount or is irreversible, only NoEffectError is reported, and any other is raised as UnknownOutcomeError.
         """
         if function is None:
             return lambda function: self._wrap(function, name, keep)
@@ -300,7 +300,7 @@ class Twokey:
 
     def _fail(self, action: Action, failure: Exception) -> None:
         why = str(failure) or type(failure).__name__
-        if action.amount is not None and not isinstance(failure, NoEffectError):
+        if action.must_report and not isinstance(failure, NoEffectError):
             raise UnknownOutcomeError(action, why) from failure
         self._finish(action, "failed", why)
 

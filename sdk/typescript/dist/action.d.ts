@@ -22,6 +22,8 @@ export interface Action {
     review_url: string;
     output: unknown;
     run_by?: "agent";
+    /** The agent runs the tool, and it has an amount or is irreversible. */
+    must_report?: boolean;
     tool_result?: Record<string, unknown>;
     /** The API's other fields. */
     [field: string]: unknown;

@@ -96,8 +96,8 @@ export class Twokey {
    * Wraps the function of a tool with `run_by: agent`. Each call then waits for approval, runs at most once with the
    * approved arguments, and is reported. Only the first parameter is sent; `options` can be made from all of them.
    *
-   * If the function throws, the action fails. But an error about money may have come after the payment. So if the
-   * action has an amount, only a NoEffectError is reported, and any other is thrown as an UnknownOutcomeError.
+   * If the function throws, the action fails. But an error may have come after the effect. So if the tool has an
+   * amount or is irreversible, only a NoEffectError is reported, and any other is thrown as an UnknownOutcomeError.
    */
   tool<Args extends object, Rest extends unknown[], Result>(
     name: string,
@@ -115,7 +115,7 @@ export class Twokey {
       try {
         output = await run(typedLike(action.arguments, args) as Args, ...rest);
       } catch (failure) {
-        if (action.amount && !(failure instanceof NoEffectError)) throw new UnknownOutcomeError(action, failure);
+        if (action.must_report && !(failure instanceof NoEffectError)) throw new UnknownOutcomeError(action, failure);
         await this.#finish(action, "failed", messageOf(failure));
         throw failure;
       }

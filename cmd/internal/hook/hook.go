@@ -1,4 +1,5 @@
-package main
+// Package hook gates the tools of an agent's host. It imports little beyond the client, so that twokey-hook starts quickly.
+package hook
 
 import (
 	"cmp"
@@ -17,21 +18,26 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/program"
 )
 
 // Claude Code lets a call through when its hook runs out of time, or exits with any status but 0 or this one.
 const blockingStatus = 2
 
 const (
-	// defaultHookWait and hookGrace together stay under the 600 seconds that Claude Code gives a hook by default.
-	defaultHookWait = 9 * time.Minute
-	// hookGrace is for cancelling an action, or reporting a result.
-	hookGrace = 20 * time.Second
-	// maxHookInput bounds what is read. A tool's response can be far larger than anything that is sent on.
-	maxHookInput = 64 << 20
+	// defaultWait and grace together stay under the 600 seconds that Claude Code gives a hook by default.
+	defaultWait = 9 * time.Minute
+	// grace is for cancelling an action, or reporting a result.
+	grace = 20 * time.Second
+	// maxInput bounds what is read. A tool's response can be far larger than anything that is sent on.
+	maxInput = 64 << 20
 )
 
-func hookCommand() *cli.Command {
+// Main runs a program that holds [Command]. Any error blocks the call, even a mistake in the flags.
+func Main(root *cli.Command) { program.MainFailingWith(blockingStatus, root) }
+
+// Command has a command for each host.
+func Command() *cli.Command {
 	return &cli.Command{
 		Name:  "hook",
 		Usage: "gate the tools of an agent's host, through its hooks",
@@ -41,28 +47,28 @@ func hookCommand() *cli.Command {
 			Description: "Set TWOKEY_URL, and TWOKEY_KEY to an agent's key. Any error blocks the call.",
 			Flags: []cli.Flag{
 				&cli.BoolFlag{Name: "settings", Usage: "print what to paste into Claude Code's settings.json"},
-				&cli.DurationFlag{Name: "wait", Value: defaultHookWait, Usage: "how `long` to wait for a review, before the call is cancelled and blocked"},
+				&cli.DurationFlag{Name: "wait", Value: defaultWait, Usage: "how `long` to wait for a review, before the call is cancelled and blocked"},
 			},
-			Action: runHook,
+			Action: run,
 		}},
 	}
 }
 
-func runHook(ctx context.Context, command *cli.Command) error {
+func run(ctx context.Context, command *cli.Command) error {
 	wait := command.Duration("wait")
 	if wait <= 0 {
 		return errors.New("--wait must be more than zero")
 	}
 	if command.Bool("settings") {
-		return json.MarshalWrite(os.Stdout, hookSettings(wait), json.Deterministic(true), jsontext.WithIndent("  "))
+		return json.MarshalWrite(os.Stdout, settings(command.FullName(), wait), json.Deterministic(true), jsontext.WithIndent("  "))
 	}
 	// Whatever hangs, even the read of standard input, the hook must end before its host gives up on it.
-	watchdog := time.AfterFunc(wait+hookGrace+time.Second, func() {
+	watchdog := time.AfterFunc(wait+grace+time.Second, func() {
 		fmt.Fprintln(os.Stderr, "twokey: the hook ran out of time, so the call is blocked")
 		os.Exit(blockingStatus)
 	})
 	defer watchdog.Stop()
-	event, err := readHookEvent(os.Stdin)
+	event, err := readEvent(os.Stdin)
 	if err != nil {
 		return err
 	}
@@ -80,24 +86,23 @@ func runHook(ctx context.Context, command *cli.Command) error {
 	case "PostToolUseFailure":
 		return event.report(ctx, twokey, api.Result{Outcome: api.StatusFailed, Output: event.Error})
 	}
-	return fmt.Errorf("this hook does not take the event %q; see `twokey hook claude-code --settings`", event.Name)
+	return fmt.Errorf("this hook does not take the event %q; see `%s --settings`", event.Name, command.FullName())
 }
 
-// hookSettings has the shell block the call too if the program is missing or killed.
-func hookSettings(wait time.Duration) any {
-	line := "twokey hook claude-code"
-	if wait != defaultHookWait {
+// settings has the shell block the call too if the program is missing or killed.
+func settings(line string, wait time.Duration) any {
+	if wait != defaultWait {
 		line += " --wait " + wait.String()
 	}
 	everyTool := []any{map[string]any{"matcher": "*", "hooks": []any{map[string]any{
 		"type": "command", "command": line + " || exit " + strconv.Itoa(blockingStatus),
-		"timeout": int((wait + 3*hookGrace).Seconds()), "onFailure": "block",
+		"timeout": int((wait + 3*grace).Seconds()), "onFailure": "block",
 	}}}}
 	return map[string]any{"hooks": map[string]any{"PreToolUse": everyTool, "PostToolUse": everyTool, "PostToolUseFailure": everyTool}}
 }
 
-// hookEvent is what Claude Code says of a tool call.
-type hookEvent struct {
+// toolEvent is what Claude Code says of a tool call.
+type toolEvent struct {
 	Name     string         `json:"hook_event_name"`
 	Session  string         `json:"session_id"`
 	CallID   string         `json:"tool_use_id"`
@@ -107,9 +112,9 @@ type hookEvent struct {
 	Error    jsontext.Value `json:"error"`
 }
 
-func readHookEvent(input io.Reader) (event hookEvent, err error) {
+func readEvent(input io.Reader) (event toolEvent, err error) {
 	// A response may have been cut in the middle of a character. The server is strict about the arguments.
-	if err := json.UnmarshalRead(io.LimitReader(input, maxHookInput), &event, jsontext.AllowInvalidUTF8(true)); err != nil {
+	if err := json.UnmarshalRead(io.LimitReader(input, maxInput), &event, jsontext.AllowInvalidUTF8(true)); err != nil {
 		return event, fmt.Errorf("the hook's input is not one JSON object of at most 64 MiB: %w", err)
 	}
 	if event.Session == "" || event.CallID == "" || event.Tool == "" {
@@ -119,7 +124,7 @@ func readHookEvent(input io.Reader) (event hookEvent, err error) {
 }
 
 // ask returns nil only if the action has started.
-func (e hookEvent) ask(ctx context.Context, twokey *client.Client, wait time.Duration) error {
+func (e toolEvent) ask(ctx context.Context, twokey *client.Client, wait time.Duration) error {
 	if err := canon.Check(e.Input, canon.MaxDepth); err != nil {
 		return fmt.Errorf("the call's input cannot be reviewed: %w", err)
 	}
@@ -129,7 +134,7 @@ func (e hookEvent) ask(ctx context.Context, twokey *client.Client, wait time.Dur
 	action, err := twokey.Begin(patience, api.Submission{ToolCall: call, Run: e.Session}, client.Options{})
 	switch interrupted, wasInterrupted := errors.AsType[*client.InterruptedError](err); {
 	case err == nil:
-		return json.MarshalWrite(os.Stdout, hookAnswer(action))
+		return json.MarshalWrite(os.Stdout, answerFor(action))
 	case errors.Is(err, client.ErrNotRunByAgent):
 		return errors.Join(fmt.Errorf("the policy must give %s `run_by: agent`: %w", e.Tool, err), callOff(ctx, twokey, action.ID))
 	case wasInterrupted && interrupted.ActionID != "":
@@ -143,12 +148,12 @@ func (e hookEvent) ask(ctx context.Context, twokey *client.Client, wait time.Dur
 	return fmt.Errorf("the call was not run, since Twokey could not be asked: %w", err)
 }
 
-// hookAnswer skips the user's own prompt only for a call that a person has approved. Any other is left to the host's permissions.
-func hookAnswer(action *api.Action) any {
+// answerFor skips the user's own prompt only for a call that a person has approved. Any other is left to the host's permissions.
+func answerFor(action *api.Action) any {
 	if action.Approvals.Given == 0 {
 		return struct{}{}
 	}
-	answer := map[string]any{"hookEventName": "PreToolUse", "permissionDecision": "allow", "permissionDecisionReason": "Approved at " + action.ReviewURL}
+	answer := map[string]any{"toolEventName": "PreToolUse", "permissionDecision": "allow", "permissionDecisionReason": "Approved at " + action.ReviewURL}
 	if action.OriginalArguments != nil {
 		answer["updatedInput"] = action.Arguments
 		answer["additionalContext"] = "A reviewer changed this call's input to " + string(action.Arguments)
@@ -158,7 +163,7 @@ func hookAnswer(action *api.Action) any {
 
 // callOff cancels an action that no one waits for any more, so that no one is asked to review it.
 func callOff(ctx context.Context, twokey *client.Client, id string) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hookGrace)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
 	if _, err := twokey.Cancel(ctx, id); err != nil {
 		return fmt.Errorf("%s could not be cancelled: %w", id, err)
@@ -167,8 +172,8 @@ func callOff(ctx context.Context, twokey *client.Client, id string) error {
 }
 
 // report finds the action by its call's id, since each event comes to a process of its own.
-func (e hookEvent) report(ctx context.Context, twokey *client.Client, result api.Result) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), hookGrace)
+func (e toolEvent) report(ctx context.Context, twokey *client.Client, result api.Result) error {
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
 	unreported := client.ListOptions{Run: e.Session, Status: api.StatusRunning + "," + api.StatusUnknown}
 	for more := true; more; {

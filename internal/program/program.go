@@ -1,4 +1,5 @@
-package app
+// Package program gives every command-line program the same signals, version, completion and errors.
+package program
 
 import (
 	"context"
@@ -20,7 +21,7 @@ func Main(command *cli.Command) { MainFailingWith(1, command) }
 func MainFailingWith(status int, command *cli.Command) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop)
-	command.Version, command.EnableShellCompletion = Version(), true
+	command.Version, command.EnableShellCompletion = buildVersion(), true
 	command.ConfigureShellCompletionCommand = func(completion *cli.Command) {
 		completion.Hidden, completion.Usage = false, "print a completion script for bash, zsh, fish or pwsh"
 		// It would otherwise inherit the program's, and take an unknown shell for a stray argument.
@@ -76,8 +77,8 @@ func checkArguments(_ context.Context, at *cli.Command) error {
 // version is set by scripts/build, through the linker.
 var version string
 
-// Version names this build: as git described it to scripts/build, or else as the go command recorded it.
-func Version() string {
+// buildVersion names this build: as git described it to scripts/build, or else as the go command recorded it.
+func buildVersion() string {
 	if version != "" {
 		return version
 	}
