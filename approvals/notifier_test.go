@@ -126,6 +126,45 @@ func TestMailGoesToThoseWhoCanActOnIt(t *testing.T) {
 	})
 }
 
+func TestAdminsAreToldOfATopicOnceADay(t *testing.T) {
+	eachPost(t, func(t *testing.T, p *post) {
+		tell := func(topic, text string) error {
+			return p.db.Write(p.ctx, func(tx *models.Tx) error { return p.log.TellAdmins(tx, topic, text) })
+		}
+		listed := func() (texts []string) {
+			alerts, err := p.Alerts(p.ctx, p.admin)
+			testenv.Must(t, err)
+			for _, alert := range alerts {
+				texts = append(texts, alert.Text)
+			}
+			return texts
+		}
+		p.route(usualRules, "{channel: slack}, {channel: hook}, {channel: mail, events: [finished], to: [ops@example.com]}")
+		testenv.Must(t, errors.Join(together(3, func(int) error { return tell("fault", "It <b>broke</b>.") })...))
+		mail := p.mailed("An alert", "admin")[0]
+		testenv.Contains(t, mail.Text, "It <b>broke</b>.")
+		testenv.Contains(t, mail.HTML, "It &lt;b&gt;broke")
+		testenv.Must(t, tell("fault", "Still broken."))
+		p.mailed("", "")
+
+		dbtest.Exec(t, p.db, "UPDATE deliveries SET tried_at = tried_at - ?", models.Instant(0).Add(25*time.Hour))
+		testenv.Must(t, errors.Join(tell("fault", "A day on."), tell("", "Changed."), tell("", "Changed.")))
+		testenv.Contains(t, p.mailed("3 alerts", "admin")[0].Text, "A day on.", "Changed.")
+		testenv.Equal(t, listed(), []string{"It <b>broke</b>.", "A day on.", "Changed.", "Changed."})
+		testenv.Equal(t, len(p.slack.Take())+len(p.hook.Take()), 0)
+		testenv.True(t, p.report().Channels[0].Test == nil)
+		_, err := p.Alerts(p.ctx, p.sam)
+		testenv.Equal(t, api.ProblemCodeOf(err), api.ProblemForbidden)
+
+		dbtest.Exec(t, p.db, "UPDATE deliveries SET tried_at = 1")
+		testenv.Equal(t, len(listed()), 0)
+		testenv.Must(t, tell("", "Too late."))
+		p.gather()
+		dbtest.Exec(t, p.db, "UPDATE people SET disabled_at = 1 WHERE email = 'admin@example.com'")
+		p.mailed("", "")
+	})
+}
+
 func TestANotificationNamesAPersonWithTheirAddress(t *testing.T) {
 	eachPost(t, func(t *testing.T, p *post) {
 		p.route(usualRules, "{channel: slack, events: [finished]}")

@@ -271,6 +271,8 @@ const (
 	LogExported     Type = "audit.exported"
 	// ChannelTested says that an admin asked for a test message.
 	ChannelTested Type = "notification.test_requested"
+	// AdminsAlerted holds, in its payload, something that the admins were told.
+	AdminsAlerted Type = "admins.alerted"
 )
 
 // Events of people, agents and policy.

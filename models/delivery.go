@@ -15,6 +15,9 @@ const (
 	DeliveryFailed DeliveryState = "failed"
 )
 
+// AdminAlert is the event of a delivery that is about no action. Its occasion is the id of an audit event.
+const AdminAlert calls.Event = "admin_alert"
+
 // Delivery is one notification to one recipient. It holds nothing that an agent or a tool wrote.
 type Delivery struct {
 	ID      string
@@ -41,7 +44,7 @@ type Delivery struct {
 }
 
 // IsTest reports whether an admin asked for the delivery.
-func (d Delivery) IsTest() bool { return d.ActionID == "" }
+func (d Delivery) IsTest() bool { return d.Event == "" }
 
 // Lane is the way to one recipient. Its lease covers all the deliveries that wait in it.
 type Lane struct {

@@ -40,7 +40,11 @@ func (s *Sender) sendMail(ctx context.Context, server policy.Email, message Mess
 	if failure != nil {
 		return failure
 	}
-	msg, err := mailOf(server.From, message.To, s.compose(message.Notices))
+	words := s.compose(message.Notices)
+	if len(message.Alerts) > 0 {
+		words = alertLetter(message.Alerts)
+	}
+	msg, err := mailOf(server.From, message.To, words)
 	if err != nil {
 		return &Failure{Cause: "The mail could not be written: " + err.Error() + ".", Permanent: true}
 	}

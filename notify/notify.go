@@ -42,6 +42,8 @@ type Message struct {
 	To string
 	// Several notices make a digest, which a webhook does not take. None make a test.
 	Notices []Notice
+	// Alerts, in place of notices, make a mail to an admin.
+	Alerts []string
 }
 
 // Failure says why a message did not arrive. It holds no secret.
@@ -167,10 +169,11 @@ func urgency(event calls.Event) int {
 	return len(headings) - 1
 }
 
-// letter is a message in words for people. Only its items hold text that Twokey did not write.
+// letter is a message in words for people. Only its items and alerts hold text that Twokey did not write.
 type letter struct {
 	Title, Lead string
 	Items       []item
+	Alerts      []string
 	// More stands for the items that were left out.
 	More, Inbox string
 }
@@ -196,6 +199,23 @@ func (s *Sender) compose(notices []Notice) letter {
 	}
 	if left := len(notices) - len(l.Items); left > 0 {
 		l.More = fmt.Sprintf("And %d more.", left)
+	}
+	return l
+}
+
+// maxAlert is the most characters of one alert that a mail holds.
+const maxAlert = 1000
+
+func alertLetter(alerts []string) letter {
+	l := letter{Title: "An alert for Twokey's admins"}
+	if len(alerts) > 1 {
+		l.Title = fmt.Sprintf("%d alerts for Twokey's admins", len(alerts))
+	}
+	for _, text := range alerts[:min(len(alerts), maxItems)] {
+		l.Alerts = append(l.Alerts, line(text, maxAlert))
+	}
+	if left := len(alerts) - len(l.Alerts); left > 0 {
+		l.More = fmt.Sprintf("And %d more, which the audit log has.", left)
 	}
 	return l
 }

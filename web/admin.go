@@ -9,6 +9,7 @@ import (
 	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/health"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
@@ -34,6 +35,8 @@ type AdminView struct {
 	Readiness health.Readiness
 	People    []*models.Person
 	Agents    []*models.Agent
+	// Alerts is set only for the overview.
+	Alerts []audit.Alert
 }
 
 // personAt returns the person who has an address, or nil.

@@ -48,16 +48,24 @@ func (s *Service) Deliveries(ctx context.Context, by auth.Caller) (report Delive
 		}
 		report.Channels = append(report.Channels, one)
 	}
-	err = s.store.DB.Read(ctx).Where("fault <> '' AND action_id <> ''").Order("tried_at DESC, id").Limit(maxTroubles).Find(&report.Troubles).Error
+	err = s.store.DB.Read(ctx).Where("fault <> '' AND event <> ''").Order("tried_at DESC, id").Limit(maxTroubles).Find(&report.Troubles).Error
 	return report, err
+}
+
+// Alerts lists what the admins were told lately, for an admin.
+func (s *Service) Alerts(ctx context.Context, by auth.Caller) ([]audit.Alert, error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	return s.store.Audit.RecentAlerts(ctx)
 }
 
 func reportOn(db *gorm.DB, channel policy.Channel) (ChannelReport, error) {
 	var counts struct{ Sent, Queued, Failed int }
 	countErr := db.Raw(`SELECT COUNT(*) FILTER (WHERE state = 'sent') AS sent, COUNT(*) FILTER (WHERE state = 'queued') AS queued,
-		COUNT(*) FILTER (WHERE state = 'failed') AS failed FROM deliveries WHERE channel = ? AND action_id <> ''`, channel.Name).Scan(&counts).Error
+		COUNT(*) FILTER (WHERE state = 'failed') AS failed FROM deliveries WHERE channel = ? AND event <> ''`, channel.Name).Scan(&counts).Error
 	last, lastErr := lastAttempt(db, channel)
-	test, testErr := models.Find[models.Delivery](db.Where("channel = ? AND action_id = ''", channel.Name).Order("id DESC"))
+	test, testErr := models.Find[models.Delivery](db.Where("channel = ? AND event = ''", channel.Name).Order("id DESC"))
 	report := ChannelReport{Channel: channel, Sent: counts.Sent, Queued: counts.Queued, Failed: counts.Failed, Last: last, Test: test}
 	return report, errors.Join(countErr, lastErr, testErr)
 }

@@ -64,6 +64,10 @@ func (n *Notifier) advance(ctx context.Context, cursor *models.NotificationCurso
 	if err != nil {
 		return false, err
 	}
+	alerts, err := n.addressAlerts(ctx, settings, records)
+	if err != nil {
+		return false, err
+	}
 	from := cursor.Position
 	cursor.Position = *records[len(records)-1].Position + 1
 	err = n.db.Write(ctx, func(tx *models.Tx) error {
@@ -71,7 +75,7 @@ func (n *Notifier) advance(ctx context.Context, cursor *models.NotificationCurso
 		if moved = update.RowsAffected == 1; !moved {
 			return update.Error
 		}
-		return tx.QueueDeliveries(deliveries)
+		return tx.QueueDeliveries(append(deliveries, alerts...))
 	})
 	return moved, err
 }

@@ -94,13 +94,20 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	if len(due) == 0 || err != nil {
 		return false, err
 	}
-	live, notices, err := n.stillWanted(ctx, inForce.Notifications, due)
+	var live []models.Delivery
+	var message notify.Message
+	if due[0].Event == models.AdminAlert {
+		live, message, err = n.wordAlerts(ctx, channel, due)
+	} else {
+		live, message.Notices, err = n.stillWanted(ctx, inForce.Notifications, due)
+	}
 	if err != nil {
 		return false, err
 	}
 	var failure *notify.Failure
 	if exists && len(live) > 0 {
-		failure, err = n.sendUnlessGone(ctx, channel, notify.Message{ID: live[0].ID, To: live[0].Recipient, Notices: notices})
+		message.ID, message.To = live[0].ID, live[0].Recipient
+		failure, err = n.sendUnlessGone(ctx, channel, message)
 		if err != nil {
 			return false, err
 		}

@@ -35,6 +35,9 @@ func (s *Server) overviewPage(c *gin.Context, caller auth.Caller, page web.Forms
 	if err != nil {
 		return nil, err
 	}
+	if view.Alerts, err = s.Checks.Alerts(c.Request.Context(), caller); err != nil {
+		return nil, err
+	}
 	held := make([][]*models.Action, len(page.Pauses))
 	for i, pause := range page.Pauses {
 		if held[i], err = s.Admin.HeldBy(c.Request.Context(), caller, pause.Scope, pause.Name); err != nil {
