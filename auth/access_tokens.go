@@ -1,7 +1,6 @@
 package auth
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -89,27 +88,6 @@ func (d *Directory) nameOf(ctx context.Context, issuer *TokenIssuer, subject str
 		return "subject:" + subject, nil // No rule or reviewer must take it for a verified address.
 	}
 	return subject, nil
-}
-
-// EmailClaim is the usual name of a person's address. It counts as verified only with email_verified.
-const EmailClaim = "email"
-
-// addresses returns those in every claim by which some provider names a person, verified or not.
-func (c claims) addresses(personClaim string) (found []string) {
-	for _, name := range []string{personClaim, EmailClaim, "emails", "preferred_username", "upn", "unique_name", "username", "sub"} {
-		for _, value := range c.values(name) {
-			if address, err := checkEmail(value); err == nil {
-				found = append(found, address)
-			}
-		}
-	}
-	slices.Sort(found)
-	return slices.Compact(found)
-}
-
-// client is in client_id by RFC 9068, in azp for Auth0, Entra and Keycloak, in cid for Okta, and in appid for Entra's older tokens.
-func (c claims) client() string {
-	return cmp.Or(claim[string](c, "client_id"), claim[string](c, "azp"), claim[string](c, "cid"), claim[string](c, "appid"))
 }
 
 func badToken(format string, args ...any) error {

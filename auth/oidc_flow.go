@@ -131,7 +131,7 @@ func (f flow) spend(tx accountTx) error {
 	if f.StartedAt > tx.now || f.StartedAt <= tx.now.Add(-FlowLifetime) {
 		return errStaleFlow
 	}
-	if err := tx.Where("person_id = '' AND expires_at <= ?", tx.now).Delete(&models.Credential{}).Error; err != nil {
+	if err := tx.Where("person_id = '' AND expires_at BETWEEN 1 AND ?", tx.now).Delete(&models.Credential{}).Error; err != nil {
 		return err
 	}
 	spent := tx.Clauses(clause.OnConflict{DoNothing: true}).Create(&models.Credential{
@@ -147,12 +147,12 @@ func (f flow) spend(tx accountTx) error {
 const clockSkew = time.Minute
 
 var (
-	errUnverified = api.Problemf(api.ProblemForbidden, "The provider gave no verified e-mail address for you, and Twokey needs one.")
-	errNoAccount  = api.Problemf(api.ProblemForbidden, "You have no account here. Ask an admin to add your address.")
-	errDisabled   = api.Problemf(api.ProblemForbidden, "Your account is disabled.")
-	errNoRole     = api.Problemf(api.ProblemForbidden, "You have no role in Twokey. Ask whoever manages your access for one.")
-	errOverage    = api.Problemf(api.ProblemForbidden,
-		"You are in more groups than the provider will list, so you have no role in Twokey. Have it send only the groups that Twokey uses.")
+	errUnverified        = api.Problemf(api.ProblemForbidden, "The provider gave no verified e-mail address for you, and Twokey needs one.")
+	errNoAccount         = api.Problemf(api.ProblemForbidden, "You have no account here. Ask an admin to add your address.")
+	errDisabled          = api.Problemf(api.ProblemForbidden, "Your account is disabled.")
+	errNoRole            = api.Problemf(api.ProblemForbidden, "You have no role in Twokey. Ask whoever manages your access for one.")
+	errUnverifiedAtEntra = api.Problemf(api.ProblemForbidden, "Microsoft Entra ID gave no verified e-mail address for you, and Twokey needs one. "+
+		"The app's registration must add the optional claims email and xms_edov to the ID token, and your address must be in a verified domain.")
 	errNotAskedAgain = api.Problemf(api.ProblemForbidden,
 		"The provider did not confirm that you signed in just now. It must honour max_age and send auth_time.")
 )
@@ -168,6 +168,12 @@ type ssoEntry struct {
 }
 
 func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
+	if err := e.noteGroupsSent(); err != nil {
+		return "", err
+	}
+	if e.who.email == "" && e.who.fromEntra {
+		return "", errUnverifiedAtEntra
+	}
 	if e.who.email == "" {
 		return "", errUnverified
 	}
@@ -180,6 +186,12 @@ func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
 	if e.person.SSOSuspended {
 		return "", errSuspended
 	}
+	if err := e.requireGroups(); err != nil {
+		if e.linked() {
+			err = cmp.Or(e.noteAddress(), err)
+		}
+		return "", err
+	}
 	if err := e.link(); err != nil {
 		return "", err
 	}
@@ -190,7 +202,7 @@ func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
 		return "", err
 	}
 	if len(e.person.Roles) == 0 {
-		return "", e.noRole()
+		return "", errNoRole
 	}
 	if err := e.rename(e.tx, audit.System, e.person, cmp.Or(e.who.name, e.person.Name)); err != nil {
 		return "", err
@@ -227,18 +239,25 @@ func (e *ssoEntry) findPerson() (err error) {
 	case suspended:
 		return errSuspended
 	}
+	if err := e.requireGroups(); err != nil {
+		return err
+	}
 	person := &models.Person{Email: e.who.email}
 	if person.Roles, person.Groups = e.accessOf(person); len(person.Roles) == 0 {
-		return e.noRole()
+		return errNoRole
 	}
 	e.person = person
 	return e.insert(e.tx, audit.System, person)
 }
 
+func (e *ssoEntry) linked() bool {
+	return e.person.Issuer == e.who.issuer && e.person.Subject == e.who.subject
+}
+
 func (e *ssoEntry) link() error {
 	person := e.person
 	switch {
-	case person.Issuer == e.who.issuer && person.Subject == e.who.subject:
+	case e.linked():
 		return nil
 	case person.Issuer == e.who.issuer:
 		return api.Problemf(api.ProblemForbidden,
@@ -307,13 +326,6 @@ func (e *ssoEntry) noteAddress() error {
 		return nil
 	}
 	return requireSoleHolder(e.tx.DB, person, email)
-}
-
-func (e *ssoEntry) noRole() error {
-	if e.who.overage {
-		return errOverage
-	}
-	return errNoRole
 }
 
 func (e *ssoEntry) note(event audit.Type, details audit.Details) error {

@@ -3,7 +3,6 @@ package auth
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"net/http"
@@ -181,77 +180,31 @@ type identity struct {
 	email string
 	// name is empty unless the provider gives one that can be shown.
 	name string
-	// values holds those of the groups claim. It is empty if overage says that there were too many to send.
-	values  []string
-	overage bool
+	// values holds those of the groups claim, and groups says whether the provider listed them.
+	values    []string
+	groups    groupsState
+	fromEntra bool
 	// signedInAt is when they last proved who they are, or zero if the provider does not say.
 	signedInAt models.Instant
 }
 
-// claims has the standard library's raw type, since go-oidc decodes it.
-type claims map[string]json.RawMessage
-
-// claim returns the zero value for one that is absent or of another type.
-// A name that is not there as it stands is read as a path, such as realm_access.roles.
-func claim[T any](c claims, name string) (value T) {
-	if outer, inner, nested := strings.Cut(name, "."); nested && c[name] == nil {
-		return claim[T](claim[claims](c, outer), inner)
-	}
-	var decoded T
-	if json.Unmarshal(c[name], &decoded) != nil {
-		return value
-	}
-	return decoded
-}
-
-func (c claims) verifiedEmail() string {
-	if !claim[bool](c, "email_verified") && claim[string](c, "email_verified") != "true" {
-		return ""
-	}
-	return plainAddress(claim[string](c, EmailClaim))
-}
-
-// plainAddress returns an address as it is stored, or "" for any other text.
-func plainAddress(text string) string {
-	// Lowering turns a few other letters into ASCII, such as the kelvin sign, which would make it someone else's address.
-	if email, err := checkEmail(text); err == nil && len(email) == len(text) {
-		return email
-	}
-	return ""
-}
-
-func (c claims) name() string {
-	parts := claim[string](c, "given_name") + " " + claim[string](c, "family_name")
-	return cmp.Or(providersName(claim[string](c, "name")), providersName(parts))
-}
-
-func (c claims) values(name string) []string {
-	if only := claim[string](c, name); only != "" {
-		return []string{only}
-	}
-	return claim[[]string](c, name)
-}
-
-func (c claims) overage(name string) bool { return claim[claims](c, "_claim_names")[name] != nil }
+func (p *Provider) mapsAccess() bool { return p.MapsRoles() || p.MapsGroups() }
 
 func (p *Provider) lacksSomething(said claims) bool {
-	name := p.config.GroupsClaim
-	return said["email_verified"] == nil || said["email"] == nil ||
-		((p.MapsRoles() || p.MapsGroups()) && said.values(name) == nil && !said.overage(name))
+	_, groups := said.groups(p.config.GroupsClaim)
+	return !said.settlesEmail() || (p.mapsAccess() && groups == groupsAbsent)
 }
 
 // identityOf reads the ID token, and UserInfo for what that leaves out.
 func (p *Provider) identityOf(subject string, token, info claims) identity {
-	name := p.config.GroupsClaim
-	who := identity{issuer: p.config.Issuer, subject: subject, email: token.verifiedEmail(), overage: token.overage(name)}
-	if token["email_verified"] == nil || token["email"] == nil {
+	who := identity{issuer: p.config.Issuer, subject: subject, email: token.verifiedEmail(), fromEntra: token.fromEntra()}
+	if !token.settlesEmail() {
 		who.email = info.verifiedEmail()
 	}
 	who.name = cmp.Or(token.name(), info.name())
-	if !who.overage {
-		if who.values = token.values(name); who.values == nil {
-			who.values = info.values(name)
-		}
+	who.values, who.groups = token.groups(p.config.GroupsClaim)
+	if who.groups == groupsAbsent {
+		who.values, who.groups = info.groups(p.config.GroupsClaim)
 	}
 	if seconds := claim[float64](token, "auth_time"); seconds > 0 {
 		who.signedInAt = models.InstantOf(time.Unix(int64(seconds), 0))

@@ -19,7 +19,8 @@ var errSuspended = api.Problemf(api.ProblemUnauthenticated,
 
 // SuspendCredentials ends a restored database's sessions and links, and suspends its other credentials.
 func SuspendCredentials(tx *models.Tx) error {
-	if err := tx.Where("kind <> ?", models.CredentialToken).Delete(&models.Credential{}).Error; err != nil {
+	kept := []models.CredentialKind{models.CredentialToken, models.CredentialGroupsSent}
+	if err := tx.Where("kind NOT IN ?", kept).Delete(&models.Credential{}).Error; err != nil {
 		return err
 	}
 	return setSuspended(tx, true)
@@ -29,7 +30,7 @@ func setSuspended(tx *models.Tx, suspended bool) error {
 	return errors.Join(
 		tx.Exec("UPDATE agents SET key_suspended = ?", suspended).Error,
 		tx.Exec("UPDATE people SET password_suspended = ?, sso_suspended = ?", suspended, suspended).Error,
-		tx.Exec("UPDATE credentials SET suspended = ?", suspended).Error,
+		tx.Exec("UPDATE credentials SET suspended = ? WHERE kind = ?", suspended, models.CredentialToken).Error,
 	)
 }
 

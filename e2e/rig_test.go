@@ -99,9 +99,9 @@ func (r *rig) close() {
 }
 
 // start runs a server, and a worker if it needs one, and adds the agent support-bot.
-func (r *rig) start() *rig {
+func (r *rig) start(serverArgs ...string) *rig {
 	r.t.Helper()
-	r.server = r.startServer()
+	r.server = r.startServer(serverArgs...)
 	if r.redis != nil {
 		r.startWorker()
 	}

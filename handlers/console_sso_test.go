@@ -3,6 +3,7 @@ package handlers
 import (
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/url"
 	"os"
 	"path/filepath"
@@ -25,21 +26,58 @@ var inSupport = []string{"Staff", "Support Team"}
 // ssoSite is a site with a provider, whose Staff are reviewers.
 type ssoSite struct {
 	*site
-	provider *ssotest.Provider
-	logFile  string
+	// answer signs a subject in at an authorization URL, and returns where that leads. The claims are
+	// laid over a verified SUBJECT@example.com, and nil removes one.
+	answer  func(address, subject string, said claims) string
+	logFile string
 }
 
-func newSSOSite(t *testing.T, db *models.DB, adjust func(*auth.ProviderConfig, *auth.Options)) ssoSite {
+type adjustSSO func(*auth.ProviderConfig, *auth.Options)
+
+// newSSOSite signs people in through a real provider.
+func newSSOSite(t *testing.T, db *models.DB, adjust adjustSSO) ssoSite {
 	t.Helper()
-	s := ssoSite{provider: ssotest.New(t), logFile: filepath.Join(t.TempDir(), "log")}
+	usual := testenv.IssuerConfig{Claims: map[string][]string{"profile": {"name", "given_name", "family_name", "groups", "realm"}}}
+	return newSiteOfIssuer(t, db, usual, adjust)
+}
+
+func newSiteOfIssuer(t *testing.T, db *models.DB, config testenv.IssuerConfig, adjust adjustSSO) ssoSite {
+	t.Helper()
+	var issuer *testenv.Issuer
+	s := siteWithProvider(t, db, adjust, func(callback string) string {
+		config.Clients = []testenv.IssuerClient{{ID: ssotest.ClientID, Secret: ssotest.ClientSecret, RedirectURIs: []string{callback}}}
+		issuer = testenv.StartIssuer(t, config)
+		return issuer.URL
+	})
+	s.answer = func(address, subject string, said claims) string {
+		all := claims{"email": subject + "@example.com", "email_verified": true}
+		maps.Copy(all, said)
+		maps.DeleteFunc(all, func(_ string, value any) bool { return value == nil })
+		issuer.SetAccount(t, subject, all)
+		return issuer.Authorize(t, address, subject).String()
+	}
+	return s
+}
+
+// newStandInSite is for what a real provider cannot be made to do.
+func newStandInSite(t *testing.T, db *models.DB, adjust adjustSSO) (ssoSite, *ssotest.Provider) {
+	t.Helper()
+	provider := ssotest.New(t)
+	s := siteWithProvider(t, db, adjust, func(string) string { return provider.URL })
+	s.answer = provider.Answer
+	return s, provider
+}
+
+func siteWithProvider(t *testing.T, db *models.DB, adjust adjustSSO, register func(callback string) (issuer string)) ssoSite {
+	t.Helper()
+	s := ssoSite{logFile: filepath.Join(t.TempDir(), "log")}
 	options, config := auth.DefaultOptions(), auth.ProviderConfig{
-		Issuer: s.provider.URL, ClientID: ssotest.ClientID, ClientSecret: ssotest.ClientSecret, GroupsClaim: "groups",
+		ClientID: ssotest.ClientID, ClientSecret: ssotest.ClientSecret, Scopes: []string{"email", "profile"}, GroupsClaim: "groups",
 		Roles: auth.Mapping{"Staff": {"reviewer"}}, Groups: auth.Mapping{"Support Team": {"support"}, "Finance": {"finance"}},
 	}
 	if adjust != nil {
 		adjust(&config, &options)
 	}
-	options.Provider = auth.NewProvider(config)
 	log, err := os.Create(s.logFile)
 	testenv.Must(t, err)
 	t.Cleanup(func() {
@@ -47,6 +85,8 @@ func newSSOSite(t *testing.T, db *models.DB, adjust func(*auth.ProviderConfig, *
 		testenv.Lacks(t, s.logged(), config.ClientSecret, ssotest.TokenPrefix, "eyJ")
 	})
 	s.site = newSite(t, db, func(c *Config) {
+		config.Issuer = register(c.BaseURL + "/signin/oidc/callback")
+		options.Provider = auth.NewProvider(config)
 		c.Directory, c.Log = c.Directory.With(options), slog.New(slog.NewTextHandler(log, nil))
 	})
 	return s
@@ -61,9 +101,8 @@ func (s ssoSite) logged() string {
 // visit goes to the provider, and returns the browser and the path that it is sent back to.
 func (s ssoSite) visit(query, subject string, said claims) (visitor, string) {
 	s.t.Helper()
-	s.provider.Set(subject, said)
 	begun := s.stranger().get("/signin/oidc" + query).is(303)
-	return s.signedIn(begun), strings.TrimPrefix(s.provider.Answer(begun.header.Get("Location"), subject), s.BaseURL)
+	return s.signedIn(begun), strings.TrimPrefix(s.answer(begun.header.Get("Location"), subject, said), s.BaseURL)
 }
 
 func (s ssoSite) arrive(subject string, said claims) response {
@@ -110,47 +149,52 @@ func (s *site) auditLog() string {
 func TestSSORefusesWhatTheProviderDoesNotVouchFor(t *testing.T) {
 	t.Parallel()
 	s := newSSOSite(t, dbtest.SQLite(t), nil)
-	const unverified, unchecked = "no verified e-mail address", "did not pass"
+	const unverified = "no verified e-mail address"
 	for _, c := range []struct {
-		claim  string
-		value  any
-		status int
-		cause  string
+		claim string
+		value any
+		cause string
 	}{
-		{"email_verified", false, 403, unverified},
-		{"email_verified", "false", 403, unverified},
-		{"email_verified", nil, 403, unverified},
-		{"email", nil, 403, unverified},
-		{"email", "\u212Aim@example.com", 403, unverified},
-		{"groups", nil, 403, "no role"},
-		{"groups", []string{"staff", "Finance"}, 403, "no role"},
-		{"groups", []any{"Staff", 1}, 403, "no role"},
-		{"nonce", "another", 401, unchecked},
-		{"nonce", nil, 401, unchecked},
-		{"aud", "another", 401, unchecked},
-		{"azp", "another", 401, unchecked},
-		{"iss", s.provider.URL + "/other", 401, unchecked},
-		{"exp", time.Now().Add(-time.Minute).Unix(), 401, unchecked},
-		{"sub", "", 401, unchecked},
-		{"forged", true, 401, unchecked},
+		{"email_verified", false, unverified},
+		{"email_verified", "false", unverified},
+		{"email_verified", nil, unverified},
+		{"email", nil, unverified},
+		{"email", "\u212Aim@example.com", unverified},
+		{"groups", nil, "You have no role"},
+		{"groups", []string{"staff", "Finance"}, "You have no role"},
+		{"groups", []any{"Staff", 1}, "neither text nor a list"},
 	} {
 		said := claims{"groups": inSupport}
 		said[c.claim] = c.value
-		s.arrive("ana", said).turnedAway(c.status, c.cause)
+		s.arrive("ana", said).turnedAway(403, c.cause)
 	}
-	s.arrive("ana", claims{"userinfo": claims{"sub": "ben", "groups": inSupport}}).turnedAway(401, unchecked)
-	s.arrive("ana", claims{
-		"_claim_names": claims{"groups": "rest"}, "_claim_sources": claims{"rest": claims{"endpoint": s.provider.URL}},
-	}).turnedAway(403, "more groups than")
 	s.roster()
+}
 
-	s.enter("ana", claims{"email": nil, "userinfo": claims{"email": "Ana@example.com", "email_verified": "true", "groups": "Staff"}})
-	s.roster("ana@example.com [reviewer] []")
+func TestSSORefusesAnAnswerThatFailsItsChecks(t *testing.T) {
+	t.Parallel()
+	s, provider := newStandInSite(t, dbtest.SQLite(t), nil)
+	for _, said := range []claims{
+		{"nonce": "another"},
+		{"nonce": nil},
+		{"aud": "another"},
+		{"azp": "another"},
+		{"iss": provider.URL + "/other"},
+		{"exp": time.Now().Add(-time.Minute).Unix()},
+		{"sub": ""},
+		{"forged": true},
+	} {
+		said["groups"] = inSupport
+		s.arrive("ana", said).turnedAway(401, "did not pass")
+	}
+	s.arrive("ana", claims{"userinfo": claims{"sub": "ben", "groups": inSupport}}).turnedAway(401, "did not pass")
+	s.roster()
 }
 
 func TestAnSSOFlowWorksOnceInItsOwnBrowserOnAnyServer(t *testing.T) {
 	dbtest.Each(t, func(t *testing.T, db *models.DB) {
-		s, said := newSSOSite(t, db, nil), claims{"groups": inSupport}
+		s, _ := newStandInSite(t, db, nil)
+		said := claims{"groups": inSupport}
 		browser, callback := s.visit("?next=/history", "ana", said)
 		other, otherCallback := s.visit("?next=//other.example", "ana", said)
 		s.stranger().get(callback).turnedAway(401, "Start again")
@@ -171,10 +215,10 @@ func TestAnSSOFlowWorksOnceInItsOwnBrowserOnAnyServer(t *testing.T) {
 
 func TestAProviderThatIsDownOrRefusesTheClientIsExplained(t *testing.T) {
 	t.Parallel()
-	s := newSSOSite(t, dbtest.SQLite(t), func(c *auth.ProviderConfig, _ *auth.Options) { c.ClientSecret = "a-mistyped-secret" })
-	s.provider.SetDown(true)
+	s, provider := newStandInSite(t, dbtest.SQLite(t), func(c *auth.ProviderConfig, _ *auth.Options) { c.ClientSecret = "a-mistyped-secret" })
+	provider.SetDown(true)
 	s.stranger().get("/signin/oidc").turnedAway(503, "no usable answer")
-	s.provider.SetDown(false)
+	provider.SetDown(false)
 	s.arrive("ana", claims{"groups": inSupport}).turnedAway(503, "no usable answer")
 	testenv.Contains(t, s.logged(), "down for maintenance", "status 400 invalid_grant")
 	s.roster()
@@ -291,7 +335,7 @@ func TestWithPasswordsOffAndNoRoleMappingOnlyAddedPeopleGetIn(t *testing.T) {
 
 func TestASilentSSOIsNoRecentSignIn(t *testing.T) {
 	t.Parallel()
-	s := newSSOSite(t, dbtest.SQLite(t), nil)
+	s, _ := newStandInSite(t, dbtest.SQLite(t), nil)
 	s.publish(recentPolicy)
 	action := s.propose("pay", `{"amount": 5}`)
 	for _, signedIn := range []any{nil, time.Now().Add(-time.Hour).Unix(), time.Now().Add(time.Hour).Unix()} {

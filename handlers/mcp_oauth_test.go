@@ -140,6 +140,8 @@ func TestATokensPersonCannotApproveWhicheverClaimNamesThem(t *testing.T) {
 		ask("u1", ssotest.Claims{"email": "Ann@example.com", "email_verified": true}, ann.email)
 		ask("u2", ssotest.Claims{"email": ann.email, "email_verified": false}, "u2")
 		ask("u3", ssotest.Claims{"email": ann.email}, "u3")
+		ask("e1", ssotest.Claims{"email": ann.email, "xms_edov": true}, ann.email)
+		ask("e2", ssotest.Claims{"email": ann.email, "xms_edov": false}, "e2")
 		ask("u4", ssotest.Claims{"email": "a@corp.example", "email_verified": true, "upn": "ANN@example.com"}, "a@corp.example")
 		ask("u5", ssotest.Claims{"preferred_username": ann.email}, "u5")
 		ask(ann.email, nil, "subject:"+ann.email)

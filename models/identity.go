@@ -95,6 +95,8 @@ const (
 	CredentialSetup      CredentialKind = "setup"
 	// CredentialSpentFlow opens nothing: it marks a single sign-on as used.
 	CredentialSpentFlow CredentialKind = "spent_flow"
+	// CredentialGroupsSent opens nothing either: it marks that the sign-in provider has sent its groups claim for someone.
+	CredentialGroupsSent CredentialKind = "groups_sent"
 )
 
 // Credential is the hash of a secret that a person holds.

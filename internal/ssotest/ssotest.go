@@ -1,12 +1,11 @@
-// Package ssotest is an OpenID Connect provider on loopback, for tests. It insists on the client's
-// secret, PKCE and the redirect address, and like a real one signs a known browser in without asking.
+// Package ssotest is an OpenID Connect provider that misbehaves, for the tests that testenv.StartIssuer's real one cannot
+// serve: it signs any claims at all, takes a code twice, ignores max_age, and repeats secrets in its errors.
 package ssotest
 
 import (
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
-	"fmt"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -38,12 +37,11 @@ type Claims map[string]any
 type Provider struct {
 	URL string
 
-	t      testing.TB
-	key    *ecdsa.PrivateKey
-	mu     sync.Mutex
-	down   bool
-	people map[string]Claims
-	codes  map[string]authorization
+	t     testing.TB
+	key   *ecdsa.PrivateKey
+	mu    sync.Mutex
+	down  bool
+	codes map[string]authorization
 }
 
 type authorization struct {
@@ -54,11 +52,10 @@ type authorization struct {
 // New starts a provider, which stops with the test.
 func New(t testing.TB) *Provider {
 	t.Helper()
-	p := &Provider{t: t, key: newKey(t), people: map[string]Claims{}, codes: map[string]authorization{}}
+	p := &Provider{t: t, key: newKey(t), codes: map[string]authorization{}}
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /.well-known/openid-configuration", p.describe)
 	mux.Handle("GET /keys", &oidctest.Server{PublicKeys: []oidctest.PublicKey{{PublicKey: p.key.Public(), KeyID: "key", Algorithm: oidc.ES256}}})
-	mux.HandleFunc("/authorize", p.authorize)
 	mux.HandleFunc("POST /token", p.token)
 	mux.HandleFunc("GET /userinfo", p.userInfo)
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -89,22 +86,6 @@ func (p *Provider) SetDown(down bool) {
 	p.down = down
 }
 
-// Set says what the provider tells about a subject, whose address is otherwise a verified SUBJECT@example.com.
-func (p *Provider) Set(subject string, claims Claims) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	p.people[subject] = claims
-}
-
-// Answer signs a subject in at an authorization URL without a browser, and returns where that leads.
-func (p *Provider) Answer(address, subject string) string {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	request, err := url.Parse(address)
-	testenv.Must(p.t, err)
-	return p.issueCode(request.Query(), subject, time.Now())
-}
-
 // Sign returns a JWT with just these claims, under the provider's key unless "forged" is one of them.
 func (p *Provider) Sign(claims Claims) string {
 	key := p.key
@@ -121,26 +102,19 @@ func (p *Provider) describe(w http.ResponseWriter, _ *http.Request) {
 	})
 }
 
-// authorize dates a silent sign-in an hour back, as if the person had been there since the morning.
-func (p *Provider) authorize(w http.ResponseWriter, r *http.Request) {
-	known, err := r.Cookie("provider_session")
-	switch subject := r.PostFormValue("subject"); {
-	case subject != "":
-		http.SetCookie(w, &http.Cookie{Name: "provider_session", Value: subject})
-		http.Redirect(w, r, p.issueCode(r.URL.Query(), subject, time.Now()), http.StatusSeeOther)
-	case err == nil && r.URL.Query().Get("max_age") != "0":
-		http.Redirect(w, r, p.issueCode(r.URL.Query(), known.Value, time.Now().Add(-time.Hour)), http.StatusSeeOther)
-	default:
-		fmt.Fprint(w, `<!DOCTYPE html><title>Provider</title><form method="post"><input name="subject"></form>`)
-	}
-}
-
-func (p *Provider) issueCode(request url.Values, subject string, signedIn time.Time) (callback string) {
+// Answer signs a subject in at an authorization URL, and returns where that leads.
+// Unless the claims say otherwise, their address is a verified SUBJECT@example.com.
+func (p *Provider) Answer(address, subject string, said Claims) (callback string) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	parsed, err := url.Parse(address)
+	testenv.Must(p.t, err)
+	request := parsed.Query()
 	claims := Claims{
 		"iss": p.URL, "aud": ClientID, "sub": subject, "nonce": request.Get("nonce"), "exp": time.Now().Add(time.Hour).Unix(),
-		"auth_time": signedIn.Unix(), "email": subject + "@example.com", "email_verified": true,
+		"auth_time": time.Now().Unix(), "email": subject + "@example.com", "email_verified": true,
 	}
-	maps.Copy(claims, p.people[subject])
+	maps.Copy(claims, said)
 	maps.DeleteFunc(claims, func(_ string, value any) bool { return value == nil })
 	code := rand.Text()
 	p.codes[code] = authorization{request: request, claims: claims}

@@ -1,6 +1,7 @@
 package testenv
 
 import (
+	"bytes"
 	"net/http"
 	"net/http/cookiejar"
 	"net/url"
@@ -31,6 +32,12 @@ type IssuerConfig struct {
 	Resources []string `json:"resources"`
 	// Scopes are those that exist besides OpenID Connect's own.
 	Scopes []string `json:"scopes"`
+	// Claims lists the claims that each scope gives, besides the usual ones. The profile scope gives all those in Accounts.
+	Claims map[string][]string `json:"claims"`
+	// ThinTokens leaves a person's claims out of ID tokens, so that only UserInfo has them.
+	ThinTokens bool `json:"thin_tokens"`
+	// UserInfo, if set, lists the only claims that UserInfo gives.
+	UserInfo []string `json:"userinfo,omitzero"`
 }
 
 // IssuerClient is a registered client. A secret gives it the client-credentials grant, and a redirect the authorization-code grant.
@@ -87,6 +94,19 @@ func (i *Issuer) Resume(t testing.TB) {
 	i.URL = ready[1]
 	i.config.Port, err = strconv.Atoi(ready[2])
 	Must(t, err)
+}
+
+// SetAccount adds an account or replaces its claims, until the issuer halts. Each must be one that a scope gives.
+func (i *Issuer) SetAccount(t testing.TB, subject string, claims map[string]any) {
+	t.Helper()
+	body, err := json.Marshal(claims)
+	Must(t, err)
+	request, err := http.NewRequestWithContext(t.Context(), http.MethodPut, i.URL+"/account?id="+url.QueryEscape(subject), bytes.NewReader(body))
+	Must(t, err)
+	response, err := http.DefaultClient.Do(request)
+	Must(t, err)
+	Must(t, response.Body.Close())
+	Equal(t, response.StatusCode, http.StatusNoContent)
 }
 
 // Grants counts the successful token requests that the issuer has logged for a client since it last started.

@@ -2,6 +2,7 @@
 import { generateKeyPairSync, randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { createServer } from "node:http";
+import { json } from "node:stream/consumers";
 import Provider, { errors } from "oidc-provider";
 
 /**
@@ -19,6 +20,9 @@ import Provider, { errors } from "oidc-provider";
  * @property {Record<string, Record<string, unknown>>} accounts
  * @property {string[]} resources
  * @property {string[]} scopes
+ * @property {Record<string, string[]>} claims
+ * @property {boolean} thin_tokens
+ * @property {string[]} [userinfo]
  */
 
 /** @type {Config} */
@@ -32,6 +36,15 @@ const settingsOf = (client) => config.clients.find(({ id }) => id === client.cli
 /** @type {(ctx: unknown, token: unknown, client: {clientId: string}) => number} */
 const lifetime = (_ctx, _token, client) => settingsOf(client)?.token_seconds ?? 3600;
 const claimNames = Object.values(config.accounts).flatMap(Object.keys);
+/** @type {Record<string, string[]>} */
+const claims = { openid: ["sub"], email: ["email", "email_verified"], profile: claimNames.filter((name) => !name.startsWith("email")) };
+for (const [scope, names] of Object.entries(config.claims)) claims[scope] = [...(claims[scope] ?? []), ...names];
+
+/** @type {(id: string, use: string) => import("oidc-provider").AccountClaims} */
+const claimsOf = (id, use) => {
+  const given = Object.entries(config.accounts[id]).filter(([name]) => use !== "userinfo" || (config.userinfo?.includes(name) ?? true));
+  return { ...Object.fromEntries(given), sub: id };
+};
 
 const provider = new Provider(issuer, {
   clients: config.clients.map(({ id, secret, redirect_uris = [], auth_method }) => ({
@@ -45,10 +58,10 @@ const provider = new Provider(issuer, {
   jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
   cookies: { keys: [randomUUID()] },
   scopes: ["openid", "offline_access", ...config.scopes],
-  claims: { openid: ["sub"], email: ["email", "email_verified"], profile: claimNames.filter((name) => !name.startsWith("email")) },
-  conformIdTokenClaims: false,
+  claims,
+  conformIdTokenClaims: config.thin_tokens,
   ttl: { AccessToken: lifetime, ClientCredentials: lifetime, IdToken: lifetime, RefreshToken: 3600, Grant: 3600, Session: 3600, Interaction: 3600 },
-  findAccount: (_ctx, id) => config.accounts[id] && { accountId: id, claims: () => ({ ...config.accounts[id], sub: id }) },
+  findAccount: (_ctx, id) => config.accounts[id] && { accountId: id, claims: (use) => claimsOf(id, use) },
   extraTokenClaims: (_ctx, token) => ("accountId" in token ? config.accounts[token.accountId] : undefined),
   features: {
     devInteractions: { enabled: false },
@@ -75,6 +88,13 @@ const provider = new Provider(issuer, {
 });
 provider.on("grant.success", ({ oidc }) => console.log(`granted to ${oidc.client?.clientId}.`));
 provider.on("server_error", (_ctx, error) => console.error(error));
+
+// A test changes an account, as the provider's admin would.
+provider.use(async (ctx, next) => {
+  if (ctx.method !== "PUT" || ctx.path !== "/account") return next();
+  config.accounts[String(ctx.query.id)] = /** @type {Record<string, unknown>} */ (await json(ctx.req));
+  ctx.status = 204;
+});
 
 // Signing in is choosing an account: by login_hint, or by a link on the page.
 provider.use(async (ctx, next) => {
