@@ -9,8 +9,7 @@ import (
 	"github.com/twokey/twokey/models"
 )
 
-// A body is canonical JSON, in which the type comes last. In an event about no action, the actor comes first.
-
+// ofType relies on a body's being canonical JSON, in which the type comes last.
 func ofType(kind Type) clause.Expr {
 	ending := []byte(`"type":"` + kind + `"}`)
 	return gorm.Expr("substr(body, length(body) - ?) = ?", len(ending)-1, ending)
@@ -33,24 +32,6 @@ func (l *Log) Latest(db *gorm.DB, kind Type, subject string) (*Record, error) {
 		}
 		before = found[0].ID
 	}
-}
-
-// ByOperator returns what commands have done after an event, newest first, without payloads.
-// To stay quick, it looks only among the latest of the events that are about no action.
-func (l *Log) ByOperator(db *gorm.DB, afterID int64) ([]Record, error) {
-	const among = 100_000
-	start := []byte(`{"actor":"` + Operator + `"`)
-	latest := db.Model(&models.Event{}).Where("action_id = '' AND id > ?", afterID).Order("id DESC").Limit(among)
-	return l.records(db.Table("(?) AS latest", latest).Where("substr(body, 1, ?) = ?", len(start), start).Order("id DESC").Limit(batchSize))
-}
-
-// Record returns the event with an id, without its payload, or nil.
-func (l *Log) Record(db *gorm.DB, id int64) (*Record, error) {
-	found, err := l.records(db.Where("id = ?", id))
-	if len(found) == 0 {
-		return nil, err
-	}
-	return &found[0], nil
 }
 
 func (l *Log) records(selection *gorm.DB) ([]Record, error) {

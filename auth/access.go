@@ -65,7 +65,7 @@ func (d *Directory) saveAccess(tx accountTx, actor string, person *models.Person
 	if err := tx.Select("roles", "group_names").Updates(person).Error; err != nil {
 		return err
 	}
-	return d.audit.Append(tx.Tx, audit.Entry{
+	return d.log(tx, audit.Entry{
 		Type: audit.AccessChanged, Actor: actor, Details: audit.Details{Subject: person.Email, Roles: roles, Groups: groups},
 	})
 }

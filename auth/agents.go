@@ -54,7 +54,7 @@ func (d *Directory) AddAgent(ctx context.Context, by Caller, account NewAgent) (
 		if err := d.requireApproval(tx, by); err != nil {
 			return err
 		}
-		return d.audit.Append(tx.Tx, audit.Entry{
+		return d.log(tx, audit.Entry{
 			Type: audit.AgentAdded, Actor: by.Actor(),
 			Details: audit.Details{Subject: agent.Name, Profile: agent.Profile, Owner: agent.Owner},
 		})
@@ -99,7 +99,7 @@ func (d *Directory) ChangeAgent(ctx context.Context, by Caller, name string, cha
 		if err := tx.Select("profile", "owner", "changed_at").Updates(agent).Error; err != nil {
 			return err
 		}
-		return d.audit.Append(tx.Tx, audit.Entry{
+		return d.log(tx, audit.Entry{
 			Type: audit.AgentChanged, Actor: by.Actor(),
 			Details: audit.Details{Subject: agent.Name, Profile: agent.Profile, Owner: agent.Owner},
 		})
@@ -199,5 +199,5 @@ func (d *Directory) saveAgent(tx accountTx, event audit.Type, by Caller, agent *
 	if err := tx.Select("key_hash", "revoked_at", "last_revoked_at", "key_suspended").Updates(agent).Error; err != nil {
 		return err
 	}
-	return d.audit.Append(tx.Tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: agent.Name}})
+	return d.log(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: agent.Name}})
 }

@@ -139,7 +139,7 @@ func (d *Directory) insert(tx accountTx, actor string, person *models.Person) er
 	if created.RowsAffected == 0 {
 		return api.Problemf(api.ProblemAlreadyExists, "%s already has an account.", person.Email)
 	}
-	return d.audit.Append(tx.Tx, audit.Entry{
+	return d.log(tx, audit.Entry{
 		Type: audit.PersonAdded, Actor: actor,
 		Details: audit.Details{Subject: person.Email, Roles: person.Roles, Groups: person.Groups},
 	})
@@ -225,12 +225,12 @@ func revoke(tx accountTx, person *models.Person, kinds ...models.CredentialKind)
 }
 
 func (d *Directory) record(tx accountTx, event audit.Type, by Caller, subject *models.Person) error {
-	return d.audit.Append(tx.Tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: subject.Email}})
+	return d.log(tx, audit.Entry{Type: event, Actor: by.Actor(), Details: audit.Details{Subject: subject.Email}})
 }
 
 // recordText keeps what a person wrote in the event's payload, and so out of what can never be erased.
 func (d *Directory) recordText(tx accountTx, event audit.Type, actor string, subject *models.Person, text string) error {
-	return d.audit.Append(tx.Tx, audit.Entry{
+	return d.log(tx, audit.Entry{
 		Type: event, Actor: actor, Details: audit.Details{Subject: subject.Email}, Payload: &audit.Payload{Text: text},
 	})
 }
@@ -344,7 +344,7 @@ func (d *Directory) SetupLink(ctx context.Context) (link string, err error) {
 		if err := requireNoPeople(tx.DB); err != nil {
 			return err
 		}
-		if err := d.audit.Append(tx.Tx, audit.Entry{Type: audit.SetupLinkIssued, Actor: audit.System}); err != nil {
+		if err := d.log(tx, audit.Entry{Type: audit.SetupLinkIssued, Actor: audit.System}); err != nil {
 			return err
 		}
 		link, err = issue(tx, models.Credential{Kind: models.CredentialSetup}, SetupLifetime)

@@ -25,9 +25,9 @@ var ErrNeedsApproval = api.Problemf(api.ProblemForbidden, "This widens access, s
 type signIns struct {
 	people map[string]bool
 	lastID int64
-	// setUpEnded is the id of the second person's first sign-in, or zero.
-	setUpEnded int64
 }
+
+func (s *signIns) pastSetUp() bool { return s != nil && len(s.people) > 1 }
 
 // readSignIns reads on from where it last stopped. Sign-ins take turns, so their ids commit in order.
 func (d *Directory) readSignIns(db *gorm.DB) (*signIns, error) {
@@ -43,27 +43,20 @@ func (d *Directory) readSignIns(db *gorm.DB) (*signIns, error) {
 	for _, record := range records {
 		// An event that was tampered with names no one, and so can only end set-up sooner.
 		known.people[record.Details.Subject], known.lastID = true, record.ID
-		if known.setUpEnded == 0 && len(known.people) > 1 {
-			known.setUpEnded = record.ID
-		}
 	}
 	d.signIns.Store(&known)
 	return &known, nil
 }
 
-// SetUpEnded returns the id of the event that ended set-up, or zero while it lasts.
-func (d *Directory) SetUpEnded(ctx context.Context) (eventID int64, err error) {
-	return d.setUpEnded(d.db.Read(ctx))
-}
+// PastSetUp reports whether a second person has ever signed in.
+func (d *Directory) PastSetUp(ctx context.Context) (bool, error) { return d.pastSetUp(d.db.Read(ctx)) }
 
-func (d *Directory) setUpEnded(db *gorm.DB) (eventID int64, err error) {
-	known := d.signIns.Load()
-	if known == nil || known.setUpEnded == 0 {
-		if known, err = d.readSignIns(db); err != nil {
-			return 0, err
-		}
+func (d *Directory) pastSetUp(db *gorm.DB) (bool, error) {
+	if d.signIns.Load().pastSetUp() {
+		return true, nil
 	}
-	return known.setUpEnded, nil
+	known, err := d.readSignIns(db)
+	return known.pastSetUp(), err
 }
 
 // requireApproval stands in every change that widens access, after its other checks.
@@ -71,8 +64,8 @@ func (d *Directory) requireApproval(tx accountTx, by Caller) error {
 	if by.operator || d.approved {
 		return nil
 	}
-	ended, err := d.setUpEnded(tx.DB)
-	if ended != 0 {
+	past, err := d.pastSetUp(tx.DB)
+	if past {
 		return ErrNeedsApproval
 	}
 	return err
@@ -162,8 +155,7 @@ func (e *UnconfirmedError) Unwrap() error {
 }
 
 func (d *Directory) requireConfirmed(db *gorm.DB, invitee *models.Person) error {
-	ended, err := d.setUpEnded(db)
-	if ended == 0 {
+	if past, err := d.pastSetUp(db); !past {
 		return err
 	}
 	made, err := d.audit.Latest(db, audit.PersonInvited, invitee.Email)

@@ -88,8 +88,7 @@ func TestASecondAdminApprovesAnInvitation(t *testing.T) {
 
 	r.twokey("user", "change", "nora@example.com", "--role", "reviewer", "--group", "support")
 	ben.open(r.server.URL + "/admin")
-	ben.click("#operator-changes summary")
-	ben.sees("#operator-changes", "Changed the roles and groups of nora@example.com (roles: reviewer; groups: support)")
+	ben.sees("#alerts", "The command line changed the roles and groups of nora@example.com (roles: reviewer; groups: support)")
 	ben.audit(axe)
 	shot(ben, "overview")
 	r.twokey("audit", "verify")

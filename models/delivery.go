@@ -17,6 +17,12 @@ const (
 	DeliveryFailed DeliveryState = "failed"
 )
 
+// AdminAlert is the event of a delivery that is about no action. Its occasion is the id of an audit event.
+const AdminAlert calls.Event = "admin_alert"
+
+// LinkMail is the event of a delivery that takes a person their invitation or reset link.
+const LinkMail calls.Event = "link"
+
 // Delivery is one notification to one recipient. It holds nothing that an agent or a tool wrote.
 type Delivery struct {
 	ID      string
@@ -43,11 +49,11 @@ type Delivery struct {
 }
 
 // IsTest reports whether an admin asked for the delivery.
-func (d Delivery) IsTest() bool { return d.ActionID == "" && d.Event == "" }
+func (d Delivery) IsTest() bool { return d.Event == "" }
 
 // LinkDelivery returns the mail that takes a person their link, which is not made until it is sent. nonce tells it from any other.
 func LinkDelivery(channel string, h Handover, nonce string) Delivery {
-	return Delivery{Channel: channel, Recipient: h.Subject, Lane: channel + " link " + h.Subject, Occasion: h.Mark + " " + nonce, Event: calls.Link}
+	return Delivery{Channel: channel, Recipient: h.Subject, Lane: channel + " link " + h.Subject, Occasion: h.Mark + " " + nonce, Event: LinkMail}
 }
 
 // Handover returns what LinkDelivery was given.

@@ -42,11 +42,11 @@ type Message struct {
 	To string
 	// Several notices make a digest, which a webhook does not take. None make a test.
 	Notices []Notice
-
-	// A mail may instead hold the secret of its recipient's link, or what the command line has changed.
+	// Alerts, in place of notices, make a mail to an admin.
+	Alerts []string
+	// Invitation, in place of both, is the secret of the recipient's own link.
 	Invitation      string
 	InvitationLasts time.Duration
-	OperatorChanges []OperatorChange
 }
 
 // Failure says why a message did not arrive. It holds no secret.
@@ -163,10 +163,7 @@ var headings = []heading{
 }
 
 // Title names an event for people.
-func Title(event calls.Event) string {
-	aboutNoAction := map[calls.Event]string{calls.Link: "Invitation or reset link", calls.OperatorChange: "Change on the command line"}
-	return cmp.Or(aboutNoAction[event], headings[urgency(event)].title)
-}
+func Title(event calls.Event) string { return headings[urgency(event)].title }
 
 func urgency(event calls.Event) int {
 	if i := slices.IndexFunc(headings, func(h heading) bool { return h.event == event }); i >= 0 {
@@ -175,15 +172,14 @@ func urgency(event calls.Event) int {
 	return len(headings) - 1
 }
 
-// letter is a message in words for people. Only its items hold text that Twokey did not write.
+// letter is a message in words for people. Only its items and alerts hold text that Twokey did not write.
 type letter struct {
 	Title, Lead string
 	Items       []item
+	Alerts      []string
 	// More stands for the items that were left out.
 	More, Inbox string
-	// Lines and Invitation are for a mail that is about no action.
-	Lines      []string
-	Invitation string
+	Invitation  string
 }
 
 type item struct{ Event, Headline, Facts, Explanation, ID, Link string }
@@ -207,6 +203,40 @@ func (s *Sender) compose(notices []Notice) letter {
 	}
 	if left := len(notices) - len(l.Items); left > 0 {
 		l.More = fmt.Sprintf("And %d more.", left)
+	}
+	return l
+}
+
+// letterOf words a mail.
+func (s *Sender) letterOf(message Message) (letter, *Failure) {
+	switch {
+	case len(message.Alerts) > 0:
+		return alertLetter(message.Alerts), nil
+	case message.Invitation == "":
+		return s.compose(message.Notices), nil
+	case !s.HasLinks():
+		return letter{}, failf("The worker lacks TWOKEY_BASE_URL, so it cannot write the link.")
+	}
+	return letter{
+		Title: "Choose your password for Twokey", Invitation: s.link("/invitations/" + message.Invitation),
+		Lead: fmt.Sprintf("An admin has invited you, or has reset your account. This link works once, for %.0f hours. "+
+			"Pass it to no one, not even an admin: whoever holds it can act as you.", message.InvitationLasts.Hours()),
+	}, nil
+}
+
+// maxAlert is the most characters of one alert that a mail holds.
+const maxAlert = 1000
+
+func alertLetter(alerts []string) letter {
+	l := letter{Title: "An alert for Twokey's admins"}
+	if len(alerts) > 1 {
+		l.Title = fmt.Sprintf("%d alerts for Twokey's admins", len(alerts))
+	}
+	for _, text := range alerts[:min(len(alerts), maxItems)] {
+		l.Alerts = append(l.Alerts, line(text, maxAlert))
+	}
+	if left := len(alerts) - len(l.Alerts); left > 0 {
+		l.More = fmt.Sprintf("And %d more, which the audit log has.", left)
 	}
 	return l
 }

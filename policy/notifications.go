@@ -78,8 +78,11 @@ func (n Notifications) Channel(name string) (Channel, bool) {
 	return Channel{}, false
 }
 
-// MailChannel names the first e-mail channel, or is empty.
+// MailChannel names the channel for mail that is about no action: the first e-mail channel of a route, or else of all. It is empty if there is none.
 func (n Notifications) MailChannel() string {
+	if i := slices.IndexFunc(n.Routes, func(r Route) bool { return r.Channel.Email != nil }); i >= 0 {
+		return n.Routes[i].Channel.Name
+	}
 	if i := slices.IndexFunc(n.Channels, func(c Channel) bool { return c.Email != nil }); i >= 0 {
 		return n.Channels[i].Name
 	}

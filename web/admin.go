@@ -9,7 +9,7 @@ import (
 	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/health"
-	"github.com/twokey/twokey/approvals/requests"
+	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
@@ -39,8 +39,8 @@ type AdminView struct {
 	Readiness health.Readiness
 	People    []*models.Person
 	Agents    []*models.Agent
-	// OperatorChanges is set on the overview.
-	OperatorChanges []requests.OperatorChange
+	// Alerts is set only for the overview.
+	Alerts []audit.Alert
 }
 
 // personAt returns the person who has an address, or nil.

@@ -156,11 +156,11 @@ func AdminOverview(v AdminView, steps health.FirstSteps, held [][]*models.Action
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = gapList(readiness.Problems).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = alertList(v.Alerts).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}
-			templ_7745c5c3_Err = operatorChanges(v.OperatorChanges).Render(ctx, templ_7745c5c3_Buffer)
+			templ_7745c5c3_Err = gapList(readiness.Problems).Render(ctx, templ_7745c5c3_Buffer)
 			if templ_7745c5c3_Err != nil {
 				return templ_7745c5c3_Err
 			}

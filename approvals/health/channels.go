@@ -52,6 +52,14 @@ func (s *Service) Deliveries(ctx context.Context, by auth.Caller) (report Delive
 	return report, err
 }
 
+// Alerts lists what the admins were told lately, for an admin.
+func (s *Service) Alerts(ctx context.Context, by auth.Caller) ([]audit.Alert, error) {
+	if err := by.Require(models.RoleAdmin); err != nil {
+		return nil, err
+	}
+	return s.store.Audit.RecentAlerts(ctx)
+}
+
 func reportOn(db *gorm.DB, channel policy.Channel) (ChannelReport, error) {
 	var counts struct{ Sent, Queued, Failed int }
 	countErr := db.Raw(`SELECT COUNT(*) FILTER (WHERE state = 'sent') AS sent, COUNT(*) FILTER (WHERE state = 'queued') AS queued,

@@ -13,7 +13,6 @@ import (
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/notify"
 	"github.com/twokey/twokey/policy"
-	"github.com/twokey/twokey/policy/calls"
 )
 
 const (
@@ -113,7 +112,7 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	case failure != nil:
 		n.log.Warn("a notification did not arrive", "channel", channelName, "action", live[0].ActionID, "cause", failure.Cause)
 		rest = max(min(rest, n.pace.Retry[0]), failure.RetryAfter)
-	case len(live) == 0 || live[0].IsTest() || live[0].Event == calls.Link:
+	case len(live) == 0 || live[0].IsTest() || live[0].Event == models.LinkMail:
 		rest = 0
 	}
 	err = n.db.Write(ctx, func(tx *models.Tx) error { return n.settle(tx, lane, rest, due, live, failure) })
@@ -175,16 +174,13 @@ func (n *Notifier) messageFor(ctx context.Context, settings policy.Notifications
 	switch channel, _ := settings.Channel(due[0].Channel); {
 	case due[0].IsTest():
 		return due, message, nil
-	case due[0].ActionID != "":
-		live, message.Notices, err = n.stillWanted(ctx, settings, due)
-		return live, message, err
-	case channel.Email == nil: // The policy has changed, and the rest is for one person's eyes.
-		return nil, message, nil
-	case due[0].Event == calls.Link:
-		return n.linkMessage(ctx, due)
+	case due[0].Event == models.AdminAlert:
+		return n.wordAlerts(ctx, channel, due)
+	case due[0].Event == models.LinkMail:
+		return n.wordLink(ctx, channel, due)
 	}
-	message, err = n.changesMessage(ctx, due)
-	return due, message, err
+	live, message.Notices, err = n.stillWanted(ctx, settings, due)
+	return live, message, err
 }
 
 // stillWanted keeps the deliveries that would be queued again now, and words them, with one notice for each action.

@@ -14,7 +14,7 @@ import (
 
 // No link or key is stored. Each is made as it is handed over: by the worker that mails it, or when the requester collects it.
 
-// mailChannel names the policy's first e-mail channel, or is empty.
+// mailChannel is empty unless mail is set up.
 func (w Work) mailChannel() (string, error) {
 	inForce, err := w.Store.PolicyIn(w.Tx.DB)
 	if errors.Is(err, store.ErrPolicyTampered) {

@@ -21,8 +21,8 @@ func (s *Server) withRequests(c *gin.Context, caller auth.Caller, page web.Forms
 		return page, err
 	}
 	inForce, policyErr := s.Store.TrustedPolicy(ctx)
-	setUpEnded, err := s.Directory.SetUpEnded(ctx)
-	page.PastSetUp, page.MailsLinks = setUpEnded != 0, policyErr == nil && inForce.Notifications.MailChannel() != ""
+	page.PastSetUp, err = s.Directory.PastSetUp(ctx)
+	page.MailsLinks = policyErr == nil && inForce.Notifications.MailChannel() != ""
 	return page, errors.Join(policyErr, err)
 }
 
