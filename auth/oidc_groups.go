@@ -49,7 +49,7 @@ func (e *ssoEntry) requireGroups() error {
 		if sent != nil || err != nil {
 			return err
 		}
-		topic, cause = "groups_never_sent", fmt.Sprintf("The provider has never sent the %q claim for anyone.", name)
+		topic, cause = "groups_never_sent", fmt.Sprintf("The provider has never sent the %q claim for anyone under these settings.", name)
 		remedy = "Have the provider send it, and check TWOKEY_OIDC_GROUPS_CLAIM and TWOKEY_OIDC_SCOPES. " +
 			"With a provider that has no groups, such as Google, unset TWOKEY_OIDC_ROLES and TWOKEY_OIDC_GROUPS."
 	}
@@ -59,6 +59,6 @@ func (e *ssoEntry) requireGroups() error {
 		return err
 	}
 	return api.Problemf(api.ProblemForbidden,
-		"Twokey cannot tell which groups you are in, so it gives you no role and takes none away. %s %s The admins have been told.",
+		"Twokey cannot tell which groups you are in, so it gives you no role and takes none away. %s The admins have been told. For an admin: %s",
 		cause, remedy)
 }
