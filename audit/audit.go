@@ -14,6 +14,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
+	"github.com/twokey/twokey/internal/passkey"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy/calls"
 )
@@ -34,6 +35,9 @@ func New(db *models.DB, keys *keyring.Keyring, deploymentID string) (*Log, error
 	signer, err := newCheckpointSigner(keys, "twokey/"+deploymentID)
 	return &Log{db: db, keys: keys, signer: signer, deploymentID: deploymentID}, err
 }
+
+// Keys returns the deployment's keys, for those who seal rows of their own beside the log's.
+func (l *Log) Keys() *keyring.Keyring { return l.keys }
 
 // Entry is an event to append.
 type Entry struct {
@@ -108,6 +112,10 @@ type Details struct {
 	// Client is the OAuth client whose access token a submission came with, and Identity a digest of that token's person.
 	Client   string `json:"client,omitzero"`
 	Identity string `json:"identity,omitzero"`
+
+	// Passkey is the key that was added. PasskeyID names one that was removed, or used to sign in.
+	Passkey   *passkey.Key `json:"passkey,omitzero"`
+	PasskeyID string       `json:"passkey_id,omitzero"`
 
 	// Format and Filter say what an export was asked for.
 	Format string            `json:"format,omitzero"`
@@ -294,6 +302,8 @@ const (
 	AliasAdded      Type = "person.alias_added"
 	PersonReset     Type = "person.reset"
 	TokenRevoked    Type = "person.token_revoked"
+	PasskeyAdded    Type = "person.passkey_added"
+	PasskeyRemoved  Type = "person.passkey_removed"
 	PersonRenamed   Type = "person.renamed"
 	TimeZoneSet     Type = "person.time_zone_set"
 	AgentChanged    Type = "agent.changed"

@@ -67,14 +67,17 @@ func endGrants(tx accountTx, person *models.Person) error {
 }
 
 // cutOff ends all that the person holds or has granted, but for their password and their votes.
-func cutOff(tx accountTx, person *models.Person) error {
+func (d *Directory) cutOff(tx accountTx, by Caller, person *models.Person) error {
+	if err := d.removePasskeys(tx, by, person); err != nil {
+		return err
+	}
 	if err := revoke(tx, person); err != nil {
 		return err
 	}
 	return endGrants(tx, person)
 }
 
-// Disable ends a person's sessions, tokens, invitations and grants, and stops their approvals from counting.
+// Disable ends a person's sessions, tokens, passkeys, invitations and grants, and stops their approvals from counting.
 // It only takes access away, so a page that is out of date does not hold it up.
 func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*models.Person, error) {
 	var disabled *models.Person
@@ -89,7 +92,7 @@ func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*mode
 		if err := tx.Model(person).Update("disabled_at", tx.now).Error; err != nil {
 			return err
 		}
-		if err := cutOff(tx, person); err != nil {
+		if err := d.cutOff(tx, by, person); err != nil {
 			return err
 		}
 		return d.record(tx, audit.PersonDisabled, by, person)
@@ -122,7 +125,7 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 	return enabled, err
 }
 
-// Reset clears a person's password, ends their sessions, tokens, links and grants, and returns the secret of a new invitation.
+// Reset clears a person's password, ends their sessions, tokens, passkeys, links and grants, and returns the secret of a new invitation.
 func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitation string, err error) {
 	err = d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		if err := by.Shown.Require(PersonState(person)); err != nil {
@@ -137,7 +140,7 @@ func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitat
 		if err := tx.Model(person).Update("password_hash", "").Error; err != nil {
 			return err
 		}
-		if err := cutOff(tx, person); err != nil {
+		if err := d.cutOff(tx, by, person); err != nil {
 			return err
 		}
 		if err := d.record(tx, audit.PersonReset, by, person); err != nil {
@@ -165,7 +168,7 @@ func (d *Directory) requireAnotherAdmin(tx accountTx, by Caller, leaving *models
 	return api.Problemf(api.ProblemInvalidRequest, "%s is the last admin who can sign in. Make someone else an admin first.", leaving.Email)
 }
 
-// Unlink parts an account from its identity at the provider, and ends its sessions, tokens and grants.
+// Unlink parts an account from its identity at the provider, and ends its sessions, tokens, passkeys and grants.
 // The next identity that signs in with one of its addresses joins it.
 func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
 	return d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
@@ -182,7 +185,7 @@ func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
 		if err := tx.Select("issuer", "subject").Updates(person).Error; err != nil {
 			return err
 		}
-		if err := cutOff(tx, person); err != nil {
+		if err := d.cutOff(tx, by, person); err != nil {
 			return err
 		}
 		return d.record(tx, audit.PersonUnlinked, by, person)

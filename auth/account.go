@@ -75,7 +75,7 @@ func (d *Directory) ChangePassword(ctx context.Context, by Caller, current strin
 func (c Caller) signedIn() bool { return c.Person != nil && c.Via == models.CredentialSession }
 
 // own is change for a person's work on their own account. It needs a session, so that a token cannot breed more.
-func (d *Directory) own(ctx context.Context, by Caller, fn func(accountTx, *models.Person) error) error {
+func (d *Directory) own(ctx context.Context, by Caller, fn func(accountTx, *models.Person) error, locks ...string) error {
 	if !by.signedIn() {
 		return errNeedsSession
 	}
@@ -89,7 +89,7 @@ func (d *Directory) own(ctx context.Context, by Caller, fn func(accountTx, *mode
 			return errUnauthenticated
 		}
 		return fn(tx, person)
-	})
+	}, locks...)
 }
 
 // MaxNameLength is the most characters in a person's name.

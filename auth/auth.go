@@ -62,7 +62,10 @@ type Caller struct {
 	Via models.CredentialKind
 	// SignedInAt is when they did so for this session. It is zero for a token, and if a provider did not say.
 	SignedInAt models.Instant
-	Agent      *models.Agent
+	// SessionBegan is when their session did, whatever a provider said. NewPasskey is true if another has lately added a passkey.
+	SessionBegan models.Instant
+	NewPasskey   bool
+	Agent        *models.Agent
 	// Token is set if the agent came with an OAuth access token in place of its key.
 	Token AccessToken
 	// Shown is the state on the page from which a person sent a form, or nil. A change that depends on it compares it.

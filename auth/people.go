@@ -167,9 +167,12 @@ type accountTx struct {
 	now models.Instant
 }
 
-// change runs a transaction that creates or changes an account.
-func (d *Directory) change(ctx context.Context, fn func(accountTx) error) error {
+// change runs a transaction that creates or changes an account. It takes any other locks first.
+func (d *Directory) change(ctx context.Context, fn func(accountTx) error, locks ...string) error {
 	return d.db.Write(ctx, func(tx *models.Tx) error {
+		for _, name := range locks {
+			tx.Lock(name)
+		}
 		tx.Lock(peopleLock)
 		now, err := tx.Now()
 		if err != nil {
@@ -282,7 +285,7 @@ func (d *Directory) Invitee(ctx context.Context, invitation string) (*models.Per
 	return person, err
 }
 
-// AcceptInvitation sets the person's password, ends their other sessions, and returns a new one.
+// AcceptInvitation sets the person's password, ends their passkeys and other sessions, and returns a new session.
 func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, password NewPassword, address string) (session string, err error) {
 	person, err := d.Invitee(ctx, invitation)
 	if err != nil {
@@ -294,6 +297,10 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, pas
 	}
 	err = d.change(ctx, func(tx accountTx) error {
 		if err := redeem(tx, models.CredentialInvitation, invitation, errInvitationExpired); err != nil {
+			return err
+		}
+		// Whoever has the link takes the account over, so no earlier holder may keep a way in.
+		if err := d.removePasskeys(tx, Caller{Person: person}, person); err != nil {
 			return err
 		}
 		// A first password replaces none that could have leaked.

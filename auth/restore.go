@@ -31,15 +31,17 @@ func setSuspended(tx *models.Tx, suspended bool) error {
 		tx.Exec("UPDATE agents SET key_suspended = ?", suspended).Error,
 		tx.Exec("UPDATE people SET password_suspended = ?, sso_suspended = ?", suspended, suspended).Error,
 		tx.Exec("UPDATE credentials SET suspended = ? WHERE kind = ?", suspended, models.CredentialToken).Error,
+		tx.Exec("UPDATE passkeys SET suspended = ?", suspended).Error,
 	)
 }
 
 // Suspended is the access from a backup that waits to be reinstated.
 type Suspended struct {
 	// Agents and People leave out the revoked and the disabled.
-	Agents []*models.Agent
-	People []*models.Person
-	Tokens []models.Credential
+	Agents   []*models.Agent
+	People   []*models.Person
+	Tokens   []models.Credential
+	Passkeys []models.Passkey
 }
 
 // Any reports whether reinstating would let anyone in.
@@ -55,6 +57,7 @@ func (d *Directory) Suspended(ctx context.Context, by Caller) (s Suspended, err 
 			view.Where("key_suspended AND revoked_at = 0").Order("name").Find(&s.Agents).Error,
 			view.Where("sso_suspended AND disabled_at = 0").Order("email").Find(&s.People).Error,
 			view.Where("suspended").Order("created_at, hash").Find(&s.Tokens).Error,
+			view.Where("suspended AND removed_at = 0").Order("created_at, id").Find(&s.Passkeys).Error,
 		)
 	})
 	return s, err

@@ -71,14 +71,22 @@ func (d *Directory) SignIn(ctx context.Context, email, password, address string)
 
 // startSession takes the provider that signed the person in, or "" if they have just given or chosen their password.
 func (d *Directory) startSession(tx accountTx, person *models.Person, address, issuer string, signedInAt models.Instant) (string, error) {
+	if issuer != "" {
+		if err := tx.Model(person).Update("vouched_at", tx.now).Error; err != nil {
+			return "", err
+		}
+	}
+	return d.issueSession(tx, person, address, audit.Details{Subject: person.Email, Issuer: issuer}, signedInAt, d.options.SessionLifetime)
+}
+
+func (d *Directory) issueSession(tx accountTx, person *models.Person, address string, how audit.Details, signedInAt models.Instant, lifetime time.Duration) (string, error) {
 	err := d.audit.Append(tx.Tx, audit.Entry{
-		Type: audit.SignedIn, Actor: Caller{Person: person}.Actor(),
-		Details: audit.Details{Subject: person.Email, Issuer: issuer}, Payload: &audit.Payload{Address: address},
+		Type: audit.SignedIn, Actor: Caller{Person: person}.Actor(), Details: how, Payload: &audit.Payload{Address: address},
 	})
 	if err != nil {
 		return "", err
 	}
-	return issue(tx, models.Credential{Kind: models.CredentialSession, PersonID: person.ID, SignedInAt: signedInAt}, d.options.SessionLifetime)
+	return issue(tx, models.Credential{Kind: models.CredentialSession, PersonID: person.ID, SignedInAt: signedInAt, PasskeyID: how.PasskeyID}, lifetime)
 }
 
 // SignOut ends the caller's session. One that has ended already is no error.
@@ -123,7 +131,7 @@ func (d *Directory) session(ctx context.Context, secret string) (caller Caller, 
 	if err != nil || len(open) == 0 {
 		return Caller{}, 0, cmp.Or[error](err, errUnauthenticated)
 	}
-	return open[0].caller(), now.Sub(open[0].UsedAt), nil
+	return open[0].caller(now), now.Sub(open[0].UsedAt), nil
 }
 
 // Sessions is Session for many secrets at once. It leaves out those that Session would refuse.
@@ -132,23 +140,26 @@ func (d *Directory) Sessions(ctx context.Context, secrets []string) (map[string]
 	for _, secret := range secrets {
 		byHash[hashSecret(secret)] = secret
 	}
-	open, _, err := d.openSessions(ctx, slices.Collect(maps.Keys(byHash)))
+	open, now, err := d.openSessions(ctx, slices.Collect(maps.Keys(byHash)))
 	callers := make(map[string]Caller, len(open))
 	for _, session := range open {
-		callers[byHash[session.Hash]] = session.caller()
+		callers[byHash[session.Hash]] = session.caller(now)
 	}
 	return callers, err
 }
 
 // openSession is a session with its person.
 type openSession struct {
-	Hash               string
-	SignedInAt, UsedAt models.Instant
-	Person             models.Person `gorm:"embedded"`
+	Hash                        string
+	BeganAt, SignedInAt, UsedAt models.Instant
+	Person                      models.Person `gorm:"embedded"`
 }
 
-func (s openSession) caller() Caller {
-	return Caller{Person: &s.Person, Via: models.CredentialSession, SignedInAt: s.SignedInAt}
+func (s openSession) caller(now models.Instant) Caller {
+	return Caller{
+		Person: &s.Person, Via: models.CredentialSession, SignedInAt: s.SignedInAt, SessionBegan: s.BeganAt,
+		NewPasskey: s.Person.PasskeyAddedAt > now.Add(-passkeyNews) && s.Person.PasskeySession != s.BeganAt,
+	}
 }
 
 // openSessions goes by the limits as they are now, so that shortening one also ends sessions that are open.
@@ -157,15 +168,24 @@ func (d *Directory) openSessions(ctx context.Context, hashes []string) (open []o
 	if err != nil || len(hashes) == 0 {
 		return nil, now, err
 	}
-	err = d.db.Read(ctx).Table("credentials").Select("hash, signed_in_at, used_at, people.*").Joins("JOIN people ON people.id = person_id").
+	err = d.db.Read(ctx).Table("credentials").Select("hash, credentials.created_at AS began_at, signed_in_at, used_at, people.*").
+		Joins("JOIN people ON people.id = person_id").
 		Where("hash IN ? AND kind = ? AND disabled_at = 0", hashes, models.CredentialSession).
 		Where("(expires_at = 0 OR expires_at > ?) AND credentials.created_at > ? AND used_at > ?",
 			now, now.Add(-d.options.SessionLifetime), now.Add(-d.options.SessionIdle)).Find(&open).Error
 	return open, now, err
 }
 
-// MaxLabelLength is the most characters in a token's label.
+// MaxLabelLength is the most characters in the label of a token or a passkey.
 const MaxLabelLength = 80
+
+func checkLabel(of, text string) (string, error) {
+	label := strings.TrimSpace(text)
+	if label == "" || utf8.RuneCountInString(label) > MaxLabelLength || strings.ContainsFunc(label, unreadable) {
+		return "", api.Problemf(api.ProblemInvalidRequest, "A %s needs a label of 1 to %d visible characters.", of, MaxLabelLength)
+	}
+	return label, nil
+}
 
 // CreateToken returns a new personal API token for someone else. It has no label.
 func (d *Directory) CreateToken(ctx context.Context, by Caller, email string) (token string, err error) {
@@ -183,10 +203,10 @@ func (d *Directory) CreateToken(ctx context.Context, by Caller, email string) (t
 
 // CreateOwnToken returns a new personal API token for the caller.
 func (d *Directory) CreateOwnToken(ctx context.Context, by Caller, label string) (token string, err error) {
-	label = strings.TrimSpace(label)
 	err = d.own(ctx, by, func(tx accountTx, person *models.Person) error {
-		if label == "" || utf8.RuneCountInString(label) > MaxLabelLength || strings.ContainsFunc(label, unreadable) {
-			return api.Problemf(api.ProblemInvalidRequest, "A token needs a label of 1 to %d visible characters.", MaxLabelLength)
+		label, err := checkLabel("token", label)
+		if err != nil {
+			return err
 		}
 		if token, err = issue(tx, models.Credential{Kind: models.CredentialToken, PersonID: person.ID, Label: label}, 0); err != nil {
 			return err

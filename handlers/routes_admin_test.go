@@ -34,6 +34,12 @@ var adminAccess = map[string]access{
 	"POST /account/password":      peopleGet(422),
 	"POST /account/tokens":        peopleGet(422),
 	"POST /account/tokens/revoke": peopleGet(404),
+
+	"GET /signin/passkey/options":   everyone(200),
+	"POST /signin/passkey":          everyone(422), // This site's address is an IP address.
+	"GET /account/passkeys/options": peopleGet(422),
+	"POST /account/passkeys":        peopleGet(422),
+	"POST /account/passkeys/remove": peopleGet(404),
 }
 
 func adminsGet(status int) access { return access{toSignIn, toSignIn, toSignIn, 403, 403, 403, status} }

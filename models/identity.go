@@ -38,6 +38,10 @@ type Person struct {
 	// PasswordSuspended and SSOSuspended close each way of signing in, from a restore until the operator resumes.
 	PasswordSuspended bool
 	SSOSuspended      bool `gorm:"column:sso_suspended"`
+	// VouchedAt is when a provider last signed them in.
+	VouchedAt Instant
+	// PasskeyAddedAt is when they last got a passkey, and PasskeySession when the session that added it began.
+	PasskeyAddedAt, PasskeySession Instant
 }
 
 // Label is the person's name with their address, as in "Ana Lopez (ana@example.com)", or their address alone.
@@ -93,7 +97,7 @@ const (
 	CredentialToken      CredentialKind = "token"
 	CredentialInvitation CredentialKind = "invitation"
 	CredentialSetup      CredentialKind = "setup"
-	// CredentialSpentFlow opens nothing: it marks a single sign-on as used.
+	// CredentialSpentFlow opens nothing: it marks a single sign-on, or a passkey's challenge, as used.
 	CredentialSpentFlow CredentialKind = "spent_flow"
 	// CredentialGroupsSent opens nothing either: it marks that the sign-in provider has sent its groups claim for someone.
 	CredentialGroupsSent CredentialKind = "groups_sent"
@@ -111,6 +115,8 @@ type Credential struct {
 	ExpiresAt Instant
 	// SignedInAt is when a session's person proved who they are, or zero if that is not known.
 	SignedInAt Instant
+	// PasskeyID names the passkey that began a session, or is empty.
+	PasskeyID string
 	// UsedAt is about when they last did something with it.
 	UsedAt Instant
 	// Suspended is set on a token from a backup, until the operator resumes.

@@ -22,6 +22,8 @@ type Page struct {
 	Pauses  []models.Pause
 	// NoWorker is true while no worker is running.
 	NoWorker bool
+	// NewPasskey is true if another session has lately added a passkey to the person's account.
+	NewPasskey bool
 	// ReaderZone is the zone of the person's account, or else of their browser, or else UTC.
 	// Zone is the one that this page shows times in, which differs only where its address names another.
 	ReaderZone, Zone *time.Location
@@ -46,6 +48,8 @@ type Credentials struct {
 	Again bool
 	// NoAccounts is true until the first account has been created.
 	NoAccounts bool
+	// Passkeys is true if they work at Twokey's address.
+	Passkeys bool
 	// ReplacesPassword is true for an invited person who has one already, and KeepTokens is what they chose.
 	ReplacesPassword, KeepTokens bool
 }

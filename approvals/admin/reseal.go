@@ -26,6 +26,9 @@ func (s *Service) Reseal(tx *models.Tx, next *keyring.Keyring) (Resealed, error)
 		sealedRows[models.Grant]{keyring.Grant, "id", "seal", "TRUE", func(g models.Grant) sealedRow {
 			return sealedRow{[]any{g.ID}, digest.SealedGrant(g), g.Seal}
 		}},
+		sealedRows[models.Passkey]{keyring.Passkey, "id", "seal", "TRUE", func(p models.Passkey) sealedRow {
+			return sealedRow{[]any{p.ID}, p.Sealed(), p.Seal}
+		}},
 		sealedRows[models.Revision]{keyring.Revision, "action_id, number", "seal", "TRUE", func(r models.Revision) sealedRow {
 			return sealedRow{[]any{r.ActionID, r.Number}, digest.SealedRevision(r), r.Seal}
 		}},

@@ -26,7 +26,7 @@ import (
 
 // PolicyLock is shared by every transaction that applies the policy, and taken
 // alone to publish. So once Publish returns, nothing commits under an older one.
-const PolicyLock = "policy"
+const PolicyLock = models.PolicyLock
 
 // ErrPolicyTampered stops all authorizing and running, until a server publishes its file again.
 var ErrPolicyTampered = errors.New("the stored policy was not published by Twokey; reload the server to publish the file again")

@@ -176,11 +176,16 @@ func printSuspended(suspended auth.Suspended) {
 		for _, token := range tokens[person.ID] {
 			say("    token %s, created %s %s", auth.TokenID(token), token.CreatedAt.Time().Format(time.DateOnly), token.Label)
 		}
+		for _, key := range suspended.Passkeys {
+			if key.PersonID == person.ID {
+				say("    passkey %s, added %s %s", key.Key().Fingerprint(), key.CreatedAt.Time().Format(time.DateOnly), key.Label)
+			}
+		}
 	}
 	fmt.Print(`First end any that should not work:
   twokey agent revoke NAME, or twokey agent rotate NAME
   twokey user disable EMAIL
-  twokey user reset EMAIL, for a password that was changed
+  twokey user reset EMAIL, for a password that was changed or a passkey that was removed
   twokey user revoke-token EMAIL TOKEN_ID
 `)
 }

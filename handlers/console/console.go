@@ -155,7 +155,7 @@ func (s *Server) Page(c *gin.Context, caller auth.Caller) (web.Page, error) {
 	location := readerZone(c, caller)
 	return web.Page{
 		Person: caller.Person, Counts: counts, URL: c.Request.URL, BaseURL: s.BaseURL, Pauses: pauses, NoWorker: noWorker,
-		ReaderZone: location, Zone: location, Demo: s.DemoBanner(),
+		ReaderZone: location, Zone: location, Demo: s.DemoBanner(), NewPasskey: caller.NewPasskey,
 	}, err
 }
 

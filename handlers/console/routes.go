@@ -22,6 +22,7 @@ func (s *Server) Route(r *gin.Engine) {
 	s.routes = r.Routes
 	r.NoMethod(s.wrongMethod)
 	s.routeAdmin(r)
+	s.routePasskeys(r)
 
 	r.GET("/signin", s.Public(s.showSignIn))
 	r.POST("/signin", s.Public(s.signIn))

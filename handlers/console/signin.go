@@ -9,6 +9,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
+	"github.com/twokey/twokey/internal/passkey"
 	"github.com/twokey/twokey/web"
 )
 
@@ -23,6 +24,8 @@ func (s *Server) showSignIn(c *gin.Context) error {
 func (s *Server) renderSignIn(c *gin.Context, status int, form web.Credentials) error {
 	// This is only a hint, so the form is shown without it while the database is away.
 	form.NoAccounts, _ = s.Directory.Empty(c.Request.Context())
+	_, err := passkey.SiteAt(s.BaseURL)
+	form.Passkeys = err == nil
 	return serve.Render(c, status, web.SignIn(form, s.Directory.Options(), s.DemoBanner()))
 }
 
@@ -162,7 +165,11 @@ func (s *Server) setTicketCookie(c *gin.Context, ticket string, maxAge int) {
 
 func (s *Server) accountPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (templ.Component, error) {
 	tokens, err := s.Directory.OwnTokens(c.Request.Context(), caller)
-	return web.Account(page, tokens), err
+	if err != nil {
+		return nil, err
+	}
+	passkeys, err := s.ownPasskeys(c.Request.Context(), caller)
+	return web.Account(page, tokens, passkeys), err
 }
 
 func (s *Server) setProfile(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
@@ -183,7 +190,12 @@ func (s *Server) changePassword(c *gin.Context, caller auth.Caller) (string, web
 	if password.KeepTokens {
 		message = "Changed your password, and signed you out everywhere else. Your tokens keep working."
 	}
-	return "/account", web.Receipt{Message: message}, err
+	receipt := web.Receipt{Message: message}
+	// The password has changed by now, so the warning is given even if the passkeys cannot be read.
+	if passkeys, err := s.Directory.Passkeys(c.Request.Context(), caller, caller.Person); err != nil || len(passkeys) > 0 {
+		receipt.Warning = "Your passkeys still sign you in. Remove any below that you did not add."
+	}
+	return "/account", receipt, err
 }
 
 // requireConfirmed refuses a new password that was typed in two ways. A program need not send it twice.

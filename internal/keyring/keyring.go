@@ -34,6 +34,9 @@ const (
 	Event      Purpose = "event"
 	Checkpoint Purpose = "checkpoint"
 	Retired    Purpose = "retired keys"
+	Passkey    Purpose = "passkey"
+	// Challenge is for what lasts minutes, and is void after a rotation.
+	Challenge Purpose = "passkey challenge"
 )
 
 // What keys are derived for from a console form's id, in place of the deployment's secret.
