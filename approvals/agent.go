@@ -202,7 +202,11 @@ func (c report) decide(d *decision) error {
 	case a.AuthorizedAt != 0 && !a.Terms.ByAgent:
 		return api.Problemf(api.ProblemNotRunByAgent, "Twokey runs %s itself, and records its result.", a.Tool)
 	case a.StartedAt == 0:
-		return api.Problemf(api.ProblemNotStarted, "There is no result to report, since it was never started: the action %s.", words.Predicate(a))
+		d.Refusal = api.Problemf(api.ProblemNotStarted, "There is no result to report, since it was never started: the action %s.", words.Predicate(a))
+		if a.Status.Done() && c.Outcome == api.StatusSucceeded {
+			d.noteLateReport("The agent reported that it had run it, although it was never allowed to start.")
+		}
+		return nil
 	case a.Status == c.Outcome:
 		return nil
 	case hasResult(a) || a.ErasedAt != 0:
@@ -227,8 +231,14 @@ func (c report) decide(d *decision) error {
 func (c report) contradict(d *decision) {
 	a := d.Action
 	d.Refusal = api.Problemf(api.ProblemAlreadyEnded, "The action has already ended otherwise. %s", describe.Explanation(a))
-	if hasResult(a) && !a.Reported() && a.LateAnswer == "" && a.ErasedAt == 0 {
-		a.LateAnswer, a.Attention = "The agent reported late that it had "+string(c.Outcome)+".", true
-		d.record(audit.LateAnswer, audit.Details{}, &audit.Payload{Text: a.LateAnswer})
+	if hasResult(a) && !a.Reported() {
+		d.noteLateReport("The agent reported late that it had " + string(c.Outcome) + ".")
+	}
+}
+
+func (d *decision) noteLateReport(text string) {
+	if a := d.Action; a.LateAnswer == "" && a.ErasedAt == 0 {
+		a.LateAnswer, a.Attention = text, true
+		d.record(audit.LateAnswer, audit.Details{}, &audit.Payload{Text: text})
 	}
 }

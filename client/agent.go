@@ -32,10 +32,12 @@ func (c *Client) DoLocal(ctx context.Context, submission api.Submission, options
 	result := api.Result{Outcome: api.StatusSucceeded}
 	switch {
 	case failure == nil:
-	case started.MustReport && !errors.Is(failure, ErrNoEffect):
-		return started, errors.Join(&UnknownOutcomeError{started}, failure)
-	default:
+	case errors.Is(failure, ErrNoEffect):
 		result.Outcome, output = api.StatusFailed, failure.Error()
+	case started.MustReport:
+		return started, errors.Join(&UnknownOutcomeError{started}, failure)
+	default: // The error's text may hold a secret.
+		result.Outcome, output = api.StatusFailed, fmt.Sprintf("The function failed with %T.", failure)
 	}
 	// What has been done must be reported, even if its output cannot be written or its caller has left.
 	if result.Output, err = json.Marshal(output, jsontext.AllowInvalidUTF8(true)); err != nil {

@@ -133,7 +133,7 @@ var clientCases = []clientCase{
 	{name: "local denied", call: clientCall{"local", "nothing", `{}`}, fails: "unsuccessful", status: "denied"},
 	{name: "Twokey's to run", call: clientCall{"local", "refund_once", largeAmount}, fails: "run_by", says: "run by Twokey", status: "pending"},
 	{name: "local key repeats", call: smallPay, key: "ORDER", again: true, ran: true, says: "sent", status: "succeeded"},
-	{name: "fails", call: plainNote, function: "fails", ran: true, fails: "own", status: "failed", stored: "it broke"},
+	{name: "fails", call: plainNote, function: "fails", ran: true, fails: "own", status: "failed", stored: `"The function failed with `},
 	{name: "payment fails", call: smallPay, function: "fails", ran: true, fails: "unknown", says: "it broke", status: "running"},
 	{name: "payment fails, repeated", call: smallPay, function: "fails", key: "ORDER", again: true, ran: true, fails: "interrupted", status: "running"},
 	{name: "irreversible call fails", call: clientCall{"local", "shred", `{"file": "ORDER"}`}, function: "fails", ran: true, fails: "unknown", status: "running"},

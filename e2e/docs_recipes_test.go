@@ -112,7 +112,7 @@ func TestTheRecipeForAnAsynchronousJob(t *testing.T) {
 	})
 	backend.HandleFunc("GET /exports", func(w http.ResponseWriter, request *http.Request) {
 		state, _ := jobs.Load(request.URL.Query().Get("key"))
-		answerJSON(w, http.StatusOK, `{"state": %q, "file": "april.csv"}`, state)
+		answerJSON(w, http.StatusOK, `{"state": %q}`, state)
 	})
 	r, _ := recipe(t, "An asynchronous job", backend)
 	r.start()
@@ -127,7 +127,7 @@ func TestTheRecipeForAnAsynchronousJob(t *testing.T) {
 		})
 		action = r.finished(action.ID)
 		testenv.Equal(t, action.Status, want)
-		testenv.Equal(t, string(action.Output), `{"file":"april.csv","state":"`+state+`"}`)
+		testenv.Equal(t, string(action.Output), `{"state":"`+state+`"}`)
 	}
 }
 

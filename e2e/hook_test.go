@@ -112,9 +112,12 @@ func TestTheHookLeavesAnAllowedCallToTheUsersOwnPrompts(t *testing.T) {
 
 	for id, response := range map[string]string{"large": strings.Repeat("x", 2<<20), "cut": `half \ud83d`} {
 		r.hook(hookInput("PreToolUse", id, "Read", `{"file_path": "`+id+`"}`, "")).passes()
-		r.hook(hookInput("PostToolUse", id, "Read", `{}`, `, "tool_response": "`+response+`"`)).passes()
+		r.hook(hookInput("PostToolUse", id, "Read", `{"file_path": "`+id+`"}`, `, "tool_response": "`+response+`"`)).passes()
 		r.called(id, api.StatusSucceeded)
 	}
+	r.hook(beforeBash("t3", "pwd")).passes()
+	r.hook(hookInput("PostToolUse", "t3", "Bash", `{"command": "pwd -P"}`, `, "tool_response": "/"`)).passes()
+	testenv.Equal(t, string(r.called("t3", api.StatusSucceeded).Output), `{"changed_input":{"command":"pwd -P"},"output":"/"}`)
 	r.hook(hookInput("PostToolUse", "t9", "Bash", `{}`, `, "tool_response": {}`)).blocks("no started action")
 }
 
@@ -128,13 +131,17 @@ func TestTheHookPassesOnWhatPeopleDecide(t *testing.T) {
 	_, err := reviewer.Edit(t.Context(), pending.ID, api.Edit{Arguments: []byte(`{"command": "rm -rf build"}`), ReviewDigest: pending.ReviewDigest})
 	testenv.Must(t, err)
 	r.vote(reviewer, r.called("t1", api.StatusPending), api.Approve)
-	testenv.Contains(t, asked.passes(), `"permissionDecision":"allow"`, `"updatedInput":{"command":"rm -rf build"}`)
-	r.hook(hookInput("PostToolUse", "t1", "Bash", `{"command": "rm -rf build"}`, `, "tool_response": {}`)).passes()
+	testenv.Contains(t, asked.passes(), `{"hookSpecificOutput":{`, `"hookEventName":"PreToolUse"`, `"permissionDecision":"allow"`, `"updatedInput":{"command":"rm -rf build"}`)
+	r.hook(hookInput("PostToolUse", "t1", "Bash", `{"command": "rm -rf /"}`, `, "tool_response": {}`)).blocks("other input than was approved")
+	r.called("t1", api.StatusRunning)
+	r.hook(hookInput("PostToolUse", "t1", "Bash", `{"command": "rm -rf build", "timeout": 5}`, `, "tool_response": {}`)).passes()
 	r.called("t1", api.StatusSucceeded)
 
 	asked = r.hook(beforeBash("t2", "git push"))
 	r.vote(reviewer, r.called("t2", api.StatusPending), api.Reject)
 	asked.blocks("Rejected by support@example.com")
+	r.hook(hookInput("PostToolUse", "t2", "Bash", `{"command": "git push"}`, `, "tool_response": {}`)).blocks("never started")
+	testenv.Contains(t, r.twokey("audit", "export", "--payloads"), "action.late_answer", "although it was never allowed to start")
 	r.hook(hookInput("PreToolUse", "t3", "mcp__db__drop", `{}`, "")).blocks("no tool named")
 
 	r.hook(hookInput("PreToolUse", "t4", "WebFetch", `{"url": "https://example.com"}`, "")).passes()
@@ -150,6 +157,34 @@ func TestTheHookPassesOnWhatPeopleDecide(t *testing.T) {
 	r.twokey("audit", "verify")
 }
 
+func TestTheHookDoesNotTakeAFailedPaymentForOneWithNoEffect(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	r.writePolicy(`version: 1
+tools: {pay: {run_by: agent, effects: [mutate], amount: args.amount, currency: USD}}
+profiles: {support: {tools: [pay], effects: {mutate: allow}}}
+rules: [{name: cap, tools: [pay], over: {window: 1d, amount: 100}, decision: deny}]
+`)
+	r.start()
+	r.hook(hookInput("PreToolUse", "t1", "pay", `{"amount": 80}`, "")).passes()
+	r.hook(hookInput("PostToolUseFailure", "t1", "pay", `{"amount": 80}`, `, "error": "Request timed out"`)).blocks("do not make it again")
+	r.called("t1", api.StatusRunning)
+	r.hook(hookInput("PreToolUse", "t2", "pay", `{"amount": 80}`, "")).blocks("20 USD is left")
+}
+
+func TestTheExamplePolicyAsksBeforeTheHostsSettingsChange(t *testing.T) {
+	t.Parallel()
+	r := claudeCode(t)
+	for path, want := range map[string]api.Status{
+		"/w/.claude/settings.json": api.StatusPending, "/w/.mcp.json": api.StatusPending, "/h/.claude.json": api.StatusPending,
+		"/w/.git/hooks/pre-commit": api.StatusPending, "/w/.gitignore": api.StatusApproved,
+	} {
+		action, err := r.agent.Submit(t.Context(), api.Submission{Tool: "Write", Arguments: fmt.Appendf(nil, `{"file_path": %q}`, path)}, "")
+		testenv.Must(t, err)
+		testenv.Equal(t, r.await(action.ID, func(a *api.Action) bool { return a.Status != api.StatusSubmitted }).Status, want)
+	}
+}
+
 func TestTheCardAndTheEvidenceSayThatTheAgentRanIt(t *testing.T) {
 	t.Parallel()
 	r := claudeCode(t)
@@ -160,7 +195,7 @@ func TestTheCardAndTheEvidenceSayThatTheAgentRanIt(t *testing.T) {
 	p.sees(card(action.ID), "Run by the agent itself.")
 	p.click("#approve")
 	asked.passes()
-	r.hook(hookInput("PostToolUse", "t1", "Bash", `{}`, `, "tool_response": {"stdout": "Everything up-to-date"}`)).passes()
+	r.hook(hookInput("PostToolUse", "t1", "Bash", `{"command": "git push"}`, `, "tool_response": {"stdout": "Everything up-to-date"}`)).passes()
 	p.sees(card(action.ID), "Everything up-to-date")
 	p.sees(card(action.ID), "The agent reported that it succeeded")
 	p.open(action.ReviewURL + "/evidence")

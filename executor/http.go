@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/tls"
+	"crypto/x509"
 	"errors"
 	"fmt"
 	"maps"
@@ -165,7 +166,12 @@ func (e *Executor) send(
 	}
 	answer, err := via(way.client, request)
 	answer.Body = way.tokens.redact(redact(answer.Body, answer.Truncated, secrets.used), answer.Truncated)
-	return answer, cmp.Or(err, way.heed(answer.Status, answer.Header))
+	stale := way.heed(answer.Status, answer.Header)
+	// A 401 that does not blame the token may have been passed on from further away, after the call took effect.
+	if ctx.Value(callingKey{}) != nil && spec.Method != http.MethodGet && !strings.Contains(strings.Join(answer.Header.Values("WWW-Authenticate"), ","), "invalid_token") {
+		stale = nil
+	}
+	return answer, cmp.Or(err, stale)
 }
 
 func build(ctx context.Context, spec calls.Request, secrets *secrets) (*http.Request, error) {
@@ -212,9 +218,15 @@ func describe(err error) string {
 	}
 	_, isLookup := errors.AsType[*net.DNSError](err)
 	_, isCertificate := errors.AsType[*tls.CertificateVerificationError](err)
+	_, isForAnother := errors.AsType[x509.HostnameError](err)
+	invalid, isInvalid := errors.AsType[x509.CertificateInvalidError](err)
 	switch {
 	case isLookup:
 		return "the host name could not be resolved"
+	case isForAnother:
+		return "the server's TLS certificate is for another host name"
+	case isInvalid && invalid.Reason == x509.Expired:
+		return "the server's TLS certificate has expired, or is not yet valid"
 	case isCertificate:
 		return "the server's TLS certificate is not trusted"
 	case errors.Is(err, egress.ErrClientCertificate):

@@ -98,11 +98,26 @@ func TestATokenIsRenewedBeforeItsServiceRefusesIt(t *testing.T) {
 	})
 }
 
+func TestAWriteIsNotRepeatedAfterA401ThatDoesNotBlameItsToken(t *testing.T) {
+	t.Parallel()
+	shop := serve(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			w.WriteHeader(http.StatusUnauthorized)
+		}
+		fmt.Fprint(w, "{}")
+	})
+	b := newBackend(t, shop.URL, oauth2At(serve(t, issuing(3600)).URL))
+	_, err := b.read()
+	testenv.Must(t, err)
+	testenv.Equal(t, b.write().Outcome, executor.Refused)
+}
+
 func TestARevokedTokenIsReplacedAndAWriteIsNotSentAgainUnchecked(t *testing.T) {
 	t.Parallel()
 	var least atomic.Int32
 	shop := serve(t, func(w http.ResponseWriter, r *http.Request) {
 		if n, _ := strconv.Atoi(strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer token-number-")); n < int(least.Load()) {
+			w.Header().Set("WWW-Authenticate", `Bearer error="invalid_token"`)
 			w.WriteHeader(http.StatusUnauthorized)
 		}
 		fmt.Fprint(w, "{}")

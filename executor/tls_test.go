@@ -33,6 +33,13 @@ func serveTLS(t *testing.T, config *tls.Config, handler http.HandlerFunc) string
 	return server.URL
 }
 
+func TestACertificateForAnotherHostIsNamed(t *testing.T) {
+	t.Parallel()
+	url := serveTLS(t, nil, func(http.ResponseWriter, *http.Request) { t.Error("the call arrived") })
+	got := newExecutor(t, nil).Run(t.Context(), post(strings.Replace(url, "127.0.0.1", "localhost", 1)), "key")
+	testenv.Equal(t, got, executor.Result{Outcome: executor.NotSent, Cause: "the server's TLS certificate is for another host name"})
+}
+
 func TestTroubleWithTLSIsNotSentAndIsNamed(t *testing.T) {
 	t.Parallel()
 	const demand = "the server demands a TLS client certificate, and Twokey has none"

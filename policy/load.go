@@ -70,6 +70,7 @@ func (p *Policy) load(file yamltree.Field, catalogues map[string]calls.Catalogue
 	for _, name := range file.Get("profiles").Names() {
 		p.profiles[name] = p.loadProfile(file.Get("profiles").Get(name))
 	}
+	p.reportLeftOut()
 	for _, f := range file.Get("rules").Items() {
 		p.rules = append(p.rules, p.loadRule(f))
 	}

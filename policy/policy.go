@@ -40,7 +40,8 @@ type Policy struct {
 
 	upstreams []calls.Upstream
 	// listed holds the digest of each catalogue that the policy is bound to.
-	listed map[string]string
+	listed  map[string]string
+	leftOut []leftOutTool
 }
 
 // Review holds the settings that apply to every review.
@@ -125,7 +126,11 @@ func (p *Policy) tool(name string) *tool {
 
 // admits reports whether the profile lets an agent propose the tool at all. A nil profile admits nothing.
 func (p *profile) admits(t *tool) bool {
-	return p != nil && matchesAny(p.tools, t.name) && !matchesAny(p.denyTools, t.name) && p.decide(t) != Deny
+	return p != nil && p.names(t.name) && p.decide(t) != Deny
+}
+
+func (p *profile) names(tool string) bool {
+	return matchesAny(p.tools, tool) && !matchesAny(p.denyTools, tool)
 }
 
 // decide returns the strictest decision among the tool's effects.

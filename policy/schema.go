@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strconv"
@@ -122,10 +123,33 @@ func schemaFaults(err error) []*jsonschema.ValidationError {
 }
 
 // validate holds the arguments against the tool's schema. Nothing is coerced.
+// refuseTwinNames keeps a backend that ignores letter case from reading Amount, where the policy has read amount.
+func refuseTwinNames(value any) error {
+	items, _ := value.([]any)
+	object, _ := value.(map[string]any)
+	seen := map[string]string{}
+	for _, name := range slices.Sorted(maps.Keys(object)) {
+		folded := strings.ToLower(strings.ToUpper(name))
+		if twin, taken := seen[folded]; taken {
+			return calls.Refusef(api.CodeInvalidArguments, "The arguments %.64q and %.64q differ only in letter case, so the tool could take one for the other.", twin, name)
+		}
+		seen[folded], items = name, append(items, object[name])
+	}
+	for _, item := range items {
+		if err := refuseTwinNames(item); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 func (t *tool) validate(arguments jsontext.Value) error {
 	value, err := jsonschema.UnmarshalJSON(bytes.NewReader(arguments))
 	if err == nil {
 		err = t.schema.Validate(value)
+	}
+	if err == nil && t.hasAmount {
+		return refuseTwinNames(value)
 	}
 	if err == nil {
 		return nil

@@ -141,3 +141,12 @@ func TestALargeIntegerInASchemaLeavesItsDigestAsItWas(t *testing.T) {
 	t.Parallel()
 	testenv.Equal(t, offer("it", `{"maximum":9223372036854775807}`).SchemaDigest(), canon.DigestBytes([]byte(`{"maximum":9223372036854776000}`)))
 }
+
+func TestAPaymentsArgumentsCannotDifferOnlyInLetterCase(t *testing.T) {
+	t.Parallel()
+	for _, more := range []string{`"Amount": 5000`, `"lines": [{"sum": 1, "ſum": 5000}]`} {
+		_, err := load(t, payment).Assess(t.Context(), propose(t, "act", `{"amount": 1, "currency": "USD", `+more+`}`), shop{})
+		refused(t, err, api.CodeInvalidArguments, "differ only in letter case")
+	}
+	assess(t, oneTool(), `{"http_proxy": "a", "HTTP_PROXY": "a"}`, nil)
+}

@@ -41,17 +41,32 @@ func TestAMisreadTimeSaysWhatToWrite(t *testing.T) {
 	t.Parallel()
 	for expression, want := range map[string]string{
 		"timestamp(args.local)":                    `has no zone, so name the one that it is in, as in timestamp(text, "UTC")`,
-		"timestamp('2027-04-12')":                  "has no zone",
-		"timestamp('12/04/2027')":                  "needs a time such as 2027-04-12T08:30:00Z",
-		"timestamp(args.local, 'Eastern')":         "IANA name",
-		"timestamp(args.local, '')":                "IANA name",
-		"duration('7d')":                           `a day is "24h"`,
-		"submitted_at != '2027-04-12T08:30:00Z'":   "put timestamp() around the string",
+		"timestamp(args.local + '!')":              "needs a time such as 2027-04-12T08:30:00Z",
+		"timestamp(args.local, args.local)":        "IANA name",
+		"duration(args.local)":                     `a day is "24h"`,
+		"submitted_at != args.local":               "put timestamp() around the string",
 		"submitted_at in ['2027-04-12T08:30:00Z']": "put timestamp() around the string",
 	} {
 		_, err := assessAt(t, sending(expression), 0)
 		refused(t, err, api.CodePolicyError, want)
 	}
+}
+
+func TestAMiswrittenTimeDoesNotLoad(t *testing.T) {
+	t.Parallel()
+	for expression, want := range map[string]string{
+		"timestamp('2027-04-12')":                "has no zone",
+		"timestamp('12/04/2027')":                "needs a time such as 2027-04-12T08:30:00Z",
+		"timestamp('12/04/2027', 'UTC')":         "needs a time such as 2027-04-12T08:30:00Z",
+		"timestamp(args.local, 'Eastern')":       "IANA name",
+		"timestamp(args.local, '')":              "IANA name",
+		"submitted_at.getHours('Europe/Berln')":  "getHours needs the IANA name",
+		"duration('7d')":                         `a day is "24h"`,
+		"submitted_at != '2027-04-12T08:30:00Z'": "put timestamp() around the string",
+	} {
+		testenv.Contains(t, problemsOf(t, sending(expression)).Error(), want)
+	}
+	load(t, sending("submitted_at.getHours('+02:00')"))
 }
 
 func TestNowIsForRulesAndRequirementsOnly(t *testing.T) {

@@ -150,13 +150,29 @@ func (p *Policy) addOffers(file yamltree.Field, catalogues map[string]calls.Cata
 				err = p.addOffer(u, offer, file.Get("tools"))
 			}
 			if err != nil {
-				p.mismatch(file.Get("upstreams").Get(u.Name), "the tool %.128q is left out, since %.300s", offer.Name, err.Error())
+				problem := file.Get("upstreams").Get(u.Name).Problem("the tool %.128q is left out, since %.300s", offer.Name, err.Error())
+				p.leftOut = append(p.leftOut, leftOutTool{u.ToolName(offer), problem})
 			}
 		}
 		for _, t := range p.tools {
 			if t.remote != nil && t.remote.upstream.Name == u.Name && byName[t.name] == nil {
 				p.mismatch(file.Get("tools").Get(t.name), "the upstream %s has no tool named %q", u.Name, t.remote.name)
 			}
+		}
+	}
+}
+
+// leftOutTool is one that an upstream offers, and that cannot be used.
+type leftOutTool struct {
+	name    string
+	problem yamltree.Error
+}
+
+// reportLeftOut passes over the tools that no profile asks for, since no one misses those.
+func (p *Policy) reportLeftOut() {
+	for _, t := range p.leftOut {
+		if slices.ContainsFunc(slices.Collect(maps.Values(p.profiles)), func(profile *profile) bool { return profile.names(t.name) }) {
+			p.Mismatches = append(p.Mismatches, t.problem)
 		}
 	}
 }
@@ -221,7 +237,8 @@ func (p *Policy) OutputSchema(toolName string) jsontext.Value {
 // awaits reports whether a pattern that matches nothing yet may match an upstream's tool.
 func (p *Policy) awaits(pattern string, f yamltree.Field) bool {
 	candidates := slices.DeleteFunc(p.Upstreams(), func(u calls.Upstream) bool { return !mayMatch(u, pattern) })
-	if len(candidates) > 0 && !slices.ContainsFunc(candidates, func(u calls.Upstream) bool { return !p.Listed(u) }) {
+	isLeftOut := slices.ContainsFunc(p.leftOut, func(t leftOutTool) bool { return matchesAny([]string{pattern}, t.name) })
+	if len(candidates) > 0 && !isLeftOut && !slices.ContainsFunc(candidates, func(u calls.Upstream) bool { return !p.Listed(u) }) {
 		p.mismatch(f, "no tool matches %q%s", pattern, yamltree.Suggest(pattern, p.ToolNames()))
 	}
 	return len(candidates) > 0

@@ -63,6 +63,12 @@ func TestOnlyAClassifiedToolHasAnAmount(t *testing.T) {
 	refused(t, err, api.CodePolicyError, "big", "lacks")
 }
 
+func TestNoOneIsToldOfAnUnusableToolThatNoProfileAsksFor(t *testing.T) {
+	t.Parallel()
+	const source = "version: 1\nupstreams: {up: {url: 'https://up.example'}}\nprofiles: {support: {tools: ['*'], deny_tools: [up_slow]}}"
+	testenv.Equal(t, len(bound(t, source, calls.Offer{Name: "slow", Schema: jsontext.Value("{}"), NeedsTask: true}).Mismatches), 0)
+}
+
 func TestAnUnusableToolIsLeftOutWithItsReason(t *testing.T) {
 	t.Parallel()
 	for reason, offers := range map[string][]calls.Offer{

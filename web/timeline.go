@@ -56,6 +56,9 @@ func tellAs(event api.Event, actor string) string {
 	case audit.Resent:
 		return fmt.Sprintf("Attempt %d sent, with the same idempotency key", details.Attempt)
 	case audit.LateAnswer:
+		if details.Attempt == 0 {
+			return "The agent reported a result that differs from the record"
+		}
 		return fmt.Sprintf("Attempt %d reported late", details.Attempt)
 	case audit.LookedUp:
 		return tellLookup(details)

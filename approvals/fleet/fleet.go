@@ -119,7 +119,7 @@ func (f Workers) upstreamProblems(inForce *policy.Policy) (problems []Problem) {
 	for _, mismatch := range inForce.Mismatches {
 		problems = append(problems, Problem{
 			Cause:  fmt.Sprintf("Line %d of the policy does not fit an upstream's tools. %s", mismatch.Line, words.Sentence(mismatch.Cause)),
-			Remedy: "Mend the policy or the upstream.",
+			Remedy: "Mend the policy or the upstream. If no agent needs a tool that is left out, name it in deny_tools.",
 		})
 	}
 	return problems

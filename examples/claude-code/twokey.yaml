@@ -48,7 +48,7 @@ rules:
     decision: allow
   - name: own-settings
     tools: [Write, Edit]
-    when: args.file_path.lowerAscii().matches(r'(^|[/\\])\.(claude|git)[/\\]')
+    when: args.file_path.lowerAscii().matches(r'(^|[/\\])\.((claude|git)[/\\]|(claude|mcp)\.json$)')
     decision: ask
     message: A file there can switch this hook off, or run a command.
   - name: after-the-web

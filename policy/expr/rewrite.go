@@ -38,14 +38,8 @@ func rewrite(tree *ast.AST, options Options) ([]Use, error) {
 			uses = append(uses, Use{Root: name, Name: member})
 		case options.Watch:
 			fields = append(fields, ident)
-		case name == Amount && comparedWithText(ident):
-			return nil, errors.New("amount is a number, so take the quotes off what it is compared with")
-		case name == Now && !options.HasNow:
-			return nil, errors.New("now differs at each check, so only `require` and a rule's `when` and `message` can use it; use submitted_at")
-		case name == Amount, name == SubmittedAt, name == Now:
-			uses = append(uses, Use{Root: name})
-		case name == Currency:
-			if err := checkCodes(ident); err != nil {
+		case name == Amount, name == SubmittedAt, name == Now, name == Currency:
+			if err := checkUse(ident, options); err != nil {
 				return nil, err
 			}
 			uses = append(uses, Use{Root: name})
@@ -53,11 +47,29 @@ func rewrite(tree *ast.AST, options Options) ([]Use, error) {
 			return nil, errors.New("item exists only in a target that has `each`")
 		}
 	}
+	if err := checkTimes(tree); err != nil {
+		return nil, err
+	}
 	for _, field := range fields {
 		field.SetKindCase(r.NewCall(0, fieldOrNull, r.NewIdent(r.id(), Document), r.text(field.AsIdent())))
 	}
 	ast.PostOrderVisit(tree.Expr(), ast.NewExprVisitor(r.visit))
 	return uses, nil
+}
+
+// checkUse finds the mistakes that can be made with one of the names whose type is known.
+func checkUse(ident ast.NavigableExpr, options Options) error {
+	switch name := ident.AsIdent(); {
+	case name == Currency:
+		return checkCodes(ident)
+	case name == Now && !options.HasNow:
+		return errors.New("now differs at each check, so only `require` and a rule's `when` and `message` can use it; use submitted_at")
+	case !comparedWithText(ident):
+		return nil
+	case name == Amount:
+		return errors.New("amount is a number, so take the quotes off what it is compared with")
+	}
+	return fmt.Errorf("%s is a timestamp, so put timestamp() around the string that it is compared with", ident.AsIdent())
 }
 
 func (r *rewriter) visit(e ast.Expr) {

@@ -1,8 +1,12 @@
 package expr
 
 import (
+	"cmp"
+	"slices"
 	"time"
 
+	"cel.dev/cel-go/common/ast"
+	"cel.dev/cel-go/common/overloads"
 	"cel.dev/cel-go/common/types"
 
 	"github.com/twokey/twokey/internal/zone"
@@ -55,6 +59,44 @@ func toDuration(value Value) Value {
 		return converted
 	}
 	return types.NewErr(`duration needs hours, minutes or seconds, as in duration("90m"); a day is "24h"`)
+}
+
+// zoneTakers are the accessors of a timestamp that take a zone.
+var zoneTakers = []string{
+	overloads.TimeGetFullYear, overloads.TimeGetMonth, overloads.TimeGetDayOfYear, overloads.TimeGetDayOfMonth, overloads.TimeGetDate,
+	overloads.TimeGetDayOfWeek, overloads.TimeGetHours, overloads.TimeGetMinutes, overloads.TimeGetSeconds, overloads.TimeGetMilliseconds,
+}
+
+// checkTimes finds the times, durations and zones that are written out in an expression, and that would fail at every call.
+func checkTimes(tree *ast.AST) error {
+	for _, e := range ast.MatchDescendants(ast.NavigateAST(tree), ast.KindMatcher(ast.CallKind)) {
+		if fault, failed := tryWrittenTime(e.AsCall()).(*types.Err); failed {
+			return fault
+		}
+	}
+	return nil
+}
+
+func tryWrittenTime(call ast.CallExpr) Value {
+	name, args := call.FunctionName(), call.Args()
+	if len(args) == 0 {
+		return nil
+	}
+	last, isWritten := args[len(args)-1].AsLiteral().(types.String)
+	switch {
+	case !isWritten:
+	case name == overloads.TypeConvertDuration:
+		return toDuration(last)
+	case name == overloads.TypeConvertTimestamp && len(args) == 1:
+		return toTimestamp(last)
+	case name == overloads.TypeConvertTimestamp:
+		return timestampIn(cmp.Or[Value](args[0].AsLiteral(), Time(time.Time{})), last)
+	case slices.Contains(zoneTakers, name):
+		if types.IsError(types.Timestamp{}.Receive(overloads.TimeGetHours, overloads.TimestampToHoursWithTz, []Value{last})) {
+			return types.NewErr(`%s needs the IANA name of a zone, such as "UTC" or "America/New_York"`, name)
+		}
+	}
+	return nil
 }
 
 // mixesTimeAndText reports whether one value is a timestamp and the other a string. They are never equal, whatever the string says.

@@ -2,7 +2,7 @@
 package hook
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -139,7 +139,7 @@ func (e toolEvent) ask(ctx context.Context, twokey *client.Client, wait time.Dur
 		return errors.Join(fmt.Errorf("the policy must give %s `run_by: agent`: %w", e.Tool, err), callOff(ctx, twokey, action.ID))
 	case wasInterrupted && interrupted.ActionID != "":
 		if errors.Is(err, context.DeadlineExceeded) {
-			interrupted.Err = fmt.Errorf("it could not start within %s", wait)
+			interrupted.Err = fmt.Errorf("it could not start within %s, as happens if no one reviews it in time", wait)
 		}
 		return errors.Join(fmt.Errorf("the call was not run: %w", interrupted.Err), callOff(ctx, twokey, interrupted.ActionID))
 	case action != nil:
@@ -153,7 +153,7 @@ func answerFor(action *api.Action) any {
 	if action.Approvals.Given == 0 {
 		return struct{}{}
 	}
-	answer := map[string]any{"toolEventName": "PreToolUse", "permissionDecision": "allow", "permissionDecisionReason": "Approved at " + action.ReviewURL}
+	answer := map[string]any{"hookEventName": "PreToolUse", "permissionDecision": "allow", "permissionDecisionReason": "Approved at " + action.ReviewURL}
 	if action.OriginalArguments != nil {
 		answer["updatedInput"] = action.Arguments
 		answer["additionalContext"] = "A reviewer changed this call's input to " + string(action.Arguments)
@@ -171,26 +171,68 @@ func callOff(ctx context.Context, twokey *client.Client, id string) error {
 	return fmt.Errorf("%s was cancelled", id)
 }
 
-// report finds the action by its call's id, since each event comes to a process of its own.
+// report tells Twokey how a call ended. What it cannot vouch for, it leaves to become unknown.
 func (e toolEvent) report(ctx context.Context, twokey *client.Client, result api.Result) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), grace)
 	defer cancel()
-	unreported := client.ListOptions{Run: e.Session, Status: api.StatusRunning + "," + api.StatusUnknown}
-	for more := true; more; {
-		page, err := twokey.List(ctx, unreported)
+	failed := result.Outcome == api.StatusFailed
+	action, err := e.find(ctx, twokey, api.StatusRunning+","+api.StatusUnknown)
+	if action == nil && err == nil && !failed {
+		action, err = e.find(ctx, twokey, "") // If it ran though it was refused, people must hear of that.
+	}
+	switch {
+	case err != nil:
+		return fmt.Errorf("the call has ended, but its result could not be reported: %w", err)
+	case action == nil && failed:
+		return nil // It was blocked, or failed before it could be asked about.
+	case action == nil:
+		return errors.New("the call has run, but Twokey has no started action for it; check that the PreToolUse hook is set up")
+	case failed && action.MustReport:
+		return fmt.Errorf("the call may have taken effect before it failed, so do not make it again until a person has checked %s", action.ReviewURL)
+	case action.Done && action.Status != api.StatusUnknown, e.ranWith(action.Arguments):
+	case action.MustReport || action.Approvals.Given > 0:
+		return fmt.Errorf("the call has run with other input than was approved, so a person must check %s", action.ReviewURL)
+	default:
+		// The user or another hook has changed it, which is theirs to do.
+		if result.Output, err = json.Marshal(map[string]jsontext.Value{"changed_input": e.Input, "output": result.Output}, jsontext.AllowInvalidUTF8(true)); err != nil {
+			return err
+		}
+	}
+	_, err = twokey.Report(ctx, action.ID, result)
+	return err
+}
+
+// find looks the action up by its call's id, since each event comes to a process of its own. It returns nil if there is none.
+func (e toolEvent) find(ctx context.Context, twokey *client.Client, statuses api.Status) (*api.Action, error) {
+	options := client.ListOptions{Run: e.Session, Status: statuses}
+	for {
+		page, err := twokey.List(ctx, options)
 		if err != nil {
-			return fmt.Errorf("the call has ended, but its result could not be reported: %w", err)
+			return nil, err
 		}
 		for _, action := range page.Items {
 			if action.CallID == e.CallID && action.Tool == e.Tool {
-				_, err := twokey.Report(ctx, action.ID, result)
-				return err
+				return &action, nil
 			}
 		}
-		more, unreported.Cursor = page.NextCursor != nil, *cmp.Or(page.NextCursor, new(""))
+		if page.NextCursor == nil {
+			return nil, nil
+		}
+		options.Cursor = *page.NextCursor
 	}
-	if result.Outcome == api.StatusFailed {
-		return nil // It was blocked, or failed before it could be asked about.
+}
+
+// ranWith reports whether the call had each of the arguments. A host adds fields of its own, such as a user's answers.
+func (e toolEvent) ranWith(arguments jsontext.Value) bool {
+	var approved, ran map[string]jsontext.Value
+	input, err := canon.Parse(e.Input)
+	if err != nil || json.Unmarshal(input, &ran) != nil || json.Unmarshal(arguments, &approved) != nil {
+		return false
 	}
-	return errors.New("the call has run, but Twokey has no started action for it; check that the PreToolUse hook is set up")
+	for name, value := range approved {
+		if !bytes.Equal(ran[name], canon.Marshal(value)) {
+			return false
+		}
+	}
+	return true
 }

@@ -300,8 +300,10 @@ class Twokey:
 
     def _fail(self, action: Action, failure: Exception) -> None:
         why = str(failure) or type(failure).__name__
-        if action.must_report and not isinstance(failure, NoEffectError):
-            raise UnknownOutcomeError(action, why) from failure
+        if not isinstance(failure, NoEffectError):
+            if action.must_report:
+                raise UnknownOutcomeError(action, why) from failure
+            why = f"The function failed with {type(failure).__name__}."  # Its text may hold a secret.
         self._finish(action, "failed", why)
 
     def _finish(self, action: Action, outcome: Outcome, output: object) -> None:

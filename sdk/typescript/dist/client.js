@@ -1,4 +1,4 @@
-import { InterruptedError, messageOf, NoEffectError, ProblemError, RequestError, RunByError, UnknownOutcomeError, UnreportedError, UnsuccessfulError, } from "./errors.js";
+import { InterruptedError, NoEffectError, ProblemError, RequestError, RunByError, UnknownOutcomeError, UnreportedError, UnsuccessfulError, } from "./errors.js";
 import { encode, encodeOutput, leftOut, parseJSON, typedLike } from "./json.js";
 import { firstBackOffMs, Sender, sleep } from "./send.js";
 /** How many seconds one request waits, which is under most proxies' idle limit. */
@@ -61,9 +61,12 @@ export class Twokey {
                 output = await run(typedLike(action.arguments, args), ...rest);
             }
             catch (failure) {
-                if (action.must_report && !(failure instanceof NoEffectError))
+                const hadNoEffect = failure instanceof NoEffectError;
+                if (action.must_report && !hadNoEffect)
                     throw new UnknownOutcomeError(action, failure);
-                await this.#finish(action, "failed", messageOf(failure));
+                // The text of any other error may hold a secret.
+                const kind = failure instanceof Error ? failure.name : typeof failure;
+                await this.#finish(action, "failed", hadNoEffect ? failure.message : `The function failed with ${kind}.`);
                 throw failure;
             }
             await this.#finish(action, "succeeded", output);

@@ -2,7 +2,6 @@
 import type { Action, Format, Outcome } from "./action.js";
 import {
   InterruptedError,
-  messageOf,
   NoEffectError,
   ProblemError,
   RequestError,
@@ -115,8 +114,11 @@ export class Twokey {
       try {
         output = await run(typedLike(action.arguments, args) as Args, ...rest);
       } catch (failure) {
-        if (action.must_report && !(failure instanceof NoEffectError)) throw new UnknownOutcomeError(action, failure);
-        await this.#finish(action, "failed", messageOf(failure));
+        const hadNoEffect = failure instanceof NoEffectError;
+        if (action.must_report && !hadNoEffect) throw new UnknownOutcomeError(action, failure);
+        // The text of any other error may hold a secret.
+        const kind = failure instanceof Error ? failure.name : typeof failure;
+        await this.#finish(action, "failed", hadNoEffect ? failure.message : `The function failed with ${kind}.`);
         throw failure;
       }
       await this.#finish(action, "succeeded", output);
