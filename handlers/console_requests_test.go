@@ -147,6 +147,25 @@ func TestEachChangeToAnAgentIsARequestButRotatingAndRevoking(t *testing.T) {
 	s.verifies()
 }
 
+func TestAnAdminRemovesAPasskeyOnlyThroughARequest(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil).onLocalhost()
+	ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin).browser
+	sam := s.addPerson("sam", models.RoleReviewer)
+	sam.browser.addPasskey()
+	sam.browser.addPasskey()
+	page := s.pagePath(sam.email)
+	removal := ann.asks(page+"/remove-passkey", ann.get(page).form(postsTo(page+"/remove-passkey")))
+	reset := ann.asks(page+"/reset", nil)
+	ann.submit(page+"/remove-passkey", url.Values{"passkey_id": {"none"}}).is(404, "no such passkey")
+	testenv.Equal(t, s.count("passkeys", "removed_at = 0"), 2)
+	ben.seconds(removal)
+	testenv.Equal(t, s.count("passkeys", "removed_at = 0"), 1)
+	ben.seconds(reset)
+	testenv.Equal(t, s.count("passkeys", "removed_at = 0"), 0)
+	s.verifies()
+}
+
 func TestWhoDecidesARequest(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
 		ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin)

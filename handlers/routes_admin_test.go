@@ -15,6 +15,8 @@ var adminAccess = map[string]access{
 	"POST /admin/people/:person/reset":   adminsGet(404),
 	"POST /admin/people/:person/unlink":  adminsGet(404),
 
+	"POST /admin/people/:person/remove-passkey": adminsGet(404),
+
 	"GET /admin/agents":         adminsGet(200),
 	"POST /admin/agents":        adminsGet(422),
 	"GET /admin/agents/edit":    adminsGet(404),
@@ -36,6 +38,12 @@ var adminAccess = map[string]access{
 	"POST /account/password":      peopleGet(422),
 	"POST /account/tokens":        peopleGet(422),
 	"POST /account/tokens/revoke": peopleGet(404),
+
+	"GET /signin/passkey/options":   everyone(200),
+	"POST /signin/passkey":          everyone(422), // This site's address is an IP address.
+	"GET /account/passkeys/options": peopleGet(422),
+	"POST /account/passkeys":        peopleGet(422),
+	"POST /account/passkeys/remove": peopleGet(404),
 }
 
 func adminsGet(status int) access { return access{toSignIn, toSignIn, toSignIn, 403, 403, 403, status} }

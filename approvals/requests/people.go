@@ -245,7 +245,7 @@ func (c Reset) Assess(w Work) (Assessment, error) {
 	if err != nil {
 		return Assessment{}, err
 	}
-	return w.assessPerson(c, c.Email, summary, "Their password, sessions, tokens and grants end. "+consequence)
+	return w.assessPerson(c, c.Email, summary, "Their password, sessions, tokens, passkeys and grants end. "+consequence)
 }
 
 // Apply is the Change's.
@@ -274,6 +274,41 @@ func (c Unlink) Assess(w Work) (Assessment, error) {
 // Apply is the Change's.
 func (c Unlink) Apply(w Work) (Effect, error) {
 	return w.changePerson(c.Email, w.Directory.Unlink(w.Ctx, w.By, c.Email))
+}
+
+// RemovePasskey removes one of a person's passkeys.
+type RemovePasskey struct {
+	Email     string `json:"email"`
+	PasskeyID string `json:"passkey_id"`
+}
+
+// Kind is the Change's.
+func (RemovePasskey) Kind() string { return "remove_passkey" }
+
+// Command is the Change's. A reset removes them all.
+func (c RemovePasskey) Command() string { return Reset{Email: c.Email}.Command() }
+
+// Assess is the Change's.
+func (c RemovePasskey) Assess(w Work) (Assessment, error) {
+	person, err := w.Directory.PersonAt(w.Ctx, c.Email)
+	if person == nil {
+		return Assessment{}, noSuchPerson(c.Email, err)
+	}
+	passkeys, err := w.Directory.Passkeys(w.Ctx, w.By, person)
+	if err != nil {
+		return Assessment{}, err
+	}
+	var fingerprint string // If it is gone, the rehearsal says so.
+	if i := slices.IndexFunc(passkeys, func(p models.Passkey) bool { return p.ID == c.PasskeyID }); i >= 0 {
+		fingerprint = passkeys[i].Key().Fingerprint()
+	}
+	return w.assessPerson(c, c.Email, "Remove the passkey "+fingerprint+" of "+c.Email,
+		"The sessions that it began end, and approvals that it signed stop counting.")
+}
+
+// Apply is the Change's.
+func (c RemovePasskey) Apply(w Work) (Effect, error) {
+	return w.changePerson(c.Email, w.Directory.RemovePasskey(w.Ctx, w.By, c.Email, c.PasskeyID))
 }
 
 // ConfirmLink lets a link work that one admin made alone.

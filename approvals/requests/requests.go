@@ -38,7 +38,7 @@ type Change interface {
 // kinds makes an empty change of every kind.
 func kinds() []Change {
 	return []Change{
-		&Invite{}, &ConfirmLink{}, &SetAccess{}, &Enable{}, &Reset{}, &Unlink{},
+		&Invite{}, &ConfirmLink{}, &SetAccess{}, &Enable{}, &Reset{}, &Unlink{}, &RemovePasskey{},
 		&AddAgent{}, &ChangeAgent{}, &RotateAgent{},
 	}
 }

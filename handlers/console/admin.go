@@ -110,8 +110,12 @@ func (s *Server) personPage(c *gin.Context, caller auth.Caller, page web.FormsPa
 	if page, err = s.withRequests(c, caller, page); err != nil {
 		return nil, err
 	}
+	passkeys, err := s.Directory.Passkeys(c.Request.Context(), caller, person)
+	if err != nil {
+		return nil, err
+	}
 	readiness, err := s.Checks.Readiness(c.Request.Context(), caller)
-	return web.AdminPerson(page, readiness, person), err
+	return web.AdminPerson(page, readiness, person, passkeys), err
 }
 
 // typedAccess reads the roles, and the groups between commas.
@@ -187,6 +191,10 @@ func (s *Server) resetPerson(c *gin.Context, caller auth.Caller, person *models.
 
 func (s *Server) unlinkPerson(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
 	return s.change(c, caller, requests.Unlink{Email: person.Email}, says("Unlinked "+person.Label()+"."))
+}
+
+func (s *Server) removeTheirPasskey(c *gin.Context, caller auth.Caller, person *models.Person) (web.Receipt, error) {
+	return s.change(c, caller, requests.RemovePasskey{Email: person.Email, PasskeyID: models.Storable(c.PostForm("passkey_id"))}, says("Removed the passkey."))
 }
 
 const agentsPath = "/admin/agents"

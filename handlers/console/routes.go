@@ -22,6 +22,7 @@ func (s *Server) Route(r *gin.Engine) {
 	s.routes = r.Routes
 	r.NoMethod(s.wrongMethod)
 	s.routeAdmin(r)
+	s.routePasskeys(r)
 
 	r.GET("/signin", s.Public(s.showSignIn))
 	r.POST("/signin", s.Public(s.signIn))
@@ -72,6 +73,7 @@ func (s *Server) routeAdmin(r *gin.Engine) {
 	r.POST("/admin/people/:person/enable", s.takeForm(s.personPage, s.aboutPerson(s.enablePerson)))
 	r.POST("/admin/people/:person/reset", s.takeForm(s.personPage, s.aboutPerson(s.resetPerson)))
 	r.POST("/admin/people/:person/unlink", s.takeForm(s.personPage, s.aboutPerson(s.unlinkPerson)))
+	r.POST("/admin/people/:person/remove-passkey", s.takeForm(s.personPage, s.aboutPerson(s.removeTheirPasskey)))
 
 	// An agent's name travels in the form or the query, since ".." is a valid one.
 	r.GET("/admin/agents", s.show(s.agentsPage))
