@@ -211,4 +211,6 @@ const (
 	UncountedSeatGone Uncounted = "seat_gone"
 	// UncountedSignInTooOld is for an approval that a newer policy would have refused without a more recent sign-in.
 	UncountedSignInTooOld Uncounted = "sign_in_too_old"
+	// UncountedPasskeyRequired is for an approval that needs a signature, and has none by a passkey that its voter still holds.
+	UncountedPasskeyRequired Uncounted = "passkey_required"
 )

@@ -567,6 +567,7 @@ components:
       description: |
         `forbidden`: an agent never can. `tokens_not_allowed`: the policy takes votes from the console only.
         `sign_in_too_old`: a rule demands a recent sign-in for an approval, which a token never has.
+        `passkey_required`: a rule takes only approvals that are signed by a passkey, in the console.
         `not_eligible`: you lack the role or the group. `self_approval`: it was made for you or by your agent. `no_open_seat`: your seat is taken.
       content: *problem
     NotFound: {description: "`not_found`: there is no such thing, or the caller may not see it.", content: *problem}
@@ -858,7 +859,7 @@ components:
         next_cursor: &cursor {type: [string, "null"], description: Null on the last page.}
 
     Vote: {type: string, enum: [approve, reject]}
-    Uncounted: {type: string, enum: [withdrawn, voided, voter_disabled, seat_gone, sign_in_too_old]}
+    Uncounted: {type: string, enum: [withdrawn, voided, voter_disabled, seat_gone, sign_in_too_old, passkey_required]}
     Ballot:
       type: object
       additionalProperties: false
@@ -1133,7 +1134,7 @@ components:
       description: The stable name of a cause. Only the console gives `link_expired`, `throttled` and `too_many_sockets`.
       enum: [
         invalid_json, invalid_parameter, invalid_request, invalid_arguments, nesting_too_deep, body_too_large,
-        unauthenticated, forbidden, tokens_not_allowed, not_eligible, self_approval, no_open_seat, sign_in_too_old, not_found, method_not_allowed,
+        unauthenticated, forbidden, tokens_not_allowed, not_eligible, self_approval, no_open_seat, sign_in_too_old, passkey_required, not_found, method_not_allowed,
         already_exists, idempotency_conflict, not_pending, digest_mismatch, not_cancellable, not_editable, not_approved, not_unknown,
         not_run_by_agent, not_ready, already_started, not_started, already_ended,
         call_under_way, not_grantable, widens_profile, too_many_runs, too_many_open_actions, too_many_requests, too_many_waiters,

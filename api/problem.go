@@ -26,6 +26,7 @@ const (
 	ProblemSelfApproval        ProblemCode = "self_approval"
 	ProblemNoOpenSeat          ProblemCode = "no_open_seat"
 	ProblemSignInTooOld        ProblemCode = "sign_in_too_old"
+	ProblemPasskeyRequired     ProblemCode = "passkey_required"
 	ProblemNotFound            ProblemCode = "not_found"
 	ProblemMethodNotAllowed    ProblemCode = "method_not_allowed"
 	ProblemAlreadyExists       ProblemCode = "already_exists"

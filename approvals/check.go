@@ -161,13 +161,13 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 		j.Verdict = noMilderThan(a.Terms, j.Verdict)
 	}
 	j.newTerms = j.newPolicy && (!bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement)) ||
-		j.RecentSignIn.Milliseconds() != a.Terms.RecentSignInMillis)
+		j.RecentSignIn.Milliseconds() != a.Terms.RecentSignInMillis || j.Passkey != a.Terms.Passkey)
 	a.PolicyVersion, a.DuplicateOf, a.GrantID = e.policy.Version, cmp.Or(j.duplicateOf, a.DuplicateOf), ""
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
 		RunWithinMillis: j.RunWithin.Milliseconds(), RecentSignInMillis: j.RecentSignIn.Milliseconds(), Claims: e.claims,
 		Findings: j.Findings, Partial: call.Command != nil || ((call.MCP != nil || call.ByAgent) && !call.ReadOnly),
-		ByAgent: call.ByAgent, MustReport: e.assessment.Facts.MustReport(),
+		ByAgent: call.ByAgent, MustReport: e.assessment.Facts.MustReport(), Passkey: j.Passkey,
 	}
 	if a.RunID != "" && len(a.Editors) == 0 {
 		a.Terms.Grant = j.Grant
@@ -224,6 +224,7 @@ func noMilderThan(earlier models.Terms, verdict policy.Verdict) policy.Verdict {
 			verdict.Reasons = append(verdict.Reasons, source[i])
 		}
 	}
+	verdict.Passkey = verdict.Passkey || earlier.Passkey
 	if recent := earlier.RecentSignIn(); recent != 0 {
 		verdict.RecentSignIn = min(cmp.Or(verdict.RecentSignIn, recent), recent)
 	}

@@ -199,6 +199,7 @@ func (d *decision) recordMove(from api.Status, why cause) {
 func (d *decision) record(event audit.Type, details audit.Details, payload *audit.Payload) {
 	a := d.Action
 	details.Status, details.Revision, details.PolicyVersion, details.ReviewDigest = a.Status, a.Revision, a.PolicyVersion, a.ReviewDigest
+	details.NeedsPasskey = a.Terms.Passkey && a.Status == api.StatusPending
 	entry := audit.Entry{Type: event, Actor: d.actor, ActionID: a.ID, Details: details}
 	if payload != nil && a.ErasedAt == 0 { // A late answer must not bring erased data back.
 		entry.Payload = masking.Payload(masking.Of(a), payload)

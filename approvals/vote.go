@@ -19,6 +19,8 @@ import (
 	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/passkey"
 	"github.com/twokey/twokey/models"
 )
 
@@ -125,14 +127,15 @@ func (d *decision) vote(voter auth.Caller, ballot api.Ballot) error {
 		return err
 	}
 	if ballot.Vote == api.Reject {
-		d.cast(voter, ballot)
+		d.cast(voter, ballot, nil)
 		d.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
 		return nil
 	}
-	if err := d.permitsApproval(voter, ballot.Grant); err != nil {
+	signature, err := current.Prove(voter, d.Passkeys, d.Now)
+	if err := cmp.Or(err, d.permitsApproval(voter, ballot.Grant)); err != nil {
 		return err
 	}
-	met := d.cast(voter, ballot)
+	met := d.cast(voter, ballot, signature)
 	if ballot.Grant != "" {
 		d.grant(voter, ballot.Grant)
 	}
@@ -160,11 +163,8 @@ func checkReview(reviewDigest, comment string) error {
 	return words.CheckText("comment", comment, words.MaxComment)
 }
 
-// permitsApproval holds what an approval needs besides an open seat.
+// permitsApproval holds what an approval needs besides an open seat, and proof of its voter.
 func (d *decision) permitsApproval(voter auth.Caller, grant api.GrantScope) error {
-	if err := votes.RequireRecentSignIn(d.Action.Terms, voter, d.Now); err != nil {
-		return err
-	}
 	if grant != "" {
 		if err := cmp.Or(d.currentVotes().PermitsGrant(voter.Person, grant), d.PolicyErr); err != nil {
 			return err
@@ -178,12 +178,15 @@ func (d *decision) permitsApproval(voter auth.Caller, grant api.GrantScope) erro
 }
 
 // cast adds a ballot that has passed every check, and reports whether the votes now suffice.
-func (d *decision) cast(voter auth.Caller, ballot api.Ballot) (met bool) {
+func (d *decision) cast(voter auth.Caller, ballot api.Ballot, signature *passkey.VoteSignature) (met bool) {
 	a := d.Action
 	vote := models.Vote{
 		ID: models.IDOf("vote", d.Now, d.Random), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
 		PersonID: voter.Person.ID, Groups: voter.Person.Groups, SignedInAt: voter.SignedInAt,
 		Vote: ballot.Vote, Comment: masking.Of(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: d.Now,
+	}
+	if signature != nil {
+		vote.Signature, vote.SignedInAt = string(canon.Marshal(signature)), d.Now
 	}
 	d.Votes = append(d.Votes, votes.Cast{Vote: vote, Voter: voter.Person})
 	d.showTo(selection.PersonAudience(voter.Person.Email))
@@ -191,7 +194,7 @@ func (d *decision) cast(voter auth.Caller, ballot api.Ballot) (met bool) {
 	if vote.Comment != "" {
 		payload = &audit.Payload{Text: vote.Comment}
 	}
-	d.record(audit.VoteCast, audit.Details{VoteID: vote.ID, Vote: vote.Vote, Groups: vote.Groups, Via: voter.Via}, payload)
+	d.record(audit.VoteCast, audit.Details{VoteID: vote.ID, Vote: vote.Vote, Groups: vote.Groups, Via: voter.Via, Signature: signature}, payload)
 	return d.recount()
 }
 
@@ -249,12 +252,13 @@ func (d *decision) withdraw(voteID string, why api.Uncounted, details audit.Deta
 	d.record(audit.VoteWithdrawn, details, nil)
 }
 
-// withdrawStaleApprovals withdraws those that the present terms would have refused when they were cast.
-// Their voters are then asked again, like anyone who has not voted.
+// withdrawStaleApprovals withdraws those that the present terms would have refused when they were cast,
+// or whose passkey has been removed. Their voters are then asked again, like anyone who has not voted.
 func (d *decision) withdrawStaleApprovals() {
-	for _, cast := range d.currentVotes().Votes {
-		if cast.Vote.Vote == api.Approve && !votes.RecentEnough(d.Action.Terms, cast.SignedInAt, cast.CastAt) {
-			d.withdraw(cast.ID, api.UncountedSignInTooOld, audit.Details{Subject: cast.Voter.Email, Code: string(api.ProblemSignInTooOld)})
+	current := d.currentVotes()
+	for _, cast := range current.Votes {
+		if why := current.Shortfall(cast, d.Passkeys); why != "" && cast.Vote.Vote == api.Approve {
+			d.withdraw(cast.ID, why, audit.Details{Subject: cast.Voter.Email, Code: string(why)})
 		}
 	}
 }

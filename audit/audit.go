@@ -92,6 +92,9 @@ type Details struct {
 
 	VoteID string   `json:"vote_id,omitzero"`
 	Vote   api.Vote `json:"vote,omitzero"`
+	// NeedsPasskey is true while the action waits for approvals that must be signed. Signature is that of one.
+	NeedsPasskey bool                   `json:"needs_passkey,omitzero"`
+	Signature    *passkey.VoteSignature `json:"passkey_signature,omitzero"`
 	// Votes says, as a call starts, which approvals it runs on, and why every other vote does not count.
 	Votes []CountedVote `json:"votes,omitempty"`
 	// Via is the kind of credential that a person used.

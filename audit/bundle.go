@@ -173,7 +173,7 @@ func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, chec
 	if tree, err := r.tree.tree(); err != nil || tree != last {
 		return Report{}, broken(0, "the checkpoint in the bundle's first line is not that of its events")
 	}
-	return r.report, nil
+	return r.result(), nil
 }
 
 // asUTF8 undoes how Windows saves a file: with a byte order mark, or from PowerShell as UTF-16.

@@ -20,6 +20,8 @@ type Report struct {
 	Checkpoint string
 	// Earlier is the size of the earlier checkpoint, if one was given.
 	Earlier int64
+	// Signers holds the passkeys whose approvals were checked.
+	Signers []Signer
 }
 
 // BrokenError is the first fault that verification found.
@@ -62,7 +64,7 @@ func (p Progress) Tell(what string, done, total int64) {
 
 const eventsVerified = "events verified"
 
-// Verify recomputes the whole log from its events, in constant memory, while
+// Verify recomputes the whole log from its events, in constant memory but for its signed approvals, while
 // others go on writing. A fault in the log is a *BrokenError.
 func (l *Log) Verify(ctx context.Context, checks Checks) (Report, error) {
 	keys, err := l.verifiers()
@@ -88,7 +90,7 @@ func (l *Log) Verify(ctx context.Context, checks Checks) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	return r.report, nil
+	return r.result(), nil
 }
 
 // verification replays the tables, and checks what only they have: seals, inner hashes and unsealed events.
@@ -179,8 +181,10 @@ func (v *verification) checkPlace(event models.Event, stored map[int64]tlog.Hash
 func (v *verification) checkUnsealed() error {
 	return eachEvent(v.view, func(event models.Event, payload *models.Payload) error {
 		v.report.Unsealed++
-		_, err := v.openEvent(event, payload)
-		return err
+		if _, err := v.openEvent(event, payload); err != nil {
+			return err
+		}
+		return v.signatures.follow(event)
 	}, "position IS NULL")
 }
 
@@ -225,11 +229,17 @@ type replay struct {
 	earlier tlog.Tree
 	// firstUnsigned is the first event past the last checkpoint that has been checked.
 	firstUnsigned int64
+	signatures    signatures
 	report        Report
 }
 
+func (r *replay) result() Report {
+	r.report.Signers = r.signatures.used()
+	return r.report
+}
+
 func newReplay(keys verifiers, earlier []byte) (_ *replay, err error) {
-	r := &replay{keys: keys, tree: newFrontier(0)}
+	r := &replay{keys: keys, tree: newFrontier(0), signatures: signatures{place: map[string]int{}, reviews: map[revisionOf]*signedReview{}}}
 	if earlier == nil {
 		return r, nil
 	}
@@ -255,6 +265,9 @@ func (r *replay) add(event models.Event, stored tlog.Hash) ([]storedHash, error)
 	}
 	if added[0].hash != stored {
 		return nil, broken(event.ID, "it is not the event that was sealed at position %d", *event.Position)
+	}
+	if err := r.signatures.follow(event); err != nil {
+		return nil, err
 	}
 	if r.firstUnsigned == 0 {
 		r.firstUnsigned = event.ID

@@ -14,6 +14,7 @@ import (
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/internal/canon"
+	"github.com/twokey/twokey/internal/passkey"
 	"github.com/twokey/twokey/models"
 )
 
@@ -70,6 +71,8 @@ type Caller struct {
 	Token AccessToken
 	// Shown is the state on the page from which a person sent a form, or nil. A change that depends on it compares it.
 	Shown forms.State
+	// Signature is what a passkey answered for the form, or nil. Only what it is meant to sign can check it.
+	Signature *passkey.Signature
 
 	operator bool
 }

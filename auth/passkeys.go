@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"github.com/go-json-experiment/json"
@@ -138,7 +137,7 @@ func requireOpenSession(tx accountTx, by Caller) error {
 // passkeysOf leaves out those that were removed, or that Twokey did not seal.
 func (d *Directory) passkeysOf(db *gorm.DB, person *models.Person) (passkeys []models.Passkey, err error) {
 	err = db.Where("person_id = ? AND removed_at = 0", person.ID).Order("created_at DESC, id").Find(&passkeys).Error
-	return slices.DeleteFunc(passkeys, func(p models.Passkey) bool { return !p.Genuine(d.audit.Keys()) }), err
+	return models.GenuinePasskeys(passkeys, d.audit.Keys()), err
 }
 
 // Passkeys lists a person's passkeys, newest first, for that person or an admin.
@@ -162,8 +161,8 @@ func (d *Directory) RemovePasskey(ctx context.Context, by Caller, email, id stri
 
 func (d *Directory) removePasskey(tx accountTx, by Caller, person *models.Person, id string) error {
 	passkeys, err := d.passkeysOf(tx.DB, person)
-	if i := slices.IndexFunc(passkeys, func(p models.Passkey) bool { return p.ID == id }); i >= 0 {
-		return d.retire(tx, by, person, passkeys[i])
+	if row := models.PasskeyIn(passkeys, id); row != nil {
+		return d.retire(tx, by, person, *row)
 	}
 	return cmp.Or[error](err, api.Problemf(api.ProblemNotFound, "%s has no such passkey. It may have been removed already.", person.Email))
 }

@@ -52,6 +52,9 @@ const curlOrderNumber = 1042
 // curlOrder is kept for the printed curl line. The agent leaves it alone.
 var curlOrder = newOrder(curlOrderNumber, shop.Delivered, []shop.Item{desk, chair, lamp})
 
+// signedOrder is kept for the curl line whose refund needs passkeys.
+var signedOrder = newOrder(curlOrderNumber-1, shop.Delivered, []shop.Item{laptop, laptop, laptop})
+
 func orderID(number int) string { return fmt.Sprintf("#%d", number) }
 
 func newOrder(number int, status string, items []shop.Item) shop.Order {

@@ -30,6 +30,9 @@ var policyFile []byte
 // password is no secret: the demo listens on loopback only, and signs anyone in with a click.
 const password = "twokey-demo"
 
+// byName gives the demo a host name, since there are no passkeys at an IP address.
+var byName = strings.NewReplacer("//127.0.0.1:", "//localhost:", "//[::1]:", "//localhost:")
+
 var accounts = []auth.NewPerson{
 	{Email: "support@example.com", Roles: []models.Role{models.RoleReviewer}, Groups: []string{"support"}},
 	{Email: "finance@example.com", Roles: []models.Role{models.RoleReviewer}, Groups: []string{"finance"}},
@@ -57,6 +60,7 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 		return err
 	}
 	defer func() { err = errors.Join(err, server.Close()) }()
+	server.BaseURL = byName.Replace(server.BaseURL)
 	server.Store.LogMoves(slog.New(slog.DiscardHandler)) // A line for every status would bury the welcome.
 	server.DB.SetClockBack(pastLength)
 	scriptKey, curlKey, err := addAccounts(ctx, server.Directory)
@@ -75,7 +79,8 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 	secrets := map[string]string{"SHOP_URL": "http://" + shopListener.Addr().String(), "SHOP_TOKEN": rand.Text()}
 	store := shop.New(secrets["SHOP_TOKEN"], shop.Data{})
 	store.Put(curlOrder)
-	pages := &pages{shop: store, directory: server.Directory, curl: curlLine(server.BaseURL, curlKey)}
+	store.Put(signedOrder)
+	pages := &pages{shop: store, directory: server.Directory, curl: curlLine(server.BaseURL, curlKey, curlOrder.ID, "1250.50", "The desk arrived broken.")}
 	server.Demo = pages
 	server.Secrets = func(name string) (string, bool) { return secrets[name], secrets[name] != "" }
 	supportBot := &agent{twokey: client.New(server.BaseURL, scriptKey), shop: store, log: log}
@@ -97,7 +102,7 @@ func Run(ctx context.Context, listen string, reload <-chan os.Signal, out io.Wri
 		if err != nil {
 			return fmt.Errorf("fill the demo's history: %w", err)
 		}
-		greet(out, server.BaseURL, folder, pages.curl)
+		greet(out, server.BaseURL, folder, pages.curl, curlLine(server.BaseURL, curlKey, signedOrder.ID, "6447", "The parcel was stolen."))
 		group.Go(func() error {
 			if err := codingBot.run(ctx); err != nil && ctx.Err() == nil {
 				log.Warn("the demo's coding agent gave up", "error", err)
@@ -126,13 +131,13 @@ func addAccounts(ctx context.Context, directory *auth.Directory) (scriptKey, cur
 	return scriptKey, curlKey, err
 }
 
-func curlLine(baseURL, key string) string {
+func curlLine(baseURL, key, order, amount, reason string) string {
 	return fmt.Sprintf(`curl '%s/v1/actions?wait=10&until=pending' -H 'Authorization: Bearer %s' `+
-		`-d '{"tool": "refund_order", "arguments": {"order_id": "%s", "amount": 1250.50}, "reason": "The desk arrived broken."}'`,
-		baseURL, key, curlOrder.ID)
+		`-d '{"tool": "refund_order", "arguments": {"order_id": "%s", "amount": %s}, "reason": "%s"}'`,
+		baseURL, key, order, amount, reason)
 }
 
-func greet(out io.Writer, baseURL, folder, curl string) {
+func greet(out io.Writer, baseURL, folder, curl, signedCurl string) {
 	emails := make([]string, len(accounts))
 	for i, account := range accounts {
 		emails[i] = account.Email
@@ -146,7 +151,10 @@ Enter with one click, or sign in with the password %s as
 Submit a refund that takes support and finance:
   %s
 
+To see signed approvals, first add a passkey under Account as support and as finance. Then:
+  %s
+
 Its data and policy are in %s until you stop it with Ctrl-C.
 
-`, baseURL, password, strings.Join(emails, "\n  "), curl, folder)
+`, baseURL, password, strings.Join(emails, "\n  "), curl, signedCurl, folder)
 }

@@ -130,6 +130,12 @@ rules:
     message: Refunds above $1,000 take support and finance.
     approvers: [{group: support}, {group: finance}]
     expires: 4h
+  - name: signed-refund
+    tools: *refunds
+    when: amount > 5000
+    decision: ask
+    message: Above $5,000, each approval is signed with a passkey.
+    passkey: true
   - name: split-refunds
     tools: *refunds
     when: amount <= 100

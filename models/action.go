@@ -169,6 +169,8 @@ type Terms struct {
 	RichOutput bool `json:"rich_output,omitzero"`
 
 	RecentSignInMillis int64 `json:"recent_sign_in_ms,omitzero"`
+	// Passkey is true if every approval must be signed by one.
+	Passkey bool `json:"passkey,omitzero"`
 }
 
 // RunsLike reports whether the same party runs an action under both terms, holding the same targets.
@@ -290,6 +292,8 @@ type Vote struct {
 	WithdrawnAt Instant
 	// SignedInAt is when the voter had last proved who they are. It is zero for a token.
 	SignedInAt Instant
+	// Signature is the JSON of a passkey.VoteSignature, or empty.
+	Signature string
 	// Seats holds those that the approval fills, and Uncounted why the vote does not count, or is empty.
 	// Both follow each tally, so the last check before the call fixes them.
 	Seats     []api.Seat `gorm:"serializer:canon"`

@@ -1,6 +1,8 @@
 package models
 
 import (
+	"slices"
+
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/internal/keyring"
 	"github.com/twokey/twokey/internal/passkey"
@@ -35,6 +37,19 @@ func (p Passkey) Sealed() []byte {
 // Genuine reports whether Twokey wrote the row.
 func (p Passkey) Genuine(keys *keyring.Keyring) bool {
 	return keys.Sealed(keyring.Passkey, p.Sealed(), p.Seal)
+}
+
+// PasskeyIn returns the passkey that has an id, or nil.
+func PasskeyIn(passkeys []Passkey, id string) *Passkey {
+	if i := slices.IndexFunc(passkeys, func(p Passkey) bool { return p.ID == id }); i >= 0 {
+		return &passkeys[i]
+	}
+	return nil
+}
+
+// GenuinePasskeys drops the rows that Twokey did not write.
+func GenuinePasskeys(rows []Passkey, keys *keyring.Keyring) []Passkey {
+	return slices.DeleteFunc(rows, func(p Passkey) bool { return !p.Genuine(keys) })
 }
 
 // KeysOf returns the key of each passkey.

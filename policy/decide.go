@@ -26,6 +26,8 @@ type Verdict struct {
 	Expires, RunWithin time.Duration
 	// RecentSignIn is how lately each approver must have signed in, or zero.
 	RecentSignIn time.Duration
+	// Passkey is true if every approval must be signed by one.
+	Passkey bool
 	// Grant is what a reviewer may grant, and what an earlier grant must be within.
 	Grant calls.GrantOffer
 	// Findings is what the input screen matched.
@@ -147,7 +149,7 @@ func (v *Verdict) demand(asks []candidate) {
 	for _, c := range asks {
 		v.Requirement.Rules = append(v.Requirement.Rules, dualcontrol.Rule{Name: c.rule.name, Seats: c.rule.seats})
 		v.Requirement.SelfApproval = v.Requirement.SelfApproval && c.rule.selfApproval
-		v.Expires = min(v.Expires, c.rule.expires)
+		v.Expires, v.Passkey = min(v.Expires, c.rule.expires), v.Passkey || c.rule.passkey
 		if recent := c.rule.recentSignIn; recent != 0 {
 			v.RecentSignIn = min(cmp.Or(v.RecentSignIn, recent), recent)
 		}

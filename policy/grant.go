@@ -70,6 +70,8 @@ func (p *Policy) loadGrant(r *rule, f yamltree.Field) calls.GrantOffer {
 		f.Fail("a rule with a hook cannot offer a grant")
 	case r.recentSignIn != 0:
 		f.Fail("a rule that demands a recent sign-in cannot offer a grant")
+	case r.passkey:
+		f.Fail("a rule that demands a passkey cannot offer a grant")
 	case len(r.seats) > 1:
 		f.Fail("a rule that needs more than one person cannot offer a grant")
 	}

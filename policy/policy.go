@@ -192,6 +192,12 @@ func (p *Policy) BarsOwner(ruleName, profileName string) bool {
 	})
 }
 
+// NeedsPasskey reports whether a rule takes only signed approvals.
+func (p *Policy) NeedsPasskey(ruleName string) bool {
+	r := p.rule(ruleName)
+	return r != nil && r.passkey
+}
+
 func (p *Policy) rule(name string) *rule {
 	if i := slices.IndexFunc(p.rules, func(r *rule) bool { return r.name == name }); i >= 0 {
 		return p.rules[i]

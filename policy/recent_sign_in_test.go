@@ -28,3 +28,20 @@ func TestTheShortestRecentSignInAppliesAndRulesOutAGrant(t *testing.T) {
 		testenv.Contains(t, problemsOf(t, oneTool()+rules("{name: r, "+rule+"}")).Error(), cause)
 	}
 }
+
+func TestOneRuleThatDemandsAPasskeyIsEnoughAndRulesOutAGrant(t *testing.T) {
+	t.Parallel()
+	for when, want := range map[string]bool{"true": true, "false": false} {
+		source := oneTool() + rules("{name: signed, decision: ask, passkey: true, when: '"+when+"'}", "{name: plain, decision: ask, grant: {scope: tool}}")
+		verdict := decide(t, assess(t, source, "{}", nil), policy.Usage{})
+		testenv.Equal(t, verdict.Passkey, want)
+		testenv.Equal(t, verdict.Grant == calls.GrantOffer{}, want)
+	}
+	for rule, cause := range map[string]string{
+		"decision: deny, passkey: true":                      "applies only with `decision: ask`",
+		"decision: ask, passkey: required":                   "true or false",
+		"decision: ask, passkey: true, grant: {scope: call}": "cannot offer a grant",
+	} {
+		testenv.Contains(t, problemsOf(t, oneTool()+rules("{name: r, "+rule+"}")).Error(), cause)
+	}
+}

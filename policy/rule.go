@@ -28,6 +28,7 @@ type rule struct {
 	selfApproval bool
 	expires      time.Duration
 	recentSignIn time.Duration
+	passkey      bool
 }
 
 func (r *rule) covers(toolName, profileName string) bool {
@@ -38,7 +39,7 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 	if name := f.Get("name"); name.Present() && name.Text() != "" {
 		f.Place = "rules." + name.Text()
 	}
-	f.Only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant", "recent_sign_in")
+	f.Only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant", "recent_sign_in", "passkey")
 	r := &rule{
 		name:         f.Get("name").Required().Satisfying(isRuleName, "one line of at most 128 characters"),
 		when:         loadExpression(f.Get("when"), expr.Options{Condition: true, HasNow: true}),
@@ -50,6 +51,7 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 		selfApproval: f.Get("self_approval").Bool(false),
 		expires:      f.Get("expires").Duration(p.Review.Expires, longestWait),
 		recentSignIn: f.Get("recent_sign_in").Duration(0, longestWait),
+		passkey:      f.Get("passkey").Bool(false),
 	}
 	if r.name != "" && p.rule(r.name) != nil {
 		f.Get("name").Fail("another rule has this name")
@@ -79,7 +81,7 @@ func (r *rule) checkDecision(f yamltree.Field) {
 	if r.selfApproval && len(r.seats) > 1 {
 		f.Get("self_approval").Fail("only a rule with one seat may allow self-approval")
 	}
-	for _, key := range []string{"approvers", "self_approval", "expires", "grant", "recent_sign_in"} {
+	for _, key := range []string{"approvers", "self_approval", "expires", "grant", "recent_sign_in", "passkey"} {
 		if f.Get(key).Present() && (r.decision == Allow || r.decision == Deny) {
 			f.Get(key).Fail("applies only with `decision: ask`")
 		}

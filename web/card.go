@@ -37,7 +37,7 @@ type Refusal struct {
 
 // Version changes whenever the card would look different, the passing of time aside.
 func (v CardView) Version() string {
-	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.Action.Delay, v.CannotApprove, v.CannotReject}
+	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.Action.Delay, v.CannotApprove, v.CannotReject, v.Signing}
 	if v.Blocker != nil {
 		parts = append(parts, string(v.Blocker.Status), v.Blocker.Summary)
 	}
@@ -144,7 +144,11 @@ func (v CardView) signInAgainURL() string {
 }
 
 func (v CardView) approveLabel() string {
-	return strings.TrimSpace("Approve " + formatAmount(v.facts().Amount))
+	label := strings.TrimSpace("Approve " + formatAmount(v.facts().Amount))
+	if v.Action.Terms.Passkey {
+		return label + " with a passkey"
+	}
+	return label
 }
 
 func (v CardView) resolvable() bool { return v.CanSettle && v.Action.Status == api.StatusUnknown }

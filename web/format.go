@@ -70,11 +70,12 @@ func seatName(group string) string {
 // uncountedText says why a vote does not count.
 func uncountedText(reason api.Uncounted) string {
 	return map[api.Uncounted]string{
-		api.UncountedWithdrawn:     "withdrawn",
-		api.UncountedVoided:        "voided by a change",
-		api.UncountedVoterDisabled: "voter disabled",
-		api.UncountedSeatGone:      "seat gone",
-		api.UncountedSignInTooOld:  "sign-in too old for the policy",
+		api.UncountedWithdrawn:       "withdrawn",
+		api.UncountedVoided:          "voided by a change",
+		api.UncountedVoterDisabled:   "voter disabled",
+		api.UncountedSeatGone:        "seat gone",
+		api.UncountedSignInTooOld:    "sign-in too old for the policy",
+		api.UncountedPasskeyRequired: "not signed by a current passkey",
 	}[reason]
 }
 

@@ -30,17 +30,11 @@ func tellAs(event api.Event, actor string) string {
 			return "The agent reported that it " + string(details.Status)
 		}
 	case audit.VoteCast:
-		if details.Vote == api.Approve {
-			return actor + " approved"
-		}
-		return actor + " rejected"
+		return tellVote(details, actor)
 	case audit.VoteRefused:
 		return fmt.Sprintf("%s tried to %s, and was refused: %s", actor, details.Vote, code)
 	case audit.VoteWithdrawn:
-		if details.Subject != "" {
-			return "The approval of " + details.Subject + " no longer counts: the policy now demands a more recent sign-in"
-		}
-		return actor + " withdrew their approval"
+		return tellWithdrawal(details, actor)
 	case audit.GrantGiven:
 		return fmt.Sprintf("%s granted %s for the rest of the run", actor, scopeText(details.GrantScope))
 	case audit.GrantUsed:
@@ -78,6 +72,26 @@ var plainEvents = map[audit.Type]string{
 	audit.Accepted:     "The tool accepted the call, and did not confirm it",
 	audit.Confirmed:    "Stripe confirmed the refund",
 	audit.Tampered:     "This event was tampered with",
+}
+
+func tellVote(details audit.Details, actor string) string {
+	switch {
+	case details.Vote != api.Approve:
+		return actor + " rejected"
+	case details.Signature != nil:
+		return actor + " approved, with a passkey"
+	}
+	return actor + " approved"
+}
+
+func tellWithdrawal(details audit.Details, actor string) string {
+	switch {
+	case details.Subject == "":
+		return actor + " withdrew their approval"
+	case details.Code == string(api.UncountedPasskeyRequired):
+		return "The approval of " + details.Subject + " no longer counts: it must be signed by a passkey that they still have"
+	}
+	return "The approval of " + details.Subject + " no longer counts: the policy now demands a more recent sign-in"
 }
 
 func tellLookup(details audit.Details) string {

@@ -64,9 +64,10 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 	failing, channelsErr := channelProblems(db, inForce)
 	suspended, restoreErr := auth.AnySuspended(db)
 	reviewers, reviewersErr := activeReviewers(db)
+	unsignable, passkeysErr := passkeyProblems(db, inForce, reviewers)
 	var agents []*models.Agent
 	agentsErr := db.Where("revoked_at = 0").Order("name").Find(&agents).Error
-	if err := errors.Join(workersErr, serversErr, channelsErr, restoreErr, reviewersErr, agentsErr); err != nil {
+	if err := errors.Join(workersErr, serversErr, channelsErr, restoreErr, reviewersErr, passkeysErr, agentsErr); err != nil {
 		return Readiness{}, err
 	}
 	if suspended {
@@ -76,7 +77,7 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 		}}
 	}
 	r.Outline, r.InForce = inForce.Outline(), inForce
-	r.Problems = slices.Concat(r.Problems, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), workers.Problems(inForce), failing)
+	r.Problems = slices.Concat(r.Problems, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), unsignable, workers.Problems(inForce), failing)
 	return r, nil
 }
 

@@ -22,6 +22,7 @@ import (
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/dualcontrol"
+	"github.com/twokey/twokey/internal/passkey"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 	"github.com/twokey/twokey/policy/calls"
@@ -58,6 +59,8 @@ type Card struct {
 	HasApproved, MayCancel bool
 	// MustSignInAgain is true if that is all that keeps the caller from approving.
 	MustSignInAgain bool
+	// Signing holds the options with which the caller's browser signs an approval, if that needs a passkey.
+	Signing string
 	// These say what else the caller may do now. CanSettle is resolving or dismissing, as the status asks.
 	CanEdit, CanSettle bool
 	// Grant is what the caller may grant with an approval.
@@ -135,7 +138,28 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 	card.readEdits()
 	card.readFailedCheck()
 	card.weigh(caller, now)
+	if err := s.prepareSigning(ctx, card, caller.Person); err != nil {
+		return nil, err
+	}
 	return card, card.loadNames(s.store.DB.Read(ctx))
+}
+
+func (s *Service) prepareSigning(ctx context.Context, card *Card, person *models.Person) error {
+	if !card.Action.Terms.Passkey || card.CannotApprove != "" {
+		return nil
+	}
+	passkeys, err := s.store.Passkeys(s.store.DB.Read(ctx), card.Action.ID, person.ID)
+	if err != nil {
+		return err
+	}
+	current := votes.Of(card.Action, card.Votes)
+	keys, refusal := current.SigningKeys(person, passkeys)
+	if refusal != nil {
+		card.CannotApprove = refusal.Error()
+	}
+	options, err := passkey.RequestOptions(current.ToSign(person).Challenge(), models.KeysOf(keys))
+	card.Signing = string(options)
+	return err
 }
 
 func (card *Card) loadNames(db *gorm.DB) error {
@@ -218,7 +242,7 @@ func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	if a.RestoredAt != 0 && card.Pause != nil && card.CannotApprove == "" {
 		card.CannotApprove = words.HeldByRestore
 	}
-	if err := votes.RequireRecentSignIn(a.Terms, caller, now); err != nil && card.CannotApprove == "" {
+	if err := votes.RequireRecentSignIn(a.Terms, caller, now); err != nil && card.CannotApprove == "" && !a.Terms.Passkey {
 		card.CannotApprove, card.MustSignInAgain = err.Error(), true
 	}
 	if card.CannotApprove == "" && s.PermitsGrant(person, api.GrantCall) == nil {

@@ -49,6 +49,7 @@ var reviewFilters = map[string][]reviewState{
 func UncountedReasons() []api.Uncounted {
 	return []api.Uncounted{
 		api.UncountedWithdrawn, api.UncountedVoided, api.UncountedVoterDisabled, api.UncountedSeatGone, api.UncountedSignInTooOld,
+		api.UncountedPasskeyRequired,
 	}
 }
 
@@ -327,7 +328,7 @@ func (f HistoryFilter) votes(known roster) (votes []voteCriteria, err error) {
 	if reason := api.Uncounted(f.Uncounted); reason != "" {
 		if !slices.Contains(UncountedReasons(), reason) {
 			return nil, invalid("%q is no reason why a vote does not count. "+
-				"Choose withdrawn, voided, voter_disabled, seat_gone or sign_in_too_old.", reason)
+				"Choose withdrawn, voided, voter_disabled, seat_gone, sign_in_too_old or passkey_required.", reason)
 		}
 		cast.uncounted = []api.Uncounted{reason}
 	}

@@ -176,11 +176,17 @@ func (b *batch) loadVotes(q *models.Batch) func() {
 	var viewers []models.Viewer
 	models.Load(q, &viewers, "FROM viewers WHERE action_id IN ?", ids)
 	cast := b.askVotes(q, ids, people)
+	var passkeys []models.Passkey
+	if signed := b.keys(func(e *entry) string { return onlyIf(e.state.Action.Terms.Passkey, key(e)) }); len(signed) > 0 {
+		models.Load(q, &passkeys, passkeysOfVoters, signed, people)
+	}
 	return func() {
 		votesOf, people := cast()
+		passkeys = models.GenuinePasskeys(passkeys, b.Keys)
 		viewersOf := groupBy(viewers, func(v *models.Viewer) string { return v.ActionID })
 		for _, e := range b.active() {
 			e.state.Votes, e.state.Viewers, e.facts.Person = votesOf[key(e)], viewersOf[key(e)], people[e.facts.Loaded.Person]
+			e.facts.Passkeys = passkeys
 		}
 	}
 }

@@ -202,6 +202,15 @@ func (s *Store) askVotes(q *models.Batch, actionIDs, personIDs []string) func() 
 	}
 }
 
+// passkeysOfVoters takes the ids of some actions, and of some further people.
+const passkeysOfVoters = "FROM passkeys WHERE person_id IN (SELECT person_id FROM votes WHERE action_id IN ? UNION ALL SELECT value FROM list(?))"
+
+// Passkeys returns all that the action's voters and the given people have ever had, less any that Twokey did not seal.
+func (s *Store) Passkeys(db *gorm.DB, actionID string, personIDs ...string) ([]models.Passkey, error) {
+	rows, err := models.Rows[models.Passkey](db, passkeysOfVoters, []string{actionID}, personIDs)
+	return models.GenuinePasskeys(rows, s.Keys), err
+}
+
 // Recipients reads the action's votes, if it can have any.
 func (s *Store) Recipients(ctx context.Context, a *models.Action) (_ votes.Recipients, err error) {
 	var cast []votes.Cast

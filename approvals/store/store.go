@@ -136,7 +136,9 @@ type Facts struct {
 	Loaded Needs
 	Agent  *models.Agent
 	Person *models.Person
-	Queues map[string]Queue
+	// Passkeys comes with the votes of an action that needs them. It has those of the voters and of Person, and maybe others.
+	Passkeys []models.Passkey
+	Queues   map[string]Queue
 	// Usage has an entry for each of the windows.
 	Usage []policy.Usage
 

@@ -59,6 +59,8 @@ type RevisionEvidence struct {
 type VoteEvidence struct {
 	votes.Cast
 	Casting, Withdrawal *audit.Record
+	// Signed is nil unless the vote has a passkey's signature.
+	Signed *votes.Signed
 }
 
 // Evidence returns the record of an action that the caller may see.
@@ -70,6 +72,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 	e := &Evidence{TakenAt: now.Time()}
 	var shown []*models.Revision
 	var cast []votes.Cast
+	var passkeys []models.Passkey
 	var expected *expectedState
 	err = s.store.DB.Snapshot(ctx, func(view *gorm.DB) (err error) {
 		if e.Action, err = store.GetIn(view, caller, id); err != nil {
@@ -79,6 +82,9 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 			return err
 		}
 		if cast, err = s.store.CastVotes(view, id); err != nil {
+			return err
+		}
+		if passkeys, err = s.store.Passkeys(view, id); err != nil {
 			return err
 		}
 		expected, err = s.loadEvents(view, e)
@@ -101,7 +107,7 @@ func (s *Service) Evidence(ctx context.Context, caller auth.Caller, id string) (
 	}
 	for _, vote := range cast {
 		vote.Comment = m.Text(vote.Comment)
-		e.fileVote(vote)
+		e.fileVote(vote, vote.CheckSignature(passkeys))
 	}
 	slices.SortFunc(e.Revisions, func(a, b *RevisionEvidence) int { return a.Number - b.Number })
 	return e, nil
@@ -167,7 +173,10 @@ func (e *Evidence) fileEvent(record *audit.Record) {
 	}
 }
 
-func (e *Evidence) fileVote(vote votes.Cast) {
+func (e *Evidence) fileVote(vote votes.Cast, signed *votes.Signed) {
+	if signed != nil && !signed.Valid {
+		e.Fault = cmp.Or(e.Fault, "the signature of the vote "+strconv.Quote(vote.ID)+" does not verify")
+	}
 	find := func(kind audit.Type) *audit.Record {
 		for i, record := range e.Events {
 			if audit.Type(record.Type) == kind && record.Details.VoteID == vote.ID {
@@ -178,7 +187,7 @@ func (e *Evidence) fileVote(vote votes.Cast) {
 	}
 	r := e.revision(vote.Revision)
 	r.Votes = append(r.Votes, VoteEvidence{
-		Cast: vote, Casting: find(audit.VoteCast), Withdrawal: find(audit.VoteWithdrawn),
+		Cast: vote, Casting: find(audit.VoteCast), Withdrawal: find(audit.VoteWithdrawn), Signed: signed,
 	})
 }
 

@@ -262,7 +262,7 @@ func (st *expectedState) checkVote(row voteRow, genuine func(models.Vote) bool) 
 		return st.mismatch(max(cast.ID, logged.withdrawal), "the row and the log differ on whether the vote %q was withdrawn", vote.ID)
 	case !genuine(vote), row.Email != auth.ActorName(cast.Actor),
 		vote.Vote != details.Vote, vote.Revision != details.Revision, vote.ReviewDigest != details.ReviewDigest,
-		!slices.Equal(vote.Groups, details.Groups):
+		!slices.Equal(vote.Groups, details.Groups), vote.Signature != signatureIn(details):
 		return st.mismatch(cast.ID, "the vote %q was changed", vote.ID)
 	case vote.Comment != cast.Payload.Text && masking.Of(st.action).Text(vote.Comment) != cast.Payload.Text:
 		return st.mismatch(cast.ID, "the comment of the vote %q was changed", vote.ID)
@@ -273,6 +273,14 @@ func (st *expectedState) checkVote(row voteRow, genuine func(models.Vote) bool) 
 		}
 	}
 	return nil
+}
+
+// signatureIn returns an event's signature as its vote's row holds it.
+func signatureIn(details audit.Details) string {
+	if details.Signature == nil {
+		return ""
+	}
+	return string(canon.Marshal(details.Signature))
 }
 
 // masksTo reports whether a stored text, of at most so many characters, is another with the action's sensitive values masked.

@@ -101,14 +101,14 @@ func (s Current) Withdrawable(person *models.Person) (models.Vote, error) {
 	return models.Vote{}, api.Problemf(api.ProblemNotApproved, "You have no approval on this action to withdraw.")
 }
 
-// RecentEnough reports whether a sign-in meets the terms for an approval at the given time. An unknown one never does.
-func RecentEnough(terms models.Terms, signedInAt, at models.Instant) bool {
+// recentEnough reports whether a sign-in meets the terms for an approval at the given time. An unknown one never does.
+func recentEnough(terms models.Terms, signedInAt, at models.Instant) bool {
 	return terms.RecentSignIn() == 0 || (signedInAt != 0 && at.Sub(signedInAt) <= terms.RecentSignIn())
 }
 
 // RequireRecentSignIn says why the caller must sign in again before approving.
 func RequireRecentSignIn(terms models.Terms, voter auth.Caller, now models.Instant) error {
-	if RecentEnough(terms, voter.SignedInAt, now) {
+	if recentEnough(terms, voter.SignedInAt, now) {
 		return nil
 	}
 	advice := ""

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"strings"
+	"time"
 
 	"github.com/mattn/go-isatty"
 	"github.com/urfave/cli/v3"
@@ -112,6 +113,12 @@ func verifyBundle(ctx context.Context, path, key string, earlier []byte) error {
 func printReport(report audit.Report, earlier []byte) {
 	if earlier != nil {
 		fmt.Printf("It extends the earlier checkpoint, of %d events.\n", report.Earlier)
+	}
+	if len(report.Signers) > 0 {
+		fmt.Println("\nEvery signed approval verifies. Have each person confirm that this is their passkey's fingerprint:")
+	}
+	for _, signer := range report.Signers {
+		say("  %s  %s, added %s, signed %d", signer.Key.Fingerprint(), signer.Email, signer.AddedAt.Format(time.RFC3339), signer.Approvals)
 	}
 	if report.Checkpoint != "" {
 		fmt.Printf("\nThe last checkpoint:\n%s", report.Checkpoint)

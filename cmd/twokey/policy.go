@@ -402,7 +402,9 @@ func printExplanation(e policy.Explanation, err error) error {
 		requester = "who may be the requester"
 	}
 	say("Approvers: %s, %s", policy.ApproversOf(e.Requirement), requester)
-	if e.RecentSignIn != 0 {
+	if e.Passkey {
+		say("Passkey: every approval is signed by one that is older than the action")
+	} else if e.RecentSignIn != 0 {
 		say("Sign-in: within %s of approving", policy.Span(e.RecentSignIn))
 	}
 	say("Expires: %s to decide, then %s to run", policy.Span(e.Expires), policy.Span(e.RunWithin))

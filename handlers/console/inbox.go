@@ -142,7 +142,11 @@ func (s *Server) vote(c *gin.Context, caller auth.Caller) error {
 	if ballot.Vote == api.Reject && ballot.Comment == "" {
 		return api.Problemf(api.ProblemInvalidRequest, "Give a reason for the rejection, so that the agent knows what to do instead.")
 	}
-	_, err := s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), ballot)
+	var err error
+	if caller.Signature, err = s.signatureOf(c); err != nil {
+		return err
+	}
+	_, err = s.Actions.Vote(c.Request.Context(), caller, c.Param("id"), ballot)
 	return err
 }
 

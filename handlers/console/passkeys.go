@@ -83,3 +83,16 @@ func (s *Server) removePasskey(c *gin.Context, caller auth.Caller) (string, web.
 	}
 	return "/account", web.Receipt{Message: "Removed the passkey. You can delete it from your device too."}, err
 }
+
+// signatureOf returns what a passkey answered for a card's form, or nil if none was asked.
+func (s *Server) signatureOf(c *gin.Context) (*passkey.Signature, error) {
+	if c.PostForm(passkeyField) == "" {
+		return nil, nil
+	}
+	site, err := passkey.SiteAt(s.BaseURL)
+	if err != nil {
+		return nil, err
+	}
+	signature, _, err := site.ReadSignature(c.PostForm(passkeyField))
+	return &signature, err
+}

@@ -33,6 +33,7 @@ var statuses = map[api.ProblemCode]int{
 	api.ProblemNotEligible:         http.StatusForbidden,
 	api.ProblemSelfApproval:        http.StatusForbidden,
 	api.ProblemNoOpenSeat:          http.StatusForbidden,
+	api.ProblemPasskeyRequired:     http.StatusForbidden,
 	api.ProblemSignInTooOld:        http.StatusForbidden,
 	api.ProblemNotFound:            http.StatusNotFound,
 	api.ProblemMethodNotAllowed:    http.StatusMethodNotAllowed,

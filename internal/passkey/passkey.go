@@ -216,3 +216,25 @@ func (s Signature) parse() (*protocol.ParsedCredentialAssertionData, error) {
 	}
 	return response.Parse()
 }
+
+// Vote is what a reviewer's passkey signs.
+type Vote struct {
+	ActionID     string
+	Revision     int
+	ReviewDigest string
+	Vote         api.Vote
+	// Earlier counts the votes that the person had cast on the action, so that a withdrawn approval cannot be sent again.
+	Earlier int
+}
+
+// Challenge is a stored format, which docs/passkeys.md gives to auditors.
+func (v Vote) Challenge() []byte {
+	sum := sha256.Sum256(fmt.Appendf(nil, "twokey vote\n%s\n%d\n%s\n%s\n%d\n", v.ActionID, v.Revision, v.ReviewDigest, v.Vote, v.Earlier))
+	return sum[:]
+}
+
+// VoteSignature is kept with a vote and in its event, which hold the rest of what was signed.
+type VoteSignature struct {
+	Signature
+	Earlier int `json:"earlier_votes"`
+}

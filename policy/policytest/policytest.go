@@ -45,6 +45,7 @@ type expectation struct {
 	rules     []string
 	approvers policy.Approvers
 	approvals int
+	passkey   *bool
 	amount    *big.Rat
 	currency  string
 	message   string
@@ -132,7 +133,7 @@ func loadExpectation(f yamltree.Field) expectation {
 	if f.Node.Kind != yamltree.Mapping {
 		return expectation{decision: policy.LoadDecision(f)}
 	}
-	f.Only("decision", "code", "rules", "approvers", "approvals", "amount", "currency", "message")
+	f.Only("decision", "code", "rules", "approvers", "approvals", "passkey", "amount", "currency", "message")
 	want := expectation{
 		decision:  policy.LoadDecision(f.Get("decision").Required()),
 		code:      api.Code(f.Get("code").OneOf(outcomeCodes...)),
@@ -146,6 +147,9 @@ func loadExpectation(f yamltree.Field) expectation {
 	for _, item := range f.Get("rules").Items() {
 		want.rules = append(want.rules, item.Text())
 	}
+	if f.Get("passkey").Present() {
+		want.passkey = new(f.Get("passkey").Bool(false))
+	}
 	if f.Get("approvers").Present() {
 		want.approvers = policy.ApproversOf(dualcontrol.Requirement{Rules: []dualcontrol.Rule{{Seats: policy.LoadSeats(f.Get("approvers"))}}})
 	}
@@ -158,7 +162,7 @@ func loadExpectation(f yamltree.Field) expectation {
 	if f.Get("message").Present() && want.message == "" {
 		f.Get("message").Fail("must not be empty, since every message holds that")
 	}
-	for _, key := range []string{"approvers", "approvals"} {
+	for _, key := range []string{"approvers", "approvals", "passkey"} {
 		if f.Get(key).Present() && want.decision != policy.Ask {
 			f.Get(key).Fail("applies only with `decision: ask`")
 		}
@@ -223,6 +227,9 @@ func (want expectation) faults(got policy.Outcome) (faults []string) {
 	compare("approvers", want.approvers != nil, approvers.String(), want.approvers.String())
 	compare("approvals", want.approvals != 0, strconv.Itoa(len(approvers)), strconv.Itoa(want.approvals))
 	compare("currency", want.currency != "", got.Facts.Currency(), want.currency)
+	if want.passkey != nil {
+		compare("passkey", true, strconv.FormatBool(got.Passkey), strconv.FormatBool(*want.passkey))
+	}
 	if want.amount != nil {
 		var amount string
 		if got.Facts.Amount != nil {

@@ -1,6 +1,7 @@
 // The card: opening another, sending its forms, and following changes without a reload.
 
 import { byId, fetchPage, morph } from "./dom.js";
+import { usePasskey } from "./passkey.js";
 import { showTimes } from "./time.js";
 
 /** @typedef {HTMLTextAreaElement | HTMLInputElement | HTMLSelectElement} Field */
@@ -53,6 +54,7 @@ export class Card {
       if (!(form instanceof HTMLFormElement) || this.leaving || this.#unanswered.has(form)) return;
       // Forms go in turn, each as it was when pressed: a withdrawal must not overtake its approval, or be dropped.
       const body = new URLSearchParams([...new FormData(form, event.submitter)].map(([name, value]) => [name, String(value)]));
+      const signing = form.querySelector("[data-passkey-options]")?.getAttribute("data-passkey-options") ?? "";
       const field = form.querySelector(":is(input, textarea):focus") ?? form.querySelector("[autofocus]");
       this.#unanswered.add(form);
       this.#guard();
@@ -60,7 +62,7 @@ export class Card {
       byId("card-body").focus({ preventScroll: true });
       // A pointer may press again at any moment, and would then be over the next request's buttons. A key finds nothing to press.
       const decision = this.#byKey ? this.#inWords(body.get("vote")) : "";
-      this.#sending = this.#sending.then(() => this.#submit(form, body, field));
+      this.#sending = this.#sending.then(() => this.#submit(form, body, signing, field));
       if (decision) this.#sending.then((accepted) => accepted && !this.saving && this.#onVote(decision));
     });
     // What is typed replaces the value that an edit opens on. It would otherwise go before it, and make 200 of 2001999.
@@ -189,13 +191,16 @@ export class Card {
    * Sends a form, and reports whether it was accepted.
    * @param {HTMLFormElement} form
    * @param {URLSearchParams} body
+   * @param {string} signing the options with which a passkey must sign it first, or nothing
    * @param {Element | null} field gets the focus back if the form is refused
    */
-  async #submit(form, body, field) {
-    const page = await fetchPage(form.getAttribute("action") ?? "", { method: "POST", body });
+  async #submit(form, body, signing, field) {
+    const { answer, fault } = signing ? await usePasskey(signing) : { answer: "", fault: "" };
+    if (answer) body.set("passkey", answer);
+    const page = fault ? undefined : await fetchPage(form.getAttribute("action") ?? "", { method: "POST", body });
     // Only Twokey's own pages say what became of it. A proxy's error page can follow a vote that counted.
     const verdict = page?.querySelector("#refusal, #failure")?.textContent?.trim();
-    const refusal = verdict ?? (page?.querySelector("#sign-in") ? SIGNED_OUT : UNCERTAIN);
+    const refusal = fault || (verdict ?? (page?.querySelector("#sign-in") ? SIGNED_OUT : UNCERTAIN));
     this.#unanswered.delete(form);
     this.#refuse(refusal, form.closest("dialog")?.id);
     this.#justVoted ||= refusal === "" && body.has("vote");

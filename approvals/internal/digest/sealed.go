@@ -23,9 +23,10 @@ func SealedVote(vote models.Vote) []byte {
 		SignedInAt   models.Instant `json:"signed_in_at,omitzero"`
 		Seats        []api.Seat     `json:"seats,omitempty"`
 		Uncounted    api.Uncounted  `json:"uncounted,omitzero"`
+		Signature    string         `json:"signature,omitzero"`
 	}{
 		vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote,
-		vote.CastAt, vote.WithdrawnAt, vote.SignedInAt, vote.Seats, vote.Uncounted,
+		vote.CastAt, vote.WithdrawnAt, vote.SignedInAt, vote.Seats, vote.Uncounted, vote.Signature,
 	})
 }
 
