@@ -202,6 +202,7 @@ func (d *decision) record(event audit.Type, details audit.Details, payload *audi
 	if a.IsRequest() {
 		details.Request = a.ID
 	}
+	details.NeedsPasskey = a.Terms.Passkey && a.Status == api.StatusPending
 	entry := audit.Entry{Type: event, Actor: d.actor, ActionID: a.ID, Details: details}
 	if payload != nil && a.ErasedAt == 0 { // A late answer must not bring erased data back.
 		entry.Payload = masking.Payload(masking.Of(a), payload)

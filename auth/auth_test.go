@@ -150,6 +150,7 @@ func TestEveryChangeIsAudited(t *testing.T) {
 			`person.signed_in person:bob@example.com {"subject":"bob@example.com"}`,
 			`person.sign_in_failed system {"subject":"bob@example.com"}`,
 			`person.token_created operator {"subject":"bob@example.com"}`,
+			`admins.alerted system {}`,
 			`agent.added person:ana@example.com {"owner":"bob@example.com","profile":"support","request":"act_1","subject":"bot"}`,
 			`person.disabled person:ana@example.com {"subject":"bob@example.com"}`,
 			`person.signed_out person:ana@example.com {"subject":"ana@example.com"}`,

@@ -86,7 +86,8 @@ func TestGroupsThatAreNotKnownChangeNoAccessAndAreReportedOnce(t *testing.T) {
 		// The bar on self-approval learns of a new address all the same.
 		s.arrive("ana", atEntra("anna", overflowed())).turnedAway(403, "more groups than")
 		log := s.auditLog()
-		testenv.Equal(t, []int{strings.Count(log, "admins.alerted"), strings.Count(log, "person.linked")}, []int{2, 1})
+		aboutSignIn := strings.Count(log, "admins.alerted") - strings.Count(log, "The command line")
+		testenv.Equal(t, []int{aboutSignIn, strings.Count(log, "person.linked")}, []int{2, 1})
 		testenv.Contains(t, log, `"alias":"anna@example.com"`)
 	})
 }
