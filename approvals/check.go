@@ -160,8 +160,7 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 	if j.Decision != policy.Deny && keepsItsSeats(a, e.assessment.Facts) {
 		j.Verdict = noMilderThan(a.Terms, j.Verdict)
 	}
-	j.newTerms = j.newPolicy && (!bytes.Equal(canon.Marshal(j.Requirement), canon.Marshal(a.Terms.Requirement)) ||
-		j.RecentSignIn.Milliseconds() != a.Terms.RecentSignInMillis || j.Passkey != a.Terms.Passkey)
+	j.newTerms = j.newPolicy && !demandsAlike(a.Terms, j.Verdict)
 	a.PolicyVersion, a.DuplicateOf, a.GrantID = e.policy.Version, cmp.Or(j.duplicateOf, a.DuplicateOf), ""
 	a.Terms = models.Terms{
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
@@ -190,6 +189,12 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 		return d.keepVotes(j)
 	}
 	return false
+}
+
+// demandsAlike reports whether a verdict asks for the same approvals as the terms do.
+func demandsAlike(terms models.Terms, verdict policy.Verdict) bool {
+	return bytes.Equal(canon.Marshal(verdict.Requirement), canon.Marshal(terms.Requirement)) &&
+		verdict.RecentSignIn.Milliseconds() == terms.RecentSignInMillis && verdict.Passkey == terms.Passkey
 }
 
 // keepsItsSeats reports whether people were asked about this same call. Its approvals can then only become

@@ -18,6 +18,7 @@ import (
 	"github.com/twokey/twokey/client"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/notify/notifytest"
 )
 
 // authenticator is Chromium's own stand-in for a device that holds passkeys.
@@ -62,13 +63,19 @@ func (r *rig) startOnLocalhost() *rig {
 	return r
 }
 
-func TestAPasskeyIsAddedSignsInOutlivesANewSecretAndIsRemoved(t *testing.T) {
+func TestAPasskeyIsAddedSignsInOutlivesAMoveAndANewSecretAndIsRemoved(t *testing.T) {
 	t.Parallel()
-	axe, browser, r := axeSource(t), openChromium(t), embedded(t).startOnLocalhost()
-	email := r.addReviewer("ana", "support")
+	axe, browser, postgres, r := axeSource(t), openChromium(t), testenv.PostgresURL(t), embedded(t)
+	mail := notifytest.NewMailServer(t, "starttls")
+	r.Env = append(r.Env, "SMTP_PASSWORD="+notifytest.Password)
+	r.writePolicy(r.policyText() + "notifications: {channels: {mail: " + mail.Channel() + "}, routes: [{channel: mail, to: [ops@example.com]}]}\n")
+	email := r.startOnLocalhost().addReviewer("ana", "support")
 	p := browser.signIn(r.server.URL, email)
 	p.plugInAuthenticator()
 	p.addPasskey(r.server.URL)
+	letter := awaitOne(t, "the alert", mail.Take)
+	testenv.Equal(t, letter.To, []string{email})
+	testenv.Contains(t, letter.Text, "A passkey was added to your account")
 	p.audit(axe)
 	p.fill("[name=passkey_label]", "The same laptop")
 	p.click("#add-passkey button")
@@ -80,6 +87,8 @@ func TestAPasskeyIsAddedSignsInOutlivesANewSecretAndIsRemoved(t *testing.T) {
 
 	testenv.Must(t, r.server.Stop())
 	r.twokey("secret", "rotate")
+	r.twokey("migrate", "--to", postgres)
+	r.Env = append(r.Env, "TWOKEY_DATABASE_URL="+postgres, "TWOKEY_SECRET="+strings.TrimSpace(r.readFile("twokey-data/secret")))
 	r.startServer("--listen", strings.TrimPrefix(r.server.URL, "http://"))
 	p.signInWithPasskey(r.server.URL + "/account")
 	p.sees("#passkeys", "Work laptop")

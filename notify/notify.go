@@ -228,9 +228,9 @@ func (s *Sender) letterOf(message Message) (letter, *Failure) {
 const maxAlert = 1000
 
 func alertLetter(alerts []string) letter {
-	l := letter{Title: "An alert for Twokey's admins"}
+	l := letter{Title: "An alert from Twokey"}
 	if len(alerts) > 1 {
-		l.Title = fmt.Sprintf("%d alerts for Twokey's admins", len(alerts))
+		l.Title = fmt.Sprintf("%d alerts from Twokey", len(alerts))
 	}
 	for _, text := range alerts[:min(len(alerts), maxItems)] {
 		l.Alerts = append(l.Alerts, line(text, maxAlert))

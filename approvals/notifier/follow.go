@@ -75,7 +75,7 @@ func (n *Notifier) advance(ctx context.Context, cursor *models.NotificationCurso
 		if moved = update.RowsAffected == 1; !moved {
 			return update.Error
 		}
-		return tx.QueueDeliveries(append(deliveries, alerts...))
+		return tx.QueueDeliveries(slices.Concat(deliveries, alerts, addressNewPasskeys(settings, records)))
 	})
 	return moved, err
 }
