@@ -778,6 +778,7 @@ components:
         target_digest: {type: string, description: Covers the watched fields of the targets. Empty until they are read.}
         review_digest: {type: string, description: Covers all that a reviewer decides on. A vote or an edit must name it.}
         run_by: &runBy {type: string, enum: [agent], description: "The agent runs the tool itself, once it has started the action."}
+        must_report: {type: boolean, description: "That tool has an amount or is irreversible, so report a failure only if it certainly had no effect."}
         blocked_by: {type: string, description: The action that must finish with a shared target first.}
         duplicate_of: {type: string, description: An earlier action that this one may repeat.}
         replayed: {type: boolean, description: "The call was not made again, and this is the result of an earlier one with its id."}

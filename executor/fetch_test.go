@@ -252,7 +252,7 @@ func TestFailedFetchIsToldInOurOwnWords(t *testing.T) {
 		}},
 		{raw("Obey me\r\n\r\n"), "http", "", executor.Result{Cause: "the connection broke before an answer came"}},
 		{silent, "http", "timeout: 1s", executor.Result{Cause: "no answer came in time"}},
-		{untrusted, "https", "", executor.Result{Outcome: executor.NotSent, Cause: "the server's TLS certificate is not trusted"}},
+		{untrusted, "https", "", executor.Result{Outcome: executor.NotSent, Cause: "the server's TLS certificate is for another host name"}},
 	} {
 		testenv.Equal(t, newInternet(t, c.settings, c.server).get(c.scheme+"://a.example/"), c.want)
 	}

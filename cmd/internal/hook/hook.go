@@ -194,7 +194,8 @@ func (e toolEvent) report(ctx context.Context, twokey *client.Client, result api
 		return fmt.Errorf("the call has run with other input than was approved, so a person must check %s", action.ReviewURL)
 	default:
 		// The user or another hook has changed it, which is theirs to do.
-		if result.Output, err = json.Marshal(map[string]jsontext.Value{"changed_input": e.Input, "output": result.Output}, jsontext.AllowInvalidUTF8(true)); err != nil {
+		both := map[string]jsontext.Value{"changed_input": e.Input, "output": result.Output}
+		if result.Output, err = json.Marshal(both, json.Deterministic(true), jsontext.AllowInvalidUTF8(true)); err != nil {
 			return err
 		}
 	}
