@@ -1,7 +1,6 @@
 package notifier
 
 import (
-	"slices"
 	"strings"
 	"time"
 
@@ -16,11 +15,11 @@ const passkeyLane = " passkeys"
 
 // addressNewPasskeys returns an alert to the owner of each passkey that the records add. No route's filter holds it back.
 func addressNewPasskeys(settings policy.Notifications, records []audit.Record) (deliveries []models.Delivery) {
-	first := slices.IndexFunc(settings.Routes, func(route policy.Route) bool { return route.Channel.Email != nil })
+	channel := settings.MailChannel()
 	for _, record := range records {
-		if first >= 0 && audit.Type(record.Type) == audit.PasskeyAdded {
+		if channel != "" && audit.Type(record.Type) == audit.PasskeyAdded {
 			d := audit.AlertDelivery(record.ID)
-			d.Channel, d.Recipient = settings.Routes[first].Channel.Name, record.Details.Subject
+			d.Channel, d.Recipient = channel, record.Details.Subject
 			d.Lane = d.Channel + " " + d.Recipient + passkeyLane
 			deliveries = append(deliveries, d)
 		}
