@@ -22,8 +22,9 @@ import (
 // rotation says what rotating the secret does about each purpose of the keyring.
 var rotation = map[keyring.Purpose]string{
 	keyring.Vote: "resealed", keyring.Grant: "resealed", keyring.Revision: "resealed",
-	keyring.Policy: "resealed", keyring.Catalogue: "resealed", keyring.Call: "resealed",
-	keyring.Event: "retired by the audit log", keyring.Checkpoint: "retired by the audit log",
+	keyring.Policy: "resealed", keyring.Catalogue: "resealed", keyring.Call: "resealed", keyring.Passkey: "resealed",
+	keyring.Challenge: "not stored, so a sign-in that is under way starts again",
+	keyring.Event:     "retired by the audit log", keyring.Checkpoint: "retired by the audit log",
 	keyring.Deployment: "written anew", keyring.Retired: "written anew",
 	keyring.SentForm: "not from the secret", keyring.FormResult: "not from the secret",
 }
@@ -88,7 +89,9 @@ func TestRotationResealsEveryColumnAndKeepsGrantsAndCalls(t *testing.T) {
 			name := strings.Repeat("u", i+1)
 			rows[i] = models.Catalogue{Upstream: name, Tools: []byte("{}"), Seal: w.keys.Seal(keyring.Catalogue, canon.Marshal([]string{name, "", ""}))}
 		}
-		testenv.Must(t, w.db.Write(w.ctx, func(tx *models.Tx) error { return tx.Create(rows).Error }))
+		passkey := models.Passkey{ID: "key", PersonID: w.rex.Person.ID, Host: "twokey.example", PublicKey: "public", CreatedAt: 1}
+		passkey.Seal = w.keys.Seal(keyring.Passkey, passkey.Sealed())
+		testenv.Must(t, w.db.Write(w.ctx, func(tx *models.Tx) error { return errors.Join(tx.Create(rows).Error, tx.Create(&passkey).Error) }))
 
 		before := w.seals()
 		testenv.Equal(t, w.rotate().Invalid, 0)
