@@ -468,6 +468,36 @@ paths:
         "500": *internal
         "503": *unavailable
 
+  /v1/policy/proposals:
+    post:
+      operationId: proposePolicy
+      tags: [review]
+      summary: Propose a policy
+      description: |
+        For an admin. The proposal is an action, and a second person's approval publishes the policy.
+        A faulty file is a 422 that lists its lines, and so is a proposal that no one could approve.
+        It is safe to repeat: while your proposal of the same text and commit is pending, that one is returned.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/PolicyProposal"}
+      responses:
+        "200":
+          description: The proposal, or that none is needed.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/ProposedPolicy"}
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "408": *tooSlow
+        "413": *tooLarge
+        "422": *invalid
+        "429": *tooMany
+        "500": *internal
+        "503": *unavailable
+
   /v1/audit/events:
     get:
       operationId: listEvents
@@ -893,6 +923,22 @@ components:
         outcome: {type: string, enum: [succeeded, failed]}
         comment: {type: string, minLength: 1, maxLength: 10000, description: How you know.}
 
+    PolicyProposal:
+      type: object
+      additionalProperties: false
+      required: [source]
+      properties:
+        source: {type: string, description: The text of the policy file.}
+        commit: {type: string, maxLength: 255, description: "The revision that the file comes from. It is shown, and not checked."}
+        note: {type: string, maxLength: 10000, description: "Why, for whoever decides."}
+    ProposedPolicy:
+      type: object
+      description: It has no `action` if the policy is in force.
+      required: [version, published]
+      properties:
+        version: {type: string}
+        action: {$ref: "#/components/schemas/Action"}
+        published: {type: boolean, description: "True if it was put in force at once, as it is while the first admin sets things up."}
     RunRequest:
       type: object
       additionalProperties: false

@@ -56,6 +56,24 @@ type Result struct {
 	Output  jsontext.Value `json:"output,omitzero"`
 }
 
+// PolicyProposal asks that a policy be published, once a second person has approved it.
+type PolicyProposal struct {
+	// Source is the text of the policy file.
+	Source string `json:"source"`
+	// Commit names the revision that the file comes from. Twokey shows it, and does not check it.
+	Commit string `json:"commit,omitzero"`
+	Note   string `json:"note,omitzero"`
+}
+
+// ProposedPolicy is what came of a PolicyProposal.
+type ProposedPolicy struct {
+	Version string `json:"version"`
+	// Action is the request that a second person decides. It is nil if the policy is in force.
+	Action *Action `json:"action,omitzero"`
+	// Published is true if it was put in force at once, as it is while the first admin sets things up.
+	Published bool `json:"published"`
+}
+
 // Page is one page of a list. NextCursor is nil on the last one.
 type Page[T any] struct {
 	Items      []T     `json:"items"`

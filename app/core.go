@@ -65,6 +65,9 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	core.Services = serve.NewServices(actionstore.New(core.DB, core.Audit, keys, core.queue), core.Directory)
 	core.Store.LogMoves(log)
 	core.Actions.LimitOpenActions(cmp.Or(settings.Limits.OpenActions, approvals.DefaultMaxOpen))
+	if settings.policyNeedsApproval() {
+		core.Requests.RequirePolicyApproval()
+	}
 	core.Reports = reports.New(core.Store)
 	if err := core.Admin.SeatStoredVotes(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("work out which of the stored votes counted: %w", err), core.Close())

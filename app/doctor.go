@@ -96,6 +96,7 @@ type examination struct {
 	published []admin.Publication
 	agents    []*models.Agent
 	queueName string
+	history   admin.History
 }
 
 // checkDatabase returns nil if the database cannot be used.
@@ -132,7 +133,8 @@ func (d doctor) examine(ctx context.Context) (*examination, error) {
 	readiness, err := core.Checks.Readiness(ctx, auth.Operator())
 	published, publishedErr := core.Admin.Publications(ctx, auth.Operator())
 	agents, agentsErr := core.Directory.Agents(ctx, auth.Operator())
-	return &examination{readiness, published, agents, core.store.queueName()}, errors.Join(err, publishedErr, agentsErr, core.Close())
+	history, historyErr := core.Admin.History(core.DB.Read(ctx))
+	return &examination{readiness, published, agents, core.store.queueName(), history}, errors.Join(err, publishedErr, agentsErr, historyErr, core.Close())
 }
 
 func (d doctor) requireSetUp(ctx context.Context) error {
@@ -281,6 +283,16 @@ func (d doctor) checkPolicy(ctx context.Context, found *examination) (known *pol
 		d.report(Finding{Healthy, "policy", d.Config + " is valid. Only the database can say whether it is in force.", ""})
 	case loaded.Version == found.InForce.Version:
 		d.report(Finding{Healthy, "policy", d.Config + " is valid, and in force.", ""})
+	case inForce && d.policyNeedsApproval():
+		d.report(Finding{
+			Warning, "policy", d.Config + " is valid, but is not in force until it is approved.",
+			"Decide its proposal in the inbox. If there is none, send the server SIGHUP, or run `twokey policy propose`.",
+		})
+	case inForce && found.history.OutranksFiles():
+		d.report(Finding{
+			Warning, "policy", d.Config + " is valid, but the policy in force came from a proposal or a command.",
+			"Replace the file with that one, which the admin pages show. A changed file would be published over it.",
+		})
 	case inForce && slices.ContainsFunc(found.published, func(p admin.Publication) bool { return p.Version == loaded.Version }):
 		d.report(Finding{
 			Fault, "policy", d.Config + " is valid, but is an earlier policy than the one in force.",

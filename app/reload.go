@@ -7,12 +7,15 @@ import (
 	"os"
 	"strings"
 
+	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/describe"
 	actionstore "github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
 )
 
-// publishAtStart publishes the policy file, unless that would bring back an earlier policy under another server.
+// publishAtStart publishes or proposes the policy file, unless that would undo an approved policy, or one that another server runs under.
 // It fails if the file is faulty and there is no good policy to fall back on.
 func (s *Server) publishAtStart(ctx context.Context) error {
 	loaded, fault := s.loadPolicy()
@@ -26,8 +29,14 @@ func (s *Server) publishAtStart(ctx context.Context) error {
 		}
 		return s.refusePolicy(ctx, fault)
 	}
+	s.lastFile = loaded.Version
+	if s.settings.policyNeedsApproval() {
+		return s.proposeFile(ctx, admin.Reading{File: loaded})
+	}
 	published, heldBack, err := s.presence.PublishAtStart(ctx, loaded)
 	switch {
+	case errors.Is(err, admin.ErrFileUnchanged):
+		s.logApprovedStays(loaded)
 	case err != nil:
 		return fmt.Errorf("publish the policy: %w", err)
 	case heldBack:
@@ -39,22 +48,73 @@ func (s *Server) publishAtStart(ctx context.Context) error {
 	return nil
 }
 
-// reloadPolicy publishes the policy file. A missing or bad file changes nothing; only the database can fail it.
+// reloadPolicy publishes or proposes the policy file. A missing or bad file changes nothing; only the database can fail it.
 func (s *Server) reloadPolicy(ctx context.Context) error {
 	loaded, fault := s.loadPolicy()
 	if fault != nil {
 		return s.refusePolicy(ctx, fault)
 	}
-	published, err := s.Admin.Publish(ctx, loaded)
-	if err != nil {
+	reload := s.publishFile
+	if s.settings.policyNeedsApproval() {
+		reload = s.proposeFile
+	}
+	if err := reload(ctx, admin.Reading{File: loaded, Signal: true, Before: s.lastFile}); err != nil {
 		return errors.Join(err, s.presence.Report(ctx, func(row *models.Server) {
 			row.PolicyFault = s.settings.Config + " could not be stored, and the server's log says why."
 		}))
 	}
-	// If the report fails, the next heartbeat carries it, and logs a failure of its own.
-	_ = s.presence.Report(ctx, func(row *models.Server) { row.HeldBack, row.PolicyFault = "", "" })
-	s.logInForce(loaded, published)
+	s.lastFile = loaded.Version
 	return nil
+}
+
+func (s *Server) publishFile(ctx context.Context, reading admin.Reading) error {
+	published, err := s.Admin.Reload(ctx, reading)
+	if err != nil && !errors.Is(err, admin.ErrFileUnchanged) {
+		return err
+	}
+	s.clearPolicyFault(ctx)
+	if err != nil {
+		s.logApprovedStays(reading.File)
+	} else {
+		s.logInForce(reading.File, published)
+	}
+	return nil
+}
+
+// proposeFile takes the place of publishing where a policy needs approval. Only the database can fail it.
+func (s *Server) proposeFile(ctx context.Context, reading admin.Reading) error {
+	proposed, err := s.Requests.ProposeFile(ctx, reading, "The file "+s.settings.Config+" of the server on "+s.name()+".")
+	if api.ProblemCodeOf(err) != "" {
+		s.log.Warn("the policy file could not be proposed, and is not in force", "file", s.settings.Config, "cause", err)
+		return s.presence.Report(ctx, func(row *models.Server) {
+			row.PolicyFault = s.settings.Config + " could not be proposed. " + err.Error()
+		})
+	}
+	if err != nil && !errors.Is(err, admin.ErrFileUnchanged) {
+		return fmt.Errorf("propose the policy: %w", err)
+	}
+	s.clearPolicyFault(ctx)
+	switch {
+	case err != nil:
+		s.log.Info("the policy file has not changed, so it is not proposed again and the policy in force stays",
+			"file", s.settings.Config, "version", proposed.Version)
+	case proposed.Request != nil:
+		s.log.Info("the policy file is proposed, and waits for approval",
+			"file", s.settings.Config, "version", proposed.Version, "review", describe.ReviewURL(proposed.Request, s.BaseURL))
+	default:
+		s.logInForce(reading.File, proposed.Published)
+	}
+	return nil
+}
+
+// clearPolicyFault cannot fail: the next heartbeat carries the report, and logs a failure of its own.
+func (s *Server) clearPolicyFault(ctx context.Context) {
+	_ = s.presence.Report(ctx, func(row *models.Server) { row.HeldBack, row.PolicyFault = "", "" })
+}
+
+func (s *Server) logApprovedStays(loaded *policy.Policy) {
+	s.log.Info("the policy file has not changed, so the approved policy stays in force; to go back to the file, propose it",
+		"file", s.settings.Config, "version", loaded.Version)
 }
 
 func (s *Server) logInForce(loaded *policy.Policy, published bool) {

@@ -39,6 +39,8 @@ type Server struct {
 
 	listener net.Listener
 	presence *admin.Presence
+	// lastFile is the version of the policy file as this server last read it.
+	lastFile string
 	// mcpIssuer, certificate and metrics are nil unless the settings ask for them.
 	mcpIssuer   *auth.TokenIssuer
 	certificate *certificate
@@ -76,8 +78,7 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 	if err != nil {
 		return nil, errors.Join(err, listener.Close())
 	}
-	host, _ := os.Hostname() // The address alone will do.
-	s.presence = s.Admin.NewPresence(strings.TrimSpace(host+" ("+settings.Listen+")"), log)
+	s.presence = s.Admin.NewPresence(s.name(), log)
 	if s.metrics, err = settings.listenForMetrics(ctx); err != nil {
 		return nil, errors.Join(err, s.Close())
 	}
@@ -85,6 +86,11 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 		return nil, errors.Join(err, s.Close())
 	}
 	return s, nil
+}
+
+func (s *Server) name() string {
+	host, _ := os.Hostname() // The address alone will do.
+	return strings.TrimSpace(host + " (" + s.settings.Listen + ")")
 }
 
 // Close releases the address and the deployment.

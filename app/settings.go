@@ -37,6 +37,8 @@ type Settings struct {
 	TLSCert, TLSKey, RedisCA string
 	// Retention is how long finished actions keep their payloads, or empty for ever.
 	Retention string
+	// PolicyApproval is "required" if a server's policy file is only a proposal.
+	PolicyApproval string
 	// MCPWait is how long an MCP call waits before it answers that its action is pending.
 	MCPWait  time.Duration
 	MCPOAuth MCPOAuthSettings
@@ -49,6 +51,7 @@ func (s *Settings) Flags() []cli.Flag {
 	text := textFlags("")
 	return slices.Concat(s.SignIn.flags(), s.MCPOAuth.flags(), s.Limits.flags(), []cli.Flag{
 		text("config", "twokey.yaml", "the policy `file`", &s.Config),
+		text("policy-approval", "optional", "`optional` or required; with required, a changed policy file is only a proposal", &s.PolicyApproval),
 		text("listen", "127.0.0.1:8080", "the server's `address`", &s.Listen),
 		text("base-url", "", "the `URL` at which people reach the server (default: from the listen address)", &s.BaseURL),
 		text("data-dir", "twokey-data", "the `folder` of the embedded database, its secret and the workspaces", &s.DataDir),
@@ -123,6 +126,8 @@ func (s Settings) check() error {
 	switch {
 	case s.MCPWait < 0:
 		return errors.New("TWOKEY_MCP_WAIT must be a length of time, such as 50s")
+	case !slices.Contains([]string{"", "optional", "required"}, strings.ToLower(s.PolicyApproval)):
+		return fmt.Errorf("TWOKEY_POLICY_APPROVAL must be optional or required, not %q", s.PolicyApproval)
 	case s.RedisURL != "" && s.DatabaseURL == "":
 		return errors.New("TWOKEY_REDIS_URL needs TWOKEY_DATABASE_URL too: separate workers cannot share the embedded database")
 	case s.DatabaseURL != "" && s.Secret == "":
@@ -133,6 +138,8 @@ func (s Settings) check() error {
 	_, err := s.logHandler()
 	return err
 }
+
+func (s Settings) policyNeedsApproval() bool { return strings.EqualFold(s.PolicyApproval, "required") }
 
 var errPasswordCutShort = errors.New("the password in TWOKEY_DATABASE_URL or TWOKEY_REDIS_URL must have / written as %2F, and # as %23")
 

@@ -136,9 +136,21 @@ type Details struct {
 	Format string            `json:"format,omitzero"`
 	Filter map[string]string `json:"filter,omitempty"`
 
+	// Origin is how a policy came to be published. It is empty for a server's file.
+	Origin Origin `json:"origin,omitzero"`
+
 	// RetiredKey is the public key of the checkpoints from before a rotation.
 	RetiredKey string `json:"retired_key,omitzero"`
 }
+
+// Origin is a way in which a policy is published, other than from a server's file.
+type Origin string
+
+// The origins.
+const (
+	FromProposal Origin = "proposal"
+	FromCommand  Origin = "command"
+)
 
 // CountedVote is one vote in the last tally before a call.
 type CountedVote struct {
@@ -298,6 +310,9 @@ const (
 	// AdminsAlerted holds, in its payload, something that the admins were told.
 	AdminsAlerted Type = "admins.alerted"
 )
+
+// PolicyFileProposed says that a server made a proposal of its policy file.
+const PolicyFileProposed Type = "policy.file_proposed"
 
 // Events of people, agents and policy.
 const (

@@ -130,6 +130,11 @@ func (c *Client) Resolve(ctx context.Context, id string, resolution api.Resoluti
 	return postOnce[api.Action](ctx, c, actionPath(id)+"/resolve", resolution)
 }
 
+// ProposePolicy asks, as an admin, that a policy be published. A repeat gets the same action while that waits for a decision.
+func (c *Client) ProposePolicy(ctx context.Context, proposal api.PolicyProposal) (*api.ProposedPolicy, error) {
+	return post[api.ProposedPolicy](ctx, c, "/v1/policy/proposals", proposal)
+}
+
 // Tools returns what the agent may propose.
 func (c *Client) Tools(ctx context.Context) ([]api.Tool, error) {
 	page, err := get[api.Page[api.Tool]](ctx, c, "/v1/tools", nil)

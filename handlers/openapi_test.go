@@ -92,7 +92,7 @@ func TestTheDocumentsObjectsHaveTheFieldsOfPackageAPI(t *testing.T) {
 	for _, value := range []any{
 		api.Submission{}, api.Action{}, api.Amount{}, api.Approvals{}, api.Step{}, api.Ballot{}, api.Edit{}, api.Resolution{}, api.Result{},
 		api.RunRequest{}, api.Narrowing{}, api.Budget{}, api.Usage{}, api.Stop{}, api.Run{}, api.Grant{}, api.Tool{},
-		api.ScreenRequest{}, api.Screening{}, api.Finding{}, api.Event{}, api.Problem{},
+		api.ScreenRequest{}, api.Screening{}, api.Finding{}, api.Event{}, api.Problem{}, api.PolicyProposal{}, api.ProposedPolicy{},
 	} {
 		kind := reflect.TypeOf(value)
 		var fields []string

@@ -30,6 +30,7 @@ var adminAccess = map[string]access{
 	"POST /admin/notifications/test": adminsGet(404),
 
 	"GET /admin/policy":          {toSignIn, toSignIn, toSignIn, 403, 403, 200, 200},
+	"POST /admin/policy":         adminsGet(422),
 	"GET /admin/policy/:version": {toSignIn, toSignIn, toSignIn, 403, 403, 404, 404},
 
 	"GET /account":                peopleGet(200),

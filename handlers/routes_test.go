@@ -48,6 +48,7 @@ var coreAccess = map[string]access{
 	"POST /v1/actions/:id/start":    {401, 409, 404, 403, 403, 403, 403},
 	"POST /v1/actions/:id/result":   {401, 409, 404, 403, 403, 403, 403},
 	"GET /v1/tools":                 {401, 200, 200, 403, 403, 403, 403},
+	"POST /v1/policy/proposals":     {401, 403, 403, 403, 403, 403, 422},
 	"GET /v1/audit/events":          {401, 403, 403, 403, 403, 200, 403},
 
 	"POST /v1/runs":                           {401, 201, 201, 403, 403, 403, 403},
@@ -122,6 +123,7 @@ func (s *site) try(caller visitor, route string) int {
 	}
 	body := map[string]string{
 		"/v1/runs/:run/usage":     `{"tokens": 1}`,
+		"/v1/policy/proposals":    "{}",
 		"/mcp":                    "{}",
 		"/v1/screen":              `{"text": "Hello"}`,
 		"/v1/actions":             `{"tool": "hidden"}`,

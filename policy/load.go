@@ -37,6 +37,21 @@ func SaysTheSame(one, other []byte) bool {
 	return firstFault == nil && secondFault == nil && first != nil && second != nil && bytes.Equal(first.JSON(), second.JSON())
 }
 
+// Text returns a file that has been loaded as UTF-8, with no byte order mark.
+func Text(source []byte) string {
+	text, _ := yamltree.Decode(source) // Loading it has shown that it decodes.
+	return string(text)
+}
+
+// AsRead is Text with its lines broken where the parser breaks them, for people to compare.
+func AsRead(source []byte) string { return string(yamltree.WithLF([]byte(Text(source)))) }
+
+// ShortVersion returns enough of a version for people to tell it from others.
+func ShortVersion(version string) string {
+	digits := strings.TrimPrefix(version, "sha256:")
+	return digits[:min(len(digits), 12)]
+}
+
 func compile(source []byte, catalogues map[string]calls.Catalogue) (*Policy, error) {
 	p := &Policy{Version: canon.DigestBytes(source), Source: source, profiles: map[string]*profile{}}
 	if problems := yamltree.Read(source, func(file yamltree.Field) { p.load(file, catalogues) }); len(problems) > 0 {

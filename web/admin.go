@@ -13,6 +13,7 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 // FormsPage is a page with forms, and how the last of them fared.
@@ -192,13 +193,7 @@ func (v PolicyView) heading() string {
 }
 
 func (v PolicyView) lines() []string {
-	source := strings.ReplaceAll(string(v.Shown.Source), "\r\n", "\n")
-	return strings.Split(strings.TrimSuffix(source, "\n"), "\n")
-}
-
-func versionPrefix(version string) string {
-	digits := strings.TrimPrefix(version, "sha256:")
-	return digits[:min(len(digits), 12)]
+	return strings.Split(strings.TrimSuffix(policy.AsRead(v.Shown.Source), "\n"), "\n")
 }
 
 // channelKind leaves out the URLs, which may be secrets.

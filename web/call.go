@@ -10,6 +10,7 @@ import (
 
 	"github.com/go-json-experiment/json"
 
+	"github.com/twokey/twokey/approvals/requests"
 	"github.com/twokey/twokey/internal/mcpresult"
 	"github.com/twokey/twokey/policy/calls"
 )
@@ -89,9 +90,9 @@ func fileDrift(before, after calls.Facts) lineDiff {
 	return diffLines(was.oldText(), is.oldText())
 }
 
-// documents returns the targets that are shown as JSON. A file is shown by its diff.
+// documents returns the targets that are shown as JSON. A file or a policy is shown by its diff.
 func documents(facts calls.Facts) []calls.Target {
-	if facts.Call.File != nil {
+	if facts.Call.File != nil || requests.ReplacedIn(facts) != nil {
 		return nil
 	}
 	return facts.Targets

@@ -12,6 +12,7 @@ import (
 	"github.com/aymanbagabas/go-udiff/lcs"
 	"github.com/go-json-experiment/json/jsontext"
 
+	"github.com/twokey/twokey/approvals/requests"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy/calls"
 )
@@ -24,14 +25,17 @@ type difference struct {
 
 // change is how two revisions differ, other than by an edit.
 type change struct {
-	file   lineDiff
-	fields []difference
+	file, policy lineDiff
+	fields       []difference
 }
 
-func (c change) any() bool { return c.file.changed() || len(c.fields) > 0 }
+func (c change) any() bool { return c.file.changed() || c.policy.changed() || len(c.fields) > 0 }
 
 // changeBetween compares, across an edit, only the targets that both revisions read. All else may follow from the edit.
 func changeBetween(before, after *models.Revision) change {
+	if was, is := requests.ReplacedIn(before.Facts), requests.ReplacedIn(after.Facts); was != nil && is != nil {
+		return change{policy: diffPolicies(was.Source, is.Source)}
+	}
 	if bytes.Equal(before.Arguments, after.Arguments) {
 		return change{file: fileDrift(before.Facts, after.Facts), fields: differences(fieldsOf(before), fieldsOf(after))}
 	}

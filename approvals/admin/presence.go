@@ -42,7 +42,8 @@ func (s *Service) NewPresence(name string, log *slog.Logger) *Presence {
 }
 
 // PublishAtStart is Publish for a server that starts, whose file may only be out of date.
-// It holds an earlier policy back if another server is running under the one in force.
+// It holds an earlier policy back if another server is running under the one in force,
+// and returns ErrFileUnchanged if an approved policy stays.
 //
 // The age of a row does not say whether its server runs: one that was just killed has a fresh row, and one that
 // lost the database for a while has a stale one. So the rows are watched, and any change is a sign of life.
@@ -55,6 +56,9 @@ func (p *Presence) PublishAtStart(ctx context.Context, next *policy.Policy) (pub
 		waiting := false
 		err := p.service.store.DB.Write(ctx, func(tx *models.Tx) error {
 			tx.Lock(store.PolicyLock)
+			if err := p.service.requireNews(tx.DB, Reading{File: next}); err != nil {
+				return err
+			}
 			holders, err := p.service.serversAgainst(tx, next)
 			if err != nil {
 				return err
@@ -78,7 +82,7 @@ func (p *Presence) PublishAtStart(ctx context.Context, next *policy.Policy) (pub
 					return err
 				}
 			}
-			if published, err = p.service.putInForce(tx, next); err != nil {
+			if published, err = p.service.PublishIn(tx, next, byServer); err != nil {
 				return err
 			}
 			return p.store(tx)
@@ -115,12 +119,10 @@ func (s *Service) serversAgainst(tx *models.Tx, next *policy.Policy) (servers []
 	if policy.SaysTheSame(next.Source, inForce.Source) {
 		return nil, nil
 	}
-	var published []models.Policy
-	err = tx.Find(&published).Error
-	if slices.ContainsFunc(published, func(p models.Policy) bool { return policy.SaysTheSame(next.Source, p.Source) }) {
-		return servers, err
+	if earlier, err := wasPublished(tx.DB, next); !earlier {
+		return nil, err
 	}
-	return nil, err
+	return servers, nil
 }
 
 func (s *Service) isInForce(tx *models.Tx, p *policy.Policy) bool {

@@ -34,19 +34,42 @@ func New(stored *store.Store, actions *approvals.Service) *Service {
 	return &Service{store: stored, actions: actions}
 }
 
-// Publish puts a policy in force and has every pending action assessed against it.
+// Publisher is who publishes, and how the policy came. Request is the approved proposal, if there is one.
+type Publisher struct {
+	Actor   string
+	Origin  audit.Origin
+	Request string
+}
+
+// byServer publishes a server's file.
+var byServer = Publisher{Actor: audit.Operator}
+
+// Publish puts a policy in force for the operator, and has every pending action assessed against it.
 // It reports false if that policy was in force already.
 func (s *Service) Publish(ctx context.Context, next *policy.Policy) (published bool, err error) {
 	err = s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
 		tx.Lock(store.PolicyLock)
-		published, err = s.putInForce(tx, next)
+		published, err = s.PublishIn(tx, next, Publisher{Actor: audit.Operator, Origin: audit.FromCommand})
 		return err
 	})
 	return published, err
 }
 
-// putInForce is Publish for a transaction that holds PolicyLock.
-func (s *Service) putInForce(tx *models.Tx, next *policy.Policy) (published bool, err error) {
+// Reload is Publish for a server that was sent SIGHUP. It returns ErrFileUnchanged if an approved policy stays.
+func (s *Service) Reload(ctx context.Context, reading Reading) (published bool, err error) {
+	err = s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
+		tx.Lock(store.PolicyLock)
+		if err := s.requireNews(tx.DB, reading); err != nil {
+			return err
+		}
+		published, err = s.PublishIn(tx, reading.File, byServer)
+		return err
+	})
+	return published, err
+}
+
+// PublishIn is Publish for a transaction that holds PolicyLock.
+func (s *Service) PublishIn(tx *models.Tx, next *policy.Policy, by Publisher) (published bool, err error) {
 	// Storing it even when nothing is new mends a row that was tampered with.
 	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&models.Policy{Version: next.Version, Source: next.Source}).Error; err != nil {
 		return false, err
@@ -55,10 +78,10 @@ func (s *Service) putInForce(tx *models.Tx, next *policy.Policy) (published bool
 	if err != nil || (last.Version == next.Version && s.store.GenuinePublication(last)) {
 		return false, err
 	}
-	return true, s.publish(tx, next, last.Number+1)
+	return true, s.publish(tx, next, last.Number+1, by)
 }
 
-func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) error {
+func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64, by Publisher) error {
 	now, err := tx.Now()
 	if err != nil {
 		return err
@@ -84,7 +107,8 @@ func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64) erro
 	if err := s.revokeEndedGrants(tx, now, append(policies, next)...); err != nil {
 		return err
 	}
-	return s.store.Audit.Append(tx, audit.Entry{Type: audit.PolicyPublished, Actor: audit.Operator, Details: audit.Details{PolicyVersion: next.Version}})
+	details := audit.Details{PolicyVersion: next.Version, Origin: by.Origin, Request: by.Request}
+	return s.store.Audit.Append(tx, audit.Entry{Type: audit.PolicyPublished, Actor: by.Actor, Details: details})
 }
 
 // revokeEndedGrants revokes every unexpired grant that has ended under one of the policies.

@@ -74,7 +74,7 @@ func (s *Service) ReplayUpTo(ctx context.Context, candidate *policy.Policy, id s
 	})
 }
 
-// eachPast visits the actions from a time up to a place, in order. Each batch is read in a short transaction of its own.
+// eachPast visits the actions from a time up to a place, in order.
 func (s *Service) eachPast(ctx context.Context, from models.Instant, end place, visit func(replay.Action) error) error {
 	for last := (place{At: from}); ; {
 		var page []place
@@ -84,21 +84,29 @@ func (s *Service) eachPast(ctx context.Context, from models.Instant, end place, 
 		if err != nil || len(page) == 0 {
 			return err
 		}
-		for batch := range slices.Chunk(page, replayBatch) {
-			var past []replay.Action
-			err := s.store.DB.Snapshot(ctx, func(view *gorm.DB) (err error) {
-				past, err = pastOf(view, batch)
-				return err
-			})
-			for i := 0; err == nil && i < len(past); i++ {
-				err = visit(past[i])
-			}
-			if err != nil {
-				return err
-			}
+		if err := s.visitPast(ctx, page, visit); err != nil {
+			return err
 		}
 		last = page[len(page)-1]
 	}
+}
+
+// visitPast reads each batch in a short transaction of its own, and visits it outside that.
+func (s *Service) visitPast(ctx context.Context, places []place, visit func(replay.Action) error) error {
+	for batch := range slices.Chunk(places, replayBatch) {
+		var past []replay.Action
+		err := s.store.DB.Snapshot(ctx, func(view *gorm.DB) (err error) {
+			past, err = pastOf(view, batch)
+			return err
+		})
+		for i := 0; err == nil && i < len(past); i++ {
+			err = visit(past[i])
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // pastOf reads actions with their runs and the facts that their verdicts rest on. For an edited

@@ -40,6 +40,7 @@ func kinds() []Change {
 	return []Change{
 		&Invite{}, &ConfirmLink{}, &SetAccess{}, &Enable{}, &Reset{}, &Unlink{}, &RemovePasskey{},
 		&AddAgent{}, &ChangeAgent{}, &RotateAgent{},
+		&PublishPolicy{},
 	}
 }
 
@@ -72,7 +73,8 @@ type Work struct {
 	By        auth.Caller
 	RequestID string
 
-	actions *approvals.RequestTx
+	actions  *approvals.RequestTx
+	prepared *prepared
 }
 
 // Service makes requests, and carries them out.
@@ -80,6 +82,8 @@ type Service struct {
 	store     *store.Store
 	admin     *admin.Service
 	directory *auth.Directory
+	// policyApproval is set by RequirePolicyApproval.
+	policyApproval bool
 }
 
 // New returns the service of a deployment.
@@ -88,17 +92,26 @@ func New(stored *store.Store, admins *admin.Service, directory *auth.Directory) 
 }
 
 // work runs fn while no batch does, and while no account or agent changes. So what it reads holds until it commits.
+// fn begins again after each thing that it has prepared.
 func (s *Service) work(ctx context.Context, by auth.Caller, fn func(Work) error) error {
-	actions := &approvals.RequestTx{Store: s.store}
-	err := s.store.DB.Write(ctx, func(tx *models.Tx) error {
-		tx.Lock(store.PolicyLock)
-		actions.Tx = tx
-		return fn(Work{Ctx: ctx, Tx: tx, Store: s.store, Admin: s.admin, Directory: s.directory.In(tx), By: by, actions: actions})
-	})
-	if err == nil {
-		actions.Committed()
+	for ready := new(prepared); ; {
+		actions := &approvals.RequestTx{Store: s.store}
+		err := s.store.DB.Write(ctx, func(tx *models.Tx) error {
+			tx.Lock(store.PolicyLock)
+			actions.Tx = tx
+			return fn(Work{Ctx: ctx, Tx: tx, Store: s.store, Admin: s.admin, Directory: s.directory.In(tx), By: by, actions: actions, prepared: ready})
+		})
+		if err == nil {
+			actions.Committed()
+		}
+		slow, lacking := errors.AsType[prepare](err)
+		if !lacking {
+			return err
+		}
+		if err := slow(); err != nil {
+			return err
+		}
 	}
-	return err
 }
 
 // Outcome is what came of an admin's change.

@@ -35,8 +35,8 @@ func (o *operator) actionsCommand() *cli.Command {
 	return &cli.Command{
 		Name:        "actions",
 		Usage:       "follow and review actions, through a running server",
-		Description: "Set TWOKEY_TOKEN to a token from `twokey user token`. The server is at TWOKEY_URL, or else at the base URL.",
-		Flags:       []cli.Flag{&cli.StringFlag{Name: "url", Usage: "the server's `URL` (default: the base URL)", Sources: cli.EnvVars("TWOKEY_URL")}},
+		Description: remoteHelp,
+		Flags:       []cli.Flag{urlFlag()},
 		Commands: []*cli.Command{{
 			Name:  "list",
 			Usage: "list the actions that you may see, newest first",
@@ -61,6 +61,12 @@ func (o *operator) actionsCommand() *cli.Command {
 			Flags: []cli.Flag{status(), asJSON()}, Action: o.withServer(tailActions),
 		}},
 	}
+}
+
+const remoteHelp = "Set TWOKEY_TOKEN to a token from `twokey user token`. The server is at TWOKEY_URL, or else at the base URL."
+
+func urlFlag() cli.Flag {
+	return &cli.StringFlag{Name: "url", Usage: "the server's `URL` (default: the base URL)", Sources: cli.EnvVars("TWOKEY_URL")}
 }
 
 // remoteAction is a command that works through the API, and never opens the database.

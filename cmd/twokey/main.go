@@ -1,4 +1,5 @@
-// Command twokey is the operator's tool. Apart from `actions` and `hook`, it works on the database directly, whether or not a server is running.
+// Command twokey is the operator's tool. Apart from `actions`, `hook` and `policy propose`,
+// it works on the database directly, whether or not a server is running.
 package main
 
 import (

@@ -54,7 +54,7 @@ func (o *operator) policyCommand() *cli.Command {
 			Usage:     "run a table of calls and expected verdicts; by default twokey.test.yaml, beside twokey.yaml",
 			ArgsUsage: "[TESTS]",
 			Action:    o.testPolicy,
-		}, o.policyExplainCommand(), o.policyReplayCommand()},
+		}, o.policyExplainCommand(), o.policyReplayCommand(), o.policyProposeCommand(), o.policyPublishCommand()},
 	}
 }
 
@@ -63,11 +63,15 @@ func checkPolicy(file string) error {
 	if err != nil {
 		return err
 	}
-	for _, warning := range loaded.Warnings {
-		fmt.Printf("%s:%d: warning: %s\n", file, warning.Line, warning.Cause)
-	}
+	printWarnings(os.Stdout, file, loaded)
 	fmt.Printf("%s is valid, as version %s\n", file, loaded.Version)
 	return nil
+}
+
+func printWarnings(report io.Writer, file string, loaded *policy.Policy) {
+	for _, warning := range loaded.Warnings {
+		fmt.Fprintf(report, "%s:%d: warning: %s\n", file, warning.Line, warning.Cause)
+	}
 }
 
 // loadFile reads a policy or a table of tests, and lists its problems as editors expect them.
@@ -122,15 +126,6 @@ func (o *operator) testPolicy(ctx context.Context, command *cli.Command) error {
 	}
 	say("%d of %[1]d cases passed against %s", len(results), policyFile)
 	return nil
-}
-
-var gapWords = map[replay.Gap]string{
-	replay.GapTargets:   "the candidate needs a target, or an upstream's schema, that was not stored",
-	replay.GapHook:      "the candidate would ask a hook",
-	replay.GapErased:    "erased",
-	replay.GapUndecided: "policy never gave a verdict",
-	replay.GapRun:       "stopped by a run's limit, a pause or a revoked agent",
-	replay.GapOvertaken: "a later check overtook the verdict",
 }
 
 func (o *operator) policyReplayCommand() *cli.Command {
@@ -194,45 +189,35 @@ func replayPolicy(ctx context.Context, core *app.Core, command *cli.Command) err
 }
 
 func printReplay(r replay.Report) {
-	skipped := 0
-	for _, group := range r.NotReplayed {
-		skipped += group.Count
-	}
+	skipped := r.Skipped()
 	say("Actions: %d (%d unchanged, %d changed, %d not replayed)", r.Actions, r.Unchanged, r.Actions-r.Unchanged-skipped, skipped)
 	say("Reviews: %d saved, %d added", r.ReviewsSaved, r.ReviewsAdded)
 	if len(r.Changes) > 0 {
 		fmt.Println("\nChanges")
 	}
 	for _, change := range slices.Sorted(maps.Keys(r.Changes)) {
-		printPart(strings.ReplaceAll(string(change), "_", " "), *r.Changes[change])
+		printPart(change.Words(), *r.Changes[change])
 	}
-	fmt.Println("\nNewly let through, with no one asked:", describeGroup(r.LetThrough))
+	fmt.Println("\nNewly let through, with no one asked:", r.LetThrough)
 	printPart("people had rejected", r.LetThroughRejected)
 	printPart("people had edited", r.LetThroughEdited)
 	printPart("policy had denied", r.LetThroughDenied)
-	fmt.Println("Newly stopped:", describeGroup(r.Stopped))
+	fmt.Println("Newly stopped:", r.Stopped)
 	printPart("had succeeded", r.StoppedSucceeded)
 	printPart("by an error in the candidate", r.StoppedByError)
 	if skipped > 0 {
 		fmt.Println("\nNot replayed")
 	}
 	for _, gap := range slices.Sorted(maps.Keys(r.NotReplayed)) {
-		printPart(gapWords[gap], *r.NotReplayed[gap])
+		printPart(gap.Cause(), *r.NotReplayed[gap])
 	}
 	fmt.Println("\nBudgets and grants are not simulated, nor what agents would have done after another answer.")
 }
 
 func printPart(label string, group replay.Group) {
 	if group.Count > 0 {
-		say("  %s: %s (such as %s)", label, describeGroup(group), strings.Join(group.Examples, ", "))
+		say("  %s: %s (such as %s)", label, group, strings.Join(group.Examples, ", "))
 	}
-}
-
-func describeGroup(group replay.Group) string {
-	if len(group.Money) == 0 {
-		return fmt.Sprint(group.Count)
-	}
-	return fmt.Sprintf("%d, worth %s", group.Count, group.Money)
 }
 
 func (o *operator) policyExplainCommand() *cli.Command {
@@ -289,7 +274,7 @@ func (o *operator) explainStored(ctx context.Context, core *app.Core, loaded *po
 	say("%s: %s by %s, now %s.", id, action.Proposal.Tool, action.Proposal.Agent, action.Status)
 	switch {
 	case action.Gap != "":
-		say("There is no verdict to compare with: %s.", gapWords[action.Gap])
+		say("There is no verdict to compare with: %s.", action.Gap.Cause())
 	case action.PolicyVersion == loaded.Version:
 		say("At the time, this same policy said %s.", action.Decision)
 	default:

@@ -60,6 +60,9 @@ func (s *Server) Public(handle func(*gin.Context) error) gin.HandlerFunc {
 // parseForm reports the error that gin would swallow, reading an oversized form as an empty one.
 func parseForm(c *gin.Context) error {
 	err := c.Request.ParseForm()
+	if err == nil && c.ContentType() == gin.MIMEMultipartPOSTForm {
+		err = c.Request.ParseMultipartForm(serve.MaxBody) // No body is larger, so nothing goes to disk.
+	}
 	if err != nil && api.ProblemCodeOf(err) == "" {
 		return api.Problemf(api.ProblemInvalidParameter, "The form or address cannot be read: %v.", err)
 	}

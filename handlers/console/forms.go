@@ -114,6 +114,9 @@ func (s *Server) Once(c *gin.Context) {
 	c.Request = c.Request.WithContext(ctx)
 
 	form := forms.Submission{Path: c.Request.URL.Path, Values: c.Request.PostForm, Patience: patience}
+	if file, err := uploadOf(c); err == nil {
+		form.Values.Set(uploadField, canon.DigestBytes(file)) // The same form with another file is another submission.
+	}
 	earlier, err := s.Forms.Once(ctx, form, func() []byte {
 		c.Next()
 		return s.resultOf(c)

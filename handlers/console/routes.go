@@ -87,6 +87,7 @@ func (s *Server) routeAdmin(r *gin.Engine) {
 	r.POST("/admin/notifications/test", s.takeForm(s.notificationsPage, s.testChannel))
 
 	r.GET("/admin/policy", s.show(s.policyPage))
+	r.POST("/admin/policy", s.takeForm(s.policyPage, s.proposePolicy))
 	r.GET("/admin/policy/:version", s.show(s.policyPage))
 
 	r.GET("/account", s.show(s.accountPage))

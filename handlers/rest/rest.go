@@ -44,6 +44,7 @@ func Route(r gin.IRouter, base *serve.Server) {
 	r.POST("/v1/runs/:run/grants/:grant/revoke", s.rest(serve.Stops, s.revokeGrant))
 	r.POST("/v1/screen", s.rest(serve.Changes, s.screenText))
 	r.GET("/v1/tools", s.rest(serve.Reads, s.listTools))
+	r.POST("/v1/policy/proposals", s.rest(serve.Changes, s.proposePolicy))
 	r.GET("/v1/audit/events", s.rest(serve.Reads, s.listEvents))
 }
 

@@ -4,7 +4,9 @@ import (
 	"maps"
 	"math/big"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/internal/money"
@@ -26,6 +28,18 @@ const (
 	GapOvertaken Gap = "overtaken"
 )
 
+// Cause says in words why the action was not replayed.
+func (g Gap) Cause() string {
+	return map[Gap]string{
+		GapTargets:   "the candidate needs a target, or an upstream's schema, that was not stored",
+		GapHook:      "the candidate would ask a hook",
+		GapErased:    "erased",
+		GapUndecided: "policy never gave a verdict",
+		GapRun:       "stopped by a run's limit, a pause or a revoked agent",
+		GapOvertaken: "a later check overtook the verdict",
+	}[g]
+}
+
 // Change is how the candidate's verdict differs: "ask_to_allow" and its like, or one of these.
 type Change string
 
@@ -36,6 +50,9 @@ const (
 	OtherApprovers Change = "other_approvers"
 	GrantWithdrawn Change = "grant_withdrawn"
 )
+
+// Words returns the change as people read it.
+func (c Change) Words() string { return strings.ReplaceAll(string(c), "_", " ") }
 
 // Report is what a candidate would change. It holds ids, counts and sums, and no argument or document.
 type Report struct {
@@ -76,6 +93,13 @@ func (m Money) String() string {
 		sums = append(sums, money.Sum{Currency: code}.Plus(m[code]).String())
 	}
 	return strings.Join(sums, " and ")
+}
+
+func (g Group) String() string {
+	if len(g.Money) == 0 {
+		return strconv.Itoa(g.Count)
+	}
+	return strconv.Itoa(g.Count) + ", worth " + g.Money.String()
 }
 
 func (g *Group) addIf(applies bool, id string, amount *api.Amount) {
@@ -165,4 +189,24 @@ func changeOf(a Action, now policy.Outcome) Change {
 		return GrantWithdrawn
 	}
 	return ""
+}
+
+// Skipped counts the actions that were not replayed.
+func (r Report) Skipped() (count int) {
+	for _, group := range r.NotReplayed {
+		count += group.Count
+	}
+	return count
+}
+
+// Preview is a report that was made within bounds, for people who are waiting to decide.
+type Preview struct {
+	Report Report `json:"report"`
+	// From and To are the period that it covers.
+	From time.Time `json:"from"`
+	To   time.Time `json:"to"`
+	// Partial is true if a bound made that period shorter than was asked for.
+	Partial bool `json:"partial,omitzero"`
+	// LowTotals is true if the totals of `over` rules lack some actions from before the period.
+	LowTotals bool `json:"low_totals,omitzero"`
 }

@@ -65,14 +65,24 @@ func (e *Error) Error() string { return fmt.Sprintf("line %d: %s", e.Line, e.Cau
 // tabbedComment matches a comment behind a leading tab, which YAML allows and the parser does not.
 var tabbedComment = regexp.MustCompile(`^\t[ \t]*#`)
 
+// Decode returns the text of a file in UTF-8 or marked UTF-16.
+func Decode(source []byte) ([]byte, error) {
+	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), source)
+	return text, err
+}
+
+// WithLF ends every line with LF alone.
+func WithLF(text []byte) []byte {
+	return bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
+}
+
 // Parse reads one document, in UTF-8 or marked UTF-16, with any line endings.
 func Parse(source []byte) (*Node, *Error) {
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), source)
+	text, err := Decode(source)
 	if err != nil {
 		return nil, &Error{1, "the file cannot be decoded; save it as UTF-8"}
 	}
-	text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
-	lines := bytes.Split(text, []byte("\n"))
+	lines := bytes.Split(WithLF(text), []byte("\n"))
 	for i, line := range lines {
 		if !utf8.Valid(line) || bytes.ContainsRune(line, 0) {
 			return nil, &Error{i + 1, "this line is not valid UTF-8; save the file as UTF-8"}
