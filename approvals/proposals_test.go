@@ -163,8 +163,26 @@ func TestAFileIsProposedOnceWhereApprovalIsRequired(t *testing.T) {
 	})
 }
 
+func TestPastSetUpEvenTheFirstPolicyIsAProposalAndOneMendsATamperedPolicy(t *testing.T) {
+	t.Parallel()
+	p := newProposers(newWorld(t, dbtest.SQLite(t)))
+	p.requests.RequirePolicyApproval()
+	proposed, err := p.requests.ProposeFile(p.ctx, admin.Reading{File: p.numbered(1)}, "")
+	testenv.Must(t, err)
+	p.inForceIs(&policy.Policy{})
+	p.publishApproved(proposed.Request)
+
+	// Text that was planted as the policy in force must hide no line of the diff.
+	dbtest.Exec(t, p.db, "UPDATE policies SET source = ?", p.numbered(2).Source)
+	proposal := p.proposePolicy(p.numbered(2))
+	testenv.Equal(t, requests.ReplacedIn(p.card(proposal, p.bo).Revision.Facts).Source, "")
+	dbtest.Exec(t, p.db, "UPDATE publications SET seal = 'forged'")
+	p.publishApproved(proposal)
+	p.inForceIs(p.numbered(2))
+}
+
 func TestAnAdminHasOnlySoManyProposalsWaiting(t *testing.T) {
-	onSQLite(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		p := newProposers(w)
 		for n := range 10 {
 			p.proposePolicy(p.numbered(n))

@@ -22,7 +22,7 @@ func uploadOf(c *gin.Context) ([]byte, error) {
 	if err != nil {
 		return nil, api.Problemf(api.ProblemInvalidRequest, "Choose a file.")
 	}
-	defer file.Close()
+	defer func() { _ = file.Close() }() // It is in memory.
 	return io.ReadAll(file)
 }
 
