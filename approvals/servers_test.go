@@ -24,7 +24,7 @@ func (f onLog) Write(line []byte) (int, error) {
 func TestAnySignOfLifeFromAnotherServerHoldsAnEarlierPolicyBack(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		// An editor has saved the earlier file with other line endings.
-		earlier, later := w.load(strings.ReplaceAll(usualRules, "\n", "\r\n")+"\r\n# Saved.\r\n"), w.load(askTwo)
+		earlier, later := w.load(strings.ReplaceAll(usualRules, "\n", "\r\n")+"\r\n# Saved.\r\n"), w.publish(askTwo)
 		for name, showLife := range map[string]func(*admin.Presence){
 			"back from an outage": func(p *admin.Presence) { testenv.Must(t, p.Report(w.ctx, func(*models.Server) {})) },
 			"stopping":            func(p *admin.Presence) { p.Withdraw(w.ctx) },
@@ -55,7 +55,7 @@ func TestAnySignOfLifeFromAnotherServerHoldsAnEarlierPolicyBack(t *testing.T) {
 
 func TestAServerThatStartsMendsATamperedPolicyWhoeverElseRuns(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		_, _, err := w.NewPresence("holder", testenv.Logger(t)).PublishAtStart(w.ctx, w.load(askTwo))
+		_, _, err := w.NewPresence("holder", testenv.Logger(t)).PublishAtStart(w.ctx, w.load(usualRules+"\n# later"))
 		testenv.Must(t, err)
 		dbtest.Exec(t, w.db, "UPDATE publications SET seal = 'forged'")
 		published, _, err := w.NewPresence("starter", testenv.Logger(t)).PublishAtStart(w.ctx, w.load(usualRules))

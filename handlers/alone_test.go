@@ -15,6 +15,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/forms"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/models/dbtest"
@@ -99,9 +100,12 @@ func oneOf[T any](w *loneWalk, choices ...T) (chosen T) {
 
 func (w *loneWalk) step() {
 	w.t.Helper()
-	if w.dice.IntN(20) == 0 {
+	switch w.dice.IntN(40) {
+	case 0, 1:
 		w.tryToPay()
-	} else {
+	case 2:
+		oneOf(w, w.sessions...).upload(forms.NewID(), strings.ReplaceAll(testPolicy, "decision: ask, approvers: [{group: support}, {group: finance}]", "decision: ask"))
+	default:
 		w.sendAnyForm()
 	}
 	for email, now := range w.everyonesAccess() {

@@ -176,6 +176,11 @@ func TestTheFirstAdminPublishesAloneOnlyDuringSetUp(t *testing.T) {
 	testenv.Must(t, err)
 	ada.browser.upload(forms.NewID(), testPolicy).is(http.StatusUnprocessableEntity, "twokey policy publish FILE")
 	s.inForceIs(milderPolicy)
-	s.publish(testPolicy)
-	testenv.Contains(t, ada.browser.reads("/admin"), "Published the policy "+policy.ShortVersion(canon.DigestBytes([]byte(testPolicy))))
+
+	loaded, err := policy.Load([]byte(testPolicy))
+	testenv.Must(t, err)
+	_, err = s.Requests.PublishAlone(t.Context(), loaded)
+	testenv.Must(t, err)
+	s.inForceIs(testPolicy)
+	testenv.Contains(t, ada.browser.reads("/admin"), "The command line published the policy "+policy.ShortVersion(loaded.Version))
 }

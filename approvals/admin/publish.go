@@ -44,12 +44,12 @@ type Publisher struct {
 // byServer publishes a server's file.
 var byServer = Publisher{Actor: audit.Operator}
 
-// Publish puts a policy in force for the operator, and has every pending action assessed against it.
+// Publish puts a policy in force and has every pending action assessed against it.
 // It reports false if that policy was in force already.
 func (s *Service) Publish(ctx context.Context, next *policy.Policy) (published bool, err error) {
 	err = s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
 		tx.Lock(store.PolicyLock)
-		published, err = s.PublishIn(tx, next, Publisher{Actor: audit.Operator, Origin: audit.FromCommand})
+		published, err = s.PublishIn(tx, next, byServer)
 		return err
 	})
 	return published, err

@@ -223,11 +223,26 @@ func (s *Service) ProposePolicy(ctx context.Context, by auth.Caller, file []byte
 	return proposed, err
 }
 
+// PublishAlone is for the command line, which needs no second person. Once set-up is over, the admins are told instead.
+func (s *Service) PublishAlone(ctx context.Context, next *policy.Policy) (published bool, err error) {
+	err = s.work(ctx, auth.Operator(), func(w Work) (err error) {
+		published, err = s.admin.PublishIn(w.Tx, next, admin.Publisher{Actor: audit.Operator, Origin: audit.FromCommand})
+		if err != nil || !published {
+			return err
+		}
+		if past, err := w.Directory.PastSetUp(ctx); !past {
+			return err
+		}
+		return s.store.Audit.TellAdmins(w.Tx, "", "The command line published the policy "+policy.ShortVersion(next.Version)+", with no second person.")
+	})
+	return published, err
+}
+
 // mayPublishAlone is true during set-up. Where approval is required, that holds only for the first policy.
 func (s *Service) mayPublishAlone(w Work) (bool, error) {
-	ended, err := w.Directory.SetUpEnded(w.Ctx)
-	if err != nil || ended != 0 || !s.policyApproval {
-		return err == nil && ended == 0, err
+	past, err := w.Directory.PastSetUp(w.Ctx)
+	if err != nil || past || !s.policyApproval {
+		return err == nil && !past, err
 	}
 	history, err := s.admin.History(w.Tx.DB)
 	return err == nil && history.LastPublished().ID == 0, err

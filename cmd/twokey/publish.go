@@ -84,7 +84,7 @@ func (o *operator) policyPublishCommand() *cli.Command {
 				return err
 			}
 			printWarnings(os.Stderr, file, loaded)
-			published, err := core.Admin.Publish(ctx, loaded)
+			published, err := core.Requests.PublishAlone(ctx, loaded)
 			if err == nil {
 				sayInForce(file, published)
 			}
