@@ -152,12 +152,12 @@ func TestAFileIsProposedOnceWhereApprovalIsRequired(t *testing.T) {
 
 		p.publishApproved(p.proposePolicy(p.numbered(3)))
 		testenv.True(t, read(start) == nil)
-		testenv.True(t, errors.Is(p.startWith(file), admin.ErrFileUnchanged)) // Nor is it news once approval is optional.
-		p.is(read(admin.Reading{File: first}), api.StatusPending)             // The file was reverted.
+		testenv.True(t, errors.Is(p.startWith(file), admin.ErrFileUnchanged))               // Nor is it news once approval is optional.
+		p.is(read(admin.Reading{File: first}), api.StatusPending, api.CodeApprovalRequired) // The file was reverted.
 
 		// A tampered policy is no way round approval, and the approved file mends it.
 		dbtest.Exec(t, p.db, "UPDATE publications SET seal = 'forged'")
-		p.is(read(admin.Reading{File: p.numbered(4)}), api.StatusPending)
+		p.is(read(admin.Reading{File: p.numbered(4)}), api.StatusPending, api.CodeApprovalRequired)
 		testenv.True(t, read(admin.Reading{File: p.numbered(3)}) == nil)
 		p.inForceIs(p.numbered(3))
 	})
