@@ -54,7 +54,7 @@ func (s *Service) Preview(ctx context.Context, candidate *policy.Policy, bounds 
 		case !time.Now().Before(deadline):
 			preview.To, preview.Partial = max(start, models.InstantOf(a.At)).Time(), true
 			return errOutOfTime
-		case a.At.Before(preview.From):
+		case models.InstantOfID(a.ID) < start:
 			r.Count(a)
 			return nil
 		}
