@@ -113,13 +113,7 @@ func revalidationText(r *verify.RevisionEvidence, check audit.Record) string {
 	case details.Status == api.StatusPending && check.Actor != audit.System:
 		return "No longer had enough approvals, and went back to review"
 	case details.Status == api.StatusRunning && r.Verdict != nil && details.ReviewDigest == r.Verdict.Details.ReviewDigest:
-		if details.ByAgent {
-			return "Unchanged, and handed to the agent to run"
-		}
-		if details.Request != "" {
-			return "Unchanged, and carried out"
-		}
-		return "Unchanged, and sent to the tool"
+		return "Unchanged, and " + howItStarted(details)
 	}
 	return tell(check.Event)
 }

@@ -121,12 +121,8 @@ func tellStatus(details audit.Details, actor, code string) string {
 		return "The call did not get through, and will be tried again"
 	case details.Status == api.StatusApproved:
 		return "Cleared to run"
-	case details.Status == api.StatusRunning && details.ByAgent:
-		return "Revalidated, and handed to the agent to run"
-	case details.Status == api.StatusRunning && details.Request != "":
-		return "Revalidated, and carried out"
 	case details.Status == api.StatusRunning:
-		return "Revalidated, and sent to the tool"
+		return "Revalidated, and " + howItStarted(details)
 	case details.Code == string(api.CodeAccepted):
 		return "Accepted by the tool, and not confirmed"
 	case details.Status == api.StatusRejected:
@@ -143,4 +139,14 @@ func tellStatus(details audit.Details, actor, code string) string {
 		text += ": " + code
 	}
 	return text
+}
+
+func howItStarted(details audit.Details) string {
+	switch {
+	case details.ByAgent:
+		return "handed to the agent to run"
+	case details.Request != "":
+		return "carried out"
+	}
+	return "sent to the tool"
 }

@@ -19,7 +19,7 @@ func (n *Notifier) wordLink(ctx context.Context, channel policy.Channel, due []m
 	live, message.InvitationLasts = due[len(due)-1:], auth.InvitationLifetime
 	message.Invitation, err = n.directory.HandOver(ctx, auth.Caller{}, live[0].Handover())
 	if api.ProblemCodeOf(err) != "" {
-		return nil, message, nil
+		return nil, message, nil //nolint:nilerr // The refusal is the answer: there is nothing to send.
 	}
 	return live, message, err
 }
