@@ -29,7 +29,7 @@ func (s *Server) publishAtStart(ctx context.Context) error {
 		}
 		return s.refusePolicy(ctx, fault)
 	}
-	s.lastFile = loaded.Version
+	s.lastFile = loaded
 	if s.settings.policyNeedsApproval() {
 		return s.proposeFile(ctx, admin.Reading{File: loaded})
 	}
@@ -58,12 +58,21 @@ func (s *Server) reloadPolicy(ctx context.Context) error {
 	if s.settings.policyNeedsApproval() {
 		reload = s.proposeFile
 	}
-	if err := reload(ctx, admin.Reading{File: loaded, Signal: true, Before: s.lastFile}); err != nil {
+	reading := admin.Reading{File: loaded, Signal: true}
+	unchanged := s.lastFile != nil && policy.SaysTheSame(s.lastFile.Source, loaded.Source)
+	if unchanged {
+		reading.Before = loaded.Version
+	} else if s.lastFile != nil {
+		reading.Before = s.lastFile.Version
+	}
+	if err := reload(ctx, reading); err != nil {
 		return errors.Join(err, s.presence.Report(ctx, func(row *models.Server) {
 			row.PolicyFault = s.settings.Config + " could not be stored, and the server's log says why."
 		}))
 	}
-	s.lastFile = loaded.Version
+	if !unchanged {
+		s.lastFile = loaded
+	}
 	return nil
 }
 

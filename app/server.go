@@ -26,6 +26,7 @@ import (
 	"github.com/twokey/twokey/handlers/console"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/models"
+	"github.com/twokey/twokey/policy"
 )
 
 // Server is the console and the API. Unless Redis is set, it has the worker inside.
@@ -39,8 +40,8 @@ type Server struct {
 
 	listener net.Listener
 	presence *admin.Presence
-	// lastFile is the version of the policy file as this server last read it.
-	lastFile string
+	// lastFile is the policy file as this server read it when it last changed in more than layout and comments. It is nil if it never could.
+	lastFile *policy.Policy
 	// mcpIssuer, certificate and metrics are nil unless the settings ask for them.
 	mcpIssuer   *auth.TokenIssuer
 	certificate *certificate

@@ -162,10 +162,19 @@ func (d *Directory) requireConfirmed(db *gorm.DB, invitee *models.Person) error 
 	if made == nil {
 		return cmp.Or[error](err, errInvitationExpired)
 	}
-	if admin, byPerson := strings.CutPrefix(made.Actor, "person:"); byPerson && made.Details.Request == "" {
-		return &UnconfirmedError{Invitee: invitee.Email, Admin: admin}
+	address, wasSeen := strings.CutPrefix(made.Actor, "person:")
+	if !wasSeen {
+		return nil
 	}
-	return nil
+	if made.Details.Request == "" {
+		return &UnconfirmedError{Invitee: invitee.Email, Admin: address}
+	}
+	// An admin who is put out must not come back in by a link that they kept.
+	admin, err := personByEmail(db, address)
+	if err == nil && !admin.Has(models.RoleAdmin) {
+		return errInvitationExpired
+	}
+	return err
 }
 
 // OpenLink returns the person's link that has not been used and has not expired.

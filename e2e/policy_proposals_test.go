@@ -70,6 +70,8 @@ func TestAPolicyIsProposedApprovedAndOutlastsARestart(t *testing.T) {
 	ada.sees("#card-header", "Succeeded")
 
 	r.reloadPolicy("the approved policy stays")
+	r.writePolicy(r.policyText() + "# A comment is no news.\n")
+	r.reloadPolicy("the approved policy stays")
 	testenv.Must(t, r.server.Stop())
 	r.boot()
 	testenv.Equal(t, r.propose(refund("refund_order", r.newOrder(), 260)).Status, api.StatusSucceeded)

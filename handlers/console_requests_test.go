@@ -120,6 +120,19 @@ func TestAnInvitationWaitsForAnotherAdminAndItsLinkIsCollectedOnce(t *testing.T)
 	})
 }
 
+func TestALinkDoesNotOutlastTheAdminWhoSawIt(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	ann, ben := s.addPerson("ann", models.RoleAdmin), s.addPerson("ben", models.RoleAdmin)
+	request := ann.browser.asks("/admin/people", invitationOf("nora"))
+	ben.browser.seconds(request)
+	link := ann.browser.collects(request)
+	s.stranger().get(link).is(200)
+	_, err := s.Directory.Disable(t.Context(), auth.Operator(), ann.email)
+	testenv.Must(t, err)
+	s.stranger().submit(link, choosePassword()).is(410, "ask an admin for a new link")
+}
+
 func TestEachChangeToAnAgentIsARequestButRotatingAndRevoking(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dbtest.SQLite(t), nil)

@@ -169,7 +169,9 @@ func TestTheFirstAdminPublishesAloneOnlyDuringSetUp(t *testing.T) {
 	ada.browser.upload(forms.NewID(), milderPolicy).redirects("/admin/policy")
 	s.inForceIs(milderPolicy)
 
+	testenv.Contains(t, ada.browser.reads("/admin/policy"), "it is published at once")
 	bo := s.addPerson("bo", models.RoleAdmin)
+	testenv.Contains(t, ada.browser.reads("/admin/policy"), "their approval publishes it")
 	caller, err := s.Directory.Bearer(t.Context(), strings.TrimPrefix(ada.api.header.Get("Authorization"), "Bearer "))
 	testenv.Must(t, err)
 	_, err = s.Directory.Disable(t.Context(), caller, bo.email)

@@ -87,6 +87,9 @@ func (s *Server) policyPage(c *gin.Context, caller auth.Caller, page web.FormsPa
 	if view.Gaps, err = s.Checks.PolicyProblems(ctx, caller); err != nil {
 		return nil, err
 	}
+	if view.PastSetUp, err = s.Directory.PastSetUp(ctx); err != nil {
+		return nil, err
+	}
 	version := c.Param("version")
 	if version == "" && len(view.Publications) > 0 {
 		version = view.Publications[0].Version
