@@ -121,7 +121,7 @@ func TestComposePassesOnEverySettingButThoseOfItsOwnLayout(t *testing.T) {
 	t.Parallel()
 	// The manual lists these.
 	fixed := []string{"config", "listen", "worker-listen", "data-dir", "database-url", "redis-url", "redis-ca", "tls-cert", "tls-key"}
-	shared := []string{"base-url", "secret", "log-format", "log-level", "metrics-listen", "retention"}
+	shared := []string{"base-url", "secret", "log-format", "log-level", "metrics-listen", "policy-approval", "retention"}
 	variables, want := []string{"POSTGRES_PASSWORD=given"}, map[string][]string{}
 	for _, flag := range new(app.Settings).Flags() {
 		name := flag.Names()[0]

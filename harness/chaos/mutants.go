@@ -48,7 +48,7 @@ var mutants = []mutant{
 		{"dualcontrol", "tally.Given > 0 && tally.Missing == 0", "tally.Given > 0"},
 	}},
 	{"the revalidation", sameTarget, []edit{
-		{"approvals", "j.reviewDigest != a.ReviewDigest", "false"},
+		{"approvals", `j.duplicateOf != "" || j.reviewDigest != a.ReviewDigest`, `j.duplicateOf != ""`},
 	}},
 	{"the rule for identical payments", paidOnce, []edit{
 		prepend("func mustNotRepeat(a *models.Action, once bool) bool {", "return false"),
