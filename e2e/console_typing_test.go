@@ -160,6 +160,18 @@ func TestTypingNeitherPausesNorResumes(t *testing.T) {
 	r.paid()
 }
 
+func TestAPressThatApproveIgnoresLeavesNoSelectionToDrag(t *testing.T) {
+	c, _ := openConsole(t, 201)
+	p := c.withoutScripts().page
+	x, y := p.centre("#approve")
+	p.click("#open-edit")
+	p.paceAnimations(0)
+	p.press("\x1b")
+	p.slideOff(x, y)
+	testenv.Equal(t, evaluate[string](p, "getComputedStyle("+element("#approve")+").pointerEvents"), "none")
+	testenv.Equal(t, evaluate[string](p, "getSelection().toString()"), "")
+}
+
 func TestAButtonThatWasNotTabbedToTakesNoKey(t *testing.T) {
 	withAndWithoutScripts(t, []float64{201}, func(t *testing.T, c console, _ []*api.Action) {
 		t.Helper()
