@@ -167,8 +167,10 @@ func (all segments) mayHold(view *gorm.DB, anyOf []bloom.Key) (_ segments, err e
 		selected = view.Where("part IN ? AND segment IN ?", lists.Map(anyOf, bloom.Key.Part), built.firstIDs())
 	} else {
 		// Only the primary key serves a range of pairs. With old statistics, PostgreSQL would read every part of a range of segments.
-		for _, key := range anyOf {
-			selected = selected.Or("(part, segment) BETWEEN (?, ?) AND (?, ?)", key.Part(), built[0].FirstID, key.Part(), built[len(built)-1].FirstID)
+		// It cannot tell how few pairs a range holds, which the equality says.
+		first, last := built[0].FirstID, built[len(built)-1].FirstID
+		for _, part := range lists.Map(anyOf, bloom.Key.Part) {
+			selected = selected.Or("(part = ? AND (part, segment) BETWEEN (?, ?) AND (?, ?))", part, part, first, part, last)
 		}
 	}
 	var parts []models.SegmentSieve
