@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/admin"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
@@ -28,7 +30,11 @@ func TestChangeFailsIfItsEventCannotBeWritten(t *testing.T) {
 		submitted, pending, approved := w.submit(w.bot, refundOf("a", small)), w.refund("a", medium), w.approved("b")
 		mend := w.breakAudit()
 		_, _, submitErr := w.Submit(w.ctx, w.bot, refundOf("a", small), "")
-		_, publishErr := w.Publish(w.ctx, w.load(denyRefunds))
+		publishErr := w.db.Write(w.ctx, func(tx *models.Tx) error {
+			tx.Lock(store.PolicyLock)
+			_, err := w.PublishIn(tx, w.load(denyRefunds), admin.Publisher{Actor: audit.Operator})
+			return err
+		})
 		for _, err := range []error{
 			submitErr, publishErr, w.worker.Process(w.ctx, submitted.ID), w.worker.Process(w.ctx, approved.ID),
 			w.vote(pending, w.rex, api.Approve), w.cancel(pending, w.bot), w.resolve(unknown, w.admin, api.StatusFailed),

@@ -13,6 +13,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/testenv"
@@ -43,7 +44,7 @@ tools: {crm_tag: {upstream: crm, effects: [mutate]}, ` + strings.Join(moreTools,
 profiles: {support: {tools: ["crm_*"]}}
 rules: [{name: tags, tools: [crm_tag], decision: ask, grant: {scope: tool}}]`))
 	testenv.Must(w.t, err)
-	_, err = w.Publish(w.ctx, next)
+	_, err = w.Reload(w.ctx, admin.Reading{File: next, Signal: true})
 	testenv.Must(w.t, err)
 }
 

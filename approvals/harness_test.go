@@ -143,7 +143,7 @@ func (w *world) Process(ctx context.Context, id string) error { return w.worker.
 
 func (w *world) enforce(next *policy.Policy) {
 	w.t.Helper()
-	_, err := w.Publish(w.ctx, next)
+	_, err := w.Reload(w.ctx, admin.Reading{File: next, Signal: true})
 	testenv.Must(w.t, err)
 }
 

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/approvals/store"
@@ -38,7 +39,7 @@ func TestEveryProcessFindsTheLastPublishedPolicy(t *testing.T) {
 			isNew bool
 		}{{usualRules, false}, {askTwo, true}, {askTwo, false}, {usualRules, true}} {
 			next := w.load(step.rules)
-			published, err := w.Publish(w.ctx, next)
+			published, err := w.Reload(w.ctx, admin.Reading{File: next, Signal: true})
 			testenv.Must(t, err)
 			testenv.Equal(t, published, step.isNew)
 			inForce, err := elsewhere.Policy(w.ctx)

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/auth"
@@ -44,7 +45,7 @@ func withBilling(test func(t *testing.T, b billing)) func(*testing.T, *world) {
 		example, err := policy.Load(source)
 		testenv.Must(t, err)
 		testenv.Equal(t, len(example.Warnings), 0)
-		_, err = w.Publish(w.ctx, example)
+		_, err = w.Reload(w.ctx, admin.Reading{File: example, Signal: true})
 		testenv.Must(t, err)
 		test(t, b)
 	}

@@ -16,6 +16,7 @@ import (
 	"github.com/jackc/pgx/v5"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/queue"
@@ -164,7 +165,7 @@ func TestTotalsEqualARecountAfterRandomLives(t *testing.T) {
 				for step := range 25 {
 					switch {
 					case lane == 0 && step == 10:
-						_, err = process.Publish(w.ctx, next)
+						_, err = process.Reload(w.ctx, admin.Reading{File: next, Signal: true})
 					case lane == 1 && step == 20:
 						_, err = process.StopRun(w.ctx, w.admin, actions[len(actions)-1-round].RunID, api.Stop{})
 					default:

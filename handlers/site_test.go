@@ -15,6 +15,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/dispatch"
 	"github.com/twokey/twokey/approvals/fleet"
 	"github.com/twokey/twokey/approvals/reports"
@@ -162,7 +163,7 @@ func (s *site) publish(source string) {
 	s.t.Helper()
 	loaded, err := policy.Load([]byte(source))
 	testenv.Must(s.t, err)
-	_, err = s.Admin.Publish(s.t.Context(), loaded)
+	_, err = s.Admin.Reload(s.t.Context(), admin.Reading{File: loaded, Signal: true})
 	testenv.Must(s.t, err)
 }
 

@@ -41,7 +41,7 @@ func (s *Service) NewPresence(name string, log *slog.Logger) *Presence {
 	return &Presence{service: s, log: log, row: models.Server{ID: rand.Text(), Name: models.Storable(name)}}
 }
 
-// PublishAtStart is Publish for a server that starts, whose file may only be out of date.
+// PublishAtStart publishes the file of a server that starts, which may only be out of date.
 // It holds an earlier policy back if another server is running under the one in force,
 // and returns ErrFileUnchanged if an approved policy stays.
 //

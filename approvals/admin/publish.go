@@ -44,18 +44,7 @@ type Publisher struct {
 // byServer publishes a server's file.
 var byServer = Publisher{Actor: audit.Operator}
 
-// Publish puts a policy in force and has every pending action assessed against it.
-// It reports false if that policy was in force already.
-func (s *Service) Publish(ctx context.Context, next *policy.Policy) (published bool, err error) {
-	err = s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
-		tx.Lock(store.PolicyLock)
-		published, err = s.PublishIn(tx, next, byServer)
-		return err
-	})
-	return published, err
-}
-
-// Reload is Publish for a server that was sent SIGHUP. It returns ErrFileUnchanged if an approved policy stays.
+// Reload publishes a server's file after SIGHUP. It returns ErrFileUnchanged if an approved policy stays.
 func (s *Service) Reload(ctx context.Context, reading Reading) (published bool, err error) {
 	err = s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
 		tx.Lock(store.PolicyLock)
@@ -68,7 +57,8 @@ func (s *Service) Reload(ctx context.Context, reading Reading) (published bool, 
 	return published, err
 }
 
-// PublishIn is Publish for a transaction that holds PolicyLock.
+// PublishIn puts a policy in force and has every pending action assessed against it. The transaction must hold PolicyLock.
+// It reports false if that policy was in force already.
 func (s *Service) PublishIn(tx *models.Tx, next *policy.Policy, by Publisher) (published bool, err error) {
 	// Storing it even when nothing is new mends a row that was tampered with.
 	if err := tx.Clauses(clause.OnConflict{UpdateAll: true}).Create(&models.Policy{Version: next.Version, Source: next.Source}).Error; err != nil {
