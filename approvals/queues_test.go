@@ -55,14 +55,17 @@ func TestSearchingAndNarrowingTheInbox(t *testing.T) {
 		submission.Run = "Ärger-100%"
 		first, second := w.propose(submission), w.process(w.submit(w.otherBot, refundOf("b", medium)))
 		for query, want := range map[inbox.Query][]string{
-			{Search: "REFUND order"}: ids(first, second),
-			{Search: "1250.50"}:      ids(first),
-			{Search: "$1,250 ärger"}: ids(first),
-			{Search: "%"}:            ids(first),
-			{Search: "r_fund"}:       nil,
-			{Search: "\x00\xff"}:     nil,
-			{Agent: "other-bot"}:     ids(second),
-			{Tool: "notify\x00"}:     nil,
+			{Search: "REFUND order"}:              ids(first, second),
+			{Search: "1250.50"}:                   ids(first),
+			{Search: "$1,250 ärger"}:              ids(first),
+			{Search: "%"}:                         ids(first),
+			{Search: "r_fund"}:                    nil,
+			{Search: first.ID}:                    ids(first),
+			{Search: first.ID[len(first.ID)-10:]}: ids(first),
+			{Search: first.ID[len(first.ID)-9:]}:  nil, // A short word would be in some id by chance.
+			{Search: "\x00\xff"}:                  nil,
+			{Agent: "other-bot"}:                  ids(second),
+			{Tool: "notify\x00"}:                  nil,
 		} {
 			query.Tab = inbox.TabAll
 			testenv.Equal(t, w.queue(w.sam, query), want)

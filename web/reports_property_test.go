@@ -142,6 +142,7 @@ func (ar *archive) generate() *pastAction {
 		SearchText: fmt.Sprint(oneOf(r, "refund 100%", "rückgabe", "pay_out"), " order #", order),
 		Terms:      models.Terms{Rules: someOf(r, testRules), Reasons: []calls.Reason{{Rule: "large", Message: "\x00 \"large\""}}},
 	}
+	a.SearchText = a.ID + " " + a.SearchText
 	if a.Currency != "" {
 		a.AmountMinor = oneOf[int64](r, 0, 1, 499, 500, 500, 501, 1e11)*testDecimals[a.Currency] + r.Int64N(2)
 	}
@@ -273,7 +274,7 @@ func (a *pastAction) matches(f reports.HistoryFilter) bool {
 		f.Rule == "" || slices.Contains(a.Terms.Rules, f.Rule),
 		map[string]bool{"": true, "sent": a.ParkedAt != 0, "decided": decided, "expired": expired, "ended": decided || expired}[f.Review],
 		f.Target == "" || slices.ContainsFunc(a.labels, func(l string) bool { return strings.Contains(strings.ToLower(l), strings.ToLower(f.Target)) }),
-		!slices.ContainsFunc(strings.Fields(strings.ToLower(f.Search)), func(word string) bool { return !strings.Contains(a.SearchText, word) }),
+		!slices.ContainsFunc(strings.Fields(strings.ToLower(f.Search)), func(word string) bool { return !strings.Contains(a.SearchText[len(a.ID):], word) }),
 		a.hasAmount(f),
 		a.hasVotes(f),
 	}, false)

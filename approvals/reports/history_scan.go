@@ -129,7 +129,14 @@ func (c criteria) scan(cols *columns) matches {
 		keep(func(i int) bool { return voted[i] })
 	}
 	for _, word := range lists.Map(c.words, func(word string) []byte { return []byte(word) }) {
-		keep(func(i int) bool { return bytes.Contains(cols.SearchTexts[i], word) })
+		inID := selection.LooksInID(string(word))
+		keep(func(i int) bool {
+			text := cols.SearchTexts[i]
+			if !inID {
+				_, text, _ = bytes.Cut(text, []byte(" "))
+			}
+			return bytes.Contains(text, word)
+		})
 	}
 	if target := []byte(c.target); len(target) > 0 {
 		keep(func(i int) bool { return bytes.Contains(cols.Targets[i], target) })

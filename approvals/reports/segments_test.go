@@ -31,7 +31,7 @@ func TestASearchReachesThroughEveryBatchOfSegments(t *testing.T) {
 		var actions []*models.Action
 		for i := range 60 {
 			id := models.NewID(models.ActionIDPrefix, models.InstantOf(time.Now().Add(-time.Duration(i+1)*day)))
-			actions = append(actions, &models.Action{ID: id, Arguments: []byte("{}"), Status: api.StatusDenied, SearchText: fmt.Sprintf("refund order:#%d", 104200+i)})
+			actions = append(actions, &models.Action{ID: id, Arguments: []byte("{}"), Status: api.StatusDenied, SearchText: fmt.Sprintf("%s refund order:#%d", id, 104200+i)})
 		}
 		testenv.Must(t, db.Write(ctx, func(tx *models.Tx) error { return tx.CreateInBatches(actions, 20).Error }))
 		testenv.Must(t, s.markSegments(ctx))
@@ -40,7 +40,10 @@ func TestASearchReachesThroughEveryBatchOfSegments(t *testing.T) {
 		testenv.Must(t, err)
 		testenv.Equal(t, []int{len(all), len(all.stale())}, []int{62, 1})
 
-		for search, want := range map[string][]*models.Action{"refund": actions, "order:#104259": actions[59:], "#10422": actions[20:30], "chargeback": nil} {
+		for search, want := range map[string][]*models.Action{
+			"refund": actions, "order:#104259": actions[59:], "#10422": actions[20:30], "chargeback": nil,
+			actions[7].ID: actions[7:8], actions[7].ID[len(actions[7].ID)-9:]: nil,
+		} {
 			var listed []string
 			for cursor := new(""); cursor != nil; {
 				h, err := s.History(ctx, auth.Operator(), HistoryQuery{HistoryFilter: HistoryFilter{Search: search}, Cursor: *cursor})
@@ -59,7 +62,7 @@ func TestTotalsAreWholeForAMonthAndOtherwiseSayWhereTheyStop(t *testing.T) {
 		var actions []*models.Action
 		for i := range 4 * 60 {
 			id := models.NewID(models.ActionIDPrefix, models.InstantOf(today.AddDate(0, 0, -1-10*(i%4)))+models.Instant(i))
-			actions = append(actions, &models.Action{ID: id, Arguments: []byte("{}"), Status: api.StatusDenied, SearchText: "refund"})
+			actions = append(actions, &models.Action{ID: id, Arguments: []byte("{}"), Status: api.StatusDenied, SearchText: id + " refund"})
 		}
 		testenv.Must(t, db.Write(ctx, func(tx *models.Tx) error { return tx.CreateInBatches(actions, 20).Error }))
 		testenv.Must(t, s.markSegments(ctx))

@@ -91,10 +91,18 @@ const (
 // Matching selects the actions that hold every word of a search.
 func Matching(actions *gorm.DB, search string) *gorm.DB {
 	for _, word := range SearchWords(search) {
-		actions = actions.Where(`search_text LIKE ? ESCAPE '\'`, containing(word))
+		text := "search_text"
+		if !LooksInID(Searchable(word)) {
+			text = "substr(search_text, length(id) + 1)"
+		}
+		actions = actions.Where(text+` LIKE ? ESCAPE '\'`, containing(word))
 	}
 	return actions
 }
+
+// LooksInID reports whether a word is also looked for in the id, with which the search text begins.
+// An id is random, so it would hold an amount or an order's number by chance.
+func LooksInID(word string) bool { return len(word) >= 10 || strings.HasPrefix(word, "act_") }
 
 // SearchWords returns the words of a search that count.
 func SearchWords(search string) []string {
