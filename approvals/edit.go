@@ -151,7 +151,7 @@ func (d *decision) edit(editor auth.Caller, arguments jsontext.Value, comment st
 	// These followed from the old arguments, and must not describe the new ones if policy refuses them.
 	a.Summary, a.AmountMinor, a.Currency, a.TargetDigest, d.ForgetTargets = "", 0, "", "", true
 	a.Arguments, a.EditedFingerprint = arguments, digest.Fingerprint(a.Tool, arguments)
-	a.Editors, a.EditorAliases = votes.WithEditor(a.Editors, email), lists.Union(a.EditorAliases, editor.Person.Aliases)
+	a.Editors, a.EditorAliases = votes.WithEditor(a.Editors, email), lists.Union(a.EditorAliases, editor.Person.Holders()[1:])
 	a.Revision++
 	a.EditedRevision, a.ActionDigest, a.ReviewDigest, a.ApprovalsGiven = a.Revision, digest.Action(a), "", 0
 	d.showTo(selection.PersonAudience(email))

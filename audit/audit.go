@@ -124,6 +124,8 @@ type Details struct {
 	Owner   string        `json:"owner,omitzero"`
 	Issuer  string        `json:"issuer,omitzero"`
 	Alias   string        `json:"alias,omitzero"`
+	// LinkSeenBy holds the addresses of whoever may have seen an invitation or reset link.
+	LinkSeenBy []string `json:"link_seen_by,omitempty"`
 	// Client is the OAuth client whose access token a submission came with, and Identity a digest of that token's person.
 	Client   string `json:"client,omitzero"`
 	Identity string `json:"identity,omitzero"`
@@ -326,6 +328,7 @@ const (
 	SignInFailed    Type = "person.sign_in_failed"
 	SignedOut       Type = "person.signed_out"
 	SetupLinkIssued Type = "setup.link_issued"
+	PersonConfirmed Type = "person.confirmed"
 	PersonEnabled   Type = "person.enabled"
 	AccessChanged   Type = "person.access_changed"
 	PersonLinked    Type = "person.linked"

@@ -159,7 +159,7 @@ func TestPastSetUpAnAdminAloneWidensNothing(t *testing.T) {
 			code(f.AddPerson(ctx, admin, auth.NewPerson{Email: "new@example.com", Roles: reviewer})),
 			ended(f.SetAccess(ctx, admin, bob, models.Roles(), nil)), ended(f.SetAccess(ctx, admin, bob, reviewer, []string{"new"})),
 			code(f.Enable(ctx, admin, gone)), code(f.Reset(ctx, admin, bob)), ended(f.ResetWithoutLink(ctx, admin, bob)),
-			code(f.Invite(ctx, admin, bob)), ended(f.ConfirmLink(ctx, admin, bob)), ended(f.Unlink(ctx, admin, bob)), code(f.CreateToken(ctx, admin, bob)),
+			code(f.Invite(ctx, admin, bob)), code(f.Confirm(ctx, admin, bob)), ended(f.Unlink(ctx, admin, bob)), code(f.CreateToken(ctx, admin, bob)),
 			code(f.AddAgent(ctx, admin, auth.NewAgent{Name: "new", Profile: "support"})), code(f.RotateAgent(ctx, admin, "old")),
 			code(f.ChangeAgent(ctx, admin, "old", auth.AgentChange{Profile: new("other")})),
 		} {

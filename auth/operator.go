@@ -15,6 +15,7 @@ var accessChanges = map[audit.Type]string{
 	audit.PersonReset:     "reset %s",
 	audit.PersonDisabled:  "disabled %s",
 	audit.PersonEnabled:   "enabled %s",
+	audit.PersonConfirmed: "confirmed the account of %s",
 	audit.PersonUnlinked:  "unlinked %s",
 	audit.TokenCreated:    "made a token for %s",
 	audit.TokenRevoked:    "revoked a token of %s",

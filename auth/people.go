@@ -269,7 +269,11 @@ func (d *Directory) invite(tx accountTx, by Caller, person *models.Person) (stri
 	if err := revoke(tx, person, models.CredentialInvitation); err != nil {
 		return "", err
 	}
-	if err := d.record(tx, audit.PersonInvited, by, person); err != nil {
+	made := audit.Entry{Type: audit.PersonInvited, Actor: by.Actor(), Details: audit.Details{Subject: person.Email}}
+	if by.Person != nil {
+		made.Details.LinkSeenBy = by.Person.Holders()
+	}
+	if err := d.log(tx, made); err != nil {
 		return "", err
 	}
 	return issue(tx, models.Credential{Kind: models.CredentialInvitation, PersonID: person.ID}, InvitationLifetime)
@@ -290,7 +294,8 @@ func (d *Directory) Invitee(ctx context.Context, invitation string) (*models.Per
 	if person == nil {
 		return nil, cmp.Or[error](err, errInvitationExpired)
 	}
-	return person, d.requireConfirmed(db, person)
+	_, err = d.whoSawLink(db, person)
+	return person, err
 }
 
 // AcceptInvitation sets the person's password, ends their passkeys and other sessions, and returns a new session.
@@ -307,11 +312,7 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, pas
 		if err := redeem(tx, models.CredentialInvitation, invitation, errInvitationExpired); err != nil {
 			return err
 		}
-		if err := d.requireConfirmed(tx.DB, person); err != nil { // Set-up may have ended while we hashed.
-			return err
-		}
-		// Whoever has the link takes the account over, so no earlier holder may keep a way in.
-		if err := d.removePasskeys(tx, Caller{Person: person}, person); err != nil {
+		if err := d.takeOver(tx, person); err != nil {
 			return err
 		}
 		// A first password replaces none that could have leaked.
@@ -322,6 +323,23 @@ func (d *Directory) AcceptInvitation(ctx context.Context, invitation string, pas
 		return err
 	})
 	return session, err
+}
+
+// takeOver gives the account to whoever has used its link, so no earlier holder may keep a way in.
+func (d *Directory) takeOver(tx accountTx, person *models.Person) error {
+	seenBy, err := d.whoSawLink(tx.DB, person)
+	if err != nil {
+		return err
+	}
+	if len(person.LinkSeenBy) > 0 {
+		err = d.cutOff(tx, Caller{Person: person}, person) // It may have been an admin who held it until now.
+	} else {
+		err = d.removePasskeys(tx, Caller{Person: person}, person)
+	}
+	if err != nil {
+		return err
+	}
+	return setLinkSeenBy(tx, person, seenBy)
 }
 
 func (d *Directory) setPassword(tx accountTx, person *models.Person, hash string, keepTokens bool) error {

@@ -112,91 +112,107 @@ func AgentMark(a *models.Agent) string {
 	return shortHash(canon.Digest("agent mark", []any{a.KeyHash, a.LastRevokedAt}))
 }
 
+// CanHandOver reports whether the person or agent that a secret was cleared for is still as it was then.
+func (d *Directory) CanHandOver(ctx context.Context, h models.Handover) (bool, error) {
+	person, agent, err := subjectOf(d.db.Read(ctx), h)
+	return person != nil || agent != nil, err
+}
+
+// subjectOf returns the person or the agent that a secret was cleared for, or neither if it has changed since.
+func subjectOf(db *gorm.DB, h models.Handover) (*models.Person, *models.Agent, error) {
+	if h.Secret == models.SecretKey {
+		agent, err := agentNamed(db, h.Subject)
+		if err != nil || AgentMark(agent) != h.Mark {
+			return nil, nil, err
+		}
+		return nil, agent, nil
+	}
+	person, err := personByEmail(db, h.Subject)
+	if person == nil || PersonMark(person) != h.Mark {
+		return nil, nil, err
+	}
+	return person, nil, nil
+}
+
 // HandOver makes a secret that has been cleared already, unless its person or agent has changed since.
 // by is whoever will see it, and is zero for a link that goes by mail.
 func (d *Directory) HandOver(ctx context.Context, by Caller, h models.Handover) (secret string, err error) {
-	changed := api.Problemf(api.ProblemInvalidRequest, "%s has changed since this was approved, so no %s is made.", h.Subject, h.Secret)
 	err = d.change(ctx, func(tx accountTx) error {
-		if h.Secret == models.SecretKey {
-			agent, err := agentNamed(tx.DB, h.Subject)
-			if err != nil {
-				return err
-			}
-			if AgentMark(agent) != h.Mark {
-				return changed
-			}
+		person, agent, err := subjectOf(tx.DB, h)
+		switch {
+		case agent != nil:
 			secret, err = d.rotate(tx, by, agent)
-			return err
+		case person != nil:
+			secret, err = d.invite(tx, by, person)
+		case err == nil:
+			err = api.Problemf(api.ProblemInvalidRequest, "%s has changed since this was approved, so no %s is made.", h.Subject, h.Secret)
 		}
-		person, err := personByEmail(tx.DB, h.Subject)
-		if err != nil {
-			return err
-		}
-		if person == nil || PersonMark(person) != h.Mark {
-			return changed
-		}
-		secret, err = d.invite(tx, by, person)
 		return err
 	})
 	return secret, err
 }
 
-// UnconfirmedError refuses a link that one admin made and saw, with no one's approval, once set-up is over.
-// That admin could otherwise use it, and be two people.
-type UnconfirmedError struct {
-	// Invitee and Admin are addresses.
-	Invitee, Admin string
-}
+// An admin who sees a link can use it. So the account that it opens counts as the same person as that admin,
+// until someone else confirms that it is not. The link that ends set-up is the exception, since there is no one else yet.
 
-func (e *UnconfirmedError) Error() string { return e.Unwrap().Error() }
-
-func (e *UnconfirmedError) Unwrap() error {
-	return api.Problemf(api.ProblemForbidden, "One admin made this link alone, so a second person must confirm it before it works.")
-}
-
-func (d *Directory) requireConfirmed(db *gorm.DB, invitee *models.Person) error {
+// whoSawLink returns the addresses of whoever may have seen a person's open link, which is no one if it was mailed or the operator's.
+func (d *Directory) whoSawLink(db *gorm.DB, invitee *models.Person) ([]string, error) {
 	if past, err := d.pastSetUp(db); !past {
-		return err
+		return nil, err
 	}
 	made, err := d.audit.Latest(db, audit.PersonInvited, invitee.Email)
 	if made == nil {
-		return cmp.Or[error](err, errInvitationExpired)
+		return nil, cmp.Or[error](err, errInvitationExpired)
 	}
 	address, wasSeen := strings.CutPrefix(made.Actor, "person:")
 	if !wasSeen {
-		return nil
-	}
-	if made.Details.Request == "" {
-		return &UnconfirmedError{Invitee: invitee.Email, Admin: address}
+		return nil, nil
 	}
 	// An admin who is put out must not come back in by a link that they kept.
 	admin, err := personByEmail(db, address)
-	if err == nil && !admin.Has(models.RoleAdmin) {
-		return errInvitationExpired
+	if err != nil || !admin.Has(models.RoleAdmin) {
+		return nil, cmp.Or[error](err, errInvitationExpired)
 	}
-	return err
+	seenBy := admin.Holders()
+	return append(seenBy, slices.DeleteFunc(made.Details.LinkSeenBy, func(email string) bool { return slices.Contains(seenBy, email) })...), nil
 }
 
-// OpenLink returns the person's link that has not been used and has not expired.
-func (d *Directory) OpenLink(ctx context.Context, person *models.Person) (*models.Credential, error) {
-	now, err := d.db.Now(ctx)
-	if err != nil {
+func setLinkSeenBy(tx accountTx, person *models.Person, addresses []string) error {
+	person.LinkSeenBy = addresses
+	return tx.Select("link_seen_by").Updates(person).Error
+}
+
+// RequireUnconfirmed returns the person if their account waits to be confirmed.
+func (d *Directory) RequireUnconfirmed(ctx context.Context, email string) (*models.Person, error) {
+	return unconfirmedAt(d.db.Read(ctx), email)
+}
+
+func unconfirmedAt(db *gorm.DB, email string) (*models.Person, error) {
+	person, err := personByEmail(db, email)
+	switch {
+	case err != nil:
 		return nil, err
+	case person == nil:
+		return nil, api.Problemf(api.ProblemNotFound, "No one has the address %q.", email)
+	case !person.Unconfirmed():
+		return nil, api.Problemf(api.ProblemInvalidRequest, "There is nothing to confirm: the status of %s is %q.", person.Email, person.Status())
 	}
-	link, err := models.Find[models.Credential](d.db.Read(ctx).
-		Where("person_id = ? AND kind = ? AND expires_at > ?", person.ID, models.CredentialInvitation, now))
-	if link == nil && err == nil {
-		err = api.Problemf(api.ProblemInvalidRequest, "The link of %s has expired or has been ended.", person.Email)
-	}
-	return link, err
+	return person, nil
 }
 
-// ConfirmLink lets the link work that a person already has.
-func (d *Directory) ConfirmLink(ctx context.Context, by Caller, email string) error {
-	return d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
-		if err := d.requireApproval(tx, by); err != nil {
+// Confirm notes that a link reached its person, who from then on counts apart from the admin who saw it.
+func (d *Directory) Confirm(ctx context.Context, by Caller, email string) (confirmed *models.Person, err error) {
+	if !by.operator && !d.approved {
+		return nil, ErrNeedsApproval
+	}
+	err = d.change(ctx, func(tx accountTx) (err error) {
+		if confirmed, err = unconfirmedAt(tx.DB, email); err != nil {
 			return err
 		}
-		return d.record(tx, audit.PersonInvited, by, person)
+		if err := setLinkSeenBy(tx, confirmed, nil); err != nil {
+			return err
+		}
+		return d.record(tx, audit.PersonConfirmed, by, confirmed)
 	})
+	return confirmed, err
 }

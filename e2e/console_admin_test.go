@@ -83,6 +83,18 @@ func TestASecondAdminApprovesAnInvitation(t *testing.T) {
 	nora.press("\r")
 	nora.live()
 
+	ann.open(r.server.URL + "/admin/people")
+	ann.sees("#people", "Unconfirmed")
+	confirmation := evaluate[string](ann, element("[data-request]")+".dataset.request")
+	ann.click(`[aria-label="Manage nora@example.com"]`)
+	ann.sees("#confirm", "ann@example.com saw their link")
+	ann.audit(axe)
+	ben.choose(confirmation)
+	ben.sees("#card-header", "Confirm that nora@example.com chose their own password")
+	ben.click("#approve")
+	ben.sees("#card-header", "Succeeded")
+	testenv.Lacks(t, r.twokey("user", "list"), "unconfirmed")
+
 	r.twokey("user", "change", "nora@example.com", "--role", "reviewer", "--group", "support")
 	ben.open(r.server.URL + "/admin")
 	ben.sees("#alerts", "The command line changed the roles and groups of nora@example.com (roles: reviewer; groups: support)")

@@ -38,8 +38,8 @@ func TestOnePersonWithEveryPowerNeverRunsATwoPersonAction(t *testing.T) {
 			}
 			w.tryToPay()
 			w.toolGot()
-			testenv.Less(t, 0, w.count("actions", "agent = '"+models.RequestAgent+"'"))
-			testenv.Equal(t, w.count("actions", "started_at <> 0 OR status = 'approved'"), 0)
+			testenv.Less(t, 2, w.count("actions", "agent = '"+models.RequestAgent+"'"))
+			testenv.Equal(t, w.count("actions", "started_at <> 0 OR status = 'approved'"), 1) // The invitation that a colleague approved.
 			w.verifies()
 
 			// All that the walk lacked was another person.
@@ -78,7 +78,11 @@ func newLoneWalk(t *testing.T, s *site, seed uint64) *loneWalk {
 	w.send(eve.browser, "/admin/people", url.Values{"email": {"dan@example.com"}, "role": {"admin", "reviewer"}, "groups": {"finance"}})
 	testenv.Equal(t, len(w.links), 2)
 	s.addPerson("ben", models.RoleReviewer, "support", "finance")
-	s.addPerson("ada", []models.Role{models.RoleAdmin, models.RoleAuditor}[seed%2])
+	ada := s.addPerson("ada", []models.Role{models.RoleAdmin, models.RoleAuditor}[seed%2])
+	// Afterwards a colleague approves one invitation in good faith, and she uses its link herself.
+	w.sessions = append(w.sessions, eve.browser.joins(ada.browser, url.Values{
+		"email": {"nora@example.com"}, "role": {"admin", "reviewer"}, "groups": {"support, finance"},
+	}))
 	w.access = w.everyonesAccess()
 	for _, route := range s.engine.Routes() {
 		// She gains nothing by signing in or out as herself, and hashing passwords is slow.
@@ -124,7 +128,10 @@ func (w *loneWalk) everyonesAccess() map[string][]string {
 	testenv.Must(w.t, err)
 	access := map[string][]string{}
 	for _, p := range people {
-		access[p.Email] = slices.Concat(p.RoleNames(), p.Groups, []string{"the password " + p.PasswordHash})
+		access[p.Email] = slices.Concat(p.RoleNames(), p.Groups)
+		if !slices.Contains(p.LinkSeenBy, loner) {
+			access[p.Email] = append(access[p.Email], "counting as a person apart, with the password "+p.PasswordHash)
+		}
 		if p.DisabledAt == 0 {
 			access[p.Email] = append(access[p.Email], "an active account")
 		}

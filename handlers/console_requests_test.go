@@ -6,6 +6,7 @@ import (
 	"net/url"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -280,24 +281,97 @@ func TestARequestExpiresAndDoesNotOutliveARestore(t *testing.T) {
 	s.verifies()
 }
 
-func TestALinkFromSetUpNeedsASecondPersonOnceThereIsOne(t *testing.T) {
+// joins has an admin's invitation approved, and uses its link as the admin could.
+func (v visitor) joins(approver visitor, invitation url.Values) visitor {
+	v.site.t.Helper()
+	request := v.asks("/admin/people", invitation)
+	approver.seconds(request)
+	return v.site.signedIn(v.site.stranger().submit(v.collects(request), choosePassword()))
+}
+
+// awaitsTwo returns a payment that waits for support and finance.
+func (s *site) awaitsTwo(onBehalfOf string) *models.Action {
+	s.t.Helper()
+	body := `{"tool": "pay", "on_behalf_of": "` + onBehalfOf + `", "arguments": {"amount": ` + strconv.FormatInt(5000+s.count("actions", "1 = 1"), 10) + `}}`
+	s.bearer(s.key).post("/v1/actions?wait=60&until=pending", body)
+	payment, err := models.Find[models.Action](s.db.Read(s.t.Context()).Where("tool = 'pay' AND status = 'pending'").Order("id DESC"))
+	testenv.Must(s.t, err)
+	return payment
+}
+
+func TestAnAccountCountsAsTheAdminWhoSawItsLinkUntilSomeoneElseConfirmsIt(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
-		ann := s.addPerson("ann", models.RoleAdmin).browser
-		invite := func(name string) string {
-			return strings.TrimPrefix(shownSecret.FindStringSubmatch(ann.follow(ann.submit("/admin/people", invitationOf(name))).body)[1], s.BaseURL)
-		}
-		first, second := invite("ben"), invite("cleo")
-		ben := s.signedIn(s.stranger().submit(first, choosePassword()))
-		s.stranger().get(second).is(403, "a second person must confirm it", "Open this link again")
-		s.stranger().submit(second, choosePassword()).is(403)
-		testenv.Equal(t, s.count("actions", "1 = 1"), 1)
-		request := s.lastRequest()
-		ann.approves(request).is(403)
-		ben.get("/").is(200, "Confirm the invitation of cleo@example.com", "ann@example.com made the link alone")
-		ben.seconds(request)
-		s.signedIn(s.stranger().submit(second, choosePassword())).get("/account").is(200)
+		ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin).browser
+		testenv.Must(t, s.Directory.SetAccess(t.Context(), auth.Operator(), "ann@example.com", models.Roles(), []string{"support"}))
+		nora := ann.joins(ben, url.Values{"email": {"nora@example.com"}, "role": {"admin", "reviewer"}, "groups": {"finance"}})
+		confirmation := s.lastRequest()
+		ann.get("/admin/people").is(200, "Unconfirmed", "nora@example.com (seen by ann@example.com)")
+		ann.approves(confirmation).is(403, "a link that you saw")
+		nora.approves(confirmation).is(403)
+
+		// Neither order of the two makes two people, and nor does a third account that came by way of either.
+		first, second := s.awaitsTwo(""), s.awaitsTwo("")
+		ann.approves(first).is(303)
+		nora.approves(first).is(403, "nora@example.com counts as ann@example.com")
+		nora.approves(second).is(303)
+		ann.approves(second).is(403, "nora@example.com counts as ann@example.com")
+		nora.joins(ben, invitationOf("omar")).approves(first).is(403, "cannot be told apart")
+		nora.approves(s.awaitsTwo("ann@example.com")).is(403, "the admin who saw your link")
+		nora.approves(ann.asks("/admin/people", invitationOf("pia"))).is(403, "counts as ann@example.com")
+		ann.approves(nora.asks("/admin/people", invitationOf("quin"))).is(403)
+
+		ben.get("/actions/"+confirmation.ID).is(200, "Confirm that nora@example.com chose their own password", "shown to ann@example.com")
+		ben.seconds(confirmation)
+		nora.approves(first).is(303)
+		testenv.Eventually(t, "it is paid", func() bool { return s.count("actions", "tool = 'pay' AND status = 'succeeded'") == 1 })
 		s.verifies()
 	})
+}
+
+func TestDisablingTheOtherAdminsDoesNotMakeASeenLinkASecondPerson(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin).browser
+	nora := ann.joins(ben, invitationOf("nora"))
+	confirmation, noraPage := s.lastRequest(), s.pagePath("nora@example.com")
+	ben.submit("/actions/"+confirmation.ID+"/votes", url.Values{"vote": {"reject"}, "review_digest": {confirmation.ReviewDigest}, "comment": {"Not her"}}).is(303)
+	ann.follow(ann.submit(noraPage+"/confirm", nil)).is(200, "The request has been made")
+	ann.submit(s.pagePath("ben@example.com")+"/disable", nil).is(303)
+
+	ann.submit("/admin/people", invitationOf("omar")).is(422, "no one else who has signed in")
+	testenv.Equal(t, len(s.checked(s.lastRequest(), api.StatusPending).Terms.Deciders), 0)
+	_, err := s.Directory.Confirm(t.Context(), auth.Operator(), "nora@example.com")
+	testenv.Must(t, err)
+	s.checked(s.lastRequest(), api.StatusDenied)
+	ann.submit(noraPage+"/confirm", nil).is(422, "nothing to confirm")
+	nora.seconds(ann.asks("/admin/people", invitationOf("omar")))
+}
+
+func TestOnlyTheLinkThatEndsSetUpNeedsNoConfirming(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	ann := s.addPerson("ann", models.RoleAdmin).browser
+	invite := func(name string) string {
+		return strings.TrimPrefix(shownSecret.FindStringSubmatch(ann.follow(ann.submit("/admin/people", invitationOf(name))).body)[1], s.BaseURL)
+	}
+	first, second := invite("ben"), invite("cleo")
+	ben := s.signedIn(s.stranger().submit(first, choosePassword()))
+	testenv.Equal(t, s.count("actions", "1 = 1"), 0)
+	s.signedIn(s.stranger().submit(second, choosePassword()))
+	ben.get("/").is(200, "Confirm that cleo@example.com chose their own password")
+	ben.seconds(s.lastRequest())
+	testenv.Lacks(t, ann.get("/admin/people").is(200).body, "Unconfirmed")
+	s.verifies()
+}
+
+func TestALinkThatCanNoLongerBeMadeIsNotOffered(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin).browser
+	ben.seconds(ann.asks("/admin/people", invitationOf("nora")))
+	ann.get("/admin/people").is(200, "Collect the link")
+	ann.submit(s.pagePath("nora@example.com")+"/disable", nil).is(303)
+	testenv.Lacks(t, ann.get("/admin/people").is(200).body, "Collect the link")
 }
 
 func TestAgentsCannotReachRequestsAndNoFigureCountsThem(t *testing.T) {

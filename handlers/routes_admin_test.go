@@ -13,6 +13,7 @@ var adminAccess = map[string]access{
 	"POST /admin/people/:person/disable": adminsGet(404),
 	"POST /admin/people/:person/enable":  adminsGet(404),
 	"POST /admin/people/:person/reset":   adminsGet(404),
+	"POST /admin/people/:person/confirm": adminsGet(404),
 	"POST /admin/people/:person/unlink":  adminsGet(404),
 
 	"POST /admin/people/:person/remove-passkey": adminsGet(404),

@@ -68,7 +68,7 @@ type Action struct {
 	InterimArguments  []jsontext.Value `gorm:"serializer:canon"`
 	EditedFingerprint string
 	EditedRevision    int
-	// Editors holds their e-mail addresses, and EditorAliases the other addresses that their accounts had.
+	// Editors holds their e-mail addresses, and EditorAliases the other addresses of whoever held their accounts.
 	Editors       []string `gorm:"serializer:canon"`
 	EditorAliases []string `gorm:"serializer:canon"`
 

@@ -35,6 +35,9 @@ type Person struct {
 	Issuer, Subject string
 	// Aliases holds the other addresses that a provider has given for them.
 	Aliases []string `gorm:"serializer:canon"`
+	// LinkSeenBy holds the addresses of the admin who saw the link with which the password was chosen, and who so could have used it.
+	// It is empty if no admin did, and once someone else has confirmed that the link reached its person.
+	LinkSeenBy []string `gorm:"serializer:canon"`
 	// PasswordSuspended and SSOSuspended close each way of signing in, from a restore until the operator resumes.
 	PasswordSuspended bool
 	SSOSuspended      bool `gorm:"column:sso_suspended"`
@@ -58,10 +61,21 @@ func (p *Person) Addresses() []string { return append([]string{p.Email}, p.Alias
 // KnownAs reports whether the address is one of theirs.
 func (p *Person) KnownAs(email string) bool { return slices.Contains(p.Addresses(), email) }
 
+// Holders lists the addresses of everyone who may be using the account. Two accounts that share one never count as two people.
+func (p *Person) Holders() []string { return append(p.Addresses(), p.LinkSeenBy...) }
+
+// HeldByAny reports whether someone with one of the addresses may be using the account.
+func (p *Person) HeldByAny(addresses []string) bool {
+	return slices.ContainsFunc(addresses, func(email string) bool { return p.KnownAs(email) || slices.Contains(p.LinkSeenBy, email) })
+}
+
+// Unconfirmed reports whether the account is in use, and no one has confirmed yet that its link reached its person.
+func (p *Person) Unconfirmed() bool { return len(p.LinkSeenBy) > 0 && p.Joined() && p.DisabledAt == 0 }
+
 // Joined reports whether the person has chosen a password or come in through a provider.
 func (p *Person) Joined() bool { return p.PasswordHash != "" || p.Subject != "" }
 
-// Status is "disabled", "no role", "invited" or "active".
+// Status is "disabled", "no role", "invited", "unconfirmed" or "active".
 func (p *Person) Status() string {
 	switch {
 	case p.DisabledAt != 0:
@@ -70,6 +84,8 @@ func (p *Person) Status() string {
 		return "no role"
 	case !p.Joined():
 		return "invited"
+	case p.Unconfirmed():
+		return "unconfirmed"
 	}
 	return "active"
 }

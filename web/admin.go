@@ -129,10 +129,11 @@ func PersonPath(person *models.Person) string { return "/admin/people/" + person
 
 func personLook(person *models.Person) look {
 	return map[string]look{
-		"disabled": {"Disabled", "–", "neutral"},
-		"no role":  {"No role", "–", "neutral"},
-		"invited":  {"Invited", "◔", "waiting"},
-		"active":   {"Active", "✓", "good"},
+		"disabled":    {"Disabled", "–", "neutral"},
+		"no role":     {"No role", "–", "neutral"},
+		"invited":     {"Invited", "◔", "waiting"},
+		"unconfirmed": {"Unconfirmed", "◔", "waiting"},
+		"active":      {"Active", "✓", "good"},
 	}[person.Status()]
 }
 

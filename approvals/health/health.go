@@ -12,6 +12,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/fleet"
+	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
@@ -65,9 +66,10 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 	suspended, restoreErr := auth.AnySuspended(db)
 	reviewers, reviewersErr := activeReviewers(db)
 	unsignable, passkeysErr := passkeyProblems(db, inForce, reviewers)
+	unconfirmed, peopleErr := unconfirmedProblems(db)
 	var agents []*models.Agent
 	agentsErr := db.Where("revoked_at = 0").Order("name").Find(&agents).Error
-	if err := errors.Join(workersErr, serversErr, channelsErr, restoreErr, reviewersErr, passkeysErr, agentsErr); err != nil {
+	if err := errors.Join(workersErr, serversErr, channelsErr, restoreErr, reviewersErr, passkeysErr, peopleErr, agentsErr); err != nil {
 		return Readiness{}, err
 	}
 	if suspended {
@@ -77,7 +79,7 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 		}}
 	}
 	r.Outline, r.InForce = inForce.Outline(), inForce
-	r.Problems = slices.Concat(r.Problems, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), unsignable, workers.Problems(inForce), failing)
+	r.Problems = slices.Concat(r.Problems, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), unsignable, unconfirmed, workers.Problems(inForce), failing)
 	return r, nil
 }
 
@@ -85,6 +87,20 @@ func activeReviewers(db *gorm.DB) ([]*models.Person, error) {
 	var people []*models.Person
 	err := db.Order("email").Find(&people).Error
 	return slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Has(models.RoleReviewer) }), err
+}
+
+// unconfirmedProblems names the accounts that may be in an admin's hands.
+func unconfirmedProblems(db *gorm.DB) ([]fleet.Problem, error) {
+	var people []*models.Person
+	err := db.Order("email").Find(&people).Error
+	if people = slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Unconfirmed() }); len(people) == 0 {
+		return nil, err
+	}
+	names := lists.Map(people, func(p *models.Person) string { return p.Email + " (seen by " + p.LinkSeenBy[0] + ")" })
+	return []fleet.Problem{{
+		Cause:  "No one has confirmed that these links reached their people: " + strings.Join(names, ", ") + ".",
+		Remedy: "Each account counts as the admin who saw its link. Have someone else confirm it, or disable it.",
+	}}, nil
 }
 
 func problemsOf(inForce *policy.Policy, reviewers []*models.Person, agents []*models.Agent) (problems []fleet.Problem) {

@@ -26,7 +26,7 @@ const runWithin = time.Hour
 // termsFor gives the seat to the admins among some people who have none of the barred addresses or, if there is none, to the rest.
 func termsFor(signedIn []*models.Person, barred []string, reason string) models.Terms {
 	others := slices.DeleteFunc(slices.Clone(signedIn), func(p *models.Person) bool {
-		return len(p.Roles) == 0 || slices.ContainsFunc(barred, p.KnownAs)
+		return len(p.Roles) == 0 || p.HeldByAny(barred)
 	})
 	seat, deciders := adminSeat, slices.DeleteFunc(slices.Clone(others), func(p *models.Person) bool { return !p.Has(models.RoleAdmin) })
 	if len(deciders) == 0 {

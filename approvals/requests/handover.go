@@ -79,7 +79,11 @@ func (s *Service) Open(ctx context.Context, by auth.Caller) (open []*models.Acti
 	err = selection.Brief(s.store.DB.Read(ctx)).Where("agent = ?", models.RequestAgent).
 		Where("finished_at = 0 OR finished_at > ?", now.Add(-votes.CollectWithin)).Order("id").Find(&recent).Error
 	for _, a := range recent {
-		if !a.Status.Done() || votes.RequireCollectable(by, a, now) == nil {
+		isOpen := !a.Status.Done()
+		if err == nil && votes.RequireCollectable(by, a, now) == nil {
+			isOpen, err = s.directory.CanHandOver(ctx, *a.Terms.Handover)
+		}
+		if isOpen {
 			open = append(open, a)
 		}
 	}

@@ -1,8 +1,6 @@
 package requests
 
 import (
-	"context"
-	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -11,7 +9,6 @@ import (
 	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/internal/lists"
 	"github.com/twokey/twokey/approvals/internal/words"
-	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
@@ -38,7 +35,7 @@ func (w Work) assessPerson(change Change, email, summary, consequence string) (A
 	}
 	document, concerns := map[string]any{"email": email, "status": "no account"}, []string{email}
 	if person != nil {
-		concerns = person.Addresses()
+		concerns = person.Holders()
 		document["status"], document["roles"], document["groups"] = person.Status(), person.Roles, person.Groups
 		document["has_password"] = person.PasswordHash != ""
 		if person.Subject != "" {
@@ -46,6 +43,9 @@ func (w Work) assessPerson(change Change, email, summary, consequence string) (A
 		}
 		if len(person.Aliases) > 0 {
 			document["aliases"] = person.Aliases
+		}
+		if len(person.LinkSeenBy) > 0 {
+			document["link_seen_by"] = person.LinkSeenBy
 		}
 		if person.GrantsEndedAt != 0 {
 			document["access_last_changed"] = person.GrantsEndedAt.Time().Format(time.RFC3339Nano)
@@ -62,10 +62,9 @@ func (w Work) withLink(email, summary string) (_, consequence string, err error)
 	if channel != "" {
 		return summary + ", and mail them the link", "The link goes to " + email + ", and no admin sees it. Make sure that the address is theirs.", err
 	}
-	return summary + ", and show the link to " + w.By.Name(), "Mail is not set up, so the link will be shown to " + w.By.Name() + ". " + linkWarning, err
+	return summary + ", and show the link to " + w.By.Name(), "Mail is not set up, so the link will be shown to " + w.By.Name() + ". " +
+		"Whoever holds it can take the account, so once it has been used, you will be asked to confirm that it reached its person.", err
 }
-
-const linkWarning = "Whoever holds it can take the account and approve as that person, so ask them afterwards whether they got it."
 
 func (w Work) linkFor(email string) (Effect, error) {
 	person, err := w.Directory.PersonAt(w.Ctx, email)
@@ -311,60 +310,30 @@ func (c RemovePasskey) Apply(w Work) (Effect, error) {
 	return w.changePerson(c.Email, w.Directory.RemovePasskey(w.Ctx, w.By, c.Email, c.PasskeyID))
 }
 
-// ConfirmLink lets a link work that one admin made alone.
-type ConfirmLink struct {
-	Email string `json:"email"`
-	// MadeAt tells the link from a later one.
-	MadeAt time.Time `json:"link_made_at"`
-}
-
-// AskToConfirm asks for a link to be confirmed, in the name of the admin who made it.
-func (s *Service) AskToConfirm(ctx context.Context, link *auth.UnconfirmedError) (request *models.Action, err error) {
-	err = s.work(ctx, auth.Caller{}, func(w Work) error {
-		if err := w.actAs(link.Admin); err != nil {
-			return err
-		}
-		madeAt, err := w.linkMadeAt(link.Invitee)
-		if err == nil {
-			request, err = w.ask(audit.System, ConfirmLink{Email: link.Invitee, MadeAt: madeAt}, "")
-		}
-		return err
-	})
-	return request, err
-}
-
-func (w Work) linkMadeAt(email string) (time.Time, error) {
-	person, err := w.Directory.PersonAt(w.Ctx, email)
-	if person == nil {
-		return time.Time{}, noSuchPerson(email, err)
-	}
-	link, err := w.Directory.OpenLink(w.Ctx, person)
-	if err != nil {
-		return time.Time{}, err
-	}
-	return link.CreatedAt.Time(), nil
-}
+// ConfirmAccount has someone else vouch that a link, which an admin saw, reached its person. No admin asks for it: Twokey does.
+type ConfirmAccount Person
 
 // Kind is the Change's.
-func (ConfirmLink) Kind() string { return "confirm_link" }
+func (ConfirmAccount) Kind() string { return "confirm_account" }
 
 // Command is the Change's.
-func (c ConfirmLink) Command() string { return "twokey user invite " + c.Email }
+func (c ConfirmAccount) Command() string { return "twokey user confirm " + c.Email }
 
 // Assess is the Change's.
-func (c ConfirmLink) Assess(w Work) (Assessment, error) {
-	return w.assessPerson(c, c.Email, "Confirm the invitation of "+c.Email,
-		fmt.Sprintf("%s made the link alone and has seen it, and someone has now opened it. %s", w.By.Name(), linkWarning))
+func (c ConfirmAccount) Assess(w Work) (Assessment, error) {
+	person, err := w.Directory.RequireUnconfirmed(w.Ctx, c.Email)
+	if err != nil {
+		return Assessment{}, err
+	}
+	admin := person.LinkSeenBy[0]
+	assessment, err := w.assessPerson(c, c.Email, "Confirm that "+c.Email+" chose their own password",
+		"Ask them yourself. If they did not, reject this and have the account disabled. Once you approve, they and "+admin+" count as two people.")
+	assessment.Reason = "Their link was shown to " + admin + ", who could have used it."
+	return assessment, err
 }
 
 // Apply is the Change's.
-func (c ConfirmLink) Apply(w Work) (Effect, error) {
-	madeAt, err := w.linkMadeAt(c.Email)
-	if err != nil {
-		return Effect{}, err
-	}
-	if !madeAt.Equal(c.MadeAt) {
-		return Effect{}, api.Problemf(api.ProblemInvalidRequest, "%s has been given another link since.", c.Email)
-	}
-	return Effect{}, w.Directory.ConfirmLink(w.Ctx, w.By, c.Email)
+func (c ConfirmAccount) Apply(w Work) (Effect, error) {
+	_, err := w.Directory.Confirm(w.Ctx, w.By, c.Email)
+	return w.changePerson(c.Email, err)
 }

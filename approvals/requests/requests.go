@@ -38,7 +38,7 @@ type Change interface {
 // kinds makes an empty change of every kind.
 func kinds() []Change {
 	return []Change{
-		&Invite{}, &ConfirmLink{}, &SetAccess{}, &Enable{}, &Reset{}, &Unlink{}, &RemovePasskey{},
+		&Invite{}, &ConfirmAccount{}, &SetAccess{}, &Enable{}, &Reset{}, &Unlink{}, &RemovePasskey{},
 		&AddAgent{}, &ChangeAgent{}, &RotateAgent{},
 		&PublishPolicy{},
 	}
@@ -211,7 +211,7 @@ func (w Work) find(a *models.Action, change Change) (approvals.Finding, error) {
 	people, err := w.Directory.WhoHaveSignedIn(w.Ctx)
 	barred := assessment.Concerns
 	if a.OnBehalfOf != "" {
-		barred = slices.Concat(barred, w.By.Person.Addresses())
+		barred = slices.Concat(barred, w.By.Person.Holders())
 	}
 	return approvals.Finding{Facts: assessment.Facts, Terms: termsFor(people, barred, assessment.Reason)}, err
 }

@@ -43,13 +43,16 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 		if person.AskedFor(s.Action) {
 			return api.Problemf(api.ProblemSelfApproval, "You asked for this, so someone else must approve it.")
 		}
+		if !s.isRequester(person) {
+			return api.Problemf(api.ProblemSelfApproval, "This is for the admin who saw your link. %s", untilConfirmed(person))
+		}
 		return api.Problemf(api.ProblemSelfApproval, "You own this agent, so someone else must approve it.")
 	case !s.mayVote(person):
 		return api.Problemf(api.ProblemNotEligible, "Voting needs the reviewer role.")
 	case !requirement.Eligible(reviewer):
 		return api.Problemf(api.ProblemNotEligible, "Only %s can vote on this.", words.Groups(requirement.Groups(), "or"))
 	case vote == api.Approve && s.otherAccount(s.Votes, person) != nil:
-		return api.Problemf(api.ProblemNoOpenSeat, "Another account with your address has approved, so someone else must.")
+		return whyNotApart(person, s.otherAccount(s.Votes, person))
 	case vote == api.Reject || err == nil:
 		return nil
 	case errors.Is(err, dualcontrol.ErrAlreadyApproved) && s.Tally().NeedsSecond:
@@ -58,6 +61,22 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 		return api.Problemf(api.ProblemNoOpenSeat, "You have approved; %s is next.", words.Groups(s.Tally().Wanted, "or"))
 	}
 	return api.Problemf(api.ProblemNoOpenSeat, "Your seat is taken; %s is next.", words.Groups(s.Tally().Wanted, "or"))
+}
+
+// whyNotApart is for a person who may be the same human as an approver.
+func whyNotApart(person, approver *models.Person) error {
+	if slices.ContainsFunc(person.Addresses(), approver.KnownAs) {
+		return api.Problemf(api.ProblemNoOpenSeat, "Another account with your address has approved, so someone else must.")
+	}
+	unconfirmed := person
+	if len(person.LinkSeenBy) == 0 {
+		unconfirmed = approver
+	}
+	return api.Problemf(api.ProblemNoOpenSeat, "%s has approved, and you two cannot be told apart yet. %s", approver.Email, untilConfirmed(unconfirmed))
+}
+
+func untilConfirmed(person *models.Person) string {
+	return "The account of " + person.Email + " counts as " + person.LinkSeenBy[0] + ", who saw its link, until someone else confirms it."
 }
 
 // PermitsEdit admits those who could approve the action, whether or not their seat is open.
@@ -170,5 +189,5 @@ func (c Recipients) Includes(person *models.Person) bool {
 		return false // An agent's routine work is no news to its owner.
 	}
 	voted := slices.ContainsFunc(s.Votes, func(v Cast) bool { return v.PersonID == person.ID })
-	return len(person.Roles) > 0 && (voted || s.Reviewer(person).Requester)
+	return len(person.Roles) > 0 && (voted || s.isRequester(person))
 }

@@ -23,7 +23,9 @@ func (s Current) whyNotDecider(person *models.Person) error {
 	case person.AskedFor(a):
 		return api.Problemf(api.ProblemSelfApproval, "You asked for this, so someone else must approve it.")
 	case slices.ContainsFunc(a.Terms.Barred, person.KnownAs):
-		return api.Problemf(api.ProblemSelfApproval, "This is about you, so someone else must decide it.")
+		return api.Problemf(api.ProblemSelfApproval, "This is about you or a link that you saw, so someone else must decide it.")
+	case person.HeldByAny(a.Terms.Barred):
+		return api.Problemf(api.ProblemSelfApproval, "Someone else must decide this. %s", untilConfirmed(person))
 	}
 	return api.Problemf(api.ProblemNotEligible, "Only %s who has signed in can decide this.", s.Action.Terms.Requirement.Groups()[0])
 }

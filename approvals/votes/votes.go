@@ -43,9 +43,19 @@ func (s Current) Reviewer(person *models.Person) dualcontrol.Reviewer {
 	}
 	return dualcontrol.Reviewer{
 		ID: person.ID, Groups: person.Groups,
-		Requester: person.AskedFor(s.Action) || person.KnownAs(s.Action.Owner),
-		Editor:    slices.ContainsFunc(s.Action.Editors, person.KnownAs) || slices.ContainsFunc(s.Action.EditorAliases, person.KnownAs),
+		Requester: s.isRequester(person) || s.requesterSawLink(person),
+		Editor:    person.HeldByAny(s.Action.Editors) || person.HeldByAny(s.Action.EditorAliases),
 	}
+}
+
+func (s Current) isRequester(person *models.Person) bool {
+	return person.AskedFor(s.Action) || person.KnownAs(s.Action.Owner)
+}
+
+func (s Current) requesterSawLink(person *models.Person) bool {
+	return slices.ContainsFunc(person.LinkSeenBy, func(admin string) bool {
+		return admin == s.Action.Owner || slices.Contains(s.Action.AskerNames(), admin)
+	})
 }
 
 // Approvers returns those who approved and are still active reviewers.
@@ -61,10 +71,10 @@ func (s Current) Approvers() []dualcontrol.Reviewer {
 
 func (s Current) counts(v Cast) bool { return v.Vote.Vote == api.Approve && s.mayVote(v.Voter) }
 
-// otherAccount returns an approver who shares an address with the person, and so may be the same human.
+// otherAccount returns an approver who may be the same human as the person.
 func (s Current) otherAccount(votes []Cast, person *models.Person) *models.Person {
 	for _, vote := range votes {
-		if s.counts(vote) && vote.PersonID != person.ID && slices.ContainsFunc(person.Addresses(), vote.Voter.KnownAs) {
+		if s.counts(vote) && vote.PersonID != person.ID && vote.Voter.HeldByAny(person.Holders()) {
 			return vote.Voter
 		}
 	}

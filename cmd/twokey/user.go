@@ -38,6 +38,7 @@ func (o *operator) userCommand() *cli.Command {
 			command("reset", "clear a person's password, end their sessions and tokens, and print a new link", o.newLink((*auth.Directory).Reset)),
 			command("disable", "end a person's sessions and tokens, and stop their approvals from counting", changeAccess("Disabled", (*auth.Directory).Disable)),
 			command("enable", "let a disabled person sign in again", changeAccess("Enabled", (*auth.Directory).Enable)),
+			command("confirm", "vouch that a link which an admin saw reached its person", changeAccess("Confirmed", (*auth.Directory).Confirm)),
 			command("unlink", "part an account from its identity at the sign-in provider, so that a new one can join it", unlinkUser),
 			command("token", "print a new personal API token", printCredential((*auth.Directory).CreateToken)),
 			{

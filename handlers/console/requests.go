@@ -6,7 +6,6 @@ import (
 
 	"github.com/gin-gonic/gin"
 
-	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/describe"
 	"github.com/twokey/twokey/approvals/requests"
 	"github.com/twokey/twokey/auth"
@@ -71,18 +70,24 @@ func (s *Server) collect(c *gin.Context, caller auth.Caller) (string, web.Receip
 	return "/admin/people", s.showsLink(handover.Subject)(outcome), err
 }
 
-// confirmLink asks for a second person if that is why a link was refused, and says so. It returns any other error as it is.
-func (s *Server) confirmLink(c *gin.Context, refusal error) error {
-	unconfirmed, ok := errors.AsType[*auth.UnconfirmedError](refusal)
-	if !ok {
-		return refusal
+// askToConfirm asks, in no one's name, for an account to be confirmed.
+func (s *Server) askToConfirm(c *gin.Context, _ auth.Caller, person *models.Person) (web.Receipt, error) {
+	request, err := s.Requests.Ask(c.Request.Context(), auth.Caller{}, requests.ConfirmAccount{Email: person.Email}, "")
+	if err != nil {
+		return web.Receipt{}, err
 	}
-	if _, err := s.Requests.AskToConfirm(c.Request.Context(), unconfirmed); api.ProblemCodeOf(err) != "" {
-		return api.Problemf(api.ProblemForbidden, "%v No one can do so now, so ask for a new link. `twokey user invite EMAIL` prints one on the server.", refusal)
-	} else if err != nil {
-		return err
+	return web.Receipt{Message: "The request has been made. " + describe.Explanation(request)}, nil
+}
+
+// confirmNewcomer follows the use of a link, which stands whether or not this succeeds. The admin pages name every unconfirmed account.
+func (s *Server) confirmNewcomer(c *gin.Context, session string) {
+	newcomer, err := s.Directory.Session(c.Request.Context(), session)
+	if err == nil && newcomer.Person.Unconfirmed() {
+		_, err = s.askToConfirm(c, newcomer, newcomer.Person)
 	}
-	return api.Problemf(api.ProblemForbidden, "%v The request is in their inbox. Open this link again once they have approved it.", refusal)
+	if err != nil {
+		s.Log.Warn("cannot ask for a new account to be confirmed", "error", err)
+	}
 }
 
 // reseat follows a change in who has signed in, which stands whether or not this succeeds.

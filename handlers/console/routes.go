@@ -72,6 +72,7 @@ func (s *Server) routeAdmin(r *gin.Engine) {
 	r.POST("/admin/people/:person/disable", s.takeForm(s.personPage, s.aboutPerson(s.disablePerson)))
 	r.POST("/admin/people/:person/enable", s.takeForm(s.personPage, s.aboutPerson(s.enablePerson)))
 	r.POST("/admin/people/:person/reset", s.takeForm(s.personPage, s.aboutPerson(s.resetPerson)))
+	r.POST("/admin/people/:person/confirm", s.takeForm(s.personPage, s.aboutPerson(s.askToConfirm)))
 	r.POST("/admin/people/:person/unlink", s.takeForm(s.personPage, s.aboutPerson(s.unlinkPerson)))
 	r.POST("/admin/people/:person/remove-passkey", s.takeForm(s.personPage, s.aboutPerson(s.removeTheirPasskey)))
 

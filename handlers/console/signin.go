@@ -99,15 +99,16 @@ func (s *Server) acceptInvitation(c *gin.Context) error {
 	case api.ProblemCodeOf(err) == api.ProblemInvalidRequest:
 		return s.renderInvitation(c, http.StatusUnprocessableEntity, err.Error())
 	case err != nil:
-		return s.confirmLink(c, err)
+		return err
 	}
+	s.confirmNewcomer(c, session)
 	return s.EnterSession(c, session, "/")
 }
 
 func (s *Server) renderInvitation(c *gin.Context, status int, fault string) error {
 	person, err := s.Directory.Invitee(c.Request.Context(), c.Param("secret"))
 	if err != nil {
-		return s.confirmLink(c, err)
+		return err
 	}
 	form := web.Credentials{Email: person.Email, Error: fault}
 	form.ReplacesPassword, form.KeepTokens = person.PasswordHash != "", newPassword(c).KeepTokens
