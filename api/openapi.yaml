@@ -939,6 +939,7 @@ components:
         version: {type: string}
         action: {$ref: "#/components/schemas/Action"}
         published: {type: boolean, description: "True if it was put in force at once, as it is while the first admin sets things up."}
+        warnings: {type: array, items: {type: string}, description: "Sentences that name the policy's variables that are unset, or may be, where tools run."}
     RunRequest:
       type: object
       additionalProperties: false

@@ -72,6 +72,8 @@ type ProposedPolicy struct {
 	Action *Action `json:"action,omitzero"`
 	// Published is true if it was put in force at once, as it is while the first admin sets things up.
 	Published bool `json:"published"`
+	// Warnings names the variables of the policy that are unset, or may be, where tools run.
+	Warnings []string `json:"warnings,omitempty"`
 }
 
 // Page is one page of a list. NextCursor is nil on the last one.

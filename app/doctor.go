@@ -97,6 +97,8 @@ type examination struct {
 	agents    []*models.Agent
 	queueName string
 	history   admin.History
+	// rejection is the proposal in which the policy file was turned down, or nil.
+	rejection *models.Action
 }
 
 // checkDatabase returns nil if the database cannot be used.
@@ -134,7 +136,12 @@ func (d doctor) examine(ctx context.Context) (*examination, error) {
 	published, publishedErr := core.Admin.Publications(ctx, auth.Operator())
 	agents, agentsErr := core.Directory.Agents(ctx, auth.Operator())
 	history, historyErr := core.Admin.History(core.DB.Read(ctx))
-	return &examination{readiness, published, agents, core.store.queueName(), history}, errors.Join(err, publishedErr, agentsErr, historyErr, core.Close())
+	found := &examination{readiness, published, agents, core.store.queueName(), history, nil}
+	var rejectionErr error
+	if file, fault := d.readPolicy(); fault == nil { // A fault has a finding of its own.
+		found.rejection, rejectionErr = core.Admin.Rejection(core.DB.Read(ctx), file)
+	}
+	return found, errors.Join(err, publishedErr, agentsErr, historyErr, rejectionErr, core.Close())
 }
 
 func (d doctor) requireSetUp(ctx context.Context) error {
@@ -283,6 +290,11 @@ func (d doctor) checkPolicy(ctx context.Context, found *examination) (known *pol
 		d.report(Finding{Healthy, "policy", d.Config + " is valid. Only the database can say whether it is in force.", ""})
 	case loaded.Version == found.InForce.Version:
 		d.report(Finding{Healthy, "policy", d.Config + " is valid, and in force.", ""})
+	case found.rejection != nil:
+		d.report(Finding{
+			Warning, "policy", d.Config + " is valid, but is not in force, since it was rejected in " + found.rejection.ID + ".",
+			"Replace the file, have it approved with `twokey policy propose`, or overrule that with `twokey policy publish`.",
+		})
 	case inForce && d.policyNeedsApproval():
 		d.report(Finding{
 			Warning, "policy", d.Config + " is valid, but is not in force until it is approved.",

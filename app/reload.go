@@ -15,7 +15,7 @@ import (
 	"github.com/twokey/twokey/policy"
 )
 
-// publishAtStart publishes or proposes the policy file, unless that would undo an approved policy, or one that another server runs under.
+// publishAtStart publishes or proposes the policy file, unless that would undo a person's decision, or a policy that another server runs under.
 // It fails if the file is faulty and there is no good policy to fall back on.
 func (s *Server) publishAtStart(ctx context.Context) error {
 	loaded, fault := s.loadPolicy()
@@ -35,8 +35,7 @@ func (s *Server) publishAtStart(ctx context.Context) error {
 	}
 	published, heldBack, err := s.presence.PublishAtStart(ctx, loaded)
 	switch {
-	case errors.Is(err, admin.ErrFileUnchanged):
-		s.logApprovedStays(loaded)
+	case s.logLeftAlone(loaded, err):
 	case err != nil:
 		return fmt.Errorf("publish the policy: %w", err)
 	case heldBack:
@@ -58,35 +57,26 @@ func (s *Server) reloadPolicy(ctx context.Context) error {
 	if s.settings.policyNeedsApproval() {
 		reload = s.proposeFile
 	}
-	reading := admin.Reading{File: loaded, Signal: true}
-	unchanged := s.lastFile != nil && policy.SaysTheSame(s.lastFile.Source, loaded.Source)
-	if unchanged {
-		reading.Before = loaded.Version
-	} else if s.lastFile != nil {
-		reading.Before = s.lastFile.Version
-	}
-	if err := reload(ctx, reading); err != nil {
+	if err := reload(ctx, admin.Reading{File: loaded, Signal: true, Before: s.lastFile}); err != nil {
 		return errors.Join(err, s.presence.Report(ctx, func(row *models.Server) {
 			row.PolicyFault = s.settings.Config + " could not be stored, and the server's log says why."
 		}))
 	}
-	if !unchanged {
-		s.lastFile = loaded
-	}
+	s.lastFile = loaded
 	return nil
 }
 
 func (s *Server) publishFile(ctx context.Context, reading admin.Reading) error {
 	published, err := s.Admin.Reload(ctx, reading)
-	if err != nil && !errors.Is(err, admin.ErrFileUnchanged) {
+	if err == nil {
+		s.clearPolicyFault(ctx)
+		s.logInForce(reading.File, published)
+		return nil
+	}
+	if !s.logLeftAlone(reading.File, err) {
 		return err
 	}
 	s.clearPolicyFault(ctx)
-	if err != nil {
-		s.logApprovedStays(reading.File)
-	} else {
-		s.logInForce(reading.File, published)
-	}
 	return nil
 }
 
@@ -121,9 +111,21 @@ func (s *Server) clearPolicyFault(ctx context.Context) {
 	_ = s.presence.Report(ctx, func(row *models.Server) { row.HeldBack, row.PolicyFault = "", "" })
 }
 
-func (s *Server) logApprovedStays(loaded *policy.Policy) {
-	s.log.Info("the policy file has not changed, so the approved policy stays in force; to go back to the file, propose it",
-		"file", s.settings.Config, "version", loaded.Version)
+// logLeftAlone says why the file was not published on purpose, and reports false if err is no such reason.
+func (s *Server) logLeftAlone(loaded *policy.Policy, err error) bool {
+	log := s.log.With("file", s.settings.Config, "version", loaded.Version)
+	rejection, rejected := errors.AsType[admin.RejectedError](err)
+	switch {
+	case rejected:
+		log.Warn("the policy file was proposed and rejected, so it is not put in force; "+
+			"have it approved with `twokey policy propose FILE`, or overrule that with `twokey policy publish FILE`",
+			"review", describe.ReviewURL(rejection.Proposal, s.BaseURL))
+	case errors.Is(err, admin.ErrFileUnchanged):
+		log.Info("the policy file has not changed, so the approved policy stays in force; to go back to the file, propose it")
+	default:
+		return false
+	}
+	return true
 }
 
 func (s *Server) logInForce(loaded *policy.Policy, published bool) {

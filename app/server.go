@@ -40,7 +40,7 @@ type Server struct {
 
 	listener net.Listener
 	presence *admin.Presence
-	// lastFile is the policy file as this server read it when it last changed in more than layout and comments. It is nil if it never could.
+	// lastFile is the policy file as this server read it last. It is nil if it never could.
 	lastFile *policy.Policy
 	// mcpIssuer, certificate and metrics are nil unless the settings ask for them.
 	mcpIssuer   *auth.TokenIssuer
@@ -78,6 +78,9 @@ func NewServer(ctx context.Context, settings Settings, log *slog.Logger) (*Serve
 	}
 	if err != nil {
 		return nil, errors.Join(err, listener.Close())
+	}
+	if settings.RedisURL == "" {
+		s.Admin.SetEnvironment(func(name string) (string, bool) { return s.Secrets(name) }) // Secrets may yet be replaced.
 	}
 	s.presence = s.Admin.NewPresence(s.name(), log)
 	if s.metrics, err = settings.listenForMetrics(ctx); err != nil {

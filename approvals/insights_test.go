@@ -54,3 +54,27 @@ func TestInsightsShowWhoClicksThroughAQueue(t *testing.T) {
 		w.refused(err, api.ProblemInvalidParameter)
 	})
 }
+
+func TestAdminsRequestsAreInTheHistoryAndInNoFigure(t *testing.T) {
+	dbtest.Each(t, func(t *testing.T, db *models.DB) {
+		w, earlier := newWorld(t, db), time.Now().Add(-3*time.Hour)
+		refund, request := pastRefund(earlier.Add(-48*time.Hour), api.StatusSucceeded, 100, "USD"), pastRefund(earlier.Add(-47*time.Hour), api.StatusRejected, 0, "")
+		request.Agent, request.Tool = models.RequestAgent, models.RequestPrefix+"invite"
+		votes := []*models.Vote{decidedAfter(refund, time.Minute, w.sam.Person.ID, api.Approve), decidedAfter(request, 47*time.Hour, w.sam.Person.ID, api.Reject)}
+		plant(t, db, []*models.Action{refund, request})
+		plant(t, db, votes)
+		for range 2 { // From the tables, and then from segments.
+			in, err := w.reporter().Insights(w.ctx, w.auditor, "7d", time.UTC)
+			testenv.Must(t, err)
+			sam := in.Reviewers[0]
+			testenv.Equal(t, fmt.Sprint(in.Whole.Count, in.Whole.Decisions, sam.Approved, sam.Rejected, sam.Waits), "1 [1m0s] 1 0 [1m0s]")
+			w.selects(w.auditor, historyFilter{}, request, refund)
+			w.selects(w.auditor, historyFilter{Agent: models.RequestAgent}, request)
+			w.selects(w.auditor, historyFilter{Agent: reports.EveryAgent}, refund)
+			testenv.Must(t, w.reporter().RefreshSegments(w.ctx, 0))
+		}
+		vitals, err := w.reporter().Vitals(w.ctx)
+		testenv.Must(t, err)
+		testenv.Equal(t, len(vitals.Decisions), 0)
+	})
+}

@@ -99,12 +99,14 @@ func TestOnlyAChangedFileReplacesAnApprovedPolicy(t *testing.T) {
 		}
 		// The second is a server that missed the signal which published the file.
 		for _, before := range []*policy.Policy{file, older} {
-			_, err := p.Reload(p.ctx, admin.Reading{File: file, Signal: true, Before: before.Version})
+			_, err := p.Reload(p.ctx, admin.Reading{File: file, Signal: true, Before: before})
 			testenv.True(t, errors.Is(err, admin.ErrFileUnchanged))
 		}
+		_, err = p.Reload(p.ctx, admin.Reading{File: resaved, Signal: true, Before: file})
+		testenv.True(t, errors.Is(err, admin.ErrFileUnchanged))
 		p.inForceIs(approved)
 
-		_, err = p.Reload(p.ctx, admin.Reading{File: file, Signal: true, Before: approved.Version})
+		_, err = p.Reload(p.ctx, admin.Reading{File: file, Signal: true, Before: approved})
 		testenv.Must(t, err)
 		p.inForceIs(file)
 		p.publishApproved(p.proposePolicy(approved))
@@ -126,7 +128,7 @@ func TestAFileIsProposedOnceWhereApprovalIsRequired(t *testing.T) {
 			}
 			return proposed.Request
 		}
-		start, signal := admin.Reading{File: file}, admin.Reading{File: file, Signal: true, Before: file.Version}
+		start, signal := admin.Reading{File: file}, admin.Reading{File: file, Signal: true, Before: file}
 		p.publishApproved(read(admin.Reading{File: first}))
 
 		made := make([]*models.Action, 4)
@@ -152,7 +154,7 @@ func TestAFileIsProposedOnceWhereApprovalIsRequired(t *testing.T) {
 
 		p.publishApproved(p.proposePolicy(p.numbered(3)))
 		testenv.True(t, read(start) == nil)
-		testenv.True(t, errors.Is(p.startWith(file), admin.ErrFileUnchanged))               // Nor is it news once approval is optional.
+		testenv.True(t, isRejection(p.startWith(file)))                                     // Nor is it published once approval is optional.
 		p.is(read(admin.Reading{File: first}), api.StatusPending, api.CodeApprovalRequired) // The file was reverted.
 
 		// A tampered policy is no way round approval, and the approved file mends it.
@@ -160,6 +162,50 @@ func TestAFileIsProposedOnceWhereApprovalIsRequired(t *testing.T) {
 		p.is(read(admin.Reading{File: p.numbered(4)}), api.StatusPending, api.CodeApprovalRequired)
 		testenv.True(t, read(admin.Reading{File: p.numbered(3)}) == nil)
 		p.inForceIs(p.numbered(3))
+	})
+}
+
+func isRejection(err error) bool {
+	_, rejected := errors.AsType[admin.RejectedError](err)
+	return rejected
+}
+
+func TestNoFilePublishesARejectedPolicy(t *testing.T) {
+	each(t, func(t *testing.T, w *world) {
+		p := newProposers(w)
+		first, ofServer, ofAdmin := p.numbered(1), p.numbered(2), p.numbered(3)
+		testenv.Must(t, p.startWith(first))
+		proposed, err := p.requests.ProposeFile(p.ctx, admin.Reading{File: ofServer}, "")
+		testenv.Must(t, err)
+		erased := p.proposePolicy(ofAdmin)
+		testenv.Must(t, errors.Join(p.vote(proposed.Request, p.bo, api.Reject), p.vote(erased, p.bo, api.Reject)))
+		_, err = p.adminService.Erase(p.ctx, auth.Operator(), erased.ID)
+		testenv.Must(t, err)
+		resaved, err := policy.Load(append([]byte("# Saved again.\r\n"), ofAdmin.Source...))
+		testenv.Must(t, err)
+		for _, file := range []*policy.Policy{ofServer, ofAdmin, resaved} {
+			testenv.True(t, isRejection(p.startWith(file)))
+			_, err := p.Reload(p.ctx, admin.Reading{File: file, Signal: true, Before: first})
+			testenv.True(t, isRejection(err))
+		}
+		p.inForceIs(first)
+
+		// Tampering is no way round, and the last file still mends it.
+		dbtest.Exec(t, p.db, "UPDATE publications SET seal = 'forged'")
+		testenv.True(t, isRejection(p.startWith(ofServer)))
+		testenv.Must(t, p.startWith(first))
+
+		// An approval or the operator overrules a rejection, until there is another.
+		p.publishApproved(p.proposePolicy(ofServer))
+		_, err = p.requests.PublishAlone(p.ctx, ofAdmin)
+		testenv.Must(t, err)
+		testenv.Must(t, p.startWith(p.numbered(4)))
+		for _, file := range []*policy.Policy{ofServer, resaved} {
+			testenv.Must(t, p.startWith(file))
+			p.inForceIs(file)
+		}
+		testenv.Must(t, p.vote(p.proposePolicy(ofServer), p.bo, api.Reject))
+		testenv.True(t, isRejection(p.startWith(ofServer)))
 	})
 }
 

@@ -1,6 +1,9 @@
 package approvals_test
 
 import (
+	"fmt"
+	"maps"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -96,5 +99,35 @@ func TestAReplayTakesTheAgentsOwnArgumentsAndCountsOnlyRealReviews(t *testing.T)
 		noGrant := w.replay(usualRules + strings.Replace(grantable, ", grant: {scope: tool, expires: 1h}", "", 1))
 		testenv.Equal(t, noGrant.Changes[replay.GrantWithdrawn].Examples, ids(covered))
 		testenv.Equal(t, noGrant.ReviewsAdded, 1)
+
+		longerGrant := w.replay(usualRules + strings.Replace(grantable, "expires: 1h", "expires: 2h", 1))
+		testenv.Equal(t, longerGrant.Changes[replay.GrantWidened].Count, 2)
+	})
+}
+
+func TestAReplayShowsEveryTermThatChanges(t *testing.T) {
+	onSQLite(t, func(t *testing.T, w *world) {
+		rules := func(signed, recent string) string {
+			return "\n  - {name: signed, tools: [refund], when: amount > 20, decision: ask" + signed + "}" +
+				"\n  - {name: recent, tools: [refund], when: amount <= 20, decision: ask" + recent + "}"
+		}
+		const passkey, recent = ", passkey: true", ", recent_sign_in: 10m"
+		w.publish(rules(passkey, recent))
+		w.asks(w.refund("a", 30))
+		w.asks(w.refund("b", 10))
+		for candidate, want := range map[string]string{
+			rules(passkey, recent):        "[] 0",
+			rules(passkey+recent, recent): "[] 0",
+			rules("", recent):             "[passkey_dropped] 1, worth $30.00",
+			rules(", approvers: [{group: support}, {group: finance}]", recent): "[more_approvers passkey_dropped] 1, worth $30.00",
+			rules(passkey, ""):                             "[older_sign_in_allowed] 1, worth $10.00",
+			rules(passkey, ", recent_sign_in: 1h"):         "[older_sign_in_allowed] 1, worth $10.00",
+			rules(passkey, ", recent_sign_in: 5m"):         "[newer_sign_in_required] 0",
+			rules(passkey, passkey):                        "[passkey_required] 0",
+			rules(passkey, recent+", self_approval: true"): "[self_approval_allowed] 1, worth $10.00",
+		} {
+			report := w.replay(candidate)
+			testenv.Equal(t, fmt.Sprint(slices.Sorted(maps.Keys(report.Changes)), report.Loosened), want)
+		}
 	})
 }

@@ -114,6 +114,8 @@ type Details struct {
 	Tools           []string `json:"tools,omitempty"`
 	CatalogueDigest string   `json:"catalogue_digest,omitzero"`
 
+	// PolicyMeaning is a digest of a proposed policy without its layout and comments.
+	PolicyMeaning string `json:"policy_meaning,omitzero"`
 	// Request is the id of an admin's request, in its own events and in those of its effects.
 	Request string `json:"request,omitzero"`
 	// Subject is the person, agent or upstream that the event is about.
@@ -312,6 +314,9 @@ const (
 	// AdminsAlerted holds, in its payload, something that the admins were told.
 	AdminsAlerted Type = "admins.alerted"
 )
+
+// PolicyProposed says that an admin proposed a policy.
+const PolicyProposed Type = "policy.proposed"
 
 // PolicyFileProposed says that a server made a proposal of its policy file.
 const PolicyFileProposed Type = "policy.file_proposed"

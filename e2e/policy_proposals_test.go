@@ -110,3 +110,27 @@ func TestWhereApprovalIsRequiredAServersFileIsOnlyAProposal(t *testing.T) {
 	testenv.False(t, r.frozen(other))
 	r.twokey("audit", "verify")
 }
+
+func TestAProposalWarnsOfAnUnsetVariableAndItsRejectionOutlastsARestart(t *testing.T) {
+	t.Parallel()
+	r := embedded(t)
+	r.Env = append(r.Env, "RISK_TOKEN=not-to-be-shown")
+	ada, bo := r.start().addPerson("ada", "--role", "admin"), r.addPerson("bo", "--role", "admin")
+	newFormUser(t).submit(r.server.URL+"/signin", url.Values{"email": {ada}, "password": {password}})
+	decider := newFormUser(t).submit(r.server.URL+"/signin", url.Values{"email": {bo}, "password": {password}})
+	r.Env = append(r.Env, "TWOKEY_URL="+r.server.URL, "TWOKEY_TOKEN="+r.twokey("user", "token", ada))
+	r.writePolicy(r.policyText() + freezeRule + `services: {risk: {url: "${RISK_URL}", headers: {Authorization: "${RISK_TOKEN}"}}}` + "\n")
+	answer := r.runPolicy("propose", "twokey.yaml")
+	testenv.Contains(t, answer.stderr, "twokey.yaml: warning: The server lacks RISK_URL, which the policy uses.")
+	proposal, err := r.clientOf(bo).Get(t.Context(), path.Base(strings.TrimSpace(answer.stdout)))
+	testenv.Must(t, err)
+	decider.submit(proposal.ReviewURL+"/votes", url.Values{"vote": {"reject"}, "review_digest": {proposal.ReviewDigest}, "comment": {"No."}})
+
+	testenv.Contains(t, r.reloadPolicy("was proposed and rejected"), "twokey policy publish FILE", proposal.ID)
+	testenv.Must(t, r.server.Stop())
+	testenv.Contains(t, r.boot().Output(), "was proposed and rejected")
+	testenv.False(t, r.frozen(r.server))
+	testenv.Contains(t, r.runProgram("twokey", "doctor").stdout, "it was rejected in "+proposal.ID)
+	r.runPolicy("publish", "twokey.yaml").prints(t, 0, `twokey.yaml is published\.\n`)
+	testenv.True(t, r.frozen(r.server))
+}

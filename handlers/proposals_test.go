@@ -186,3 +186,15 @@ func TestTheFirstAdminPublishesAloneOnlyDuringSetUp(t *testing.T) {
 	s.inForceIs(testPolicy)
 	testenv.Contains(t, ada.browser.reads("/admin"), "The command line published the policy "+policy.ShortVersion(loaded.Version))
 }
+
+func TestAProposalNamesTheVariablesThatMayBeUnset(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	ada, bo := s.addPerson("ada", models.RoleAdmin), s.addPerson("bo", models.RoleAdmin)
+	proposed, err := ada.client.ProposePolicy(t.Context(), api.PolicyProposal{Source: strings.Replace(testPolicy, "${TOOL}/pay", "${BANK}/pay", 1)})
+	testenv.Must(t, err)
+	const warning = "The policy newly uses BANK. Check that every worker has each, since Twokey cannot tell until it is published."
+	testenv.Equal(t, proposed.Warnings, []string{warning})
+	testenv.Contains(t, bo.browser.reads("/actions/"+proposed.Action.ID), warning)
+	testenv.Contains(t, bo.browser.reads("/history"), `<option value="(agents)"`, `<option value="(admin)"`)
+}

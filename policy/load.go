@@ -37,6 +37,12 @@ func SaysTheSame(one, other []byte) bool {
 	return firstFault == nil && secondFault == nil && first != nil && second != nil && bytes.Equal(first.JSON(), second.JSON())
 }
 
+// Meaning is a digest that two policies share if they say the same.
+func (p *Policy) Meaning() string {
+	tree, _ := yamltree.Parse(p.Source) // Loading it has shown that it parses.
+	return canon.DigestBytes(tree.JSON())
+}
+
 // Text returns a file that has been loaded as UTF-8, with no byte order mark.
 func Text(source []byte) string {
 	text, _ := yamltree.Decode(source) // Loading it has shown that it decodes.

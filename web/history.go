@@ -126,6 +126,14 @@ func nameChoices(names []string) []choice {
 	return anyOr(names, func(name string) string { return name })
 }
 
+// agentNames offers to leave admins' requests out, if there are any.
+func (v HistoryView) agentNames() []string {
+	if !slices.Contains(v.Names.Agents, api.RequestAgent) {
+		return v.Names.Agents
+	}
+	return slices.Concat([]string{reports.EveryAgent}, v.Names.Agents)
+}
+
 func statusLabel(status api.Status) string { return looks[status].label }
 
 func (v HistoryView) reviewerChoices() []choice {

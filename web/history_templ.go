@@ -452,7 +452,7 @@ func historyForm(view HistoryView) templ.Component {
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}
-		templ_7745c5c3_Err = nameField("Agent", "agent", f.Agent, view.Names.Agents).Render(ctx, templ_7745c5c3_Buffer)
+		templ_7745c5c3_Err = nameField("Agent", "agent", f.Agent, view.agentNames()).Render(ctx, templ_7745c5c3_Buffer)
 		if templ_7745c5c3_Err != nil {
 			return templ_7745c5c3_Err
 		}

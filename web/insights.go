@@ -80,7 +80,7 @@ func paidShare(amounts []reports.ToolTotals, row reports.ToolTotals) float64 {
 
 // historyBehind returns the address of the actions behind a figure about some stretch of the period.
 func historyBehind(in *reports.Insights, stretch reports.Activity, filter reports.HistoryFilter) string {
-	filter.Zone = in.Zone.String()
+	filter.Zone, filter.Agent = in.Zone.String(), reports.EveryAgent
 	if in.Period.Step < 24*time.Hour {
 		filter.Since, filter.Until = stretch.Start.Format(time.RFC3339), stretch.End.Format(time.RFC3339)
 	} else {

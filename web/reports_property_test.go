@@ -270,7 +270,7 @@ func (a *pastAction) matches(f reports.HistoryFilter) bool {
 		f.Date == "voted" || inPeriod(f, times[f.Date]),
 		len(f.Statuses) == 0 || slices.Contains(f.Statuses, a.Status),
 		cmp.Or(f.Tool, a.Tool) == a.Tool,
-		cmp.Or(f.Agent, a.Agent) == a.Agent,
+		cmp.Or(f.Agent, a.Agent) == a.Agent || f.Agent == reports.EveryAgent,
 		f.Rule == "" || slices.Contains(a.Terms.Rules, f.Rule),
 		map[string]bool{"": true, "sent": a.ParkedAt != 0, "decided": decided, "expired": expired, "ended": decided || expired}[f.Review],
 		f.Target == "" || slices.ContainsFunc(a.labels, func(l string) bool { return strings.Contains(strings.ToLower(l), strings.ToLower(f.Target)) }),

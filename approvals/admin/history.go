@@ -79,29 +79,34 @@ func (h History) IsRepeat(version string) bool {
 // Reading is a server's reading of its policy file.
 type Reading struct {
 	File *policy.Policy
-	// Signal is true on SIGHUP, and Before is then the version that the same server last read, if any.
+	// Signal is true on SIGHUP, and Before is then what the same server last read, if it ever could.
 	Signal bool
-	Before string
+	Before *policy.Policy
 }
 
-// Changed reports whether a signal follows a change to the file. One may just as well follow a new certificate.
-func (r Reading) Changed(history History) bool {
-	if !r.Signal || r.Before == r.File.Version {
+// Changed reports whether a signal follows a change to what the file says. One may just as well follow a new certificate.
+func (r Reading) Changed(history History, inForce models.Policy) bool {
+	said := func(source []byte) bool { return r.Before != nil && policy.SaysTheSame(r.Before.Source, source) }
+	if !r.Signal || said(r.File.Source) {
 		return false
 	}
 	// Another server may have acted on this change long ago.
-	return r.Before == history.LastPublished().Details.PolicyVersion || history.LastFile() != r.File.Version
+	return said(inForce.Source) || history.LastFile() != r.File.Version
 }
 
-// requireNews returns ErrFileUnchanged if the file would replace a policy that came from no server's file, for no reason.
+// requireNews returns ErrFileUnchanged if the file would replace a policy that came from no server's file, for no reason,
+// and a RejectedError if a person has turned it down.
 // A server that starts cannot know what its own file was, so it goes by all that the deployment has had.
 func (s *Service) requireNews(db *gorm.DB, reading Reading) error {
 	inForce, err := s.InForce(db)
-	if err != nil || inForce.Version == "" || inForce.Version == reading.File.Version {
+	if err != nil || inForce.Version == reading.File.Version {
 		return err
 	}
 	history, err := s.History(db)
-	if err != nil || !history.OutranksFiles() || reading.Changed(history) {
+	if err == nil {
+		err = s.requireUnrejected(db, reading.File, history)
+	}
+	if err != nil || inForce.Version == "" || !history.OutranksFiles() || reading.Changed(history, inForce) {
 		return err
 	}
 	if reading.Signal || history.LastProposed(reading.File.Version).ID != 0 {
@@ -120,7 +125,11 @@ func wasPublished(db *gorm.DB, file *policy.Policy) (bool, error) {
 	if same != nil || err != nil {
 		return same != nil, err
 	}
+	return saysTheSameAsAny(db, file)
+}
+
+func saysTheSameAsAny(policies *gorm.DB, file *policy.Policy) (bool, error) {
 	var published []models.Policy
-	err = db.Find(&published).Error
+	err := policies.Find(&published).Error
 	return slices.ContainsFunc(published, func(p models.Policy) bool { return policy.SaysTheSame(file.Source, p.Source) }), err
 }

@@ -43,7 +43,7 @@ func (s *Service) NewPresence(name string, log *slog.Logger) *Presence {
 
 // PublishAtStart publishes the file of a server that starts, which may only be out of date.
 // It holds an earlier policy back if another server is running under the one in force,
-// and returns ErrFileUnchanged if an approved policy stays.
+// and returns ErrFileUnchanged if an approved policy stays, or a RejectedError.
 //
 // The age of a row does not say whether its server runs: one that was just killed has a fresh row, and one that
 // lost the database for a while has a stale one. So the rows are watched, and any change is a sign of life.

@@ -27,6 +27,8 @@ import (
 type Service struct {
 	store   *store.Store
 	actions *approvals.Service
+	// environment is set by SetEnvironment.
+	environment func(name string) (string, bool)
 }
 
 // New returns the service of a deployment.
@@ -44,7 +46,7 @@ type Publisher struct {
 // byServer publishes a server's file.
 var byServer = Publisher{Actor: audit.Operator}
 
-// Reload publishes a server's file after SIGHUP. It returns ErrFileUnchanged if an approved policy stays.
+// Reload publishes a server's file after SIGHUP. It returns ErrFileUnchanged if an approved policy stays, or a RejectedError.
 func (s *Service) Reload(ctx context.Context, reading Reading) (published bool, err error) {
 	err = s.store.DB.Write(ctx, func(tx *models.Tx) (err error) {
 		tx.Lock(store.PolicyLock)

@@ -144,7 +144,10 @@ func pastAction(a *models.Action) replay.Action {
 		Status: a.Status, Ran: a.StartedAt != 0, Counted: api.Amount{Minor: a.AmountMinor, Currency: a.Currency},
 	}
 	if past.Decision, past.Gap = decisionOf(a); !past.Edited {
-		past.Requirement = a.Terms.Requirement
+		past.Terms = replay.Terms{
+			Requirement: a.Terms.Requirement, Passkey: a.Terms.Passkey, RecentSignIn: a.Terms.RecentSignIn(), RunWithin: a.Terms.RunWithin(),
+			Grant: a.Terms.Grant, InRun: a.RunID != "",
+		}
 	}
 	if !slices.Contains(store.Counted, a.Status) {
 		past.Released = max(a.FinishedAt, a.CreatedAt).Time()

@@ -22,7 +22,7 @@ func Live(ctx context.Context, stored *store.Store) (Workers, error) {
 	if err != nil {
 		return nil, err
 	}
-	return fleetAt(stored.DB.Read(ctx), now)
+	return LiveAt(stored.DB.Read(ctx), now)
 }
 
 // Problem is something in the set-up that keeps actions from ever running.
@@ -31,7 +31,8 @@ type Problem struct{ Cause, Remedy string }
 // Workers is the workers that are running, in the order of their hosts.
 type Workers []models.Worker
 
-func fleetAt(db *gorm.DB, now models.Instant) (workers Workers, err error) {
+// LiveAt is Live for a transaction.
+func LiveAt(db *gorm.DB, now models.Instant) (workers Workers, err error) {
 	err = db.Where("seen_at > ?", now.Add(-HeartbeatLife)).Order("host, id").Find(&workers).Error
 	return workers, err
 }

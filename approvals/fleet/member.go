@@ -86,7 +86,7 @@ func (m *Member) Report(ctx context.Context) error {
 		if err := tx.Delete(&models.Worker{}, "seen_at <= ?", state.SeenAt.Add(-HeartbeatLife)).Error; err != nil {
 			return err
 		}
-		workers, err = fleetAt(tx.DB, state.SeenAt)
+		workers, err = LiveAt(tx.DB, state.SeenAt)
 		return err
 	})
 	if err != nil {

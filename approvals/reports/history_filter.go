@@ -38,6 +38,9 @@ const (
 	ReviewEnded   = "ended"
 )
 
+// EveryAgent, as a filter's agent, selects all but admins' requests. No agent can bear this name.
+const EveryAgent = "(agents)"
+
 var reviewFilters = map[string][]reviewState{
 	ReviewSent:    {reviewDecided, reviewExpired, reviewUndecided},
 	ReviewDecided: {reviewDecided},

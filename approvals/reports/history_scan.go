@@ -176,7 +176,7 @@ func (c criteria) boundsOwnTime() bool { return c.period != allTime && c.date !=
 func (c criteria) admitsKind(k kind) bool {
 	return (len(c.statuses) == 0 || slices.Contains(c.statuses, k.Status)) &&
 		(c.tool == "" || c.tool == k.Tool) &&
-		(c.agent == "" || c.agent == k.Agent) &&
+		(c.agent == "" || c.agent == k.Agent || (c.agent == EveryAgent && k.Agent != models.RequestAgent)) &&
 		(c.amounts.Currency == "" || c.amounts.Currency == k.Currency) &&
 		(c.rule == "" || k.Rules.holds(c.rule)) &&
 		(c.reviews == nil || slices.Contains(c.reviews, k.Review))
@@ -268,7 +268,9 @@ func (c criteria) narrowKind(rows *gorm.DB, statusColumn, leastColumn, mostColum
 		rows = rows.Where(statusColumn+" IN ?", c.statuses)
 	}
 	for _, equal := range [][2]string{{"tool", c.tool}, {"agent", c.agent}, {"currency", c.amounts.Currency}} {
-		if column, value := equal[0], equal[1]; value != "" {
+		if column, value := equal[0], equal[1]; column == "agent" && value == EveryAgent {
+			rows = rows.Where("agent <> ?", models.RequestAgent)
+		} else if value != "" {
 			rows = rows.Where(column+" = ?", value)
 		}
 	}

@@ -32,7 +32,7 @@ func Periods() []Period {
 	}
 }
 
-// Insights describes the actions that were submitted in a period, and the votes that were cast in it.
+// Insights describes the actions that were submitted in a period, and the votes that were cast in it. It leaves admins' requests out.
 type Insights struct {
 	Period Period
 	Zone   *time.Location
@@ -289,14 +289,13 @@ func reviewerHabits(view *gorm.DB, all segments, period interval) (reviewers []R
 	return reviewers, err
 }
 
-// votesByPerson returns the votes that were cast in a period, however old their actions are.
+// votesByPerson returns the votes that were cast in a period on agents' actions, however old those are.
 func votesByPerson(view *gorm.DB, all segments, period interval) (map[string][]timedVote, error) {
 	votes := map[string][]timedVote{}
 	earlierActions := 0
-	add := func(_ string, cols *columns) {
-		cast := cols.Votes
+	add := func(cast voteColumns, byAgent func(action int) bool) {
 		for i, action := range cast.Actions {
-			if b, castAt := &cast.Ballots.Values[cast.Ballots.Index[i]], models.Instant(cast.Cast[i]); period.holds(castAt) {
+			if b, castAt := &cast.Ballots.Values[cast.Ballots.Index[i]], models.Instant(cast.Cast[i]); period.holds(castAt) && byAgent(action) {
 				votes[b.PersonID] = append(votes[b.PersonID], timedVote{b, earlierActions + action, models.Instant(cast.Asked[i]), castAt})
 			}
 		}
@@ -305,11 +304,15 @@ func votesByPerson(view *gorm.DB, all segments, period interval) (map[string][]t
 		}
 	}
 	active := all.activeIn(period)
-	if err := active.eachLoaded(view, []string{"votes"}, add); err != nil {
+	err := active.eachLoaded(view, []string{"votes", "kinds"}, func(_ string, cols *columns) {
+		add(cols.Votes, cols.Kinds.test(func(k kind) bool { return k.Agent != models.RequestAgent }))
+	})
+	if err != nil {
 		return nil, err
 	}
 	for _, stale := range slices.Backward(active.staleRanges()) {
-		selected := rowsOf(view, "votes", "action_id", stale.FirstID, stale.EndID)
+		selected := rowsOf(view, "votes", "action_id", stale.FirstID, stale.EndID).
+			Where("action_id NOT IN (SELECT id FROM actions WHERE agent = ?)", models.RequestAgent)
 		var cols columns
 		position, lastID := 0, ""
 		err := cols.Votes.read(selected.Where("cast_at >= ?", period.start), func(actionID string) int {
@@ -321,7 +324,7 @@ func votesByPerson(view *gorm.DB, all segments, period interval) (map[string][]t
 		if err != nil {
 			return nil, err
 		}
-		add("", &cols)
+		add(cols.Votes, func(int) bool { return true })
 	}
 	return votes, nil
 }

@@ -24,7 +24,7 @@ const (
 // Vitals is the whole deployment in numbers. It holds nothing that an agent or a person wrote.
 type Vitals struct {
 	Census []Headcount
-	// Decisions holds how long people took over each action that they decided in the last day, shortest first.
+	// Decisions holds how long people took over each agent's action that they decided in the last day, shortest first.
 	Decisions []time.Duration
 	// OldestPending, QueueLag and SealLag are the longest current waits for people, a worker and the sealer.
 	OldestPending, QueueLag, SealLag time.Duration
@@ -61,7 +61,7 @@ func (s *Service) Vitals(ctx context.Context) (Vitals, error) {
 		actions().Select("COALESCE(MIN(CASE WHEN busy_until > moved_at THEN busy_until ELSE moved_at END), 0)").
 			Where("status = 'submitted' OR (status = 'approved' AND run_by > 0 AND due_at > 0)").Scan(&queued).Error,
 		actions().Select("(decided_at - parked_at) * 1000 AS nanoseconds").
-			Where("decided_at > 0 AND decided_at > ?", now.Add(-decisionWindow)).Order("nanoseconds").Scan(&v.Decisions).Error,
+			Where("decided_at > 0 AND decided_at > ? AND agent <> ?", now.Add(-decisionWindow), models.RequestAgent).Order("nanoseconds").Scan(&v.Decisions).Error,
 		actions().Where("status = 'unknown' AND attention").Count(&v.Unknown).Error,
 		s.db.Survey(ctx, func(view *gorm.DB) (err error) {
 			v.Census, err = census(view, inForce.Outline().Tools)

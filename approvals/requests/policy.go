@@ -72,11 +72,15 @@ func (c PublishPolicy) Assess(w Work) (Assessment, error) {
 	if err != nil {
 		return Assessment{}, err
 	}
+	variables, err := w.Admin.VariableWarnings(w.Tx, candidate)
+	if err != nil {
+		return Assessment{}, err
+	}
 	document, err := w.replacedBy(candidate, inForce)
 	return Assessment{Reason: "No admin changes the policy alone.", Facts: calls.Facts{
 		Summary:     "Publish the policy " + policy.ShortVersion(candidate.Version),
 		Consequence: "It applies at once, to waiting actions too. A policy can also run programs on the workers and send out their secrets, so read every changed line.",
-		Labelled:    c.labelled(candidate),
+		Labelled:    c.labelled(candidate, variables),
 		Targets: []calls.Target{{
 			Name: "policy", Key: policyTarget, Lock: true, Document: document,
 			Watched: map[string]jsontext.Value{"version": canon.Marshal(inForce.Version)},
@@ -87,9 +91,12 @@ func (c PublishPolicy) Assess(w Work) (Assessment, error) {
 // maxWarnings is how many of a file's likely mistakes its card lists.
 const maxWarnings = 5
 
-func (c PublishPolicy) labelled(candidate *policy.Policy) (facts []calls.Fact) {
+func (c PublishPolicy) labelled(candidate *policy.Policy, variables []string) (facts []calls.Fact) {
 	if c.Commit != "" {
 		facts = append(facts, calls.Fact{Label: "Commit (unverified)", Value: c.Commit})
+	}
+	if len(variables) > 0 {
+		facts = append(facts, calls.Fact{Label: "Variables, when it went to review", Value: strings.Join(variables, " ")})
 	}
 	for i, warning := range candidate.Warnings[:min(len(candidate.Warnings), maxWarnings)] {
 		facts = append(facts, calls.Fact{Label: fmt.Sprintf("Likely mistake %d of %d", i+1, len(candidate.Warnings)), Value: warning.Error()})
@@ -180,6 +187,8 @@ type Proposed struct {
 	// Request is nil if the policy is in force. Published is then true unless it was so already.
 	Request   *models.Action
 	Published bool
+	// Warnings is about the variables of an admin's proposal.
+	Warnings []string
 }
 
 // maxOpenProposals bounds those of one admin, since each is replayed again at every publication.
@@ -203,6 +212,13 @@ func (s *Service) ProposePolicy(ctx context.Context, by auth.Caller, file []byte
 			proposed.Version = inForce.Version
 			return err
 		}
+		candidate, err := w.compiled(change)
+		if err != nil {
+			return err
+		}
+		if proposed.Warnings, err = s.admin.VariableWarnings(w.Tx, candidate); err != nil {
+			return err
+		}
 		if proposed.Published, err = s.mayPublishAlone(w); err != nil {
 			return err
 		}
@@ -210,17 +226,31 @@ func (s *Service) ProposePolicy(ctx context.Context, by auth.Caller, file []byte
 			_, err = change.Apply(w)
 			return err
 		}
-		if proposed.Request, err = w.ask(by.Actor(), change, note); err != nil {
-			return err
-		}
-		var open int64
-		err = pending(w.Tx.DB).Where("tool = ? AND on_behalf_of = ?", proposed.Request.Tool, proposed.Request.OnBehalfOf).Count(&open).Error
-		if open > maxOpenProposals {
-			return api.Problemf(api.ProblemInvalidRequest, "%d of your proposals are waiting, which is the most. Have some decided, or cancel them.", maxOpenProposals)
-		}
+		proposed.Request, err = w.propose(change, candidate, note)
 		return err
 	})
 	return proposed, err
+}
+
+// propose makes an admin's proposal, unless the same one is open.
+func (w Work) propose(change PublishPolicy, candidate *policy.Policy, note string) (*models.Action, error) {
+	var proposer string
+	if w.By.Person != nil {
+		proposer = w.By.Person.Email
+	}
+	var open []string
+	own := pending(w.Tx.DB).Where("tool = ? AND on_behalf_of = ?", models.RequestPrefix+change.Kind(), proposer)
+	if err := own.Pluck("id", &open).Error; err != nil {
+		return nil, err
+	}
+	request, err := w.ask(w.By.Actor(), change, note)
+	if err != nil || slices.Contains(open, request.ID) {
+		return request, err
+	}
+	if len(open) >= maxOpenProposals {
+		return nil, api.Problemf(api.ProblemInvalidRequest, "%d of your proposals are waiting, which is the most. Have some decided, or cancel them.", maxOpenProposals)
+	}
+	return request, w.Admin.NoteProposal(w.Tx, audit.PolicyProposed, w.By.Actor(), candidate, request.ID)
 }
 
 // PublishAlone is for the command line, which needs no second person. Once set-up is over, the admins are told instead.
@@ -268,15 +298,14 @@ func (s *Service) ProposeFile(ctx context.Context, reading admin.Reading, note s
 		if err != nil {
 			return err
 		}
-		wanted := reading.Changed(history) || (reading.Signal && lapsed) || !history.IsRepeat(file.Version)
+		wanted := reading.Changed(history, inForce) || (reading.Signal && lapsed) || !history.IsRepeat(file.Version)
 		if !wanted || (inForce.Version != "" && policy.SaysTheSame(file.Source, inForce.Source)) {
 			return admin.ErrFileUnchanged
 		}
 		if proposed.Request, err = w.ask(audit.Operator, PublishPolicy{Source: policy.Text(file.Source)}, models.Storable(note)); err != nil {
 			return err
 		}
-		details := audit.Details{PolicyVersion: file.Version, Request: proposed.Request.ID}
-		return s.store.Audit.Append(w.Tx, audit.Entry{Type: audit.PolicyFileProposed, Actor: audit.Operator, Details: details})
+		return s.admin.NoteProposal(w.Tx, audit.PolicyFileProposed, audit.Operator, file, proposed.Request.ID)
 	})
 	return proposed, err
 }

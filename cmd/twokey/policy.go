@@ -202,6 +202,7 @@ func printReplay(r replay.Report) {
 	printPart("people had rejected", r.LetThroughRejected)
 	printPart("people had edited", r.LetThroughEdited)
 	printPart("policy had denied", r.LetThroughDenied)
+	fmt.Println("Still reviewed, on looser terms:", r.Loosened)
 	fmt.Println("Newly stopped:", r.Stopped)
 	printPart("had succeeded", r.StoppedSucceeded)
 	printPart("by an error in the candidate", r.StoppedByError)

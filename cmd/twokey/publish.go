@@ -45,6 +45,9 @@ func proposePolicy(ctx context.Context, server *client.Client, command *cli.Comm
 	if err != nil {
 		return err
 	}
+	for _, warning := range proposed.Warnings {
+		fmt.Fprintf(os.Stderr, "%s: warning: %s\n", file, warning)
+	}
 	if proposed.Action == nil {
 		sayInForce(file, proposed.Published)
 		return nil

@@ -19,7 +19,7 @@ func (s *Server) proposePolicy(c *gin.Context, caller auth.Caller) error {
 	if err != nil {
 		return err
 	}
-	body := api.ProposedPolicy{Version: proposed.Version, Published: proposed.Published}
+	body := api.ProposedPolicy{Version: proposed.Version, Published: proposed.Published, Warnings: proposed.Warnings}
 	if proposed.Request != nil {
 		body.Action = new(s.Describe(ctx, caller, proposed.Request, false))
 	}

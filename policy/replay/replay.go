@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
-	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/mask"
 	"github.com/twokey/twokey/policy"
 	"github.com/twokey/twokey/policy/calls"
@@ -32,8 +31,8 @@ type Action struct {
 	Gap           Gap
 	Decision      policy.Decision
 	PolicyVersion string
-	// Requirement is unknown, and empty, if reviewers edited the action.
-	Requirement     dualcontrol.Requirement
+	// Terms is unknown, and empty, if reviewers edited the action.
+	Terms           Terms
 	Edited, Granted bool
 
 	Status api.Status

@@ -40,29 +40,18 @@ func (g Gap) Cause() string {
 	}[g]
 }
 
-// Change is how the candidate's verdict differs: "ask_to_allow" and its like, or one of these.
-type Change string
-
-// The changes to an action that both policies send to review.
-const (
-	FewerApprovers Change = "fewer_approvers"
-	MoreApprovers  Change = "more_approvers"
-	OtherApprovers Change = "other_approvers"
-	GrantWithdrawn Change = "grant_withdrawn"
-)
-
-// Words returns the change as people read it.
-func (c Change) Words() string { return strings.ReplaceAll(string(c), "_", " ") }
-
 // Report is what a candidate would change. It holds ids, counts and sums, and no argument or document.
 type Report struct {
 	Candidate string `json:"candidate"`
-	// Actions is Unchanged, Changes and NotReplayed together.
+	// Actions is those that are unchanged, changed or not replayed. One can have several changes.
 	Actions      int               `json:"actions"`
 	Unchanged    int               `json:"unchanged"`
 	Changes      map[Change]*Group `json:"changes"`
 	ReviewsSaved int               `json:"reviews_saved"`
 	ReviewsAdded int               `json:"reviews_added"`
+
+	// Loosened is what would still go to review, but on terms that are milder in some way.
+	Loosened Group `json:"loosened"`
 
 	// LetThrough is what would now run with no one asked. The three after it are parts of it.
 	LetThrough         Group `json:"let_through"`
@@ -146,15 +135,18 @@ func (r *Report) skip(a Action) {
 
 func (r *Report) compare(a Action, now policy.Outcome) {
 	r.Actions++
-	change, amount := changeOf(a, now), now.Facts.Amount
-	if change == "" {
+	changes, amount := changesOf(a, now), now.Facts.Amount
+	if len(changes) == 0 {
 		r.Unchanged++
 		return
 	}
 	if amount == nil {
 		amount = a.amount()
 	}
-	addTo(r.Changes, change, a.ID, amount)
+	for _, change := range changes {
+		addTo(r.Changes, change, a.ID, amount)
+	}
+	r.Loosened.addIf(slices.ContainsFunc(changes, Change.loosens), a.ID, amount)
 	switch reviewed := a.Decision == policy.Ask && !a.Granted; {
 	case reviewed && now.Decision != policy.Ask:
 		r.ReviewsSaved++
@@ -169,26 +161,6 @@ func (r *Report) compare(a Action, now policy.Outcome) {
 	r.Stopped.addIf(denied, a.ID, amount)
 	r.StoppedSucceeded.addIf(denied && a.Status == api.StatusSucceeded, a.ID, amount)
 	r.StoppedByError.addIf(now.Code == api.CodePolicyError, a.ID, amount)
-}
-
-// changeOf returns "" if nothing changes.
-func changeOf(a Action, now policy.Outcome) Change {
-	before, after := policy.ApproversOf(a.Requirement), policy.ApproversOf(now.Requirement)
-	switch {
-	case a.Decision != now.Decision:
-		return Change(a.Decision.String() + "_to_" + now.Decision.String())
-	case a.Decision != policy.Ask || a.Edited:
-		return ""
-	case len(after) < len(before):
-		return FewerApprovers
-	case len(after) > len(before):
-		return MoreApprovers
-	case !slices.Equal(before, after) || a.Requirement.SelfApproval != now.Requirement.SelfApproval:
-		return OtherApprovers
-	case a.Granted && now.Grant.Scope == "":
-		return GrantWithdrawn
-	}
-	return ""
 }
 
 // Skipped counts the actions that were not replayed.
