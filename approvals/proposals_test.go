@@ -179,7 +179,7 @@ func TestNoFilePublishesARejectedPolicy(t *testing.T) {
 		testenv.Must(t, err)
 		erased := p.proposePolicy(ofAdmin)
 		testenv.Must(t, errors.Join(p.vote(proposed.Request, p.bo, api.Reject), p.vote(erased, p.bo, api.Reject)))
-		_, err = p.adminService.Erase(p.ctx, auth.Operator(), erased.ID)
+		_, err = p.Erase(p.ctx, auth.Operator(), erased.ID)
 		testenv.Must(t, err)
 		resaved, err := policy.Load(append([]byte("# Saved again.\r\n"), ofAdmin.Source...))
 		testenv.Must(t, err)

@@ -75,6 +75,7 @@ func TestASecondAdminsApprovalPublishesAProposal(t *testing.T) {
 		proposal := s.proposePolicy(ada, milderPolicy)
 		testenv.Equal(t, s.proposePolicy(ada, milderPolicy).ID, proposal.ID)
 		card := "/actions/" + proposal.ID
+		testenv.Contains(t, ada.browser.reads("/admin/policy"), card)
 		for _, path := range []string{card, card + "/evidence"} {
 			testenv.Contains(t, bo.browser.reads(path), "when: amount <= 500", "2, worth $200.50", "<dt>Reviews saved</dt><dd>2</dd>", "4f2a9c1")
 			testenv.Lacks(t, bo.browser.get(path).body, "<b>reviews")

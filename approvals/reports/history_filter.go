@@ -38,7 +38,7 @@ const (
 	ReviewEnded   = "ended"
 )
 
-// EveryAgent, as a filter's agent, selects all but admins' requests. No agent can bear this name.
+// EveryAgent is the agent by which a filter selects all but admins' requests. No agent can bear this name.
 const EveryAgent = "(agents)"
 
 var reviewFilters = map[string][]reviewState{

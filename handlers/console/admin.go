@@ -80,6 +80,11 @@ func (s *Server) resume(c *gin.Context, caller auth.Caller) (string, web.Receipt
 }
 
 func (s *Server) policyPage(c *gin.Context, caller auth.Caller, page web.FormsPage) (_ templ.Component, err error) {
+	if caller.ActsAs(models.RoleAdmin) { // An auditor reads this page too.
+		if page.Requests, err = s.Requests.Open(c.Request.Context(), caller); err != nil {
+			return nil, err
+		}
+	}
 	ctx, view := c.Request.Context(), web.PolicyView{FormsPage: page}
 	if view.Publications, err = s.Admin.Publications(ctx, caller); err != nil {
 		return nil, err
