@@ -186,7 +186,10 @@ func (e *ssoEntry) admit(f flow, address string) (session string, err error) {
 	if e.person.SSOSuspended {
 		return "", errSuspended
 	}
-	if err := e.requireGroups(); err != nil {
+	if err = e.requireGroups(); err == nil {
+		err = e.keepLastAdmin()
+	}
+	if err != nil {
 		if e.linked() {
 			err = cmp.Or(e.noteAddress(), err)
 		}

@@ -190,6 +190,20 @@ type identity struct {
 
 func (p *Provider) mapsAccess() bool { return p.MapsRoles() || p.MapsGroups() }
 
+func (p *Provider) mapsAddresses() bool { return p.config.GroupsClaim == EmailClaim }
+
+// spellingsOf returns the mapped values that are this address, in whatever case the settings have it.
+func (p *Provider) spellingsOf(email string) (values []string) {
+	for _, mapping := range []Mapping{p.config.Roles, p.config.Groups} {
+		for value := range mapping {
+			if plainAddress(value) == email {
+				values = append(values, value)
+			}
+		}
+	}
+	return values
+}
+
 func (p *Provider) lacksSomething(said claims) bool {
 	_, groups := said.groups(p.config.GroupsClaim)
 	return !said.settlesEmail() || (p.mapsAccess() && groups == groupsAbsent)
@@ -205,6 +219,9 @@ func (p *Provider) identityOf(subject string, token, info claims) identity {
 	who.values, who.groups = token.groups(p.config.GroupsClaim)
 	if who.groups == groupsAbsent {
 		who.values, who.groups = info.groups(p.config.GroupsClaim)
+	}
+	if p.mapsAddresses() {
+		who.values = p.spellingsOf(who.email)
 	}
 	if seconds := claim[float64](token, "auth_time"); seconds > 0 {
 		who.signedInAt = models.InstantOf(time.Unix(int64(seconds), 0))

@@ -109,10 +109,25 @@ func TestGoogleWithMappedRolesTakesNothingFromTheOnlyAdmin(t *testing.T) {
 	s.reconfigured(*config).enter("ana", said).get("/admin").is(200)
 	s.reconfigured(*config).arrive("ben", said).turnedAway(403, "no account here")
 
-	config.GroupsClaim, config.Roles = "email", auth.Mapping{"ana@example.com": {"admin"}, "ben@example.com": {"reviewer"}}
+	// Google does send these two claims, and a slip in mapping either takes nothing from her.
+	config.GroupsClaim, config.Roles = "hd", auth.Mapping{"example.com": {"reviewer"}}
+	s.reconfigured(*config).arrive("ana", said).turnedAway(403, "Add VALUE=admin to TWOKEY_OIDC_ROLES")
+	config.GroupsClaim, config.Roles = "email", auth.Mapping{"anna@example.com": {"admin"}}
+	s.reconfigured(*config).arrive("ana", said).turnedAway(403, "Add ana@example.com=admin to TWOKEY_OIDC_ROLES")
+	s.roster("ana@example.com [admin] [legal]")
+	ana.stillHasAccess()
+	ana.browser.get("/admin").is(200, "does not give the admin role to the last admin")
+
+	config.Roles = auth.Mapping{"Ana@Example.com": {"admin"}, "ben@example.com": {"reviewer"}}
 	s.reconfigured(*config).enter("ana", said)
-	s.reconfigured(*config).enter("ben", said)
+	s.reconfigured(*config).enter("ben", claims{"email": "Ben@example.com"})
 	s.roster("ana@example.com [admin] [legal]", "ben@example.com [reviewer] []")
+
+	// Once another admin has come in, the settings can take her role.
+	config.Roles = auth.Mapping{"ben@example.com": {"admin"}}
+	s.reconfigured(*config).enter("ben", said)
+	s.reconfigured(*config).arrive("ana", said).turnedAway(403, "You have no role")
+	s.roster("ana@example.com [] [legal]", "ben@example.com [admin] []")
 }
 
 func TestOktasThinTokensAreFilledInAndALostScopeStripsNoOne(t *testing.T) {

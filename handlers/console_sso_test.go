@@ -73,7 +73,8 @@ func siteWithProvider(t *testing.T, db *models.DB, adjust adjustSSO, register fu
 	s := ssoSite{logFile: filepath.Join(t.TempDir(), "log")}
 	options, config := auth.DefaultOptions(), auth.ProviderConfig{
 		ClientID: ssotest.ClientID, ClientSecret: ssotest.ClientSecret, Scopes: []string{"email", "profile"}, GroupsClaim: "groups",
-		Roles: auth.Mapping{"Staff": {"reviewer"}}, Groups: auth.Mapping{"Support Team": {"support"}, "Finance": {"finance"}},
+		Roles:  auth.Mapping{"Staff": {"reviewer"}, "Admins": {"admin"}},
+		Groups: auth.Mapping{"Support Team": {"support"}, "Finance": {"finance"}},
 	}
 	if adjust != nil {
 		adjust(&config, &options)
