@@ -233,6 +233,10 @@ func describe(err error) string {
 		return "the server demands a TLS client certificate, and Twokey has none"
 	case errors.Is(err, egress.ErrCertificateRefused):
 		return "the server refused Twokey's TLS client certificate"
+	case errors.Is(err, egress.ErrCertificateExpired):
+		return "the server refused Twokey's TLS client certificate, which has expired: renew the service's cert_file"
+	case errors.Is(err, egress.ErrCertificateEarly):
+		return "the server refused Twokey's TLS client certificate, which is not yet valid"
 	case errors.Is(err, egress.ErrHandshake):
 		return "the TLS handshake failed"
 	case errors.Is(err, syscall.ECONNREFUSED):

@@ -187,6 +187,8 @@ var (
 	ErrHandshake          = errors.New("the TLS handshake failed")
 	ErrClientCertificate  = errors.New("the server demands a TLS client certificate")
 	ErrCertificateRefused = errors.New("the server refused the TLS client certificate")
+	ErrCertificateExpired = errors.New("the server refused the TLS client certificate, which has expired")
+	ErrCertificateEarly   = errors.New("the server refused the TLS client certificate, which is not yet valid")
 )
 
 // certificateAlerts are the TLS alerts with which servers turn away a client for its certificate, or for having none. Only a handshake
@@ -196,8 +198,9 @@ var certificateAlerts = []tls.AlertError{40, 42, 43, 44, 45, 46, 48, 49, 51, 116
 
 // progress is how far one request got. It tells a request that was not sent from one that may have arrived.
 type progress struct {
-	conn                                                atomic.Pointer[net.Conn]
-	handshakeFailed, certificateAsked, certificateGiven atomic.Bool
+	conn                              atomic.Pointer[net.Conn]
+	certificateGiven                  atomic.Pointer[tls.Certificate]
+	handshakeFailed, certificateAsked atomic.Bool
 }
 
 type progressKey struct{}
@@ -213,7 +216,7 @@ func (p *progress) watch(ctx context.Context) context.Context {
 func (t TLS) offer(request *tls.CertificateRequestInfo) (*tls.Certificate, error) {
 	if p, ok := request.Context().Value(progressKey{}).(*progress); ok {
 		p.certificateAsked.Store(true)
-		p.certificateGiven.Store(t.Certificate != nil)
+		p.certificateGiven.Store(t.Certificate)
 	}
 	return cmp.Or(t.Certificate, &tls.Certificate{}), nil
 }
@@ -224,16 +227,26 @@ func (p *progress) explain(err error) error {
 	switch {
 	// In TLS 1.3 the client's side of the handshake ends first, so the refusal comes after the request is written.
 	case p.certificateAsked.Load() && (isCertificateAlert(err) || conn != nil && isCertificateAlert(lastError(*conn))):
-		if p.certificateGiven.Load() {
-			return fmt.Errorf("%w: %w", ErrNotSent, ErrCertificateRefused)
-		}
-		return fmt.Errorf("%w: %w", ErrNotSent, ErrClientCertificate)
+		return fmt.Errorf("%w: %w", ErrNotSent, whyRefused(p.certificateGiven.Load()))
 	case conn != nil:
 		return err
 	case p.handshakeFailed.Load():
 		return fmt.Errorf("%w: %w: %w", ErrNotSent, ErrHandshake, err)
 	}
 	return fmt.Errorf("%w: %w", ErrNotSent, err)
+}
+
+// whyRefused goes by the certificate's own dates, since servers differ in which alert they send.
+func whyRefused(given *tls.Certificate) error {
+	switch now := time.Now(); {
+	case given == nil:
+		return ErrClientCertificate
+	case given.Leaf != nil && now.After(given.Leaf.NotAfter):
+		return ErrCertificateExpired
+	case given.Leaf != nil && now.Before(given.Leaf.NotBefore):
+		return ErrCertificateEarly
+	}
+	return ErrCertificateRefused
 }
 
 // lastError returns what ended a failed TLS connection's reading, which net/http hides if its writing failed too.

@@ -25,11 +25,17 @@ type KeyPair struct {
 // NewKeyPair writes a new certificate and its key to a folder, over any that are there.
 func NewKeyPair(t testing.TB, folder string) KeyPair {
 	t.Helper()
+	return NewKeyPairAround(t, folder, time.Now())
+}
+
+// NewKeyPairAround is NewKeyPair for a certificate that is valid for an hour on each side of a time.
+func NewKeyPairAround(t testing.TB, folder string, at time.Time) KeyPair {
+	t.Helper()
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	Must(t, err)
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: rand.Text()}, IPAddresses: []net.IP{net.IPv4(127, 0, 0, 1)},
-		NotBefore: time.Now().Add(-time.Hour), NotAfter: time.Now().Add(time.Hour),
+		NotBefore: at.Add(-time.Hour), NotAfter: at.Add(time.Hour),
 	}
 	certificate, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
 	Must(t, err)
