@@ -20,6 +20,9 @@ const (
 // AdminAlert is the event of a delivery that is about no action. Its occasion is the id of an audit event.
 const AdminAlert calls.Event = "admin_alert"
 
+// PasskeyMail is the event of a delivery that tells a person of a new passkey on their account.
+const PasskeyMail calls.Event = "passkey_added"
+
 // LinkMail is the event of a delivery that takes a person their invitation or reset link.
 const LinkMail calls.Event = "link"
 

@@ -42,7 +42,7 @@ type Message struct {
 	To string
 	// Several notices make a digest, which a webhook does not take. None make a test.
 	Notices []Notice
-	// Alerts, in place of notices, make a mail to an admin.
+	// Alerts, in place of notices, make a mail to an admin, or to the owner of a new passkey.
 	Alerts []string
 	// Invitation, in place of both, is the secret of the recipient's own link.
 	Invitation      string

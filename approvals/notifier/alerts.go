@@ -34,9 +34,6 @@ func (n *Notifier) addressAlerts(ctx context.Context, settings policy.Notificati
 
 // wordAlerts drops the deliveries if their recipient is no longer an admin, or their channel no longer sends mail.
 func (n *Notifier) wordAlerts(ctx context.Context, channel policy.Channel, due []models.Delivery) (live []models.Delivery, message notify.Message, err error) {
-	if channel.Email != nil && isOfNewPasskey(due[0]) {
-		return due, wordNewPasskeys(due), nil
-	}
 	admins, err := n.admins(ctx)
 	if channel.Email == nil || !slices.Contains(admins, due[0].Recipient) {
 		return nil, message, err

@@ -176,6 +176,9 @@ func (n *Notifier) messageFor(ctx context.Context, settings policy.Notifications
 		return due, message, nil
 	case due[0].Event == models.AdminAlert:
 		return n.wordAlerts(ctx, channel, due)
+	case due[0].Event == models.PasskeyMail:
+		live, message = wordNewPasskeys(channel, due)
+		return live, message, nil
 	case due[0].Event == models.LinkMail:
 		return n.wordLink(ctx, channel, due)
 	}
