@@ -3,6 +3,8 @@ package e2e
 import (
 	"fmt"
 	"net/http"
+	"regexp"
+	"slices"
 	"testing"
 
 	"github.com/twokey/twokey/api"
@@ -62,4 +64,35 @@ notifications:
 	})
 	sam.audit(axeSource(t))
 	testenv.Lacks(t, evaluate[string](sam, "document.documentElement.outerHTML")+r.Output(), notifytest.SecretPath, notifytest.Password, notifytest.WebhookSecret)
+}
+
+func TestAnInvitationThatASeparateWorkerMailsWorks(t *testing.T) {
+	t.Parallel()
+	browser, r, mail := openChromium(t), distributed(t), notifytest.NewMailServer(t, "starttls")
+	r.writePolicy(r.policyText() + "notifications: {channels: {mail: " + mail.Channel() + "}, routes: [{channel: mail}]}\n")
+	r.server = r.startServer()
+	// Only the worker has the mail server's password.
+	r.Env = append(r.Env, "SMTP_PASSWORD="+notifytest.Password, "TWOKEY_BASE_URL="+r.server.URL)
+	r.startWorker()
+	ann, ben := browser.newTab(), browser.newTab()
+	annEmail, benEmail := r.addPerson("ann", "--role", "admin"), r.addPerson("ben", "--role", "admin")
+	ann.signIn(r.server.URL+"/admin/people", annEmail)
+	ben.signIn(r.server.URL, benEmail)
+	ann.fill("#invite [name=email]", "nora@example.com")
+	ann.click("#invite [value=reviewer]")
+	ann.fill("#invite [name=groups]", "finance")
+	ann.press("\r")
+	ben.seconds(ann)
+
+	letter := awaitOne(t, "the invitation", func() []notifytest.Mail {
+		return slices.DeleteFunc(mail.Take(), func(m notifytest.Mail) bool { return m.To[0] != "nora@example.com" })
+	})
+	link := regexp.MustCompile(`http\S+/invitations/\w+`).FindString(letter.Text)
+	testenv.Contains(t, link, r.server.URL)
+	nora := browser.newTab()
+	nora.open(link)
+	nora.choosePassword(password)
+	nora.press("\r")
+	nora.live()
+	testenv.Lacks(t, r.Output(), link)
 }
