@@ -205,7 +205,7 @@ const (
 	UncountedWithdrawn Uncounted = "withdrawn"
 	// UncountedVoided is for a vote on a revision that an edit or a change has replaced.
 	UncountedVoided Uncounted = "voided"
-	// UncountedVoterDisabled is for an approval whose voter was disabled before the action ran.
+	// UncountedVoterDisabled is for an approval whose voter was disabled, reset or unlinked before the action ran.
 	UncountedVoterDisabled Uncounted = "voter_disabled"
 	// UncountedSeatGone is for an approval whose voter lost the role or group that it needed, or whose seat someone else holds.
 	UncountedSeatGone Uncounted = "seat_gone"

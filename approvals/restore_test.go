@@ -1,7 +1,6 @@
 package approvals_test
 
 import (
-	"errors"
 	"testing"
 
 	"github.com/twokey/twokey/api"
@@ -54,8 +53,7 @@ func TestARestoredPendingActionRunsOnlyOnANewApproval(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		w.publish(usualRules, editable)
 		confirmed, relaxed := w.approve(w.refund("a", large), w.sam), w.approve(w.refund("b", large), w.sue)
-		sue, err := w.directory.Disable(w.ctx, w.admin, "sue@example.com")
-		testenv.Must(t, err)
+		w.regroup(w.sue, "sales")
 		w.approve(relaxed, w.fay)
 		lapsed := w.refund("a", medium)
 		testenv.Equal(t, w.quarantine().Pending, ids(confirmed, relaxed, lapsed))
@@ -75,8 +73,8 @@ func TestARestoredPendingActionRunsOnlyOnANewApproval(t *testing.T) {
 		w.shop.sawNothing()
 
 		w.is(w.process(w.approve(confirmed, w.fay)), api.StatusSucceeded)
-		_, err = w.directory.Enable(w.ctx, w.admin, sue.Email) // The old approvals now suffice.
-		testenv.Must(t, errors.Join(err, w.Recount(w.ctx, sue)))
+		w.regroup(w.sue, "support") // The old approvals now suffice.
+		testenv.Must(t, w.Recount(w.ctx, w.sue.Person))
 		w.is(w.process(relaxed), api.StatusUnknown)
 		w.shop.saw(1, 1)
 		w.rowsAgreeWithTheLog()

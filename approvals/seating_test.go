@@ -3,12 +3,14 @@ package approvals_test
 import (
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/go-json-experiment/json"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/inbox"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
@@ -82,9 +84,9 @@ func (w *world) troubledReviews() map[string]*models.Action {
 
 	// Sue comes back after Sam has stood in for her, and one seat cannot hold both.
 	a = w.approve(w.refund("b", large+2), w.sue)
-	w.disable(w.sue)
+	w.regroup(w.sue, "sales")
 	w.approve(a, w.sam)
-	w.enable(w.sue)
+	w.regroup(w.sue, "support")
 	cases["sue:support sam:seat_gone fay:finance"] = pay(a, w.fay)
 
 	// What becomes of the voters afterwards changes nothing.
@@ -110,6 +112,41 @@ func TestAnActionRecordsWhoseApprovalsCounted(t *testing.T) {
 		testenv.Equal(t, len(logged.Votes), 3)
 		testenv.Must(t, w.reconcile())
 	})
+}
+
+func TestAnApprovalFromBeforeItsVoterWasCutOffStaysVoid(t *testing.T) {
+	t.Parallel()
+	for name, cutOff := range map[string]func(w *world){
+		"disabled and enabled": func(w *world) {
+			w.disable(w.sam)
+			w.enable(w.sam)
+		},
+		"reset": func(w *world) { testenv.Must(w.t, w.directory.ResetWithoutLink(w.ctx, auth.Operator(), w.sam.Name())) },
+		"unlinked": func(w *world) {
+			dbtest.Exec(w.t, w.db, "UPDATE people SET issuer = 'i', subject = 's' WHERE id = ?", w.sam.Person.ID)
+			testenv.Must(w.t, w.directory.Unlink(w.ctx, auth.Operator(), w.sam.Name()))
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			each(t, func(t *testing.T, w *world) {
+				approved := w.is(w.approve(w.refund("a", large), w.sam, w.fay), api.StatusApproved)
+				pending := w.approve(w.refund("b", large), w.sam)
+				cutOff(w)
+
+				// No worker has looked at either since.
+				w.is(w.approve(pending, w.fay), api.StatusPending, api.CodeApprovalRequired)
+				w.is(w.process(approved), api.StatusPending, api.CodeApprovalRequired)
+				testenv.True(t, slices.Contains(w.inbox(w.sam, inbox.TabNeedsMe), approved.ID))
+				w.shop.sawNothing()
+
+				for _, a := range []*models.Action{approved, pending} {
+					w.is(w.process(w.approve(a, w.sam)), api.StatusSucceeded)
+					testenv.Equal(t, w.seating(a), "sam:voter_disabled fay:finance sam:support")
+				}
+				testenv.Must(t, w.reconcile())
+			})
+		})
+	}
 }
 
 func TestStoredVotesAreSeatedFromTheLog(t *testing.T) {

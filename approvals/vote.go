@@ -179,6 +179,11 @@ func (d *decision) permitsApproval(voter auth.Caller, grant api.GrantScope) erro
 // cast adds a ballot that has passed every check, and reports whether the votes now suffice.
 func (d *decision) cast(voter auth.Caller, ballot api.Ballot, signature *passkey.VoteSignature) (met bool) {
 	a := d.Action
+	for _, old := range d.currentVotes().Votes {
+		if old.CutOff && old.PersonID == voter.Person.ID { // No worker has withdrawn it yet.
+			d.withdrawFor(old, api.UncountedVoterDisabled)
+		}
+	}
 	vote := models.Vote{
 		ID: models.IDOf("vote", d.Now, d.Random), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
 		PersonID: voter.Person.ID, Groups: voter.Person.Groups, SignedInAt: voter.SignedInAt,
@@ -251,13 +256,18 @@ func (d *decision) withdraw(voteID string, why api.Uncounted, details audit.Deta
 	d.record(audit.VoteWithdrawn, details, nil)
 }
 
-// withdrawStaleApprovals withdraws those that the present terms would have refused when they were cast,
-// or whose passkey has been removed. Their voters are then asked again, like anyone who has not voted.
+// withdrawFor withdraws an approval that its voter did not take back.
+func (d *decision) withdrawFor(approval votes.Cast, why api.Uncounted) {
+	d.withdraw(approval.ID, why, audit.Details{Subject: approval.Voter.Email, Code: string(why)})
+}
+
+// withdrawStaleApprovals withdraws those that the present terms would have refused when they were cast, or whose
+// voter was cut off or passkey removed. Their voters are then asked again, like anyone who has not voted.
 func (d *decision) withdrawStaleApprovals() {
 	current := d.currentVotes()
 	for _, cast := range current.Votes {
 		if why := current.Shortfall(cast, d.Passkeys); why != "" && cast.Vote.Vote == api.Approve {
-			d.withdraw(cast.ID, why, audit.Details{Subject: cast.Voter.Email, Code: string(why)})
+			d.withdrawFor(cast, why)
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"gorm.io/gorm"
+	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/audit"
@@ -76,7 +77,17 @@ func endGrants(tx accountTx, person *models.Person) error {
 	return tx.Model(person).Update("grants_ended_at", tx.now).Error
 }
 
-// cutOff ends all that the person holds or has granted, but for their password and their votes.
+// endApprovals voids the person's grants, and their approvals of actions that have not started.
+func endApprovals(tx accountTx, person *models.Person) error {
+	mark := models.Credential{Hash: person.ID, Kind: models.CredentialVotesEnded, CreatedAt: tx.now}
+	renew := clause.OnConflict{Columns: []clause.Column{{Name: "hash"}}, DoUpdates: clause.AssignmentColumns([]string{"created_at"})}
+	if err := tx.Clauses(renew).Create(&mark).Error; err != nil {
+		return err
+	}
+	return endGrants(tx, person)
+}
+
+// cutOff ends all that the person holds, has granted or has approved, but for their password.
 func (d *Directory) cutOff(tx accountTx, by Caller, person *models.Person) error {
 	if err := d.removePasskeys(tx, by, person); err != nil {
 		return err
@@ -84,10 +95,10 @@ func (d *Directory) cutOff(tx accountTx, by Caller, person *models.Person) error
 	if err := revoke(tx, person); err != nil {
 		return err
 	}
-	return endGrants(tx, person)
+	return endApprovals(tx, person)
 }
 
-// Disable ends a person's sessions, tokens, passkeys, invitations and grants, and stops their approvals from counting.
+// Disable ends a person's sessions, tokens, passkeys, invitations, grants and open approvals.
 // It only takes access away, so a page that is out of date does not hold it up.
 func (d *Directory) Disable(ctx context.Context, by Caller, email string) (*models.Person, error) {
 	var disabled *models.Person
@@ -124,7 +135,7 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 		if err := tx.Model(person).Update("disabled_at", 0).Error; err != nil {
 			return err
 		}
-		if err := endGrants(tx, person); err != nil {
+		if err := endApprovals(tx, person); err != nil {
 			return err
 		}
 		if err := forgiveAll(tx.Tx, person); err != nil {
@@ -135,7 +146,7 @@ func (d *Directory) Enable(ctx context.Context, by Caller, email string) (*model
 	return enabled, err
 }
 
-// Reset clears a person's password, ends their sessions, tokens, passkeys, links and grants, and returns the secret of a new invitation.
+// Reset clears a person's password, ends their sessions, tokens, passkeys, links, grants and open approvals, and returns the secret of a new invitation.
 func (d *Directory) Reset(ctx context.Context, by Caller, email string) (invitation string, err error) {
 	err = d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {
 		if err := d.reset(tx, by, person); err != nil {
@@ -189,7 +200,7 @@ func (d *Directory) requireAnotherAdmin(tx accountTx, by Caller, leaving *models
 	return api.Problemf(api.ProblemInvalidRequest, "%s is the last admin who can sign in. Make someone else an admin first.", leaving.Email)
 }
 
-// Unlink parts an account from its identity at the provider, and ends its sessions, tokens, passkeys and grants.
+// Unlink parts an account from its identity at the provider, and ends its sessions, tokens, passkeys, grants and open approvals.
 // The next identity that signs in with one of its addresses joins it.
 func (d *Directory) Unlink(ctx context.Context, by Caller, email string) error {
 	return d.manage(ctx, by, email, func(tx accountTx, person *models.Person) error {

@@ -40,6 +40,9 @@ func TestAdminFormsKeepWhatWasTypedAndRecountVotes(t *testing.T) {
 	given(0)
 	second := s.addPerson("second", models.RoleAdmin).browser
 	second.seconds(admin.asks(paths[1]+"/enable", nil))
+	given(0)
+	token := s.secret(s.Directory.CreateToken(t.Context(), auth.Operator(), sam.email))
+	s.bearer(token).post("/v1/actions/"+action.ID+"/votes", ballotJSON(api.Approve, action)).is(200)
 	given(1)
 	second.seconds(admin.asks(paths[1], url.Values{"role": {"admin", "reviewer"}, "groups": {"legal,tax"}}))
 	given(0)

@@ -442,3 +442,38 @@ func TestWithMailALinkGoesToItsPersonAndAdminsHearOfTheCommandLine(t *testing.T)
 		s.verifies()
 	})
 }
+
+func TestAFailedMailAboutAPasskeyIsListedAsThat(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil).onLocalhost()
+	ann := s.addPerson("ann", models.RoleAdmin).browser
+	// The sender is given no password for this server.
+	s.publish(testPolicy + "notifications: {channels: {mail: " + notifytest.NewMailServer(t, "starttls").Channel() + "}, routes: [{channel: mail}]}\n")
+	ann.addPasskey()
+	sender := notify.NewSender(s.BaseURL, func(string) (string, bool) { return "", false })
+	post := notifier.New(s.Store, sender, notifier.Pace{Retry: []time.Duration{time.Hour}}, s.Log)
+	testenv.Must(t, errors.Join(s.Store.Audit.Seal(t.Context()), post.Gather(t.Context()), post.Flush(t.Context())))
+	testenv.Lacks(t, ann.get("/admin/notifications").is(200, "Notice of a new passkey", "to ann@example.com").body, "Alert for admins")
+}
+
+func TestAnApprovedUnlinkFreesTheAccountAndVoidsItsApprovals(t *testing.T) {
+	t.Parallel()
+	s, _ := newStandInSite(t, dbtest.SQLite(t), nil)
+	ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin).browser
+	said, action := claims{"email": "sam@example.com", "groups": inSupport}, s.propose("pay", `{"amount": 5000}`)
+	sam := s.enter("old", said)
+	sam.submit("/actions/"+action.ID+"/votes", ballotForm(api.Approve, action)).is(303)
+
+	request := ann.asks(s.pagePath("sam@example.com")+"/unlink", nil)
+	sam.get("/account").is(200)
+	s.arrive("new", said).turnedAway(403, "another identity")
+	s.awaitApprovals(action, 1)
+
+	ben.seconds(request)
+	sam.get("/account").is(303)
+	s.awaitApprovals(action, 0)
+	s.enter("new", said).submit("/actions/"+action.ID+"/votes", ballotForm(api.Approve, action)).is(303)
+	s.awaitApprovals(action, 1)
+	ben.get("/actions/"+action.ID+"/evidence").is(200, "their account was disabled, reset or unlinked")
+	s.verifies()
+}

@@ -117,6 +117,9 @@ const (
 	CredentialSpentFlow CredentialKind = "spent_flow"
 	// CredentialGroupsSent opens nothing either: it marks that the sign-in provider has sent its groups claim for someone.
 	CredentialGroupsSent CredentialKind = "groups_sent"
+	// CredentialVotesEnded is a mark too: when a person was last disabled, enabled, reset or unlinked. Their earlier
+	// approvals are void. It has the person's id for a hash and belongs to no one, so that no revocation removes it.
+	CredentialVotesEnded CredentialKind = "votes_ended"
 )
 
 // Credential is the hash of a secret that a person holds.

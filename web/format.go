@@ -72,7 +72,7 @@ func uncountedText(reason api.Uncounted) string {
 	return map[api.Uncounted]string{
 		api.UncountedWithdrawn:       "withdrawn",
 		api.UncountedVoided:          "voided by a change",
-		api.UncountedVoterDisabled:   "voter disabled",
+		api.UncountedVoterDisabled:   "voter disabled or reset",
 		api.UncountedSeatGone:        "seat gone",
 		api.UncountedSignInTooOld:    "sign-in too old for the policy",
 		api.UncountedPasskeyRequired: "not signed by a current passkey",

@@ -41,7 +41,7 @@ func TestARowSaysWhatDecidedItAndWhichVotesDidNotCount(t *testing.T) {
 		action models.Action
 		votes  []reports.HistoryVote
 	}{
-		"Approved by Ana (ana@x); Not counted: di@x (voter disabled)": {
+		"Approved by Ana (ana@x); Not counted: di@x (voter disabled or reset)": {
 			models.Action{Status: api.StatusSucceeded, DecidedAt: 2}, []reports.HistoryVote{disabled, ana},
 		},
 		"Rejected by rex@x; Had an approval from Ana (ana@x)": {

@@ -92,6 +92,8 @@ func tellWithdrawal(details audit.Details, actor string) string {
 	switch {
 	case details.Subject == "":
 		return actor + " withdrew their approval"
+	case details.Code == string(api.UncountedVoterDisabled):
+		return "The approval of " + details.Subject + " no longer counts: their account was disabled, reset or unlinked"
 	case details.Code == string(api.UncountedPasskeyRequired):
 		return "The approval of " + details.Subject + " no longer counts: it must be signed by a passkey that they still have"
 	}

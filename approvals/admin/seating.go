@@ -56,6 +56,7 @@ func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, er
 		}
 		for i, vote := range cast {
 			cast[i].Voter = history.asOf(vote.Voter, cmp.Or(a.StartedAt, a.FinishedAt, math.MaxInt64))
+			cast[i].CutOff = false // That is the voter as they are today.
 		}
 		if err := s.markWithdrawnByPolicy(tx, cast); err != nil {
 			return false, err
@@ -80,8 +81,8 @@ func (s *Service) markWithdrawnByPolicy(tx *models.Tx, cast []votes.Cast) error 
 	}
 	return s.store.Audit.Walk(tx.DB, []string{cast[0].ActionID}, func(record audit.Record) error {
 		i := slices.IndexFunc(cast, func(vote votes.Cast) bool { return vote.ID == record.Details.VoteID })
-		if i >= 0 && audit.Type(record.Type) == audit.VoteWithdrawn && record.Details.Code == string(api.ProblemSignInTooOld) {
-			cast[i].Uncounted = api.UncountedSignInTooOld
+		if i >= 0 && audit.Type(record.Type) == audit.VoteWithdrawn && record.Details.Subject != "" {
+			cast[i].Uncounted = api.Uncounted(record.Details.Code)
 		}
 		return nil
 	})

@@ -97,6 +97,9 @@ func (v Cast) CheckSignature(passkeys []models.Passkey) *Signed {
 
 // Shortfall says why an approval does not meet the action's present terms, or is empty if it does.
 func (s Current) Shortfall(approval Cast, passkeys []models.Passkey) api.Uncounted {
+	if approval.CutOff {
+		return api.UncountedVoterDisabled
+	}
 	if s.Action.Terms.Passkey {
 		signed := approval.CheckSignature(passkeys)
 		if signed == nil || !signed.Valid || signed.Key.RemovedAt != 0 || signed.Key.CreatedAt >= s.Action.CreatedAt {

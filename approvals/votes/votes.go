@@ -15,6 +15,8 @@ import (
 type Cast struct {
 	models.Vote
 	Voter *models.Person
+	// CutOff is true for an approval whose voter has since been disabled, reset or unlinked. No tally counts it again.
+	CutOff bool
 }
 
 // Current is an action together with the votes that stand on its present review digest.
@@ -69,7 +71,9 @@ func (s Current) Approvers() []dualcontrol.Reviewer {
 	return approvers
 }
 
-func (s Current) counts(v Cast) bool { return v.Vote.Vote == api.Approve && s.mayVote(v.Voter) }
+func (s Current) counts(v Cast) bool {
+	return v.Vote.Vote == api.Approve && !v.CutOff && s.mayVote(v.Voter)
+}
 
 // otherAccount returns an approver who may be the same human as the person.
 func (s Current) otherAccount(votes []Cast, person *models.Person) *models.Person {
@@ -96,7 +100,7 @@ func (s Current) Tally() dualcontrol.Tally { return s.Action.Terms.Requirement.T
 
 // HasCast reports whether the person has such a vote standing.
 func (s Current) HasCast(person *models.Person, vote api.Vote) bool {
-	return slices.ContainsFunc(s.Votes, func(v Cast) bool { return v.PersonID == person.ID && v.Vote.Vote == vote })
+	return slices.ContainsFunc(s.Votes, func(v Cast) bool { return v.PersonID == person.ID && v.Vote.Vote == vote && !v.CutOff })
 }
 
 // Awaited lists the groups to name as missing. While a seat is open to anyone, every
@@ -143,7 +147,7 @@ func (s Current) Seating(tally dualcontrol.Tally) []Cast {
 		case vote.Vote.Vote == api.Reject:
 		case s.HasCast(vote.Voter, api.Reject):
 			vote.Uncounted = api.UncountedWithdrawn
-		case vote.Voter.DisabledAt != 0:
+		case vote.CutOff || vote.Voter.DisabledAt != 0:
 			vote.Uncounted = api.UncountedVoterDisabled
 		case !slices.Contains(counted, vote.PersonID):
 			vote.Uncounted = api.UncountedSeatGone

@@ -159,10 +159,12 @@ func changeAccess(done string, change func(*auth.Directory, context.Context, aut
 
 func unlinkUser(ctx context.Context, core *app.Core, command *cli.Command) error {
 	err := core.Directory.Unlink(ctx, auth.Operator(), command.Args().First())
-	if err == nil {
-		fmt.Fprintf(os.Stderr, "Unlinked %s.\n", auth.NormalizeEmail(command.Args().First()))
+	if err != nil {
+		return err
 	}
-	return err
+	email := auth.NormalizeEmail(command.Args().First())
+	fmt.Fprintf(os.Stderr, "Unlinked %s.\n", email)
+	return core.Admin.Recount(ctx, &models.Person{Email: email})
 }
 
 func revokeToken(ctx context.Context, core *app.Core, command *cli.Command) error {
