@@ -7,7 +7,6 @@ import (
 	"strings"
 
 	"gorm.io/gorm"
-	"gorm.io/gorm/clause"
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/audit"
@@ -79,12 +78,7 @@ func endGrants(tx accountTx, person *models.Person) error {
 
 // endApprovals voids the person's grants, and their approvals of actions that have not started.
 func endApprovals(tx accountTx, person *models.Person) error {
-	mark := models.Credential{Hash: person.ID, Kind: models.CredentialVotesEnded, CreatedAt: tx.now}
-	renew := clause.OnConflict{Columns: []clause.Column{{Name: "hash"}}, DoUpdates: clause.AssignmentColumns([]string{"created_at"})}
-	if err := tx.Clauses(renew).Create(&mark).Error; err != nil {
-		return err
-	}
-	return endGrants(tx, person)
+	return tx.Model(person).Updates(map[string]any{"grants_ended_at": tx.now, "votes_ended_at": tx.now}).Error
 }
 
 // cutOff ends all that the person holds, has granted or has approved, but for their password.

@@ -121,7 +121,7 @@ func TestNoCredentialOutlivesARacingDisable(t *testing.T) {
 			}
 			return code(f.CreateToken(ctx, operator, ana))
 		})
-		left, err := models.Find[models.Credential](f.db.Read(ctx).Where("kind <> ?", models.CredentialVotesEnded))
+		left, err := models.Find[models.Credential](f.db.Read(ctx))
 		testenv.Must(t, err)
 		testenv.Equal(t, left, nil)
 	})

@@ -19,7 +19,7 @@ var errSuspended = api.Problemf(api.ProblemUnauthenticated,
 
 // SuspendCredentials ends a restored database's sessions and links, and suspends its other credentials.
 func SuspendCredentials(tx *models.Tx) error {
-	kept := []models.CredentialKind{models.CredentialToken, models.CredentialGroupsSent, models.CredentialVotesEnded}
+	kept := []models.CredentialKind{models.CredentialToken, models.CredentialGroupsSent}
 	if err := tx.Where("kind NOT IN ?", kept).Delete(&models.Credential{}).Error; err != nil {
 		return err
 	}

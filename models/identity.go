@@ -31,6 +31,8 @@ type Person struct {
 	DisabledAt   Instant
 	// GrantsEndedAt is when the person last lost, or got back, the standing to give grants. Earlier grants are void.
 	GrantsEndedAt Instant
+	// VotesEndedAt is when they were last disabled, enabled, reset or unlinked. Earlier approvals are void.
+	VotesEndedAt Instant
 	// Issuer and Subject are who the person is at a sign-in provider, or empty.
 	Issuer, Subject string
 	// Aliases holds the other addresses that a provider has given for them.
@@ -117,9 +119,6 @@ const (
 	CredentialSpentFlow CredentialKind = "spent_flow"
 	// CredentialGroupsSent opens nothing either: it marks that the sign-in provider has sent its groups claim for someone.
 	CredentialGroupsSent CredentialKind = "groups_sent"
-	// CredentialVotesEnded is a mark too: when a person was last disabled, enabled, reset or unlinked. Their earlier
-	// approvals are void. It has the person's id for a hash and belongs to no one, so that no revocation removes it.
-	CredentialVotesEnded CredentialKind = "votes_ended"
 )
 
 // Credential is the hash of a secret that a person holds.

@@ -220,7 +220,7 @@ func (c Enable) Assess(w Work) (Assessment, error) {
 	} else if person.DisabledAt == 0 {
 		return Assessment{}, api.Problemf(api.ProblemInvalidRequest, "%s has been enabled already.", c.Email)
 	}
-	return w.assessPerson(c, c.Email, "Enable "+c.Email, "They can sign in again, and their approvals of open actions count again, which may let one run.")
+	return w.assessPerson(c, c.Email, "Enable "+c.Email, "They can sign in again, with the roles and groups that they had.")
 }
 
 // Apply is the Change's.
@@ -244,7 +244,7 @@ func (c Reset) Assess(w Work) (Assessment, error) {
 	if err != nil {
 		return Assessment{}, err
 	}
-	return w.assessPerson(c, c.Email, summary, "Their password, sessions, tokens, passkeys and grants end. "+consequence)
+	return w.assessPerson(c, c.Email, summary, "Their password, sessions, tokens, passkeys, grants and open approvals end. "+consequence)
 }
 
 // Apply is the Change's.

@@ -188,17 +188,14 @@ func (s *Store) CastVotesOf(db *gorm.DB, actionIDs ...string) (map[string][]vote
 func (s *Store) askVotes(q *models.Batch, actionIDs, personIDs []string) func() (map[string][]votes.Cast, map[string]*models.Person) {
 	var rows []models.Vote
 	var people []models.Person
-	var marks []models.Credential
 	models.Load(q, &rows, "FROM votes WHERE action_id IN ? ORDER BY action_id, id", actionIDs)
-	models.Load(q, &marks, "FROM credentials WHERE hash IN (SELECT person_id FROM votes WHERE action_id IN ?)", actionIDs)
 	models.Load(q, &people, "FROM people WHERE id IN (SELECT person_id FROM votes WHERE action_id IN ? UNION ALL SELECT value FROM list(?))",
 		actionIDs, personIDs)
 	return func() (map[string][]votes.Cast, map[string]*models.Person) {
 		cast, voters := map[string][]votes.Cast{}, byKey(people, func(p *models.Person) string { return p.ID })
-		ended := byKey(marks, func(mark *models.Credential) string { return mark.Hash })
 		for _, vote := range rows {
-			if voter, mark := voters[vote.PersonID], ended[vote.PersonID]; voter != nil && s.Genuine(vote) {
-				cutOff := mark != nil && mark.CreatedAt >= vote.CastAt && vote.Vote == api.Approve
+			if voter := voters[vote.PersonID]; voter != nil && s.Genuine(vote) {
+				cutOff := voter.VotesEndedAt >= vote.CastAt && vote.Vote == api.Approve
 				cast[vote.ActionID] = append(cast[vote.ActionID], votes.Cast{Vote: vote, Voter: voter, CutOff: cutOff})
 			}
 		}
