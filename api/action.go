@@ -213,6 +213,8 @@ const (
 	UncountedSignInTooOld Uncounted = "sign_in_too_old"
 	// UncountedPasskeyRequired is for an approval that needs a signature, and has none by a passkey that its voter still holds.
 	UncountedPasskeyRequired Uncounted = "passkey_required"
+	// UncountedSlackNotAllowed is for an approval from Slack, of an action that a newer policy does not let be decided there.
+	UncountedSlackNotAllowed Uncounted = "slack_not_allowed"
 )
 
 // RequestAgent is the Agent of an admin's request to change Twokey itself. No agent can bear this name.

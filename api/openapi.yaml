@@ -890,7 +890,7 @@ components:
         next_cursor: &cursor {type: [string, "null"], description: Null on the last page.}
 
     Vote: {type: string, enum: [approve, reject]}
-    Uncounted: {type: string, enum: [withdrawn, voided, voter_disabled, seat_gone, sign_in_too_old, passkey_required]}
+    Uncounted: {type: string, enum: [withdrawn, voided, voter_disabled, seat_gone, sign_in_too_old, passkey_required, slack_not_allowed]}
     Ballot:
       type: object
       additionalProperties: false

@@ -166,7 +166,7 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
 		RunWithinMillis: j.RunWithin.Milliseconds(), RecentSignInMillis: j.RecentSignIn.Milliseconds(), Claims: e.claims,
 		Findings: j.Findings, Partial: call.Command != nil || ((call.MCP != nil || call.ByAgent) && !call.ReadOnly),
-		ByAgent: call.ByAgent, MustReport: e.assessment.Facts.MustReport(), Passkey: j.Passkey,
+		ByAgent: call.ByAgent, MustReport: e.assessment.Facts.MustReport(), Passkey: j.Passkey, Slack: j.Slack,
 	}
 	if a.RunID != "" && len(a.Editors) == 0 {
 		a.Terms.Grant = j.Grant
@@ -194,7 +194,7 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 // demandsAlike reports whether a verdict asks for the same approvals as the terms do.
 func demandsAlike(terms models.Terms, verdict policy.Verdict) bool {
 	return bytes.Equal(canon.Marshal(verdict.Requirement), canon.Marshal(terms.Requirement)) &&
-		verdict.RecentSignIn.Milliseconds() == terms.RecentSignInMillis && verdict.Passkey == terms.Passkey
+		verdict.RecentSignIn.Milliseconds() == terms.RecentSignInMillis && verdict.Passkey == terms.Passkey && verdict.Slack == terms.Slack
 }
 
 // keepsItsSeats reports whether people were asked about this same call. Its approvals can then only become
@@ -230,6 +230,7 @@ func noMilderThan(earlier models.Terms, verdict policy.Verdict) policy.Verdict {
 		}
 	}
 	verdict.Passkey = verdict.Passkey || earlier.Passkey
+	verdict.Slack = earlier.Slack && (verdict.Slack || verdict.Decision == policy.Allow)
 	if recent := earlier.RecentSignIn(); recent != 0 {
 		verdict.RecentSignIn = min(cmp.Or(verdict.RecentSignIn, recent), recent)
 	}

@@ -79,6 +79,8 @@ func (d *decision) admitVoter(voter auth.Caller) error {
 		return store.ErrNotFound
 	case voter.Via == models.CredentialSession:
 		return nil
+	case voter.Via == models.CredentialSlack:
+		return votes.RequireSlack(d.Action)
 	case d.PolicyErr == nil && !d.Policy.Review.AllowTokens:
 		return api.Problemf(api.ProblemTokensNotAllowed, "The policy accepts votes only from the console; see review.allow_tokens.")
 	}
@@ -186,7 +188,7 @@ func (d *decision) cast(voter auth.Caller, ballot api.Ballot, signature *passkey
 	}
 	vote := models.Vote{
 		ID: models.IDOf("vote", d.Now, d.Random), ActionID: a.ID, Revision: a.Revision, ReviewDigest: a.ReviewDigest,
-		PersonID: voter.Person.ID, Groups: voter.Person.Groups, SignedInAt: voter.SignedInAt,
+		PersonID: voter.Person.ID, Groups: voter.Person.Groups, SignedInAt: voter.SignedInAt, FromSlack: voter.Via == models.CredentialSlack,
 		Vote: ballot.Vote, Comment: masking.Of(a).Text(strings.TrimSpace(ballot.Comment)), AskedAt: a.ParkedAt, CastAt: d.Now,
 	}
 	if signature != nil {

@@ -171,6 +171,8 @@ type Terms struct {
 	RecentSignInMillis int64 `json:"recent_sign_in_ms,omitzero"`
 	// Passkey is true if every approval must be signed by one.
 	Passkey bool `json:"passkey,omitzero"`
+	// Slack is true if people may decide it there.
+	Slack bool `json:"slack,omitzero"`
 
 	// These are for a request: the addresses of those who may decide it and of those who never may, and what is left to collect.
 	Deciders []string  `json:"deciders,omitempty"`
@@ -299,6 +301,8 @@ type Vote struct {
 	SignedInAt Instant
 	// Signature is the JSON of a passkey.VoteSignature, or empty.
 	Signature string
+	// FromSlack is true if it was cast there.
+	FromSlack bool
 	// Seats holds those that the approval fills, and Uncounted why the vote does not count, or is empty.
 	// Both follow each tally, so the last check before the call fixes them.
 	Seats     []api.Seat `gorm:"serializer:canon"`

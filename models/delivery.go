@@ -79,6 +79,18 @@ type Reminder struct {
 	Revision int    `gorm:"primaryKey;autoIncrement:false"`
 }
 
+// SlackMessage is the Slack app's message about an action. It holds nothing that an agent or a tool wrote.
+type SlackMessage struct {
+	ActionID string `gorm:"primaryKey"`
+	// Channel and Stamp are how Slack knows the message.
+	Channel, Stamp string
+	// Status is the action's as the message has it, and Shown a digest of the message.
+	Status api.Status
+	Shown  string
+	// Asked holds the Slack users who are awaited, and have been told so.
+	Asked []string `gorm:"serializer:canon"`
+}
+
 // NotificationCursor is the position of the first audit event that has not been
 // turned into deliveries. There is one while the policy has routes or mail, and else none.
 type NotificationCursor struct {

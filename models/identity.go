@@ -119,6 +119,8 @@ const (
 	CredentialSpentFlow CredentialKind = "spent_flow"
 	// CredentialGroupsSent opens nothing either: it marks that the sign-in provider has sent its groups claim for someone.
 	CredentialGroupsSent CredentialKind = "groups_sent"
+	// CredentialSlack is a linked Slack account. It is no secret: Slack says who has clicked.
+	CredentialSlack CredentialKind = "slack"
 )
 
 // Credential is the hash of a secret that a person holds.

@@ -28,6 +28,8 @@ type Verdict struct {
 	RecentSignIn time.Duration
 	// Passkey is true if every approval must be signed by one.
 	Passkey bool
+	// Slack is true if every `ask` rule that matched lets people decide there.
+	Slack bool
 	// Grant is what a reviewer may grant, and what an earlier grant must be within.
 	Grant calls.GrantOffer
 	// Findings is what the input screen matched.
@@ -146,6 +148,7 @@ func (a *Assessment) decide(earlier func(candidate) (Usage, error)) (Verdict, er
 func (v *Verdict) demand(asks []candidate) {
 	v.Requirement = dualcontrol.Requirement{SelfApproval: true, EditorAlone: v.Requirement.EditorAlone}
 	v.Expires, v.Grant = longestWait, offerOf(asks)
+	v.Slack = !slices.ContainsFunc(asks, func(c candidate) bool { return !c.rule.slack })
 	for _, c := range asks {
 		v.Requirement.Rules = append(v.Requirement.Rules, dualcontrol.Rule{Name: c.rule.name, Seats: c.rule.seats})
 		v.Requirement.SelfApproval = v.Requirement.SelfApproval && c.rule.selfApproval

@@ -29,6 +29,7 @@ type rule struct {
 	expires      time.Duration
 	recentSignIn time.Duration
 	passkey      bool
+	slack        bool
 }
 
 func (r *rule) covers(toolName, profileName string) bool {
@@ -39,7 +40,7 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 	if name := f.Get("name"); name.Present() && name.Text() != "" {
 		f.Place = "rules." + name.Text()
 	}
-	f.Only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant", "recent_sign_in", "passkey")
+	f.Only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant", "recent_sign_in", "passkey", "slack")
 	r := &rule{
 		name:         f.Get("name").Required().Satisfying(isRuleName, "one line of at most 128 characters"),
 		when:         loadExpression(f.Get("when"), expr.Options{Condition: true, HasNow: true}),
@@ -52,6 +53,7 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 		expires:      f.Get("expires").Duration(p.Review.Expires, longestWait),
 		recentSignIn: f.Get("recent_sign_in").Duration(0, longestWait),
 		passkey:      f.Get("passkey").Bool(false),
+		slack:        f.Get("slack").Bool(false),
 	}
 	if r.name != "" && p.rule(r.name) != nil {
 		f.Get("name").Fail("another rule has this name")
@@ -81,7 +83,10 @@ func (r *rule) checkDecision(f yamltree.Field) {
 	if r.selfApproval && len(r.seats) > 1 {
 		f.Get("self_approval").Fail("only a rule with one seat may allow self-approval")
 	}
-	for _, key := range []string{"approvers", "self_approval", "expires", "grant", "recent_sign_in", "passkey"} {
+	if r.slack && (r.passkey || r.recentSignIn != 0) {
+		f.Get("slack").Fail("a rule that demands a passkey or a recent sign-in cannot be decided in Slack, which proves neither")
+	}
+	for _, key := range []string{"approvers", "self_approval", "expires", "grant", "recent_sign_in", "passkey", "slack"} {
 		if f.Get(key).Present() && (r.decision == Allow || r.decision == Deny) {
 			f.Get(key).Fail("applies only with `decision: ask`")
 		}

@@ -76,6 +76,7 @@ func uncountedText(reason api.Uncounted) string {
 		api.UncountedSeatGone:        "seat gone",
 		api.UncountedSignInTooOld:    "sign-in too old for the policy",
 		api.UncountedPasskeyRequired: "not signed by a current passkey",
+		api.UncountedSlackNotAllowed: "from Slack, which the policy no longer allows",
 	}[reason]
 }
 

@@ -10,6 +10,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
+	"github.com/twokey/twokey/models"
 )
 
 func detailsOf(event api.Event) (details audit.Details) {
@@ -79,13 +80,17 @@ var plainEvents = map[audit.Type]string{
 }
 
 func tellVote(details audit.Details, actor string) string {
+	where := ""
+	if details.Via == models.CredentialSlack {
+		where = " in Slack"
+	}
 	switch {
 	case details.Vote != api.Approve:
-		return actor + " rejected"
+		return actor + " rejected" + where
 	case details.Signature != nil:
 		return actor + " approved, with a passkey"
 	}
-	return actor + " approved"
+	return actor + " approved" + where
 }
 
 func tellWithdrawal(details audit.Details, actor string) string {
@@ -94,6 +99,8 @@ func tellWithdrawal(details audit.Details, actor string) string {
 		return actor + " withdrew their approval"
 	case details.Code == string(api.UncountedVoterDisabled):
 		return "The approval of " + details.Subject + " no longer counts: their account was disabled, reset or unlinked"
+	case details.Code == string(api.UncountedSlackNotAllowed):
+		return "The approval of " + details.Subject + " no longer counts: the policy no longer lets this be decided in Slack"
 	case details.Code == string(api.UncountedPasskeyRequired):
 		return "The approval of " + details.Subject + " no longer counts: it must be signed by a passkey that they still have"
 	}

@@ -145,7 +145,7 @@ func pastAction(a *models.Action) replay.Action {
 	}
 	if past.Decision, past.Gap = decisionOf(a); !past.Edited {
 		past.Terms = replay.Terms{
-			Requirement: a.Terms.Requirement, Passkey: a.Terms.Passkey, RecentSignIn: a.Terms.RecentSignIn(), RunWithin: a.Terms.RunWithin(),
+			Requirement: a.Terms.Requirement, Passkey: a.Terms.Passkey, Slack: a.Terms.Slack, RecentSignIn: a.Terms.RecentSignIn(), RunWithin: a.Terms.RunWithin(),
 			Grant: a.Terms.Grant, InRun: a.RunID != "",
 		}
 	}

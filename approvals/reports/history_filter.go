@@ -52,7 +52,7 @@ var reviewFilters = map[string][]reviewState{
 func UncountedReasons() []api.Uncounted {
 	return []api.Uncounted{
 		api.UncountedWithdrawn, api.UncountedVoided, api.UncountedVoterDisabled, api.UncountedSeatGone, api.UncountedSignInTooOld,
-		api.UncountedPasskeyRequired,
+		api.UncountedPasskeyRequired, api.UncountedSlackNotAllowed,
 	}
 }
 
@@ -331,7 +331,7 @@ func (f HistoryFilter) votes(known roster) (votes []voteCriteria, err error) {
 	if reason := api.Uncounted(f.Uncounted); reason != "" {
 		if !slices.Contains(UncountedReasons(), reason) {
 			return nil, invalid("%q is no reason why a vote does not count. "+
-				"Choose withdrawn, voided, voter_disabled, seat_gone, sign_in_too_old or passkey_required.", reason)
+				"Choose withdrawn, voided, voter_disabled, seat_gone, sign_in_too_old, passkey_required or slack_not_allowed.", reason)
 		}
 		cast.uncounted = []api.Uncounted{reason}
 	}

@@ -262,7 +262,8 @@ func (st *expectedState) checkVote(row voteRow, genuine func(models.Vote) bool) 
 		return st.mismatch(max(cast.ID, logged.withdrawal), "the row and the log differ on whether the vote %q was withdrawn", vote.ID)
 	case !genuine(vote), row.Email != auth.ActorName(cast.Actor),
 		vote.Vote != details.Vote, vote.Revision != details.Revision, vote.ReviewDigest != details.ReviewDigest,
-		!slices.Equal(vote.Groups, details.Groups), vote.Signature != signatureIn(details):
+		!slices.Equal(vote.Groups, details.Groups), vote.Signature != signatureIn(details),
+		vote.FromSlack != (details.Via == models.CredentialSlack):
 		return st.mismatch(cast.ID, "the vote %q was changed", vote.ID)
 	case vote.Comment != cast.Payload.Text && masking.Of(st.action).Text(vote.Comment) != cast.Payload.Text:
 		return st.mismatch(cast.ID, "the comment of the vote %q was changed", vote.ID)

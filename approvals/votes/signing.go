@@ -95,6 +95,14 @@ func (v Cast) CheckSignature(passkeys []models.Passkey) *Signed {
 	return signed
 }
 
+// RequireSlack says why the action cannot be decided in Slack.
+func RequireSlack(a *models.Action) error {
+	if a.Terms.Slack && !a.IsRequest() {
+		return nil
+	}
+	return api.Problemf(api.ProblemForbidden, "The policy does not let this action be decided in Slack.")
+}
+
 // Shortfall says why an approval does not meet the action's present terms, or is empty if it does.
 func (s Current) Shortfall(approval Cast, passkeys []models.Passkey) api.Uncounted {
 	if approval.CutOff {
@@ -105,6 +113,9 @@ func (s Current) Shortfall(approval Cast, passkeys []models.Passkey) api.Uncount
 		if signed == nil || !signed.Valid || signed.Key.RemovedAt != 0 || signed.Key.CreatedAt >= s.Action.CreatedAt {
 			return api.UncountedPasskeyRequired
 		}
+	}
+	if approval.FromSlack && RequireSlack(s.Action) != nil {
+		return api.UncountedSlackNotAllowed
 	}
 	if !recentEnough(s.Action.Terms, approval.SignedInAt, approval.CastAt) {
 		return api.UncountedSignInTooOld

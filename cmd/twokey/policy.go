@@ -393,6 +393,9 @@ func printExplanation(e policy.Explanation, err error) error {
 	} else if e.RecentSignIn != 0 {
 		say("Sign-in: within %s of approving", policy.Span(e.RecentSignIn))
 	}
+	if e.Slack {
+		say("Slack: it can be decided there")
+	}
 	say("Expires: %s to decide, then %s to run", policy.Span(e.Expires), policy.Span(e.RunWithin))
 	if e.Grant.Scope == "" {
 		say("Grant: none")

@@ -46,6 +46,7 @@ type expectation struct {
 	approvers policy.Approvers
 	approvals int
 	passkey   *bool
+	slack     *bool
 	amount    *big.Rat
 	currency  string
 	message   string
@@ -133,7 +134,7 @@ func loadExpectation(f yamltree.Field) expectation {
 	if f.Node.Kind != yamltree.Mapping {
 		return expectation{decision: policy.LoadDecision(f)}
 	}
-	f.Only("decision", "code", "rules", "approvers", "approvals", "passkey", "amount", "currency", "message")
+	f.Only("decision", "code", "rules", "approvers", "approvals", "passkey", "slack", "amount", "currency", "message")
 	want := expectation{
 		decision:  policy.LoadDecision(f.Get("decision").Required()),
 		code:      api.Code(f.Get("code").OneOf(outcomeCodes...)),
@@ -150,6 +151,9 @@ func loadExpectation(f yamltree.Field) expectation {
 	if f.Get("passkey").Present() {
 		want.passkey = new(f.Get("passkey").Bool(false))
 	}
+	if f.Get("slack").Present() {
+		want.slack = new(f.Get("slack").Bool(false))
+	}
 	if f.Get("approvers").Present() {
 		want.approvers = policy.ApproversOf(dualcontrol.Requirement{Rules: []dualcontrol.Rule{{Seats: policy.LoadSeats(f.Get("approvers"))}}})
 	}
@@ -162,7 +166,7 @@ func loadExpectation(f yamltree.Field) expectation {
 	if f.Get("message").Present() && want.message == "" {
 		f.Get("message").Fail("must not be empty, since every message holds that")
 	}
-	for _, key := range []string{"approvers", "approvals", "passkey"} {
+	for _, key := range []string{"approvers", "approvals", "passkey", "slack"} {
 		if f.Get(key).Present() && want.decision != policy.Ask {
 			f.Get(key).Fail("applies only with `decision: ask`")
 		}
@@ -227,6 +231,9 @@ func (want expectation) faults(got policy.Outcome) (faults []string) {
 	compare("approvers", want.approvers != nil, approvers.String(), want.approvers.String())
 	compare("approvals", want.approvals != 0, strconv.Itoa(len(approvers)), strconv.Itoa(want.approvals))
 	compare("currency", want.currency != "", got.Facts.Currency(), want.currency)
+	if want.slack != nil {
+		compare("slack", true, strconv.FormatBool(got.Slack), strconv.FormatBool(*want.slack))
+	}
 	if want.passkey != nil {
 		compare("passkey", true, strconv.FormatBool(got.Passkey), strconv.FormatBool(*want.passkey))
 	}

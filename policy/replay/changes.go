@@ -22,6 +22,8 @@ const (
 	OtherApprovers      Change = "other_approvers"
 	PasskeyDropped      Change = "passkey_dropped"
 	PasskeyRequired     Change = "passkey_required"
+	SlackAllowed        Change = "slack_allowed"
+	SlackEnded          Change = "slack_ended"
 	OlderSignInAllowed  Change = "older_sign_in_allowed"
 	NewerSignInRequired Change = "newer_sign_in_required"
 	SelfApprovalAllowed Change = "self_approval_allowed"
@@ -36,17 +38,17 @@ const (
 
 // Words returns the change as people read it.
 func (c Change) Words() string {
-	return strings.NewReplacer("sign_in", "sign-in", "_", " ").Replace(string(c))
+	return strings.NewReplacer("sign_in", "sign-in", "slack", "Slack", "_", " ").Replace(string(c))
 }
 
 func (c Change) loosens() bool {
-	return slices.Contains([]Change{FewerApprovers, PasskeyDropped, OlderSignInAllowed, SelfApprovalAllowed, EditorAloneAllowed, LongerToRun, GrantWidened}, c)
+	return slices.Contains([]Change{FewerApprovers, PasskeyDropped, SlackAllowed, OlderSignInAllowed, SelfApprovalAllowed, EditorAloneAllowed, LongerToRun, GrantWidened}, c)
 }
 
 // Terms is what an action's review had to meet.
 type Terms struct {
 	dualcontrol.Requirement
-	Passkey                 bool
+	Passkey, Slack          bool
 	RecentSignIn, RunWithin time.Duration
 	// Grant is known only of an action in a run.
 	Grant calls.GrantOffer
@@ -73,6 +75,8 @@ func changesOf(a Action, now policy.Outcome) (changes []Change) {
 	note(OtherApprovers, len(after) == len(before) && !slices.Equal(before, after))
 	note(PasskeyDropped, then.Passkey && !now.Passkey)
 	note(PasskeyRequired, !then.Passkey && now.Passkey)
+	note(SlackAllowed, !then.Slack && now.Slack)
+	note(SlackEnded, then.Slack && !now.Slack)
 	if !then.Passkey && !now.Passkey { // A signature stands for a recent sign-in.
 		oldestThen, oldestNow := cmp.Or(then.RecentSignIn, math.MaxInt64), cmp.Or(now.RecentSignIn, math.MaxInt64)
 		note(OlderSignInAllowed, oldestNow > oldestThen)

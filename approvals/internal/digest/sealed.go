@@ -24,9 +24,10 @@ func SealedVote(vote models.Vote) []byte {
 		Seats        []api.Seat     `json:"seats,omitempty"`
 		Uncounted    api.Uncounted  `json:"uncounted,omitzero"`
 		Signature    string         `json:"signature,omitzero"`
+		FromSlack    bool           `json:"from_slack,omitzero"`
 	}{
 		vote.ID, vote.ActionID, vote.Revision, vote.ReviewDigest, vote.PersonID, vote.Groups, vote.Vote,
-		vote.CastAt, vote.WithdrawnAt, vote.SignedInAt, vote.Seats, vote.Uncounted, vote.Signature,
+		vote.CastAt, vote.WithdrawnAt, vote.SignedInAt, vote.Seats, vote.Uncounted, vote.Signature, vote.FromSlack,
 	})
 }
 
