@@ -503,8 +503,13 @@ paths:
       operationId: listEvents
       tags: [audit]
       summary: Read the audit log
-      description: For an auditor. Oldest first.
+      description: |
+        For an auditor. Oldest first. To take every event exactly once, set `follow`: sealed events then come in the order of
+        their positions, and `next_cursor` is never null. Without it they come by id, and one that commits late can be passed over.
       parameters:
+        - {name: follow, in: query, description: "Follow the whole log. It has cursors of its own, and does not go with `action`.", schema: {type: boolean, default: false}}
+        - {name: wait, in: query, description: "With `follow`: seconds to hold the reply while there is no event; more than 60 counts as 60.", schema: {type: number, minimum: 0, default: 0}}
+        - {name: payloads, in: query, description: "With `follow`: include the payloads. Without `follow` they always come.", schema: {type: boolean, default: false}}
         - {name: action, in: query, description: Only the events of the action with this id., schema: {type: string}}
         - $ref: "#/components/parameters/Cursor"
         - $ref: "#/components/parameters/Limit"
@@ -517,6 +522,7 @@ paths:
         "400": *badRequest
         "401": *unauthenticated
         "403": *forbidden
+        "409": {description: "`log_changed`: the log that the cursor came from was restored, cut or changed.", content: *problem}
         "429": *tooMany
         "500": *internal
         "503": *unavailable
@@ -1186,4 +1192,4 @@ components:
         already_exists, idempotency_conflict, not_pending, digest_mismatch, not_cancellable, not_editable, not_approved, not_unknown,
         not_run_by_agent, not_ready, already_started, not_started, already_ended,
         call_under_way, not_grantable, widens_profile, too_many_runs, too_many_open_actions, too_many_requests, too_many_waiters,
-        too_many_large_bodies, too_many_sockets, body_too_slow, link_expired, throttled, unavailable, internal]
+        too_many_large_bodies, too_many_sockets, body_too_slow, log_changed, link_expired, throttled, unavailable, internal]

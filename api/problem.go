@@ -52,6 +52,7 @@ const (
 	ProblemTooManyBodies       ProblemCode = "too_many_large_bodies"
 	ProblemTooManySockets      ProblemCode = "too_many_sockets"
 	ProblemBodyTooSlow         ProblemCode = "body_too_slow"
+	ProblemLogChanged          ProblemCode = "log_changed"
 	ProblemLinkExpired         ProblemCode = "link_expired"
 	ProblemThrottled           ProblemCode = "throttled"
 	ProblemUnavailable         ProblemCode = "unavailable"

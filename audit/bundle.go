@@ -2,35 +2,53 @@ package audit
 
 import (
 	"bufio"
-	"bytes"
 	"context"
-	"errors"
-	"fmt"
 	"io"
-	"strings"
+	"strconv"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"golang.org/x/mod/sumdb/note"
 	"golang.org/x/mod/sumdb/tlog"
-	"golang.org/x/text/encoding/unicode"
-	"golang.org/x/text/transform"
 	"gorm.io/gorm"
 
 	"github.com/twokey/twokey/models"
 )
 
-const (
-	bundleFormat = "twokey-audit-bundle/1"
-	// maxLine bounds the memory that a hostile bundle can take.
-	maxLine = 256 << 20
-)
+const bundleFormat = "twokey-audit-bundle/1"
 
 // bundleHeader is the first line. Its checkpoint is the last one, so that a bundle that was cut short shows.
 // A bundle holds no key: one that came with the events would vouch for nothing.
 type bundleHeader struct {
-	Format     string `json:"format"`
-	Checkpoint string `json:"checkpoint"`
+	Format     string      `json:"format"`
+	Checkpoint string      `json:"checkpoint"`
+	Since      bundleStart `json:"since,omitzero"`
+}
+
+// bundleStart stands for the events that an export leaves out, so that it verifies without them.
+type bundleStart struct {
+	Size int64 `json:"size"`
+	// Hashes are the roots of the complete subtrees over those events, from left to right.
+	Hashes []tlog.Hash `json:"hashes"`
+}
+
+func startOf(f *frontier) (start bundleStart, err error) {
+	if f.size > 0 {
+		start.Size = f.size
+		start.Hashes, err = f.ReadHashes(f.peaks())
+	}
+	return start, err
+}
+
+func (s bundleStart) frontier() (_ *frontier, ok bool) {
+	const maxSize = 1 << 60 // Beyond it, the indexes of hashes would overflow.
+	f := newFrontier(s.Size)
+	if s.Size < 0 || s.Size > maxSize || len(f.peaks()) != len(s.Hashes) {
+		return nil, false
+	}
+	for i, index := range f.peaks() {
+		f.keep(storedHash{index: index, hash: s.Hashes[i]})
+	}
+	return f, true
 }
 
 // bundleLine is every other line: an event, or a checkpoint of the events above it.
@@ -57,6 +75,10 @@ type bundlePayload struct {
 type ExportOptions struct {
 	// Payloads includes users' data, which erasing can then no longer reach.
 	Payloads bool
+	// Since leaves out the events up to a place. If the log does not go on from there, that is a *ChangedError.
+	Since Place
+	// By, unless it is empty, is the actor under whom the export is logged.
+	By string
 	// Progress may be nil.
 	Progress Progress
 }
@@ -64,20 +86,25 @@ type ExportOptions struct {
 // Export seals the log and streams it as a bundle, faults and all. It needs no snapshot,
 // which a slow reader would hold open: what is under a checkpoint never changes.
 func (l *Log) Export(ctx context.Context, out io.Writer, options ExportOptions) error {
-	if err := l.Seal(ctx); err != nil {
+	before, err := resume(l.db.Read(ctx), options.Since)
+	if err != nil {
 		return err
 	}
-	last, err := l.Checkpoint(ctx)
+	since, err := startOf(before)
+	if err != nil {
+		return err
+	}
+	last, err := l.endOfExport(ctx, options)
 	if err != nil {
 		return err
 	}
 	buffered := bufio.NewWriterSize(out, 64<<10)
 	// The encoder ends each value with a line feed.
 	lines := jsontext.NewEncoder(buffered, jsontext.AllowInvalidUTF8(true))
-	if err := json.MarshalEncode(lines, bundleHeader{Format: bundleFormat, Checkpoint: last.Note}); err != nil {
+	if err := json.MarshalEncode(lines, bundleHeader{Format: bundleFormat, Checkpoint: last.Note, Since: since}); err != nil {
 		return err
 	}
-	for first := int64(0); first < last.Size; first += batchSize {
+	for first := since.Size; first < last.Size; first += batchSize {
 		end := min(first+batchSize, last.Size)
 		batch, err := l.bundleLines(l.db.Read(ctx), first, end, options.Payloads)
 		if err != nil {
@@ -88,9 +115,36 @@ func (l *Log) Export(ctx context.Context, out io.Writer, options ExportOptions) 
 				return err
 			}
 		}
-		options.Progress.Tell("events exported", end, last.Size)
+		options.Progress.Tell("events exported", end-since.Size, last.Size-since.Size)
 	}
 	return buffered.Flush()
+}
+
+// endOfExport logs an export, and returns the checkpoint that it goes up to, which covers that event too.
+// One that continues another and finds nothing new but exports is not logged, or two readers would keep each other busy for ever.
+func (l *Log) endOfExport(ctx context.Context, options ExportOptions) (Checkpoint, error) {
+	last, err := l.SealedCheckpoint(ctx)
+	if err == nil && last.Size < options.Since.N {
+		err = changed("%d events were read before, but the last checkpoint covers only %d", options.Since.N, last.Size)
+	}
+	if err != nil || options.By == "" {
+		return last, err
+	}
+	entry := Entry{Type: LogExported, Actor: options.By, Details: Details{Format: "bundle"}}
+	if options.Payloads {
+		entry.Details.Format = "bundle with payloads"
+	}
+	if from := options.Since.N; from > 0 {
+		news, err := models.Find[models.Event](l.db.Read(ctx).Where("position >= ? AND position < ? AND NOT (?)", from, last.Size, ofType(LogExported)).Order("position"))
+		if news == nil {
+			return last, err
+		}
+		entry.Details.Filter = map[string]string{"since": strconv.FormatInt(from, 10)}
+	}
+	if err := l.db.Write(ctx, func(tx *models.Tx) error { return l.Append(tx, entry) }); err != nil {
+		return last, err
+	}
+	return l.SealedCheckpoint(ctx)
 }
 
 // bundleLines returns the events from position first up to end, each checkpoint after the last event that it covers.
@@ -135,107 +189,4 @@ func sealsOf(db *gorm.DB, first, end int64) (map[int64]tlog.Hash, map[int64]stri
 	}
 	hashes, err := models.Rows[models.TreeHash](db, "FROM tree_hashes WHERE stored_index >= ? AND stored_index < ?", tlog.StoredHashCount(first), tlog.StoredHashCount(end))
 	return byIndex(hashes), checkpoints, err
-}
-
-// VerifyBundle checks a bundle a line at a time, with only the log's public key. A bundle has
-// no rows to check. A fault in the log is a *BrokenError.
-// Retired keys may follow the first, after white space. They count only for the earlier checkpoint.
-func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, checks Checks) (Report, error) {
-	keys, err := parseVerifiers(savedText(publicKeys))
-	if err != nil {
-		return Report{}, err
-	}
-	r, err := newReplay(keys, checks.Earlier)
-	if err != nil {
-		return Report{}, err
-	}
-	r.keys = keys[:1]
-	lines := &filledLines{Scanner: bufio.NewScanner(transform.NewReader(bundle, asUTF8()))}
-	lines.Buffer(nil, maxLine)
-	last, err := readHeader(lines, keys[0].key)
-	if err != nil {
-		return Report{}, err
-	}
-	for lines.next() {
-		if err := errors.Join(ctx.Err(), r.readLine(lines.number, lines.Bytes())); err != nil {
-			return Report{}, err
-		}
-		if r.tree.size%batchSize == 0 || r.tree.size == last.N {
-			checks.Progress.Tell(eventsVerified, r.tree.size, last.N)
-		}
-	}
-	if err := lines.Err(); err != nil {
-		return Report{}, fmt.Errorf("read the bundle: %w", err)
-	}
-	if err := r.end(last.N); err != nil {
-		return Report{}, err
-	}
-	if tree, err := r.tree.tree(); err != nil || tree != last {
-		return Report{}, broken(0, "the checkpoint in the bundle's first line is not that of its events")
-	}
-	return r.result(), nil
-}
-
-// asUTF8 undoes how Windows saves a file: with a byte order mark, or from PowerShell as UTF-16.
-func asUTF8() transform.Transformer { return unicode.BOMOverride(transform.Nop) }
-
-// savedText returns a key or a checkpoint as it was before mail, editors or Windows had it, less its last line feed.
-func savedText(file string) string {
-	text, _, _ := transform.String(asUTF8(), file) // Neither decoder fails, and a signature is checked next.
-	var lines []string
-	for line := range strings.Lines(strings.TrimSpace(text)) {
-		lines = append(lines, strings.TrimSpace(line))
-	}
-	return strings.Join(lines, "\n")
-}
-
-// filledLines passes over blank lines, which editors add and which say nothing.
-type filledLines struct {
-	*bufio.Scanner
-	// number counts blank lines too.
-	number int
-}
-
-func (l *filledLines) next() bool {
-	for l.Scan() {
-		l.number++
-		if len(bytes.TrimSpace(l.Bytes())) > 0 {
-			return true
-		}
-	}
-	return false
-}
-
-func readHeader(lines *filledLines, key note.Verifier) (tlog.Tree, error) {
-	var header bundleHeader
-	if !lines.next() && lines.Err() != nil {
-		return tlog.Tree{}, fmt.Errorf("read the bundle: %w", lines.Err())
-	}
-	if json.Unmarshal(lines.Bytes(), &header, json.RejectUnknownMembers(true)) != nil || header.Format != bundleFormat {
-		return tlog.Tree{}, fmt.Errorf("this is not a bundle: its first line is not a header of the format %s", bundleFormat)
-	}
-	last, err := openCheckpoint(key, header.Checkpoint)
-	if err != nil {
-		return last, errors.New("the bundle is not signed with this key: it is forged, or the key is another log's")
-	}
-	return last, nil
-}
-
-func (r *replay) readLine(number int, text []byte) error {
-	var line bundleLine
-	// A member that is not checked must not ride along in a bundle that verifies.
-	if json.Unmarshal(text, &line, json.RejectUnknownMembers(true)) != nil || (line.Event == nil) == (line.Checkpoint == "") {
-		return broken(0, "line %d of the bundle, after %d events, is neither an event nor a checkpoint", number, r.tree.size)
-	}
-	e := line.Event
-	if e == nil {
-		return r.signed(line.Checkpoint)
-	}
-	event := models.Event{ID: e.ID, Position: &e.Position, Body: []byte(e.Body)}
-	stored, _ := tlog.ParseHash(e.Hash) // What is no hash matches no event.
-	if _, err := r.add(event, stored); err != nil || e.Payload == nil {
-		return err
-	}
-	_, err := readBody(event, &models.Payload{Salt: e.Payload.Salt, Body: []byte(e.Payload.Body)})
-	return err
 }

@@ -55,7 +55,7 @@ func (s checkpointSigner) open(signed string) (tlog.Tree, error) {
 
 func openCheckpoint(key note.Verifier, signed string) (tree tlog.Tree, err error) {
 	if !strings.Contains(signed, "\n\n— ") {
-		return tlog.Tree{}, errors.New("it is not signed, or not whole: a checkpoint is three lines, an empty line, and a signature after a dash (—)")
+		return tlog.Tree{}, errNotWhole
 	}
 	opened, err := note.Open([]byte(signed), note.VerifierList(key))
 	if err != nil {
@@ -85,6 +85,14 @@ type Checkpoint struct {
 // Checkpoint returns the latest checkpoint, or that of an empty log. One with a bad signature is a *BrokenError.
 func (l *Log) Checkpoint(ctx context.Context) (Checkpoint, error) {
 	return l.CheckpointUpTo(ctx, math.MaxInt64)
+}
+
+// SealedCheckpoint is Checkpoint, once all that waits has been sealed.
+func (l *Log) SealedCheckpoint(ctx context.Context) (Checkpoint, error) {
+	if err := l.Seal(ctx); err != nil {
+		return Checkpoint{}, err
+	}
+	return l.Checkpoint(ctx)
 }
 
 // CheckpointUpTo is Checkpoint for the log as it was with at most so many events.

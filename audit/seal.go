@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 
 	"golang.org/x/mod/sumdb/tlog"
 	"gorm.io/gorm"
@@ -111,18 +112,25 @@ func (l *Log) restore(db *gorm.DB) (*frontier, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the last checkpoint: %w", err)
 	}
-	f := newFrontier(signed.N)
-	var rows []models.TreeHash
-	if err := db.Where("stored_index IN ?", f.needs()).Find(&rows).Error; err != nil {
+	f, err := storedFrontier(db, signed.N)
+	if err != nil {
 		return nil, err
-	}
-	for index, hash := range byIndex(rows) {
-		f.keep(storedHash{index: index, hash: hash})
 	}
 	if tree, err := f.tree(); err != nil || tree != signed {
 		return nil, errors.New("the stored tree does not match the last checkpoint")
 	}
 	return f, nil
+}
+
+// storedFrontier loads the tree as it was at a size. A hash that is missing shows when it is needed.
+func storedFrontier(db *gorm.DB, size int64) (*frontier, error) {
+	f := newFrontier(size)
+	var rows []models.TreeHash
+	err := db.Where("stored_index IN ?", f.needs()).Find(&rows).Error
+	for index, hash := range byIndex(rows) {
+		f.keep(storedHash{index: index, hash: hash})
+	}
+	return f, err
 }
 
 func byIndex(rows []models.TreeHash) map[int64]tlog.Hash {
@@ -158,6 +166,16 @@ func (f *frontier) needs() []int64 {
 	var indexes []int64
 	for level := 0; f.size>>level > 0; level++ {
 		indexes = append(indexes, tlog.StoredHashIndex(level, f.size>>level-1))
+	}
+	return indexes
+}
+
+// peaks lists those of them that the root is made of, from left to right. They are enough to go on from.
+func (f *frontier) peaks() (indexes []int64) {
+	for level, index := range slices.Backward(f.needs()) {
+		if f.size>>level&1 == 1 {
+			indexes = append(indexes, index)
+		}
 	}
 	return indexes
 }

@@ -1,9 +1,11 @@
 package audit
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"math"
+	"slices"
 
 	"github.com/go-json-experiment/json"
 	"golang.org/x/mod/sumdb/tlog"
@@ -16,9 +18,11 @@ import (
 type Report struct {
 	// Sealed counts the events under the last checkpoint, and Unsealed those still waiting for one.
 	Sealed, Unsealed int64
+	// From is the position at which the bundles start. Unless it is zero, signed approvals were not checked.
+	From int64
 	// Checkpoint is the last signed note, or empty.
 	Checkpoint string
-	// Earlier is the size of the earlier checkpoint, if one was given.
+	// Earlier is the size of the largest earlier checkpoint, if any was given.
 	Earlier int64
 	// Signers holds the passkeys whose approvals were checked.
 	Signers []Signer
@@ -44,8 +48,10 @@ func broken(eventID int64, format string, args ...any) error {
 
 // Checks are what a verification does besides recomputing the log.
 type Checks struct {
-	// Earlier is a checkpoint that was kept elsewhere, and that the log must extend. It may be nil.
+	// Earlier is a file of checkpoints that were kept elsewhere, each of which the log must extend. It may be nil.
 	Earlier []byte
+	// Partial lets bundles start after the log's first event.
+	Partial bool
 	// Rows holds other tables against the log, once that has verified, in the same snapshot. It may be nil.
 	Rows func(view *gorm.DB) error
 	// Progress may be nil.
@@ -129,7 +135,7 @@ func (v *verification) checkEnd() error {
 	if beyond != nil {
 		promised = max(promised, beyond.Size)
 	}
-	if err := v.end(promised); err != nil {
+	if err := cmp.Or(v.end(promised), v.reachedEarlier()); err != nil {
 		return err
 	}
 	stray, err := models.Find[models.TreeHash](v.view.Where("stored_index >= ?", tlog.StoredHashCount(v.tree.size)))
@@ -225,8 +231,8 @@ func (l *Log) openEvent(event models.Event, payload *models.Payload) (body, erro
 type replay struct {
 	keys verifiers
 	tree *frontier
-	// earlier is the auditor's own checkpoint. Without one it has size zero, which every log extends.
-	earlier tlog.Tree
+	// earlier holds the auditor's own checkpoints that are still ahead, smallest first.
+	earlier []tlog.Tree
 	// firstUnsigned is the first event past the last checkpoint that has been checked.
 	firstUnsigned int64
 	signatures    signatures
@@ -243,11 +249,39 @@ func newReplay(keys verifiers, earlier []byte) (_ *replay, err error) {
 	if earlier == nil {
 		return r, nil
 	}
-	if r.earlier, err = keys.open(savedText(string(earlier)) + "\n"); err != nil {
+	if r.earlier, err = keys.openSaved(savedText(string(earlier))); err != nil {
 		return nil, fmt.Errorf("the earlier checkpoint cannot be used: %w", err)
 	}
-	r.report.Earlier = r.earlier.N
-	return r, nil
+	r.report.Earlier = r.earlier[len(r.earlier)-1].N
+	return r, r.passEarlier()
+}
+
+// startAt begins in the middle of a log.
+func (r *replay) startAt(start *frontier) error {
+	r.tree, r.report.From, r.report.Sealed = start, start.size, start.size
+	if len(r.earlier) > 0 && r.report.Earlier < start.size {
+		return fmt.Errorf("the earlier checkpoint covers %d events, but the bundle starts after %d; add the exports before it, or use a later checkpoint", r.report.Earlier, start.size)
+	}
+	r.earlier = slices.DeleteFunc(r.earlier, func(tree tlog.Tree) bool { return tree.N < start.size })
+	return r.passEarlier()
+}
+
+// passEarlier checks the earlier checkpoints of exactly the events so far.
+func (r *replay) passEarlier() error {
+	for ; len(r.earlier) > 0 && r.earlier[0].N == r.tree.size; r.earlier = r.earlier[1:] {
+		if tree, err := r.tree.tree(); err != nil || tree != r.earlier[0] {
+			return cmp.Or(err, broken(0, "its first %d events are not the ones that the earlier checkpoint was signed for", tree.N))
+		}
+	}
+	return nil
+}
+
+// reachedEarlier checks, after the last event, that no earlier checkpoint is still ahead.
+func (r *replay) reachedEarlier() error {
+	if len(r.earlier) > 0 {
+		return broken(0, "the earlier checkpoint covers %d events, but the log ends after %d", r.report.Earlier, r.tree.size)
+	}
+	return nil
 }
 
 // add appends the next event, and returns the hashes that it completes. The leaf hash
@@ -266,20 +300,16 @@ func (r *replay) add(event models.Event, stored tlog.Hash) ([]storedHash, error)
 	if added[0].hash != stored {
 		return nil, broken(event.ID, "it is not the event that was sealed at position %d", *event.Position)
 	}
-	if err := r.signatures.follow(event); err != nil {
-		return nil, err
+	// An approval's passkey and review may lie anywhere before it.
+	if r.report.From == 0 {
+		if err := r.signatures.follow(event); err != nil {
+			return nil, err
+		}
 	}
 	if r.firstUnsigned == 0 {
 		r.firstUnsigned = event.ID
 	}
-	if r.tree.size != r.earlier.N {
-		return added, nil
-	}
-	tree, err := r.tree.tree()
-	if err == nil && tree != r.earlier {
-		err = broken(0, "its first %d events are not the ones that the earlier checkpoint was signed for", tree.N)
-	}
-	return added, err
+	return added, r.passEarlier()
 }
 
 // signed checks a checkpoint of exactly the events so far.
@@ -299,13 +329,11 @@ func (r *replay) signed(checkpoint string) error {
 	return nil
 }
 
-// end checks that the events reached the size that the log's own last checkpoint promised, and the earlier one's.
+// end checks that the events reached the size that the log's own last checkpoint promised.
 func (r *replay) end(promised int64) error {
 	switch size := r.tree.size; {
 	case size < promised:
 		return broken(0, "a checkpoint covers %d events, but the log ends after %d", promised, size)
-	case size < r.earlier.N:
-		return broken(0, "the earlier checkpoint covers %d events, but the log ends after %d", r.earlier.N, size)
 	case r.report.Sealed != size:
 		return broken(r.firstUnsigned, "it has a position that no checkpoint covers")
 	}

@@ -158,6 +158,26 @@ func (c *Client) Events(ctx context.Context, actionID, cursor string) (*api.Page
 	return get[api.Page[api.Event]](ctx, c, "/v1/audit/events", url.Values{"action": {actionID}, "cursor": {cursor}})
 }
 
+// FollowOptions say how to follow the audit log.
+type FollowOptions struct {
+	// Cursor is the NextCursor of the page before, or empty to start at the first event.
+	Cursor string
+	// Wait holds the reply for some seconds while there is no event.
+	Wait bool
+	// Payloads includes arguments, targets, comments and answers.
+	Payloads bool
+}
+
+// FollowEvents returns the next events of the audit log, each exactly once. The page may be empty, and always has a
+// NextCursor. If the log was restored or cut since that was given, the error is [api.ProblemLogChanged].
+func (c *Client) FollowEvents(ctx context.Context, options FollowOptions) (*api.Page[api.Event], error) {
+	query := url.Values{"follow": {"true"}, "limit": {"200"}, "cursor": {options.Cursor}, "payloads": {strconv.FormatBool(options.Payloads)}}
+	if options.Wait {
+		query.Set("wait", longPoll)
+	}
+	return get[api.Page[api.Event]](ctx, c, "/v1/audit/events", query)
+}
+
 func actionPath(id string) string { return "/v1/actions/" + url.PathEscape(id) }
 
 // OpenRun starts a run, which may narrow the agent's profile. Repeating the request under one name returns the first run.

@@ -23,6 +23,9 @@ const AdminAlert calls.Event = "admin_alert"
 // PasskeyMail is the event of a delivery that tells a person of a new passkey on their account.
 const PasskeyMail calls.Event = "passkey_added"
 
+// CheckpointNotice is the event of a delivery that carries the audit log's checkpoint. Its occasion names a period.
+const CheckpointNotice calls.Event = "checkpoint"
+
 // LinkMail is the event of a delivery that takes a person their invitation or reset link.
 const LinkMail calls.Event = "link"
 

@@ -47,6 +47,8 @@ type Message struct {
 	// Invitation, in place of both, is the secret of the recipient's own link.
 	Invitation      string
 	InvitationLasts time.Duration
+	// Checkpoint, in place of all those, is a signed checkpoint of the audit log.
+	Checkpoint string
 }
 
 // Failure says why a message did not arrive. It holds no secret.
@@ -180,6 +182,7 @@ type letter struct {
 	// More stands for the items that were left out.
 	More, Inbox string
 	Invitation  string
+	Checkpoint  string
 }
 
 type item struct{ Event, Headline, Facts, Explanation, ID, Link string }
@@ -207,9 +210,11 @@ func (s *Sender) compose(notices []Notice) letter {
 	return l
 }
 
-// letterOf words a mail.
+// letterOf words a message for people.
 func (s *Sender) letterOf(message Message) (letter, *Failure) {
 	switch {
+	case message.Checkpoint != "":
+		return checkpointLetter(message.Checkpoint), nil
 	case len(message.Alerts) > 0:
 		return alertLetter(message.Alerts), nil
 	case message.Invitation == "":

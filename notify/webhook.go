@@ -24,9 +24,10 @@ import (
 const minKeyBytes = 24
 
 type webhookBody struct {
-	Type      string        `json:"type"`
-	Timestamp time.Time     `json:"timestamp"`
-	Data      webhookAction `json:"data,omitzero"`
+	Type      string    `json:"type"`
+	Timestamp time.Time `json:"timestamp"`
+	// Data is a webhookAction or a webhookCheckpoint. A test has none.
+	Data any `json:"data,omitzero"`
 }
 
 // webhookAction is the part of api.Action that says how things stand. Arguments and output take a key to fetch.
@@ -82,6 +83,9 @@ func signed(key []byte, id string, body []byte) (http.Header, error) {
 }
 
 func (s *Sender) webhookBodyOf(message Message) webhookBody {
+	if message.Checkpoint != "" {
+		return webhookBody{Type: "audit.checkpoint", Timestamp: time.Now().UTC(), Data: webhookCheckpoint{message.Checkpoint}}
+	}
 	if len(message.Notices) == 0 {
 		return webhookBody{Type: "test", Timestamp: time.Now().UTC()}
 	}
@@ -129,7 +133,11 @@ func (s *Sender) sendSlack(ctx context.Context, slack policy.Slack, message Mess
 	if failure != nil {
 		return failure
 	}
-	body, failure := encode(slackMessageOf(s.compose(message.Notices)))
+	letter, failure := s.letterOf(message)
+	if failure != nil {
+		return failure
+	}
+	body, failure := encode(slackMessageOf(letter))
 	if failure != nil {
 		return failure
 	}
@@ -142,6 +150,9 @@ func slackMessageOf(l letter) slackMessage {
 	section := func(text slackText) { blocks = append(blocks, slackBlock{Type: "section", Text: &text}) }
 	if l.Lead != "" {
 		section(plainText(l.Lead))
+	}
+	if l.Checkpoint != "" {
+		section(plainText(l.Checkpoint))
 	}
 	for _, item := range l.Items {
 		section(plainText(item.Headline + "\n" + item.Explanation))

@@ -19,6 +19,8 @@ var coveredBy = map[calls.Event]calls.Event{calls.BackForReview: calls.NeedsRevi
 type Notifications struct {
 	Channels []Channel
 	Routes   []Route
+	// Checkpoints says where the audit log's checkpoints go.
+	Checkpoints []CheckpointSchedule
 	// RemindBefore is how long before its deadline a review is about to expire.
 	RemindBefore time.Duration
 }
@@ -116,7 +118,7 @@ var smtpPorts = map[TLSMode]int{StartTLS: 587, ImplicitTLS: 465, NoTLS: 25}
 
 // loadNotifications comes after the tools and rules, whose names it checks.
 func (p *Policy) loadNotifications(f yamltree.Field) {
-	f.Only("channels", "routes", "remind_before")
+	f.Only("channels", "routes", "checkpoints", "remind_before")
 	n, channels := &p.Notifications, f.Get("channels").Names()
 	n.RemindBefore = f.Get("remind_before").Duration(time.Hour, longestWait)
 	for _, name := range channels {
@@ -125,8 +127,12 @@ func (p *Policy) loadNotifications(f yamltree.Field) {
 	for _, item := range f.Get("routes").Items() {
 		n.Routes = append(n.Routes, p.loadRoute(item, channels))
 	}
+	for _, item := range f.Get("checkpoints").Items() {
+		n.Checkpoints = append(n.Checkpoints, n.loadCheckpointSchedule(item, channels))
+	}
 	for _, name := range channels {
-		if !slices.ContainsFunc(n.Routes, func(r Route) bool { return r.Channel.Name == name }) {
+		scheduled := slices.ContainsFunc(n.Checkpoints, func(s CheckpointSchedule) bool { return s.Channel == name })
+		if !scheduled && !slices.ContainsFunc(n.Routes, func(r Route) bool { return r.Channel.Name == name }) {
 			p.Warnings = append(p.Warnings, f.Get("channels").Get(name).Problem("no route leads to this channel, so it gets nothing"))
 		}
 	}
@@ -201,12 +207,8 @@ func loadAddress(f yamltree.Field) *mail.Address {
 
 func (p *Policy) loadRoute(f yamltree.Field, channels []string) Route {
 	f.Only("channel", "events", "tools", "groups", "agents", "to")
-	name, named := f.Get("channel").Required().Scalar()
-	channel, found := p.Notifications.Channel(name)
-	if named && !found {
-		f.Get("channel").Fail("no channel is named %q%s", name, yamltree.Suggest(name, channels))
-	}
-	route := Route{Channel: channel, Events: loadEvents(f.Get("events"), channel)}
+	channel, to := p.Notifications.loadDestination(f, channels)
+	route := Route{Channel: channel, Events: loadEvents(f.Get("events"), channel), To: to}
 	for _, item := range f.Get("tools").SomeItems() {
 		p.toolsNamed(item.Text(), item)
 		route.Tools = append(route.Tools, item.Text())
@@ -221,13 +223,23 @@ func (p *Policy) loadRoute(f yamltree.Field, channels []string) Route {
 	for _, item := range f.Get("agents").SomeItems() {
 		route.Agents = append(route.Agents, item.Name())
 	}
+	return route
+}
+
+// loadDestination reads the keys channel and to.
+func (n *Notifications) loadDestination(f yamltree.Field, channels []string) (channel Channel, to []string) {
+	name, named := f.Get("channel").Required().Scalar()
+	channel, found := n.Channel(name)
+	if named && !found {
+		f.Get("channel").Fail("no channel is named %q%s", name, yamltree.Suggest(name, channels))
+	}
 	for _, item := range f.Get("to").SomeItems() {
-		route.To = append(route.To, strings.ToLower(loadAddress(item).Address))
+		to = append(to, strings.ToLower(loadAddress(item).Address))
 	}
 	if found && channel.Email == nil && f.Get("to").Present() {
 		f.Get("to").Fail("applies only to an email channel")
 	}
-	return route
+	return channel, to
 }
 
 // loadEvents defaults to everything for a program, and for people to what asks something of them.

@@ -39,6 +39,27 @@ func TestFaultyNotificationsAreRefusedWithoutQuotingASecret(t *testing.T) {
 	testenv.Contains(t, load(t, notifying(slack, "{channel: c, groups: [legal]}")).Warnings.Error(), `no rule has a seat for "legal"`)
 }
 
+func TestFaultySchedulesOfCheckpointsAreRefused(t *testing.T) {
+	t.Parallel()
+	const slack, email = "{slack: {url: '${URL}'}}", "{email: {host: mail.example, from: a@example.com}}"
+	scheduling := func(channel, schedule string) string {
+		return notifying(channel, "") + "  checkpoints: [" + schedule + "]\n"
+	}
+	for cause, source := range map[string]string{
+		"must be at least 1m":      scheduling(slack, "{channel: c, every: 59s}"),
+		"must be at most 7d":       scheduling(slack, "{channel: c, every: 8d}"),
+		"needs `to`":               scheduling(email, "{channel: c}"),
+		"only to an email channel": scheduling(slack, "{channel: c, to: [a@example.com]}"),
+		`no channel is named "d"`:  scheduling(slack, "{channel: d}"),
+		"hears only of the agent":  scheduling("{webhook: {url: 'https://a.example', secret: '${S}', agent: bot}}", "{channel: c}"),
+	} {
+		testenv.Contains(t, problemsOf(t, source).Error(), cause)
+	}
+	daily := load(t, scheduling(slack, "{channel: c}"))
+	testenv.Equal(t, daily.Notifications.Checkpoints[0].Every.Hours(), 24)
+	testenv.Equal(t, len(daily.Warnings), 0)
+}
+
 func TestARouteTakesWhatItsEventsCoverAndItsFiltersPass(t *testing.T) {
 	t.Parallel()
 	source := notifying("{webhook: {url: 'https://a.example', secret: '${S}', agent: bot}}",

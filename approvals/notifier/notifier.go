@@ -17,12 +17,13 @@ import (
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/notify"
+	"github.com/twokey/twokey/policy"
 )
 
 const (
 	// giveUpAfter ends a delivery that a backlog or Retry-After has kept from using up its attempts.
 	giveUpAfter    = 48 * time.Hour
-	keepDeliveries = 7 * 24 * time.Hour
+	keepDeliveries = max(7*24*time.Hour, policy.LongestCheckpointPeriod)
 )
 
 // Pace sets how often a notifier sends.
@@ -55,6 +56,8 @@ type Notifier struct {
 	couriers    couriers
 	prunedAt    time.Time
 	warnOfLinks sync.Once
+	// checkpointsQueued spares the database a write on every tick.
+	checkpointsQueued []models.Delivery
 }
 
 // New returns a notifier of a store's actions.
@@ -87,6 +90,9 @@ func (n *Notifier) Gather(ctx context.Context) error {
 func (n *Notifier) gatherNews(ctx context.Context) error {
 	inForce, err := n.store.Policy(ctx)
 	if err != nil {
+		return err
+	}
+	if err := n.queueCheckpoints(ctx, inForce.Notifications.Checkpoints); err != nil {
 		return err
 	}
 	if len(inForce.Notifications.Routes) == 0 && inForce.Notifications.MailChannel() == "" {

@@ -112,7 +112,7 @@ func (n *Notifier) attempt(ctx context.Context, channelName, laneName string) (a
 	case failure != nil:
 		n.log.Warn("a notification did not arrive", "channel", channelName, "action", live[0].ActionID, "cause", failure.Cause)
 		rest = max(min(rest, n.pace.Retry[0]), failure.RetryAfter)
-	case len(live) == 0 || live[0].IsTest() || live[0].Event == models.LinkMail:
+	case len(live) == 0 || live[0].IsTest() || live[0].Event == models.LinkMail || live[0].Event == models.CheckpointNotice:
 		rest = 0
 	}
 	err = n.db.Write(ctx, func(tx *models.Tx) error { return n.settle(tx, lane, rest, due, live, failure) })
@@ -129,7 +129,7 @@ func (n *Notifier) sendUnlessGone(ctx context.Context, channel policy.Channel, m
 	if err := n.db.Read(ctx).Raw("SELECT EXISTS (SELECT 1 FROM gone_webhooks WHERE digest = ?)", digest).Scan(&gone).Error; err != nil {
 		return nil, err
 	}
-	if gone && len(message.Notices) > 0 {
+	if gone && (len(message.Notices) > 0 || message.Checkpoint != "") {
 		return &notify.Failure{
 			Cause: "Not sent, since the server answered 410 Gone earlier. Once it is back, send a test to turn this webhook on again.", Permanent: true,
 		}, nil
@@ -179,6 +179,8 @@ func (n *Notifier) messageFor(ctx context.Context, settings policy.Notifications
 	case due[0].Event == models.PasskeyMail:
 		live, message = wordNewPasskeys(channel, due)
 		return live, message, nil
+	case due[0].Event == models.CheckpointNotice:
+		return n.wordCheckpoint(ctx, settings, due)
 	case due[0].Event == models.LinkMail:
 		return n.wordLink(ctx, channel, due)
 	}

@@ -58,6 +58,10 @@ func (s *Service) Verify(ctx context.Context, caller auth.Caller, earlier []byte
 	return s.store.Audit.Verify(ctx, audit.Checks{Earlier: earlier, Rows: rows, Progress: progress})
 }
 
+// payloadSize bounds an event's payload, which may refer to any of its action's large values.
+const payloadSize = `COALESCE((SELECT length(body) + (SELECT COALESCE(SUM(length(body)), 0) FROM large_values WHERE action_id = events.action_id)
+	FROM payloads WHERE event_id = events.id), 0)`
+
 // Events returns a page of the audit log, oldest first, for an auditor.
 func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, cursor string, limit int) (page api.Page[api.Event], err error) {
 	if err := caller.Require(models.RoleAuditor); err != nil {
@@ -68,15 +72,15 @@ func (s *Service) Events(ctx context.Context, caller auth.Caller, actionID, curs
 	}
 	query := audit.Query{ActionID: models.Storable(actionID), Payloads: true}
 	if cursor != "" {
+		if _, err := placeOf(cursor); err == nil {
+			return page, api.Problemf(api.ProblemInvalidParameter, "This cursor needs follow=true.")
+		}
 		if query.AfterID, err = strconv.ParseInt(cursor, 10, 64); err != nil {
 			return page, selection.ErrBadCursor
 		}
 	}
 	later := s.store.DB.Read(ctx).Model(&models.Event{}).Where("id > ?", query.AfterID).Where(&models.Event{ActionID: query.ActionID}).Order("id")
-	// A payload may refer to any of its action's large values.
-	const size = `COALESCE((SELECT length(body) + (SELECT COALESCE(SUM(length(body)), 0) FROM large_values WHERE action_id = events.action_id)
-		FROM payloads WHERE event_id = events.id), 0)`
-	if limit, err = selection.Fitting(later, size, limit); err != nil {
+	if limit, err = selection.Fitting(later, payloadSize, limit); err != nil {
 		return page, err
 	}
 	query.Limit = limit + 1

@@ -14,7 +14,6 @@ import (
 	"github.com/twokey/twokey/app"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
-	"github.com/twokey/twokey/models"
 )
 
 func (o *operator) auditCommand() *cli.Command {
@@ -23,11 +22,12 @@ func (o *operator) auditCommand() *cli.Command {
 		Usage: "work with the audit log",
 		Commands: []*cli.Command{{
 			Name:      "verify",
-			Usage:     "recompute the deployment's log or a bundle, and name the first broken event",
-			ArgsUsage: "[BUNDLE]",
+			Usage:     "recompute the deployment's log, or bundles that continue each other, and name the first broken event",
+			ArgsUsage: "[BUNDLE...]",
 			Flags: []cli.Flag{
-				&cli.StringFlag{Name: "key", Usage: "the log's public `key`, or a file that holds it; required with a bundle. A retired key may follow it, for --checkpoint"},
-				&cli.StringFlag{Name: "checkpoint", Usage: "a `file` with an earlier checkpoint, which the log must extend"},
+				&cli.StringFlag{Name: "key", Usage: "the log's public `key`, or a file that holds it; required with a bundle. A retired key may follow it, for --checkpoint and earlier bundles"},
+				&cli.StringFlag{Name: "checkpoint", Usage: "a `file` with earlier checkpoints, such as a saved mail or webhook, which the log must extend"},
+				&cli.BoolFlag{Name: "partial", Usage: "verify exports that were made with --since, without those before them"},
 			},
 			Action: o.verify,
 		}, {
@@ -35,6 +35,7 @@ func (o *operator) auditCommand() *cli.Command {
 			Usage: "write the log as a bundle that can be verified offline",
 			Flags: []cli.Flag{
 				&cli.StringFlag{Name: "output", Aliases: []string{"o"}, Usage: "a new `file` to write (default: standard output)"},
+				&cli.StringFlag{Name: "since", Usage: "write only what came after the earlier export, or the checkpoint, in this `file`"},
 				&cli.BoolFlag{Name: "payloads", Usage: "include arguments, targets, comments and answers"},
 			},
 			Action: o.withCore(exportLog),
@@ -62,7 +63,9 @@ func (o *operator) verify(ctx context.Context, command *cli.Command) (err error)
 	}
 	switch {
 	case command.Args().Present():
-		return verifyBundle(ctx, command.Args().First(), command.String("key"), earlier)
+		return verifyBundles(ctx, command.Args().Slice(), command.String("key"), audit.Checks{Earlier: earlier, Partial: command.Bool("partial")})
+	case command.IsSet("partial"):
+		return errors.New("--partial is for a bundle; name one, or leave --partial out to verify the deployment")
 	case command.IsSet("key"):
 		return errors.New("--key is for a bundle; name one, or leave --key out to verify the deployment")
 	}
@@ -81,8 +84,8 @@ func (o *operator) verify(ctx context.Context, command *cli.Command) (err error)
 	})(ctx, command)
 }
 
-// verifyBundle opens nothing but the files that it is given.
-func verifyBundle(ctx context.Context, path, key string, earlier []byte) error {
+// verifyBundles opens nothing but the files that it is given.
+func verifyBundles(ctx context.Context, paths []string, key string, checks audit.Checks) error {
 	if key == "" {
 		return errors.New("a bundle needs --key, the public key that `twokey audit key` or the Proof page gave you")
 	}
@@ -92,21 +95,34 @@ func verifyBundle(ctx context.Context, path, key string, earlier []byte) error {
 	case !strings.Contains(key, "+"): // Every key has one, so this was meant as a file.
 		return fmt.Errorf("--key: %w", err)
 	}
-	bundle, err := os.Open(path)
+	var pieces []audit.Piece
+	for _, path := range paths {
+		file, err := os.Open(path)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		pieces = append(pieces, audit.Piece{Name: path, Reader: file})
+	}
+	bar := newProgressBar()
+	checks.Progress = bar.showOnTerminal
+	report, err := audit.VerifyPieces(ctx, pieces, key, checks)
+	bar.end()
 	if err != nil {
 		return err
 	}
-	bar := newProgressBar()
-	report, err := audit.VerifyBundle(ctx, bundle, key, audit.Checks{Earlier: earlier, Progress: bar.showOnTerminal})
-	bar.end()
-	if err := errors.Join(err, bundle.Close()); err != nil {
-		return err
+	if len(paths) == 1 {
+		fmt.Printf("The bundle verifies: %d sealed events.\n", report.Sealed-report.From)
+	} else {
+		fmt.Printf("The %d bundles verify, with no gap or overlap: %d sealed events.\n", len(paths), report.Sealed-report.From)
 	}
-	fmt.Printf("The bundle verifies: %d sealed events.\n", report.Sealed)
-	if earlier == nil {
+	if report.From > 0 {
+		fmt.Printf("The log's first %d events are not here. Add the earlier exports to check those, and any signed approval.\n", report.From)
+	}
+	if checks.Earlier == nil {
 		fmt.Println("Without --checkpoint, this does not show that it is the whole log.")
 	}
-	printReport(report, earlier)
+	printReport(report, checks.Earlier)
 	return nil
 }
 
@@ -126,6 +142,12 @@ func printReport(report audit.Report, earlier []byte) {
 }
 
 func exportLog(ctx context.Context, core *app.Core, command *cli.Command) (err error) {
+	options := audit.ExportOptions{Payloads: command.Bool("payloads"), By: audit.Operator}
+	if command.IsSet("since") {
+		if options.Since, err = placeAfter(core.Audit, command.String("since")); err != nil {
+			return fmt.Errorf("--since: %w", err)
+		}
+	}
 	out, path := os.Stdout, command.String("output")
 	if path != "" {
 		// An earlier bundle may be the only evidence of what the log once held.
@@ -138,27 +160,25 @@ func exportLog(ctx context.Context, core *app.Core, command *cli.Command) (err e
 			}
 		}()
 	}
-	options := audit.ExportOptions{Payloads: command.Bool("payloads")}
 	if !isatty.IsTerminal(out.Fd()) {
 		bar := newProgressBar()
 		defer bar.end()
 		options.Progress = bar.showOnTerminal
 	}
-	entry := audit.Entry{Type: audit.LogExported, Actor: audit.Operator, Details: audit.Details{Format: "bundle"}}
-	if options.Payloads {
-		entry.Details.Format = "bundle with payloads"
-	}
-	if err := core.DB.Write(ctx, func(tx *models.Tx) error { return core.Audit.Append(tx, entry) }); err != nil {
-		return err
-	}
 	return core.Audit.Export(ctx, out, options)
 }
 
-func printCheckpoint(ctx context.Context, core *app.Core, _ *cli.Command) error {
-	if err := core.Audit.Seal(ctx); err != nil {
-		return err
+func placeAfter(log *audit.Log, path string) (audit.Place, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return audit.Place{}, err
 	}
-	checkpoint, err := core.Audit.Checkpoint(ctx)
+	place, err := log.PlaceAfter(file)
+	return place, errors.Join(err, file.Close())
+}
+
+func printCheckpoint(ctx context.Context, core *app.Core, _ *cli.Command) error {
+	checkpoint, err := core.Audit.SealedCheckpoint(ctx)
 	if err == nil {
 		_, err = fmt.Print(checkpoint.Note)
 	}

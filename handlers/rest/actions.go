@@ -162,15 +162,3 @@ func (s *Server) replyWith(c *gin.Context, caller auth.Caller) func(*models.Acti
 		return reply(c, http.StatusOK, s.Describe(c.Request.Context(), caller, action, false))
 	}
 }
-
-func (s *Server) listEvents(c *gin.Context, caller auth.Caller) error {
-	limit, err := pageSize(c)
-	if err != nil {
-		return err
-	}
-	page, err := s.Verifier.Events(c.Request.Context(), caller, c.Query("action"), c.Query("cursor"), limit)
-	if err != nil {
-		return err
-	}
-	return reply(c, http.StatusOK, page)
-}

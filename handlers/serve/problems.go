@@ -51,6 +51,7 @@ var statuses = map[api.ProblemCode]int{
 	api.ProblemNotEditable:         http.StatusUnprocessableEntity,
 	api.ProblemNotUnknown:          http.StatusConflict,
 	api.ProblemCallUnderWay:        http.StatusConflict,
+	api.ProblemLogChanged:          http.StatusConflict,
 	api.ProblemLinkExpired:         http.StatusGone,
 	api.ProblemTooLarge:            http.StatusRequestEntityTooLarge,
 	api.ProblemInvalidRequest:      http.StatusUnprocessableEntity,

@@ -2,6 +2,7 @@
 package notifytest
 
 import (
+	"bytes"
 	"crypto/tls"
 	"fmt"
 	"io"
@@ -31,6 +32,8 @@ type Mail struct {
 	To                  []string
 	Header              mail.Header
 	Subject, Text, HTML string
+	// Source is the mail as a program saves it.
+	Source string
 	// Greeting is the name that the client gave in EHLO.
 	Greeting  string
 	Encrypted bool
@@ -125,11 +128,15 @@ func (s *session) Rcpt(to string, _ *smtp.RcptOptions) error {
 }
 
 func (s *session) Data(data io.Reader) error {
-	message, err := mail.ReadMessage(data)
+	source, err := io.ReadAll(data)
 	if err != nil {
 		return err
 	}
-	taken := Mail{To: s.to, Header: message.Header, Greeting: s.conn.Hostname()}
+	message, err := mail.ReadMessage(bytes.NewReader(source))
+	if err != nil {
+		return err
+	}
+	taken := Mail{To: s.to, Header: message.Header, Source: string(source), Greeting: s.conn.Hostname()}
 	_, taken.Encrypted = s.conn.TLSConnectionState()
 	if taken.Subject, err = new(mime.WordDecoder).DecodeHeader(message.Header.Get("Subject")); err != nil {
 		return err
