@@ -23,7 +23,7 @@ func (o *operator) auditCommand() *cli.Command {
 		Commands: []*cli.Command{{
 			Name:      "verify",
 			Usage:     "recompute the deployment's log, or bundles that continue each other, and name the first broken event",
-			ArgsUsage: "[BUNDLE...]",
+			ArgsUsage: "[BUNDLE]...",
 			Flags: []cli.Flag{
 				&cli.StringFlag{Name: "key", Usage: "the log's public `key`, or a file that holds it; required with a bundle. A retired key may follow it, for --checkpoint and earlier bundles"},
 				&cli.StringFlag{Name: "checkpoint", Usage: "a `file` with earlier checkpoints, such as a saved mail or webhook, which the log must extend"},
