@@ -23,7 +23,7 @@ func (f fixture) placeAfter(earlier string) (audit.Place, error) {
 	testenv.Must(f.t, os.WriteFile(path, []byte(earlier), 0o600))
 	file, err := os.Open(path)
 	testenv.Must(f.t, err)
-	defer file.Close()
+	defer func() { testenv.Must(f.t, file.Close()) }()
 	return f.PlaceAfter(file)
 }
 
@@ -116,7 +116,7 @@ func TestFaultsBetweenExportsAreNamed(t *testing.T) {
 		"file 1: the audit log is broken: there is an overlap":                {files: []string{a, a}},
 		"continues another history than the 6 events":                         {files: []string{a, b, fork}},
 		"none holds positions 0 to 2; add the earlier ones":                   {files: []string{b, c}},
-		"file 1: the audit log is broken: a checkpoint covers 6 events":       {files: []string{a, b[:strings.Index(b, "\n")], c}},
+		"file 1: the audit log is broken: a checkpoint covers 6 events":       {files: []string{a, strings.SplitAfter(b, "\n")[0], c}},
 		"the earlier checkpoint covers 10 events, but the log ends after 6":   {audit.Checks{Earlier: last}, []string{a, b}},
 		"the earlier checkpoint covers 3 events, but the bundle starts after": {audit.Checks{Earlier: first, Partial: true}, []string{c}},
 		"are not the ones that were signed":                                   {audit.Checks{Partial: true}, []string{otherStart}},

@@ -101,7 +101,7 @@ func verifyBundles(ctx context.Context, paths []string, key string, checks audit
 		if err != nil {
 			return err
 		}
-		defer file.Close()
+		defer func() { _ = file.Close() }() // It was only read.
 		pieces = append(pieces, audit.Piece{Name: path, Reader: file})
 	}
 	bar := newProgressBar()
