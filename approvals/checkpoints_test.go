@@ -3,6 +3,7 @@ package approvals_test
 import (
 	"fmt"
 	"net/http"
+	"strings"
 	"testing"
 
 	"github.com/twokey/twokey/audit"
@@ -32,7 +33,7 @@ notifications:
 		testenv.Equal(t, mails[0].To, []string{"sec@example.com"})
 		testenv.True(t, hooks[0].Verified)
 		testenv.Contains(t, hooks[0].Body, `"type":"audit.checkpoint"`)
-		saved := []string{mails[0].Text, mails[0].HTML, mails[0].Source, slack[0].Body, hooks[0].Body}
+		saved := []string{mails[0].Text, mails[0].HTML, mails[0].Source, strings.ReplaceAll(mails[0].Source, "\r\n", "\n"), slack[0].Body, hooks[0].Body}
 		sent, err := p.log.Checkpoint(p.ctx)
 		testenv.Must(t, err)
 		for _, text := range saved {
@@ -40,6 +41,8 @@ notifications:
 			testenv.Must(t, err)
 			testenv.Equal(t, report.Earlier, sent.Size)
 		}
+		_, err = p.log.Verify(p.ctx, audit.Checks{Earlier: []byte(mails[0].Source + mails[0].Source)})
+		testenv.Contains(t, fmt.Sprint(err), "several mails")
 
 		// An idle log gets one in the next period too, and one that fails waits for another try.
 		p.hook.Answer(http.StatusServiceUnavailable, "")

@@ -40,7 +40,10 @@ func savedText(file string) string {
 
 // openSaved returns every checkpoint in a text, smallest first. There is at least one, and none may be damaged.
 func (keys verifiers) openSaved(text string) (trees []tlog.Tree, err error) {
-	if mailHeader.MatchString(text) {
+	switch len(mailHeader.FindAllStringIndex(text, 2)) {
+	case 2:
+		return nil, errors.New("it holds the source of several mails; save each in a file of its own, or paste their text into one")
+	case 1:
 		if text, err = mailText(text); err != nil {
 			return nil, fmt.Errorf("it cannot be read as one mail; paste the mail's text into a file: %w", err)
 		}
@@ -64,7 +67,7 @@ func (keys verifiers) openSaved(text string) (trees []tlog.Tree, err error) {
 }
 
 func mailText(source string) (text string, err error) {
-	message, err := mail.EMLToMsgFromString(source + "\r\n")
+	message, err := mail.EMLToMsgFromString(strings.ReplaceAll(source, "\r\n", "\n"))
 	if err != nil {
 		return "", err
 	}
