@@ -163,6 +163,8 @@ type Action struct {
 	// Untrusted is true if the run had read untrusted content before it proposed this.
 	Untrusted bool      `json:"untrusted,omitzero"`
 	Findings  []Finding `json:"findings,omitempty"`
+	// Questions holds those that reviewers have asked, and the agent can still answer.
+	Questions []Note `json:"questions,omitempty"`
 
 	CreatedAt time.Time `json:"created_at"`
 	// ExpiresAt is the deadline to decide while pending, and to run while approved.

@@ -207,6 +207,58 @@ paths:
         "500": *internal
         "503": *unavailable
 
+  /v1/actions/{id}/notes:
+    parameters: [{$ref: "#/components/parameters/ActionID"}]
+    post:
+      operationId: addNote
+      tags: [review]
+      summary: Add a note, ask the agent, or answer
+      description: |
+        A person who can see the action adds a note, which its agent never gets. With `to_agent`, a reviewer or an admin asks the agent
+        of a pending action. That agent answers here, and can write nothing else. None of these changes a digest, a vote or a deadline.
+
+        It is safe to repeat with an `Idempotency-Key`, or with `answers`. Without a key, a person's latest note is not added again for five minutes.
+      parameters:
+        - {name: Idempotency-Key, in: header, description: Any text that names this one note., schema: {type: string, maxLength: 255}}
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {$ref: "#/components/schemas/NewNote"}
+      responses:
+        "200": *theAction
+        "400": *badRequest
+        "401": *unauthenticated
+        "403": *forbidden
+        "404": *notFound
+        "408": *tooSlow
+        "409":
+          description: |
+            `not_pending`: it is too late to ask. `no_open_question`: there is nothing to answer. `too_many_notes`: the action has 100 notes,
+            or 10 questions. `already_ended`: it was erased. `idempotency_conflict`: the key was used for another note.
+          content: *problem
+        "413": *tooLarge
+        "422": {description: "`invalid_request`, also for an answer that the input screen denies.", content: *problem}
+        "429": *tooMany
+        "500": *internal
+        "503": *unavailable
+    get:
+      operationId: listNotes
+      tags: [review]
+      summary: Read the notes, questions and answers
+      description: Oldest first, and all on one page. The agent gets only the questions and its answers. An erased action has none.
+      responses:
+        "200":
+          description: The notes.
+          content:
+            application/json:
+              schema: {$ref: "#/components/schemas/NotePage"}
+        "401": *unauthenticated
+        "404": *notFound
+        "429": *tooMany
+        "500": *internal
+        "503": *unavailable
+
   /v1/actions/{id}/edit:
     parameters: [{$ref: "#/components/parameters/ActionID"}]
     post:
@@ -586,8 +638,8 @@ components:
     Until:
       name: until
       in: query
-      description: "`done` waits for the end. `pending` also answers as soon as the action waits for a person, or for its agent to start it. `approved` waits for the decision, either way."
-      schema: {type: string, enum: [done, pending, approved], default: done}
+      description: "`done` waits for the end. `pending` also answers as soon as the action waits for a person, or for its agent to start it. `approved` waits for the decision, either way. `question` is `done`, but also answers while the agent has a question to answer, or an action to start."
+      schema: {type: string, enum: [done, pending, approved, question], default: done}
     Cursor: {name: cursor, in: query, description: The `next_cursor` of the page before., schema: {type: string}}
     Limit: {name: limit, in: query, description: The most items on a page; more than 200 counts as 200. A page of large items has fewer., schema: {type: integer, minimum: 1, default: 50}}
 
@@ -826,6 +878,7 @@ components:
         grant_offer: {$ref: "#/components/schemas/GrantScope", description: The widest grant that may go with an approval.}
         untrusted: {type: boolean, description: The run had read untrusted content before it proposed this.}
         findings: {type: array, items: {$ref: "#/components/schemas/Finding"}}
+        questions: {type: array, items: {$ref: "#/components/schemas/Note"}, description: "What reviewers have asked, and the agent can still answer."}
         created_at: {type: string, format: date-time}
         expires_at: {type: [string, "null"], format: date-time, description: "The deadline to decide while pending, and to run while approved."}
         finished_at: {type: [string, "null"], format: date-time}
@@ -906,6 +959,32 @@ components:
         review_digest: &seen {type: string, description: That of the action as the person saw it. Never fetch it afresh just to send it.}
         comment: {type: string, maxLength: 10000, description: The agent is told the comment of a rejection.}
         grant: {$ref: "#/components/schemas/GrantScope", description: "Extends an approval to the rest of the run, up to the action's `grant_offer`."}
+    NewNote:
+      type: object
+      additionalProperties: false
+      required: [text]
+      properties:
+        text: {type: string, maxLength: 2000}
+        to_agent: {type: boolean, description: Makes a person's note a question.}
+        answers: {type: string, description: The id of the question that the agent answers. It may be left out while only one is open.}
+    NoteKind: {type: string, description: "An `answer` is the agent's word, which no one has verified.", enum: [note, question, answer]}
+    Note:
+      type: object
+      required: [id, kind, by, at, text]
+      properties:
+        id: {type: string}
+        kind: {$ref: "#/components/schemas/NoteKind"}
+        by: {type: string, description: "A person's address, or the agent's name."}
+        at: {type: string, format: date-time}
+        text: {type: string, description: The action's sensitive values are masked.}
+        answers: {type: string, description: The id of an answer's question.}
+        findings: {type: array, items: {$ref: "#/components/schemas/Finding"}, description: What the input screen matched in an answer.}
+    NotePage:
+      type: object
+      required: [items, next_cursor]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Note"}}
+        next_cursor: *cursor
     Edit:
       type: object
       additionalProperties: false
@@ -1122,7 +1201,7 @@ components:
       required: [pattern, in, decision]
       properties:
         pattern: {type: string}
-        in: {type: string, enum: [task, reason, arguments, text]}
+        in: {type: string, enum: [task, reason, arguments, answer, text]}
         decision: {$ref: "#/components/schemas/ScreenDecision"}
 
     EventPage:
@@ -1191,5 +1270,6 @@ components:
         unauthenticated, forbidden, tokens_not_allowed, not_eligible, self_approval, no_open_seat, sign_in_too_old, passkey_required, not_found, method_not_allowed,
         already_exists, idempotency_conflict, not_pending, digest_mismatch, not_cancellable, not_editable, not_approved, not_unknown,
         not_run_by_agent, not_ready, already_started, not_started, already_ended,
+        no_open_question, too_many_notes,
         call_under_way, not_grantable, widens_profile, too_many_runs, too_many_open_actions, too_many_requests, too_many_waiters,
         too_many_large_bodies, too_many_sockets, body_too_slow, log_changed, link_expired, throttled, unavailable, internal]

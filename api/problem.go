@@ -44,6 +44,8 @@ const (
 	ProblemNotUnknown          ProblemCode = "not_unknown"
 	ProblemCallUnderWay        ProblemCode = "call_under_way"
 	ProblemNotGrantable        ProblemCode = "not_grantable"
+	ProblemNoOpenQuestion      ProblemCode = "no_open_question"
+	ProblemTooManyNotes        ProblemCode = "too_many_notes"
 	ProblemWidensProfile       ProblemCode = "widens_profile"
 	ProblemTooManyRuns         ProblemCode = "too_many_runs"
 	ProblemTooManyOpen         ProblemCode = "too_many_open_actions"

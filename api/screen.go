@@ -14,7 +14,7 @@ const (
 // Finding is a pattern of the input screen that matched. It never quotes the text.
 type Finding struct {
 	Pattern string `json:"pattern"`
-	// In is "task", "reason", "arguments" or "text".
+	// In is "task", "reason", "arguments", "answer" or "text".
 	In       string         `json:"in"`
 	Decision ScreenDecision `json:"decision"`
 }

@@ -174,7 +174,7 @@ func (erase) decide(d *decision) error {
 	for i := range a.Terms.Reasons {
 		a.Terms.Reasons[i].Message = ""
 	}
-	d.ForgetTargets = true
+	a.Notes, d.ForgetTargets = nil, true
 	d.record(audit.Erased, audit.Details{}, nil)
 	return nil
 }

@@ -127,10 +127,10 @@ func TestWaitThatRunsOutLeavesTheActionPending(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
 		a, ranOut := w.refund("a", medium), make(chan struct{})
 		close(ranOut)
-		got, err := w.Wait(w.ctx, w.bot, a.ID, api.Status.Done, ranOut)
+		got, err := w.Wait(w.ctx, w.bot, a.ID, store.Goal{Status: api.Status.Done}, ranOut)
 		testenv.Must(t, err)
 		testenv.Equal(t, got.Status, api.StatusPending)
-		_, err = w.Wait(w.ctx, w.otherBot, a.ID, api.Status.Done, nil)
+		_, err = w.Wait(w.ctx, w.otherBot, a.ID, store.Goal{Status: api.Status.Done}, nil)
 		w.refused(err, api.ProblemNotFound)
 
 		w.is(w.process(w.approve(a, w.rex)), api.StatusSucceeded)
@@ -145,7 +145,7 @@ func TestWaitEndsWithTheActionEvenIfTheWakeUpIsLost(t *testing.T) {
 			var got *models.Action
 			wait := w.background(func() (err error) {
 				defer noteLook()
-				got, err = server.Wait(w.ctx, w.bot, a.ID, func(s api.Status) bool { noteLook(); return s.Done() }, nil)
+				got, err = server.Wait(w.ctx, w.bot, a.ID, store.Goal{Status: func(s api.Status) bool { noteLook(); return s.Done() }}, nil)
 				return err
 			})
 			<-looked

@@ -110,6 +110,10 @@ type Details struct {
 	// Via is the kind of credential that a person used.
 	Via models.CredentialKind `json:"via,omitzero"`
 
+	// NoteID names a note, a question or an answer, and Answers the question of an answer.
+	NoteID  string `json:"note_id,omitzero"`
+	Answers string `json:"answers,omitzero"`
+
 	// Tools names those that a catalogue adds, withdraws or gives another schema.
 	Tools           []string `json:"tools,omitempty"`
 	CatalogueDigest string   `json:"catalogue_digest,omitzero"`
@@ -172,7 +176,7 @@ type Payload struct {
 	Facts   *calls.Facts `json:"facts,omitzero"`
 	// Reasons is why an action was sent to review, in the words of its rules.
 	Reasons []calls.Reason `json:"reasons,omitempty"`
-	// Text is a comment, a refusal or an error.
+	// Text is a comment, a note, a refusal or an error.
 	Text   string         `json:"text,omitzero"`
 	Output jsontext.Value `json:"output,omitzero"`
 	// StructuredOutput is an upstream's structured content, where that says more than Output.

@@ -62,7 +62,7 @@ func (c *Client) Begin(ctx context.Context, submission api.Submission, options O
 	// No other process can be following an action whose key was made for this one call.
 	ownKey := key != strings.TrimSpace(options.IdempotencyKey)
 	for {
-		if action, err = c.awaitDecision(ctx, action, options.OnPending); err != nil {
+		if action, err = c.awaitDecision(ctx, action, options); err != nil {
 			return nil, &InterruptedError{ActionID: id, IdempotencyKey: key, Err: err}
 		}
 		switch {
@@ -92,7 +92,7 @@ func (c *Client) Begin(ctx context.Context, submission api.Submission, options O
 const neverRun = `"It was not run: the answer to start it was lost."`
 
 // awaitDecision returns the action once it has been approved or has ended, or as soon as it is known that Twokey runs it.
-func (c *Client) awaitDecision(ctx context.Context, action *api.Action, onPending func(*api.Action)) (_ *api.Action, err error) {
+func (c *Client) awaitDecision(ctx context.Context, action *api.Action, options Options) (_ *api.Action, err error) {
 	for action.Status == api.StatusSubmitted {
 		if action, err = c.poll(ctx, action.ID, string(api.StatusPending)); err != nil {
 			return nil, err
@@ -101,8 +101,11 @@ func (c *Client) awaitDecision(ctx context.Context, action *api.Action, onPendin
 	if action.Status != api.StatusPending || action.RunBy != api.RunByAgent {
 		return action, nil
 	}
-	if onPending != nil {
-		onPending(action)
+	if options.OnPending != nil {
+		options.OnPending(action)
+	}
+	if err := c.answerQuestions(ctx, action, options.OnQuestion); err != nil {
+		return nil, err
 	}
 	return c.WaitApproved(ctx, action.ID)
 }

@@ -120,6 +120,20 @@ func (c *Client) Edit(ctx context.Context, id string, edit api.Edit) (*api.Actio
 	return postOnce[api.Action](ctx, c, actionPath(id)+"/edit", edit)
 }
 
+// AddNote adds a person's note or question, or an agent's answer.
+func (c *Client) AddNote(ctx context.Context, id string, note api.NewNote) (*api.Action, error) {
+	return sendBody[api.Action](ctx, c, request{path: actionPath(id) + "/notes", idempotencyKey: api.AutoKeyPrefix + rand.Text()}, note)
+}
+
+// Notes returns what was said about an action, oldest first. An agent gets only the questions and its answers.
+func (c *Client) Notes(ctx context.Context, id string) ([]api.Note, error) {
+	page, err := get[api.Page[api.Note]](ctx, c, actionPath(id)+"/notes", nil)
+	if err != nil {
+		return nil, err
+	}
+	return page.Items, nil
+}
+
 // Cancel calls off an action that has not begun to run.
 func (c *Client) Cancel(ctx context.Context, id string) (*api.Action, error) {
 	return post[api.Action](ctx, c, actionPath(id)+"/cancel", struct{}{})
@@ -222,6 +236,9 @@ type Options struct {
 	IdempotencyKey string
 	// OnPending is called once if the action has to wait for people. Show them its ReviewURL.
 	OnPending func(*api.Action)
+	// OnQuestion is called once for each question that a reviewer asks meanwhile. It returns the answer, or "" to give none.
+	// If it fails, or its answer is refused, the wait ends with an [*InterruptedError].
+	OnQuestion Answerer
 }
 
 // Submit proposes a tool call, and does not wait. Repeating an idempotency key returns the first action.
@@ -271,7 +288,9 @@ func (c *Client) Do(ctx context.Context, submission api.Submission, options Opti
 		if options.OnPending != nil {
 			options.OnPending(action)
 		}
-		action, err = c.Wait(ctx, submitted.ID)
+		if err = c.answerQuestions(ctx, action, options.OnQuestion); err == nil {
+			action, err = c.Wait(ctx, submitted.ID)
+		}
 	}
 	if err != nil {
 		return nil, &InterruptedError{ActionID: submitted.ID, IdempotencyKey: key, Err: err}

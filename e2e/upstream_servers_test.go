@@ -210,7 +210,7 @@ func TestAClientGetsThroughTwokeyWhatItGetsFromAPublishedServer(t *testing.T) {
 func sameTools(t *testing.T, through, direct seenByClient, leftOut []string) {
 	t.Helper()
 	got, want := map[string][]any{}, map[string][]any{}
-	for _, tool := range through.Tools[:len(through.Tools)-1] { // The last is twokey_wait.
+	for _, tool := range through.Tools[:len(through.Tools)-2] { // The last two are Twokey's own.
 		got[tool.Name] = []any{tool.Description, tool.InputSchema, tool.OutputSchema}
 	}
 	for _, tool := range direct.Tools {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/notifier"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/internal/testenv"
 	"github.com/twokey/twokey/models"
@@ -61,7 +62,7 @@ func (v visitor) seconds(request *models.Action) {
 	s := v.site
 	s.t.Helper()
 	v.approves(request).is(303)
-	done, err := s.Store.Wait(s.t.Context(), auth.Operator(), request.ID, api.Status.Done, nil)
+	done, err := s.Store.Wait(s.t.Context(), auth.Operator(), request.ID, store.Goal{Status: api.Status.Done}, nil)
 	testenv.Must(s.t, err)
 	testenv.Equal(s.t, string(done.Status)+done.Detail, string(api.StatusSucceeded))
 }

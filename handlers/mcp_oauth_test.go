@@ -13,6 +13,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/internal/ssotest"
@@ -54,7 +55,7 @@ func (s oauthSite) settled(id string) *models.Action {
 	s.t.Helper()
 	ctx, cancel := context.WithTimeout(s.t.Context(), testenv.Patience)
 	defer cancel()
-	a, err := s.Store.Wait(ctx, auth.Operator(), id, serve.Parked, nil)
+	a, err := s.Store.Wait(ctx, auth.Operator(), id, store.Goal{Status: serve.Parked}, nil)
 	testenv.Must(s.t, err)
 	return a
 }

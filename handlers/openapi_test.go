@@ -93,6 +93,7 @@ func TestTheDocumentsObjectsHaveTheFieldsOfPackageAPI(t *testing.T) {
 		api.Submission{}, api.Action{}, api.Amount{}, api.Approvals{}, api.Step{}, api.Ballot{}, api.Edit{}, api.Resolution{}, api.Result{},
 		api.RunRequest{}, api.Narrowing{}, api.Budget{}, api.Usage{}, api.Stop{}, api.Run{}, api.Grant{}, api.Tool{},
 		api.ScreenRequest{}, api.Screening{}, api.Finding{}, api.Event{}, api.Problem{}, api.PolicyProposal{}, api.ProposedPolicy{},
+		api.NewNote{}, api.Note{},
 	} {
 		kind := reflect.TypeOf(value)
 		var fields []string

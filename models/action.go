@@ -115,6 +115,8 @@ type Action struct {
 	Delay string
 	// RestoredAt is set if it was pending, or a refund under watch, in a database that was restored. It may have run since.
 	RestoredAt Instant
+	// Notes marks what has been said about it, oldest first.
+	Notes []NoteMark `gorm:"serializer:canon"`
 
 	// DueAt is when the sweeper hands it to a worker, if no job has done the work by then.
 	DueAt Instant
@@ -198,7 +200,7 @@ func (a *Action) Clone() *Action {
 	c := *a
 	c.Sensitive, c.InterimArguments, c.WaitingFor = slices.Clone(a.Sensitive), slices.Clone(a.InterimArguments), slices.Clone(a.WaitingFor)
 	c.Editors, c.EditorAliases, c.Terms.Reasons = slices.Clone(a.Editors), slices.Clone(a.EditorAliases), slices.Clone(a.Terms.Reasons)
-	c.IdentityAliases = slices.Clone(a.IdentityAliases)
+	c.IdentityAliases, c.Notes = slices.Clone(a.IdentityAliases), slices.Clone(a.Notes)
 	return &c
 }
 

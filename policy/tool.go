@@ -105,7 +105,7 @@ func (p *Policy) loadTool(name string, f yamltree.Field) *tool {
 	t.vars, t.currency = loadVars(f.Get("let")), loadCurrency(f.Get("currency"))
 	t.amount, t.hasAmount = loadExpression(f.Get("amount"), expr.Options{}), f.Get("amount").Present()
 	t.summary, t.consequence = loadTemplate(f.Get("summary"), templateOptions{}), loadTemplate(f.Get("consequence"), templateOptions{})
-	if name == api.WaitTool {
+	if name == api.WaitTool || name == api.AnswerTool {
 		f.Fail("this name is Twokey's own")
 	}
 	t.schemaJSON, t.schema = loadSchema(f.Get("schema"))

@@ -195,7 +195,7 @@ func (p *Policy) addOffer(u calls.Upstream, offer calls.Offer, declared yamltree
 	switch {
 	case offer.Name == "" || !yamltree.IsName(name):
 		return fmt.Errorf("a name with its prefix must be at most 128 %s", yamltree.NameHint)
-	case name == api.WaitTool || (t != nil && t.remote == nil):
+	case name == api.WaitTool || name == api.AnswerTool || (t != nil && t.remote == nil):
 		return fmt.Errorf("the name %s is taken", name)
 	case offer.NeedsTask:
 		return errors.New(`it can only be called as a task (its taskSupport is "required"), and Twokey starts none`)

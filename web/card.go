@@ -38,6 +38,7 @@ type Refusal struct {
 // Version changes whenever the card would look different, the passing of time aside.
 func (v CardView) Version() string {
 	parts := []string{v.ReviewDigest, string(v.Action.Status), v.Action.BlockedBy, v.Action.Delay, v.CannotApprove, v.CannotReject, v.Signing}
+	parts = append(parts, strconv.Itoa(len(v.Action.Notes)), strconv.FormatBool(v.CanAsk))
 	if v.Blocker != nil {
 		parts = append(parts, string(v.Blocker.Status), v.Blocker.Summary)
 	}

@@ -42,6 +42,10 @@ func tellAs(event api.Event, actor string) string {
 		return fmt.Sprintf("Covered by the grant of %s for %s", details.Subject, scopeText(details.GrantScope))
 	case audit.Edited:
 		return actor + " edited the arguments"
+	case audit.NoteAdded:
+		return actor + " added a note"
+	case audit.QuestionAsked:
+		return actor + " asked the agent a question"
 	case audit.Collected:
 		if strings.HasPrefix(event.Actor, "person:") {
 			return actor + " collected the link or key"
@@ -67,16 +71,17 @@ func tellAs(event api.Event, actor string) string {
 
 // plainEvents are those whose words do not depend on their details.
 var plainEvents = map[audit.Type]string{
-	audit.Collected:    "The agent collected the result",
-	audit.Erased:       "Its details were erased",
-	audit.Restored:     "Restored from a backup, and may have run since",
-	audit.Reassessed:   "Checked again, and still waiting",
-	audit.TargetUnread: "A target could not be read",
-	audit.Requeued:     "Its targets are now other ones, so it queued for those",
-	audit.Held:         "Held by a pause",
-	audit.Accepted:     "The tool accepted the call, and did not confirm it",
-	audit.Confirmed:    "Stripe confirmed the refund",
-	audit.Tampered:     "This event was tampered with",
+	audit.Collected:        "The agent collected the result",
+	audit.Erased:           "Its details were erased",
+	audit.Restored:         "Restored from a backup, and may have run since",
+	audit.Reassessed:       "Checked again, and still waiting",
+	audit.TargetUnread:     "A target could not be read",
+	audit.Requeued:         "Its targets are now other ones, so it queued for those",
+	audit.Held:             "Held by a pause",
+	audit.Accepted:         "The tool accepted the call, and did not confirm it",
+	audit.Confirmed:        "Stripe confirmed the refund",
+	audit.QuestionAnswered: "The agent answered a question, in its own unverified words",
+	audit.Tampered:         "This event was tampered with",
 }
 
 func tellVote(details audit.Details, actor string) string {

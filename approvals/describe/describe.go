@@ -47,7 +47,7 @@ func Describe(a *models.Action, baseURL string) api.Action {
 		ReviewURL:  ReviewURL(a, baseURL),
 		CallFormat: a.CallFormat, CallID: a.CallID, IdempotencyKey: a.IdempotencyKey(),
 		RunID: a.RunID, Grant: a.GrantID, Untrusted: a.TaintedBy != "", Findings: a.Terms.Findings,
-		OnBehalfOfVerified: a.Identity != "",
+		OnBehalfOfVerified: a.Identity != "", Questions: a.OpenQuestions(),
 	}
 	if a.Terms.ByAgent {
 		described.RunBy, described.MustReport = api.RunByAgent, a.Terms.MustReport

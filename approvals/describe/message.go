@@ -24,7 +24,18 @@ func Message(a *models.Action) string {
 	if a.IsRequest() {
 		return Explanation(a)
 	}
-	return Explanation(a) + restoreWarning(a) + edits(a) + " " + advice(a)
+	return Explanation(a) + restoreWarning(a) + edits(a) + " " + advice(a) + questions(a)
+}
+
+func questions(a *models.Action) string {
+	var text strings.Builder
+	for _, question := range a.OpenQuestions() {
+		fmt.Fprintf(&text, " The reviewer %s asks you, in question %s: %q", question.By, question.ID, question.Text)
+	}
+	if text.Len() > 0 {
+		fmt.Fprintf(&text, " Answer with the tool %s if you have it, or with POST /v1/actions/%s/notes.", api.AnswerTool, a.ID)
+	}
+	return text.String()
 }
 
 // edits tells the model what differs from its proposal, so that it does not report its own figures as fact.

@@ -17,6 +17,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/approvals/masking"
+	"github.com/twokey/twokey/approvals/notes"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
@@ -86,6 +87,10 @@ type Card struct {
 	// Duplicates is the actions that this one may repeat.
 	Duplicates, SameTarget, SameRun Neighbours
 	Timeline                        []api.Event
+
+	// Notes holds the notes, questions and answers, oldest first. CanAsk is true while the caller may ask the agent.
+	Notes  []api.Note
+	CanAsk bool
 }
 
 // Card returns the review card of an action that the caller may see.
@@ -137,6 +142,10 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 	if card.Timeline, err = s.store.Audit.Timeline(ctx, id, maxTimeline, maxTimelineRefusals, withPayloads); err != nil {
 		return nil, err
 	}
+	if card.Notes, err = notes.Read(ctx, s.store, caller, card.Action); err != nil {
+		return nil, err
+	}
+	card.CanAsk = notes.PermitsQuestion(card.Action, caller, now) == nil
 	card.readEdits()
 	card.readFailedCheck()
 	card.weigh(caller, now)
@@ -173,6 +182,17 @@ func (card *Card) loadNames(db *gorm.DB) error {
 		card.Names[person.Email] = person.Name
 	}
 	return err
+}
+
+// NamesOf returns how pages name some people, by their ids.
+func (s *Service) NamesOf(ctx context.Context, ids []string) (map[string]string, error) {
+	var people []models.Person
+	err := s.store.DB.Read(ctx).Select("id", "email", "name").Where("id IN ?", ids).Find(&people).Error
+	names := map[string]string{}
+	for _, person := range people {
+		names[person.ID] = person.Label()
+	}
+	return names, err
 }
 
 func (card *Card) loadFacts(view *gorm.DB) (err error) {

@@ -40,6 +40,10 @@ func Action(a *models.Action) *models.Action {
 		*text = m.Text(*text)
 	}
 	safe.Terms.Reasons, safe.IdentityAliases = Reasons(m, a.Terms.Reasons), lists.Map(a.IdentityAliases, m.Text)
+	safe.Notes = lists.Map(a.Notes, func(mark models.NoteMark) models.NoteMark {
+		mark.Unanswered = m.Text(mark.Unanswered)
+		return mark
+	})
 	return &safe
 }
 

@@ -115,36 +115,47 @@ const Recheck = 2 * time.Second
 // Watch signals after any action changes. Signals can be lost, so also look every Recheck.
 func (s *Store) Watch() (changed <-chan struct{}, stop func()) { return s.Queue.Watch("", nil) }
 
-// EndsWait reports whether reached accepts the action's status. Whoever waits
-// for an action to be pending also gets one that is parked for its agent to start.
-func EndsWait(a *models.Action, reached func(api.Status) bool) bool {
-	return reached(a.Status) || (a.AwaitsStart() && reached(api.StatusPending))
+// Goal is what a wait is for.
+type Goal struct {
+	// Status accepts the statuses that end it.
+	Status func(api.Status) bool
+	// Question has it end too while the agent has a question to answer.
+	Question bool
 }
 
-// Wait returns the action once reached accepts its status, or as it stands when patience ends.
-func (s *Store) Wait(
-	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{},
-) (*models.Action, error) {
-	return s.waitFrom(ctx, caller, id, reached, patience, 0)
+// Reached reports whether the wait is over. Whoever waits for an action to be pending, or
+// for a question, also gets one that is parked for its agent to start.
+func (g Goal) Reached(a *models.Action) bool {
+	return g.Status(a.Status) || (a.AwaitsStart() && g.endsInReview()) || (g.Question && len(a.OpenQuestions()) > 0)
+}
+
+func (g Goal) endsInReview() bool { return g.Question || g.Status(api.StatusPending) }
+
+// mayBeReached is Reached for a wake-up, which has only the status.
+func (g Goal) mayBeReached(status api.Status) bool {
+	return g.Status(status) || ((status == api.StatusPending || status == api.StatusApproved) && g.endsInReview())
+}
+
+// Wait returns the action once it has reached the goal, or as it stands when patience ends.
+func (s *Store) Wait(ctx context.Context, caller auth.Caller, id string, goal Goal, patience <-chan struct{}) (*models.Action, error) {
+	return s.waitFrom(ctx, caller, id, goal, patience, 0)
 }
 
 // WaitAfter is Wait for an action that the caller has only just changed, so that there is no need to look at once.
 func (s *Store) WaitAfter(
-	ctx context.Context, caller auth.Caller, changed *models.Action, reached func(api.Status) bool, patience <-chan struct{},
+	ctx context.Context, caller auth.Caller, changed *models.Action, goal Goal, patience <-chan struct{},
 ) (*models.Action, error) {
-	if EndsWait(changed, reached) {
+	if goal.Reached(changed) {
 		return changed, nil
 	}
 	// The first look covers a wake-up that came before the watch began.
-	return s.waitFrom(ctx, caller, changed.ID, reached, patience, 100*time.Millisecond)
+	return s.waitFrom(ctx, caller, changed.ID, goal, patience, 100*time.Millisecond)
 }
 
 func (s *Store) waitFrom(
-	ctx context.Context, caller auth.Caller, id string, reached func(api.Status) bool, patience <-chan struct{}, firstLook time.Duration,
+	ctx context.Context, caller auth.Caller, id string, goal Goal, patience <-chan struct{}, firstLook time.Duration,
 ) (*models.Action, error) {
-	changed, stop := s.Queue.Watch(id, func(status api.Status) bool {
-		return reached(status) || (status == api.StatusApproved && reached(api.StatusPending))
-	})
+	changed, stop := s.Queue.Watch(id, goal.mayBeReached)
 	defer stop()
 	for pause, last := firstLook, false; ; pause = Recheck {
 		if pause > 0 {
@@ -158,7 +169,7 @@ func (s *Store) waitFrom(
 			}
 		}
 		action, err := s.Get(ctx, caller, id)
-		if err != nil || last || EndsWait(action, reached) {
+		if err != nil || last || goal.Reached(action) {
 			return action, err
 		}
 	}

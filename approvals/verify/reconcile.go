@@ -163,7 +163,28 @@ func (st *expectedState) checkAction() error {
 	case st.erased != 0:
 		return cmp.Or(st.checkEnding(), st.checkErased())
 	}
-	return cmp.Or(st.checkEnding(), st.checkPayloads())
+	return cmp.Or(st.checkEnding(), st.checkPayloads(), st.checkNotes())
+}
+
+// checkNotes holds the row's marks against the log, and above all the questions that the agent is given.
+func (st *expectedState) checkNotes() error {
+	marks := st.action.Notes
+	if len(marks) != len(st.notes) {
+		return st.mismatch(st.last.ID, "it has %d notes, and the log has %d", len(marks), len(st.notes))
+	}
+	for i, logged := range st.notes {
+		answered := slices.ContainsFunc(st.notes, func(other audit.Record) bool { return other.Details.Answers == logged.Details.NoteID })
+		unanswered := ""
+		if audit.Type(logged.Type) == audit.QuestionAsked && !answered {
+			unanswered = logged.Payload.Text
+		}
+		mark := marks[i]
+		sameText := mark.Unanswered == unanswered || masking.Of(st.action).Text(mark.Unanswered) == unanswered
+		if !sameText || mark.ID != logged.Details.NoteID || mark.By != auth.ActorName(logged.Actor) {
+			return st.mismatch(logged.ID, "the note %q was changed", logged.Details.NoteID)
+		}
+	}
+	return nil
 }
 
 // checkEnding holds who ended the action, when, and under what policy against the event that did.
@@ -186,7 +207,7 @@ func (st *expectedState) checkEnding() error {
 }
 
 func (st *expectedState) checkErased() error {
-	if a := st.action; string(a.Arguments) != "{}" || len(a.Output)+len(a.IdentityAliases) > 0 || a.Detail+a.Reference+a.Summary != "" {
+	if a := st.action; string(a.Arguments) != "{}" || len(a.Output)+len(a.IdentityAliases)+len(a.Notes) > 0 || a.Detail+a.Reference+a.Summary != "" {
 		return st.mismatch(st.erased, "it was erased, but has arguments, a summary, an output, a reference or a comment")
 	}
 	return nil
@@ -332,6 +353,7 @@ type expectedState struct {
 	// reviews holds the revisions that were sent to review, by number.
 	reviews map[int]loggedReview
 	votes   map[string]*loggedVote
+	notes   []audit.Record
 	// started is the event of the call that was last begun, unless the action went back to wait after it.
 	started audit.Record
 	// Each of these is the id of the first event of its kind, or zero.
@@ -390,6 +412,8 @@ func (st *expectedState) follow(record audit.Record) {
 		if vote := st.votes[details.VoteID]; vote != nil {
 			vote.withdrawal = record.ID
 		}
+	case audit.NoteAdded, audit.QuestionAsked, audit.QuestionAnswered:
+		st.notes = append(st.notes, record)
 	case audit.Erased:
 		st.erased, st.erasedAt = cmp.Or(st.erased, record.ID), cmp.Or(st.erasedAt, models.InstantOf(record.At))
 	case audit.Tampered:

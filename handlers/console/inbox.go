@@ -16,6 +16,7 @@ import (
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/health"
 	"github.com/twokey/twokey/approvals/inbox"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/models"
@@ -172,6 +173,12 @@ func (s *Server) resolve(c *gin.Context, caller auth.Caller) error {
 	return err
 }
 
+func (s *Server) addNote(c *gin.Context, caller auth.Caller) error {
+	note := api.NewNote{Text: formText(c, "text"), ToAgent: c.PostForm("to_agent") == "true"}
+	_, err := s.Actions.AddNote(c.Request.Context(), caller, c.Param("id"), note, "")
+	return err
+}
+
 func (s *Server) edit(c *gin.Context, caller auth.Caller) error {
 	action, err := s.Store.Get(c.Request.Context(), caller, c.Param("id"))
 	if err != nil {
@@ -185,7 +192,7 @@ func (s *Server) edit(c *gin.Context, caller auth.Caller) error {
 	action, err = s.Actions.Edit(c.Request.Context(), caller, c.Param("id"), edit)
 	if err == nil {
 		// Without scripts, the page that follows is all that the editor gets, so let it have the new revision.
-		s.AwaitStored(c, caller, action, serve.Wait{Length: editWait, Reached: serve.Parked})
+		s.AwaitStored(c, caller, action, serve.Wait{Length: editWait, Goal: store.Goal{Status: serve.Parked}})
 	}
 	return err
 }

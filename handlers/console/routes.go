@@ -41,6 +41,7 @@ func (s *Server) Route(r *gin.Engine) {
 	r.POST("/actions/:id/votes", s.decide(s.vote))
 	r.POST("/actions/:id/withdraw", s.decide(fieldless(s.Actions.Withdraw)))
 	r.POST("/actions/:id/edit", s.decide(s.edit))
+	r.POST("/actions/:id/notes", s.decide(s.addNote))
 	r.POST("/actions/:id/cancel", s.decide(fieldless(s.Actions.Cancel)))
 	r.POST("/actions/:id/resolve", s.decide(s.resolve))
 	r.POST("/actions/:id/dismiss", s.decide(fieldless(s.Actions.Dismiss)))

@@ -24,6 +24,8 @@ type cardWatch struct {
 	// The hub sets outdated if a poll's changes touch the ties. Those are nil while they are being read.
 	outdated atomic.Bool
 	ties     atomic.Pointer[inbox.Ties]
+	// open is the id of the page's action, once its reader has been found to see it. The hub reads it.
+	open atomic.Pointer[string]
 
 	// reading is not nil while a read is under way, and gets its result.
 	reading chan cardReading
@@ -129,6 +131,9 @@ func (f *feed) takeCard(reading cardReading) error {
 	}
 	if reading.hidden {
 		reading.version = "" // Should they see it again, they get it whole.
+		f.card.open.Store(nil)
+	} else if reading.err == nil && reading.screen.Card != "" && reading.screen.Run == "" {
+		f.card.open.Store(&reading.screen.Card)
 	}
 	f.screen.CardVersion, f.card.due = reading.version, time.Now().Add(reading.goodFor)
 	if reading.html != "" || reading.hidden {

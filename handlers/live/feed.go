@@ -49,6 +49,8 @@ type feed struct {
 	// reader and pauses are what the parts around the page were last made from.
 	reader *models.Person
 	pauses []models.Pause
+	// readers is who else the page was last told has its card open.
+	readers Readers
 }
 
 func (f *feed) offer(r *poll) {
@@ -64,6 +66,9 @@ func (f *feed) offer(r *poll) {
 func (f *feed) show(next Screen) {
 	if !f.screen.sameCard(next) {
 		f.card.forget()
+	}
+	if f.screen == nil || f.screen.Card != next.Card {
+		f.card.open.Store(nil)
 	}
 	if f.screen == nil {
 		for _, id := range next.Rows {
@@ -103,10 +108,11 @@ func (f *feed) update() ([]byte, error) {
 		return nil, err
 	}
 	now, err := r.outlookOf(caller, f.screen.Queue)
-	if err != nil || (now == f.outlook && r.noWorker == f.frame.noWorker && f.card.unsent == nil && parts == "" && !erasure) {
+	n := news{first: f.outlook == nil, card: f.card.unsent, parts: parts, readers: f.changedReaders(r, caller.Person)}
+	if err != nil || (now == f.outlook && r.noWorker == f.frame.noWorker && !n.personal() && !erasure) {
 		return nil, err
 	}
-	n := news{frame: frame{counts: now.counts, noWorker: r.noWorker, next: now.next}, first: f.outlook == nil, card: f.card.unsent, parts: parts}
+	n.frame = frame{counts: now.counts, noWorker: r.noWorker, next: now.next}
 	last := cmp.Or(f.outlook, noOutlook)
 	n.revision = r.revise(last.listing, now.listing)
 	for _, id := range n.left {
@@ -117,10 +123,20 @@ func (f *feed) update() ([]byte, error) {
 	}
 	told := f.frame
 	f.outlook, f.frame, f.card.unsent = now, n.frame, nil
-	if !n.first && n.frame == told && len(n.left)+len(n.placed)+len(n.rows)+len(n.departed)+len(n.hidden)+len(parts) == 0 && n.card == nil {
+	if !n.first && n.frame == told && len(n.left)+len(n.placed)+len(n.rows)+len(n.departed) == 0 && !n.personal() {
 		return nil, nil
 	}
 	return r.encode(n)
+}
+
+// changedReaders returns who else has the page's card open, or nil if the page knows.
+func (f *feed) changedReaders(r *poll, reader *models.Person) *Readers {
+	now := r.readers.besides(reader.ID, f.card.open.Load())
+	if now == f.readers {
+		return nil
+	}
+	f.readers = now
+	return new(now)
 }
 
 // changedParts returns the markup of the parts around the page, or "" if the page has it.
@@ -224,6 +240,8 @@ type Update struct {
 	Card *Fragment `json:"card,omitzero"`
 	// Parts holds the account menu and the pause banner, in the first update and whenever they change.
 	Parts string `json:"parts,omitzero"`
+	// Readers is sent whenever it changes. The first update starts from no one.
+	Readers *Readers `json:"readers,omitzero"`
 }
 
 // Placement gives a row its place in the page.
@@ -247,6 +265,12 @@ type news struct {
 	card     *Fragment
 	parts    string
 	hidden   []string
+	readers  *Readers
+}
+
+// personal reports whether some of the news is one reader's alone.
+func (n news) personal() bool {
+	return n.card != nil || n.parts != "" || n.hidden != nil || n.readers != nil
 }
 
 // frame is what every update says.
@@ -265,9 +289,9 @@ type newsKey struct {
 	departed string
 }
 
-// encode does its work once for all sockets that have the same news. A card, parts and hidden rows are one reader's alone.
+// encode does its work once for all sockets that have the same news.
 func (c *renderCache) encode(n news) ([]byte, error) {
-	if n.card != nil || n.parts != "" || n.hidden != nil {
+	if n.personal() {
 		return n.marshal()
 	}
 	markup := make([]string, len(n.departed))
@@ -281,5 +305,6 @@ func (n news) marshal() ([]byte, error) {
 	return json.Marshal(Update{
 		First: n.first, Counts: n.frame.counts.ByTab(), NoWorker: n.frame.noWorker, Next: n.frame.next,
 		Left: n.left, Placed: n.placed, Rows: slices.Concat(n.rows, n.departed), Card: n.card, Parts: n.parts, Hidden: n.hidden,
+		Readers: n.readers,
 	}, jsontext.AllowInvalidUTF8(true))
 }

@@ -67,6 +67,7 @@ func (h *hub) joined(ctx context.Context) []*feed {
 func (h *hub) run(ctx context.Context, s *Server, asked <-chan struct{}) {
 	changed, stop := s.Store.Watch()
 	defer stop()
+	defer s.Store.Queue.ShareReaders(nil)
 	// Wake-ups can be lost, and sessions and workers lapse without one.
 	recheck := time.NewTicker(store.Recheck)
 	defer recheck.Stop()
@@ -110,6 +111,7 @@ type poll struct {
 	noWorker bool
 	pauses   []models.Pause
 	changes  inbox.Changes
+	readers  readers
 	// renderCache is the last poll's if nothing has happened to the queues since.
 	*renderCache
 }
@@ -123,6 +125,9 @@ func (s *Server) readPoll(ctx context.Context, last *poll, feeds []*feed) *poll 
 		return &poll{err: r.err}
 	}
 	if r.callers, r.err = s.Directory.Sessions(ctx, sessions); r.err != nil {
+		return r
+	}
+	if r.readers, r.err = s.findReaders(ctx, r, last, feeds); r.err != nil {
 		return r
 	}
 	if r.noWorker, r.err = s.NoWorker(ctx); r.err != nil {

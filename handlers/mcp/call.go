@@ -15,6 +15,7 @@ import (
 
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/describe"
+	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/models"
 )
@@ -22,6 +23,9 @@ import (
 const progressInterval = 5 * time.Second
 
 func (r *mcpRequest) callTool(ctx context.Context, request *mcp.CallToolRequest) *mcp.CallToolResult {
+	if request.Params.Name == api.AnswerTool {
+		return r.answer(ctx, request.Params)
+	}
 	run := cmp.Or(r.run, meta(request.Params, "run"))
 	action, joined, err := r.actionOf(ctx, request.Params, run)
 	if err != nil {
@@ -101,10 +105,12 @@ func (r *mcpRequest) spareRun() string {
 
 // follow returns the action once it is done, or as it was last seen when the wait is over. It reports progress meanwhile.
 func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, action *models.Action) *models.Action {
-	patience, cancel := context.WithTimeout(r.listening, r.MCPWait)
+	length, untilQuestion := r.patienceFor(request.Params.Name, action)
+	patience, cancel := context.WithTimeout(r.listening, length)
 	defer cancel()
 	defer context.AfterFunc(r.Stopping, cancel)()
-	for step := 1.0; !action.Status.Done() && !action.AwaitsStart() && patience.Err() == nil; step++ {
+	over := store.Goal{Status: api.Status.Done, Question: untilQuestion}
+	for step := 1.0; !over.Reached(action) && !action.AwaitsStart() && patience.Err() == nil; step++ {
 		if token := request.Params.GetProgressToken(); token != nil && step > 1 {
 			message := describe.Explanation(action) + " " + describe.ReviewURL(action, r.BaseURL)
 			// A client that cannot be told will not hear the result either, and `listening` says so.
@@ -113,7 +119,7 @@ func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, a
 		was := action.Status
 		moved := func(status api.Status) bool { return status != was && serve.Parked(status) }
 		interval, endInterval := context.WithTimeout(patience, progressInterval)
-		later, err := r.Store.WaitAfter(ctx, r.caller, action, moved, interval.Done())
+		later, err := r.Store.WaitAfter(ctx, r.caller, action, store.Goal{Status: moved, Question: untilQuestion}, interval.Done())
 		if endInterval(); err != nil {
 			break // The action is stored, so the answer must not be an error that invites another.
 		}
@@ -121,6 +127,8 @@ func (r *mcpRequest) follow(ctx context.Context, request *mcp.CallToolRequest, a
 	}
 	return action
 }
+
+const giveTheID = "Give the id from the answer that said that the action was pending."
 
 // refusal is for a call that did not come to an action.
 func (r *mcpRequest) refusal(ctx context.Context, tool string, err error) *mcp.CallToolResult {
@@ -133,7 +141,7 @@ func (r *mcpRequest) refusal(ctx context.Context, tool string, err error) *mcp.C
 	case problem.Code == api.ProblemNotRunByAgent:
 		advice = "Nothing was executed. Do not call it over MCP again."
 	case tool == api.WaitTool:
-		advice = "Give the id from the answer that said that the action was pending."
+		advice = giveTheID
 	}
 	return failure(problem.Detail + " " + advice)
 }

@@ -201,6 +201,6 @@ func (r *mcpRequest) listTools(ctx context.Context) (mcp.Result, error) {
 			Annotations: &mcp.ToolAnnotations{ReadOnlyHint: calls.ReadOnly(tool.Effects)},
 		})
 	}
-	list.Tools = append(list.Tools, waitTool)
+	list.Tools = append(list.Tools, waitTool, answerTool)
 	return list, nil
 }

@@ -33,6 +33,8 @@ func Route(r gin.IRouter, base *serve.Server) {
 	r.POST("/v1/actions/:id/votes", s.rest(serve.Changes, s.voteOnAction))
 	r.POST("/v1/actions/:id/withdraw", s.rest(serve.Changes, s.withdrawVote))
 	r.POST("/v1/actions/:id/edit", s.rest(serve.Changes, s.editAction))
+	r.POST("/v1/actions/:id/notes", s.rest(serve.Changes, s.addNote))
+	r.GET("/v1/actions/:id/notes", s.rest(serve.Reads, s.listNotes))
 	r.POST("/v1/actions/:id/start", s.rest(serve.Changes, s.startAction))
 	r.POST("/v1/actions/:id/result", s.rest(serve.Stops, s.reportResult))
 	r.POST("/v1/actions/:id/cancel", s.rest(serve.Stops, s.cancelAction))
@@ -87,6 +89,8 @@ func jsonKind(wanted reflect.Type) string {
 	switch wanted.Kind() {
 	case reflect.String:
 		return "a string"
+	case reflect.Bool:
+		return "true or false"
 	case reflect.Int64:
 		return "a whole number"
 	case reflect.Float64:

@@ -29,21 +29,23 @@ func decided(status api.Status) bool {
 
 // Wait is a long poll's length and what it waits for.
 type Wait struct {
-	Length  time.Duration
-	Reached func(api.Status) bool
+	Length time.Duration
+	Goal   store.Goal
 }
 
 // WaitOf reads a request's wait and until.
 func WaitOf(c *gin.Context) (Wait, error) {
-	w := Wait{Reached: api.Status.Done}
+	w := Wait{Goal: store.Goal{Status: api.Status.Done}}
 	switch c.Query("until") {
 	case "", "done":
 	case "pending":
-		w.Reached = Parked
+		w.Goal.Status = Parked
 	case "approved":
-		w.Reached = decided
+		w.Goal.Status = decided
+	case "question":
+		w.Goal.Question = true
 	default:
-		return w, api.Problemf(api.ProblemInvalidParameter, `until must be "pending", "approved" or "done".`)
+		return w, api.Problemf(api.ProblemInvalidParameter, `until must be "pending", "approved", "question" or "done".`)
 	}
 	if text := c.Query("wait"); text != "" {
 		seconds, err := strconv.ParseFloat(text, 64)
@@ -58,7 +60,7 @@ func WaitOf(c *gin.Context) (Wait, error) {
 // Await ends early if the client leaves or the server stops. At the limit of waiters, it refuses only what would have to wait.
 func (s *Server) Await(c *gin.Context, caller auth.Caller, id string, w Wait) (*models.Action, error) {
 	return s.await(c, caller, id, w, func(patience <-chan struct{}) (*models.Action, error) {
-		return s.Store.Wait(c.Request.Context(), caller, id, w.Reached, patience)
+		return s.Store.Wait(c.Request.Context(), caller, id, w.Goal, patience)
 	})
 }
 
@@ -67,7 +69,7 @@ func (s *Server) await(
 ) (*models.Action, error) {
 	release, refusal := s.HoldWaiter(caller)
 	if refusal != nil {
-		if action, err := s.Store.Get(c.Request.Context(), caller, id); err != nil || store.EndsWait(action, w.Reached) {
+		if action, err := s.Store.Get(c.Request.Context(), caller, id); err != nil || w.Goal.Reached(action) {
 			return action, err
 		}
 		return nil, refusal
@@ -85,7 +87,7 @@ func (s *Server) AwaitStored(c *gin.Context, caller auth.Caller, action *models.
 		return action
 	}
 	later, _ := s.await(c, caller, action.ID, w, func(patience <-chan struct{}) (*models.Action, error) {
-		return s.Store.WaitAfter(c.Request.Context(), caller, action, w.Reached, patience)
+		return s.Store.WaitAfter(c.Request.Context(), caller, action, w.Goal, patience)
 	})
 	return cmp.Or(later, action)
 }

@@ -52,6 +52,8 @@ var statuses = map[api.ProblemCode]int{
 	api.ProblemNotUnknown:          http.StatusConflict,
 	api.ProblemCallUnderWay:        http.StatusConflict,
 	api.ProblemLogChanged:          http.StatusConflict,
+	api.ProblemNoOpenQuestion:      http.StatusConflict,
+	api.ProblemTooManyNotes:        http.StatusConflict,
 	api.ProblemLinkExpired:         http.StatusGone,
 	api.ProblemTooLarge:            http.StatusRequestEntityTooLarge,
 	api.ProblemInvalidRequest:      http.StatusUnprocessableEntity,

@@ -38,6 +38,9 @@ type Queue interface {
 	// Signals that arrive while one is unread merge into it, so a slow watcher holds up no one.
 	// Unless wanted is nil, it signals only changes that leave the action in a status which wanted accepts.
 	Watch(actionID string, wanted func(api.Status) bool) (changed <-chan struct{}, stop func())
+	// ShareReaders tells the other processes who has a card open on this one, and returns what each of them last told. It never
+	// blocks. Call it every few seconds while there are readers, since those of a silent process are forgotten. No one may change the maps.
+	ShareReaders(own Readers) []Readers
 	// Consume hands each job to take until ctx ends, and never after it has returned. A take that blocks holds up the queue.
 	Consume(ctx context.Context, take func(Job)) error
 	// Ping reports whether delivery works.

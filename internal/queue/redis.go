@@ -41,6 +41,7 @@ type distributed struct {
 	outbox  sync.Mutex
 	jobs    []Job
 	changes []Change
+	readers readerBoard
 	// unsent signals that the outbox has something, and newTask that asynq's queue has.
 	unsent, newTask chan struct{}
 
@@ -55,6 +56,8 @@ type notice struct {
 	Origin  string   `json:"origin"`
 	Changes []Change `json:"changes,omitempty"`
 	NewTask bool     `json:"new_task,omitzero"`
+	// Readers is nil unless they have changed, or are due to be repeated.
+	Readers *Readers `json:"readers,omitzero"`
 }
 
 // NewRedis returns the queue of the distributed deployment. Redis need not be up yet.
@@ -101,20 +104,20 @@ func (q *distributed) keepSending(ctx context.Context) {
 		jobs, changes := q.jobs, q.changes
 		q.jobs, q.changes = nil, nil
 		q.outbox.Unlock()
-		if len(jobs)+len(changes) > 0 {
-			q.send(ctx, jobs, changes)
+		if readers := q.readers.takeUnsent(); len(jobs)+len(changes) > 0 || readers != nil {
+			q.send(ctx, jobs, changes, readers)
 		}
 	}
 }
 
-func (q *distributed) send(ctx context.Context, jobs []Job, changes []Change) {
+func (q *distributed) send(ctx context.Context, jobs []Job, changes []Change, readers *Readers) {
 	ctx, cancel := context.WithTimeout(ctx, redisTimeout)
 	defer cancel()
 	if len(jobs) > 0 {
 		_, err := q.tasks.EnqueueContext(ctx, asynq.NewTask(taskType, canon.Marshal(jobs)), asynq.Queue(q.name), asynq.MaxRetry(0))
 		q.outage.note(q.log, "jobs", err)
 	}
-	message := canon.Marshal(notice{Origin: q.origin, Changes: changes, NewTask: len(jobs) > 0})
+	message := canon.Marshal(notice{Origin: q.origin, Changes: changes, NewTask: len(jobs) > 0, Readers: readers})
 	q.outage.note(q.log, "wake-ups", q.redis.Publish(ctx, q.name, []byte(message)).Err())
 }
 
@@ -127,8 +130,12 @@ func (q *distributed) listen() {
 		if heard.NewTask {
 			offer(q.newTask, struct{}{})
 		}
-		if heard.Origin != q.origin {
-			q.wake(heard.Changes)
+		if heard.Origin == q.origin {
+			continue
+		}
+		q.wake(heard.Changes)
+		if heard.Readers != nil {
+			q.readers.hear(heard.Origin, *heard.Readers, time.Now())
 		}
 	}
 }

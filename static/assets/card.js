@@ -4,6 +4,7 @@ import { byId, fetchPage, morph } from "./dom.js";
 import { usePasskey } from "./passkey.js";
 import { showTimes } from "./time.js";
 
+/** @import { Readers } from "./live.js" */
 /** @typedef {HTMLTextAreaElement | HTMLInputElement | HTMLSelectElement} Field */
 
 const CHANGED = "The action has changed. Go back and read it; your text is kept.";
@@ -33,6 +34,8 @@ export class Card {
   #justVoted = false;
   /** True if the last click came from a key. */
   #byKey = false;
+  /** Who else has a card open, as the server last said. @type {Readers | undefined} */
+  #readers;
   #onChange;
   #onVote;
 
@@ -156,6 +159,12 @@ export class Card {
     return loaded;
   }
 
+  /** @param {Readers | undefined} readers */
+  showReaders(readers) {
+    this.#readers = readers;
+    this.#guard();
+  }
+
   /** Says that the server will send no more of this card. */
   lose() {
     this.#lost = true;
@@ -251,6 +260,11 @@ export class Card {
         button.disabled = false;
         button.removeAttribute("data-guarded");
       }
+    }
+    const readers = document.getElementById("card-readers");
+    if (readers) {
+      readers.textContent = this.#readers?.card === this.id ? this.#readers.text : "";
+      readers.hidden = readers.textContent === "";
     }
     this.#element.inert = this.leaving;
     for (const form of this.#element.querySelectorAll("form")) form.inert = this.#unanswered.has(form);

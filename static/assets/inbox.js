@@ -35,6 +35,7 @@ export class Inbox {
         if (update.card?.id === "") morphParts(update.card.html);
         else if (update.card?.html) card.follow(parse(update.card.html));
         else if (update.card?.id === card.id) card.lose();
+        if (update.readers || update.first) card.showReaders(update.readers);
         return true;
       },
     );

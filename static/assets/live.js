@@ -5,6 +5,7 @@ import { zone } from "./zone.js";
 
 /**
  * @typedef {{ id: string, html: string }} Fragment
+ * @typedef {{ card: string, text: string }} Readers
  * @typedef {{ queue?: string, rows?: string[], card?: string, cardVersion?: string, run?: string, cursor?: string, firstSteps?: boolean }} Shown
  */
 
@@ -21,6 +22,7 @@ import { zone } from "./zone.js";
  * @property {string[]} [hidden] the rows that the reader may no longer see
  * @property {Fragment} [card] the card, or else the parts of a run or of the first steps, with no markup if the reader may no longer see that
  * @property {string} [parts] the parts around the page
+ * @property {Readers} [readers] who else has the card open
  */
 
 const SIGNED_OUT = 4401;

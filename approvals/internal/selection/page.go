@@ -35,7 +35,7 @@ func OlderThan(actions *gorm.DB, cursor string) (*gorm.DB, error) {
 
 // Brief leaves out arguments and outputs, which can be large.
 func Brief(actions *gorm.DB) *gorm.DB {
-	return actions.Omit("arguments", "original_arguments", "interim_arguments", "reason", "stored_call", "output")
+	return actions.Omit("arguments", "original_arguments", "interim_arguments", "reason", "stored_call", "output", "notes")
 }
 
 // maxPageBytes bounds what a page holds of arguments, outputs and payloads, each of which can have megabytes.

@@ -10,3 +10,4 @@ CREATE TABLE slack_messages (
     shown     TEXT NOT NULL,
     asked     TEXT NOT NULL
 );
+ALTER TABLE actions ADD COLUMN notes TEXT NOT NULL DEFAULT '[]';
