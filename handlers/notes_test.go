@@ -36,8 +36,8 @@ func (v visitor) ask(id, text string) string {
 	return open[len(open)-1].ID
 }
 
-// reads checks all that was said about an action, as far as the visitor is told.
-func (v visitor) reads(id string, want ...string) {
+// hasNotes checks all that was said about an action, as far as the visitor is told.
+func (v visitor) hasNotes(id string, want ...string) {
 	v.site.t.Helper()
 	var got []string
 	for _, note := range decode[api.Page[api.Note]](v.get(notesPath(id)).is(http.StatusOK)).Items {
@@ -70,7 +70,7 @@ func TestANoteChangesNothingThatTheAgentCanSee(t *testing.T) {
 		testenv.Contains(t, before[len(before)-1], string(api.ProblemNoOpenQuestion))
 		testenv.False(t, strings.Contains(agent.get("/v1/runs/task").is(http.StatusOK).body, "fraud"))
 
-		sam.api.reads(action.ID, "note: Looks like fraud")
+		sam.api.hasNotes(action.ID, "note: Looks like fraud")
 		sam.browser.get("/actions/"+action.ID).is(http.StatusOK, "Looks like fraud", "added a note", "People have left 1 note.")
 		sam.browser.get("/actions/"+action.ID+"/evidence").is(http.StatusOK, "Looks like fraud", "note.added")
 		s.decide(s.addPerson("fay", models.RoleReviewer, "finance").client, action.ID, api.Approve, api.StatusSucceeded)
@@ -101,7 +101,7 @@ func TestAQuestionEndsAWaitUntilItIsAnswered(t *testing.T) {
 		sam.api.say(action.ID, api.NewNote{Text: "This", Answers: question}).refused(422, api.ProblemInvalidRequest, "answers is for the agent")
 		testenv.Equal(t, decode[api.Action](agent.say(action.ID, api.NewNote{Text: "<b>The first</b>"}).is(http.StatusOK)), *action)
 		agent.say(action.ID, api.NewNote{Text: "No, the last", Answers: question}).refused(http.StatusConflict, api.ProblemNoOpenQuestion)
-		agent.reads(action.ID, "question: Which order?", "answer: <b>The first</b>")
+		agent.hasNotes(action.ID, "question: Which order?", "answer: <b>The first</b>")
 		sam.browser.get("/actions/"+action.ID).is(http.StatusOK, "The agent has answered 1 question.", "&lt;b&gt;The first")
 
 		first.Go(func() { untilQuestion = agent.get(path + "?wait=60&until=question") })
@@ -138,7 +138,7 @@ func TestARetryAddsNoSecondNoteOrAnswer(t *testing.T) {
 		third := sam.ask(id, "Paid?")
 		agent.say(id, api.NewNote{Text: "No"}).refused(422, api.ProblemInvalidRequest, second, third)
 		agent.say(id, api.NewNote{Text: "Yes", Answers: third}).is(http.StatusOK, "Returned?")
-		sam.reads(id, "note: Hm", "note: Hm", "question: Damaged?", "answer: Yes", "question: Returned?", "question: Paid?", "answer: Yes")
+		sam.hasNotes(id, "note: Hm", "note: Hm", "question: Damaged?", "answer: Yes", "question: Returned?", "question: Paid?", "answer: Yes")
 	})
 }
 
@@ -167,7 +167,7 @@ func TestNotesAreBoundedAndAFullThreadStillTakesAnswers(t *testing.T) {
 
 func TestAnswersAreScreenedAndAllNotesMaskedAndErased(t *testing.T) {
 	eachSite(t, func(t *testing.T, s *site) {
-		s.publish(testPolicy + "screen:\n  - {name: bribe, pattern: 'gift', decision: deny}\n  - {name: hurry, pattern: 'urgent', decision: flag}\n")
+		s.publish(testPolicy + "screen: {patterns: [{name: bribe, match: gift, decision: deny}, {name: hurry, match: urgent, decision: flag}]}\n")
 		agent, sam := s.bearer(s.key), s.addPerson("sam", models.RoleReviewer, "support")
 		const card = "visa-4242-zz"
 		action := s.propose("pay", `{"amount": 5, "card": "`+card+`"}`)
@@ -195,7 +195,7 @@ func TestAnswersAreScreenedAndAllNotesMaskedAndErased(t *testing.T) {
 		_, err := s.Admin.Erase(t.Context(), auth.Operator(), action.ID)
 		testenv.Must(t, err)
 		testenv.Equal(t, stored("I know")+stored("Who holds")+stored("urgent"), 0)
-		sam.api.reads(action.ID)
+		sam.api.hasNotes(action.ID)
 		sam.api.say(action.ID, api.NewNote{Text: "Back"}).refused(http.StatusConflict, api.ProblemAlreadyEnded, "erased")
 		testenv.Must(t, s.verifyLog())
 	})
@@ -235,7 +235,7 @@ func TestAnMCPClientHearsAQuestionFromTheWaitToolAndAnswersIt(t *testing.T) {
 	for range 2 {
 		testenv.Contains(t, call(api.AnswerTool, map[string]any{"action_id": id, "answers": question, "text": "The first"}), "error false", api.WaitTool)
 	}
-	sam.api.reads(id, "question: Which order?", "answer: The first")
+	sam.api.hasNotes(id, "question: Which order?", "answer: The first")
 
 	// The call that simply waits has gone on waiting.
 	s.decide(sam.client, id, api.Approve, api.StatusSucceeded)
@@ -264,7 +264,7 @@ func TestTheGoClientOffersEachQuestionOnce(t *testing.T) {
 	action, err := s.agent.Do(t.Context(), api.Submission{Tool: "pay", Arguments: []byte(`{"amount": 5}`)}, options)
 	testenv.Must(t, err)
 	testenv.Equal(t, offered, []string{"Pass", "Answer", "Too late"})
-	sam.api.reads(action.ID, "question: Pass", "question: Answer", "question: Too late", "answer: Answer")
+	sam.api.hasNotes(action.ID, "question: Pass", "question: Answer", "question: Too late", "answer: Answer")
 
 	failure := errors.New("the model is down")
 	options.OnQuestion = func(context.Context, *api.Action, api.Note) (string, error) { return "", failure }
