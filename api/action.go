@@ -60,6 +60,7 @@ const (
 	CodeInvalidArguments  Code = "invalid_arguments"
 	CodeInvalidAmount     Code = "invalid_amount"
 	CodeTargetNotFound    Code = "target_not_found"
+	CodeNoApprover        Code = "no_approver"
 	CodeRequirementFailed Code = "requirement_failed"
 	CodePolicyViolation   Code = "policy_violation"
 	CodePolicyError       Code = "policy_error"
@@ -194,8 +195,10 @@ type Action struct {
 // Seat is a place that an approval fills in one rule.
 type Seat struct {
 	Rule string `json:"rule"`
-	// Group is empty for a seat that any reviewer may fill.
+	// Group is empty for a seat that any reviewer may fill, and an address for one person's.
 	Group string `json:"group"`
+	// Escalated is true if only the rule's escalation gave the voter the seat.
+	Escalated bool `json:"escalated,omitzero"`
 }
 
 // Uncounted says why a vote does not count.

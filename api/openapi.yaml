@@ -910,7 +910,7 @@ components:
         - title: Why denied
           type: string
           enum: [
-            tool_not_allowed, invalid_arguments, invalid_amount, target_not_found, requirement_failed, policy_violation, policy_error,
+            tool_not_allowed, invalid_arguments, invalid_amount, target_not_found, requirement_failed, policy_violation, policy_error, no_approver,
             action_changed, paused, budget_exhausted, run_stopped, run_required, loop_detected, already_rejected]
         - title: Why failed
           type: string
@@ -1233,7 +1233,7 @@ components:
                 properties:
                   id: {type: string}
                   voter: {type: string}
-                  seats: {type: array, items: {type: object, properties: {rule: {type: string}, group: {type: string}}}}
+                  seats: {type: array, items: {type: object, properties: {rule: {type: string}, group: {type: string}, escalated: {type: boolean}}}}
                   uncounted: {$ref: "#/components/schemas/Uncounted"}
         payload: {type: object, description: "The arguments, targets, comment or answer, until they are erased."}
 

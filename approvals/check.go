@@ -11,6 +11,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/words"
 	"github.com/twokey/twokey/approvals/masking"
 	"github.com/twokey/twokey/approvals/store"
+	"github.com/twokey/twokey/approvals/votes"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/internal/canon"
 	"github.com/twokey/twokey/models"
@@ -59,6 +60,7 @@ func (c check) needs(state store.State, now models.Instant) store.Needs {
 		return needs
 	}
 	facts := c.assessment.Facts
+	needs.Named = append(c.assessment.People(), a.Terms.Requirement.People()...)
 	needs.Identical, needs.Targets = mustNotRepeat(a, c.assessment.Once), c.claims
 	needs.Unknown = !facts.Call.ByAgent || facts.MustReport()
 	place := now
@@ -82,6 +84,7 @@ func (c check) decide(d *decision) error {
 	if c.overtaken(a) {
 		return nil
 	}
+	d.escalateIfDue()
 	if pause := d.pause(); pause != nil && a.Status == api.StatusApproved && d.stopped() == nil {
 		d.holdFor(pause)
 		return nil
@@ -146,6 +149,8 @@ type judgement struct {
 	repeat
 	// newPolicy is true if the last verdict came from another version, and newTerms if it demanded other approvals.
 	newPolicy, newTerms bool
+	// newPerson is true if a rule's expression now names someone else.
+	newPerson bool
 	// earlierGrant is the grant that the last verdict relied on.
 	earlierGrant string
 }
@@ -157,8 +162,10 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 	j := judgement{evaluation: e, newPolicy: a.PolicyVersion != e.policy.Version, earlierGrant: a.GrantID}
 	d.takePlace(e.assessment)
 	j.Verdict, j.repeat = d.verdict(e.assessment), judgeRepeat(a, d.precedents(e.assessment.Once))
+	earlier := a.Terms
+	earlier.Requirement, j.newPerson = earlier.Requirement.Renamed(j.Requirement)
 	if j.Decision != policy.Deny && keepsItsSeats(a, e.assessment.Facts) {
-		j.Verdict = noMilderThan(a.Terms, j.Verdict)
+		j.Verdict = noMilderThan(earlier, j.Verdict)
 	}
 	j.newTerms = j.newPolicy && !demandsAlike(a.Terms, j.Verdict)
 	a.PolicyVersion, a.DuplicateOf, a.GrantID = e.policy.Version, cmp.Or(j.duplicateOf, a.DuplicateOf), ""
@@ -172,9 +179,11 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 		a.Terms.Grant = j.Grant
 	}
 
-	switch {
+	switch obstacle := votes.Of(a, nil, d.Now).Obstacle(d.Named); {
 	case j.Decision != policy.Allow && j.Decision != policy.Ask:
 		d.deny(j, &calls.Refusal{Code: api.CodePolicyViolation, Reason: j.Denial()})
+	case obstacle != "":
+		d.deny(j, &calls.Refusal{Code: api.CodeNoApprover, Reason: obstacle})
 	case !a.Reviewed():
 		return d.judgeUnreviewed(j)
 	case a.Status == api.StatusSubmitted && a.EditedRevision == a.Revision:
@@ -183,7 +192,7 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 		d.park(j, api.CodeToolChanged)
 	case a.Status == api.StatusSubmitted:
 		d.park(j, api.CodeTargetChanged) // The tool itself refused the last revision, and that began this one.
-	case j.duplicateOf != "" || j.reviewDigest != a.ReviewDigest:
+	case j.duplicateOf != "" || j.newPerson || j.reviewDigest != a.ReviewDigest:
 		d.reviewAgain(j)
 	default:
 		return d.keepVotes(j)
@@ -310,6 +319,9 @@ func (d *decision) reviewAgain(j judgement) {
 		code = api.CodeToolChanged
 	case j.newPolicy && (j.targetDigest == a.TargetDigest || sameDocuments(*j.reviewed, facts)):
 		code = api.CodePolicyChanged
+	}
+	if j.newPerson {
+		j.reason = cmp.Or(j.reason, "A rule now names another person to approve it.")
 	}
 	if a.Status == api.StatusApproved {
 		a.Changes++

@@ -63,8 +63,13 @@ func (c stopWithRun) decide(d *decision) error {
 
 type expire struct{ bySystem }
 
+func (expire) needs(state store.State, now models.Instant) store.Needs {
+	return store.Needs{Votes: dueToEscalate(state.Action, now)}
+}
+
 func (expire) decide(d *decision) error {
 	d.expireIfLate()
+	d.escalateIfDue()
 	return nil
 }
 

@@ -195,7 +195,7 @@ func (m *Memory) write(rows *stored, loaded store.State, change store.Change) {
 }
 
 // needsNoEvent lists the columns that the store lets change with no event.
-var needsNoEvent = []string{"lease", "busy_until", "due_at", "read_failures", "blocked_by", "delay", "sensitive", "search_text"}
+var needsNoEvent = []string{"lease", "busy_until", "due_at", "read_failures", "blocked_by", "delay", "sensitive", "search_text", "escalates_at"}
 
 // checkChange holds what is true of every change, whatever its command.
 func checkChange(before *models.Action, change store.Change) error {

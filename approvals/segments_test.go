@@ -52,7 +52,7 @@ func TestReportsAreTheSameWithSegmentsAsWithout(t *testing.T) {
 		var votes []*models.Vote
 		for i := range 120 {
 			a := pastRefund(today.AddDate(0, 0, []int{-5, -2, -1}[i%3]).Add(time.Duration(i)*time.Minute), api.StatusSucceeded, int64(i), []string{"USD", "JPY"}[i%2])
-			a.SearchText = fmt.Sprint("refund order no.", 104200+i)
+			a.SearchText = fmt.Sprint(a.ID, " refund order no.", 104200+i)
 			if actions = append(actions, a); i%3 == 1 {
 				votes = append(votes, decidedAfter(a, time.Duration(i)*time.Second, w.sam.Person.ID, api.Approve))
 			}

@@ -59,6 +59,7 @@ func (d *decision) asVoter(voter auth.Caller, attempt api.Vote, act func(voter a
 	err := d.admitVoter(voter)
 	if err == nil {
 		d.expireIfLate()
+		d.escalateIfDue()
 		voter.Person = d.Person
 		err = act(voter)
 	}
@@ -136,13 +137,15 @@ func (d *decision) vote(voter auth.Caller, ballot api.Ballot) error {
 	if err := cmp.Or(err, d.permitsApproval(voter, ballot.Grant)); err != nil {
 		return err
 	}
-	met := d.cast(voter, ballot, signature)
+	steps, met := current.Steps(), d.cast(voter, ballot, signature)
 	if ballot.Grant != "" {
 		d.grant(voter, ballot.Grant)
 	}
 	if met {
 		d.approve()
 		d.enqueue()
+	} else if !slices.Equal(steps, d.currentVotes().Steps()) {
+		d.record(audit.StepOpened, audit.Details{Groups: a.WaitingFor}, nil)
 	}
 	return nil
 }
@@ -206,7 +209,7 @@ func (d *decision) cast(voter auth.Caller, ballot api.Ballot, signature *passkey
 
 func (d *decision) currentVotes() votes.Current {
 	d.require(d.Loaded.Votes, "its votes were not loaded")
-	return votes.Of(d.Action, d.Votes)
+	return votes.Of(d.Action, d.Votes, d.Now)
 }
 
 // recount tallies the votes against the action's terms, which may be new. It notes
@@ -216,16 +219,35 @@ func (d *decision) recount() (met bool) {
 	tally := current.Tally()
 	d.Votes = current.Seating(tally)
 	a.ApprovalsGiven, a.ApprovalsNeeded, a.WaitingFor = tally.Given, tally.Given+tally.Missing, votes.Awaited(tally)
-	a.SelfApproval = a.Terms.Requirement.SelfApproval
+	a.SelfApproval, a.EscalatesAt = a.Terms.Requirement.SelfApproval, current.EscalatesAt()
 	if tally.Met {
 		return true
 	}
-	d.showTo(selection.SeatAudiences(a, a.Terms.Requirement.Groups())...)
+	d.showTo(selection.SeatAudiences(a, a.Terms.Requirement.EveryGroup())...)
 	wanted := selection.SeatAudiences(a, tally.Wanted)
 	for i, viewer := range d.Viewers {
 		d.Viewers[i].Wanted = slices.Contains(wanted, viewer.Audience)
 	}
 	return false
+}
+
+func dueToEscalate(a *models.Action, now models.Instant) bool {
+	return a.Status == api.StatusPending && a.EscalatesAt != 0 && a.EscalatesAt <= now
+}
+
+// escalateIfDue records an escalation, and asks its group. Their votes count from its time on, whether or not this has run.
+func (d *decision) escalateIfDue() {
+	if !dueToEscalate(d.Action, d.Now) {
+		return
+	}
+	current := d.currentVotes()
+	rules, groups := current.Escalations()
+	d.Action.EscalatesAt = current.EscalatesAt()
+	if len(rules) > 0 {
+		d.recount()
+		d.record(audit.Escalated, audit.Details{Rules: rules, Groups: groups}, nil)
+		d.Events[len(d.Events)-1].Actor = audit.System // Whoever happened to notice did not do it.
+	}
 }
 
 type withdraw struct{ byCaller }
@@ -319,7 +341,7 @@ func (d *decision) coveredBy(g grants.Given) bool {
 	stands := g.RevokedAt == 0 && d.Now < min(g.ExpiresAt, g.CreatedAt.Add(offer.Expires())) && g.Withdrawn() == ""
 	return stands && offer.Scope != "" && offer.Covers(g.Scope) && g.Tool == a.Tool &&
 		(g.Scope == api.GrantTool || g.Fingerprint == digest.ExactCall(d.Policy, a)) &&
-		answersAll && votes.Sufficient(a.Terms.Requirement, votes.Of(a, nil).Approver(g.Giver, g.Groups))
+		answersAll && votes.Sufficient(a.Terms.Requirement, votes.Of(a, nil, d.Now).Approver(g.Giver, g.Groups))
 }
 
 // revokeOwnGrants is for an action whose approval no longer stands, and so neither does what was granted with it.

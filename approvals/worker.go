@@ -290,7 +290,7 @@ func (w *Worker) release(ctx context.Context, a *models.Action, lease string) er
 	return err
 }
 
-// Sweep expires what is late.
+// Sweep expires what is late, and escalates what is due to.
 func (w *Worker) Sweep(ctx context.Context) error {
 	late, err := w.store.Late(ctx)
 	failures := make([]error, len(late))

@@ -268,6 +268,8 @@ type Type string
 // Events of an action, other than its changes of status.
 const (
 	Reassessed       Type = "action.reassessed"
+	StepOpened       Type = "action.step_opened"
+	Escalated        Type = "action.escalated"
 	TargetUnread     Type = "action.target_unread"
 	Requeued         Type = "action.requeued"
 	Held             Type = "action.held"

@@ -1,6 +1,9 @@
 package dualcontrol
 
-import "slices"
+import (
+	"cmp"
+	"slices"
+)
 
 // Tally is the best assignment of approvers to seats.
 type Tally struct {
@@ -13,7 +16,7 @@ type Tally struct {
 	// Missing is how many more approvals suffice, if each comes from a person in one group.
 	// It is the fewest, unless approvers in several groups can change seats in several rules.
 	Missing int
-	// Wanted lists the groups from which one more approval would fill a seat.
+	// Wanted lists the groups and people from whom one more approval would fill a seat, and whose turn it is.
 	Wanted []string
 	Rules  []Assignment
 }
@@ -22,14 +25,21 @@ type Tally struct {
 type Assignment struct {
 	Rule  string
 	Seats []Seat
+	// Escalation is the rule's, and Escalated is true once it has happened.
+	Escalation Escalation
+	Escalated  bool
 }
 
 // Seat is one place in a rule.
 type Seat struct {
 	Group string
+	// Step is 0 unless the rule is in order.
+	Step  int
 	Taken bool
 	// Holder is the id of the reviewer who has taken the seat.
 	Holder string
+	// StandIn is true if only the escalation gives them the seat.
+	StandIn bool
 }
 
 // Tally seats the approvers afresh, so the order of their votes never decides whether it is met.
@@ -38,6 +48,7 @@ func (r Requirement) Tally(approvers []Reviewer) Tally {
 	tally := Tally{Given: len(approvers)}
 	for _, rule := range r.Rules {
 		assignment := rule.assign(approvers)
+		assignment.Escalated = rule.Escalation.Due(r.Waited)
 		tally.Rules = append(tally.Rules, assignment)
 		tally.Missing = max(tally.Missing, assignment.open())
 	}
@@ -46,11 +57,13 @@ func (r Requirement) Tally(approvers []Reviewer) Tally {
 	}
 	tally.Met = tally.Given > 0 && tally.Missing == 0
 
-	fromGroups := 0
-	for _, group := range r.Groups() {
-		if r.improvedBy(approvers, Reviewer{Groups: []string{group}}) {
+	for _, group := range r.newcomers(approvers) {
+		if !r.mustWait(approvers, r.memberOf(group)) {
 			tally.Wanted = append(tally.Wanted, group)
 		}
+	}
+	fromGroups := 0
+	for _, group := range r.seatGroups() {
 		if group != AnyReviewer {
 			fromGroups += mostOpen(tally.Rules, group)
 		}
@@ -89,7 +102,7 @@ func (r Requirement) greedyMissing(approvers []Reviewer) int {
 	joined := slices.Clone(approvers)
 	for r.openSeats(joined) > 0 {
 		openWith := func(group string) int { return r.openSeats(append(joined, Reviewer{Groups: []string{group}})) }
-		best := slices.MinFunc(r.Groups(), func(a, b string) int { return openWith(a) - openWith(b) })
+		best := slices.MinFunc(r.seatGroups(), func(a, b string) int { return openWith(a) - openWith(b) })
 		joined = append(joined, Reviewer{Groups: []string{best}})
 	}
 	return len(joined) - len(approvers)
@@ -103,40 +116,67 @@ func (r Requirement) openSeats(approvers []Reviewer) int {
 	return open
 }
 
-// assign finds a maximum matching of seats to approvers by augmenting paths.
-// A seat once taken stays taken, so filling the group seats first leaves open
-// the seats that the most people can take.
-func (rule Rule) assign(approvers []Reviewer) Assignment {
+// Unfilled returns the rule with every seat open.
+func (rule Rule) Unfilled() Assignment {
 	seats := make([]Seat, len(rule.Seats))
 	for i, group := range rule.Seats {
 		seats[i].Group = group
+		if rule.InOrder() {
+			seats[i].Step = rule.Steps[i]
+		}
 	}
-	seatOf := slices.Repeat([]int{-1}, len(approvers))
+	return Assignment{Rule: rule.Name, Seats: seats, Escalation: rule.Escalation}
+}
+
+// assign finds a maximum matching of seats to approvers by augmenting paths. A seat once taken stays taken.
+// So filling them in turn leaves open the latest steps, and within a step the seats that the most people can take.
+func (rule Rule) assign(approvers []Reviewer) Assignment {
+	assignment := rule.Unfilled()
+	seats, seatOf := assignment.Seats, slices.Repeat([]int{-1}, len(approvers))
 
 	var fill func(seat int, asked []bool) bool
 	fill = func(seat int, asked []bool) bool {
-		for i, approver := range approvers {
-			if asked[i] || !approver.fits(seats[seat].Group) {
-				continue
-			}
-			asked[i] = true
-			if seatOf[i] < 0 || fill(seatOf[i], asked) {
-				seatOf[i] = seat
-				seats[seat].Taken, seats[seat].Holder = true, approver.ID
-				return true
+		for _, standIn := range []bool{false, true} {
+			for i, approver := range approvers {
+				if asked[i] || approver.fits(seats[seat].Group) == standIn || (standIn && !rule.Escalation.admits(approver)) {
+					continue
+				}
+				asked[i] = true
+				if seatOf[i] < 0 || fill(seatOf[i], asked) {
+					seatOf[i] = seat
+					seats[seat].Taken, seats[seat].Holder, seats[seat].StandIn = true, approver.ID, standIn
+					return true
+				}
 			}
 		}
 		return false
 	}
-	for _, groupSeats := range []bool{true, false} {
-		for seat, group := range rule.Seats {
-			if (group != AnyReviewer) == groupSeats {
-				fill(seat, make([]bool, len(approvers)))
-			}
-		}
+	turns := make([]int, len(seats))
+	for i := range turns {
+		turns[i] = i
 	}
-	return Assignment{Rule: rule.Name, Seats: seats}
+	slices.SortStableFunc(turns, func(a, b int) int {
+		return cmp.Or(seats[a].Step-seats[b].Step, breadth(seats[a].Group)-breadth(seats[b].Group))
+	})
+	for _, seat := range turns {
+		fill(seat, make([]bool, len(approvers)))
+	}
+	return assignment
 }
+
+// breadth ranks a seat by how many people can take it.
+func breadth(group string) int {
+	switch {
+	case IsPerson(group):
+		return 0
+	case group != AnyReviewer:
+		return 1
+	}
+	return 2
+}
+
+// Filled reports whether every seat is taken.
+func (a Assignment) Filled() bool { return a.open() == 0 }
 
 func (a Assignment) open() int {
 	return a.count(func(seat Seat) bool { return !seat.Taken })

@@ -105,6 +105,8 @@ type Action struct {
 	ApprovalsNeeded int
 	WaitingFor      []string `gorm:"serializer:canon"`
 	DuplicateOf     string
+	// EscalatesAt is when a rule next escalates, or zero. It only wakes the sweeper: votes go by the clock.
+	EscalatesAt Instant
 	// DecidedAt is when people approved or rejected the revision that was parked at ParkedAt.
 	DecidedAt  Instant
 	ApprovedAt Instant

@@ -159,6 +159,7 @@ var headings = []heading{
 	{calls.OutcomeUnknown, "Outcome unknown"},
 	{calls.FailedAfterApproval, "Failed after approval"},
 	{calls.AboutToExpire, "About to expire"},
+	{calls.Escalated, "Escalated"},
 	{calls.BackForReview, "Back for review"},
 	{calls.NeedsReview, "Needs review"},
 	{calls.Finished, "Finished"},

@@ -53,13 +53,15 @@ type candidate struct {
 	decision Decision
 	message  string
 	limit    *Limit
+	// demand is set if the decision is Ask.
+	demand dualcontrol.Rule
 }
 
 // insist adds a rule that is not in the file, and that asks for one reviewer.
 func (a *Assessment) insist(name, message string) {
 	if !slices.ContainsFunc(a.candidates, func(c candidate) bool { return c.rule.name == name }) {
-		r := &rule{name: name, seats: []string{dualcontrol.AnyReviewer}, expires: a.review.Expires}
-		a.candidates = append(a.candidates, candidate{rule: r, decision: Ask, message: message})
+		r := &rule{name: name, approvers: anyOneReviewer(), expires: a.review.Expires}
+		a.candidates = append(a.candidates, candidate{rule: r, decision: Ask, message: message, demand: r.demand()})
 	}
 }
 
@@ -94,6 +96,11 @@ func (a *Assessment) consider(ctx context.Context, reader Reader, r *rule, s *sc
 			return err
 		}
 		c.message = cmp.Or(message, c.message)
+	}
+	if c.decision == Ask {
+		if c.demand, err = s.demandOf(r); err != nil {
+			return err
+		}
 	}
 	if c.limit != nil {
 		c.limit.Denies = c.decision == Deny
@@ -150,7 +157,7 @@ func (v *Verdict) demand(asks []candidate) {
 	v.Expires, v.Grant = longestWait, offerOf(asks)
 	v.Slack = !slices.ContainsFunc(asks, func(c candidate) bool { return !c.rule.slack })
 	for _, c := range asks {
-		v.Requirement.Rules = append(v.Requirement.Rules, dualcontrol.Rule{Name: c.rule.name, Seats: c.rule.seats})
+		v.Requirement.Rules = append(v.Requirement.Rules, c.demand)
 		v.Requirement.SelfApproval = v.Requirement.SelfApproval && c.rule.selfApproval
 		v.Expires, v.Passkey = min(v.Expires, c.rule.expires), v.Passkey || c.rule.passkey
 		if recent := c.rule.recentSignIn; recent != 0 {

@@ -48,7 +48,7 @@ func (p *Policy) GrantLifetime(g Grant) (longest time.Duration) {
 		}
 		var lifetime time.Duration
 		unfit := func(seat string) bool { return seat != dualcontrol.AnyReviewer && !slices.Contains(g.Groups, seat) }
-		if slices.Contains(g.Rules, r.name) && r.grant.Covers(g.Scope) && !slices.ContainsFunc(r.seats, unfit) {
+		if slices.Contains(g.Rules, r.name) && r.grant.Covers(g.Scope) && !slices.ContainsFunc(r.approvers.seats, unfit) {
 			lifetime = r.grant.Expires()
 		}
 		longest = max(longest, lifetime)
@@ -72,7 +72,9 @@ func (p *Policy) loadGrant(r *rule, f yamltree.Field) calls.GrantOffer {
 		f.Fail("a rule that demands a recent sign-in cannot offer a grant")
 	case r.passkey:
 		f.Fail("a rule that demands a passkey cannot offer a grant")
-	case len(r.seats) > 1:
+	case r.approvers.escalation.To != "", r.approvers.namesPeople(), slices.ContainsFunc(r.approvers.seats, dualcontrol.IsPerson):
+		f.Fail("a rule that names a person or escalates cannot offer a grant")
+	case len(r.approvers.seats) > 1:
 		f.Fail("a rule that needs more than one person cannot offer a grant")
 	}
 	for _, name := range r.tools {

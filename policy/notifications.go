@@ -11,9 +11,12 @@ import (
 	"github.com/twokey/twokey/policy/internal/yamltree"
 )
 
-var events = []calls.Event{calls.NeedsReview, calls.BackForReview, calls.AboutToExpire, calls.Finished, calls.FailedAfterApproval, calls.OutcomeUnknown}
+var events = []calls.Event{calls.NeedsReview, calls.BackForReview, calls.Escalated, calls.AboutToExpire, calls.Finished, calls.FailedAfterApproval, calls.OutcomeUnknown}
 
-var coveredBy = map[calls.Event]calls.Event{calls.BackForReview: calls.NeedsReview, calls.FailedAfterApproval: calls.Finished, calls.OutcomeUnknown: calls.Finished}
+var coveredBy = map[calls.Event]calls.Event{
+	calls.BackForReview: calls.NeedsReview, calls.Escalated: calls.NeedsReview,
+	calls.FailedAfterApproval: calls.Finished, calls.OutcomeUnknown: calls.Finished,
+}
 
 // Notifications says who is told of what.
 type Notifications struct {

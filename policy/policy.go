@@ -106,12 +106,12 @@ func (p *Policy) Tools(profileName string, narrowing api.Narrowing) []api.Tool {
 	return tools
 }
 
-// Requirements returns what each `ask` rule demands by itself.
+// Requirements returns what each `ask` rule demands by itself. A person whom an expression names stands as any reviewer.
 func (p *Policy) Requirements() []dualcontrol.Rule {
 	var rules []dualcontrol.Rule
 	for _, r := range p.rules {
 		if r.decision == Ask || r.hook != nil {
-			rules = append(rules, dualcontrol.Rule{Name: r.name, Seats: r.seats})
+			rules = append(rules, r.demand())
 		}
 	}
 	return rules
@@ -156,8 +156,8 @@ type Outline struct{ Tools, Profiles, Groups []string }
 // Outline returns the policy's names, each list sorted.
 func (p *Policy) Outline() Outline {
 	outline := Outline{Tools: p.ToolNames(), Profiles: slices.Sorted(maps.Keys(p.profiles))}
-	for _, group := range (dualcontrol.Requirement{Rules: p.Requirements()}).Groups() {
-		if group != dualcontrol.AnyReviewer {
+	for _, group := range (dualcontrol.Requirement{Rules: p.Requirements()}).EveryGroup() {
+		if group != dualcontrol.AnyReviewer && !dualcontrol.IsPerson(group) {
 			outline.Groups = append(outline.Groups, group)
 		}
 	}

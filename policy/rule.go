@@ -24,7 +24,7 @@ type rule struct {
 	hook         *hook
 	grant        calls.GrantOffer
 	message      *template
-	seats        []string
+	approvers    approvers
 	selfApproval bool
 	expires      time.Duration
 	recentSignIn time.Duration
@@ -40,7 +40,8 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 	if name := f.Get("name"); name.Present() && name.Text() != "" {
 		f.Place = "rules." + name.Text()
 	}
-	f.Only("name", "tools", "profiles", "when", "over", "decision", "hook", "message", "approvers", "self_approval", "expires", "grant", "recent_sign_in", "passkey", "slack")
+	f.Only("name", "tools", "profiles", "when", "over", "decision", "hook", "message",
+		"approvers", "in_order", "escalate", "self_approval", "expires", "grant", "recent_sign_in", "passkey", "slack")
 	r := &rule{
 		name:         f.Get("name").Required().Satisfying(isRuleName, "one line of at most 128 characters"),
 		when:         loadExpression(f.Get("when"), expr.Options{Condition: true, HasNow: true}),
@@ -48,7 +49,7 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 		decision:     LoadDecision(f.Get("decision")),
 		hook:         p.loadHook(f.Get("hook")),
 		message:      loadTemplate(f.Get("message"), templateOptions{hasNow: true}),
-		seats:        LoadSeats(f.Get("approvers")),
+		approvers:    loadApprovers(f.Get("approvers")),
 		selfApproval: f.Get("self_approval").Bool(false),
 		expires:      f.Get("expires").Duration(p.Review.Expires, longestWait),
 		recentSignIn: f.Get("recent_sign_in").Duration(0, longestWait),
@@ -66,6 +67,8 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 		p.Warnings = append(p.Warnings, f.Get("over").Problem("this allows only what exceeds the limit; to set a ceiling, use ask or deny"))
 	}
 	p.loadRuleScope(r, f)
+	p.loadOrder(r, f.Get("in_order"))
+	r.loadEscalation(f.Get("escalate"))
 	r.grant = p.loadGrant(r, f.Get("grant"))
 	for _, name := range r.tools {
 		p.checkRule(r, p.tool(name), f)
@@ -80,13 +83,13 @@ func (r *rule) checkDecision(f yamltree.Field) {
 	} else if f.Get("decision").Present() || r.selfApproval {
 		f.Get("hook").Fail("a hook gives the decision and can only tighten, so its rule takes neither decision nor self_approval")
 	}
-	if r.selfApproval && len(r.seats) > 1 {
+	if r.selfApproval && len(r.approvers.seats) > 1 {
 		f.Get("self_approval").Fail("only a rule with one seat may allow self-approval")
 	}
 	if r.slack && (r.passkey || r.recentSignIn != 0) {
 		f.Get("slack").Fail("a rule that demands a passkey or a recent sign-in cannot be decided in Slack, which proves neither")
 	}
-	for _, key := range []string{"approvers", "self_approval", "expires", "grant", "recent_sign_in", "passkey", "slack"} {
+	for _, key := range []string{"approvers", "in_order", "escalate", "self_approval", "expires", "grant", "recent_sign_in", "passkey", "slack"} {
 		if f.Get(key).Present() && (r.decision == Allow || r.decision == Deny) {
 			f.Get(key).Fail("applies only with `decision: ask`")
 		}
@@ -119,23 +122,4 @@ func (p *Policy) loadRuleScope(r *rule, f yamltree.Field) {
 			r.tools = append(r.tools, t.name)
 		}
 	}
-}
-
-// LoadSeats returns one group for each seat. No approvers means one seat for any reviewer.
-func LoadSeats(f yamltree.Field) []string {
-	if !f.Present() {
-		return []string{""}
-	}
-	var seats []string
-	for _, item := range f.SomeItems() {
-		if item.Only("group", "count").Node.Kind == yamltree.Null {
-			item.Fail("has no value")
-		}
-		group := strings.ToLower(item.Get("group").Name())
-		seats = append(seats, slices.Repeat([]string{group}, item.Get("count").Count(1, maxSeats))...)
-	}
-	if len(seats) > maxSeats {
-		f.Fail("a rule can have at most %d seats", maxSeats)
-	}
-	return seats
 }

@@ -54,6 +54,9 @@ func (p *Policy) try(ctx context.Context, proposal Proposal, reader Reader, tota
 	switch outcome.Decision {
 	case Ask:
 		outcome.Code = api.CodeApprovalRequired
+		if obstacle := supposedObstacle(outcome.Requirement, proposal.OnBehalfOf); obstacle != "" {
+			outcome.Decision, outcome.Code, outcome.Message = Deny, api.CodeNoApprover, obstacle
+		}
 	case Deny:
 		outcome.Code, outcome.Message = api.CodePolicyViolation, outcome.Denial()
 	}
@@ -95,12 +98,28 @@ func (a Approvers) String() string {
 		if group == dualcontrol.AnyReviewer {
 			from = "any group"
 		}
-		parts = append(parts, fmt.Sprintf("%d from %s", a.count(group), from))
+		if dualcontrol.IsPerson(group) {
+			parts = append(parts, group)
+		} else {
+			parts = append(parts, fmt.Sprintf("%d from %s", a.count(group), from))
+		}
 	}
 	if parts == nil {
 		return "no one"
 	}
 	return strings.Join(parts, " and ")
+}
+
+// Steps reads "1 from leads, then 1 from finance", and is empty for a rule that is not in order.
+func Steps(rule dualcontrol.Rule) string {
+	var steps []string
+	first := 0
+	for seat, step := range rule.Steps {
+		if end := seat + 1; end == len(rule.Steps) || rule.Steps[end] != step {
+			steps, first = append(steps, Approvers(rule.Seats[first:end]).String()), end
+		}
+	}
+	return strings.Join(steps, ", then ")
 }
 
 // maxShown is how many characters of one value an explanation shows.
@@ -234,6 +253,11 @@ func (e *explainer) ofRule(ctx context.Context, r *rule) Note {
 			return add("over: %s", e.ofTotal(r.over, earlier, "within"))
 		}
 		add("over: %s", e.ofTotal(r.over, earlier, "past"))
+	}
+	for seat, source := range c.demand.NamedBy {
+		if source != "" {
+			add("`%s` names %s", oneLine(source), e.mask.Text(c.demand.Seats[seat]))
+		}
 	}
 	note.Holds = true
 	return add("it says %s", c.decision)

@@ -57,7 +57,7 @@ func (r *rule) checkAgainst(t *tool, f yamltree.Field) {
 	if r.hook != nil {
 		expressions = append(expressions, r.hook.endpoint.expressions()...)
 	}
-	expressions = append(expressions, r.when)
+	expressions = append(append(expressions, r.when), r.approvers.named...)
 	if r.over != nil {
 		expressions = append(expressions, r.over.per)
 		if r.over.amount != nil && !t.hasAmount {

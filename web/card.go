@@ -200,7 +200,7 @@ func (v CardView) seatings() []dualcontrol.Assignment {
 		implied := false
 		for j, other := range v.Tally.Rules {
 			stricter := len(other.Seats) > len(rule.Seats) || (len(other.Seats) == len(rule.Seats) && (hasGroup(other) || j < i))
-			implied = implied || (!hasGroup(rule) && stricter && seatsAllOf(other, rule))
+			implied = implied || (!hasGroup(rule) && rule.Step() == 0 && stricter && seatsAllOf(other, rule))
 		}
 		if !implied {
 			shown = append(shown, rule)

@@ -51,7 +51,11 @@ func approversOf(e *verify.Evidence) string {
 func seatsText(seats []api.Seat) string {
 	var names []string
 	for _, seat := range seats {
-		if name := seatName(seat.Group); !slices.Contains(names, name) {
+		name := seatName(seat.Group)
+		if seat.Escalated {
+			name += " (by escalation)"
+		}
+		if !slices.Contains(names, name) {
 			names = append(names, name)
 		}
 	}

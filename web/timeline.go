@@ -36,6 +36,10 @@ func tellAs(event api.Event, actor string) string {
 		return fmt.Sprintf("%s tried to %s, and was refused: %s", actor, details.Vote, code)
 	case audit.VoteWithdrawn:
 		return tellWithdrawal(details, actor)
+	case audit.StepOpened:
+		return "The next step opened" + stepFor(details.Groups)
+	case audit.Escalated:
+		return "Escalated to " + strings.Join(details.Groups, " and ")
 	case audit.GrantGiven:
 		return fmt.Sprintf("%s granted %s for the rest of the run", actor, scopeText(details.GrantScope))
 	case audit.GrantUsed:
@@ -82,6 +86,17 @@ var plainEvents = map[audit.Type]string{
 	audit.Confirmed:        "Stripe confirmed the refund",
 	audit.QuestionAnswered: "The agent answered a question, in its own unverified words",
 	audit.Tampered:         "This event was tampered with",
+}
+
+func stepFor(groups []string) string {
+	if len(groups) == 0 {
+		return ""
+	}
+	names := make([]string, len(groups))
+	for i, group := range groups {
+		names[i] = seatName(group)
+	}
+	return ", for " + strings.Join(names, " or ")
 }
 
 func tellVote(details audit.Details, actor string) string {

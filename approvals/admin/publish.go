@@ -14,6 +14,7 @@ import (
 	"github.com/twokey/twokey/approvals/internal/digest"
 	"github.com/twokey/twokey/approvals/internal/grants"
 	"github.com/twokey/twokey/approvals/internal/lists"
+	"github.com/twokey/twokey/approvals/internal/selection"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/audit"
 	"github.com/twokey/twokey/auth"
@@ -201,7 +202,9 @@ func RecountIn(tx *models.Tx, email string) error {
 
 // dependsOn includes every request, since the person may be its target, its requester or one of its deciders.
 func dependsOn(email string) clause.Expr {
-	return gorm.Expr("(agent = ? OR id IN (SELECT action_id FROM votes WHERE person_id = (SELECT id FROM people WHERE email = ?)))", models.RequestAgent, email)
+	return gorm.Expr(`(agent = ? OR id IN (SELECT action_id FROM votes WHERE person_id = (SELECT id FROM people WHERE email = ?))
+		OR EXISTS (SELECT 1 FROM viewers WHERE action_id = actions.id AND audience = ?`+selection.OneByOne+`))`,
+		models.RequestAgent, email, selection.GroupAudience(email))
 }
 
 // ReassessAgent makes an agent's pending actions due. Call it when the agent has been revoked or changed, to have them

@@ -170,6 +170,8 @@ func decisionOf(a *models.Action) (policy.Decision, replay.Gap) {
 		return policy.Ask, ""
 	case denied && (slices.Contains(runCodes, a.Code) || a.Detail == words.AgentRevoked):
 		return 0, replay.GapRun
+	case a.Code == api.CodeNoApprover:
+		return 0, replay.GapApprover
 	case denied && (a.Reviewed() || a.ApprovedAt != 0 || a.Code == api.CodeActionChanged):
 		return 0, replay.GapOvertaken
 	case denied:

@@ -61,7 +61,7 @@ func (s *Service) seatBatch(tx *models.Tx, history accessHistory) (more bool, er
 		if err := s.markWithdrawnByPolicy(tx, cast); err != nil {
 			return false, err
 		}
-		then := votes.Of(a, cast)
+		then := votes.Of(a, cast, a.ParkedAt)
 		for _, vote := range then.Seating(then.Tally()) {
 			seated = append(seated, vote.Vote)
 		}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
@@ -169,19 +170,48 @@ func waitingFor(a *models.Action) string {
 	if text += " approval"; missing != 1 {
 		text += "s"
 	}
+	requirement := a.Terms.Requirement
+	standIns := requirement.StandIns()
+	seated := slices.DeleteFunc(slices.Clone(a.WaitingFor), func(group string) bool { return slices.Contains(standIns, group) })
 	switch {
-	case slices.Equal(a.WaitingFor, []string{dualcontrol.AnyReviewer}):
-		return text + ", from any reviewer."
-	case slices.Contains(a.WaitingFor, dualcontrol.AnyReviewer):
-		groups := slices.DeleteFunc(slices.Clone(a.WaitingFor), func(group string) bool { return group == dualcontrol.AnyReviewer })
-		if missing <= len(groups) {
-			return text + ", from " + words.Groups(groups, "and") + "."
-		}
-		return text + ", from " + words.Groups(append(groups, dualcontrol.AnyReviewer), "and") + "."
-	case missing < len(a.WaitingFor):
-		return text + ", from " + words.Groups(a.WaitingFor, "or") + "."
+	case len(seated)+len(standIns) == 0:
+		return text + "."
+	case len(seated) == 0:
+		return text + ", from " + words.Join(standIns, "or") + escalationTime(a) + "."
+	case requirement.InOrder() && missing > 1:
+		text += ", next from " + fromWhom(seated, 1)
+	default:
+		text += ", from " + fromWhom(seated, missing)
 	}
-	return text + ", from " + words.Groups(a.WaitingFor, "and") + "."
+	if standIns = slices.DeleteFunc(standIns, func(group string) bool { return !slices.Contains(a.WaitingFor, group) }); len(standIns) > 0 {
+		text += ". It has escalated to " + words.Join(standIns, "and")
+	}
+	return text + "."
+}
+
+// escalationTime is for an action that only an escalation can move on.
+func escalationTime(a *models.Action) string {
+	if len(a.WaitingFor) > 0 || a.EscalatesAt == 0 {
+		return ""
+	}
+	return ", once it escalates at " + a.EscalatesAt.Time().UTC().Format(time.RFC3339)
+}
+
+// fromWhom names the groups that so many approvals are to come from.
+func fromWhom(groups []string, missing int) string {
+	switch {
+	case slices.Equal(groups, []string{dualcontrol.AnyReviewer}):
+		return "any reviewer"
+	case slices.Contains(groups, dualcontrol.AnyReviewer):
+		named := slices.DeleteFunc(slices.Clone(groups), func(group string) bool { return group == dualcontrol.AnyReviewer })
+		if missing <= len(named) {
+			return words.Groups(named, "and")
+		}
+		return words.Groups(append(named, dualcontrol.AnyReviewer), "and")
+	case missing < len(groups):
+		return words.Groups(groups, "or")
+	}
+	return words.Groups(groups, "and")
 }
 
 // Notice is Explanation for a message, in which a warning comes first since the text may be cut short.
@@ -265,6 +295,7 @@ var adviceByCode = map[api.Code]string{
 	api.CodeInvalidArguments:  CorrectIt,
 	api.CodeInvalidAmount:     CorrectIt,
 	api.CodeTargetNotFound:    CorrectIt,
+	api.CodeNoApprover:        "Nothing was executed. Tell the user that no one can approve it.",
 	api.CodeRequirementFailed: "Nothing was executed.", // What to do next is for the policy's author to say.
 	api.CodeToolError:         "It had no effect. Read the output before you try again.",
 	api.CodePolicyError:       "Nothing was executed. Trying again at once will not help; tell the user.",

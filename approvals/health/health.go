@@ -129,13 +129,23 @@ func ruleProblems(inForce *policy.Policy, rule dualcontrol.Rule, reviewers []*mo
 		var present []dualcontrol.Reviewer
 		for _, person := range reviewers {
 			if !absent(person) {
-				present = append(present, dualcontrol.Reviewer{ID: person.ID, Groups: person.Groups})
+				present = append(present, dualcontrol.Reviewer{ID: person.ID, Groups: person.Groups, Addresses: person.Addresses()})
 			}
 		}
-		return dualcontrol.Requirement{Rules: []dualcontrol.Rule{rule}}.Tally(present)
+		// Order makes no difference to whether a rule can be met.
+		return dualcontrol.Requirement{Rules: []dualcontrol.Rule{{Seats: rule.Seats}}}.Tally(present)
+	}
+	unmet := "No set of active people can meet the rule " + rule.Name
+	if to := rule.Escalation.To; to != "" {
+		unmet += " before it escalates"
+		if !slices.ContainsFunc(reviewers, func(p *models.Person) bool { return slices.Contains(p.Groups, to) }) {
+			problems = append(problems, fleet.Problem{
+				Cause: fmt.Sprintf("The rule %s escalates to %s, which has no active reviewer.", rule.Name, to), Remedy: "Give a reviewer that group.",
+			})
+		}
 	}
 	if tally := without(func(*models.Person) bool { return false }); !tally.Met {
-		return []fleet.Problem{{Cause: fmt.Sprintf("No set of active people can meet the rule %s.", rule.Name), Remedy: shortfall(tally)}}
+		return append(problems, fleet.Problem{Cause: unmet + ".", Remedy: shortfall(tally)})
 	}
 	if !without(func(p *models.Person) bool { return !p.Joined() }).Met {
 		problems = append(problems, fleet.Problem{
@@ -171,6 +181,9 @@ func shortfall(tally dualcontrol.Tally) string {
 			people = "reviewer"
 		}
 		switch {
+		case dualcontrol.IsPerson(group):
+			wanted = append(wanted, group+" as an active reviewer")
+			continue
 		case group == dualcontrol.AnyReviewer:
 			group = "any group"
 		case tally.Missing == 1:

@@ -21,7 +21,7 @@ func passkeyProblems(db *gorm.DB, inForce *policy.Policy, reviewers []*models.Pe
 	var signers []dualcontrol.Reviewer
 	for _, person := range reviewers {
 		if slices.Contains(holders, person.ID) {
-			signers = append(signers, dualcontrol.Reviewer{ID: person.ID, Groups: person.Groups})
+			signers = append(signers, dualcontrol.Reviewer{ID: person.ID, Groups: person.Groups, Addresses: person.Addresses()})
 		}
 	}
 	for _, rule := range inForce.Requirements() {

@@ -149,13 +149,13 @@ func (s *Service) Card(ctx context.Context, caller auth.Caller, id string) (*Car
 	card.readEdits()
 	card.readFailedCheck()
 	card.weigh(caller, now)
-	if err := s.prepareSigning(ctx, card, caller.Person); err != nil {
+	if err := s.prepareSigning(ctx, card, caller.Person, now); err != nil {
 		return nil, err
 	}
 	return card, card.loadNames(s.store.DB.Read(ctx))
 }
 
-func (s *Service) prepareSigning(ctx context.Context, card *Card, person *models.Person) error {
+func (s *Service) prepareSigning(ctx context.Context, card *Card, person *models.Person, now models.Instant) error {
 	if !card.Action.Terms.Passkey || card.CannotApprove != "" {
 		return nil
 	}
@@ -163,7 +163,7 @@ func (s *Service) prepareSigning(ctx context.Context, card *Card, person *models
 	if err != nil {
 		return err
 	}
-	current := votes.Of(card.Action, card.Votes)
+	current := votes.Of(card.Action, card.Votes, now)
 	keys, refusal := current.SigningKeys(person, passkeys)
 	if refusal != nil {
 		card.CannotApprove = refusal.Error()
@@ -240,7 +240,7 @@ func (card *Card) loadRun(view *gorm.DB, caller auth.Caller) error {
 
 func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	a, person := card.Action, caller.Person
-	s := votes.Of(a, card.Votes)
+	s := votes.Of(a, card.Votes, now)
 	if a.Status == api.StatusPending {
 		card.Tally = s.Tally()
 		card.Votes = s.Seating(card.Tally) // A worker may not have tallied yet since a voter's access changed.

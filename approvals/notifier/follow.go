@@ -110,7 +110,7 @@ func newsworthy(record audit.Record) bool {
 		return status == api.StatusPending || status.Done()
 	case audit.Reassessed:
 		return status == api.StatusPending && record.Details.Code == string(api.CodePolicyChanged)
-	case audit.VoteWithdrawn:
+	case audit.VoteWithdrawn, audit.StepOpened, audit.Escalated:
 		return status == api.StatusPending
 	}
 	return false
@@ -133,6 +133,12 @@ func newsOf(record audit.Record, a *models.Action) news {
 		told.event = calls.BackForReview // It was approved, and has lost an approval.
 	case audit.Type(record.Type) == audit.VoteWithdrawn && record.Actor == audit.System:
 		told.event = calls.BackForReview // The voter does not know that their approval was withdrawn.
+	case audit.Type(record.Type) == audit.Escalated:
+		told.event = calls.Escalated
+	case audit.Type(record.Type) == audit.StepOpened:
+		told.event = calls.NeedsReview
+	case audit.Type(record.Type) == audit.VoteWithdrawn && a.Terms.Requirement.InOrder():
+		told.event = calls.BackForReview // Those of an earlier step have been told once, and think it done.
 	default:
 		// With one occasion for the revision, a seat that opens later is news only to those who have not heard.
 		told.event, told.occasion = calls.NeedsReview, fmt.Sprintf("review %s %d", a.ID, a.Revision)

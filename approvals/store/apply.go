@@ -244,7 +244,7 @@ var (
 )
 
 // bookkeeping lists the columns of an action that may change with no event: its lease, and what it waits for.
-var bookkeeping = []string{"lease", "busy_until", "due_at", "read_failures", "blocked_by", "delay", "sensitive", "search_text"}
+var bookkeeping = []string{"lease", "busy_until", "due_at", "read_failures", "blocked_by", "delay", "sensitive", "search_text", "escalates_at"}
 
 // batch is one transaction for many requests. It takes three round trips: to lock the
 // actions, to load what their commands need, and to write what those decide and commit.

@@ -51,7 +51,7 @@ func (s *Store) Postpone(ctx context.Context, among []string, now, until models.
 	return due, err
 }
 
-// Late returns some of the actions whose time for review, or for running, is up.
+// Late returns some of the actions whose time for review, or for running, is up, and some that are due to escalate.
 func (s *Store) Late(ctx context.Context) (late []JobRow, err error) {
 	now, err := s.DB.Now(ctx)
 	if err != nil {
@@ -60,6 +60,8 @@ func (s *Store) Late(ctx context.Context) (late []JobRow, err error) {
 	var q models.Batch
 	q.UseIndexes()
 	models.Load(&q, &late, "FROM actions WHERE status = 'pending' AND review_by <= ? ORDER BY review_by LIMIT ?", now, SweepBatch)
+	models.Load(&q, &late, `FROM actions WHERE status = 'pending' AND escalates_at > 0 AND escalates_at <= ? AND review_by + 0 > ?
+		ORDER BY escalates_at LIMIT ?`, now, now, SweepBatch)
 	models.Load(&q, &late, "FROM actions WHERE status = 'approved' AND run_by > 0 AND run_by <= ? ORDER BY run_by LIMIT ?", now, SweepBatch)
 	err = models.Send(s.DB.Read(ctx), &q)
 	return late, err

@@ -90,6 +90,9 @@ func (b *batch) load(tx *models.Tx, locked *lockedRows) error {
 	b.loadQueues(&q)
 	b.loadArrivals(&q)
 	for _, e := range b.active() {
+		if named := e.facts.Loaded.Named; len(named) > 0 {
+			models.Load(&q, &e.facts.Named, "FROM people WHERE email IN ? OR aliases <> '[]'", named)
+		}
 		e.loadWindows(&q)
 		e.loadBudget(&q)
 		e.loadPrecedents(&q, b.lastUnknown)

@@ -226,10 +226,11 @@ func (s *Store) Passkeys(db *gorm.DB, actionID string, personIDs ...string) ([]m
 // Recipients reads the action's votes, if it can have any.
 func (s *Store) Recipients(ctx context.Context, a *models.Action) (_ votes.Recipients, err error) {
 	var cast []votes.Cast
-	if a.Reviewed() {
+	now, err := s.DB.Now(ctx)
+	if err == nil && a.Reviewed() {
 		cast, err = s.CastVotes(s.DB.Read(ctx), a.ID)
 	}
-	return votes.RecipientsOf(a, cast), err
+	return votes.RecipientsOf(a, cast, now), err
 }
 
 // Revision returns the action's latest revision up to the given number, or nil.

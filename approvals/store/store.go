@@ -95,6 +95,8 @@ type Needs struct {
 	Votes, Grants, Run, Agent bool
 	// Person is an id.
 	Person string
+	// Named holds the addresses of people whom rules may seat.
+	Named []string
 	// Queues names the targets that the action may take.
 	Queues  []string
 	Windows []Window
@@ -136,6 +138,8 @@ type Facts struct {
 	Loaded Needs
 	Agent  *models.Agent
 	Person *models.Person
+	// Named has the people with those addresses, and maybe others.
+	Named []models.Person
 	// Passkeys comes with the votes of an action that needs them. It has those of the voters and of Person, and maybe others.
 	Passkeys []models.Passkey
 	Queues   map[string]Queue

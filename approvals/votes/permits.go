@@ -1,6 +1,7 @@
 package votes
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -34,7 +35,7 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 	if person == nil {
 		return ErrAgentVote
 	}
-	requirement, reviewer := s.Action.Terms.Requirement, s.Reviewer(person)
+	requirement, reviewer := s.Requirement(), s.Reviewer(person)
 	err := requirement.CheckApproval(s.Approvers(), reviewer)
 	switch {
 	case s.Action.IsRequest() && !s.mayVote(person):
@@ -50,17 +51,34 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 	case !s.mayVote(person):
 		return api.Problemf(api.ProblemNotEligible, "Voting needs the reviewer role.")
 	case !requirement.Eligible(reviewer):
-		return api.Problemf(api.ProblemNotEligible, "Only %s can vote on this.", words.Groups(requirement.Groups(), "or"))
+		return s.whyNotEligible(person)
 	case vote == api.Approve && s.otherAccount(s.Votes, person) != nil:
 		return whyNotApart(person, s.otherAccount(s.Votes, person))
 	case vote == api.Reject || err == nil:
 		return nil
+	case errors.Is(err, dualcontrol.ErrNotTheirTurn):
+		return api.Problemf(api.ProblemNoOpenSeat, "It is not your turn yet; %s is next.", s.whoIsNext())
 	case errors.Is(err, dualcontrol.ErrAlreadyApproved) && s.Tally().NeedsSecond:
 		return api.Problemf(api.ProblemNoOpenSeat, "You edited this, so someone else must approve it too.")
 	case errors.Is(err, dualcontrol.ErrAlreadyApproved):
-		return api.Problemf(api.ProblemNoOpenSeat, "You have approved; %s is next.", words.Groups(s.Tally().Wanted, "or"))
+		return api.Problemf(api.ProblemNoOpenSeat, "You have approved; %s is next.", s.whoIsNext())
 	}
-	return api.Problemf(api.ProblemNoOpenSeat, "Your seat is taken; %s is next.", words.Groups(s.Tally().Wanted, "or"))
+	return api.Problemf(api.ProblemNoOpenSeat, "Your seat is taken; %s is next.", s.whoIsNext())
+}
+
+func (s Current) whoIsNext() string {
+	return cmp.Or(words.Groups(s.Tally().Wanted, "or"), s.Requirement().NextEscalation().To, "no one")
+}
+
+func (s Current) whyNotEligible(person *models.Person) error {
+	requirement := s.Requirement()
+	for _, rule := range requirement.Rules {
+		if escalation := rule.Escalation; slices.Contains(person.Groups, escalation.To) {
+			return api.Problemf(api.ProblemNotEligible, "This escalates to %s once it has waited for %s. Until then you cannot vote on it.",
+				escalation.To, policy.Span(escalation.After()))
+		}
+	}
+	return api.Problemf(api.ProblemNotEligible, "Only %s can vote on this.", words.Groups(requirement.EveryGroup(), "or"))
 }
 
 // whyNotApart is for a person who may be the same human as an approver.
@@ -167,14 +185,17 @@ func Cancellable(a *models.Action) bool {
 type Recipients struct{ current Current }
 
 // RecipientsOf takes the action's votes in every revision.
-func RecipientsOf(a *models.Action, cast []Cast) Recipients { return Recipients{Of(a, cast)} }
+func RecipientsOf(a *models.Action, cast []Cast, now models.Instant) Recipients {
+	return Recipients{Of(a, cast, now)}
+}
 
 // Groups lists those with a seat on the action, which during review must be open.
 func (c Recipients) Groups() []string {
 	if c.current.Action.Status == api.StatusPending {
 		return c.current.Tally().Wanted
 	}
-	return c.current.Action.Terms.Requirement.Groups()
+	a := c.current.Action
+	return a.Terms.Requirement.At(cmp.Or(a.DecidedAt, c.current.Now).Sub(a.ParkedAt)).Groups()
 }
 
 // Includes reports whether the action is a person's business.

@@ -25,13 +25,57 @@ type Current struct {
 	Votes  []Cast
 	// all has those that were withdrawn or voided too.
 	All []Cast
+	// Now decides which rules have escalated.
+	Now models.Instant
 }
 
 // Of takes an action with its votes in every revision.
-func Of(a *models.Action, votes []Cast) Current {
-	return Current{Action: a, All: votes, Votes: slices.DeleteFunc(slices.Clone(votes), func(v Cast) bool {
+func Of(a *models.Action, votes []Cast, now models.Instant) Current {
+	return Current{Action: a, All: votes, Now: now, Votes: slices.DeleteFunc(slices.Clone(votes), func(v Cast) bool {
 		return v.ReviewDigest != a.ReviewDigest || v.WithdrawnAt != 0
 	})}
+}
+
+// Requirement returns the action's, with the time that it has waited.
+func (s Current) Requirement() dualcontrol.Requirement {
+	return s.Action.Terms.Requirement.At(s.Now.Sub(s.Action.ParkedAt))
+}
+
+// EscalatesAt returns when a rule next escalates, or zero.
+func (s Current) EscalatesAt() models.Instant {
+	if next := s.Requirement().NextEscalation(); next.To != "" {
+		return s.Action.ParkedAt.Add(next.After())
+	}
+	return 0
+}
+
+// Escalations returns the rules that have an open seat and have escalated since the action's EscalatesAt, and the groups that those go to.
+func (s Current) Escalations() (rules, groups []string) {
+	for _, rule := range s.Tally().Rules {
+		if !rule.Filled() && rule.Escalated && s.Action.ParkedAt.Add(rule.Escalation.After()) >= s.Action.EscalatesAt {
+			rules, groups = append(rules, rule.Rule), lists.Union(groups, []string{rule.Escalation.To})
+		}
+	}
+	return rules, groups
+}
+
+// Steps returns the present step of each rule, or nil if none is in order.
+func (s Current) Steps() []int {
+	if !s.Action.Terms.Requirement.InOrder() {
+		return nil
+	}
+	return lists.Map(s.Tally().Rules, dualcontrol.Assignment.Step)
+}
+
+// Obstacle says why a person whom a rule names can never approve, or is empty. people includes everyone who is named.
+func (s Current) Obstacle(people []models.Person) string {
+	var reviewers []dualcontrol.Reviewer
+	for i := range people {
+		if people[i].Has(models.RoleReviewer) {
+			reviewers = append(reviewers, s.Reviewer(&people[i]))
+		}
+	}
+	return s.Action.Terms.Requirement.Obstacle(reviewers)
 }
 
 // Reviewer returns the person as dual control sees them on this action.
@@ -44,7 +88,7 @@ func (s Current) Reviewer(person *models.Person) dualcontrol.Reviewer {
 		return decider
 	}
 	return dualcontrol.Reviewer{
-		ID: person.ID, Groups: person.Groups,
+		ID: person.ID, Groups: person.Groups, Addresses: person.Addresses(),
 		Requester: s.isRequester(person) || s.requesterSawLink(person),
 		Editor:    person.HeldByAny(s.Action.Editors) || person.HeldByAny(s.Action.EditorAliases),
 	}
@@ -65,7 +109,9 @@ func (s Current) Approvers() []dualcontrol.Reviewer {
 	var approvers []dualcontrol.Reviewer
 	for i, vote := range s.Votes {
 		if s.counts(vote) && s.otherAccount(s.Votes[:i], vote.Voter) == nil {
-			approvers = append(approvers, s.Approver(vote.Voter, vote.Groups))
+			approver := s.Approver(vote.Voter, vote.Groups)
+			approver.Waited = vote.CastAt.Sub(s.Action.ParkedAt)
+			approvers = append(approvers, approver)
 		}
 	}
 	return approvers
@@ -96,7 +142,7 @@ func (s Current) Approver(person *models.Person, groupsThen []string) dualcontro
 }
 
 // Tally holds the approvals against the action's requirement.
-func (s Current) Tally() dualcontrol.Tally { return s.Action.Terms.Requirement.Tally(s.Approvers()) }
+func (s Current) Tally() dualcontrol.Tally { return s.Requirement().Tally(s.Approvers()) }
 
 // HasCast reports whether the person has such a vote standing.
 func (s Current) HasCast(person *models.Person, vote api.Vote) bool {
@@ -114,7 +160,7 @@ func Awaited(tally dualcontrol.Tally) []string {
 	}
 	return slices.DeleteFunc(slices.Clone(tally.Wanted), func(group string) bool {
 		return !slices.ContainsFunc(tally.Rules, func(rule dualcontrol.Assignment) bool {
-			return slices.Contains(rule.Seats, dualcontrol.Seat{Group: group})
+			return slices.ContainsFunc(rule.Seats, func(seat dualcontrol.Seat) bool { return !seat.Taken && seat.Group == group })
 		})
 	})
 }
@@ -162,7 +208,7 @@ func seatsHeldBy(personID string, tally dualcontrol.Tally) (seats []api.Seat) {
 	for _, rule := range tally.Rules {
 		for _, seat := range rule.Seats {
 			if seat.Taken && seat.Holder == personID {
-				seats = append(seats, api.Seat{Rule: rule.Rule, Group: seat.Group})
+				seats = append(seats, api.Seat{Rule: rule.Rule, Group: seat.Group, Escalated: seat.StandIn})
 			}
 		}
 	}
@@ -174,15 +220,17 @@ func (s Current) RecordedTally() (tally dualcontrol.Tally) {
 	approvals := s.countedApprovals()
 	tally.Given, tally.Met = len(approvals), len(approvals) > 0
 	for _, rule := range s.Action.Terms.Requirement.Rules {
-		assignment, standing := dualcontrol.Assignment{Rule: rule.Name}, slices.Clone(approvals)
-		for _, group := range rule.Seats {
-			seat := dualcontrol.Seat{Group: group}
-			holds := func(vote Cast) bool { return slices.Contains(vote.Seats, api.Seat{Rule: rule.Name, Group: group}) }
+		assignment, standing := rule.Unfilled(), slices.Clone(approvals)
+		for at, seat := range assignment.Seats {
+			own, escalated := api.Seat{Rule: rule.Name, Group: seat.Group}, api.Seat{Rule: rule.Name, Group: seat.Group, Escalated: true}
+			holds := func(vote Cast) bool {
+				return slices.Contains(vote.Seats, own) || slices.Contains(vote.Seats, escalated)
+			}
 			if i := slices.IndexFunc(standing, holds); i >= 0 {
-				seat.Taken, seat.Holder = true, standing[i].PersonID
+				seat.Taken, seat.Holder, seat.StandIn = true, standing[i].PersonID, slices.Contains(standing[i].Seats, escalated)
 				standing = slices.Delete(standing, i, i+1)
 			}
-			assignment.Seats, tally.Met = append(assignment.Seats, seat), tally.Met && seat.Taken
+			assignment.Seats[at], tally.Met = seat, tally.Met && seat.Taken
 		}
 		tally.Rules = append(tally.Rules, assignment)
 	}

@@ -388,6 +388,14 @@ func printExplanation(e policy.Explanation, err error) error {
 		requester = "who may be the requester"
 	}
 	say("Approvers: %s, %s", policy.ApproversOf(e.Requirement), requester)
+	for _, rule := range e.Requirement.Rules {
+		if rule.InOrder() {
+			say("Order of %s: %s", rule.Name, policy.Steps(rule))
+		}
+		if rule.Escalation.To != "" {
+			say("Escalation of %s: to %s after %s", rule.Name, rule.Escalation.To, policy.Span(rule.Escalation.After()))
+		}
+	}
 	if e.Passkey {
 		say("Passkey: every approval is signed by one that is older than the action")
 	} else if e.RecentSignIn != 0 {

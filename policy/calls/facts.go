@@ -128,10 +128,11 @@ func Unreadable(err error) error {
 // Event is something about an action that people or programs can be told of.
 type Event string
 
-// The events. NeedsReview covers BackForReview, and Finished the two after it.
+// The events. NeedsReview and Finished each cover the two after them.
 const (
 	NeedsReview         Event = "needs_review"
 	BackForReview       Event = "back_for_review"
+	Escalated           Event = "escalated"
 	AboutToExpire       Event = "about_to_expire"
 	Finished            Event = "finished"
 	FailedAfterApproval Event = "failed_after_approval"

@@ -50,12 +50,17 @@ type expectation struct {
 	amount    *big.Rat
 	currency  string
 	message   string
+	// seats is approvers in the order given.
+	seats      []string
+	inOrder    *bool
+	escalation string
 }
 
 // outcomeCodes lists every code that an Outcome can have.
 var outcomeCodes = []string{
 	string(api.CodeApprovalRequired), string(api.CodeToolNotAllowed), string(api.CodeInvalidArguments), string(api.CodeTargetNotFound),
 	string(api.CodeInvalidAmount), string(api.CodeRequirementFailed), string(api.CodePolicyViolation), string(api.CodePolicyError),
+	string(api.CodeNoApprover),
 }
 
 const maxApprovals = 1_000_000_000
@@ -134,7 +139,7 @@ func loadExpectation(f yamltree.Field) expectation {
 	if f.Node.Kind != yamltree.Mapping {
 		return expectation{decision: policy.LoadDecision(f)}
 	}
-	f.Only("decision", "code", "rules", "approvers", "approvals", "passkey", "slack", "amount", "currency", "message")
+	f.Only("decision", "code", "rules", "approvers", "approvals", "in_order", "escalate", "passkey", "slack", "amount", "currency", "message")
 	want := expectation{
 		decision:  policy.LoadDecision(f.Get("decision").Required()),
 		code:      api.Code(f.Get("code").OneOf(outcomeCodes...)),
@@ -155,7 +160,14 @@ func loadExpectation(f yamltree.Field) expectation {
 		want.slack = new(f.Get("slack").Bool(false))
 	}
 	if f.Get("approvers").Present() {
-		want.approvers = policy.ApproversOf(dualcontrol.Requirement{Rules: []dualcontrol.Rule{{Seats: policy.LoadSeats(f.Get("approvers"))}}})
+		want.seats = policy.LoadSeats(f.Get("approvers"))
+		want.approvers = policy.ApproversOf(dualcontrol.Requirement{Rules: []dualcontrol.Rule{{Seats: want.seats}}})
+	}
+	if f.Get("in_order").Present() {
+		want.inOrder = new(f.Get("in_order").Bool(false))
+	}
+	if escalate := f.Get("escalate"); escalate.Present() {
+		want.escalation = escalationText(policy.LoadEscalation(escalate))
 	}
 	if text, ok := f.Get("currency").Scalar(); ok {
 		var err error
@@ -166,7 +178,7 @@ func loadExpectation(f yamltree.Field) expectation {
 	if f.Get("message").Present() && want.message == "" {
 		f.Get("message").Fail("must not be empty, since every message holds that")
 	}
-	for _, key := range []string{"approvers", "approvals", "passkey", "slack"} {
+	for _, key := range []string{"approvers", "approvals", "in_order", "escalate", "passkey", "slack"} {
 		if f.Get(key).Present() && want.decision != policy.Ask {
 			f.Get(key).Fail("applies only with `decision: ask`")
 		}
@@ -215,6 +227,21 @@ func tryCase(ctx context.Context, p *policy.Policy, c Case) (policy.Outcome, err
 	return p.Try(ctx, c.proposal, c.fixtures, p.Totals(c.fixtures))
 }
 
+func orderText(seats []string) string {
+	names := slices.Compact(slices.Clone(seats))
+	for i, name := range names {
+		names[i] = cmp.Or(name, "any reviewer")
+	}
+	return strings.Join(names, ", then ")
+}
+
+func escalationText(e dualcontrol.Escalation) string {
+	if e.To == "" {
+		return ""
+	}
+	return fmt.Sprintf("to %s after %s", e.To, policy.Span(e.After()))
+}
+
 func (want expectation) faults(got policy.Outcome) (faults []string) {
 	compare := func(what string, stated bool, got, want string) {
 		if stated && got != want {
@@ -234,6 +261,16 @@ func (want expectation) faults(got policy.Outcome) (faults []string) {
 	if want.slack != nil {
 		compare("slack", true, strconv.FormatBool(got.Slack), strconv.FormatBool(*want.slack))
 	}
+	if want.inOrder != nil {
+		compare("in_order", true, strconv.FormatBool(got.Requirement.InOrder()), strconv.FormatBool(*want.inOrder))
+	}
+	for _, rule := range got.Requirement.Rules {
+		// The rule's groups must come in the same order among those that are expected.
+		expected := slices.DeleteFunc(slices.Clone(want.seats), func(seat string) bool { return !slices.Contains(rule.Seats, seat) })
+		compare("order", want.inOrder != nil && want.seats != nil && rule.InOrder(),
+			orderText(rule.Seats), orderText(expected))
+	}
+	compare("escalate", want.escalation != "", escalationText(got.Requirement.NextEscalation()), want.escalation)
 	if want.passkey != nil {
 		compare("passkey", true, strconv.FormatBool(got.Passkey), strconv.FormatBool(*want.passkey))
 	}

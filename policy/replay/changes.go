@@ -20,6 +20,10 @@ const (
 	FewerApprovers      Change = "fewer_approvers"
 	MoreApprovers       Change = "more_approvers"
 	OtherApprovers      Change = "other_approvers"
+	OrderDropped        Change = "order_dropped"
+	OtherOrder          Change = "other_order"
+	EscalationWidened   Change = "escalation_widened"
+	EscalationNarrowed  Change = "escalation_narrowed"
 	PasskeyDropped      Change = "passkey_dropped"
 	PasskeyRequired     Change = "passkey_required"
 	SlackAllowed        Change = "slack_allowed"
@@ -42,7 +46,10 @@ func (c Change) Words() string {
 }
 
 func (c Change) loosens() bool {
-	return slices.Contains([]Change{FewerApprovers, PasskeyDropped, SlackAllowed, OlderSignInAllowed, SelfApprovalAllowed, EditorAloneAllowed, LongerToRun, GrantWidened}, c)
+	return slices.Contains([]Change{
+		FewerApprovers, OrderDropped, EscalationWidened, PasskeyDropped, SlackAllowed,
+		OlderSignInAllowed, SelfApprovalAllowed, EditorAloneAllowed, LongerToRun, GrantWidened,
+	}, c)
 }
 
 // Terms is what an action's review had to meet.
@@ -73,6 +80,10 @@ func changesOf(a Action, now policy.Outcome) (changes []Change) {
 	note(FewerApprovers, len(after) < len(before))
 	note(MoreApprovers, len(after) > len(before))
 	note(OtherApprovers, len(after) == len(before) && !slices.Equal(before, after))
+	note(OrderDropped, then.InOrder() && !now.Requirement.InOrder())
+	note(OtherOrder, now.Requirement.InOrder() && !slices.Equal(ordersOf(then.Requirement), ordersOf(now.Requirement)))
+	note(EscalationWidened, escalatesBeyond(now.Requirement, then.Requirement))
+	note(EscalationNarrowed, escalatesBeyond(then.Requirement, now.Requirement))
 	note(PasskeyDropped, then.Passkey && !now.Passkey)
 	note(PasskeyRequired, !then.Passkey && now.Passkey)
 	note(SlackAllowed, !then.Slack && now.Slack)
@@ -91,4 +102,25 @@ func changesOf(a Action, now policy.Outcome) (changes []Change) {
 	note(GrantWidened, then.InRun && now.Grant.Scope != "" && (!then.Grant.Covers(now.Grant.Scope) || now.Grant.Expires() > then.Grant.Expires()))
 	note(GrantWithdrawn, a.Granted && now.Grant.Scope == "")
 	return changes
+}
+
+func ordersOf(requirement dualcontrol.Requirement) (orders []string) {
+	for _, rule := range requirement.Rules {
+		if rule.InOrder() {
+			orders = append(orders, policy.Steps(rule))
+		}
+	}
+	slices.Sort(orders)
+	return orders
+}
+
+// escalatesBeyond reports whether a requirement opens some seats to a group that the other opens them to only later, or never.
+func escalatesBeyond(requirement, other dualcontrol.Requirement) bool {
+	return slices.ContainsFunc(requirement.Rules, func(rule dualcontrol.Rule) bool {
+		own := rule.Escalation
+		return own.To != "" && !slices.ContainsFunc(other.Rules, func(theirs dualcontrol.Rule) bool {
+			sameRule := theirs.Name == rule.Name || slices.Equal(theirs.Seats, rule.Seats)
+			return sameRule && theirs.Escalation.To == own.To && theirs.Escalation.Due(own.After())
+		})
+	})
 }

@@ -26,6 +26,7 @@ const (
 	GapUndecided Gap = "undecided"
 	GapRun       Gap = "run_limit_or_pause"
 	GapOvertaken Gap = "overtaken"
+	GapApprover  Gap = "no_approver"
 )
 
 // Cause says in words why the action was not replayed.
@@ -36,6 +37,7 @@ func (g Gap) Cause() string {
 		GapErased:    "erased",
 		GapUndecided: "policy never gave a verdict",
 		GapRun:       "stopped by a run's limit, a pause or a revoked agent",
+		GapApprover:  "the person whom a rule named could not approve",
 		GapOvertaken: "a later check overtook the verdict",
 	}[g]
 }

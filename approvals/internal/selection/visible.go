@@ -17,10 +17,13 @@ import (
 // A reviewer sees an action once an audience that they belong to has been admitted
 // to it. Audiences are only ever added, so what was theirs to decide stays visible.
 
-// GroupAudience names the members of a group.
+// GroupAudience names those who can take a seat.
 func GroupAudience(group string) string {
-	if group == dualcontrol.AnyReviewer {
+	switch {
+	case group == dualcontrol.AnyReviewer:
 		return "reviewers"
+	case dualcontrol.IsPerson(group):
+		return "named:" + group // Unlike a PersonAudience, it is only for reviewers, and takes in their aliases.
 	}
 	return "group:" + group
 }
@@ -42,7 +45,7 @@ func AudiencesOf(person *models.Person) []string {
 		return []string{PersonAudience(person.Email)}
 	}
 	audiences := []string{GroupAudience(dualcontrol.AnyReviewer), PersonAudience(person.Email)}
-	for _, group := range person.Groups {
+	for _, group := range slices.Concat(person.Groups, person.Addresses()) {
 		audiences = append(audiences, GroupAudience(group))
 	}
 	return audiences

@@ -11,3 +11,7 @@ CREATE TABLE slack_messages (
     asked     TEXT NOT NULL
 );
 ALTER TABLE actions ADD COLUMN notes TEXT NOT NULL DEFAULT '[]';
+
+
+ALTER TABLE actions ADD COLUMN escalates_at BIGINT NOT NULL DEFAULT 0;
+CREATE INDEX actions_escalates_at ON actions (escalates_at) WHERE status = 'pending' AND escalates_at > 0;
