@@ -70,7 +70,8 @@ type services struct {
 
 func newServices(stored *store.Store) services {
 	actions := approvals.New(stored)
-	return services{stored, actions, inbox.New(stored), runs.New(stored, actions), admin.New(stored, actions), verify.New(stored), health.New(stored)}
+	admins := admin.New(stored, actions, auth.New(stored.DB, stored.Audit))
+	return services{stored, actions, inbox.New(stored), runs.New(stored, actions), admins, verify.New(stored), health.New(stored)}
 }
 
 // testWorker is a worker with what a process runs beside it.

@@ -72,6 +72,12 @@ func (r *RequestTx) Settle(id string, handover *models.Handover, failure string)
 	return r.apply(requestFor(id, settleRequest{handover: handover, failure: failure}))
 }
 
+// Close notes that a rejected request needs no more work.
+func (r *RequestTx) Close(id string) error {
+	_, err := r.apply(requestFor(id, closeRequest{}))
+	return err
+}
+
 // Collect notes that a request's secret has been made, which it never is again.
 func (r *RequestTx) Collect(actor, id string) (*models.Action, error) {
 	return r.apply(requestFor(id, collectSecret{byActor(actor)}))
@@ -147,6 +153,13 @@ func (c settleRequest) decide(d *decision) error {
 	}
 	d.Action.Terms.Handover = c.handover
 	d.move(api.StatusSucceeded, cause{})
+	return nil
+}
+
+type closeRequest struct{ bySystem }
+
+func (closeRequest) decide(d *decision) error {
+	d.deferUntil(0)
 	return nil
 }
 

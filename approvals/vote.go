@@ -131,6 +131,9 @@ func (d *decision) vote(voter auth.Caller, ballot api.Ballot) error {
 	if ballot.Vote == api.Reject {
 		d.cast(voter, ballot, nil)
 		d.move(api.StatusRejected, cause{detail: strings.TrimSpace(ballot.Comment), by: voter.Name()})
+		if a.IsRequest() {
+			d.enqueue() // Its rejection may have an effect too.
+		}
 		return nil
 	}
 	signature, err := current.Prove(voter, d.Passkeys, d.Now)

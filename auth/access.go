@@ -167,6 +167,10 @@ func (d *Directory) reset(tx accountTx, by Caller, person *models.Person) error 
 	if err := cmp.Or(d.requireAnotherAdmin(tx, by, person), d.requirePasswords(), requireActive(person), d.requireApproval(tx, by)); err != nil {
 		return err
 	}
+	return d.clearPassword(tx, by, person)
+}
+
+func (d *Directory) clearPassword(tx accountTx, by Caller, person *models.Person) error {
 	if err := tx.Model(person).Update("password_hash", "").Error; err != nil {
 		return err
 	}

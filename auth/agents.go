@@ -156,8 +156,14 @@ func (d *Directory) RotateAgent(ctx context.Context, by Caller, name string) (ke
 				return err
 			}
 		}
-		key, err = d.rotate(tx, by, agent)
-		return err
+		if key, err = d.rotate(tx, by, agent); err != nil || by.operator || d.approved {
+			return err
+		}
+		// A leak must not wait for a second person. But the admin can now act as the agent, so the others are told.
+		if past, err := d.PastSetUpIn(tx.DB); !past {
+			return err
+		}
+		return d.audit.TellAdmins(tx.Tx, "", by.Name()+" made a new key for the agent "+agent.Name+", and has seen it.")
 	})
 	if err != nil {
 		return "", err

@@ -30,7 +30,7 @@ func (d *Directory) log(tx accountTx, entry audit.Entry) error {
 	if err := d.audit.Append(tx.Tx, entry); err != nil || entry.Actor != audit.Operator || accessChanges[entry.Type] == "" {
 		return err
 	}
-	if past, err := d.pastSetUp(tx.DB); !past {
+	if past, err := d.PastSetUpIn(tx.DB); !past {
 		return err
 	}
 	change := fmt.Sprintf(accessChanges[entry.Type], entry.Details.Subject) + accessIn(entry.Details)

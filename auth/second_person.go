@@ -49,9 +49,12 @@ func (d *Directory) readSignIns(db *gorm.DB) (*signIns, error) {
 }
 
 // PastSetUp reports whether a second person has ever signed in.
-func (d *Directory) PastSetUp(ctx context.Context) (bool, error) { return d.pastSetUp(d.db.Read(ctx)) }
+func (d *Directory) PastSetUp(ctx context.Context) (bool, error) {
+	return d.PastSetUpIn(d.db.Read(ctx))
+}
 
-func (d *Directory) pastSetUp(db *gorm.DB) (bool, error) {
+// PastSetUpIn is PastSetUp inside a transaction.
+func (d *Directory) PastSetUpIn(db *gorm.DB) (bool, error) {
 	if d.signIns.Load().pastSetUp() {
 		return true, nil
 	}
@@ -64,7 +67,7 @@ func (d *Directory) requireApproval(tx accountTx, by Caller) error {
 	if by.operator || d.approved {
 		return nil
 	}
-	past, err := d.pastSetUp(tx.DB)
+	past, err := d.PastSetUpIn(tx.DB)
 	if past {
 		return ErrNeedsApproval
 	}
@@ -157,7 +160,7 @@ func (d *Directory) HandOver(ctx context.Context, by Caller, h models.Handover) 
 
 // whoSawLink returns the addresses of whoever may have seen a person's open link, which is no one if it was mailed or the operator's.
 func (d *Directory) whoSawLink(db *gorm.DB, invitee *models.Person) ([]string, error) {
-	if past, err := d.pastSetUp(db); !past {
+	if past, err := d.PastSetUpIn(db); !past {
 		return nil, err
 	}
 	made, err := d.audit.Latest(db, audit.PersonInvited, invitee.Email)
@@ -215,4 +218,16 @@ func (d *Directory) Confirm(ctx context.Context, by Caller, email string) (confi
 		return d.record(tx, audit.PersonConfirmed, by, confirmed)
 	})
 	return confirmed, err
+}
+
+// Disown undoes the use of a link that someone would not confirm, unless the account has changed hands since they were asked.
+// The account is left with no password, as it was before.
+func (d *Directory) Disown(ctx context.Context, email string, askedAt models.Instant) error {
+	return d.change(ctx, func(tx accountTx) error {
+		person, err := personByEmail(tx.DB, email)
+		if person == nil || !person.Unconfirmed() || person.VotesEndedAt > askedAt {
+			return err
+		}
+		return d.clearPassword(tx, Caller{}, person)
+	})
 }

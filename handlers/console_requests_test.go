@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/twokey/twokey/api"
+	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/notifier"
 	"github.com/twokey/twokey/approvals/store"
 	"github.com/twokey/twokey/auth"
@@ -307,7 +308,8 @@ func TestAnAccountCountsAsTheAdminWhoSawItsLinkUntilSomeoneElseConfirmsIt(t *tes
 		nora := ann.joins(ben, url.Values{"email": {"nora@example.com"}, "role": {"admin", "reviewer"}, "groups": {"finance"}})
 		confirmation := s.lastRequest()
 		ann.get("/admin/people").is(200, "Unconfirmed", "nora@example.com (seen by ann@example.com)")
-		ann.approves(confirmation).is(403, "a link that you saw")
+		nora.get("/account").is(200, "Your account is waiting to be confirmed")
+		ann.approves(confirmation).is(403, "whose link you saw")
 		nora.approves(confirmation).is(403)
 
 		// Neither order of the two makes two people, and nor does a third account that came by way of either.
@@ -317,7 +319,7 @@ func TestAnAccountCountsAsTheAdminWhoSawItsLinkUntilSomeoneElseConfirmsIt(t *tes
 		nora.approves(second).is(303)
 		ann.approves(second).is(403, "nora@example.com counts as ann@example.com")
 		nora.joins(ben, invitationOf("omar")).approves(first).is(403, "cannot be told apart")
-		nora.approves(s.awaitsTwo("ann@example.com")).is(403, "the admin who saw your link")
+		nora.approves(s.awaitsTwo("ann@example.com")).is(403, "counts as ann@example.com", "as its requester")
 		nora.approves(ann.asks("/admin/people", invitationOf("pia"))).is(403, "counts as ann@example.com")
 		ann.approves(nora.asks("/admin/people", invitationOf("quin"))).is(403)
 
@@ -335,17 +337,46 @@ func TestDisablingTheOtherAdminsDoesNotMakeASeenLinkASecondPerson(t *testing.T) 
 	ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin).browser
 	nora := ann.joins(ben, invitationOf("nora"))
 	confirmation, noraPage := s.lastRequest(), s.pagePath("nora@example.com")
-	ben.submit("/actions/"+confirmation.ID+"/votes", url.Values{"vote": {"reject"}, "review_digest": {confirmation.ReviewDigest}, "comment": {"Not her"}}).is(303)
+	_, err := s.Actions.Cancel(t.Context(), auth.Operator(), confirmation.ID)
+	testenv.Must(t, err)
 	ann.follow(ann.submit(noraPage+"/confirm", nil)).is(200, "The request has been made")
 	ann.submit(s.pagePath("ben@example.com")+"/disable", nil).is(303)
 
 	ann.submit("/admin/people", invitationOf("omar")).is(422, "no one else who has signed in")
 	testenv.Equal(t, len(s.checked(s.lastRequest(), api.StatusPending).Terms.Deciders), 0)
-	_, err := s.Directory.Confirm(t.Context(), auth.Operator(), "nora@example.com")
+	_, err = s.Directory.Confirm(t.Context(), auth.Operator(), "nora@example.com")
 	testenv.Must(t, err)
 	s.checked(s.lastRequest(), api.StatusDenied)
 	ann.submit(noraPage+"/confirm", nil).is(422, "nothing to confirm")
 	nora.seconds(ann.asks("/admin/people", invitationOf("omar")))
+}
+
+func TestRejectingAConfirmationTakesTheAccountBack(t *testing.T) {
+	eachSite(t, func(t *testing.T, s *site) {
+		ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin).browser
+		nora := ann.joins(ben, invitationOf("nora"))
+		confirmation, payment := s.lastRequest(), s.awaitsTwo("")
+		nora.approves(payment).is(303)
+		ben.submit("/actions/"+confirmation.ID+"/votes", url.Values{"vote": {"reject"}, "review_digest": {confirmation.ReviewDigest}, "comment": {"Not her"}}).is(303)
+		testenv.Eventually(t, "the rejection has its effect", func() bool { return s.count("actions", "status = 'rejected' AND due_at = 0") == 1 })
+		nora.get("/account").is(303)
+		testenv.Equal(t, s.count("people", "email = 'nora@example.com' AND password_hash = ''"), 1)
+		s.addPerson("sam", models.RoleReviewer, "support").browser.approves(payment).is(303)
+		testenv.Equal(t, s.count("actions", "tool = 'pay' AND status = 'pending'"), 1)
+		s.verifies()
+	})
+}
+
+func TestAdminsHearOfARotatedKeyAndOfAServersNewFile(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, dbtest.SQLite(t), nil)
+	ann, ben := s.addPerson("ann", models.RoleAdmin).browser, s.addPerson("ben", models.RoleAdmin).browser
+	ann.submit("/admin/agents/rotate?agent=bot", url.Values{"agent": {"bot"}}).is(303)
+	file, err := policy.Load([]byte("version: 1"))
+	testenv.Must(t, err)
+	_, err = s.Admin.Reload(t.Context(), admin.Reading{File: file})
+	testenv.Must(t, err)
+	ben.get("/admin").is(200, "ann@example.com made a new key for the agent bot", "A server published its file as the policy")
 }
 
 func TestOnlyTheLinkThatEndsSetUpNeedsNoConfirming(t *testing.T) {

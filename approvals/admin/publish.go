@@ -26,15 +26,16 @@ import (
 
 // Service administers a deployment.
 type Service struct {
-	store   *store.Store
-	actions *approvals.Service
+	store     *store.Store
+	actions   *approvals.Service
+	directory *auth.Directory
 	// environment is set by SetEnvironment.
 	environment func(name string) (string, bool)
 }
 
 // New returns the service of a deployment.
-func New(stored *store.Store, actions *approvals.Service) *Service {
-	return &Service{store: stored, actions: actions}
+func New(stored *store.Store, actions *approvals.Service, directory *auth.Directory) *Service {
+	return &Service{store: stored, actions: actions, directory: directory}
 }
 
 // Publisher is who publishes, and how the policy came. Request is the approved proposal, if there is one.
@@ -71,7 +72,22 @@ func (s *Service) PublishIn(tx *models.Tx, next *policy.Policy, by Publisher) (p
 	if err != nil || (last.Version == next.Version && s.store.GenuinePublication(last)) {
 		return false, err
 	}
-	return true, s.publish(tx, next, last.Number+1, by)
+	if err := s.publish(tx, next, last.Number+1, by); err != nil || by.Actor != audit.Operator || by.Request != "" || last.Number == 0 {
+		return true, err
+	}
+	return true, s.tellAdmins(tx, next, by)
+}
+
+// tellAdmins is for the operator's publications, which need no second person. Once set-up is over, the admins are told instead.
+func (s *Service) tellAdmins(tx *models.Tx, published *policy.Policy, by Publisher) error {
+	if past, err := s.directory.PastSetUpIn(tx.DB); !past {
+		return err
+	}
+	publisher := "A server published its file as"
+	if by.Origin == audit.FromCommand {
+		publisher = "The command line published"
+	}
+	return s.store.Audit.TellAdmins(tx, "", publisher+" the policy "+policy.ShortVersion(published.Version)+", with no second person.")
 }
 
 func (s *Service) publish(tx *models.Tx, next *policy.Policy, number int64, by Publisher) error {

@@ -5,6 +5,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/go-json-experiment/json"
+
 	"github.com/twokey/twokey/api"
 	"github.com/twokey/twokey/approvals/admin"
 	"github.com/twokey/twokey/approvals/internal/lists"
@@ -327,7 +329,7 @@ func (c ConfirmAccount) Assess(w Work) (Assessment, error) {
 	}
 	admin := person.LinkSeenBy[0]
 	assessment, err := w.assessPerson(c, c.Email, "Confirm that "+c.Email+" chose their own password",
-		"Ask them yourself. If they did not, reject this and have the account disabled. Once you approve, they and "+admin+" count as two people.")
+		"Ask them yourself. If they did not, reject this, which clears the password and voids what the account has approved. Once you approve, they and "+admin+" count as two people.")
 	assessment.Reason = "Their link was shown to " + admin + ", who could have used it."
 	return assessment, err
 }
@@ -336,4 +338,15 @@ func (c ConfirmAccount) Assess(w Work) (Assessment, error) {
 func (c ConfirmAccount) Apply(w Work) (Effect, error) {
 	_, err := w.Directory.Confirm(w.Ctx, w.By, c.Email)
 	return w.changePerson(c.Email, err)
+}
+
+// afterRejection takes an account out of the hands of whoever used its link, if that was not confirmed. No other rejection has an effect.
+func (w Work) afterRejection(a *models.Action) error {
+	var c ConfirmAccount
+	if a.Tool == models.RequestPrefix+c.Kind() && json.Unmarshal(a.Arguments, &c) == nil {
+		if _, err := w.changePerson(c.Email, w.Directory.Under(a.ID).Disown(w.Ctx, c.Email, a.ParkedAt)); err != nil {
+			return err
+		}
+	}
+	return w.actions.Close(a.ID)
 }

@@ -257,13 +257,7 @@ func (w Work) propose(change PublishPolicy, candidate *policy.Policy, note strin
 func (s *Service) PublishAlone(ctx context.Context, next *policy.Policy) (published bool, err error) {
 	err = s.work(ctx, auth.Operator(), func(w Work) (err error) {
 		published, err = s.admin.PublishIn(w.Tx, next, admin.Publisher{Actor: audit.Operator, Origin: audit.FromCommand})
-		if err != nil || !published {
-			return err
-		}
-		if past, err := w.Directory.PastSetUp(ctx); !past {
-			return err
-		}
-		return s.store.Audit.TellAdmins(w.Tx, "", "The command line published the policy "+policy.ShortVersion(next.Version)+", with no second person.")
+		return err
 	})
 	return published, err
 }

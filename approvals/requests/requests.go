@@ -220,8 +220,13 @@ func (w Work) find(a *models.Action, change Change) (approvals.Finding, error) {
 func (s *Service) Process(ctx context.Context, id string) error {
 	return s.work(ctx, auth.Caller{}, func(w Work) error {
 		a, err := store.GetIn(w.Tx.DB, auth.Operator(), id)
-		if err != nil || a.Status.Done() || !a.IsRequest() {
+		switch {
+		case err != nil || !a.IsRequest():
 			return err
+		case a.Status == api.StatusRejected && a.DueAt != 0:
+			return w.afterRejection(a)
+		case a.Status.Done():
+			return nil
 		}
 		w.RequestID = id
 		change, found, err := w.reopen(a)

@@ -45,7 +45,7 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 			return api.Problemf(api.ProblemSelfApproval, "You asked for this, so someone else must approve it.")
 		}
 		if !s.isRequester(person) {
-			return api.Problemf(api.ProblemSelfApproval, "This is for the admin who saw your link. %s", untilConfirmed(person))
+			return api.Problemf(api.ProblemSelfApproval, "%s They may not approve this, as its requester.", untilConfirmed(person))
 		}
 		return api.Problemf(api.ProblemSelfApproval, "You own this agent, so someone else must approve it.")
 	case !s.mayVote(person):

@@ -23,7 +23,7 @@ func (s Current) whyNotDecider(person *models.Person) error {
 	case person.AskedFor(a):
 		return api.Problemf(api.ProblemSelfApproval, "You asked for this, so someone else must approve it.")
 	case slices.ContainsFunc(a.Terms.Barred, person.KnownAs):
-		return api.Problemf(api.ProblemSelfApproval, "This is about you or a link that you saw, so someone else must decide it.")
+		return api.Problemf(api.ProblemSelfApproval, "This is about you, or involves an unconfirmed account whose link you saw. Someone else must decide it.")
 	case person.HeldByAny(a.Terms.Barred):
 		return api.Problemf(api.ProblemSelfApproval, "Someone else must decide this. %s", untilConfirmed(person))
 	}

@@ -88,7 +88,7 @@ type Services struct {
 // NewServices returns the services over one store.
 func NewServices(stored *store.Store, directory *auth.Directory) Services {
 	actions := approvals.New(stored)
-	admins := admin.New(stored, actions)
+	admins := admin.New(stored, actions, directory)
 	return Services{
 		Store: stored, Actions: actions, Inbox: inbox.New(stored), Runs: runs.New(stored, actions), Admin: admins,
 		Verifier: verify.New(stored), Checks: health.New(stored), Requests: requests.New(stored, admins, directory),
