@@ -50,13 +50,14 @@ linters:
           deny:
             - {pkg: github.com/twokey/twokey/internal/egress, desc: this package has no network}
         test-helpers:
-          files: [$all, "!$test", "!${config-path}/internal/testenv/**", "!${config-path}/internal/stripetest/**", "!${config-path}/notify/notifytest/**", "!${config-path}/internal/ssotest/**", "!${config-path}/internal/passkey/passkeytest/**", "!${config-path}/models/dbtest/**", "!${config-path}/scripts/**"]
+          files: [$all, "!$test", "!${config-path}/internal/testenv/**", "!${config-path}/internal/stripetest/**", "!${config-path}/notify/notifytest/**", "!${config-path}/internal/ssotest/**", "!${config-path}/internal/slacktest/**", "!${config-path}/internal/passkey/passkeytest/**", "!${config-path}/models/dbtest/**", "!${config-path}/scripts/**"]
           deny:
             - {pkg: github.com/twokey/twokey/internal/testenv, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/models/dbtest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/internal/stripetest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/notify/notifytest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/internal/ssotest, desc: only tests may use it}
+            - {pkg: github.com/twokey/twokey/internal/slacktest, desc: only tests may use it}
             - {pkg: github.com/twokey/twokey/internal/passkey/passkeytest, desc: only tests may use it}
 
 issues:

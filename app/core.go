@@ -47,6 +47,7 @@ func Open(ctx context.Context, settings Settings, log *slog.Logger) (_ *Core, er
 	if err != nil {
 		return nil, err
 	}
+	signIn.Slack = settings.Slack.on()
 	stored, err := openStore(ctx, settings, shared)
 	if err != nil {
 		return nil, err

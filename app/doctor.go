@@ -58,6 +58,7 @@ func Diagnose(ctx context.Context, settings Settings, report func(Finding)) {
 	d.checkRedis(ctx, found)
 	d.checkServices(ctx, d.checkPolicy(ctx, found))
 	d.checkMCPIssuer(ctx, found)
+	d.checkSlack(ctx)
 	if found == nil {
 		for _, subject := range []string{"servers", "workers", "secrets", "sandbox", "readiness"} {
 			d.report(Finding{Skipped, subject, "This needs the database.", ""})

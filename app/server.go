@@ -27,6 +27,7 @@ import (
 	"github.com/twokey/twokey/handlers/serve"
 	"github.com/twokey/twokey/models"
 	"github.com/twokey/twokey/policy"
+	"github.com/twokey/twokey/slackapp"
 )
 
 // Server is the console and the API. Unless Redis is set, it has the worker inside.
@@ -144,6 +145,12 @@ func (s *Server) Run(ctx context.Context, reload <-chan os.Signal) error {
 	group.Go(func() error { return s.serveMetrics(ctx, s.metrics) })
 	group.Go(func() error { return s.presence.Keep(ctx) })
 	group.Go(func() error { return sentForms.KeepSweeping(ctx) })
+	if s.settings.Slack.on() {
+		group.Go(func() error {
+			slackapp.New(slackapp.Config(s.settings.Slack), s.Services, s.Directory, s.BaseURL, s.log).Run(ctx)
+			return nil
+		})
+	}
 	if s.settings.RedisURL == "" {
 		group.Go(func() error { return s.work(ctx, s.BaseURL, s.Secrets) })
 	}

@@ -43,13 +43,14 @@ type Settings struct {
 	MCPWait  time.Duration
 	MCPOAuth MCPOAuthSettings
 	SignIn   SignInSettings
+	Slack    SlackSettings
 	Limits   LimitSettings
 }
 
 // Flags returns the flags that fill in the settings.
 func (s *Settings) Flags() []cli.Flag {
 	text := textFlags("")
-	return slices.Concat(s.SignIn.flags(), s.MCPOAuth.flags(), s.Limits.flags(), []cli.Flag{
+	return slices.Concat(s.SignIn.flags(), s.MCPOAuth.flags(), s.Slack.flags(), s.Limits.flags(), []cli.Flag{
 		text("config", "twokey.yaml", "the policy `file`", &s.Config),
 		text("policy-approval", "optional", "`optional` or required; with required, a changed policy file is only a proposal", &s.PolicyApproval),
 		text("listen", "127.0.0.1:8080", "the server's `address`", &s.Listen),
@@ -136,7 +137,7 @@ func (s Settings) check() error {
 		return errPasswordCutShort
 	}
 	_, err := s.logHandler()
-	return err
+	return cmp.Or(err, s.Slack.check())
 }
 
 func (s Settings) policyNeedsApproval() bool { return strings.EqualFold(s.PolicyApproval, "required") }

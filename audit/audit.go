@@ -140,6 +140,10 @@ type Details struct {
 	Passkey   *passkey.Key `json:"passkey,omitzero"`
 	PasskeyID string       `json:"passkey_id,omitzero"`
 
+	// SlackWorkspace and SlackUser are the ids of a Slack account that was linked or unlinked.
+	SlackWorkspace string `json:"slack_workspace,omitzero"`
+	SlackUser      string `json:"slack_user,omitzero"`
+
 	// Format and Filter say what an export was asked for.
 	Format string            `json:"format,omitzero"`
 	Filter map[string]string `json:"filter,omitempty"`
@@ -349,6 +353,8 @@ const (
 	TokenRevoked    Type = "person.token_revoked"
 	PasskeyAdded    Type = "person.passkey_added"
 	PasskeyRemoved  Type = "person.passkey_removed"
+	SlackLinked     Type = "person.slack_linked"
+	SlackUnlinked   Type = "person.slack_unlinked"
 	PersonRenamed   Type = "person.renamed"
 	TimeZoneSet     Type = "person.time_zone_set"
 	AgentChanged    Type = "agent.changed"

@@ -86,6 +86,9 @@ func (d *Directory) cutOff(tx accountTx, by Caller, person *models.Person) error
 	if err := d.removePasskeys(tx, by, person); err != nil {
 		return err
 	}
+	if err := d.unlinkSlack(tx, by, person); err != nil {
+		return err
+	}
 	if err := revoke(tx, person); err != nil {
 		return err
 	}

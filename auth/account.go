@@ -30,7 +30,7 @@ var errNeedsSession = api.Problemf(api.ProblemForbidden, "Only a person who is s
 // NewPassword is a password that a person has chosen.
 type NewPassword struct {
 	Text string
-	// KeepTokens spares their personal tokens, which anyone who knew the old password could have made.
+	// KeepTokens spares their personal tokens and Slack link, which anyone who knew the old password could have made.
 	KeepTokens bool
 }
 

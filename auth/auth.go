@@ -168,23 +168,31 @@ func valid(db *gorm.DB, kind models.CredentialKind, secret string, now models.In
 		Where("hash = ? AND kind = ? AND (expires_at = 0 OR expires_at > ?)", hashSecret(secret), kind, now)
 }
 
-// issue stores a new credential's hash and returns its secret. It also clears the person's expired ones.
+// issue stores a new credential's hash and returns its secret.
 func issue(tx accountTx, credential models.Credential, lifetime time.Duration) (string, error) {
 	secret := newSecret("")
+	if credential.Kind == models.CredentialToken {
+		secret = newSecret(tokenPrefix)
+	}
+	return secret, keep(tx, secret, credential, lifetime)
+}
+
+// keep stores the hash of a credential's secret. It also clears the person's expired ones.
+func keep(tx accountTx, secret string, credential models.Credential, lifetime time.Duration) error {
 	credential.CreatedAt, credential.UsedAt, credential.ExpiresAt = tx.now, tx.now, tx.now.Add(lifetime)
 	if credential.Kind == models.CredentialToken {
-		secret, credential.ExpiresAt = newSecret(tokenPrefix), 0
+		credential.ExpiresAt = 0
 	}
 	credential.Hash = hashSecret(secret)
 	if err := tx.Where("person_id = ? AND expires_at BETWEEN 1 AND ?", credential.PersonID, tx.now).Delete(&models.Credential{}).Error; err != nil {
-		return "", err
+		return err
 	}
-	return secret, tx.Create(&credential).Error
+	return tx.Create(&credential).Error
 }
 
 func newSecret(prefix string) string { return prefix + strings.ToLower(rand.Text()+rand.Text()) }
 
-// hashSecret needs no stretching: every secret is 256 random bits.
+// hashSecret needs no stretching: every secret is 256 random bits, but for those of Slack, which last minutes and open nothing alone.
 func hashSecret(secret string) string { return canon.DigestBytes([]byte(secret)) }
 
 // Options says how people sign in, and for how long.
@@ -194,6 +202,8 @@ type Options struct {
 	// Provider is nil without single sign-on.
 	Provider     *Provider
 	PasswordsOff bool
+	// Slack is true if the server has a Slack app, to which people can link their accounts.
+	Slack bool
 }
 
 // DefaultOptions is passwords alone.

@@ -334,7 +334,7 @@ func (d *Directory) takeOver(tx accountTx, person *models.Person) error {
 	if len(person.LinkSeenBy) > 0 {
 		err = d.cutOff(tx, Caller{Person: person}, person) // It may have been an admin who held it until now.
 	} else {
-		err = d.removePasskeys(tx, Caller{Person: person}, person)
+		err = cmp.Or(d.removePasskeys(tx, Caller{Person: person}, person), d.unlinkSlack(tx, Caller{Person: person}, person))
 	}
 	if err != nil {
 		return err
@@ -348,6 +348,9 @@ func (d *Directory) setPassword(tx accountTx, person *models.Person, hash string
 	}
 	if !keepTokens {
 		if _, err := d.revokeTokens(tx, Caller{Person: person}, person, func(models.Credential) bool { return true }); err != nil {
+			return err
+		}
+		if err := d.unlinkSlack(tx, Caller{Person: person}, person); err != nil {
 			return err
 		}
 	}

@@ -19,7 +19,7 @@ var errSuspended = api.Problemf(api.ProblemUnauthenticated,
 
 // SuspendCredentials ends a restored database's sessions and links, and suspends its other credentials.
 func SuspendCredentials(tx *models.Tx) error {
-	kept := []models.CredentialKind{models.CredentialToken, models.CredentialGroupsSent}
+	kept := []models.CredentialKind{models.CredentialToken, models.CredentialSlack, models.CredentialGroupsSent}
 	if err := tx.Where("kind NOT IN ?", kept).Delete(&models.Credential{}).Error; err != nil {
 		return err
 	}
@@ -30,7 +30,7 @@ func setSuspended(tx *models.Tx, suspended bool) error {
 	return errors.Join(
 		tx.Exec("UPDATE agents SET key_suspended = ?", suspended).Error,
 		tx.Exec("UPDATE people SET password_suspended = ?, sso_suspended = ?", suspended, suspended).Error,
-		tx.Exec("UPDATE credentials SET suspended = ? WHERE kind = ?", suspended, models.CredentialToken).Error,
+		tx.Exec("UPDATE credentials SET suspended = ? WHERE kind IN (?, ?)", suspended, models.CredentialToken, models.CredentialSlack).Error,
 		tx.Exec("UPDATE passkeys SET suspended = ?", suspended).Error,
 	)
 }
@@ -38,10 +38,11 @@ func setSuspended(tx *models.Tx, suspended bool) error {
 // Suspended is the access from a backup that waits to be reinstated.
 type Suspended struct {
 	// Agents and People leave out the revoked and the disabled.
-	Agents   []*models.Agent
-	People   []*models.Person
-	Tokens   []models.Credential
-	Passkeys []models.Passkey
+	Agents     []*models.Agent
+	People     []*models.Person
+	Tokens     []models.Credential
+	SlackLinks []models.Credential
+	Passkeys   []models.Passkey
 }
 
 // Any reports whether reinstating would let anyone in.
@@ -56,7 +57,8 @@ func (d *Directory) Suspended(ctx context.Context, by Caller) (s Suspended, err 
 		return errors.Join(
 			view.Where("key_suspended AND revoked_at = 0").Order("name").Find(&s.Agents).Error,
 			view.Where("sso_suspended AND disabled_at = 0").Order("email").Find(&s.People).Error,
-			view.Where("suspended").Order("created_at, hash").Find(&s.Tokens).Error,
+			view.Where("suspended AND kind = ?", models.CredentialToken).Order("created_at, hash").Find(&s.Tokens).Error,
+			view.Where("suspended AND kind = ?", models.CredentialSlack).Find(&s.SlackLinks).Error,
 			view.Where("suspended AND removed_at = 0").Order("created_at, id").Find(&s.Passkeys).Error,
 		)
 	})

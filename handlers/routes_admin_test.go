@@ -46,6 +46,10 @@ var adminAccess = map[string]access{
 	"GET /account/passkeys/options": peopleGet(422),
 	"POST /account/passkeys":        peopleGet(422),
 	"POST /account/passkeys/remove": peopleGet(404),
+
+	"POST /account/slack":        peopleGet(404), // This site has no Slack app.
+	"POST /account/slack/finish": peopleGet(422),
+	"POST /account/slack/unlink": peopleGet(303),
 }
 
 func adminsGet(status int) access { return access{toSignIn, toSignIn, toSignIn, 403, 403, 403, status} }

@@ -121,13 +121,18 @@ const (
 	CredentialGroupsSent CredentialKind = "groups_sent"
 	// CredentialSlack is a linked Slack account. It is no secret: Slack says who has clicked.
 	CredentialSlack CredentialKind = "slack"
+	// CredentialSlackOffer and CredentialSlackAnswer are the two codes that link one. Their SignedInAt is when the session that asked began.
+	CredentialSlackOffer  CredentialKind = "slack_offer"
+	CredentialSlackAnswer CredentialKind = "slack_answer"
+	// CredentialSlackTicket lets one confirmation in Slack be sent once.
+	CredentialSlackTicket CredentialKind = "slack_ticket"
 )
 
 // Credential is the hash of a secret that a person holds.
 type Credential struct {
 	Hash string `gorm:"primaryKey"`
 	Kind CredentialKind
-	// Label is what a person calls one of their tokens.
+	// Label is what a person calls one of their tokens, or names a Slack account.
 	Label     string
 	PersonID  string
 	CreatedAt Instant `gorm:"autoCreateTime:false"`
@@ -139,7 +144,7 @@ type Credential struct {
 	PasskeyID string
 	// UsedAt is about when they last did something with it.
 	UsedAt Instant
-	// Suspended is set on a token from a backup, until the operator resumes.
+	// Suspended is set on a token or a Slack link from a backup, until the operator resumes.
 	Suspended bool
 }
 

@@ -664,7 +664,7 @@ func AdminPerson(page FormsPage, readiness health.Readiness, person *models.Pers
 				}
 				if person.Subject != "" {
 					templ_7745c5c3_Err = personControl(person, "unlink", "Unlink", "danger",
-						"Ends their sessions, tokens, passkeys, grants and open approvals. The next identity at the provider that has their address takes over the account.").Render(ctx, templ_7745c5c3_Buffer)
+						"Ends their sessions, tokens, passkeys, Slack link, grants and open approvals. The next identity at the provider that has their address takes over the account.").Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
@@ -680,7 +680,7 @@ func AdminPerson(page FormsPage, readiness health.Readiness, person *models.Pers
 					}
 				} else if person.ID != page.Person.ID && !page.SignIn.PasswordsOff {
 					templ_7745c5c3_Err = personControl(person, "reset", "Reset", "danger",
-						"Clears their password, ends their sessions, tokens, passkeys, links, grants and open approvals, and makes a new link. "+page.linkNote()).Render(ctx, templ_7745c5c3_Buffer)
+						"Clears their password, ends their sessions, tokens, passkeys, Slack link, links, grants and open approvals, and makes a new link. "+page.linkNote()).Render(ctx, templ_7745c5c3_Buffer)
 					if templ_7745c5c3_Err != nil {
 						return templ_7745c5c3_Err
 					}
@@ -690,7 +690,7 @@ func AdminPerson(page FormsPage, readiness health.Readiness, person *models.Pers
 					return templ_7745c5c3_Err
 				}
 				templ_7745c5c3_Err = personControl(person, "disable", "Disable", "danger",
-					"Ends their sessions, tokens, passkeys, links, grants and open approvals.").Render(ctx, templ_7745c5c3_Buffer)
+					"Ends their sessions, tokens, passkeys, Slack link, links, grants and open approvals.").Render(ctx, templ_7745c5c3_Buffer)
 				if templ_7745c5c3_Err != nil {
 					return templ_7745c5c3_Err
 				}

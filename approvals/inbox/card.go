@@ -49,7 +49,9 @@ type Card struct {
 	ReviewDigest string
 	Tampered     bool
 
-	Tally dualcontrol.Tally
+	// Current says who may vote now.
+	Current votes.Current
+	Tally   dualcontrol.Tally
 	// Votes holds those of every revision, each with its seats or why it does not count.
 	Votes []votes.Cast
 	// Names holds the names of the people whom the card mentions, by their addresses.
@@ -247,6 +249,7 @@ func (card *Card) weigh(caller auth.Caller, now models.Instant) {
 	} else {
 		card.Tally = s.RecordedTally()
 	}
+	card.Current = votes.Of(a, card.Votes, now)
 	obstacle := func(vote api.Vote) string {
 		err := s.RequirePending()
 		switch {

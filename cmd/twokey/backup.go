@@ -176,6 +176,11 @@ func printSuspended(suspended auth.Suspended) {
 		for _, token := range tokens[person.ID] {
 			say("    token %s, created %s %s", auth.TokenID(token), token.CreatedAt.Time().Format(time.DateOnly), token.Label)
 		}
+		for _, link := range suspended.SlackLinks {
+			if user := auth.SlackUserOf(link); link.PersonID == person.ID {
+				say("    Slack member %s of %s, linked %s", user.ID, user.Workspace, link.CreatedAt.Time().Format(time.DateOnly))
+			}
+		}
 		for _, key := range suspended.Passkeys {
 			if key.PersonID == person.ID {
 				say("    passkey %s, added %s %s", key.Key().Fingerprint(), key.CreatedAt.Time().Format(time.DateOnly), key.Label)
@@ -185,7 +190,7 @@ func printSuspended(suspended auth.Suspended) {
 	fmt.Print(`First end any that should not work:
   twokey agent revoke NAME, or twokey agent rotate NAME
   twokey user disable EMAIL
-  twokey user reset EMAIL, for a password that was changed or a passkey that was removed
+  twokey user reset EMAIL, for a password that was changed or a passkey or Slack link that was removed
   twokey user revoke-token EMAIL TOKEN_ID
 `)
 }

@@ -23,6 +23,7 @@ func (s *Server) Route(r *gin.Engine) {
 	r.NoMethod(s.wrongMethod)
 	s.routeAdmin(r)
 	s.routePasskeys(r)
+	s.routeSlack(r)
 
 	r.GET("/signin", s.Public(s.showSignIn))
 	r.POST("/signin", s.Public(s.signIn))

@@ -1,6 +1,7 @@
 package console
 
 import (
+	"errors"
 	"net/http"
 
 	"github.com/a-h/templ"
@@ -170,7 +171,8 @@ func (s *Server) accountPage(c *gin.Context, caller auth.Caller, page web.FormsP
 		return nil, err
 	}
 	passkeys, err := s.ownPasskeys(c.Request.Context(), caller)
-	return web.Account(page, tokens, passkeys), err
+	slack, slackErr := s.Directory.OwnSlackLink(c.Request.Context(), caller)
+	return web.Account(page, tokens, passkeys, slack), errors.Join(err, slackErr)
 }
 
 func (s *Server) setProfile(c *gin.Context, caller auth.Caller) (string, web.Receipt, error) {
