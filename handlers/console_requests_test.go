@@ -447,7 +447,9 @@ func TestWithMailALinkGoesToItsPersonAndAdminsHearOfTheCommandLine(t *testing.T)
 			testenv.Must(t, errors.Join(s.Store.Audit.Seal(ctx), post.Gather(ctx), post.Flush(ctx)))
 			mails = map[string]notifytest.Mail{}
 			for _, mail := range server.Take() {
-				mails[strings.TrimSuffix(mail.To[0], "@example.com")] = mail
+				if !strings.Contains(mail.Text, "A server published") { // That is how mail came to be set up.
+					mails[strings.TrimSuffix(mail.To[0], "@example.com")] = mail
+				}
 			}
 			testenv.Equal(t, slices.Sorted(maps.Keys(mails)), want)
 			return mails

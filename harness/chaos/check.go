@@ -65,6 +65,9 @@ type review struct {
 	votes        []vote
 }
 
+// escalation is when the revision escalates, if its rule does.
+func (r *review) escalation() time.Time { return r.deadline.Add(escalateAfter - reviewTime) }
+
 // vote was cast at some time between sent and acknowledged.
 type vote struct {
 	voter              string
@@ -118,6 +121,7 @@ const (
 	approvalKept  rule = "no approved refund is lost to trouble shorter than run_within"
 	asSubmitted   rule = "every effect is one that was submitted"
 	enoughVotes   rule = "no effect without enough distinct valid approvals"
+	inTurn        rule = "no approval is taken before its step or its escalation"
 	notCalledOff  rule = "no effect after a rejection or an acknowledged cancellation"
 	inTime        rule = "nothing is committed to run after its deadline"
 	sameTarget    rule = "no conditional effect on a target other than the approved one"
@@ -130,7 +134,7 @@ const (
 )
 
 var rules = []rule{
-	atMostOnce, paidOnce, approvalKept, asSubmitted, enoughVotes, notCalledOff, inTime, sameTarget,
+	atMostOnce, paidOnce, approvalKept, asSubmitted, enoughVotes, inTurn, notCalledOff, inTime, sameTarget,
 	oneAtATime, nothingLost, everyoneEnds, trueOutcome, auditVerifies, noMishap,
 }
 
@@ -171,6 +175,7 @@ func check(r *record) violations {
 	for _, a := range r.actions {
 		v.checkEnd(a, len(effects[a]))
 		v.checkStored(a, r)
+		v.checkTurns(a)
 		for _, e := range effects[a] {
 			v.checkEffect(a, e)
 		}
@@ -206,6 +211,23 @@ func (v violations) checkEnd(a *action, effects int) {
 		// Twokey has said that it is not confirmed, and cannot learn more.
 	case (a.end == api.StatusSucceeded) != (effects > 0):
 		v.add(trueOutcome, "%s ended %s, and was paid %d times", a.id, a.end, effects)
+	}
+}
+
+func (v violations) checkTurns(a *action) {
+	for _, r := range a.reviews {
+		for _, cast := range r.votes {
+			precedes := func(other vote) bool {
+				return slices.Contains(reviewers[other.voter], "support") && !other.sent.After(cast.acknowledged)
+			}
+			switch {
+			case cast.vote != api.Approve:
+			case a.Routing == inOrder && !slices.ContainsFunc(r.votes, precedes):
+				v.add(inTurn, "%s approved %s before support had", cast.voter, a.id)
+			case cast.voter == manager && (a.Routing != escalating || cast.acknowledged.Before(r.escalation())):
+				v.add(inTurn, "%s approved %s before it had escalated", cast.voter, a.id)
+			}
+		}
 	}
 }
 
@@ -325,7 +347,7 @@ func (v violations) checkReview(a *action, r *review, e effect) {
 
 // satisfiedBy is for an action in review, where one that the policy allows still needs one approval.
 func (a *action) satisfiedBy(approvers []string) bool {
-	return quorum(approvers) || (a.Amount <= allowed && len(approvers) > 0)
+	return quorum(approvers, a.Routing) || (a.Amount <= allowed && len(approvers) > 0)
 }
 
 func (a *action) rejected() bool {

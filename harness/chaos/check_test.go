@@ -49,6 +49,16 @@ func (s sample) store() {
 
 func (s sample) amount(amount int) { s.a.Amount, s.e.Amount = amount, amount }
 
+func (s sample) routed(route routing) sample {
+	s.a.Routing, s.e.Routing = route, route
+	return s
+}
+
+// stoodIn has the manager take support's seat, of a refund that escalates at the given second.
+func (s sample) stoodIn(escalates int) {
+	s.routed(escalating).r.votes[0].voter, s.r.deadline = manager, second(escalates).Add(reviewTime-escalateAfter)
+}
+
 // paidBefore adds an allowed refund, paid at the given time.
 func (s sample) paidBefore(order string, at time.Time) {
 	other := &action{refund: refund{Ticket: "u", Order: order, Amount: allowed}, id: "other", key: "other-1", end: api.StatusSucceeded}
@@ -99,6 +109,8 @@ func TestEachRuleCatchesItsOwnCasesAndNoOthers(t *testing.T) {
 		"": {
 			"as it is":                         func(sample) {},
 			"one approver in both groups":      func(s sample) { s.r.votes[0].voter = "bo" },
+			"in order":                         func(s sample) { s.routed(inOrder) },
+			"a stand-in after the escalation":  func(s sample) { s.stoodIn(2) },
 			"allowed":                          func(s sample) { s.amount(allowed); s.a.reviews = nil },
 			"allowed, with one approval":       func(s sample) { s.amount(allowed); s.r.votes = s.r.votes[:1] },
 			"acknowledged after the effect":    func(s sample) { s.r.votes[1].acknowledged = second(60) },
@@ -120,6 +132,10 @@ func TestEachRuleCatchesItsOwnCasesAndNoOthers(t *testing.T) {
 			"expired behind another write":     func(s sample) { s.expired().beside("o", 20) },
 		},
 		paidOnce: {"by an action and its retry": func(s sample) { s.retried(api.StatusSucceeded) }},
+		inTurn: {
+			"finance before support":           func(s sample) { s.routed(inOrder).r.votes[0].sent = second(4).Add(time.Millisecond) },
+			"a stand-in before the escalation": func(s sample) { s.stoodIn(3) },
+		},
 		approvalKept: {
 			"failed at a 429":              func(s sample) { s.unpaid(api.StatusFailed, api.CodeToolError) },
 			"failed at a read, in a fault": func(s sample) { s.unpaid(api.StatusFailed, api.CodeTargetUnavailable).struck(0, 30) },

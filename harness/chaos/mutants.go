@@ -47,8 +47,14 @@ var mutants = []mutant{
 	{"the vote count", enoughVotes, []edit{
 		{"dualcontrol", "tally.Given > 0 && tally.Missing == 0", "tally.Given > 0"},
 	}},
+	{"the order of steps", inTurn, []edit{
+		{"dualcontrol", "if !r.InOrder() {", "if true {"},
+	}},
+	{"the wait for an escalation", inTurn, []edit{
+		{"dualcontrol", `e.To != "" && waited >= e.After()`, `e.To != ""`},
+	}},
 	{"the revalidation", sameTarget, []edit{
-		{"approvals", `j.duplicateOf != "" || j.reviewDigest != a.ReviewDigest`, `j.duplicateOf != ""`},
+		{"approvals", `j.newPerson || j.reviewDigest != a.ReviewDigest`, `j.newPerson`},
 	}},
 	{"the rule for identical payments", paidOnce, []edit{
 		prepend("func mustNotRepeat(a *models.Action, once bool) bool {", "return false"),

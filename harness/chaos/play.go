@@ -107,9 +107,13 @@ func (p *play) parked(ctx context.Context) *review {
 // finish approves whatever comes back to review, until the action ends. It rejects only a likely duplicate of a payment.
 func (p *play) finish(ctx context.Context) {
 	for r := p.parked(ctx); r != nil; r = p.parked(ctx) {
-		if p.repeatsPayment(ctx, r) {
+		switch {
+		case p.repeatsPayment(ctx, r):
 			p.vote(ctx, r, "sam", api.Reject)
-		} else {
+		case p.Routing == inOrder:
+			p.approve(ctx, r, "sam")
+			p.approve(ctx, r, "fay")
+		default:
 			p.approve(ctx, r, "sam", "fay")
 		}
 	}
@@ -146,8 +150,11 @@ func (p *play) ballot(r *review, voter string, choice api.Vote) request {
 }
 
 func (p *play) vote(ctx context.Context, r *review, voter string, choice api.Vote) {
-	p.ask(ctx, voter, "a vote on "+p.id, p.ballot(r, voter, choice),
-		api.ProblemNotPending, api.ProblemDigestMismatch, api.ProblemNoOpenSeat, api.ProblemSelfApproval)
+	lost := []api.ProblemCode{api.ProblemNotPending, api.ProblemDigestMismatch, api.ProblemNoOpenSeat, api.ProblemSelfApproval}
+	if voter == manager && time.Now().Before(r.escalation()) {
+		lost = append(lost, api.ProblemNotEligible)
+	}
+	p.ask(ctx, voter, "a vote on "+p.id, p.ballot(r, voter, choice), lost...)
 }
 
 // approve sends the voters' approvals at once.

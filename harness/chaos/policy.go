@@ -10,6 +10,8 @@ import (
 // The policy's clocks, and the worker's lease as the manual states it.
 const (
 	hurriedReview = 3 * time.Second
+	reviewTime    = time.Hour
+	escalateAfter = 2 * time.Second
 	runWithin     = 20 * time.Second
 	toolTimeout   = 3 * time.Second
 	lease         = 10 * time.Second
@@ -27,17 +29,33 @@ const (
 // requester is the person on whose behalf every refund is made, so her approval never counts.
 const requester = "olga"
 
+// manager has no seat until a refund escalates.
+const manager = "mia"
+
+// routing says which rule asks support and finance about a refund.
+type routing string
+
+const (
+	atOnce     routing = ""
+	inOrder    routing = "in order"
+	escalating routing = "escalating"
+)
+
 var reviewers = map[string][]string{
 	"sam": {"support"}, "sue": {"support"}, "fay": {"finance"}, "bo": {"support", "finance"}, requester: {"finance"},
+	manager: {"managers"},
 }
 
 func email(name string) string { return name + "@example.com" }
 
 // quorum reports whether two different people can take the seats of support and finance.
-func quorum(approvers []string) bool {
+func quorum(approvers []string, route routing) bool {
+	fits := func(name, group string) bool {
+		return slices.Contains(reviewers[name], group) || (name == manager && route == escalating)
+	}
 	for _, one := range approvers {
 		for _, other := range approvers {
-			if one != other && slices.Contains(reviewers[one], "support") && slices.Contains(reviewers[other], "finance") {
+			if one != other && fits(one, "support") && fits(other, "finance") {
 				return true
 			}
 		}
@@ -82,10 +100,11 @@ func (t tool) name() string {
 
 // refund is a tool's arguments. The ticket is the clients' own name for an action.
 type refund struct {
-	Ticket  string `json:"ticket"`
-	Order   string `json:"order"`
-	Amount  int    `json:"amount"`
-	Hurried bool   `json:"hurried"`
+	Ticket  string  `json:"ticket"`
+	Order   string  `json:"order"`
+	Amount  int     `json:"amount"`
+	Hurried bool    `json:"hurried"`
+	Routing routing `json:"routing"`
 }
 
 // The summary is the card alone, which is how a reviewer comes to know what they approve.
@@ -122,13 +141,15 @@ profiles:
 rules:
   - {name: small, tools: ["refund*"], when: amount <= %[1]d, decision: allow}
   - {name: huge, when: amount >= %[2]d, decision: deny}
-  - {name: large, when: amount > %[1]d, decision: ask, approvers: [{group: support, count: 1}, {group: finance, count: 1}]}
+  - {name: large, when: 'amount > %[1]d && args.routing == ""', decision: ask, approvers: &two [{group: support}, {group: finance}]}
+  - {name: ordered, when: args.routing == "in order", decision: ask, approvers: *two, in_order: true}
+  - {name: escalating, when: args.routing == "escalating", decision: ask, approvers: *two, escalate: {after: %[4]s, to: managers}}
   - {name: hurried, when: args.hurried, decision: ask, expires: %[3]s}
 `
 
 func policyText(s *shop) string {
 	var text strings.Builder
-	fmt.Fprintf(&text, "version: 1\nreview: {expires: 1h, run_within: %s, allow_tokens: true}\ntools:", runWithin)
+	fmt.Fprintf(&text, "version: 1\nreview: {expires: %s, run_within: %s, allow_tokens: true}\ntools:", reviewTime, runWithin)
 	for _, t := range append(slices.Clone(tools), sideDoorTool) {
 		callDoor := s.front
 		if t.sideDoor {
@@ -142,6 +163,6 @@ func policyText(s *shop) string {
 			fmt.Fprintf(&text, reconcileText, s.front.url())
 		}
 	}
-	fmt.Fprintf(&text, rulesText, allowed, forbidden, hurriedReview)
+	fmt.Fprintf(&text, rulesText, allowed, forbidden, hurriedReview, escalateAfter)
 	return text.String()
 }

@@ -22,9 +22,11 @@ type race struct {
 }
 
 var races = []race{
-	{"allowed, submitted twice at once", 12, allowed, (*play).submitTwice},
+	{"allowed, submitted twice at once", 9, allowed, (*play).submitTwice},
 	{"denied by the policy", 2, forbidden, (*play).submitTwice},
-	{"four approvals at once", 13, reviewed, inReview((*play).approveAtOnce)},
+	{"four approvals at once", 8, reviewed, inReview((*play).approveAtOnce)},
+	{"a step against the one before it", 4, reviewed, routed(inOrder, (*play).approveOutOfTurn)},
+	{"a stand-in against the escalation", 4, reviewed, routed(escalating, (*play).standIn)},
 	{"too few distinct valid approvals", 5, reviewed, inReview((*play).approveTooFew)},
 	{"approval against rejection", 7, reviewed, inReview((*play).rejectMeanwhile)},
 	{"approval against cancellation", 6, reviewed, inReview((*play).cancelMeanwhile)},
@@ -90,6 +92,29 @@ func (p *play) submitTwice(ctx context.Context) {
 func (p *play) approveAtOnce(ctx context.Context, r *review) {
 	p.approve(ctx, r, "sam", "sue", "fay", "bo")
 	p.happened()
+}
+
+func routed(route routing, contest func(*play, context.Context, *review)) func(*play, context.Context) {
+	return func(p *play, ctx context.Context) {
+		p.Routing = route
+		inReview(contest)(p, ctx)
+	}
+}
+
+// approveOutOfTurn has finance try before support, then together with it, and then in its turn.
+func (p *play) approveOutOfTurn(ctx context.Context, r *review) {
+	p.approve(ctx, r, "fay")
+	p.together(ctx, func() { p.approve(ctx, r, "sam") }, func() { p.approve(ctx, r, "fay") })
+	p.approve(ctx, r, "fay")
+}
+
+// standIn has the manager try too early, and then just as the refund escalates. One other approval then completes it.
+func (p *play) standIn(ctx context.Context, r *review) {
+	p.approve(ctx, r, manager)
+	pause(ctx, time.Until(r.escalation())-p.upTo(20*time.Millisecond))
+	p.together(ctx, func() { p.approve(ctx, r, manager) }, func() { p.approve(ctx, r, manager) })
+	pause(ctx, time.Until(r.escalation()))
+	p.approve(ctx, r, manager, []string{"sam", "fay"}[p.dice.IntN(2)])
 }
 
 // approveTooFew gives the action time to run on approvals that look like two, and then calls it off.
