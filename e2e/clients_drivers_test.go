@@ -41,6 +41,8 @@ type driverOrder struct {
 	Tool     string         `json:"tool"`
 	Input    jsontext.Value `json:"input"`
 	Function string         `json:"function"`
+	// Answers has each question answered with its own text, but for "Pass".
+	Answers bool `json:"answers"`
 }
 
 // driverAnswer is how a call ended, or with only Pending the news that its action waits for people.
@@ -97,6 +99,11 @@ func goDriver(key string) driver {
 		twokey.RetryFor = time.Duration(order.RetryFor) * time.Second
 		twokey.WaitRetryFor = twokey.RetryFor
 		options := client.Options{IdempotencyKey: order.Key, OnPending: func(action *api.Action) { onPending(action.ID) }}
+		if order.Answers {
+			options.OnQuestion = func(_ context.Context, _ *api.Action, question api.Note) (string, error) {
+				return strings.TrimPrefix(question.Text, "Pass"), nil
+			}
+		}
 		submission := api.Submission{Tool: order.Tool, Arguments: order.Input, Run: order.Run}
 		var action *api.Action
 		var err error

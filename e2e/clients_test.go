@@ -13,6 +13,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/go-json-experiment/json/jsontext"
 
@@ -32,10 +33,12 @@ type clientCase struct {
 	key      string
 	// impatient turns retries off.
 	impatient bool
-	// faults holds, for the steps submit, wait, start and result, what the proxy does to the first requests.
+	// faults holds, for the steps submit, wait, notes, start and result, what the proxy does to the first requests.
 	faults faults
 	// reviews holds what people do each time that the client says that the action waits for them.
 	reviews []review
+	// answers gives the client a callback for questions.
+	answers bool
 	// again makes the call a second time, with the key that the first one's error handed over, if it has one.
 	again bool
 
@@ -85,6 +88,11 @@ var clientCases = []clientCase{
 	{name: "unknown", call: clientCall{"do", "hang_up", smallAmount}, fails: "unknown", status: "unknown"},
 	{name: "the agent's to run", call: clientCall{"do", "pay", smallAmount}, fails: "run_by", says: "run by the agent", status: "cancelled"},
 	{name: "a key repeats", call: smallRefund, key: "clé ✓ ORDER", again: true, says: "refund_id", status: "succeeded", refunds: 1},
+
+	{name: "asked", call: largeRefund, answers: true, reviews: []review{asksFirst}, faults: faults{"notes": {loses}}, status: "succeeded", refunds: 1},
+	{name: "asked, with no callback", call: largeRefund, reviews: []review{asksInVain}, status: "succeeded", refunds: 1},
+	{name: "local asked", call: largePay, answers: true, reviews: []review{asksFirst}, ran: true, status: "succeeded"},
+	{name: "asked too late", call: largePay, answers: true, reviews: []review{asksAndLeaves}, faults: faults{"notes": {cancelsFirst}}, fails: "unsuccessful", status: "cancelled"},
 
 	{name: "answers lost", call: smallRefund, faults: faults{"submit": {loses, loses}}, status: "succeeded", refunds: 1},
 	{name: "answer lost with a blank key", call: smallRefund, key: " ", faults: faults{"submit": {loses}}, status: "succeeded", refunds: 1},
@@ -220,6 +228,35 @@ func rejects(s *scene, action *api.Action) {
 	s.expect(s.reviewer.Vote(s.t.Context(), action.ID, api.Ballot{Vote: api.Reject, ReviewDigest: action.ReviewDigest}))
 }
 
+func (s *scene) ask(action *api.Action, text string) {
+	s.expect(s.reviewer.AddNote(s.t.Context(), action.ID, api.NewNote{Text: text, ToAgent: true}))
+}
+
+func asksAndLeaves(s *scene, action *api.Action) { s.ask(action, "Why?") }
+
+func asksInVain(s *scene, action *api.Action) {
+	s.ask(action, "Why?")
+	approves(s, action)
+}
+
+// asksFirst approves once the agent has passed over one question and answered the next. It does not hold the client up meanwhile.
+func asksFirst(s *scene, action *api.Action) {
+	s.ask(action, "Pass")
+	s.ask(action, "Why?")
+	go func() {
+		var said []api.Note
+		for ctx := s.t.Context(); len(said) < 3; time.Sleep(20 * time.Millisecond) {
+			if said, _ = s.reviewer.Notes(ctx, action.ID); ctx.Err() != nil {
+				return
+			}
+		}
+		if answer := said[2]; answer.Answers != said[1].ID || answer.Text != "Why?" {
+			s.t.Errorf("got the answer %+v", answer)
+		}
+		_, _ = s.reviewer.Vote(s.t.Context(), action.ID, api.Ballot{Vote: api.Approve, ReviewDigest: action.ReviewDigest}) // The case checks the ending.
+	}()
+}
+
 func edits(s *scene, action *api.Action) {
 	s.expect(s.editor.Edit(s.t.Context(), action.ID, api.Edit{Arguments: []byte(`{"amount": 400.10}`), ReviewDigest: action.ReviewDigest}))
 	edited, err := s.agent.WaitParked(s.t.Context(), action.ID)
@@ -326,7 +363,7 @@ func (s *scene) run() string { return "case-" + strings.TrimPrefix(s.order, "#")
 // play makes the case's call. The answer has the runs of the function in both calls, if there were two.
 func (s *scene) play(c clientCase, drive driver) driverAnswer {
 	order := driverOrder{
-		URL: s.proxy(c.faults), Run: s.run(), Key: s.fill(c.key), Function: c.function,
+		URL: s.proxy(c.faults), Run: s.run(), Key: s.fill(c.key), Function: c.function, Answers: c.answers,
 		Method: c.call.method, Tool: c.call.tool, Input: jsontext.Value(s.fill(c.call.input)),
 	}
 	if !c.impatient {

@@ -57,6 +57,10 @@ func (o *operator) actionsCommand() *cli.Command {
 			Name: "reject", Usage: "reject an action as you saw it", ArgsUsage: "ACTION_ID",
 			Flags: ballot(), Action: o.withServer(voter(api.Reject)),
 		}, {
+			Name: "note", Usage: "add a note for the other reviewers, or ask the agent", ArgsUsage: "ACTION_ID TEXT",
+			Flags:  []cli.Flag{asJSON(), &cli.BoolFlag{Name: "to-agent", Usage: "ask the agent; show has its answer"}},
+			Action: o.withServer(addNote),
+		}, {
 			Name: "tail", Usage: "print new actions and changes of status, until interrupted",
 			Flags: []cli.Flag{status(), asJSON()}, Action: o.withServer(tailActions),
 		}},
@@ -75,7 +79,7 @@ type remoteAction func(context.Context, *client.Client, *cli.Command) error
 // withServer returns the action of a command that works through a client.
 func (o *operator) withServer(run remoteAction) cli.ActionFunc {
 	return func(ctx context.Context, command *cli.Command) (err error) {
-		if slices.Contains(command.Args().Slice(), "") {
+		if command.Args().Present() && command.Args().First() == "" {
 			return errors.New("the action's id is empty")
 		}
 		// There is no flag for it, since other users can read a command line.
@@ -162,7 +166,26 @@ func showAction(ctx context.Context, server *client.Client, command *cli.Command
 	if command.Bool("json") {
 		return printJSON(*action)
 	}
-	_, err = fmt.Print(card(*action))
+	said, err := server.Notes(ctx, action.ID)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Print(card(*action, said))
+	return err
+}
+
+func addNote(ctx context.Context, server *client.Client, command *cli.Command) error {
+	note := api.NewNote{Text: command.Args().Get(1), ToAgent: command.Bool("to-agent")}
+	action, err := server.AddNote(ctx, command.Args().First(), note)
+	switch {
+	case err != nil:
+	case command.Bool("json"):
+		err = printJSON(*action)
+	case note.ToAgent:
+		_, err = fmt.Println("The agent has been asked. `twokey actions show` has its answer, once it comes.")
+	default:
+		_, err = fmt.Println("It is added to the action's notes.")
+	}
 	return err
 }
 
@@ -200,7 +223,11 @@ func showAndAsk(ctx context.Context, server *client.Client, id string, ballot ap
 	if action.Status != api.StatusPending {
 		return "", fmt.Errorf("%s is not waiting for review: it is %s", action.ID, action.Status)
 	}
-	fmt.Fprintln(os.Stderr, card(*action))
+	said, err := server.Notes(ctx, id)
+	if err != nil {
+		return "", err
+	}
+	fmt.Fprintln(os.Stderr, card(*action, said))
 	if !confirm(ctx, question(*action, ballot)) {
 		return "", errors.New("no vote was cast")
 	}
@@ -356,7 +383,7 @@ func row(a api.Action) []string {
 }
 
 // card is the whole of an action, safe to print. Only its labels start a line, so an agent's text cannot add a field.
-func card(a api.Action) string {
+func card(a api.Action, said []api.Note) string {
 	var text strings.Builder
 	field := func(label string, lines ...string) {
 		for _, line := range lines {
@@ -376,6 +403,9 @@ func card(a api.Action) string {
 		field("On behalf of", a.OnBehalfOf)
 	}
 	field("Agent's reason", a.Reason)
+	for _, note := range said {
+		field(noteLabels[note.Kind], noteLines(note, said)...)
+	}
 	field("Edited by", a.EditedBy...)
 	field("First proposed", indented(a.OriginalArguments)...)
 	field("Tool", a.Tool)
@@ -394,6 +424,19 @@ func card(a api.Action) string {
 	field("Review digest", a.ReviewDigest)
 	field("Full card", a.ReviewURL)
 	return text.String()
+}
+
+var noteLabels = map[api.NoteKind]string{api.NotePlain: "Note", api.NoteQuestion: "Question", api.NoteAnswer: "Agent's answer"}
+
+func noteLines(note api.Note, said []api.Note) (lines []string) {
+	i := slices.IndexFunc(said, func(question api.Note) bool { return question.ID == note.Answers })
+	if i < 0 {
+		return []string{note.By + ": " + note.Text}
+	}
+	for _, finding := range note.Findings {
+		lines = append(lines, fmt.Sprintf("The input screen matched %s in it.", finding.Pattern))
+	}
+	return append(lines, fmt.Sprintf("Unverified, to %q: %s", said[i].Text, note.Text))
 }
 
 func warnings(a api.Action) (lines []string) {

@@ -181,3 +181,24 @@ func TestStoppedWatchersLeaveNothingBehind(t *testing.T) {
 	stop()
 	testenv.Equal(t, len(h.watchers), 0)
 }
+
+func TestReadersAreRepeatedAndThoseOfASilentProcessForgotten(t *testing.T) {
+	t.Parallel()
+	var board readerBoard
+	start, own, theirs := time.Now(), Readers{"act_1": {"ann"}}, Readers{"act_1": {"bob"}}
+	published := func(readers Readers, after time.Duration) bool {
+		board.share(readers, start.Add(after))
+		return board.takeUnsent() != nil
+	}
+	got := []bool{
+		published(nil, 0), published(own, 0), published(own, time.Second), published(own, readersRepeat),
+		published(nil, readersRepeat), published(nil, readersLife),
+	}
+	testenv.Equal(t, got, []bool{false, true, false, true, true, false})
+
+	board.hear("other", theirs, start)
+	others, _ := board.share(nil, start.Add(readersRepeat))
+	testenv.Equal(t, others, []Readers{theirs})
+	others, _ = board.share(nil, start.Add(readersLife))
+	testenv.Equal(t, len(others), 0)
+}

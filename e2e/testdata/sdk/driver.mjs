@@ -39,6 +39,7 @@ async function call(order, ran) {
   });
   /** @type {twokey.Options} */
   const options = { run: order.run, idempotencyKey: order.key, onPending: (action) => say({ pending: action.id }) };
+  if (order.answers) options.onQuestion = async (_, question) => question.text.replace(/^Pass/, "");
   if (order.method === "do") return (await client.do(order.tool, order.input, options)).output;
   if (order.method === "raw") return client.toolResult(order.input, options);
   const output = await client.tool(order.tool, run, options)(order.input);

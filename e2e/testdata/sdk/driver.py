@@ -39,7 +39,10 @@ def call(order: dict[str, Any], ran: list[object]) -> object:
         return function(**arguments)
 
     client = twokey.Twokey(order["url"], retry_for=order["retry_for"], wait_retry_for=order["retry_for"])
-    with client.options(run=order["run"], idempotency_key=order["key"], on_pending=lambda action: say(pending=action.id)):
+    options = twokey.Options(run=order["run"], idempotency_key=order["key"], on_pending=lambda action: say(pending=action.id))
+    if order["answers"]:
+        options["on_question"] = lambda _, question: question["text"].removeprefix("Pass")
+    with client.options(**options):
         if order["method"] == "do":
             return client.do(order["tool"], order["input"]).output
         if order["method"] == "raw":

@@ -1,6 +1,6 @@
 """A client for Twokey, the approval gateway for AI agents. Start with `Twokey`."""
 
-from ._action import Action, Amount, Format, Status
+from ._action import Action, Amount, Format, Question, Status
 from ._client import Options, Twokey
 from ._errors import (
     InterruptedActionError,
@@ -22,6 +22,7 @@ __all__ = [
     "NoEffectError",
     "Options",
     "ProblemError",
+    "Question",
     "RequestError",
     "RunByError",
     "Status",

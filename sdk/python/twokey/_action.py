@@ -18,6 +18,15 @@ class Amount(TypedDict):
     currency: str
 
 
+class Question(TypedDict):
+    """What a reviewer has asked the agent."""
+
+    id: str
+    by: str
+    at: str
+    text: str
+
+
 @dataclass(frozen=True)
 class Action:
     """One proposed tool call, and what has become of it."""
@@ -41,6 +50,8 @@ class Action:
     must_report: bool = False
     """The agent runs the tool, and it has an amount or is irreversible."""
     tool_result: dict[str, Any] | None = field(default=None, repr=False)
+    questions: list[Question] = field(default_factory=list, repr=False)
+    """Those that the agent can still answer."""
 
 
 def action_of(reply: dict[str, Any]) -> Action:

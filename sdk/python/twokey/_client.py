@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypedDict, TypeVar, cast, over
 from urllib.parse import quote, urlencode
 
 from . import _json
-from ._action import Action, Format, Outcome, action_of
+from ._action import Action, Format, Outcome, Question, action_of
 from ._errors import (
     InterruptedActionError,
     NoEffectError,
@@ -49,6 +49,8 @@ class Options(TypedDict, total=False):
     """Makes the call safe to repeat after this process dies. A new one says that an identical payment is meant."""
     on_pending: Callable[[Action], object] | None
     """Called if the action has to wait for people. Show them its `review_url`."""
+    on_question: Callable[[Action, Question], str | None] | None
+    """Called once for each question that a reviewer asks meanwhile. Return the answer, or None to give none."""
 
 
 @dataclass(frozen=True)
@@ -60,6 +62,7 @@ class _Proposal:
     own_key: bool
     """True if the key was made for this one call, so that no other process can be following the action."""
     on_pending: Callable[[Action], object]
+    on_question: Callable[[Action, Question], str | None] | None
 
 
 class Twokey:
@@ -133,6 +136,11 @@ class Twokey:
     def cancel(self, action_id: str) -> Action:
         """Call off an action that has not begun to run."""
         return self._send(_path(action_id) + "/cancel", action_of, self._retry_for, body=b"{}")
+
+    def answer(self, action_id: str, question_id: str, text: str) -> Action:
+        """Answer one of an action's `questions`."""
+        body = _json.encode({"text": text, "answers": question_id})
+        return self._send(_path(action_id) + "/notes", action_of, self._wait_retry_for, body=body)
 
     def report(self, action_id: str, outcome: Outcome, output: object = None) -> Action:
         """Say how a started action ended. An output that cannot be stored is replaced with the reason."""
@@ -226,7 +234,7 @@ class Twokey:
             if error.unconfirmed:
                 raise InterruptedActionError(None, key, error) from error
             raise
-        return _Proposal(action, key, own_key, options.get("on_pending") or (lambda _: None))
+        return _Proposal(action, key, own_key, options.get("on_pending") or (lambda _: None), options.get("on_question"))
 
     def _poll(self, action_id: str, until: str, stop: Event | None = None) -> Action:
         path = f"{_path(action_id)}?wait={LONG_POLL}&until={until}"
@@ -245,7 +253,31 @@ class Twokey:
                     action = self.cancel(action.id)
                 raise RunByError(action)
             proposal.on_pending(action)
-            return self.wait(action.id)
+            action = self._answer_questions(action, proposal)
+            return action if action.done else self.wait(action.id)
+
+    def _answer_questions(self, action: Action, proposal: _Proposal, stop: Event | None = None) -> Action:
+        """Follow an action until it is done or its agent can start it, unless there is no one to answer."""
+        offered: set[str] = set()
+        while proposal.on_question and not action.done and not (action.run_by and action.status in ("approved", "running")):
+            question = next((question for question in action.questions if question["id"] not in offered), None)
+            if question is None:
+                # One that was left unanswered would end every wait for a question at once.
+                action = self._poll(action.id, "approved" if action.questions else "question", stop)
+                continue
+            offered.add(question["id"])
+            text = proposal.on_question(action, question)
+            if text is not None and text.strip():
+                action = self._answer_unless_late(action, question, text)
+        return action
+
+    def _answer_unless_late(self, action: Action, question: Question, text: str) -> Action:
+        try:
+            return self.answer(action.id, question["id"], text)
+        except ProblemError as problem:
+            if problem.code != "no_open_question":
+                raise
+            return self.get(action.id)
 
     def _begin(self, tool: str, call: Call, stop: Event) -> Action:
         """Return the running action, which is then this caller's to run, or one that had already succeeded."""
@@ -269,6 +301,7 @@ class Twokey:
             action = self._poll(action.id, "pending", stop)
         if action.status == "pending" and action.run_by:
             proposal.on_pending(action)
+            action = self._answer_questions(action, proposal, stop)
             while action.status in ("submitted", "pending"):
                 action = self._poll(action.id, "approved", stop)
         return action

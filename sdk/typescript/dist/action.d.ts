@@ -2,6 +2,13 @@
 export type Format = "openai" | "openai-responses" | "anthropic" | "gemini" | "bedrock";
 export type Outcome = "succeeded" | "failed";
 export type Status = ("submitted" | "pending" | "approved" | "running") | (Outcome | "unknown" | "denied" | "rejected" | "expired" | "cancelled" | "stale");
+/** What a reviewer has asked the agent. */
+export interface Question {
+    id: string;
+    by: string;
+    at: string;
+    text: string;
+}
 /** One proposed tool call, and what has become of it. */
 export interface Action {
     id: string;
@@ -25,6 +32,8 @@ export interface Action {
     /** The agent runs the tool, and it has an amount or is irreversible. */
     must_report?: boolean;
     tool_result?: Record<string, unknown>;
+    /** Those that the agent can still answer. */
+    questions?: Question[];
     /** The API's other fields. */
     [field: string]: unknown;
 }

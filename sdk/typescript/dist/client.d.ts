@@ -1,4 +1,4 @@
-import type { Action, Format, Outcome } from "./action.js";
+import type { Action, Format, Outcome, Question } from "./action.js";
 export interface Settings {
     /** TWOKEY_URL by default. */
     url?: string | undefined;
@@ -19,6 +19,8 @@ export interface Options {
     idempotencyKey?: string | undefined;
     /** Called if the action has to wait for people. Show them its `review_url`. */
     onPending?: ((action: Action) => unknown) | undefined;
+    /** Called once for each question that a reviewer asks meanwhile. Return the answer, or nothing to give none. */
+    onQuestion?: ((action: Action, question: Question) => string | undefined | Promise<string | undefined>) | undefined;
     /** Stops the waiting. It does not cancel the action. */
     signal?: AbortSignal | undefined;
 }
@@ -48,6 +50,8 @@ export declare class Twokey {
     wait(id: string, signal?: AbortSignal): Promise<Action>;
     /** Calls off an action that has not begun to run. */
     cancel(id: string): Promise<Action>;
+    /** Answers one of an action's `questions`. */
+    answer(id: string, questionId: string, text: string, signal?: AbortSignal): Promise<Action>;
     /** Says how a started action ended. An output that cannot be stored is replaced with the reason. */
     report(id: string, outcome: Outcome, output?: unknown): Promise<Action>;
 }

@@ -92,6 +92,11 @@ export class Twokey {
     cancel(id) {
         return this.#sender.send({ path: `${pathOf(id)}/cancel`, read: actionOf, retryForMs: this.#retryForMs, body: "{}" });
     }
+    /** Answers one of an action's `questions`. */
+    answer(id, questionId, text, signal) {
+        const body = encode({ text, answers: questionId });
+        return this.#sender.send({ path: `${pathOf(id)}/notes`, read: actionOf, retryForMs: this.#waitRetryForMs, body, signal });
+    }
     /** Says how a started action ended. An output that cannot be stored is replaced with the reason. */
     async report(id, outcome, output) {
         const send = (text) => {
@@ -139,11 +144,35 @@ export class Twokey {
             if (action.run_by)
                 throw new RunByError(await this.cancel(action.id).catch(() => action));
             await proposal.onPending?.(action);
-            return await this.wait(action.id, proposal.signal);
+            action = await this.#answerQuestions(action, proposal);
+            return action.done ? action : await this.wait(action.id, proposal.signal);
         }
         catch (error) {
             throw interruption(proposal, error);
         }
+    }
+    /** Follows an action until it is done or its agent can start it, unless there is no one to answer. */
+    async #answerQuestions(pending, { onQuestion, signal }) {
+        const offered = new Set();
+        let action = pending;
+        while (onQuestion && !action.done && !(action.run_by && ["approved", "running"].includes(action.status))) {
+            const question = action.questions?.find(({ id }) => !offered.has(id));
+            if (!question) {
+                // One that was left unanswered would end every wait for a question at once.
+                action = await this.#poll(action.id, action.questions?.length ? "approved" : "question", signal);
+                continue;
+            }
+            offered.add(question.id);
+            const text = await onQuestion(action, question);
+            if (!text?.trim())
+                continue;
+            action = await this.answer(pending.id, question.id, text, signal).catch((error) => {
+                if (error instanceof ProblemError && error.code === "no_open_question")
+                    return this.get(pending.id);
+                throw error;
+            });
+        }
+        return action;
     }
     /** Returns the running action, which is then this caller's to run, or one that had already succeeded. */
     async #begin(proposal) {
@@ -169,12 +198,14 @@ export class Twokey {
             throw interruption(proposal, error);
         }
     }
-    async #awaitDecision(submitted, { onPending, signal }) {
+    async #awaitDecision(submitted, proposal) {
+        const { onPending, signal } = proposal;
         let action = submitted;
         while (action.status === "submitted")
             action = await this.#poll(action.id, "pending", signal);
         if (action.status === "pending" && action.run_by) {
             await onPending?.(action);
+            action = await this.#answerQuestions(action, proposal);
             while (["submitted", "pending"].includes(action.status))
                 action = await this.#poll(action.id, "approved", signal);
         }

@@ -7,6 +7,14 @@ export type Status =
   | ("submitted" | "pending" | "approved" | "running")
   | (Outcome | "unknown" | "denied" | "rejected" | "expired" | "cancelled" | "stale");
 
+/** What a reviewer has asked the agent. */
+export interface Question {
+  id: string;
+  by: string;
+  at: string;
+  text: string;
+}
+
 /** One proposed tool call, and what has become of it. */
 export interface Action {
   id: string;
@@ -27,6 +35,8 @@ export interface Action {
   /** The agent runs the tool, and it has an amount or is irreversible. */
   must_report?: boolean;
   tool_result?: Record<string, unknown>;
+  /** Those that the agent can still answer. */
+  questions?: Question[];
   /** The API's other fields. */
   [field: string]: unknown;
 }

@@ -1,5 +1,5 @@
 // The client: it submits a call, waits through its review, and runs it here if that is the agent's to do.
-import type { Action, Format, Outcome } from "./action.js";
+import type { Action, Format, Outcome, Question } from "./action.js";
 import {
   InterruptedError,
   NoEffectError,
@@ -39,6 +39,8 @@ export interface Options {
   idempotencyKey?: string | undefined;
   /** Called if the action has to wait for people. Show them its `review_url`. */
   onPending?: ((action: Action) => unknown) | undefined;
+  /** Called once for each question that a reviewer asks meanwhile. Return the answer, or nothing to give none. */
+  onQuestion?: ((action: Action, question: Question) => string | undefined | Promise<string | undefined>) | undefined;
   /** Stops the waiting. It does not cancel the action. */
   signal?: AbortSignal | undefined;
 }
@@ -148,6 +150,12 @@ export class Twokey {
     return this.#sender.send({ path: `${pathOf(id)}/cancel`, read: actionOf, retryForMs: this.#retryForMs, body: "{}" });
   }
 
+  /** Answers one of an action's `questions`. */
+  answer(id: string, questionId: string, text: string, signal?: AbortSignal): Promise<Action> {
+    const body = encode({ text, answers: questionId });
+    return this.#sender.send({ path: `${pathOf(id)}/notes`, read: actionOf, retryForMs: this.#waitRetryForMs, body, signal });
+  }
+
   /** Says how a started action ended. An output that cannot be stored is replaced with the reason. */
   async report(id: string, outcome: Outcome, output?: unknown): Promise<Action> {
     const send = (text: string): Promise<Action> => {
@@ -193,10 +201,33 @@ export class Twokey {
       // No one would start it, so it can only expire if this fails.
       if (action.run_by) throw new RunByError(await this.cancel(action.id).catch(() => action));
       await proposal.onPending?.(action);
-      return await this.wait(action.id, proposal.signal);
+      action = await this.#answerQuestions(action, proposal);
+      return action.done ? action : await this.wait(action.id, proposal.signal);
     } catch (error) {
       throw interruption(proposal, error);
     }
+  }
+
+  /** Follows an action until it is done or its agent can start it, unless there is no one to answer. */
+  async #answerQuestions(pending: Action, { onQuestion, signal }: Options): Promise<Action> {
+    const offered = new Set<string>();
+    let action = pending;
+    while (onQuestion && !action.done && !(action.run_by && ["approved", "running"].includes(action.status))) {
+      const question = action.questions?.find(({ id }) => !offered.has(id));
+      if (!question) {
+        // One that was left unanswered would end every wait for a question at once.
+        action = await this.#poll(action.id, action.questions?.length ? "approved" : "question", signal);
+        continue;
+      }
+      offered.add(question.id);
+      const text = await onQuestion(action, question);
+      if (!text?.trim()) continue;
+      action = await this.answer(pending.id, question.id, text, signal).catch((error: unknown) => {
+        if (error instanceof ProblemError && error.code === "no_open_question") return this.get(pending.id);
+        throw error;
+      });
+    }
+    return action;
   }
 
   /** Returns the running action, which is then this caller's to run, or one that had already succeeded. */
@@ -219,11 +250,13 @@ export class Twokey {
     }
   }
 
-  async #awaitDecision(submitted: Action, { onPending, signal }: Proposal): Promise<Action> {
+  async #awaitDecision(submitted: Action, proposal: Proposal): Promise<Action> {
+    const { onPending, signal } = proposal;
     let action = submitted;
     while (action.status === "submitted") action = await this.#poll(action.id, "pending", signal);
     if (action.status === "pending" && action.run_by) {
       await onPending?.(action);
+      action = await this.#answerQuestions(action, proposal);
       while (["submitted", "pending"].includes(action.status)) action = await this.#poll(action.id, "approved", signal);
     }
     return action;

@@ -1,4 +1,4 @@
-export type { Action, Format, Outcome, Status } from "./action.js";
+export type { Action, Format, Outcome, Question, Status } from "./action.js";
 export { type Options, type Settings, Twokey } from "./client.js";
 export {
   InterruptedError,
