@@ -13,8 +13,8 @@ func TestReviewersOnTwoServersTalkWithoutDeciding(t *testing.T) {
 	action := r.propose(refund("refund_order", r.newOrder(), 1250.5))
 	support := browser.signIn(r.server.URL, r.addReviewer("support", "support"))
 	finance := openChromium(t).signIn(r.startServer().URL, r.addReviewer("finance", "finance"))
-	support.sees("#card-readers", "Also open for finance@example.com")
-	finance.sees("#card-readers", "Also open for support@example.com")
+	support.sees("#card-readers", "Also viewing: finance@example.com")
+	finance.sees("#card-readers", "Also viewing: support@example.com")
 
 	// Every shortcut key is only a letter here, and what arrives meanwhile leaves the text and the focus alone.
 	support.click("#note-text textarea")

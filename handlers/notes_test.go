@@ -146,7 +146,7 @@ func TestNotesAreBoundedAndAFullThreadStillTakesAnswers(t *testing.T) {
 	t.Parallel()
 	s := newSite(t, dbtest.SQLite(t), nil)
 	sam, id := s.addPerson("sam", models.RoleReviewer, "support"), s.propose("pay", `{"amount": 5}`).ID
-	for text, cause := range map[string]string{" \n": "blank", "a\x00": "NUL", strings.Repeat("é", notes.MaxText+1): "longer than 2000"} {
+	for cause, text := range map[string]string{"blank": " \n", "NUL": "a\x00", "longer than 2000": strings.Repeat("é", notes.MaxText+1)} {
 		sam.api.say(id, api.NewNote{Text: text}).refused(422, api.ProblemInvalidRequest, cause)
 	}
 	sam.api.post(notesPath(id), `{"text": "Hi", "to_agent": "yes"}`).refused(422, api.ProblemInvalidRequest, "to_agent must be true or false")
@@ -289,7 +289,7 @@ func TestACardSaysWhoElseHasItOpen(t *testing.T) {
 	second := sue.browser.watch(onCard)
 	nextUpdate(t, second, hasCard)
 	sue.api.say(id, api.NewNote{Text: "I am on it"}).is(http.StatusOK)
-	testenv.Equal(t, *nextUpdate(t, first, hasReaders).Readers, live.Readers{Card: id, Text: "Also open for sue@example.com"})
+	testenv.Equal(t, *nextUpdate(t, first, hasReaders).Readers, live.Readers{Card: id, Text: "Also viewing: sue@example.com"})
 
 	testenv.Must(t, second.WriteJSON(live.Screen{Queue: new("")}))
 	testenv.Equal(t, *nextUpdate(t, first, hasReaders).Readers, live.Readers{})

@@ -10,12 +10,12 @@ import (
 // MaxNamedReaders is how many of those who have a card open it names.
 const MaxNamedReaders = 3
 
-// AlsoOpen says who else has a card open.
-func AlsoOpen(names []string) string {
+// AlsoViewing says who else has a card open.
+func AlsoViewing(names []string) string {
 	if len(names) > MaxNamedReaders {
-		return "Also open for " + strings.Join(names[:MaxNamedReaders], ", ") + " and others"
+		return "Also viewing: " + strings.Join(names[:MaxNamedReaders], ", ") + " and others"
 	}
-	return "Also open for " + strings.Join(names, ", ")
+	return "Also viewing: " + strings.Join(names, ", ")
 }
 
 // answerTo returns the agent's answer to a question, or nil.

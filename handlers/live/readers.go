@@ -84,5 +84,5 @@ func (r readers) besides(personID string, card *string) Readers {
 	if len(names) == 0 {
 		return Readers{}
 	}
-	return Readers{Card: *card, Text: web.AlsoOpen(names)}
+	return Readers{Card: *card, Text: web.AlsoViewing(names)}
 }

@@ -2,7 +2,10 @@
 import { createInterface } from "node:readline";
 import * as twokey from "twokey";
 
-/** @typedef {{url: string, retry_for: number, run: string, key: string, method: string, tool: string, input: object, function: string}} Order */
+/**
+ * @typedef {{url: string, retry_for: number, run: string, key: string, method: string, tool: string, input: object, function: string,
+ *   answers: boolean}} Order
+ */
 
 /** @type {Record<string, string>} */
 const kinds = {
