@@ -30,7 +30,7 @@ func TestARefundGoesThroughALeadAQuestionAnEscalationAndFinance(t *testing.T) {
 	lead, director, finance := opens("lee", "leads"), opens("dana", "directors"), opens("fay", "finance")
 	finance.sees("#why-not", "It is not your turn yet; leads is next.")
 	director.sees("#why-not", "This escalates to directors")
-	lead.sees(".seats", "asked after step 2")
+	lead.sees(".seats", "not asked yet")
 	lead.audit(axe)
 
 	lead.fill("#note-form textarea", "Did the goods come back?")
