@@ -109,7 +109,7 @@ services:
     volumes:
       # The default data folder. Every worker must see the same workspaces.
       - workspaces:/var/lib/twokey/twokey-data
-    # For the sandbox, which also needs the options in docs/sandbox.md: a place to self-test, and a reaper of processes.
+    # For the sandbox, which also needs the options in docs/tools.md: a place to self-test, and a reaper of processes.
     tmpfs: [/tmp]
     init: true
     # The longest time-out that a tool may have, and time to record its answer. An idle worker stops at once.

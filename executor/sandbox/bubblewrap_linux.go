@@ -200,5 +200,5 @@ func remedy(err error, cause string) string {
 	case strings.Contains(cause, "prlimit"):
 		return "Install prlimit, which is part of util-linux."
 	}
-	return "Let bubblewrap create user namespaces, which Docker and Ubuntu forbid by default; docs/sandbox.md has the steps."
+	return "Let bubblewrap create user namespaces, which Docker and Ubuntu forbid by default; docs/tools.md has the steps."
 }
