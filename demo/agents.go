@@ -84,8 +84,11 @@ func (a *agent) run(ctx context.Context) {
 		if short {
 			err = a.fileNext(ctx)
 		}
+		if err == nil {
+			err = a.answer(ctx, waiting.Items)
+		}
 		if err != nil && ctx.Err() == nil {
-			a.log.Warn("the demo agent could not file a request", "error", err)
+			a.log.Warn("the demo agent could not file a request or answer a question", "error", err)
 		}
 		if filling = filling && short && err == nil && a.filed < len(tickets); filling {
 			continue
@@ -95,6 +98,19 @@ func (a *agent) run(ctx context.Context) {
 		case <-ctx.Done():
 		}
 	}
+}
+
+// answer has the same reply to every question.
+func (a *agent) answer(ctx context.Context, waiting []api.Action) error {
+	for _, action := range waiting {
+		for _, question := range action.Questions {
+			reply := api.NewNote{Answers: question.ID, Text: "I am a script, and know only what I gave as my reason. A real agent would look it up."}
+			if _, err := a.twokey.AddNote(ctx, action.ID, reply); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
 }
 
 func (a *agent) fileNext(ctx context.Context) error {

@@ -68,7 +68,7 @@ var past = []pastTicket{
 	}},
 	{1013, ticket{[]shop.Item{lamp}, 64900, "The lamp never arrived."}, nil},
 	{1014, ticket{[]shop.Item{desk}, desk.Price, "The desk's motor burnt out in the first week."}, []decision{
-		approve("finance"), {by: "support", vote: api.Approve, comment: "The photos show it."},
+		{by: "support", vote: api.Approve, comment: "The photos show it."}, approve("finance"),
 	}},
 	{1015, ticket{[]shop.Item{chair}, 2500, "The price fell the day after the order."}, nil},
 	{1016, ticket{[]shop.Item{laptop, dock}, laptop.Price, "The customer no longer needs the laptop."}, []decision{

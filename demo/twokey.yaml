@@ -127,8 +127,9 @@ rules:
     tools: *refunds
     when: amount > 1000
     decision: ask
-    message: Refunds above $1,000 take support and finance.
+    message: Refunds above $1,000 take support, and then finance.
     approvers: [{group: support}, {group: finance}]
+    in_order: true
     expires: 4h
   - name: signed-refund
     tools: *refunds
