@@ -169,15 +169,7 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 	}
 	j.newTerms = j.newPolicy && !demandsAlike(a.Terms, j.Verdict)
 	a.PolicyVersion, a.DuplicateOf, a.GrantID = e.policy.Version, cmp.Or(j.duplicateOf, a.DuplicateOf), ""
-	a.Terms = models.Terms{
-		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
-		RunWithinMillis: j.RunWithin.Milliseconds(), RecentSignInMillis: j.RecentSignIn.Milliseconds(), Claims: e.claims,
-		Findings: j.Findings, Partial: call.Command != nil || ((call.MCP != nil || call.ByAgent) && !call.ReadOnly),
-		ByAgent: call.ByAgent, MustReport: e.assessment.Facts.MustReport(), Passkey: j.Passkey, Slack: j.Slack,
-	}
-	if a.RunID != "" && len(a.Editors) == 0 {
-		a.Terms.Grant = j.Grant
-	}
+	a.Terms = j.termsFor(a)
 
 	switch obstacle := votes.Of(a, nil, d.Now).Obstacle(d.Named); {
 	case j.Decision != policy.Allow && j.Decision != policy.Ask:
@@ -198,6 +190,20 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 		return d.keepVotes(j)
 	}
 	return false
+}
+
+func (j judgement) termsFor(a *models.Action) models.Terms {
+	call := j.assessment.Facts.Call
+	terms := models.Terms{
+		Rules: j.Rules, Reasons: j.Reasons, Requirement: j.Requirement,
+		RunWithinMillis: j.RunWithin.Milliseconds(), RecentSignInMillis: j.RecentSignIn.Milliseconds(), Claims: j.claims,
+		Findings: j.Findings, Partial: call.Command != nil || ((call.MCP != nil || call.ByAgent) && !call.ReadOnly),
+		ByAgent: call.ByAgent, MustReport: j.assessment.Facts.MustReport(), Passkey: j.Passkey, Slack: j.Slack,
+	}
+	if a.RunID != "" && len(a.Editors) == 0 {
+		terms.Grant = j.Grant
+	}
+	return terms
 }
 
 // demandsAlike reports whether a verdict asks for the same approvals as the terms do.

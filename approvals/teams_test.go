@@ -26,10 +26,10 @@ func asks(terms string) string {
 	return "\n  - {name: team, tools: [refund], decision: ask, " + terms + "}"
 }
 
-func (w *world) managedBy(id, address string) { w.shop.change(id, func(o *order) { o.Note = address }) }
+func (w *world) managedBy(address string) { w.shop.change("a", func(o *order) { o.Note = address }) }
 
-func (w *world) addManager(name string) auth.Caller {
-	return w.addPerson(name, []models.Role{models.RoleReviewer}, "managers")
+func (w *world) addManager() auth.Caller {
+	return w.addPerson("mia", []models.Role{models.RoleReviewer}, "managers")
 }
 
 // waited moves an action's review into the past.
@@ -66,8 +66,8 @@ func TestStepsOpenOneAtATime(t *testing.T) {
 }
 
 func TestAPolicyCannotLoosenTheOrderOrEscalationOfAWaitingAction(t *testing.T) {
-	onSQLite(t, func(t *testing.T, w *world) {
-		mia := w.addManager("mia")
+	onSQLite(t, func(_ *testing.T, w *world) {
+		mia := w.addManager()
 		w.publish(asks(inSteps))
 		a := w.refund("a", large)
 		w.publish(asks("approvers: [{group: support}, {group: finance}]" + escalates))
@@ -81,7 +81,7 @@ func TestAPolicyCannotLoosenTheOrderOrEscalationOfAWaitingAction(t *testing.T) {
 func TestOnlyThePersonWhomARuleNamesTakesTheSeat(t *testing.T) {
 	eachPost(t, func(t *testing.T, p *post) {
 		p.route(asks(byManager), "{channel: mail}")
-		p.managedBy("a", "Rex Ruiz <REX@example.com>")
+		p.managedBy("Rex Ruiz <REX@example.com>")
 		a := p.refund("a", large)
 		testenv.Equal(t, describe.Explanation(a), "Waiting for 1 approval, from rex@example.com.")
 		p.mailed("Needs review", "rex")
@@ -90,7 +90,7 @@ func TestOnlyThePersonWhomARuleNamesTakesTheSeat(t *testing.T) {
 
 		// The new manager takes the old one's place, and does not join them.
 		p.approve(a, p.rex)
-		p.managedBy("a", "fay@example.com")
+		p.managedBy("fay@example.com")
 		a = p.is(p.process(a), api.StatusPending, api.CodeTargetChanged)
 		testenv.Equal(t, []any{a.Revision, a.ApprovalsGiven, a.ApprovalsNeeded}, []any{2, 0, 1})
 		p.refused(p.vote(a, p.rex, api.Approve), api.ProblemNotEligible, "Only fay@example.com")
@@ -102,9 +102,9 @@ func TestOnlyThePersonWhomARuleNamesTakesTheSeat(t *testing.T) {
 }
 
 func TestAPolicyThatNamesSomeoneElseAddsThem(t *testing.T) {
-	onSQLite(t, func(t *testing.T, w *world) {
+	onSQLite(t, func(_ *testing.T, w *world) {
 		w.publish(asks(byManager))
-		w.managedBy("a", "rex@example.com")
+		w.managedBy("rex@example.com")
 		a := w.refund("a", large)
 		w.publish(asks(`approvers: [{person: "'fay@example.com'"}]`))
 		a = w.is(w.approve(w.process(a), w.fay), api.StatusPending, api.CodePolicyChanged)
@@ -114,17 +114,17 @@ func TestAPolicyThatNamesSomeoneElseAddsThem(t *testing.T) {
 
 func TestASeatThatItsPersonCannotTakeNeverOpensToAnyone(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		mia := w.addManager("mia")
+		mia := w.addManager()
 		causes := map[string]string{
 			"": "gave no e-mail address", "finance": "gave no e-mail address", "stranger@example.com": "is not an active reviewer",
 			"admin@example.com": "is not an active reviewer", "olga@example.com": "may not approve as its requester",
 		}
 		w.publish(asks(byManager))
 		for manager, cause := range causes {
-			w.managedBy("a", manager)
+			w.managedBy(manager)
 			testenv.Contains(t, w.is(w.refund("a", small), api.StatusDenied, api.CodeNoApprover).Detail, cause)
 		}
-		w.managedBy("a", "rex@example.com")
+		w.managedBy("rex@example.com")
 		waiting := w.is(w.refund("a", small), api.StatusPending, api.CodeApprovalRequired)
 		w.disable(w.rex)
 		testenv.Must(t, w.Recount(w.ctx, w.rex.Person))
@@ -132,21 +132,21 @@ func TestASeatThatItsPersonCannotTakeNeverOpensToAnyone(t *testing.T) {
 
 		w.publish(asks(byManager + escalates))
 		for manager := range causes {
-			w.managedBy("a", manager)
+			w.managedBy(manager)
 			a := w.is(w.refund("a", small), api.StatusPending, api.CodeApprovalRequired)
 			w.refused(w.vote(a, w.bo, api.Approve), api.ProblemNotFound)
 			w.refused(w.vote(a, mia, api.Approve), api.ProblemNotEligible, "escalates to managers")
 			w.waited(a, 2*time.Hour)
 			w.is(w.process(w.approve(a, mia)), api.StatusSucceeded)
 		}
-		w.managedBy("a", "")
+		w.managedBy("")
 		testenv.Contains(t, describe.Explanation(w.refund("a", small)), "from managers, once it escalates at 20")
 	})
 }
 
 func TestAnEscalationHoldsByTheClockAndNeverLowersTheCount(t *testing.T) {
 	each(t, func(t *testing.T, w *world) {
-		mia := w.addManager("mia")
+		mia := w.addManager()
 		w.publish(asks(inSteps + escalates))
 		a := w.refund("a", large)
 		w.waited(a, 2*time.Hour-time.Minute)
@@ -168,7 +168,7 @@ func TestAnEscalationHoldsByTheClockAndNeverLowersTheCount(t *testing.T) {
 
 func TestTheSweeperTellsTheGroupOfAnEscalationOnce(t *testing.T) {
 	eachPost(t, func(t *testing.T, p *post) {
-		mia := p.addManager("mia")
+		mia := p.addManager()
 		p.route(asks("approvers: [{group: finance}]"+escalates)+"\n  - {name: legal, when: amount > 1000, tools: [refund], decision: ask, approvers: [{group: support}]}",
 			"{channel: mail}")
 		open, filled := p.refund("a", medium), p.approve(p.refund("b", large), p.fay)

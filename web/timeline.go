@@ -44,20 +44,10 @@ func tellAs(event api.Event, actor string) string {
 		return fmt.Sprintf("%s granted %s for the rest of the run", actor, scopeText(details.GrantScope))
 	case audit.GrantUsed:
 		return fmt.Sprintf("Covered by the grant of %s for %s", details.Subject, scopeText(details.GrantScope))
-	case audit.Edited:
-		return actor + " edited the arguments"
-	case audit.NoteAdded:
-		return actor + " added a note"
-	case audit.QuestionAsked:
-		return actor + " asked the agent a question"
 	case audit.Collected:
 		if strings.HasPrefix(event.Actor, "person:") {
 			return actor + " collected the link or key"
 		}
-	case audit.Dismissed:
-		return actor + " marked it as seen"
-	case audit.Released:
-		return actor + " lifted the pause, and its time to run began afresh"
 	case audit.AttemptUncertain:
 		return fmt.Sprintf("Attempt %d gave no certain answer", details.Attempt)
 	case audit.Resent:
@@ -70,7 +60,19 @@ func tellAs(event api.Event, actor string) string {
 	case audit.LookedUp:
 		return tellLookup(details)
 	}
+	if deed := deeds[audit.Type(event.Type)]; deed != "" {
+		return actor + " " + deed
+	}
 	return cmp.Or(plainEvents[audit.Type(event.Type)], tellStatus(details, actor, code))
+}
+
+// deeds are the events whose words depend only on their actor.
+var deeds = map[audit.Type]string{
+	audit.Edited:        "edited the arguments",
+	audit.NoteAdded:     "added a note",
+	audit.QuestionAsked: "asked the agent a question",
+	audit.Dismissed:     "marked it as seen",
+	audit.Released:      "lifted the pause, and its time to run began afresh",
 }
 
 // plainEvents are those whose words do not depend on their details.

@@ -76,14 +76,7 @@ func changesOf(a Action, now policy.Outcome) (changes []Change) {
 		}
 	}
 	then := a.Terms
-	before, after := policy.ApproversOf(then.Requirement), policy.ApproversOf(now.Requirement)
-	note(FewerApprovers, len(after) < len(before))
-	note(MoreApprovers, len(after) > len(before))
-	note(OtherApprovers, len(after) == len(before) && !slices.Equal(before, after))
-	note(OrderDropped, then.InOrder() && !now.Requirement.InOrder())
-	note(OtherOrder, now.Requirement.InOrder() && !slices.Equal(ordersOf(then.Requirement), ordersOf(now.Requirement)))
-	note(EscalationWidened, escalatesBeyond(now.Requirement, then.Requirement))
-	note(EscalationNarrowed, escalatesBeyond(then.Requirement, now.Requirement))
+	compareRequirements(then.Requirement, now.Requirement, note)
 	note(PasskeyDropped, then.Passkey && !now.Passkey)
 	note(PasskeyRequired, !then.Passkey && now.Passkey)
 	note(SlackAllowed, !then.Slack && now.Slack)
@@ -93,15 +86,26 @@ func changesOf(a Action, now policy.Outcome) (changes []Change) {
 		note(OlderSignInAllowed, oldestNow > oldestThen)
 		note(NewerSignInRequired, oldestNow < oldestThen)
 	}
-	note(SelfApprovalAllowed, !then.SelfApproval && now.Requirement.SelfApproval)
-	note(SelfApprovalEnded, then.SelfApproval && !now.Requirement.SelfApproval)
-	note(EditorAloneAllowed, !then.EditorAlone && now.Requirement.EditorAlone)
-	note(EditorAloneEnded, then.EditorAlone && !now.Requirement.EditorAlone)
 	note(LongerToRun, now.RunWithin > then.RunWithin)
 	note(ShorterToRun, now.RunWithin < then.RunWithin)
 	note(GrantWidened, then.InRun && now.Grant.Scope != "" && (!then.Grant.Covers(now.Grant.Scope) || now.Grant.Expires() > then.Grant.Expires()))
 	note(GrantWithdrawn, a.Granted && now.Grant.Scope == "")
 	return changes
+}
+
+func compareRequirements(then, now dualcontrol.Requirement, note func(change Change, applies bool)) {
+	before, after := policy.ApproversOf(then), policy.ApproversOf(now)
+	note(FewerApprovers, len(after) < len(before))
+	note(MoreApprovers, len(after) > len(before))
+	note(OtherApprovers, len(after) == len(before) && !slices.Equal(before, after))
+	note(OrderDropped, then.InOrder() && !now.InOrder())
+	note(OtherOrder, now.InOrder() && !slices.Equal(ordersOf(then), ordersOf(now)))
+	note(EscalationWidened, escalatesBeyond(now, then))
+	note(EscalationNarrowed, escalatesBeyond(then, now))
+	note(SelfApprovalAllowed, !then.SelfApproval && now.SelfApproval)
+	note(SelfApprovalEnded, then.SelfApproval && !now.SelfApproval)
+	note(EditorAloneAllowed, !then.EditorAlone && now.EditorAlone)
+	note(EditorAloneEnded, then.EditorAlone && !now.EditorAlone)
 }
 
 func ordersOf(requirement dualcontrol.Requirement) (orders []string) {
