@@ -1,5 +1,5 @@
 # The distributed deployment. It reads its secrets from .env and its policy from
-# config/twokey.yaml; docs/operations.md has the steps.
+# config/twokey.yaml; docs/install.md has the steps.
 
 x-twokey: &twokey
   build: .
