@@ -32,7 +32,7 @@ func (f fixture) checkpointNote() []byte {
 }
 
 func (f fixture) verifyOffline(lines []string, earlier []byte) (audit.Report, error) {
-	return audit.VerifyBundle(f.t.Context(), strings.NewReader(strings.Join(lines, "")), f.PublicKey(), audit.Checks{Earlier: earlier})
+	return audit.VerifyPieces(f.t.Context(), []audit.Piece{{Reader: strings.NewReader(strings.Join(lines, ""))}}, f.PublicKey(), audit.Checks{Earlier: earlier})
 }
 
 func isBroken(t *testing.T, err error, eventID int64, cause string) {
@@ -103,7 +103,7 @@ func TestFilesVerifyHoweverTheyWereSaved(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			verify := func(bundle string) (audit.Report, error) {
-				return audit.VerifyBundle(t.Context(), strings.NewReader(save(bundle)), save(f.PublicKey()+"\n"), audit.Checks{Earlier: []byte(save(checkpoint))})
+				return audit.VerifyPieces(t.Context(), []audit.Piece{{Reader: strings.NewReader(save(bundle))}}, save(f.PublicKey()+"\n"), audit.Checks{Earlier: []byte(save(checkpoint))})
 			}
 			report, err := verify(bundle)
 			testenv.Must(t, err)

@@ -53,7 +53,7 @@ func FuzzBundle(f *testing.F) {
 	f.Fuzz(func(t *testing.T, at, cut uint16, inserted []byte) {
 		start := int(at) % len(genuine)
 		spliced := slices.Concat(genuine[:start], inserted, genuine[min(start+int(cut), len(genuine)):])
-		if _, err := audit.VerifyBundle(t.Context(), bytes.NewReader(spliced), log.PublicKey(), audit.Checks{}); err != nil {
+		if _, err := audit.VerifyPieces(t.Context(), []audit.Piece{{Reader: bytes.NewReader(spliced)}}, log.PublicKey(), audit.Checks{}); err != nil {
 			testenv.False(t, bytes.Equal(spliced, genuine))
 			return
 		}

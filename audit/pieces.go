@@ -27,11 +27,6 @@ type Piece struct {
 	io.Reader
 }
 
-// VerifyBundle is VerifyPieces for one file.
-func VerifyBundle(ctx context.Context, bundle io.Reader, publicKeys string, checks Checks) (Report, error) {
-	return VerifyPieces(ctx, []Piece{{Reader: bundle}}, publicKeys, checks)
-}
-
 // VerifyPieces checks exports that continue each other, given in any order, a line at a time and with only the log's
 // public key. They have no rows to check. A fault in the log, a gap or an overlap is a *BrokenError.
 // Retired keys may follow the first, after white space. They count only for earlier checkpoints, and for exports that another follows.

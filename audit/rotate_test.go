@@ -42,7 +42,7 @@ func TestTheLogVerifiesAcrossRotations(t *testing.T) {
 		var bundle bytes.Buffer
 		testenv.Must(t, third.Export(t.Context(), &bundle, audit.ExportOptions{}))
 		testenv.Contains(t, bundle.String(), first.PublicKey(), second.PublicKey())
-		_, err = audit.VerifyBundle(t.Context(), &bundle, third.PublicKey()+"\n"+first.PublicKey(), audit.Checks{Earlier: kept})
+		_, err = audit.VerifyPieces(t.Context(), []audit.Piece{{Reader: &bundle}}, third.PublicKey()+"\n"+first.PublicKey(), audit.Checks{Earlier: kept})
 		testenv.Must(t, err)
 	})
 }

@@ -145,7 +145,7 @@ func TestEveryChangeIsAudited(t *testing.T) {
 			`person.added operator {"roles":["admin"],"subject":"ana@example.com"}`,
 			`person.signed_in person:ana@example.com {"subject":"ana@example.com"}`,
 			`person.added person:ana@example.com {"groups":["finance"],"roles":["reviewer"],"subject":"bob@example.com"}`,
-			`person.invited person:ana@example.com {"subject":"bob@example.com"}`,
+			`person.invited person:ana@example.com {"link_seen_by":["ana@example.com"],"subject":"bob@example.com"}`,
 			`person.password_set person:bob@example.com {"subject":"bob@example.com"}`,
 			`person.signed_in person:bob@example.com {"subject":"bob@example.com"}`,
 			`person.sign_in_failed system {"subject":"bob@example.com"}`,

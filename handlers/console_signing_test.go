@@ -60,7 +60,7 @@ func (s *site) verifyBoth() (database, offline error) {
 	_, database = s.Verifier.Verify(ctx, auth.Operator(), nil, nil)
 	var bundle bytes.Buffer
 	testenv.Must(s.t, log.Export(ctx, &bundle, audit.ExportOptions{}))
-	_, offline = audit.VerifyBundle(ctx, &bundle, log.PublicKey(), audit.Checks{})
+	_, offline = audit.VerifyPieces(ctx, []audit.Piece{{Reader: &bundle}}, log.PublicKey(), audit.Checks{})
 	return database, offline
 }
 
