@@ -170,8 +170,10 @@ func (d *decision) judge(e *evaluation) (proceed bool) {
 	j.newTerms = j.newPolicy && !demandsAlike(a.Terms, j.Verdict)
 	a.PolicyVersion, a.DuplicateOf, a.GrantID = e.policy.Version, cmp.Or(j.duplicateOf, a.DuplicateOf), ""
 	a.Terms = j.termsFor(a)
+	absent, obstacle := votes.Of(a, nil, d.Now).CheckNamed(d.Named)
+	a.Terms.Absent = absent
 
-	switch obstacle := votes.Of(a, nil, d.Now).Obstacle(d.Named); {
+	switch {
 	case j.Decision != policy.Allow && j.Decision != policy.Ask:
 		d.deny(j, &calls.Refusal{Code: api.CodePolicyViolation, Reason: j.Denial()})
 	case obstacle != "":

@@ -102,12 +102,17 @@ func TestOnlyThePersonWhomARuleNamesTakesTheSeat(t *testing.T) {
 }
 
 func TestAPolicyThatNamesSomeoneElseAddsThem(t *testing.T) {
-	onSQLite(t, func(_ *testing.T, w *world) {
-		w.publish(asks(byManager))
+	eachPost(t, func(t *testing.T, w *post) {
+		const routes = "{channel: mail}, {channel: hook}"
+		w.route(asks(byManager), routes)
 		w.managedBy("rex@example.com")
 		a := w.refund("a", large)
-		w.publish(asks(`approvers: [{person: "'fay@example.com'"}]`))
-		a = w.is(w.approve(w.process(a), w.fay), api.StatusPending, api.CodePolicyChanged)
+		w.mailed("Needs review", "rex")
+		w.route(asks(`approvers: [{person: "'fay@example.com'"}]`), routes)
+		w.process(a)
+		w.mailed("Needs review", "fay")
+		testenv.Equal(t, len(w.hook.Take()), 2)
+		a = w.is(w.approve(a, w.fay), api.StatusPending, api.CodePolicyChanged)
 		w.is(w.process(w.approve(a, w.rex)), api.StatusSucceeded)
 	})
 }
@@ -134,13 +139,12 @@ func TestASeatThatItsPersonCannotTakeNeverOpensToAnyone(t *testing.T) {
 		for manager := range causes {
 			w.managedBy(manager)
 			a := w.is(w.refund("a", small), api.StatusPending, api.CodeApprovalRequired)
+			testenv.Contains(t, describe.Explanation(a), "from managers, once it escalates at 20")
 			w.refused(w.vote(a, w.bo, api.Approve), api.ProblemNotFound)
 			w.refused(w.vote(a, mia, api.Approve), api.ProblemNotEligible, "escalates to managers")
 			w.waited(a, 2*time.Hour)
 			w.is(w.process(w.approve(a, mia)), api.StatusSucceeded)
 		}
-		w.managedBy("")
-		testenv.Contains(t, describe.Explanation(w.refund("a", small)), "from managers, once it escalates at 20")
 	})
 }
 

@@ -216,3 +216,18 @@ func TestTwoAccountsThatShareAnAddressFillOneSeat(t *testing.T) {
 		w.shop.sawNothing()
 	})
 }
+
+func TestARequesterIsBarredHoweverTheirAddressIsWritten(t *testing.T) {
+	onSQLite(t, func(t *testing.T, w *world) {
+		for onBehalfOf, barred := range map[string]bool{
+			"Sam Silva <SAM@example.com>": true, "Silva, Sam <sam@example.com>": true, "mailto:sam@example.com": true, "'sam@example.com'": true,
+			"sam@example.com (Sam)": true, "fay@example.com;sam@example.com.": true, "auth0|sam@example.com": true,
+			"osam@example.com": false, "o.sam@example.com": false, "sam@example.com.au": false,
+		} {
+			submission := refundOf("a", medium)
+			submission.OnBehalfOf = onBehalfOf
+			err := w.vote(w.propose(submission), w.sam, api.Approve)
+			testenv.Equal(t, []any{onBehalfOf, api.ProblemCodeOf(err) == api.ProblemSelfApproval, err != nil}, []any{onBehalfOf, barred, barred})
+		}
+	})
+}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"unicode"
 )
 
 // NoOne is the seat of an expression that gave no address. Only an escalation fills it.
@@ -11,6 +12,17 @@ const NoOne = "(no one)"
 
 // IsPerson reports whether a seat is one person's. No group's name has an @.
 func IsPerson(seat string) bool { return strings.Contains(seat, "@") || seat == NoOne }
+
+// Mentions reports whether a text in lower case holds an address, in whatever form, such as "ann <ann@example.com>" or "mailto:ann@example.com".
+func Mentions(text, address string) bool {
+	if text == address || !strings.Contains(text, address) {
+		return text == address
+	}
+	parts := strings.FieldsFunc(text, func(r rune) bool {
+		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune("@.+-_", r) && !strings.ContainsRune(address, r)
+	})
+	return slices.ContainsFunc(parts, func(part string) bool { return strings.Trim(part, ".'") == address })
+}
 
 // People lists the addresses that have a seat.
 func (r Requirement) People() []string {
@@ -47,6 +59,13 @@ func (r Requirement) Obstacle(reviewers []Reviewer) string {
 		}
 	}
 	return ""
+}
+
+// Absent lists the addresses in People whose person cannot approve. reviewers is as for Obstacle.
+func (r Requirement) Absent(reviewers []Reviewer) []string {
+	return slices.DeleteFunc(r.People(), func(address string) bool {
+		return slices.ContainsFunc(reviewers, func(v Reviewer) bool { return slices.Contains(v.Addresses, address) && !r.bars(v) })
+	})
 }
 
 // Renamed gives each seat that an expression named the person whom the same expression of the same rule names in a newer requirement.

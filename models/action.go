@@ -178,6 +178,9 @@ type Terms struct {
 	// Slack is true if people may decide it there.
 	Slack bool `json:"slack,omitzero"`
 
+	// Absent holds the addresses that have a seat, and whose person could not approve at the last check. Only an escalation fills those.
+	Absent []string `json:"absent,omitempty"`
+
 	// These are for a request: the addresses of those who may decide it and of those who never may, and what is left to collect.
 	Deciders []string  `json:"deciders,omitempty"`
 	Barred   []string  `json:"barred,omitempty"`

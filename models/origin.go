@@ -3,6 +3,7 @@ package models
 import (
 	"slices"
 
+	"github.com/twokey/twokey/dualcontrol"
 	"github.com/twokey/twokey/internal/canon"
 )
 
@@ -49,7 +50,7 @@ func (p *Person) Names() []string {
 // AskedFor reports whether the action was submitted on the person's behalf.
 func (p *Person) AskedFor(a *Action) bool {
 	if a.Identity == "" {
-		return p.KnownAs(a.OnBehalfOf)
+		return slices.ContainsFunc(p.Addresses(), func(address string) bool { return dualcontrol.Mentions(a.OnBehalfOf, address) })
 	}
 	return slices.ContainsFunc(p.Names(), func(name string) bool { return slices.Contains(a.AskerNames(), name) })
 }

@@ -119,6 +119,25 @@ func (a approvers) precedes(first, second string) bool {
 	return a.inOrder && first != dualcontrol.AnyReviewer && second != dualcontrol.AnyReviewer && i >= 0 && j >= 0 && a.entries[i] < a.entries[j]
 }
 
+// warnOfApprovers notes what loads, and is probably not what was meant.
+func (p *Policy) warnOfApprovers(r *rule, f yamltree.Field) {
+	warn := func(key, format string, args ...any) {
+		p.Warnings = append(p.Warnings, f.Get(key).Problem(format, args...))
+	}
+	for _, named := range r.approvers.named {
+		switch source := strings.TrimSpace(named.source()); {
+		case strings.HasPrefix(source, expr.Args+"."):
+			warn("approvers", "with `%s`, the agent chooses its own approver; take the person from a target", source)
+		case source == expr.OnBehalfOf && !r.selfApproval:
+			warn("approvers", "the person in on_behalf_of cannot approve without `self_approval: true`")
+		}
+	}
+	to := r.approvers.escalation.To
+	if to != "" && !slices.ContainsFunc(r.approvers.seats, func(seat string) bool { return seat != to }) {
+		warn("escalate", "%s can take every seat already, so this only notifies them again", to)
+	}
+}
+
 func (r *rule) loadEscalation(f yamltree.Field) {
 	if !f.Present() {
 		return
@@ -178,10 +197,11 @@ func (a *Assessment) People() (addresses []string) {
 }
 
 // supposedObstacle is the requirement's Obstacle for one who knows no accounts, and so takes every address for an active reviewer's.
-func supposedObstacle(requirement dualcontrol.Requirement, requester string) string {
+func supposedObstacle(requirement dualcontrol.Requirement, onBehalfOf string) string {
+	requester := Requester(onBehalfOf)
 	var reviewers []dualcontrol.Reviewer
 	for _, address := range requirement.People() {
-		reviewers = append(reviewers, dualcontrol.Reviewer{ID: address, Addresses: []string{address}, Requester: address == requester})
+		reviewers = append(reviewers, dualcontrol.Reviewer{ID: address, Addresses: []string{address}, Requester: dualcontrol.Mentions(requester, address)})
 	}
 	return requirement.Obstacle(reviewers)
 }

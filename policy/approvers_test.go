@@ -44,6 +44,9 @@ func TestMistakesInWhoIsAskedAreNamed(t *testing.T) {
 	warned := load(t, oneTool()+rules(
 		"{name: one, decision: ask, in_order: true, approvers: [{group: a, count: 2}]}",
 		"{name: ab, decision: ask, in_order: true, approvers: [{group: a}, {group: b}]}",
-		"{name: ba, decision: ask, in_order: true, approvers: [{group: b}, {group: a}]}"))
-	testenv.Contains(t, fmt.Sprint(warned.Warnings), "only one entry", "the rule ab has the opposite order")
+		"{name: ba, decision: ask, in_order: true, approvers: [{group: b}, {group: a}]}",
+		"{name: people, decision: ask, approvers: [{person: args.boss}, {person: on_behalf_of}]}",
+		"{name: again, decision: ask, approvers: [{group: a}], escalate: {after: 1h, to: a}}"))
+	testenv.Contains(t, fmt.Sprint(warned.Warnings), "only one entry", "the rule ab has the opposite order",
+		"chooses its own approver", "cannot approve without", "every seat already")
 }

@@ -69,6 +69,7 @@ func (p *Policy) loadRule(f yamltree.Field) *rule {
 	p.loadRuleScope(r, f)
 	p.loadOrder(r, f.Get("in_order"))
 	r.loadEscalation(f.Get("escalate"))
+	p.warnOfApprovers(r, f)
 	r.grant = p.loadGrant(r, f.Get("grant"))
 	for _, name := range r.tools {
 		p.checkRule(r, p.tool(name), f)

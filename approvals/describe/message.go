@@ -176,6 +176,8 @@ func waitingFor(a *models.Action) string {
 	switch {
 	case len(seated)+len(standIns) == 0:
 		return text + "."
+	case len(seated) == 0 && missing > 1:
+		return text + ", next from " + words.Join(standIns, "or") + escalationTime(a) + "."
 	case len(seated) == 0:
 		return text + ", from " + words.Join(standIns, "or") + escalationTime(a) + "."
 	case requirement.InOrder() && missing > 1:

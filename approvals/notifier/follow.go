@@ -26,6 +26,8 @@ type news struct {
 	event    calls.Event
 	action   *models.Action
 	occasion string
+	// seats is added to the occasion for a channel that many read, so that it hears again when another seat opens.
+	seats string
 }
 
 // follow turns new audit events into deliveries. It works them out beforehand, and so holds no writer up.
@@ -56,7 +58,7 @@ func (n *Notifier) advance(ctx context.Context, cursor *models.NotificationCurso
 		if err != nil {
 			return false, err
 		}
-		if a != nil && stillIs(a, record.Details.Status, record.Details.Revision) {
+		if a != nil && stillIs(a, record.Details.Status, record.Details.Revision) && !stepHasPassed(record, a) {
 			all = append(all, newsOf(record, a))
 		}
 	}
@@ -121,6 +123,10 @@ func stillIs(a *models.Action, status api.Status, revision int) bool {
 	return a.Status == status && a.Revision == revision
 }
 
+func stepHasPassed(record audit.Record, a *models.Action) bool {
+	return audit.Type(record.Type) == audit.StepOpened && !slices.Equal(record.Details.Groups, a.WaitingFor)
+}
+
 func newsOf(record audit.Record, a *models.Action) news {
 	told := news{event: calls.Finished, action: a, occasion: fmt.Sprintf("event %d", record.ID)}
 	switch {
@@ -142,6 +148,7 @@ func newsOf(record audit.Record, a *models.Action) news {
 	default:
 		// With one occasion for the revision, a seat that opens later is news only to those who have not heard.
 		told.event, told.occasion = calls.NeedsReview, fmt.Sprintf("review %s %d", a.ID, a.Revision)
+		told.seats = fmt.Sprintf(" %q", slices.Sorted(slices.Values(a.Terms.Requirement.EveryGroup())))
 		if a.Revision > 1 {
 			told.event = calls.BackForReview
 		}
@@ -213,6 +220,9 @@ func (told news) along(route policy.Route, involved votes.Recipients, people []*
 	event, taken := route.Takes(told.event)
 	if !taken || !route.Covers(a.Tool, a.Agent, involved.Groups()) {
 		return nil
+	}
+	if route.Channel.Email == nil || len(route.To) > 0 {
+		told.occasion += told.seats
 	}
 	return lists.Map(recipients(route, involved, people), func(recipient string) models.Delivery {
 		return models.Delivery{

@@ -57,17 +57,18 @@ func (s Current) Permits(person *models.Person, vote api.Vote) error {
 	case vote == api.Reject || err == nil:
 		return nil
 	case errors.Is(err, dualcontrol.ErrNotTheirTurn):
-		return api.Problemf(api.ProblemNoOpenSeat, "It is not your turn yet; %s is next.", s.whoIsNext())
+		return api.Problemf(api.ProblemNoOpenSeat, "It is not your turn yet; %s is next.", s.whoIsNext(person))
 	case errors.Is(err, dualcontrol.ErrAlreadyApproved) && s.Tally().NeedsSecond:
 		return api.Problemf(api.ProblemNoOpenSeat, "You edited this, so someone else must approve it too.")
 	case errors.Is(err, dualcontrol.ErrAlreadyApproved):
-		return api.Problemf(api.ProblemNoOpenSeat, "You have approved; %s is next.", s.whoIsNext())
+		return api.Problemf(api.ProblemNoOpenSeat, "You have approved; %s is next.", s.whoIsNext(person))
 	}
-	return api.Problemf(api.ProblemNoOpenSeat, "Your seat is taken; %s is next.", s.whoIsNext())
+	return api.Problemf(api.ProblemNoOpenSeat, "Your seat is taken; %s is next.", s.whoIsNext(person))
 }
 
-func (s Current) whoIsNext() string {
-	return cmp.Or(words.Groups(s.Tally().Wanted, "or"), s.Requirement().NextEscalation().To, "no one")
+// whoIsNext is for a person who is not.
+func (s Current) whoIsNext(person *models.Person) string {
+	return cmp.Or(words.Groups(slices.DeleteFunc(s.Tally().Wanted, person.KnownAs), "or"), s.Requirement().NextEscalation().To, "no one")
 }
 
 func (s Current) whyNotEligible(person *models.Person) error {

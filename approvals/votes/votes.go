@@ -67,15 +67,16 @@ func (s Current) Steps() []int {
 	return lists.Map(s.Tally().Rules, dualcontrol.Assignment.Step)
 }
 
-// Obstacle says why a person whom a rule names can never approve, or is empty. people includes everyone who is named.
-func (s Current) Obstacle(people []models.Person) string {
+// CheckNamed takes all whom the rules name. It returns those who cannot approve and, unless an escalation makes up for that, why the action is stuck.
+func (s Current) CheckNamed(people []models.Person) (absent []string, obstacle string) {
 	var reviewers []dualcontrol.Reviewer
 	for i := range people {
 		if people[i].Has(models.RoleReviewer) {
 			reviewers = append(reviewers, s.Reviewer(&people[i]))
 		}
 	}
-	return s.Action.Terms.Requirement.Obstacle(reviewers)
+	requirement := s.Action.Terms.Requirement
+	return requirement.Absent(reviewers), requirement.Obstacle(reviewers)
 }
 
 // Reviewer returns the person as dual control sees them on this action.
@@ -100,7 +101,7 @@ func (s Current) isRequester(person *models.Person) bool {
 
 func (s Current) requesterSawLink(person *models.Person) bool {
 	return slices.ContainsFunc(person.LinkSeenBy, func(admin string) bool {
-		return admin == s.Action.Owner || slices.Contains(s.Action.AskerNames(), admin)
+		return admin == s.Action.Owner || dualcontrol.Mentions(s.Action.OnBehalfOf, admin) || slices.Contains(s.Action.AskerNames(), admin)
 	})
 }
 
@@ -142,7 +143,11 @@ func (s Current) Approver(person *models.Person, groupsThen []string) dualcontro
 }
 
 // Tally holds the approvals against the action's requirement.
-func (s Current) Tally() dualcontrol.Tally { return s.Requirement().Tally(s.Approvers()) }
+func (s Current) Tally() dualcontrol.Tally {
+	tally := s.Requirement().Tally(s.Approvers())
+	tally.Wanted = slices.DeleteFunc(tally.Wanted, func(group string) bool { return slices.Contains(s.Action.Terms.Absent, group) })
+	return tally
+}
 
 // HasCast reports whether the person has such a vote standing.
 func (s Current) HasCast(person *models.Person, vote api.Vote) bool {

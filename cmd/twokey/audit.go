@@ -145,7 +145,7 @@ func exportLog(ctx context.Context, core *app.Core, command *cli.Command) (err e
 	options := audit.ExportOptions{Payloads: command.Bool("payloads"), By: audit.Operator}
 	if command.IsSet("since") {
 		if options.Since, err = placeAfter(core.Audit, command.String("since")); err != nil {
-			return fmt.Errorf("--since: %w", err)
+			return fmt.Errorf("--since takes the file of an earlier export: %w", err)
 		}
 	}
 	out, path := os.Stdout, command.String("output")
