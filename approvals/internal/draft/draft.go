@@ -139,9 +139,7 @@ func normalize(submission api.Submission) (_ api.Submission, err error) {
 		}
 	}
 	// An address is stored as it compares, so that no spelling of it gets round a rule or the bar on self-approval.
-	if strings.Contains(submission.OnBehalfOf, "@") {
-		submission.OnBehalfOf = auth.NormalizeEmail(submission.OnBehalfOf)
-	}
+	submission.OnBehalfOf = policy.Requester(submission.OnBehalfOf)
 	submission.Arguments, err = CanonicalArguments(submission.Arguments)
 	return submission, err
 }
