@@ -64,12 +64,12 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 	db := s.store.DB.Read(ctx)
 	failing, channelsErr := channelProblems(db, inForce)
 	suspended, restoreErr := auth.AnySuspended(db)
-	reviewers, reviewersErr := activeReviewers(db)
+	people, peopleErr := everyone(db)
+	reviewers := activeReviewers(people)
 	unsignable, passkeysErr := passkeyProblems(db, inForce, reviewers)
-	unconfirmed, peopleErr := unconfirmedProblems(db)
 	var agents []*models.Agent
 	agentsErr := db.Where("revoked_at = 0").Order("name").Find(&agents).Error
-	if err := errors.Join(workersErr, serversErr, channelsErr, restoreErr, reviewersErr, passkeysErr, peopleErr, agentsErr); err != nil {
+	if err := errors.Join(workersErr, serversErr, channelsErr, restoreErr, peopleErr, passkeysErr, agentsErr); err != nil {
 		return Readiness{}, err
 	}
 	if suspended {
@@ -79,28 +79,31 @@ func (s *Service) Readiness(ctx context.Context, by auth.Caller) (Readiness, err
 		}}
 	}
 	r.Outline, r.InForce = inForce.Outline(), inForce
-	r.Problems = slices.Concat(r.Problems, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), unsignable, unconfirmed, workers.Problems(inForce), failing)
+	r.Problems = slices.Concat(r.Problems, ofPolicy, ofServers, problemsOf(inForce, reviewers, agents), unsignable,
+		unconfirmedProblems(people), workers.Problems(inForce), failing)
 	return r, nil
 }
 
-func activeReviewers(db *gorm.DB) ([]*models.Person, error) {
-	var people []*models.Person
-	err := db.Order("email").Find(&people).Error
-	return slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Has(models.RoleReviewer) }), err
+func everyone(db *gorm.DB) (people []*models.Person, err error) {
+	err = db.Order("email").Find(&people).Error
+	return people, err
+}
+
+func activeReviewers(people []*models.Person) []*models.Person {
+	return slices.DeleteFunc(slices.Clone(people), func(p *models.Person) bool { return !p.Has(models.RoleReviewer) })
 }
 
 // unconfirmedProblems names the accounts that may be in an admin's hands.
-func unconfirmedProblems(db *gorm.DB) ([]fleet.Problem, error) {
-	var people []*models.Person
-	err := db.Order("email").Find(&people).Error
-	if people = slices.DeleteFunc(people, func(p *models.Person) bool { return !p.Unconfirmed() }); len(people) == 0 {
-		return nil, err
+func unconfirmedProblems(people []*models.Person) []fleet.Problem {
+	people = slices.DeleteFunc(slices.Clone(people), func(p *models.Person) bool { return !p.Unconfirmed() })
+	if len(people) == 0 {
+		return nil
 	}
 	names := lists.Map(people, func(p *models.Person) string { return p.Email + " (seen by " + p.LinkSeenBy[0] + ")" })
 	return []fleet.Problem{{
 		Cause:  "No one has confirmed that these links reached their people: " + strings.Join(names, ", ") + ".",
 		Remedy: "Each account counts as the admin who saw its link. Have someone else confirm it, or disable it.",
-	}}, nil
+	}}
 }
 
 func problemsOf(inForce *policy.Policy, reviewers []*models.Person, agents []*models.Agent) (problems []fleet.Problem) {
@@ -274,11 +277,12 @@ func (s *Service) FirstSteps(ctx context.Context, by auth.Caller) (FirstSteps, e
 		return FirstSteps{HasPolicy: true, HasReviewer: true, HasAgent: true, HasAction: true}, nil
 	}
 	db := s.store.DB.Read(ctx)
-	reviewers, reviewersErr := activeReviewers(db)
+	people, peopleErr := everyone(db)
+	reviewers := activeReviewers(people)
 	agent, agentErr := models.Find[models.Agent](db.Select("name").Where("revoked_at = 0"))
 	action, actionErr := models.Find[models.Action](db.Select("id").Where("agent <> ?", models.RequestAgent).
 		Where("status = ? OR status = ? OR parked_at <> 0", api.StatusSucceeded, api.StatusUnknown))
-	if err := errors.Join(err, reviewersErr, agentErr, actionErr); err != nil {
+	if err := errors.Join(err, peopleErr, agentErr, actionErr); err != nil {
 		return FirstSteps{}, err
 	}
 	steps := FirstSteps{HasPolicy: inForce.Version != "", HasReviewer: len(reviewers) > 0, HasAgent: agent != nil, HasAction: action != nil}
